@@ -1,0 +1,1 @@
+"""An OLAP stream cube on Dask."""

@@ -1,0 +1,1 @@
+"""Starting or joining Dask, and the jobs that run there."""

@@ -1,0 +1,1 @@
+"""The schema, the time grid, readers, the store and the view planner."""

@@ -1,0 +1,1 @@
+"""Turns a user's data into batches of readings."""

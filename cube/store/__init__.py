@@ -1,0 +1,1 @@
+"""Immutable files, and the catalog that says which of them are current."""

@@ -1,0 +1,1 @@
+"""Plans views and computes their cells."""

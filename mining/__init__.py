@@ -1,0 +1,1 @@
+"""Miners: array kernels, and the plans that cut them into tasks."""

@@ -1,0 +1,1 @@
+"""Pairs of series that move together."""

@@ -1,0 +1,1 @@
+"""Hierarchies, difference trees and synopses: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Slow, obvious twins of the algorithms. Nothing here imports the package."""
