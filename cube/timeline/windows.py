@@ -1,0 +1,158 @@
+"""Tumbling, sliding, hopping and landmark cells, and the panes that they are made of.
+
+A pane runs from one cell edge, start or end, to the next, so each cell is a run of whole panes.
+"""
+
+import datetime
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.durations import DAY, Duration
+from streamcube.cube.timeline.grid import Grid, first_day_of, month_of
+from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
+from streamcube.cube.timeline.zones import local_day, midnight
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Cell i starts with step i of `grid` and lasts `length`; None is a landmark window."""
+
+    grid: Grid
+    length: Duration | None
+
+    @classmethod
+    def tumbling(cls, step: Duration, zone: datetime.tzinfo) -> "Windows":
+        return cls(Grid(step, zone), step)
+
+    @property
+    def is_tumbling(self) -> bool:
+        return self.length == self.grid.step
+
+    @property
+    def is_landmark(self) -> bool:
+        return self.length is None
+
+    @property
+    def _panes_are_steps(self) -> bool:
+        return self.is_tumbling or self.is_landmark
+
+    @property
+    def overlap(self) -> int:
+        """About how many cells hold one reading; 1 for a landmark window."""
+        return -(-(self.length or self.grid.step).nominal // self.grid.step.nominal)
+
+    def end(self, cells: ArrayLike) -> np.ndarray:
+        cells = np.asarray(cells, dtype=np.int64)
+        if self.length is None or self.is_tumbling:
+            return self.grid.start(cells + 1)
+        if not (self.length.on_calendar and self.grid.step.on_calendar):
+            return self.grid.start(cells) + self.length.nominal
+        days = self.grid.first_day(cells)
+        if self.length.kind == "mo":
+            return midnight(self.grid.zone, _add_months(days, self.length.amount))
+        return midnight(self.grid.zone, days + self.length.nominal // DAY)
+
+    def first_open(self, times: ArrayLike) -> np.ndarray:
+        """The first cell that ends after each time."""
+        times = np.asarray(times, dtype=np.int64)
+        if self.length is None or self.is_tumbling:
+            return self.grid.index(times)
+        if not (self.length.on_calendar and self.grid.step.on_calendar):
+            return self.grid.index(times - self.length.nominal) + 1
+        days = local_day(self.grid.zone, times)
+        if self.length.kind != "mo":
+            return self.grid.index_of_day(days - self.length.nominal // DAY) + 1
+        # On a month's last day, every cell that began in the matching earlier month has ended.
+        back = -self.length.amount
+        ends_month = month_of(days + 1) != month_of(days)
+        begun = np.where(ends_month, _add_months(days + 1, back) - 1, _add_months(days, back))
+        return self.grid.index_of_day(begun) + 1
+
+    def pane_start(self, times: ArrayLike) -> np.ndarray:
+        starts = self.grid.start(self.grid.index(times))
+        if self._panes_are_steps:
+            return starts
+        return np.maximum(starts, self.end(self.first_open(times) - 1))
+
+    def pane_floor(self, time: int) -> int:
+        return int(self.pane_start(time)) if is_finite(time) else time
+
+    def pane_ceil(self, time: int) -> int:
+        if not is_finite(time):
+            return time
+        return min(self.grid.ceil(time), int(self.end(self.first_open(time - 1))))
+
+    def pane_starts(self, span: Span) -> np.ndarray:
+        """The start of every pane that overlaps a finite span."""
+        first, last = self.grid.index([span.start, span.stop - 1])
+        edges = self.grid.start(np.arange(first, last + 1))
+        if not self._panes_are_steps:
+            first, stop = self.first_open([span.start, span.stop - 1])
+            edges = np.union1d(edges, self.end(np.arange(first - 1, stop)))
+        return edges[np.searchsorted(edges, span.start, side="right") - 1 :]
+
+    def cells_over(self, span: Span) -> Span:
+        """A span that holds the start of every cell that a reading in `span` counts in."""
+        if span.empty:
+            return span
+        start = span.start
+        if is_finite(start):
+            start = int(self.grid.start(self.first_open(start)))
+        return Span(start, FOREVER if self.is_landmark else self.grid.ceil(span.stop))
+
+    def readings_under(self, span: Span) -> Span:
+        """A span that holds every reading of the cells that start in `span`."""
+        start, stop = self.grid.ceil(span.start), self.grid.ceil(span.stop)
+        if start >= stop:
+            return Span(start, start)
+        if is_finite(stop):
+            stop = int(self.end(self.grid.index(stop - 1)))
+        return Span(-FOREVER if self.is_landmark else start, stop)
+
+    def is_made_of(self, fine: Grid, span: Span) -> bool:
+        """Whether each step of `fine` in a finite span lies within one pane."""
+        if not fine.step.tiles(self.grid.step) or not fine.step.divides(self.length or fine.step):
+            return False
+        same_steps = fine == self.grid and self._panes_are_steps
+        if same_steps or span.empty or fine.step.on_calendar or fine.is_even(span):
+            return True
+        if not (fine.step.divides_day or self.grid.step.on_calendar):
+            return True  # both count from 1970, whatever the clocks do
+        edges = self.pane_starts(span)[1:]
+        return bool(np.array_equal(fine.start(fine.index(edges)), edges))
+
+    def check_made_of(self, unit: Duration, what: str) -> None:
+        """Refuse a window or step that would cut the finest cells, `what`, in two."""
+        step = self.grid.step
+        if self.length is not None and not unit.divides(self.length):
+            raise _not_whole("window", self.length, unit, what)
+        if not unit.tiles(step):
+            raise _not_whole("window" if self.is_tumbling else "step", step, unit, what)
+        if self.length is not None and self.length.kind == "mo" and not step.on_calendar:
+            raise StreamCubeError(
+                f"A window of {self.length} moves by whole days, not by {step}. "
+                f"Use step='1d', or a window in days such as '{30 * self.length.amount}d'."
+            )
+
+    def __str__(self) -> str:
+        if self.is_tumbling:
+            return f"{self.length} windows"
+        return f"{self.length or 'landmark'} windows every {self.grid.step}"
+
+
+def _add_months(days: np.ndarray, months: int) -> np.ndarray:
+    """The same day of another month, or that month's last day."""
+    month = month_of(days)
+    same_day = first_day_of(month + months) + days - first_day_of(month)
+    return np.minimum(same_day, first_day_of(month + months + 1) - 1)
+
+
+def _not_whole(name: str, given: Duration, unit: Duration, what: str) -> StreamCubeError:
+    nearest = unit.times(max(1, round(given.nominal / unit.nominal)))
+    return StreamCubeError(
+        f"A {name} of {given} is not made of whole {what} of {unit}. "
+        f"The nearest that works is {name}='{nearest}'."
+    )
