@@ -1,0 +1,30 @@
+"""The one form in which arrays reach the compiled kernels."""
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+
+def kernel_input(
+    name: str, array: ArrayLike, dtype: DTypeLike, shape: tuple[int | None, ...]
+) -> np.ndarray:
+    """A read-only C-order view of `array`, whose shape must match (None matches any length).
+
+    Kernels check no bounds, and Numba would compile them again for each layout or write flag.
+    """
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    if view.shape != shape and (
+        view.ndim != len(shape)
+        or any(want not in (None, got) for want, got in zip(shape, view.shape, strict=True))
+    ):
+        raise ValueError(f"{name} has shape {view.shape}, not {shape}")
+    view.flags.writeable = False
+    return view
+
+
+def baseline_input(baseline: np.ndarray | None, leaves: int) -> np.ndarray:
+    """The per-leaf baseline, with 0 where there is none (NaN, for a series without readings)."""
+    if baseline is None:
+        baseline = np.zeros(leaves)
+    else:
+        baseline = np.where(np.isfinite(baseline), baseline, 0.0)
+    return kernel_input("baseline", baseline, np.float64, (leaves,))

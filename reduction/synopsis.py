@@ -1,0 +1,369 @@
+"""Answers from a synopsis: rebuilt values, and group sums with a guaranteed error bound.
+
+A coefficient c at a node moves a group's sum by c * a, where the node's *effect* on the group is
+
+    a = sqrt(n nL nR / (nL + nR)) * (WL / nL - WR / nR)
+
+for nL and nR series present, and WL and WR readings of the group, under its two sides. So the
+dropped nodes move it by at most min(max |c| * |a|_1, |c|_2 * |a|_2).
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from streamcube.reduction.arrays import baseline_input, kernel_input
+from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.tree import TopK
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDINGS_PER_LEVEL = 16  # A level of the tree, up and back down, costs about 11 epsilons.
+_UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
+_CANCELLED = 2.0**-10  # A difference this much smaller than its terms is summed afresh.
+_MISMATCH = "the synopsis keeps a node that has no coefficient with these series present"
+
+# Columns of the table of links, which has a row for each node and each group under that node.
+_NODE, _GROUP, _LEFT, _RIGHT, _NEXT = range(5)
+# Columns of the table of groups.
+_READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+
+
+def rebuild(
+    tree: Tree, top: TopK, present: np.ndarray, baseline: np.ndarray | None = None
+) -> np.ndarray:
+    """The values (ticks, leaves) that `top` stands for; NaN where not `present`."""
+    mean, nodes, values = _kept(tree, top)
+    present = _per_tick("present", present, np.bool_, len(mean), tree.leaves)
+    rebuilt = np.empty((len(mean), tree.leaves))
+    baseline = baseline_input(baseline, tree.leaves)
+    _rebuild(tree.children, mean, nodes, values, present, baseline, rebuilt)
+    return rebuilt
+
+
+def group_sums(
+    tree: Tree,
+    top: TopK,
+    counts: np.ndarray,
+    groups: np.ndarray,
+    group_count: int,
+    baseline: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's sum of readings, their number, and a bound on the sum's error.
+
+    `counts` (ticks, leaves) holds the readings behind each value, 0 for a gap; a single row
+    stands for every tick. `groups` (leaves,) holds each leaf's group, or -1 for none.
+    The results are (ticks, group_count), and 0 where a group has no reading.
+    """
+    mean, nodes, values = _kept(tree, top)
+    counts = _per_tick("counts", counts, np.int32, len(mean), tree.leaves)
+    groups = kernel_input("groups", groups, np.int32, (tree.leaves,))
+    members = np.bincount(groups + 1, minlength=group_count + 1)[1:]
+    if len(members) > group_count:
+        raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
+    baseline = baseline_input(baseline, tree.leaves)
+    limits = _limits(tree, top)
+    results = np.zeros((3, len(mean), group_count))
+    arguments = (tree.children, mean, nodes, values, limits, counts, groups, baseline, results)
+    if members.max(initial=0) <= 1:
+        _sum_leaves(*arguments)
+    else:
+        most_links = int(np.minimum(tree.stop - tree.start, group_count).sum())
+        _sum_groups(*arguments, np.empty((tree.leaves + 1 + most_links, 5), np.uint32))
+    return results[0], results[1], results[2]
+
+
+def _kept(tree: Tree, top: TopK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    mean = kernel_input("mean", top.mean, np.float64, (None,))
+    nodes = kernel_input("nodes", top.nodes, np.int32, (len(mean), None))
+    if nodes.max(initial=-1) >= tree.leaves - 1:
+        raise ValueError(f"the synopsis is of a tree with more than {tree.leaves} leaves")
+    return mean, nodes, kernel_input("values", top.values, np.float64, nodes.shape)
+
+
+def _per_tick(name: str, rows: np.ndarray, dtype: type, ticks: int, leaves: int) -> np.ndarray:
+    """A row per tick, or a single row if all are the same by broadcasting."""
+    if len(rows) == 1 or (len(rows) == ticks > 0 and rows.strides[0] == 0):
+        return kernel_input(name, rows[:1], dtype, (1, leaves))
+    return kernel_input(name, rows, dtype, (ticks, leaves))
+
+
+def _limits(tree: Tree, top: TopK) -> np.ndarray:
+    """Per tick: the dropped coefficients' two norms, and the two scales of rounding."""
+    limits = np.empty((4, len(top.mean)))
+    # Summing n terms, here and in the effects' norms, may come out this much too low.
+    margin = 1 + 2 * (tree.leaves + 8) * _EPSILON
+    limits[0] = top.dropped_max * margin
+    limits[1] = np.sqrt(top.dropped_squares + _UNDERFLOW) * margin
+    limits[2] = _EPSILON * (top.magnitude + _UNDERFLOW * (top.magnitude > 0))
+    limits[3] = limits[2] * (_ROUNDINGS_PER_LEVEL * (tree.depth + 1))
+    return limits
+
+
+@_kernel
+def _error(limits: np.ndarray, tick: int, norm1: float, norm2: float) -> float:
+    """The most that the dropped nodes add, given the sums of their |effects| and effects^2."""
+    by_largest = limits[0, tick] * norm1
+    by_squares = limits[1, tick] * math.sqrt(norm2)  # NaN for overflowed squares times 0.
+    return by_squares if by_squares < by_largest else by_largest
+
+
+@_kernel
+def _changed(rows: np.ndarray, tick: int) -> bool:
+    """Whether this tick's row differs from the one before."""
+    if tick == 0 or len(rows) == 1:
+        return tick == 0
+    differs = False
+    for leaf in range(rows.shape[1]):
+        differs |= rows[tick, leaf] != rows[tick - 1, leaf]
+    return differs
+
+
+@_kernel
+def _weigh(children: np.ndarray, row: np.ndarray, sizes: np.ndarray, steps: np.ndarray) -> None:
+    """Count the series present under each slot, and find how far a coefficient of 1 moves
+    those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
+    nodes = len(children)
+    for leaf in range(nodes + 1):
+        sizes[nodes + leaf] = row[leaf] > 0
+    for node in range(nodes - 1, -1, -1):
+        sizes[node] = sizes[children[node, 0]] + sizes[children[node, 1]]
+    for node in range(nodes):
+        left, right = sizes[children[node, 0]], sizes[children[node, 1]]
+        unit = math.sqrt(sizes[0] / (left * right * sizes[node])) if left * right else 0.0
+        steps[node, 0], steps[node, 1] = unit * right, unit * left
+
+
+@_kernel
+def _descend(
+    children: np.ndarray,
+    steps: np.ndarray,
+    mean: float,
+    kept: np.ndarray,
+    values: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Rebuild the mean of every slot."""
+    own = np.zeros(len(children))
+    for rank in range(len(kept)):
+        if kept[rank] >= 0:
+            if steps[kept[rank], 0] == 0:
+                raise ValueError(_MISMATCH)
+            own[kept[rank]] = values[rank]
+    means[0] = mean
+    for node in range(len(children)):
+        above = means[node]
+        means[children[node, 0]] = above + own[node] * steps[node, 0]
+        means[children[node, 1]] = above - own[node] * steps[node, 1]
+
+
+@_kernel
+def _rebuild(
+    children: np.ndarray,
+    mean: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    present: np.ndarray,
+    baseline: np.ndarray,
+    rebuilt: np.ndarray,
+) -> None:
+    nodes = len(children)
+    sizes, means, steps = np.zeros(2 * nodes + 1), np.zeros(2 * nodes + 1), np.zeros((nodes, 2))
+    for tick in range(len(mean)):
+        row = present[tick % len(present)]
+        if _changed(present, tick):
+            _weigh(children, row, sizes, steps)
+        _descend(children, steps, mean[tick], kept[tick], values[tick], means)
+        for leaf in range(nodes + 1):
+            value = means[nodes + leaf] + baseline[leaf]
+            rebuilt[tick, leaf] = value if row[leaf] else np.nan
+
+
+@_kernel
+def _sum_leaves(
+    children: np.ndarray,
+    mean: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    limits: np.ndarray,
+    counts: np.ndarray,
+    groups: np.ndarray,
+    baseline: np.ndarray,
+    results: np.ndarray,
+) -> None:
+    """Groups of one leaf: a leaf's effects are the steps on its path, summed on the way down."""
+    nodes = len(children)
+    sizes, means, steps = np.zeros(2 * nodes + 1), np.zeros(2 * nodes + 1), np.zeros((nodes, 2))
+    norms, kept_at = np.zeros((2 * nodes + 1, 2)), np.zeros(nodes + 1)
+    for tick in range(len(mean)):
+        row = counts[tick % len(counts)]
+        if _changed(counts, tick):
+            _weigh(children, row, sizes, steps)
+        _descend(children, steps, mean[tick], kept[tick], values[tick], means)
+        for rank in range(kept.shape[1]):
+            if kept[tick, rank] >= 0:
+                kept_at[kept[tick, rank]] = tick + 1
+        for node in range(nodes):
+            dropped = kept_at[node] != tick + 1
+            norm1, norm2 = norms[node, 0], norms[node, 1]
+            for side in range(2):
+                step, child = steps[node, side] * dropped, children[node, side]
+                norms[child, 0], norms[child, 1] = norm1 + step, norm2 + step * step
+        for leaf in range(nodes + 1):
+            group, count, slot = groups[leaf], row[leaf], nodes + leaf
+            if group >= 0 and count > 0:
+                scale = limits[2, tick] + _EPSILON * abs(baseline[leaf])
+                rounding = limits[3, tick] + (count + 4.0) * scale
+                error = _error(limits, tick, norms[slot, 0], norms[slot, 1])
+                results[0, tick, group] = count * (means[slot] + baseline[leaf])
+                results[1, tick, group] = count
+                results[2, tick, group] = count * (error + rounding)
+
+
+@_kernel
+def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
+    """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
+
+    Row 0 stands for a side without the group, and row 1 + j for leaf j.
+    """
+    nodes = len(children)
+    for leaf in range(nodes + 1):
+        links[1 + leaf, _GROUP] = groups[leaf]
+        spans[nodes + leaf, 0], spans[nodes + leaf, 1] = 1 + leaf, 1 + leaf + (groups[leaf] >= 0)
+    used = nodes + 2
+    for node in range(nodes - 1, -1, -1):
+        left, left_end = spans[children[node, 0], 0], spans[children[node, 0], 1]
+        right, right_end = spans[children[node, 1], 0], spans[children[node, 1], 1]
+        spans[node, 0] = used
+        while left < left_end or right < right_end:  # Merge two lists sorted by group.
+            left_group = links[left, _GROUP] if left < left_end else 1 << 32
+            right_group = links[right, _GROUP] if right < right_end else 1 << 32
+            on_left, on_right = left_group <= right_group, right_group <= left_group
+            links[used, _NODE] = node
+            links[used, _GROUP] = left_group if on_left else right_group
+            links[used, _LEFT], links[used, _RIGHT] = left * on_left, right * on_right
+            left, right, used = left + on_left, right + on_right, used + 1
+        spans[node, 1] = used
+    return used
+
+
+@_kernel
+def _add(total: float, lost: float, term: float) -> tuple[float, float]:
+    """Knuth's two-sum: `lost` gathers the rounding errors, however many terms there are."""
+    new = total + term
+    added = new - total
+    return new, lost + ((total - (new - added)) + (term - added))
+
+
+@_kernel
+def _total_leaves(
+    row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, totals: np.ndarray
+) -> None:
+    """Start the table of groups afresh, with what depends on the leaves alone."""
+    for group in range(len(totals)):
+        for column in range(totals.shape[1]):
+            totals[group, column] = 0.0
+    for leaf in range(len(row)):
+        group, count = groups[leaf], float(row[leaf])
+        if group >= 0:
+            totals[group, _READINGS] += count
+            totals[group, _BASE], totals[group, _BASE_LOST] = _add(
+                totals[group, _BASE], totals[group, _BASE_LOST], count * baseline[leaf]
+            )
+            # The mean of c readings may be off by c epsilons, and counts c times.
+            repeats = count * (count + 4.0)
+            totals[group, _REPEATS] += repeats
+            totals[group, _BASE_SCALE] += repeats * _EPSILON * abs(baseline[leaf])
+
+
+@_kernel
+def _find_effects(
+    links: np.ndarray,
+    row: np.ndarray,
+    steps: np.ndarray,
+    readings: np.ndarray,
+    effects: np.ndarray,
+    totals: np.ndarray,
+    chains: np.ndarray,
+) -> None:
+    """Find each link's effect, and per group their norms and a chain of those that are not 0."""
+    for group in range(len(chains)):
+        chains[group] = 0
+    for leaf in range(len(row)):
+        readings[1 + leaf] = row[leaf]
+    for link in range(len(row) + 1, len(effects)):
+        node, group = links[link, _NODE], links[link, _GROUP]
+        left, right = readings[links[link, _LEFT]], readings[links[link, _RIGHT]]
+        readings[link] = left + right
+        effect = left * steps[node, 0] - right * steps[node, 1]
+        effects[link] = effect
+        if effect != 0:
+            totals[group, _NORM1] += abs(effect)
+            totals[group, _NORM2] += effect * effect
+            totals[group, _TERMS] += 1
+            links[link, _NEXT], chains[group] = chains[group], link
+
+
+@_kernel
+def _sum_groups(
+    children: np.ndarray,
+    mean: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    limits: np.ndarray,
+    counts: np.ndarray,
+    groups: np.ndarray,
+    baseline: np.ndarray,
+    results: np.ndarray,
+    links: np.ndarray,
+) -> None:
+    """Any groups. While the counts stay the same, a tick visits only its kept nodes."""
+    nodes, group_count = len(children), results.shape[2]
+    spans, chains = np.zeros((2 * nodes + 1, 2), np.int64), np.zeros(group_count, np.int64)
+    used = _link(children, groups, links, spans)
+    sizes, steps, kept_at = np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes)
+    readings, effects = np.zeros(used), np.zeros(used)
+    totals, moved = np.zeros((group_count, 8)), np.zeros((group_count, 4))
+    for tick in range(len(mean)):
+        if _changed(counts, tick):
+            _weigh(children, counts[tick], sizes, steps)
+            _total_leaves(counts[tick], groups, baseline, totals)
+            _find_effects(links, counts[tick], steps, readings, effects, totals, chains)
+        for rank in range(kept.shape[1]):
+            node = kept[tick, rank]
+            if node < 0:
+                continue
+            if steps[node, 0] == 0:
+                raise ValueError(_MISMATCH)
+            kept_at[node] = tick + 1
+            for link in range(spans[node, 0], spans[node, 1]):
+                group, effect = links[link, _GROUP], effects[link]
+                moved[group, 0], moved[group, 1] = _add(
+                    moved[group, 0], moved[group, 1], values[tick, rank] * effect
+                )
+                moved[group, 2] += abs(effect)
+                moved[group, 3] += effect * effect
+        for group in range(group_count):
+            count = totals[group, _READINGS]
+            if count == 0:
+                continue
+            slack = 1 + 2 * totals[group, _TERMS] * _EPSILON
+            norm1 = totals[group, _NORM1] * slack - moved[group, 2]
+            norm2 = totals[group, _NORM2] * slack - moved[group, 3]
+            if norm2 < _CANCELLED * totals[group, _NORM2]:
+                norm1, norm2, link = 0.0, 0.0, chains[group]
+                while link:
+                    if kept_at[links[link, _NODE]] != tick + 1:
+                        norm1 += abs(effects[link])
+                        norm2 += effects[link] * effects[link]
+                    link = links[link, _NEXT]
+            rounding = count * limits[3, tick] + totals[group, _REPEATS] * limits[2, tick]
+            rounding += totals[group, _BASE_SCALE]
+            residual = count * mean[tick] + (moved[group, 0] + moved[group, 1])
+            results[0, tick, group] = totals[group, _BASE] + (totals[group, _BASE_LOST] + residual)
+            results[1, tick, group] = count
+            results[2, tick, group] = _error(limits, tick, norm1, norm2) + rounding
+            for column in range(4):
+                moved[group, column] = 0.0
