@@ -1,0 +1,338 @@
+"""Gives each row of a source its time: from its time columns, or by counting ticks."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers import dates
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.cells import (
+    Sentinels,
+    as_text,
+    distinct_texts,
+    is_number,
+    parse_numbers,
+    plain,
+    text_of,
+    typed_numbers,
+)
+from streamcube.cube.readers.groups import Groups
+from streamcube.cube.readers.local_times import Fault, Times, in_utc
+from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.stamps import (
+    SECOND,
+    NumberedTimes,
+    Stamps,
+    UnreadableTime,
+    days_from,
+    from_typed,
+)
+from streamcube.cube.readers.time_columns import part_named
+from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.zones import parse_zone
+
+_ZONE_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])\s*([+-][01]?\d(?::?[0-5]\d)?)?")
+_FOLLOWING = {
+    "year": "month",
+    "month": "day",
+    "date": "hour",
+    "day": "hour",
+    "day of the year": "hour",
+    "hour": "minute",
+    "minute": "second",
+}
+_RANGES = {
+    "year": (100, 9999),
+    "month": (1, 12),
+    "day": (1, 31),
+    "day of the year": (1, 366),
+    "hour": (0, 24),
+    "minute": (0, 59),
+    "second": (0, 59.999_999_999),
+}
+_MICROS_PER = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
+
+
+class ColumnClock:
+    """Reads the time from one column, or adds it up from several."""
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[int],
+        zone: dt.tzinfo,
+        options: Options,
+        tally: Tally,
+    ) -> None:
+        parts = _parts_of(source, columns)
+        date_first = sorted(range(len(parts)), key=lambda position: parts[position] != "date")
+        self.columns = [columns[position] for position in date_first]
+        self._parts = [parts[position] for position in date_first]
+        self._source = source
+        self._missing = options.missing
+        self._dayfirst = options.dayfirst
+        self._tally = tally
+        names = " ".join(source.names[column] for column in columns)
+        self._numbered = NumberedTimes(called_epoch=bool(re.search("(?i)epoch|unix", names)))
+        self._zone = options.timezone or zone
+        if options.timezone is None and (named := _ZONE_IN_NAME.search(names)):
+            self._zone = parse_zone(named[1] or "UTC")
+
+    def read(self, piece: Piece, groups: Groups) -> Times:
+        try:
+            return in_utc(self._stamps(piece), self._zone)
+        except UnreadableTime as fault:
+            column = self.columns[fault.part]
+            value = as_text(piece.column(column).slice(fault.row, 1))[0].as_py()
+            raise StreamCubeError(
+                f"{self._source.cell(piece, fault.row, column)}: cannot read {value!r} as a time. "
+                f"{fault.advice}"
+            ) from None
+
+    def _stamps(self, piece: Piece) -> Stamps:
+        cells = [plain(piece.column(column)) for column in self.columns]
+        if "date" in self._parts:
+            stamps = self._whole(cells[0])
+            if len(cells) > 1 and (odd := (stamps.micros % DAY != 0) & ~stamps.empty).any():
+                raise UnreadableTime(odd, "It is more than a date. Give it alone as time=.")
+        else:
+            stamps = self._calendar(cells)
+        for position, part in enumerate(self._parts):
+            if part == "clock" or part in _MICROS_PER:
+                clock = self._clock(cells[position], position)
+                micros, empty = stamps.micros + clock.micros, stamps.empty | clock.empty
+                stamps = Stamps(micros, empty, stamps.local & clock.local, clock.nanos)
+        return stamps
+
+    def _whole(self, cells: pa.Array) -> Stamps:
+        if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+            return from_typed(cells)
+        if pa.types.is_float32(cells.type) and cells.null_count < len(cells):
+            advice = "float32 is too coarse for times. Load the column as float64 or as dates."
+            raise UnreadableTime(np.array(cells.is_valid()), advice)
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return self._from_numbers(cells)
+        texts = as_text(cells)
+        if not self._missing.texts and (stamps := dates.read_iso(texts)):
+            return stamps
+        texts, empty = _trimmed(texts, self._missing)
+        if empty.all():
+            return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
+        if is_number(texts[int(empty.argmin())].as_py()):
+            return self._from_numbers(_numbers_in(texts))
+        return dates.read_iso(texts) or dates.read_dates(texts, empty, self._day_comes_first)
+
+    def _from_numbers(self, cells: pa.Array) -> Stamps:
+        numbers = cells.fill_null(0).to_numpy()
+        if numbers.dtype.kind == "u":
+            numbers = np.minimum(numbers.astype(np.uint64), np.iinfo(np.int64).max)
+        numbers = numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
+        empty = np.array(cells.is_null(nan_is_null=True)) | np.isin(numbers, self._missing.numbers)
+        return self._numbered.read(numbers, empty)
+
+    def _calendar(self, cells: list[pa.Array]) -> Stamps:
+        ones = np.ones(len(cells[0]))
+        given = {
+            part: self._part(cells[position], position)
+            for position, part in enumerate(self._parts)
+            if part in _RANGES and part not in _MICROS_PER
+        }
+        empty = np.isnan(sum(given.values(), ones))
+        year, month, day, nth = (
+            np.nan_to_num(given.get(part, ones), nan=1).astype(np.int64)
+            for part in ("year", "month", "day", "day of the year")
+        )
+        days, real = days_from(year, month, day)
+        real &= days + nth <= days_from(year + 1, np.ones_like(year), np.ones_like(year))[0]
+        if not (real | empty).all():
+            last = max(self._parts.index(part) for part in given if "day" in part)
+            raise UnreadableTime(~real & ~empty, "The calendar has no such day.", last)
+        return Stamps((days + nth - 1) * DAY, empty, True, dates_only=True)
+
+    def _clock(self, cells: pa.Array, position: int) -> Stamps:
+        part = self._parts[position]
+        if part in _MICROS_PER:
+            counts = self._part(cells, position)
+            micros = np.rint(np.nan_to_num(counts) * _MICROS_PER[part]).astype(np.int64)
+            return Stamps(micros, np.isnan(counts), True)
+        if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
+            return from_typed(cells)
+        try:
+            return dates.read_clocks(*_trimmed(as_text(cells), self._missing))
+        except UnreadableTime as fault:
+            fault.part = position
+            raise
+
+    def _part(self, cells: pa.Array, position: int) -> np.ndarray:
+        """A year, month and so on, NaN where empty."""
+        part = self._parts[position]
+        counts, bad = typed_numbers(cells), np.zeros(len(cells), dtype=bool)
+        if counts is None:
+            counts, bad = parse_numbers(as_text(cells), self._missing)
+        if part == "month" and bad.any():
+            codes, names = distinct_texts(cells)
+            months = [dates.month_number((name or "").strip()) for name in names.to_pylist()]
+            counts, bad = np.where(bad, np.array(months)[codes], counts), np.zeros_like(bad)
+        least, most = _RANGES[part]
+        outside = (counts < least) | (counts > most)
+        counts = np.where(outside & np.isin(counts, self._missing.numbers), np.nan, counts)
+        bad |= outside & ~np.isnan(counts)
+        if part not in _MICROS_PER:
+            bad |= np.floor(counts) < counts
+        if bad.any():
+            advice = f"The {part} must be a number from {least} to {int(most)}."
+            raise UnreadableTime(bad, advice, position)
+        return counts
+
+    def _day_comes_first(self, date: str) -> bool:
+        """Settled once, by the first date anywhere in the source that can tell."""
+        source = self._source
+        if re.search(r"\D\d\d$", date):
+            if self._dayfirst is None and re.fullmatch(r"\d\d-\d\d-\d\d", date):
+                raise _open_order(source, date, "Its year may even come first")
+            self._tally.note("Two-digit years were read as the last part of a date, 1969 to 2068.")
+        if self._dayfirst is None:
+            self._dayfirst = _order_of(source, self.columns[0], date)
+        return self._dayfirst
+
+
+class TickClock:
+    """For data with no clock: each series gets one row per tick."""
+
+    def __init__(self, ticks: Grid, zone: dt.tzinfo, options: Options) -> None:
+        self.columns: list[int] = []
+        self._ticks = ticks
+        self._first = int(ticks.index(_instant(options.start, options.timezone or zone, options)))
+        self._rows_so_far: dict[tuple[str | None, ...], int] = {}
+
+    def read(self, piece: Piece, groups: Groups) -> Times:
+        keys = groups.identities()
+        before = np.array([self._rows_so_far.get(key, 0) for key in keys])
+        after = before + np.bincount(groups.codes, minlength=len(keys))
+        self._rows_so_far.update(zip(keys, after.tolist(), strict=True))
+        if len(keys) == 1:
+            within = np.arange(len(piece))
+        else:
+            within = pd.Series(groups.codes).groupby(groups.codes).cumcount().to_numpy()
+        micros = self._ticks.start(self._first + before[groups.codes] + within)
+        return in_utc(Stamps(micros, np.zeros(len(piece), dtype=bool), False), dt.UTC)
+
+
+def _instant(start: Any, zone: dt.tzinfo, options: Options) -> int:
+    text = (text_of(start) or "").strip()
+    texts, empty = (
+        pa.array([text + "-01" if re.fullmatch(r"\d{4}", text) else text]),
+        np.array([False]),
+    )
+
+    def dayfirst(date: str) -> bool:
+        shown, matters = dates.order_shown(texts)
+        if options.dayfirst is None and shown is None and matters:
+            raise StreamCubeError(f"start={start!r} is ambiguous. Say dayfirst=True or False.")
+        return bool(shown if options.dayfirst is None else options.dayfirst)
+
+    try:
+        if is_number(texts[0].as_py()):
+            stamps = NumberedTimes(called_epoch=text == "0").read(
+                _numbers_in(texts).to_numpy(), empty
+            )
+        else:
+            stamps = dates.read_iso(texts) or dates.read_dates(texts, empty, dayfirst)
+    except UnreadableTime:
+        raise StreamCubeError(
+            f"start= must be a time such as '2024-03-01 14:30', not {start!r}."
+        ) from None
+    times = in_utc(stamps, zone)
+    if times.faults[0] != Fault.NONE:
+        raise StreamCubeError(
+            f"Cannot use start={start!r}: {Fault(times.faults[0]).reason}. "
+            "Give a time with its offset, such as '2024-03-01 14:30+01:00'."
+        )
+    return int(times.micros[0])
+
+
+def _parts_of(source: Source, columns: Sequence[int]) -> list[str]:
+    """What each column adds to the time: by its name or content, else by what it follows."""
+    parts: list[str] = []
+    for column in columns:
+        name, cells = source.names[column], plain(source.sample(column))
+        part = part_named(name)
+        if part == "year" and len(columns) == 1 and not pa.types.is_temporal(cells.type):
+            return [part]
+        if len(columns) == 1:
+            return ["date"]
+        text = next(
+            filter(None, (each.strip() for each in as_text(cells.drop_null()).to_pylist())), ""
+        )
+        if pa.types.is_duration(cells.type) or dates.looks_like_clock(text):
+            part = "clock"
+        elif dates.looks_like_date(text) or re.fullmatch(r"\d{8}", text):
+            part = "date"
+        elif part is None and not re.search("(?i)week|quarter|qtr|season|time", name):
+            part = _FOLLOWING.get(parts[-1]) if parts else "year"
+        parts.append(part or ("clock" if not is_number(text) else "unknown"))
+    if not _add_up(parts):
+        raise StreamCubeError(
+            f"In {source.name}, cannot make a time of {[source.names[c] for c in columns]}. "
+            "List a date and a time of day, or year, month, day, hour, minute and second "
+            "as far as they go."
+        )
+    return parts
+
+
+def _add_up(parts: list[str]) -> bool:
+    whole_days = [{"date"}, {"year", "month", "day"}, {"year", "day of the year"}]
+    clocks = [set(), {"clock"}, {"hour"}, {"hour", "minute"}, {"hour", "minute", "second"}]
+    known = [{"year", "month"}] + [day | clock for day in whole_days for clock in clocks]
+    return len(set(parts)) == len(parts) and set(parts) in known
+
+
+def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]:
+    """Without the spaces around them and null where they stand for none; and where that is."""
+    texts = pc.utf8_trim_whitespace(texts)
+    empty = missing.are_gaps(texts)
+    return pc.if_else(pa.array(empty), None, texts) if empty.any() else texts, empty
+
+
+def _numbers_in(texts: pa.Array) -> pa.Array:
+    """As integers where that works, since float64 cannot hold epoch nanoseconds."""
+    for kind in (pa.int64(), pa.float64()):
+        try:
+            texts.drop_null()[:1].cast(kind)  # Failing on one cell is quicker than on all.
+            return texts.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    bad = [text is not None and not is_number(text) for text in texts.to_pylist()]
+    raise UnreadableTime(np.array(bad), "Other rows hold epoch numbers. Use one form throughout.")
+
+
+def _order_of(source: Source, column: int, date: str) -> bool:
+    shown, matters = dates.order_shown(
+        pa.concat_arrays([as_text(source.sample(column)), pa.array([date])])
+    )
+    if shown is None and not source.repeatable:
+        raise _open_order(source, date, "A stream cannot be searched for a date that tells")
+    for piece in source.pieces([column]) if shown is None else []:
+        shown, matters_here = dates.order_shown(distinct_texts(plain(piece.column(column)))[1])
+        matters |= matters_here
+        if shown is not None:
+            break
+    if shown is None and matters:
+        raise _open_order(source, date, "No date in it tells")
+    return bool(shown)
+
+
+def _open_order(source: Source, date: str, why: str) -> StreamCubeError:
+    return StreamCubeError(
+        f"In {source.name}, dates such as {date!r} may have the day or the month first. {why}: "
+        "say dayfirst=True or dayfirst=False."
+    )

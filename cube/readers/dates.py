@@ -1,0 +1,190 @@
+"""Dates and times written as text."""
+
+import datetime as dt
+import functools
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.readers.cells import distinct_texts, flags
+from streamcube.cube.readers.stamps import SECOND, Stamps, UnreadableTime, clock_from, from_typed
+from streamcube.cube.timeline.durations import DAY
+
+_CLOCK = (
+    r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?"
+    r"\s*(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?(?: utc)?"
+)
+_DATE_AND_CLOCK = rf"(?i)^(?P<date>.+?)(?:(?:t|_|,?\s+(?:at\s+)?){_CLOCK})?$"
+_CLOCK_ALONE = rf"(?i)^{_CLOCK}$"
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d[:\d]*(\.(?P<digits>\d+))?(?P<zone>Z|[+-].+)?)?"
+)
+
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
+_MONTHS += ["september", "october", "november", "december"]
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
+_EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
+_DAY, _MONTH_NAME = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
+_FIXED_ORDER = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+        r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
+        r"(?P<month>\d\d?)/(?P<year>\d{4})",
+        rf"(?P<year>\d{{4}})[- /]{_MONTH_NAME}(?:[- /]{_DAY})?",
+        rf"{_DAY}[- /]?{_MONTH_NAME},?[- /]?(?P<year>\d{{4}}|\d\d)",
+        rf"{_MONTH_NAME}[- /](?:{_DAY},?[- /])?(?P<year>\d{{4}})",
+    )
+]
+_LAST_SHORT_YEAR = 68  # As in POSIX: 68 is 2068, and 69 is 1969.
+_EPOCH_ORDINAL = dt.date(1970, 1, 1).toordinal()
+_ADVICE = (
+    "Write times as in 2024-03-01 14:30:00+01:00, or if this stands for none, add it to missing=."
+)
+
+
+def looks_like_date(text: str) -> bool:
+    """Whether it starts with a date. Bare numbers do not count."""
+    text = text.strip().lower()
+    if not 6 <= len(text) <= 64 or text.isdigit() or not _could_be_date(text):
+        return False
+    date = re.split(r"(?:t|_|,?\s+(?:at\s+)?)\d\d?[:.]?\d\d(?!\d\d\b)|t\d", text)[0]
+    return any(_days(each, order) is not None for each in (text, date) for order in (True, False))
+
+
+_could_be_date = re.compile(r"\d{4}|\d\d?\W.*\d\d").search
+
+
+def looks_like_clock(text: str) -> bool:
+    return re.match(_CLOCK_ALONE, text.strip()) is not None and (":" in text or text.count(".") > 1)
+
+
+def read_iso(texts: pa.Array) -> Stamps | None:
+    """The quick way, if every cell is in one ISO 8601 form."""
+    form = _ISO.fullmatch(texts[0].as_py() or "")
+    if form is None:
+        return None
+    unit = "ns" if len(form["digits"] or "") > 6 else "us"
+    try:
+        stamps = from_typed(texts.cast(pa.timestamp(unit, "UTC" if form["zone"] else None)))
+    except pa.ArrowInvalid:
+        return None
+    stamps.dates_only = not form["clock"] and pc.max(pc.binary_length(texts)).as_py() == 10
+    return stamps
+
+
+def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
+    """Trimmed texts in any usual form. `dayfirst` is asked about a date such as 03/04/2024."""
+    parts = pc.extract_regex(_unpacked_iso(texts), _DATE_AND_CLOCK)
+    codes, dates = distinct_texts(pc.struct_field(parts, "date"))
+    days = np.zeros(len(dates), dtype=np.int64)
+    real = np.zeros(len(dates), dtype=bool)
+    advice = _ADVICE
+    for code, date in enumerate(dates.to_pylist()):
+        open_order = _EITHER_ORDER.fullmatch(_without_weekday(date or ""))
+        order = dayfirst(open_order[0]) if open_order else False
+        found = _days(date or "", order)
+        days[code], real[code] = found or 0, found is not None
+        if found is None and open_order and _days(date, not order) is not None:
+            advice = f"Dates are being read with dayfirst={order}. Use one order throughout."
+    stamps, real_clock = _clocks(parts, empty)
+    bad = ~(real[codes] & real_clock) & ~empty
+    if bad.any():
+        raise UnreadableTime(bad, advice)
+    stamps.micros += days[codes] * DAY
+    return stamps
+
+
+def read_clocks(texts: pa.Array, empty: np.ndarray) -> Stamps:
+    """Trimmed times of day, as times on 1970-01-01."""
+    parts = pc.extract_regex(texts, _CLOCK_ALONE)
+    stamps, real = _clocks(parts, empty)
+    bad = ~(real & flags(parts.is_valid())) & ~empty
+    if bad.any():
+        raise UnreadableTime(bad, "Write a time of day as in 14:30:00.")
+    return stamps
+
+
+def order_shown(texts: pa.Array) -> tuple[bool | None, bool]:
+    """Whether the day comes first, by the first date that tells; and whether it matters at all."""
+    found = pc.extract_regex(texts, r"^\D*(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d").drop_null()
+    first, second = _integers(found, "a"), _integers(found, "b")
+    telling = (first > 12) != (second > 12)
+    shown = bool(first[telling.argmax()] > 12) if telling.any() else None
+    return shown, bool((first != second).any())
+
+
+def _unpacked_iso(texts: pa.Array) -> pa.Array:
+    """20240301T143000 with the colons that the usual pattern needs."""
+    packed = r"^(\d{8})[T_ ](\d\d)(\d\d)(\d\d)"
+    first = texts.drop_null()[:1].to_pylist()
+    if first and re.match(packed, first[0]):
+        return pc.replace_substring_regex(texts, packed, r"\1T\2:\3:\4")
+    return texts
+
+
+def _without_weekday(date: str) -> str:
+    return _WEEKDAY.sub("", date.lower())
+
+
+@functools.lru_cache(maxsize=4096)
+def _days(date: str, dayfirst: bool) -> int | None:
+    date = _without_weekday(date)
+    if match := _EITHER_ORDER.fullmatch(date):
+        day, month = (match[1], match[3]) if dayfirst else (match[3], match[1])
+        year = match[4]
+    elif match := next(filter(None, (form.fullmatch(date) for form in _FIXED_ORDER)), None):
+        year, month, day = match["year"], match["month"], match.groupdict().get("day") or "1"
+    else:
+        return None
+    century = 0 if len(year) == 4 else 2000 if int(year) <= _LAST_SHORT_YEAR else 1900
+    try:
+        written = dt.date(century + int(year), month_number(month), int(day))
+    except ValueError:
+        return None
+    return written.toordinal() - _EPOCH_ORDINAL
+
+
+def month_number(month: str) -> int:
+    """From digits or an English name; 0 if it is neither."""
+    if month.isdecimal():
+        return int(month)
+    named = (n for n, name in enumerate(_MONTHS, 1) if name.startswith(month.lower()))
+    return next(named, 0) if len(month) >= 3 else 0
+
+
+def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Stamps, np.ndarray]:
+    """The matches of `_CLOCK` as times on 1970-01-01, and which of them are real."""
+    hour, half = _integers(parts, "hour"), pc.utf8_lower(pc.struct_field(parts, "half"))
+    twelve = _present(parts, "half")
+    real = ~twelve | (hour <= 12)
+    hour = np.where(twelve, hour % 12 + 12 * flags(pc.equal(half, "p")), hour)
+    micros, shown = clock_from(hour, _integers(parts, "minute"), _integers(parts, "second"))
+    nanos = np.zeros(len(parts), dtype=np.int64)
+    if _present(parts, "fraction").any():
+        digits = pc.utf8_slice_codeunits(pc.struct_field(parts, "fraction").fill_null(""), 0, 9)
+        nanos = pc.utf8_rpad(digits, 9, "0").cast(pa.int64()).to_numpy()
+    ahead = _integers(parts, "ahead") * 60 + _integers(parts, "ahead_minutes")
+    sign = np.where(flags(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
+    stamps = Stamps(
+        micros + nanos // 1000 - sign * ahead * 60 * SECOND,
+        empty,
+        local=~(_present(parts, "utc") | _present(parts, "sign")),
+        nanos=(nanos % 1000).astype(np.int16) if (nanos % 1000).any() else None,
+        dates_only=not _present(parts, "hour").any(),
+    )
+    return stamps, real & shown & (ahead <= 14 * 60)
+
+
+def _present(parts: pa.StructArray, name: str) -> np.ndarray:
+    return flags(pc.not_equal(pc.struct_field(parts, name), ""))
+
+
+def _integers(parts: pa.StructArray, name: str) -> np.ndarray:
+    digits = pc.struct_field(parts, name).fill_null("")
+    return pc.utf8_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()

@@ -1,0 +1,123 @@
+"""The options of `ingest`, checked."""
+
+import datetime as dt
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.readers.cells import Sentinels, is_number, text_of
+from streamcube.cube.timeline.zones import parse_zone
+
+
+@dataclass(frozen=True)
+class Options:
+    """An option that was not given is None, or empty if it is a list."""
+
+    time: tuple[str, ...] = ()
+    start: Any = None
+    measures: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    measure: str | None = None
+    labels: Any = None
+    missing: Sentinels = field(default_factory=Sentinels)
+    timezone: dt.tzinfo | None = None
+    dayfirst: bool | None = None
+    header: tuple[str, ...] = ()
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "Options":
+        known = [each.name for each in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise unknown("ingest option", name, known)
+        values = {name: value for name, value in given.items() if value is not None}
+        for name in ("time", "measures", "columns", "header"):
+            if name in values:
+                values[name] = _names(name, values[name])
+        for name, check in _CHECKS.items():
+            if name in values:
+                values[name] = check(values[name])
+        options = cls(**values)
+        options._refuse_contradictions()
+        return options
+
+    def _refuse_contradictions(self) -> None:
+        if self.time and self.start is not None:
+            raise StreamCubeError(
+                "Give time= or start=, not both: start= is for data with no clock."
+            )
+        if self.measure and "measure" in self.columns:
+            raise StreamCubeError(
+                "columns= takes the measures from a header row, so leave out measure=."
+            )
+        if self.header and len(self.columns) > 1:
+            raise StreamCubeError(
+                "header= gives one row of names, but columns= asks for several header rows."
+            )
+
+
+def _listed(value: Any) -> list[Any]:
+    single = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
+    return [value] if single else list(value)
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    if option == "header" and isinstance(value, str | numbers.Number | np.bool_ | set):
+        raise StreamCubeError(
+            f"header= is the list of column names for a file that has none, not {value!r}. "
+            "Leave it out if the file has a header."
+        )
+    names = []
+    for each in _listed(value):
+        if isinstance(each, bool) or not isinstance(each, str | numbers.Real):
+            raise StreamCubeError(f"{option}= takes a name or a list of names, not {each!r}.")
+        names.append(text_of(each) or "")
+    if not names:
+        raise StreamCubeError(f"{option}= is empty. Give at least one name, or leave it out.")
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise StreamCubeError(f"{option}= names {repeated!r} more than once.")
+    return tuple(names)
+
+
+def _measure(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise StreamCubeError(
+            f"measure= is the name to give the values, such as 'speed', not {value!r}. "
+            "To choose columns, use measures=."
+        )
+    return value
+
+
+def _dayfirst(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise StreamCubeError(f"dayfirst= is True or False, not {value!r}.")
+    return bool(value)
+
+
+def _sentinels(value: Any) -> Sentinels:
+    values, texts = [], []
+    for each in _listed(value):
+        if isinstance(each, str):
+            texts.append(each.strip())
+            if is_number(each.strip()):
+                values.append(float(each))
+        elif isinstance(each, numbers.Real) and not isinstance(each, bool):
+            values.append(float(each))
+        elif each is not None:
+            raise StreamCubeError(
+                f"missing= takes a number, a text or a list of them, such as -999, not {each!r}."
+            )
+    return Sentinels(tuple(values), tuple(texts))
+
+
+_CHECKS = {
+    "measure": _measure,
+    "dayfirst": _dayfirst,
+    "missing": _sentinels,
+    "timezone": parse_zone,
+}

@@ -1,0 +1,152 @@
+"""The one shape that every kind of input is brought to: a table that is read in pieces."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError, unknown
+
+PIECE_CELLS = 1_000_000
+SAMPLE_ROWS = 50
+IN_MEMORY = "the data"
+
+
+class Kind(IntEnum):
+    """How a column is stored. Any but OTHER can be fetched in bulk by `Piece.numbers`."""
+
+    OTHER = 0
+    DOUBLE = 1
+    SINGLE = 2
+    INTEGER = 3
+
+
+@dataclass
+class Piece(ABC):
+    """Some rows of a source."""
+
+    kinds: np.ndarray
+    """Each column's `Kind`."""
+    positions: Callable[[], np.ndarray]
+    """Each row's line or number in the source. It is worked out only when asked for."""
+    share: float
+    """Roughly how much of the source has been read by the end of this piece."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def column(self, column: int) -> pa.Array: ...
+
+    @abstractmethod
+    def numbers(self, columns: np.ndarray) -> np.ndarray:
+        """Numeric columns as float64 (rows, columns), NaN where empty. Never write to it."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> "Piece":
+        """A copy of some rows, which keeps nothing else alive."""
+
+
+@dataclass
+class ArrowPiece(Piece):
+    batch: pa.RecordBatch
+
+    def __len__(self) -> int:
+        return self.batch.num_rows
+
+    def column(self, column: int) -> pa.Array:
+        return self.batch.column(column)
+
+    def numbers(self, columns: np.ndarray) -> np.ndarray:
+        kinds = self.kinds[columns]
+        if (kinds == kinds[0]).all():
+            return self._numbers_of_one_kind(columns)
+        block = np.empty((len(self), len(columns)), order="F")
+        for kind in np.unique(kinds):
+            block[:, kinds == kind] = self._numbers_of_one_kind(columns[kinds == kind])
+        return block
+
+    def _numbers_of_one_kind(self, columns: np.ndarray) -> np.ndarray:
+        tensor = self.batch.select(columns.tolist()).to_tensor(null_to_nan=True, row_major=False)
+        return tensor.to_numpy().astype(np.float64, copy=False)
+
+    def take(self, rows: np.ndarray) -> Piece:
+        positions = self.positions()[rows]
+        return ArrowPiece(self.kinds, lambda: positions, self.share, self.batch.take(rows))
+
+
+@dataclass
+class Source:
+    """One frame or file."""
+
+    name: str
+    """What messages call it."""
+    names: list[str]
+    """The columns' names, which may be empty or repeated."""
+    kinds: np.ndarray
+    """Each column's `Kind`, as far as the first rows tell."""
+    sample: Callable[[int], pa.Array]
+    """The first few cells of a column."""
+    pieces: Callable[[Collection[int]], Iterator[Piece]]
+    """Reads from the top, never an empty piece. It is given the columns to keep as typed."""
+    header_rows: list[list[str]] = field(default_factory=list)
+    """Where there are several header rows, each of them; `names` then joins their cells."""
+    header_names: list[str | None] = field(default_factory=list)
+    """What the source itself calls its header rows, if anything."""
+    index: frozenset[int] = frozenset()
+    """Columns that describe the rows: they may be times or labels, but are no measures."""
+    is_text: bool = False
+    """Whether it is a text file, in which spaces around a cell are no part of it."""
+    repeatable: bool = True
+    """Whether `pieces` may be called more than once."""
+    partial: bool = False
+    """Whether other columns of the same data are in other sources."""
+    path: Path | None = None
+    path_labels: dict[str, str] = field(default_factory=dict)
+
+    def find(self, name: str) -> int:
+        """The position of the one column with this name."""
+        if name not in self.names:
+            raise StreamCubeError(f"In {self.name}: {unknown('column', name, self.names)}")
+        if self.names.count(name) > 1:
+            raise self.repeated_column(name)
+        return self.names.index(name)
+
+    def repeated_column(self, name: str) -> StreamCubeError:
+        advice = "Rename or remove one"
+        if self.is_text:
+            advice += ", or if the file has no header, name its columns with header=[...]"
+        return StreamCubeError(f"In {self.name}, several columns are named {name!r}. {advice}.")
+
+    def cell(self, piece: Piece, row: int, column: int) -> str:
+        """Where a cell is, to start a message with."""
+        place = f"{'line' if self.is_text else 'row'} {piece.positions()[row]}"
+        return f"In {self.name}, {place}, column {self.names[column]!r}"
+
+
+def rows_per_piece(columns: int) -> int:
+    return max(1, PIECE_CELLS // max(1, columns))
+
+
+def counted_from(first: int, rows: int) -> Callable[[], np.ndarray]:
+    return lambda: np.arange(first, first + rows)
+
+
+def joined_names(header_rows: Sequence[Sequence[str]]) -> list[str]:
+    """One name per column. A cell that is merely repeated down the header counts once."""
+    return [
+        cells[0] if len(set(cells)) == 1 else "/".join(filter(None, cells))
+        for cells in zip(*header_rows, strict=True)
+    ]
+
+
+def arrow_kinds(types: Iterable[pa.DataType]) -> np.ndarray:
+    integers = [pa.int8(), pa.int16(), pa.int32(), pa.int64()]
+    integers += [pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
+    by_id = {integer.id: Kind.INTEGER for integer in integers}
+    by_id |= {pa.float64().id: Kind.DOUBLE, pa.float32().id: Kind.SINGLE}
+    return np.array([by_id.get(each.id, Kind.OTHER) for each in types], dtype=np.uint8)

@@ -1,0 +1,175 @@
+"""Finds the column, or the columns, that hold a table's time."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.cells import Sentinels, as_text, is_number, is_text, plain
+from streamcube.cube.readers.dates import looks_like_clock, looks_like_date
+from streamcube.cube.readers.source import Kind, Source
+from streamcube.cube.readers.stamps import form_of
+
+PARTS = {
+    "year": ("year", "yr", "yyyy", "yy"),
+    "month": ("month", "mon", "mo", "mnth"),
+    "day": ("day", "dy", "dd", "dayofmonth"),
+    "day of the year": ("doy", "dayofyear", "yday", "jday", "julianday"),
+    "hour": ("hour", "hr", "hh"),
+    "minute": ("minute", "min", "mn"),
+    "second": ("second", "sec", "ss"),
+}
+_PART_BY_NAME = {name: part for part, names in PARTS.items() for name in names}
+_PLAIN_NAME = re.compile(
+    r"(?i)[\W_]*(?:(?:unix|epoch|utc|local)[\W_]*)?"
+    r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix)"
+    r"(?:[\W_]*(?:utc|gmt|local|epoch|unix|s|sec|seconds|ms|millis|us|ns))?[\W_]*"
+)
+_HINT = re.compile(r"(?i)date|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
+
+
+def is_time_name(name: str) -> bool:
+    return _PLAIN_NAME.fullmatch(name) is not None
+
+
+def part_named(name: str) -> str | None:
+    return _PART_BY_NAME.get(re.sub(r"[\W_]", "", name.lower()))
+
+
+def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> list[int]:
+    """The columns named, else the one obvious choice among those not `taken`."""
+    if given:
+        return [source.find(name) for name in given]
+    names = source.names
+    hinted = _hinted(source)
+    others = np.flatnonzero(source.kinds == Kind.OTHER).tolist()
+    contents = {
+        column: _content(source, column, column in hinted)
+        for column in sorted({*hinted, *others})
+        if column not in taken
+    }
+    dated = [column for column, content in contents.items() if content in ("date", "time")]
+    clocks = [column for column, content in contents.items() if content == "clock"]
+    if len(dated) > 1:
+        dated = _likeliest(source, dated, contents)
+    if len(dated) == 1 and contents[dated[0]] == "time":
+        return dated
+    parts = _named_parts(source, taken)
+    found = dated or _run_of(parts, ["year", "month", "day"])
+    if not dated and "year" in parts and "day of the year" in parts and len(found) < 3:
+        found = [parts["year"], parts["day of the year"]]
+    if found:
+        return found + _clock_beside(source, clocks, parts)
+    # Reading a column that is called the time shows what is wrong with it.
+    called = [c for c in contents if is_time_name(names[c]) and len(names[c]) > 1]
+    if len(called) == 1:
+        return called
+    raise StreamCubeError(
+        f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
+        "with time=, or if there is no clock, give start= to have one row per tick."
+    )
+
+
+def _hinted(source: Source) -> set[int]:
+    """The columns in which a large number may be taken for a time."""
+    hinted = set(source.index)
+    if source.header_rows or source.names[:1] == [""]:
+        hinted.add(0)
+    for column, name in enumerate(source.names):
+        if _HINT.search(name) or (len(name) < 16 and name[-1:] != "T" and is_time_name(name)):
+            hinted.add(column)
+    return hinted
+
+
+def _content(source: Source, column: int, hinted: bool) -> str | None:
+    """What the first cells hold: a full "time", a "date" alone, a "clock" alone, or none."""
+    cells = plain(source.sample(column))
+    kind = cells.type
+    if pa.types.is_timestamp(kind):
+        counts = cells.view(pa.int64()).drop_null().to_numpy()
+        day = np.timedelta64(1, "D") // np.timedelta64(1, kind.unit)
+        return "time" if kind.tz or (counts % day).any() else "date"
+    if pa.types.is_date(kind):
+        return "date"
+    if pa.types.is_time(kind) or (pa.types.is_duration(kind) and hinted):
+        return "clock"
+    if not (is_text(kind) or hinted):
+        return None
+    cells = as_text(cells)
+    gaps = Sentinels().are_gaps(cells)
+    texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
+    if not texts:
+        return None
+    if looks_like_date(texts[0]):
+        return "date" if all(_at_midnight(text) for text in texts) else "time"
+    if looks_like_clock(texts[0]):
+        return "clock"
+    if hinted and is_number(texts[0]):
+        form = form_of(np.array([float(text) for text in texts if is_number(text)]))
+        return None if form is None else "date" if form in (6, 8) else "time"
+    return None
+
+
+def _at_midnight(text: str) -> bool:
+    return not re.search(r"\d:\d\d|[ T]\d+\.\d\d\.", text) or bool(
+        re.search(r"[ T]0?0:00[:0.]*$", text)
+    )
+
+
+def _likeliest(source: Source, dated: list[int], contents: dict[int, str | None]) -> list[int]:
+    names = source.names
+    named = [column for column in dated if is_time_name(names[column]) or column in source.index]
+    timed = [column for column in dated if contents[column] == "time"]
+    for choice in (
+        [column for column in named if column in timed],
+        [column for column in named if not timed or "date" not in names[column].lower()],
+    ):
+        if len(choice) == 1:
+            return choice
+        if choice:
+            break
+    raise StreamCubeError(
+        f"In {source.name}, each of {_listing([names[column] for column in dated])} could be "
+        "the time. Choose one with time=."
+    )
+
+
+def _named_parts(source: Source, taken: Collection[int]) -> dict[str, int]:
+    short = ((column, name) for column, name in enumerate(source.names) if name[-1:].isalpha())
+    return {
+        part: column for column, name in short if (part := part_named(name)) and column not in taken
+    }
+
+
+def _run_of(parts: dict[str, int], order: list[str]) -> list[int]:
+    """The columns of the leading parts in `order` that the table has."""
+    run = []
+    for part in order:
+        if part not in parts:
+            break
+        run.append(parts[part])
+    return run
+
+
+def _clock_beside(source: Source, clocks: list[int], parts: dict[str, int]) -> list[int]:
+    """The time of day that goes with a date."""
+    named = [column for column in clocks if is_time_name(source.names[column])]
+    named = named or [column for column in clocks if column == parts.get("hour")]
+    if len(named) == 1:
+        return named
+    run = _run_of(parts, ["hour", "minute", "second"])
+    # "min" may be a minimum, and "sunrise" is a clock that is not the row's.
+    doubtful = [column for column in run if source.names[column].lower() == "min"]
+    doubtful = [] if "max" not in map(str.lower, source.names) else doubtful
+    if doubtful or (clocks and not run):
+        raise StreamCubeError(
+            f"In {source.name}, cannot tell whether {source.names[(doubtful or clocks)[0]]!r} is "
+            "part of the time. List the time's columns with time=[...]."
+        )
+    return run
+
+
+def _listing(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
