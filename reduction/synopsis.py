@@ -29,6 +29,7 @@ _NODE, _GROUP, _LEFT, _RIGHT, _NEXT = range(5)
 _READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
+_helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def rebuild(
@@ -56,6 +57,9 @@ def group_sums(
     `counts` (ticks, leaves) holds the readings behind each value, 0 for a gap; a single row
     stands for every tick. `groups` (leaves,) holds each leaf's group, or -1 for none.
     The results are (ticks, group_count), and 0 where a group has no reading.
+
+    Readings that cancel within a tick (1e13 and -1e13) hide their size from the tree. To cover
+    the rounding of their mean, raise `top.magnitude` to the largest |reading - baseline|.
     """
     mean, nodes, values = _kept(tree, top)
     counts = _per_tick("counts", counts, np.int32, len(mean), tree.leaves)
@@ -102,15 +106,17 @@ def _limits(tree: Tree, top: TopK) -> np.ndarray:
     return limits
 
 
-@_kernel
+@_helper
 def _error(limits: np.ndarray, tick: int, norm1: float, norm2: float) -> float:
     """The most that the dropped nodes add, given the sums of their |effects| and effects^2."""
+    if norm1 == 0:
+        return 0.0
     by_largest = limits[0, tick] * norm1
-    by_squares = limits[1, tick] * math.sqrt(norm2)  # NaN for overflowed squares times 0.
+    by_squares = limits[1, tick] * math.sqrt(norm2)  # Infinite if the squares overflowed.
     return by_squares if by_squares < by_largest else by_largest
 
 
-@_kernel
+@_helper
 def _changed(rows: np.ndarray, tick: int) -> bool:
     """Whether this tick's row differs from the one before."""
     if tick == 0 or len(rows) == 1:
@@ -121,7 +127,7 @@ def _changed(rows: np.ndarray, tick: int) -> bool:
     return differs
 
 
-@_kernel
+@_helper
 def _weigh(children: np.ndarray, row: np.ndarray, sizes: np.ndarray, steps: np.ndarray) -> None:
     """Count the series present under each slot, and find how far a coefficient of 1 moves
     those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
@@ -136,7 +142,7 @@ def _weigh(children: np.ndarray, row: np.ndarray, sizes: np.ndarray, steps: np.n
         steps[node, 0], steps[node, 1] = unit * right, unit * left
 
 
-@_kernel
+@_helper
 def _descend(
     children: np.ndarray,
     steps: np.ndarray,
@@ -222,7 +228,7 @@ def _sum_leaves(
                 results[2, tick, group] = count * (error + rounding)
 
 
-@_kernel
+@_helper
 def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
     """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
 
@@ -249,7 +255,7 @@ def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np
     return used
 
 
-@_kernel
+@_helper
 def _add(total: float, lost: float, term: float) -> tuple[float, float]:
     """Knuth's two-sum: `lost` gathers the rounding errors, however many terms there are."""
     new = total + term
@@ -257,7 +263,7 @@ def _add(total: float, lost: float, term: float) -> tuple[float, float]:
     return new, lost + ((total - (new - added)) + (term - added))
 
 
-@_kernel
+@_helper
 def _total_leaves(
     row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, totals: np.ndarray
 ) -> None:
@@ -278,10 +284,12 @@ def _total_leaves(
             totals[group, _BASE_SCALE] += repeats * _EPSILON * abs(baseline[leaf])
 
 
-@_kernel
+@_helper
 def _find_effects(
+    children: np.ndarray,
     links: np.ndarray,
     row: np.ndarray,
+    sizes: np.ndarray,
     steps: np.ndarray,
     readings: np.ndarray,
     effects: np.ndarray,
@@ -297,7 +305,9 @@ def _find_effects(
         node, group = links[link, _NODE], links[link, _GROUP]
         left, right = readings[links[link, _LEFT]], readings[links[link, _RIGHT]]
         readings[link] = left + right
-        effect = left * steps[node, 0] - right * steps[node, 1]
+        # Products of whole numbers, so that a node which weighs its sides evenly gives exactly 0.
+        uneven = left * sizes[children[node, 1]] != right * sizes[children[node, 0]]
+        effect = left * steps[node, 0] - right * steps[node, 1] if uneven else 0.0
         effects[link] = effect
         if effect != 0:
             totals[group, _NORM1] += abs(effect)
@@ -330,7 +340,9 @@ def _sum_groups(
         if _changed(counts, tick):
             _weigh(children, counts[tick], sizes, steps)
             _total_leaves(counts[tick], groups, baseline, totals)
-            _find_effects(links, counts[tick], steps, readings, effects, totals, chains)
+            _find_effects(
+                children, links, counts[tick], sizes, steps, readings, effects, totals, chains
+            )
         for rank in range(kept.shape[1]):
             node = kept[tick, rank]
             if node < 0:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from streamcube.reduction import sweep
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.schedule import schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,8 @@ def coefficients(tree: Tree, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
     mean, found = np.empty(len(values)), np.empty((len(values), tree.leaves - 1))
-    _transform(tree.children, values, mean, found)
+    plan, baseline = schedule(tree), baseline_input(None, tree.leaves)
+    sweep.all_coefficients(plan, sweep.workspace(plan), values, baseline, mean, found)
     return mean, found
 
 
@@ -64,39 +66,12 @@ def top_coefficients(
     tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray | None = None
 ) -> TopK:
     """The top k coefficients of each tick of `values`, less the per-leaf `baseline`."""
-    values = values - baseline_input(baseline, tree.leaves)
-    mean, found = coefficients(tree, values)
-    order = np.argsort(-np.abs(found), axis=1, kind="stable")
-    found = np.take_along_axis(found, order, axis=1)
-    return TopK(
-        mean=mean,
-        nodes=np.where(np.isnan(found), -1, order).astype(np.int32),
-        values=np.where(np.isnan(found), 0.0, found),
-        dropped_max=np.zeros(len(mean)),
-        dropped_squares=np.zeros(len(mean)),
-        magnitude=np.fmax.reduce(np.abs(values), axis=1, initial=0.0),
-    ).truncated(k)
-
-
-@njit(nogil=True, cache=True, error_model="numpy")
-def _transform(
-    children: np.ndarray, values: np.ndarray, mean: np.ndarray, found: np.ndarray
-) -> None:
-    nodes = len(children)
-    means, sizes = np.empty(2 * nodes + 1), np.empty(2 * nodes + 1)
-    for tick in range(len(values)):
-        n = 0
-        for leaf in range(nodes + 1):
-            present = not np.isnan(values[tick, leaf])
-            means[nodes + leaf] = values[tick, leaf] if present else 0.0
-            sizes[nodes + leaf] = present
-            n += present
-        for node in range(nodes - 1, -1, -1):
-            left, right = children[node, 0], children[node, 1]
-            sizes[node] = sizes[left] + sizes[right]
-            share = sizes[left] / max(sizes[node], 1.0)
-            difference = means[left] - means[right]
-            means[node] = means[right] + share * difference
-            weight = share * sizes[right] / n
-            found[tick, node] = np.sqrt(weight) * difference if weight > 0 else np.nan
-        mean[tick] = means[0] if n else np.nan
+    values = kernel_input("values", values, np.float64, (None, tree.leaves))
+    baseline = baseline_input(baseline, tree.leaves)
+    shape = (len(values), min(_checked(k), tree.leaves - 1))
+    nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
+    plan = schedule(tree)
+    work, rank = sweep.workspace(plan), sweep.ranking(tree.leaves)
+    sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary)
+    mean, dropped_max, dropped_squares, magnitude = summary
+    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)
