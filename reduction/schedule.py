@@ -9,6 +9,7 @@ A tile's first tasks are its *twins*, the nodes of just two leaves, which can be
 
 import math
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numba import njit
@@ -37,7 +38,17 @@ class Schedule(NamedTuple):
     node_of: np.ndarray
 
 
+_SCHEDULES: WeakKeyDictionary[Tree, Schedule] = WeakKeyDictionary()
+
+
 def schedule(tree: Tree) -> Schedule:
+    """The tree's schedule, which is kept for as long as the tree is."""
+    if tree not in _SCHEDULES:
+        _SCHEDULES[tree] = _build(tree)
+    return _SCHEDULES[tree]
+
+
+def _build(tree: Tree) -> Schedule:
     nodes = tree.leaves - 1
     left, right, task_of, node_of = np.empty((4, nodes), np.uint32)
     share, scale = np.empty((2, nodes))

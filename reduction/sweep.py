@@ -445,17 +445,22 @@ def _rank_lane(
 
 
 @_helper
+def _square(found: np.ndarray, task: int) -> Any:
+    x = _load(found, task)
+    return _larger(_multiply(x, x), _spread(0.0))
+
+
+@_helper
 def _sum_squares(found: np.ndarray, totals: np.ndarray) -> None:
-    """Each lane's sum of squares, in two halves that need not wait for each other."""
-    zero = odd = even = _spread(0.0)
-    for pair in range(len(found) // 2):
-        x, y = _load(found, 2 * pair), _load(found, 2 * pair + 1)
-        even = _add(even, _larger(_multiply(x, x), zero))
-        odd = _add(odd, _larger(_multiply(y, y), zero))
-    if len(found) % 2:
-        x = _load(found, len(found) - 1)
-        even = _add(even, _larger(_multiply(x, x), zero))
-    _store(totals, _SQUARES, _add(odd, even))
+    """Each lane's sum of squares, four tasks at a time so that few additions wait for another."""
+    total, whole = _spread(0.0), len(found) // 4
+    for four in range(whole):
+        first = _add(_square(found, 4 * four), _square(found, 4 * four + 1))
+        second = _add(_square(found, 4 * four + 2), _square(found, 4 * four + 3))
+        total = _add(total, _add(first, second))
+    for task in range(4 * whole, len(found)):
+        total = _add(total, _square(found, task))
+    _store(totals, _SQUARES, total)
 
 
 @_kernel
@@ -473,7 +478,7 @@ def largest_coefficients(
     largest dropped coefficient, dropped squares and magnitude."""
     found, totals, k = work.found, work.totals, kept.shape[1]
     want = min(k + 1, len(found))
-    margin = min(0.9, 1 - 0.7 / math.sqrt(k + 1))  # The k-th largest varies more for a small k.
+    margin = min(0.96, 1 - 0.4 / math.sqrt(k + 1))  # The k-th largest varies more for a small k.
     guess = math.inf
     for first in range(0, len(values), LANES):
         floor, guess = guess if len(found) > _SMALL_TREE else 0.0, math.inf
