@@ -19,13 +19,13 @@ from numba.extending import intrinsic, models, register_model
 from streamcube.reduction.schedule import EXPORT, LEAF, ROW, TASK, TILE, TWINS, Schedule
 
 LANES = 4
-_MEAN, _PRESENT, _UNIT, _MAGNITUDE, _SQUARES = range(5)
+_MEAN, _PRESENT, _UNIT, _SQUARES = range(4)
 _SAMPLE = 256  # Coefficients that a floor is estimated from.
 _SMALL_TREE = 32  # Nodes too few to gain from a floor.
 _SHORT_RUN = 24  # Insertion sort is the quickest up to here.
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
-_Rows = tuple[np.ndarray, ...]  # A tile of each lane's values, and of the baseline.
+_Rows = tuple[np.ndarray, ...]  # A tile of each lane's values, and of the baseline if any.
 
 # Nothing here allocates, and counting references would cost time to run and to compile.
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
@@ -96,6 +96,22 @@ def _emit_flag_bits(builder: Any, flags: Any, run: Any) -> Any:
     return builder.bitcast(bits, ir.IntType(64))
 
 
+def _emit_neighbours(builder: Any, a: Any, b: Any, c: Any, d: Any, leaf: Any, which: Any) -> Any:
+    """Element `leaf + which` of four rows. Reading two neighbours at once halves the loads."""
+
+    def shuffle(x: Any, y: Any, picks: list[int]) -> Any:
+        return builder.shuffle_vector(x, y, ir.VectorType(cgutils.int32_t, LANES)(picks))
+
+    pair = ir.VectorType(ir.DoubleType(), 2).as_pointer()
+    a, b, c, d = (
+        builder.load(builder.bitcast(builder.gep(row, [leaf]), pair), align=8)
+        for row in (a, b, c, d)
+    )
+    ac, bd = shuffle(a, c, [0, 1, 2, 3]), shuffle(b, d, [0, 1, 2, 3])
+    return builder.select(which, shuffle(ac, bd, [1, 5, 3, 7]), shuffle(ac, bd, [0, 4, 2, 6]))
+
+
+_neighbour = _operation(_emit_neighbours)
 _pack = _operation(_emit_pack)
 _spread = _operation(lambda b, scalar: _emit_pack(b, *[scalar] * LANES))
 _load = _operation(lambda b, rows, row: b.load(_emit_row(b, rows, row), align=8))
@@ -131,29 +147,28 @@ class Workspace(NamedTuple):
 
 def workspace(plan: Schedule) -> Workspace:
     nodes, rows = len(plan.left), 2 * TILE + 2 * len(plan.exports) - 1
-    memory = np.empty((nodes + 2 * rows + 6) * LANES)
+    memory = np.empty((nodes + 2 * rows + 5) * LANES)
     aligned = memory[-memory.ctypes.data // 8 % LANES :][: len(memory) - LANES].reshape(-1, LANES)
-    means, sizes, totals = aligned[:rows], aligned[rows : 2 * rows], aligned[-5:]
-    found = aligned[2 * rows : -5]
+    means, sizes, totals = aligned[:rows], aligned[rows : 2 * rows], aligned[-4:]
+    found = aligned[2 * rows : -4]
     return Workspace(found, means, sizes, totals, np.zeros(nodes // 64 * 64 + 64, np.uint8))
 
 
 @_helper
 def _read(rows: _Rows, leaf: int) -> Any:
     a, b, c, d, baseline = rows
-    return _subtract(_pack(a[leaf], b[leaf], c[leaf], d[leaf]), _spread(baseline[leaf]))
+    x = _pack(a[leaf], b[leaf], c[leaf], d[leaf])
+    return _subtract(x, _spread(baseline[leaf])) if len(baseline) else x
 
 
 @_helper
 def _read_with_gaps(work: Workspace, rows: _Rows) -> None:
     """Read a tile's leaves. A gap is a leaf of size 0 and value 0."""
-    zero, one, largest = _spread(0.0), _spread(1.0), _load(work.totals, _MAGNITUDE)
+    zero, one = _spread(0.0), _spread(1.0)
     for leaf in range(len(rows[0])):
         x = _read(rows, leaf)
         _store(work.sizes, leaf, _if_number(x, one, zero))
         _store(work.means, leaf, _if_number(x, x, zero))
-        largest = _larger(_abs(x), largest)
-    _store(work.totals, _MAGNITUDE, largest)
 
 
 @_helper
@@ -162,23 +177,23 @@ def _read_and_merge_twins(
 ) -> None:
     """Read a tile's leaves, and do the tasks of its twins without storing their leaves."""
     first, twins = plan.tiles[tile, TASK], plan.tiles[tile, TWINS]
-    means, largest = work.means, _load(work.totals, _MAGNITUDE)
+    means = work.means
     for leaf in plan.singles[plan.tiles[tile, LEAF] :][: len(rows[0]) - 2 * twins]:
-        x = _read(rows, leaf)
-        _store(means, leaf, x)
-        largest = _larger(_abs(x), largest)
+        _store(means, leaf, _read(rows, leaf))
     left, found, flags = plan.left[first:], work.found[first:], work.flags[first:]
     half, scale, floors = _spread(0.5), _spread(math.sqrt(0.5)), _spread(floor)
+    a, b, c, d, baseline = rows
     for task in range(twins):
         leaf = np.uint64(left[task])
-        x, y = _read(rows, leaf), _read(rows, leaf + np.uint64(1))
-        largest = _larger(_larger(_abs(x), _abs(y)), largest)
+        x, y = _neighbour(a, b, c, d, leaf, False), _neighbour(a, b, c, d, leaf, True)
+        if len(baseline):
+            x = _subtract(x, _spread(baseline[leaf]))
+            y = _subtract(y, _spread(baseline[leaf + np.uint64(1)]))
         difference = _subtract(x, y)
         coefficient = _multiply(scale, difference)
         _store(means, TILE + task, _add(y, _multiply(half, difference)))
         _store(found, task, coefficient)
         flags[task] = _any_above(_abs(coefficient), floors)
-    _store(work.totals, _MAGNITUDE, largest)
 
 
 @_helper
@@ -237,10 +252,9 @@ def _transform(
     a, b = values[tick], values[min(tick + 1, last)]
     c, d = values[min(tick + 2, last)], values[min(tick + 3, last)]
     tiles, means, sizes, totals = plan.tiles, work.means, work.sizes, work.totals
-    zero, one, leaves = _spread(0.0), _spread(1.0), _spread(float(len(baseline)))
+    zero, one, leaves = _spread(0.0), _spread(1.0), _spread(float(len(a)))
     gaps, root = tick > 0 and _any_above(leaves, _load(totals, _PRESENT)), len(means) - 1
     while True:
-        _store(totals, _MAGNITUDE, zero)
         for tile in range(len(tiles) - 1):
             span = slice(tiles[tile, LEAF], tiles[tile + 1, LEAF])
             rows = (a[span], b[span], c[span], d[span], baseline[span])
@@ -474,11 +488,11 @@ def largest_coefficients(
     kept_values: np.ndarray,
     summary: np.ndarray,
 ) -> None:
-    """Fill `kept` and `kept_values` (ticks, k), and `summary` (4, ticks) with each tick's mean,
-    largest dropped coefficient, dropped squares and magnitude."""
+    """Fill `kept` and `kept_values` (ticks, k), and `summary` (3, ticks) with each tick's mean,
+    largest dropped coefficient and dropped squares."""
     found, totals, k = work.found, work.totals, kept.shape[1]
     want = min(k + 1, len(found))
-    margin = min(0.96, 1 - 0.4 / math.sqrt(k + 1))  # The k-th largest varies more for a small k.
+    margin = min(0.96, 1 - 0.4 / math.sqrt(k + 3))  # The k-th largest varies more for a small k.
     guess = math.inf
     for first in range(0, len(values), LANES):
         floor, guess = guess if len(found) > _SMALL_TREE else 0.0, math.inf
@@ -501,4 +515,3 @@ def largest_coefficients(
         for lane in range(lanes):
             summary[0, first + lane] = totals[_MEAN, lane]
             summary[2, first + lane] = totals[_SQUARES, lane] / max(totals[_PRESENT, lane], 1.0)
-            summary[3, first + lane] = totals[_MAGNITUDE, lane]

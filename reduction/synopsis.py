@@ -15,11 +15,10 @@ from numba import njit
 
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.tree import TopK
+from streamcube.reduction.tree import UNDERFLOW, TopK
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _ROUNDINGS_PER_LEVEL = 16  # A level of the tree, up and back down, costs about 11 epsilons.
-_UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 _CANCELLED = 2.0**-10  # A difference this much smaller than its terms is summed afresh.
 _MISMATCH = "the synopsis keeps a node that has no coefficient with these series present"
 
@@ -100,8 +99,8 @@ def _limits(tree: Tree, top: TopK) -> np.ndarray:
     # Summing n terms, here and in the effects' norms, may come out this much too low.
     margin = 1 + 2 * (tree.leaves + 8) * _EPSILON
     limits[0] = top.dropped_max * margin
-    limits[1] = np.sqrt(top.dropped_squares + _UNDERFLOW) * margin
-    limits[2] = _EPSILON * (top.magnitude + _UNDERFLOW * (top.magnitude > 0))
+    limits[1] = np.sqrt(top.dropped_squares + UNDERFLOW) * margin
+    limits[2] = _EPSILON * (top.magnitude + UNDERFLOW * (top.magnitude > 0))
     limits[3] = limits[2] * (_ROUNDINGS_PER_LEVEL * (tree.depth + 1))
     return limits
 

@@ -1,5 +1,6 @@
 """The difference tree's coefficients, and the top k of them at each tick."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ from streamcube.reduction import sweep
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.hierarchy import Tree
 from streamcube.reduction.schedule import schedule
+
+_NO_BASELINE = kernel_input("baseline", [], np.float64, (0,))
+UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +29,7 @@ class TopK:
     dropped_squares: np.ndarray
     """(ticks,) sum of the squares not kept, which is the mean squared error."""
     magnitude: np.ndarray
-    """(ticks,) at least the largest |value - baseline|: the scale of rounding errors."""
+    """(ticks,) a bound, up to rounding, on |value - baseline|: the scale of rounding errors."""
 
     def truncated(self, k: int) -> "TopK":
         """The synopsis of a smaller k."""
@@ -57,8 +61,8 @@ def coefficients(tree: Tree, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
     mean, found = np.empty(len(values)), np.empty((len(values), tree.leaves - 1))
-    plan, baseline = schedule(tree), baseline_input(None, tree.leaves)
-    sweep.all_coefficients(plan, sweep.workspace(plan), values, baseline, mean, found)
+    plan = schedule(tree)
+    sweep.all_coefficients(plan, sweep.workspace(plan), values, _NO_BASELINE, mean, found)
     return mean, found
 
 
@@ -67,11 +71,25 @@ def top_coefficients(
 ) -> TopK:
     """The top k coefficients of each tick of `values`, less the per-leaf `baseline`."""
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
-    baseline = baseline_input(baseline, tree.leaves)
+    baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
     shape = (len(values), min(_checked(k), tree.leaves - 1))
-    nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
+    nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((3, len(values)))
     plan = schedule(tree)
     work, rank = sweep.workspace(plan), sweep.ranking(tree.leaves)
     sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary)
-    mean, dropped_max, dropped_squares, magnitude = summary
-    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)
+    mean, dropped_max, dropped_squares = summary
+    return TopK(mean, nodes, kept, dropped_max, dropped_squares, _magnitude(tree, kept, summary))
+
+
+def _magnitude(tree: Tree, kept: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """Bound each tick's largest |value| by its coefficients, which spares the sweep a maximum.
+
+    A value is the mean plus a term per node above it, each at most sqrt(n) * |coefficient|,
+    and the squared distances from the mean add up to n times the coefficients' squares.
+    """
+    mean, dropped_max, dropped_squares = summary
+    largest = np.abs(kept[:, 0]) if kept.shape[1] else dropped_max
+    with np.errstate(over="ignore"):
+        norm = np.sqrt(dropped_squares + np.einsum("tk,tk->t", kept, kept) + UNDERFLOW)
+        reach = math.sqrt(tree.leaves) * np.minimum(tree.depth * largest, norm)
+        return np.fmax(np.abs(mean), 0.0) + reach

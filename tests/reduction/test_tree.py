@@ -98,7 +98,9 @@ def test_the_top_k_is_the_head_of_the_full_ranking(data, leaves):
     for k in (0, 1, 16, leaves // 10, leaves + 5):
         top, width = top_coefficients(tree, values, k), min(k, leaves - 1)
         np.testing.assert_array_equal(top.mean, mean)
-        np.testing.assert_array_equal(top.magnitude, np.nan_to_num(np.abs(values)).max(axis=1))
+        largest = np.nan_to_num(np.abs(values)).max(axis=1)
+        assert (largest <= top.magnitude * (1 + 1e-12)).all()
+        assert (top.magnitude <= largest * (1 + leaves**0.5)).all()
         for tick, ranking in enumerate(rankings):
             kept, dropped = ranking[:k], found[tick, ranking[k:]]
             padding = width - len(kept)
