@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
@@ -82,6 +83,8 @@ def parquet_source(path: Path, options: Options) -> Source:
 def _opened_parquet(path: Path, **settings: Any) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
+    # Until pandas has handed Arrow a period, Arrow reads saved ones as bare integers.
+    pa.array(pd.array([], dtype="period[D]"))
     try:
         with pq.ParquetFile(
             path,

@@ -72,7 +72,9 @@ def texts_of(values: Iterable[object]) -> pa.Array:
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """Without dictionary or run encoding."""
+    """Without dictionary or run encoding, and with pandas' periods as their starts."""
+    if getattr(cells.type, "extension_name", None) == "pandas.period":
+        return pa.array(cells.to_pandas().dt.start_time)
     if pa.types.is_dictionary(cells.type):
         values = cells.dictionary
         return (as_text(values) if is_text(values.type) else values).take(cells.indices)

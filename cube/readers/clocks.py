@@ -81,6 +81,7 @@ class ColumnClock:
         self._missing = options.missing
         self._dayfirst = options.dayfirst
         self._tally = tally
+        self._written_as_numbers: bool | None = None
         names = " ".join(source.names[column] for column in columns)
         self._numbered = NumberedTimes(called_epoch=bool(re.search("(?i)epoch|unix", names)))
         self._zone = options.timezone or zone
@@ -122,12 +123,15 @@ class ColumnClock:
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return self._from_numbers(cells)
         texts = as_text(cells)
-        if not self._missing.texts and (stamps := dates.read_iso(texts)):
+        as_it_is = self._written_as_numbers is False and not self._missing.texts
+        if as_it_is and (stamps := dates.read_iso(texts)):
             return stamps
         texts, empty = _trimmed(texts, self._missing)
         if empty.all():
             return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
-        if is_number(texts[int(empty.argmin())].as_py()):
+        if self._written_as_numbers is None:
+            self._written_as_numbers = is_number(texts[int(empty.argmin())].as_py())
+        if self._written_as_numbers:
             return self._from_numbers(_numbers_in(texts))
         return dates.read_iso(texts) or dates.read_dates(texts, empty, self._day_comes_first)
 

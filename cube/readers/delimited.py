@@ -73,8 +73,9 @@ class _Reader:
         self._names = [str(column) for column in range(len(kinds))]
         # In a file of one column, a blank line is an empty cell and takes up a tick.
         self._keeps_blanks = len(kinds) == 1
-        spellings = {form for gap in GAP_SPELLINGS for form in (gap, gap.upper(), gap.title())}
-        self._gaps = [*spellings, *options.missing.texts]
+        # Arrow builds a search tree of these for every column, so list only the likely ones.
+        seen = {cell for row in dialect.sample for cell in row if cell.lower() in GAP_SPELLINGS}
+        self._gaps = ["", *seen, *options.missing.texts]
         self._retype(kinds)
 
     def pieces(self) -> Iterator[Piece]:
@@ -154,8 +155,11 @@ class _Reader:
 
     def _parse_as_typed(self, chunk: bytes, in_blocks: bool) -> pa.RecordBatch | None:
         block = max(_SMALLEST_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self._names))
+        # Arrow's threads let go of their input late. Were it Python's, that could abort an exit.
+        copy = pa.allocate_buffer(len(chunk))
+        memoryview(copy).cast("B")[:] = chunk
         table = arrow_csv.read_csv(
-            pa.BufferReader(chunk),
+            pa.BufferReader(copy),
             arrow_csv.ReadOptions(
                 column_names=self._names,
                 block_size=min(block, len(chunk) + 1) if in_blocks else len(chunk) + 1,

@@ -126,6 +126,8 @@ def _separator(text: str, width: int) -> str:
         return (widths.count(width or widths[0]) + 1) / (len(widths) + 1)
 
     best = max(_SEPARATORS, key=agreement)
+    if best == "\t" and 0 < agreement(best) < agreement(WHITESPACE) == 1:
+        return WHITESPACE
     if agreement(best) > 0:
         return best
     rows = _top(text, WHITESPACE, SAMPLE_ROWS)

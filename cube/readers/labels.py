@@ -64,6 +64,11 @@ class Labels:
                 f"The labels table, with columns {list(self._table)}, shares none with "
                 f"{source.name}. Give both a label column of the same name to join on."
             )
+        if "measure" in self._table and "measure" not in present:
+            raise StreamCubeError(
+                "A labels table cannot name measures. Drop its 'measure' column, "
+                "or merge the table into the data first."
+            )
         for name in (*constants, *in_header):
             if name not in (*self._schema.labels, *keys, "measure"):
                 raise unknown("label", name, self._schema.labels)

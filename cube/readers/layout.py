@@ -30,6 +30,8 @@ class Layout:
     measure_column: int | None = None
     asked_for: bool = False
     """Whether text in these columns is an error even where they hold no numbers."""
+    constant: tuple[int, ...] = ()
+    """Columns that must hold one value, or unlike readings would replace each other."""
 
 
 def header_labels(source: Source, options: Options, labels: Collection[str]) -> tuple[str, ...]:
@@ -59,6 +61,9 @@ def lay_out(
     """`taken` are the time and label columns; `measure` is the name given to the values, if any."""
     free = np.ones(len(source.names), dtype=bool)
     free[[*taken, *source.index]] = False
+    for column in sorted(source.index.difference(taken)):
+        if source.names[column] not in ("", "measure", "series", *options.measures):
+            tally.note(f"Passed over the index {source.names[column]!r}.")
     if in_header:
         return _wide(source, options, in_header, free, measure or "value", tally)
     if "measure" in source.names and "value" in source.names:
@@ -145,7 +150,8 @@ def _named_by_row(source: Source, free: np.ndarray, measure: str | None, tally: 
         if source.names[column] not in ("measure", "value", "series"):
             tally.note(f"Passed over column {source.names[column]!r}: the readings are in 'value'.")
     columns = np.array([source.find("value")])
-    return Layout(columns, {}, measure_column=source.find("measure"), asked_for=True)
+    axes = tuple(source.find(name) for name in ("window", "accuracy") if name in source.names)
+    return Layout(columns, {}, measure_column=source.find("measure"), asked_for=True, constant=axes)
 
 
 def _wide(

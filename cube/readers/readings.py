@@ -44,6 +44,7 @@ class _Reading:
         self._labels = Labels(options.labels, schema, tally)
         self._values = Values(options.missing)
         self._measures_in_rows: set[str] = set()
+        self._tick_clocks: dict[object, TickClock] = {}
 
     def batches(self, data: Any, on_progress: Callable[[float], None] | None) -> Iterator[Batch]:
         report = on_progress or (lambda share: None)
@@ -64,12 +65,7 @@ class _Reading:
             return
         in_header = header_labels(source, options, schema.labels)
         labeller = self._labels.of(source, in_header)
-        clock: ColumnClock | TickClock
-        if options.start is not None:
-            clock = TickClock(schema.ticks, schema.zone, options)
-        else:
-            columns = find_time(source, options.time, labeller.columns.values())
-            clock = ColumnClock(source, columns, schema.zone, options, self._tally)
+        clock = self._clock(source, labeller)
         keys = dict(labeller.columns)
         measure = options.measure or labeller.constants.get("measure")
         taken = [*clock.columns, *keys.values()]
@@ -89,6 +85,15 @@ class _Reading:
             else:
                 batches = cutter.by_row(rows, block, self._wanted(rows.groups))
             yield batches, None if rows.settled else rows.piece.share
+
+    def _clock(self, source: Source, labeller: Labeller) -> ColumnClock | TickClock:
+        schema, options = self._schema, self._options
+        if options.start is None:
+            columns = find_time(source, options.time, labeller.columns.values())
+            return ColumnClock(source, columns, schema.zone, options, self._tally)
+        # A file with the labels and columns of an earlier one goes on where that left off.
+        alike = frozenset(labeller.constants.items()), frozenset(source.names)
+        return self._tick_clocks.setdefault(alike, TickClock(schema.ticks, schema.zone, options))
 
     def _wanted(self, groups: Groups) -> Callable[[str], bool]:
         self._measures_in_rows.update(groups.texts["measure"].drop_null().unique().to_pylist())

@@ -27,6 +27,7 @@ _PLAIN_NAME = re.compile(
     r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix)"
     r"(?:[\W_]*(?:utc|gmt|local|epoch|unix|s|sec|seconds|ms|millis|us|ns))?[\W_]*"
 )
+_PART_OF_YEAR = re.compile(r"(?i)day|week|wk|quarter|qtr|season|period")
 _HINT = re.compile(r"(?i)date|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
 
 
@@ -60,10 +61,18 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
     found = dated or _run_of(parts, ["year", "month", "day"])
     if not dated and "year" in parts and "day of the year" in parts and len(found) < 3:
         found = [parts["year"], parts["day of the year"]]
-    if found:
-        return found + _clock_beside(source, clocks, parts)
-    # Reading a column that is called the time shows what is wrong with it.
     called = [c for c in contents if is_time_name(names[c]) and len(names[c]) > 1]
+    if found:
+        found = found + _clock_beside(source, clocks, parts)
+        # Left out, a finer part would make the rows of a day or year replace each other.
+        finer = [column for column in called if contents[column] is None]
+        if not dated and len(found) == 1:
+            finer += [c for c, name in enumerate(names) if _PART_OF_YEAR.fullmatch(name)]
+        for column in finer:
+            if column not in found and column not in taken:
+                raise _doubt(source, column)
+        return found
+    # Reading a column that is called the time shows what is wrong with it.
     if len(called) == 1:
         return called
     raise StreamCubeError(
@@ -164,11 +173,15 @@ def _clock_beside(source: Source, clocks: list[int], parts: dict[str, int]) -> l
     doubtful = [column for column in run if source.names[column].lower() == "min"]
     doubtful = [] if "max" not in map(str.lower, source.names) else doubtful
     if doubtful or (clocks and not run):
-        raise StreamCubeError(
-            f"In {source.name}, cannot tell whether {source.names[(doubtful or clocks)[0]]!r} is "
-            "part of the time. List the time's columns with time=[...]."
-        )
+        raise _doubt(source, (doubtful or clocks)[0])
     return run
+
+
+def _doubt(source: Source, column: int) -> StreamCubeError:
+    return StreamCubeError(
+        f"In {source.name}, cannot tell whether {source.names[column]!r} is part of the time. "
+        "List the time's columns with time=[...]."
+    )
 
 
 def _listing(names: Sequence[str], most: int = 8) -> str:

@@ -26,11 +26,13 @@ class Values:
         self.numeric: set[str] = set()
         self.textual: dict[str, StreamCubeError] = {}
         """For each column that has held only text, the error due if a number turns up."""
+        self._constants: dict[str, set[str]] = {}
         self._layout: Layout | None = None
         self._known_numeric = np.zeros(0, dtype=bool)
 
     def read(self, source: Source, piece: Piece, layout: Layout) -> np.ndarray:
         """(rows, the layout's columns), with NaN for gaps and for columns of text."""
+        self._refuse_varying(source, piece, layout.constant)
         columns = layout.columns
         kinds = piece.kinds[columns]
         bulk = kinds != Kind.OTHER
@@ -44,6 +46,17 @@ class Values:
         block = self._without_sentinels(block, kinds == Kind.SINGLE)
         self._note_numbers(source, layout, block)
         return block
+
+    def _refuse_varying(self, source: Source, piece: Piece, columns: tuple[int, ...]) -> None:
+        for column in columns:
+            name = source.names[column]
+            seen = self._constants.setdefault(name, set())
+            seen.update(as_text(plain(piece.column(column)).unique()).drop_null().to_pylist())
+            if len(seen) > 1:
+                raise StreamCubeError(
+                    f"In {source.name}, column {name!r} has several values, whose readings would "
+                    "replace each other. Keep the rows of one."
+                )
 
     def _read_others(
         self, source: Source, piece: Piece, layout: Layout, positions: list[int], block: np.ndarray

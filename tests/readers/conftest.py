@@ -1,0 +1,74 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamcube.cube.readers import source
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.schema import Schema
+
+
+@dataclass
+class Outcome:
+    rows: list
+    """(measure, labels joined by "/", UTC time as ISO text, value), in the order read."""
+    batches: list
+    rejected: dict
+    notes: list
+
+    @property
+    def series(self):
+        return [row[1] for row in self.rows]
+
+    @property
+    def times(self):
+        return [row[2] for row in self.rows]
+
+    @property
+    def values(self):
+        return [row[3] for row in self.rows]
+
+    @property
+    def measures(self):
+        return sorted({row[0] for row in self.rows})
+
+
+def _read(data, levels=("room",), attributes=(), unit="1min", zone="UTC", **options):
+    schema = Schema.checked(levels=levels, attributes=attributes, unit=unit, timezone=zone)
+    tally = Tally()
+    batches = list(read_readings(data, schema, tally, options))
+    rows = []
+    for batch in batches:
+        assert (batch.series.dtype, batch.time.dtype) == (np.int32, np.int64)
+        assert batch.value.dtype == np.float64 and np.isfinite(batch.value).all()
+        assert all(batch.labels[level].null_count == 0 for level in schema.levels)
+        assert batch.series.min() >= 0
+        names = ["/".join(map(str, row.values())) for row in batch.labels.to_pylist()]
+        for series, time, value in zip(batch.series, batch.time, batch.value, strict=True):
+            shown = pd.Timestamp(np.datetime64(int(time), "us")).isoformat(" ")
+            rows.append((batch.measure, names[series], shown, float(value)))
+    return Outcome(rows, batches, dict(tally.reasons), tally.notes)
+
+
+@pytest.fixture(scope="session")
+def read():
+    return _read
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture(params=[7, 1_000_000], ids=["tiny pieces", "one piece"])
+def any_pieces(request, monkeypatch):
+    """Where pieces end must change nothing."""
+    monkeypatch.setattr(source, "PIECE_CELLS", request.param)
