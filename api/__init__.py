@@ -1,1 +1,32 @@
-"""An OLAP stream cube on Dask."""
+"""An OLAP stream cube on Dask: slice, roll up and mine hierarchies of sensors and metrics."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamcube.cube.errors import StreamCubeError
+    from streamcube.cubes import Cube, create, open
+    from streamcube.views import View
+
+__all__ = ["Cube", "StreamCubeError", "View", "create", "open"]
+
+# Loaded on first use, so that the command line starts without NumPy and the rest.
+_HOMES = {
+    "Cube": "streamcube.cubes",
+    "StreamCubeError": "streamcube.cube.errors",
+    "View": "streamcube.views",
+    "create": "streamcube.cubes",
+    "open": "streamcube.cubes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("streamcube")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamcube' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import DAY, Duration
 from streamcube.cube.timeline.grid import Grid, first_day_of, month_of
-from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.timeline.zones import local_day, midnight
 
 
@@ -85,6 +85,9 @@ class Windows:
             return time
         return min(self.grid.ceil(time), int(self.end(self.first_open(time - 1))))
 
+    def panes_over(self, span: Span) -> Span:
+        return span if span.empty else Span(self.pane_floor(span.start), self.pane_ceil(span.stop))
+
     def pane_starts(self, span: Span) -> np.ndarray:
         """The start of every pane that overlaps a finite span."""
         first, last = self.grid.index([span.start, span.stop - 1])
@@ -104,13 +107,13 @@ class Windows:
         return Span(start, FOREVER if self.is_landmark else self.grid.ceil(span.stop))
 
     def readings_under(self, span: Span) -> Span:
-        """A span that holds every reading of the cells that start in `span`."""
+        """A span that holds every reading that the cells starting in `span` depend on."""
         start, stop = self.grid.ceil(span.start), self.grid.ceil(span.stop)
         if start >= stop:
             return Span(start, start)
-        if is_finite(stop):
-            stop = int(self.end(self.grid.index(stop - 1)))
-        return Span(-FOREVER if self.is_landmark else start, stop)
+        if self.is_landmark:
+            return ALWAYS  # its cells go on only as far as the last reading
+        return Span(start, int(self.end(self.grid.index(stop - 1))) if is_finite(stop) else stop)
 
     def is_made_of(self, fine: Grid, span: Span) -> bool:
         """Whether each step of `fine` in a finite span lies within one pane."""

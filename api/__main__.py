@@ -1,0 +1,5 @@
+"""`python -m streamcube` is the command line."""
+
+from streamcube.service.cli import main
+
+main()

@@ -1,0 +1,178 @@
+"""`create`, `open`, and the cube that they give."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry, read_history
+from streamcube.cluster.workers import checked_cluster
+from streamcube.cube import removal, tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.ingest import IngestReport, ingest
+from streamcube.cube.refresh import refresh
+from streamcube.cube.schema import Schema
+from streamcube.cube.sql import run_sql
+from streamcube.cube.store.store import Store
+from streamcube.cube.summary import summarize
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.queries import warn
+from streamcube.views import View
+
+
+def create(
+    path: str | os.PathLike[str],
+    *,
+    levels: Any,
+    unit: Any,
+    timezone: Any = "UTC",
+    attributes: Any = (),
+    max_accuracy: int | None = None,
+    baseline: bool = True,
+    lateness: Any = 0,
+    keep_raw: Any = None,
+    cluster: Any = None,
+) -> "Cube":
+    """Make a cube in a new or empty folder.
+
+    Args:
+        levels: Label names from coarse to fine. Together they identify a series.
+        unit: The tick, from "1ms" to "1mo".
+        timezone: The zone of the cube's calendar, and of times that name none.
+        attributes: Further, fixed labels to slice and group by.
+        max_accuracy: Coefficients stored per tick; a tenth of the series, and at least 16.
+        baseline: Whether synopses subtract each series' mean over its block.
+        lateness: How far the watermark stays behind the newest reading.
+        keep_raw: `refresh` drops readings that are this far behind the watermark.
+        cluster: A `distributed.Client`, a scheduler address, or a number of worker processes.
+    """
+    schema = Schema.checked(
+        levels=levels,
+        unit=unit,
+        timezone=timezone,
+        attributes=attributes,
+        max_accuracy=max_accuracy,
+        baseline=baseline,
+        lateness=lateness,
+        keep_raw=keep_raw,
+    )
+    folder, cluster = _folder(path), checked_cluster(cluster)
+    existed = folder.exists()
+    store = Store.create(folder, schema)
+    try:
+        return Cube(Engine(store, cluster))
+    except StreamCubeError:  # leave no cube behind that would be in the way of a second try
+        shutil.rmtree(store.folder)
+        if existed:
+            store.folder.mkdir()
+        raise
+
+
+def open(
+    path_or_url: str | os.PathLike[str], *, cluster: Any = None, token: str | None = None
+) -> "Cube":
+    """Open a cube's folder. Any number of processes may have it open at once.
+
+    A folder needs no `token`. See `create` for `cluster`.
+    """
+    cluster = checked_cluster(cluster)
+    return Cube(Engine(Store(_folder(path_or_url)), cluster))
+
+
+class Cube:
+    """Readings in a hierarchy. `cube[measure]` and `cube.sel(...)` give views of them."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+
+    def ingest(self, data: Any, **options: Any) -> IngestReport:
+        """Add readings, all or none, durably. Sending a reading again changes nothing.
+
+        Args:
+            data: A pandas, Polars, Arrow or Dask table, an xarray object, a path, a glob, a
+                pattern such as "logs/{room}.csv", or a list of paths.
+            **options: `time`, `start`, `measures`, `columns`, `measure`, `labels`, `missing`,
+                `timezone`, `dayfirst` and `header`. The usual form needs none: a time column or
+                index, a column per label, and a column per measure.
+        """
+        is_path = isinstance(data, str | os.PathLike)
+        entry = Entry("ingest", str(data) if is_path else type(data).__name__)
+        with self._engine.writing(entry) as session:
+            report = ingest(self._store, session, data, options)
+            entry.rows = report.accepted
+        return report
+
+    def __getitem__(self, measures: str | list[str]) -> View:
+        return View(self._engine, ViewSpec(Selection.of_measures(self._store.snapshot(), measures)))
+
+    def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> View:
+        """A view of every measure. See `View.sel`."""
+        return View(self._engine, ViewSpec(Selection())).sel(time, exclude, **labels)
+
+    def sql(self, text: str) -> pd.DataFrame:
+        """Query `readings`, `series`, `coefficients` and materialized tables in DuckDB's SQL."""
+        entry = Entry("sql", str(text))
+        with self._engine.reading(entry) as session:
+            frame = run_sql(session, text)
+            entry.rows = len(frame)
+        return frame
+
+    def refresh(self) -> None:
+        """Bring synopses and tables up to date, apply `keep_raw`, and join small files."""
+        with self._engine.writing(Entry("refresh")) as session:
+            messages = refresh(self._store, session)
+        warn(messages)
+
+    def jobs(self) -> pd.DataFrame:
+        """The latest jobs and queries of every process, oldest first."""
+        return read_history(self._store)
+
+    def drop(self, name: str) -> None:
+        """Remove a materialized table."""
+        with self._engine.writing(Entry("drop", name=str(name))) as session:
+            tables.drop(self._store, session, name)
+
+    def delete(self, view: View) -> int:
+        """Remove the readings that the view selects, and return how many there were."""
+        if not isinstance(view, View) or view._engine.store.folder != self._store.folder:
+            raise StreamCubeError(
+                "delete() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
+            )
+        entry = Entry("delete", str(view._spec.selection))
+        with self._engine.writing(entry) as session:
+            entry.rows = removal.delete(self._store, session, view._spec.selection)
+        return entry.rows
+
+    def verify(self) -> None:
+        """Check every file against its hash, and raise if one is missing or damaged."""
+        with self._engine.reading(Entry("verify")) as session:
+            self._store.verify(session)
+
+    def info(self) -> dict[str, Any]:
+        """The cube's settings, measures, tables, counts and sizes."""
+        return summarize(self._store.snapshot())
+
+    def close(self) -> None:
+        """Cancel running jobs, and stop the worker processes that this cube started."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        schema = self._store.schema
+        return f"<Cube {self._store.folder}: {' > '.join(schema.levels)}, every {schema.unit}>"
+
+
+def _folder(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "://" in str(path) or not str(path):
+        raise StreamCubeError(f"A cube is a folder on a file system. Give its path, not {path!r}.")
+    return Path(path).expanduser()

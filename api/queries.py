@@ -1,0 +1,64 @@
+"""What every view and query can do."""
+
+import warnings
+from typing import Generic, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cluster.engine import Engine, to_frame
+from streamcube.cluster.history import Entry
+from streamcube.cluster.jobs import Job
+from streamcube.cube import plan, tables
+
+Spec = TypeVar("Spec", bound=plan.Query)
+
+
+class Query(Generic[Spec]):
+    """Immutable and lazy: nothing is computed until a result is asked for."""
+
+    def __init__(self, engine: Engine, spec: Spec) -> None:
+        self._engine = engine
+        self._spec = spec
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Run it, on the cube as it is now."""
+        return to_frame(self._collect())
+
+    def to_arrow(self) -> pa.Table:
+        """Run it, on the cube as it is now."""
+        return self._collect()
+
+    def explain(self) -> str:
+        """The cuboids, synopses or readings that it would use, and its tasks."""
+        with self._engine.reading(None) as session:
+            return self._spec.plan(session).explain()
+
+    def submit(self) -> Job:
+        """Start it on the cluster, and return at once."""
+        return self._engine.submit(self._spec)
+
+    def materialize(self, name: str) -> None:
+        """Keep the result as the table `name`, replacing any other. `refresh` updates it.
+
+        A view's table is also a cuboid, which later views use where it fits.
+        """
+        with self._engine.writing(
+            Entry("materialize", name=str(name), query=self._spec)
+        ) as session:
+            messages = tables.materialize(self._engine.store, session, name, self._spec)
+        warn(messages)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._spec}>"
+
+    def _collect(self, **options: object) -> pa.Table:
+        table, finished = self._engine.collect(self._spec, **options)
+        warn(finished.warnings, depth=1)
+        return table
+
+
+def warn(messages: list[str], depth: int = 0) -> None:
+    """Warn at the user's line, for a method `depth` calls below the one that they called."""
+    for message in messages:
+        warnings.warn(message, stacklevel=3 + depth)

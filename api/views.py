@@ -1,0 +1,122 @@
+"""Views: slices of a cube at some level, window and accuracy."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cluster.engine import to_frame
+from streamcube.cluster.history import Entry
+from streamcube.cube.arguments import whole_number
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.views.coefficients import CoefficientsSpec
+from streamcube.cube.views.dataset import to_dataset
+from streamcube.cube.views.spec import Compact, Diff, Fill, ViewSpec
+from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.queries import Query
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class _Kept:
+    """The default of an argument for which None means something else."""
+
+    def __repr__(self) -> str:
+        return "<kept>"
+
+
+_KEPT: Any = _Kept()
+
+
+class View(Query[ViewSpec]):
+    """Cells of a cube. Each method returns a new view or query, and computes nothing."""
+
+    def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> "View":
+        """Keep readings by time, and by any level or attribute.
+
+        Args:
+            time: A slice with both ends included, or one period; "2024-03" is the whole month.
+            exclude: A dict like `labels`. A series that matches any entry is left out.
+            **labels: A label, or a list of labels.
+        """
+        snapshot = self._engine.store.snapshot()
+        selection = self._spec.selection.narrowed(snapshot, time, exclude, labels)
+        return View(self._engine, replace(self._spec, selection=selection))
+
+    def where(self, min: float | None = None, max: float | None = None) -> "View":
+        """Keep readings within these values, both included, before anything is aggregated."""
+        selection = self._spec.selection.bounded(min, max)
+        return View(self._engine, replace(self._spec, selection=selection))
+
+    def rollup(
+        self,
+        *,
+        by: Any = _KEPT,
+        window: Any = _KEPT,
+        step: Any = _KEPT,
+        accuracy: Any = _KEPT,
+        max_error: float | None = _KEPT,
+        agg: str | None = _KEPT,
+        across: str | None = _KEPT,
+    ) -> "View":
+        """Roll up or drill down. An omitted argument is kept, and None resets it.
+
+        Args:
+            by: A level, an attribute, a list of them, or [] for the total.
+            window: A duration, "landmark", or a list of them. Setting it resets `step`.
+            step: How far apart cells start; by default the window.
+            accuracy: Coefficients per tick, "exact", or a list of them.
+            max_error: Use the lowest accuracy whose guaranteed error is at most this.
+            agg: mean, sum, count, min, max, std, var, first, last, median, or p95 and the like.
+            across: Apply `agg` to each series first, and then this to the series of a group.
+        """
+        arguments = {
+            "by": by,
+            "window": window,
+            "step": step,
+            "accuracy": accuracy,
+            "max_error": max_error,
+            "agg": agg,
+            "across": across,
+        }
+        changes = {name: value for name, value in arguments.items() if value is not _KEPT}
+        return View(self._engine, self._spec.rolled_up(self._engine.store.schema, changes))
+
+    def diff(self, periods: int = 1, kind: str = "absolute") -> "View":
+        """The change from `periods` cells earlier: absolute, percent (as a fraction) or log."""
+        return View(self._engine, self._spec.then(Diff.checked(periods, kind)))
+
+    def fill(self, limit: int) -> "View":
+        """Fill gaps of at most `limit` cells linearly. Longer ones stay as they are."""
+        return View(self._engine, self._spec.then(Fill(whole_number("limit", limit, least=0))))
+
+    def compact(self) -> "View":
+        """Skip the times at which no series has a value, so that later steps count only others."""
+        return View(self._engine, self._spec.then(Compact()))
+
+    def coefficients(self, k: int) -> Query[CoefficientsSpec]:
+        """The `k` largest differences between neighbouring regions, at each tick."""
+        if self._spec.listed_windows:
+            raise StreamCubeError("coefficients() needs one window, not a list of them.")
+        return Query(self._engine, CoefficientsSpec(self._spec, whole_number("k", k, least=1)))
+
+    def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
+        """A row per cell that has a reading; with `empty`, also the others, as NaN."""
+        return to_frame(self._collect(empty=empty))
+
+    def to_arrow(self, *, empty: bool = False) -> pa.Table:
+        """The rows of `to_pandas`, with null for NaN."""
+        return self._collect(empty=empty)
+
+    def to_xarray(self, *, chunks: Any = None) -> "xr.Dataset":
+        """A variable per measure, over time and series, and listed windows and accuracies.
+
+        Args:
+            chunks: "auto", a number of times, or a dict by dimension, for lazy Dask arrays.
+                They show the cube as it is now, whenever they are computed.
+        """
+        lease = None if chunks is None else self._engine.store.lease()
+        with self._engine.reading(Entry("query", query=self._spec)) as session:
+            return to_dataset(ViewPlan(session, self._spec), chunks, lease)

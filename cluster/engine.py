@@ -1,0 +1,84 @@
+"""An open cube and its workers: every call that does work runs here, as a logged job."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cluster.history import Entry, logged
+from streamcube.cluster.jobs import Job
+from streamcube.cluster.runner import Runner
+from streamcube.cluster.workers import Workers
+from streamcube.cube.plan import Plan, Query
+from streamcube.cube.store.layout import CATALOG
+from streamcube.cube.store.store import Session, Store
+
+
+class Engine:
+    def __init__(self, store: Store, cluster: Any) -> None:
+        self.store = store
+        self.workers = Workers(cluster)
+        self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+        try:
+            self.workers.join(store.folder / CATALOG)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        for job in list(self._jobs):
+            job.cancel()
+        self.workers.close()
+        self.store.close()
+
+    @contextmanager
+    def reading(self, entry: Entry | None, runner: Runner | None = None) -> Iterator[Session]:
+        with self.store.reading(runner or Runner(self.workers)) as session:
+            if entry is None:
+                yield session
+            else:
+                with logged(self.store, session.workspace.lease, entry):
+                    yield session
+
+    @contextmanager
+    def writing(self, entry: Entry) -> Iterator[Session]:
+        with (
+            self.store.writing(Runner(self.workers)) as session,
+            logged(self.store, session.workspace.lease, entry),
+        ):
+            yield session
+
+    def collect(
+        self, query: Query, runner: Runner | None = None, **options: Any
+    ) -> tuple[pa.Table, Plan]:
+        entry = Entry("query", query=query)
+        with self.reading(entry, runner) as session:
+            plan = query.plan(session)
+            table = plan.collect(**options)
+            entry.rows = len(table)
+            return table, plan
+
+    def submit(self, query: Query) -> Job:
+        self.store.snapshot()  # a closed cube is refused now, not in the background
+        runner = Runner(self.workers, always_on_cluster=True)
+        job = Job(runner, partial(self._frame, query, runner))
+        self._jobs.add(job)
+        return job
+
+    def _frame(self, query: Query, runner: Runner) -> tuple[pd.DataFrame, Plan]:
+        table, plan = self.collect(query, runner)
+        return to_frame(table), plan
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Lists become Python lists, which compare and print as users expect."""
+    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
+    frame = table.drop_columns(lists).to_pandas()
+    for name in lists:
+        cells = pd.Series(table[name].to_pylist(), dtype=object)
+        frame.insert(table.column_names.index(name), name, cells)
+    return frame

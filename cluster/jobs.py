@@ -1,0 +1,86 @@
+"""A query that runs in the background."""
+
+import atexit
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from streamcube.cluster.runner import Cancelled, Runner
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.plan import Plan
+
+
+class Job:
+    """A running query, from `submit()`."""
+
+    def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
+        self._runner = runner
+        self._lock = threading.Lock()
+        self._status = "running"
+        self._began, self._ended = time.monotonic(), 0.0
+        self._frame: pd.DataFrame | None = None
+        self._error: BaseException | None = None
+        self._stats: dict[str, Any] = {}
+        self._warnings: list[str] = []
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        atexit.register(self.cancel)  # a thread cut off inside compiled code aborts the process
+        self._thread.start()
+
+    @property
+    def status(self) -> str:
+        """One of "running", "finished", "failed" and "cancelled"."""
+        return self._status
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1. It never falls."""
+        return 1.0 if self._status == "finished" else self._runner.progress
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """Tasks and seconds so far; once finished, also rows and the query's own measures."""
+        return {
+            "tasks": self._runner.tasks,
+            "seconds": (self._ended or time.monotonic()) - self._began,
+            **self._stats,
+        }
+
+    def result(self, timeout: float | None = None) -> pd.DataFrame:
+        """Wait for the result, for at most `timeout` seconds."""
+        self._thread.join(timeout)
+        if self._status == "running":
+            raise TimeoutError(f"The job is still running after {timeout} seconds.")
+        if self._status == "cancelled":
+            raise StreamCubeError("The job was cancelled. Submit it again to get its result.")
+        if self._error is not None:
+            raise self._error
+        for warning in self._warnings:
+            warnings.warn(warning, stacklevel=2)
+        return self._frame
+
+    def cancel(self) -> None:
+        """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
+        with self._lock:
+            if self._status == "running":
+                self._status = "cancelled"
+                self._runner.cancelled.set()
+        self._thread.join()
+
+    def __repr__(self) -> str:
+        return f"<Job {self._status}, {self.progress:.0%}>"
+
+    def _run(self, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
+        try:
+            self._frame, plan = work()
+            self._stats, self._warnings = {"rows": len(self._frame), **plan.stats}, plan.warnings
+        except (Exception, Cancelled) as error:
+            self._error = error
+        self._ended = time.monotonic()
+        atexit.unregister(self.cancel)
+        with self._lock:
+            if self._status == "running":
+                self._status = "finished" if self._error is None else "failed"

@@ -1,0 +1,171 @@
+"""Runs one job's tasks, in place or on Dask, keeping count and minding cancellation."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from streamcube.cluster.workers import Workers
+from streamcube.cube.errors import StreamCubeError
+
+T = TypeVar("T")
+Watcher = Callable[[str, float], None]
+
+_LEAST_WORK_TO_SHARE = 2_000_000
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 120
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+class Cancelled(BaseException):
+    """Unwinds a job; no handler for errors may take it for one."""
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Jobs begun in this block tell `watcher` each step's name and how far it has come."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+class Runner:
+    def __init__(self, workers: Workers, *, always_on_cluster: bool = False) -> None:
+        self.progress = 0.0
+        self.tasks = 0
+        self.cancelled = threading.Event()
+        self._workers = workers
+        self._always_on_cluster = always_on_cluster or not workers.is_embedded
+        self._watcher = _watcher.get()
+
+    def report(self, label: str, done: float) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+        if self._watcher is not None:
+            self._watcher(label, done)
+
+    def run(
+        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
+    ) -> list[T]:
+        if not tasks:
+            return []
+        before = self.progress
+
+        def advance(done: int) -> None:
+            self.progress = before + (0.99 - before) * share * done / len(tasks)
+            self.report(label, done / len(tasks))
+
+        advance(0)
+        self.tasks += len(tasks)
+        if self._always_on_cluster or (len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE):
+            with _ONE_BLAS_THREAD:
+                return self._on_cluster(tasks, label, advance)
+        results = []
+        for task in tasks:
+            results.append(task())
+            advance(len(results))
+        return results
+
+    def _on_cluster(
+        self, tasks: Sequence[Callable[[], T]], label: str, advance: Callable[[int], None]
+    ) -> list[T]:
+        client = self._workers.client()
+        prefix, run = label.lower().replace(" ", "_"), uuid.uuid4().hex
+        futures, finished = [], SimpleQueue[int]()
+        results: dict[int, T] = {}
+        try:
+            for place, task in enumerate(tasks):
+                key = f"streamcube_{prefix}-{run}-{place}"
+                futures.append(client.submit(_attempt, task, key=key, pure=False))
+                futures[-1].add_done_callback(lambda _, place=place: finished.put(place))
+            while len(results) < len(tasks):
+                place = self._next(client, finished, lambda: advance(len(results)))
+                results[place] = _outcome(futures[place])
+                futures[place].release()
+                advance(len(results))
+        except BaseException:
+            if client.status == "running":
+                client.cancel([f for place, f in enumerate(futures) if place not in results])
+            raise
+        return [results[place] for place in range(len(tasks))]
+
+    def _next(self, client: Any, finished: SimpleQueue[int], on_idle: Callable[[], None]) -> int:
+        """Wait for a task, but not for a cluster that has gone."""
+        checked = last_staffed = time.monotonic()
+        while True:
+            try:
+                return finished.get(timeout=_POLL_SECONDS)
+            except Empty:
+                on_idle()
+            if time.monotonic() - checked < 1:
+                continue
+            checked = time.monotonic()
+            self._workers.replace_dead()
+            if client.status != "running":
+                raise _lost("the connection to the scheduler was lost")
+            if client.nthreads():
+                last_staffed = checked
+            elif checked - last_staffed > _PATIENCE_SECONDS:
+                raise _lost(f"it has had no workers for {_PATIENCE_SECONDS} seconds")
+
+
+def _attempt(task: Callable[[], T]) -> tuple[T | None, Exception | None]:
+    """Expected errors travel as values, so that Dask does not log them as crashes."""
+    try:
+        return task(), None
+    except (StreamCubeError, OSError) as error:
+        return None, error
+
+
+def _outcome(future: Any) -> Any:
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker
+
+    try:
+        result, error = future.result()
+    except KilledWorker:
+        raise _lost("one task killed several workers, perhaps for lack of memory") from None
+    except (CancelledError, OSError) as lost:
+        raise _lost(f"a task was lost ({lost})") from None
+    if error is not None:
+        raise error
+    return result
+
+
+def _lost(reason: str) -> StreamCubeError:
+    return StreamCubeError(
+        f"The Dask cluster could not finish the job: {reason}. Check it and retry."
+    )
+
+
+class _BlasLimit:
+    """Threaded workers in this process each get one BLAS thread, while any job uses them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limits: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limits = threadpool_limits(1, user_api="blas")
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limits.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _BlasLimit()

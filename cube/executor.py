@@ -1,0 +1,20 @@
+"""How work is handed to whatever runs it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Executor(Protocol):
+    def run(
+        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
+    ) -> list[T]:
+        """Run picklable tasks, any of them perhaps twice, and return their results in order.
+
+        `work` is roughly how many readings they handle in all, and `share` how much of what is
+        left of the job they are.
+        """
+
+    def report(self, label: str, done: float) -> None:
+        """Show how far work outside any task has come, from 0 to 1."""

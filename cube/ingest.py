@@ -1,0 +1,141 @@
+"""One ingest: read and check everything, merge it into the chunks, then commit once."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.merge import Changes, merge, portions
+from streamcube.cube.store.snapshot import Measure
+from streamcube.cube.store.staging import Staging
+from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    accepted: int
+    """Readings that are now in the cube, whether or not it had them already."""
+    rejected: int
+    reasons: dict[str, int]
+    """How many readings were rejected for each reason."""
+    notes: tuple[str, ...]
+    """What was assumed or passed over."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.accepted:,} readings accepted, {self.rejected:,} rejected"]
+        lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
+        return "\n".join([*lines, *self.notes])
+
+
+def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]) -> IngestReport:
+    tally, staging = Tally(), Staging(store.schema, session.workspace)
+    on_progress = partial(session.executor.report, "Reading")
+    for batch in read_readings(data, store.schema, tally, options, on_progress):
+        staging.add(batch)
+    staging.finish()
+
+    with store.changing(session, READINGS_LOCK) as change:
+        gone = Span(-FOREVER, change.base.expired_before)
+        expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
+        tally.reject("expired: older than keep_raw allows", expired)
+        if staging.readings > expired:
+            ids = _enrol_series(change, staging)
+            _merge_staged(change, session, staging, ids, tally)
+            build_missing(change, session.workspace, session.executor)
+            compact(change, session, ("readings", "synopses"), eager=False)
+    rejected = sum(tally.reasons.values())
+    return IngestReport(
+        staging.readings - expired, rejected, dict(tally.reasons), tuple(tally.notes)
+    )
+
+
+def _enrol_series(change: Change, staging: Staging) -> np.ndarray:
+    """The cube's id for each row of staged labels that has a reading to store."""
+    base = change.base
+    used = np.flatnonzero(staging.latest >= max(base.expired_before, -FOREVER + 1))
+    series, used_ids, relabelled = base.series.joined_by(staging.labels.take(used), base.in_use)
+    if series is not base.series:
+        change.series, change.relabelled = series, relabelled.tolist()
+    if len(relabelled):
+        if is_finite(base.expired_before):
+            raise StreamCubeError(
+                f"The attributes of '{series.names[int(relabelled[0])]}' cannot be set any more: "
+                "readings have expired, so cuboids could not be regrouped. Leave them out."
+            )
+        for measure in base.measures:
+            change.mark_dirty(measure, [ALWAYS])
+    ids = np.full(len(staging.labels), -1, np.int32)
+    ids[used] = used_ids
+    return ids
+
+
+def _merge_staged(
+    change: Change, session: Session, staging: Staging, ids: np.ndarray, tally: Tally
+) -> None:
+    base = change.base
+    accepted = Span(base.expired_before, FOREVER)
+    believable_until = time.time_ns() // 1000 + DAY
+    measures, tasks, work = [], [], 0
+    for measure, runs in staging.runs.items():
+        for portion in portions(
+            base.schema, base.files_of("readings", measure), runs, accepted.start
+        ):
+            sent = [run.narrowed(portion.span) for run in runs if run.span.overlaps(portion.span)]
+            arguments = (base.schema, measure, portion, sent, ids, accepted, believable_until)
+            tasks.append(partial(merge, session.workspace, *arguments))
+            measures.append(measure)
+            work += portion.rows
+    results = session.executor.run(tasks, "Storing readings", work=work, share=0.5)
+
+    changes: dict[str, list[Changes]] = {}
+    for measure, merged in zip(measures, results, strict=True):
+        change.swap(merged.old, merged.new)
+        if merged.changes is not None:
+            changes.setdefault(measure, []).append(merged.changes)
+    for measure, found in changes.items():
+        change.invalidate(measure, [span for part in found for span in part.spans])
+        _update_measure(change, measure, found)
+    newest = max((part.newest for found in changes.values() for part in found), default=-FOREVER)
+    if newest > base.newest:
+        change.marks["newest"] = newest
+    if contradictions := sum(merged.contradictions for merged in results):
+        tally.note(
+            f"{contradictions:,} readings were followed by another value for the same series, "
+            "measure and time, and the last was kept. If these are different series, the cube "
+            "lacks a level that tells them apart."
+        )
+
+
+def _update_measure(change: Change, name: str, found: list[Changes]) -> None:
+    """A new series joins the tree after the ticks already stored, or at its own first reading."""
+    ticks = change.base.schema.ticks
+    old = change.base.measures.get(name)
+    stored_until = ticks.ceil(change.base.extent(name).stop) if old else -FOREVER
+    before = np.full(len(change.series or change.base.series), FOREVER)
+    if old:
+        before[old.series] = old.joined
+    joined = before.copy()
+    for part in found:
+        first_ticks = ticks.start(ticks.index(part.first_times))
+        joined[part.series] = np.minimum(joined[part.series], first_ticks)
+    joined[(before == FOREVER) & (joined < FOREVER) & (joined > stored_until)] = stored_until
+    moved = joined < before
+    latest_offset = max(old.latest_offset if old else 0, *(part.latest_offset for part in found))
+    if old and not moved.any() and latest_offset == old.latest_offset:
+        return
+    series = np.flatnonzero(joined < FOREVER).astype(np.int32)
+    change.measures[name] = Measure(name, series, joined[series], latest_offset)
+    if moved.any():
+        reshaped = Span(int(joined[moved].min()), min(int(before[moved].max()), stored_until))
+        change.invalidate(name, [reshaped], shape_only=True)

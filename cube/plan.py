@@ -1,0 +1,82 @@
+"""What every view and miner offers, so that all can be run, explained and kept as tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import psutil
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import ALWAYS, Span
+
+T = TypeVar("T")
+
+
+class Query(Protocol):
+    """A registered specification (see `specs`). `str` gives the calls that make it."""
+
+    def plan(self, session: Session) -> "Plan": ...
+
+
+class Plan(ABC):
+    """A query bound to a snapshot. Making one is cheap; work is done when it is asked for.
+
+    A result's first column is a time. Spans of results, here, are spans of that column.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.stats: dict[str, Any] = {}
+        self.warnings: list[str] = []
+
+    @property
+    @abstractmethod
+    def columns(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        """Compute the rows in `spans`, and hand them to `sink` on the workers, piece by piece.
+
+        The sink gets a table of `columns` and a finite span that holds its rows.
+        """
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+    @abstractmethod
+    def stale(self, table: Table) -> list[Span]:
+        """Where rows may differ from those that the table was given at its last run."""
+
+    @abstractmethod
+    def holds_from(self, time: int) -> int:
+        """The earliest reading needed to update a table after changes at `time` or later."""
+
+    @property
+    def extent(self) -> Span:
+        """Kept with a table, for plans whose rows can come and go where no reading changed."""
+        return ALWAYS
+
+    def collect(self) -> pa.Table:
+        """The whole result. Plans that can tell its size refuse one that is too large."""
+        return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], _as_it_is)])
+
+
+def time_type(session: Session) -> pa.DataType:
+    return pa.timestamp("us", session.snapshot.schema.timezone)
+
+
+def check_fits(rows: int, bytes_per_row: int, advice: str) -> None:
+    """Refuse, before any work, what would take more than the memory that is free."""
+    needed = rows * bytes_per_row
+    if needed > 1 << 26 and needed > (free := psutil.virtual_memory().available):
+        raise StreamCubeError(
+            f"This needs up to {rows:,} values in memory, about {needed / 1e9:,.1f} GB, "
+            f"and {free / 1e9:,.1f} GB are free. {advice}"
+        )
+
+
+def _as_it_is(table: pa.Table, span: Span) -> pa.Table:
+    return table

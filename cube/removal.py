@@ -1,0 +1,130 @@
+"""Takes readings out of the cube: those that a user deletes, and those that expire."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.schema import Schema
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import read_chunk, write_chunks
+from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.merge import dirty_spans
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, is_finite
+from streamcube.cube.views.selection import Selection
+
+
+def delete(store: Store, session: Session, selection: Selection) -> int:
+    """Remove the selected readings, and return how many there were."""
+    with store.changing(session, READINGS_LOCK) as change:
+        base = change.base
+        chosen = selection.series_in(base)
+        measures = [m for m in selection.measures_in(base) if chosen[base.measures[m].series].any()]
+        for measure in measures:
+            _refuse_if_expired(base, selection, measure, chosen)
+        files = [
+            f for m in measures for f in overlapping(base.files_of("readings", m), selection.span)
+        ]
+        tasks = [
+            partial(_without, session.workspace, base.schema, f, selection, chosen) for f in files
+        ]
+        results = session.executor.run(
+            tasks, "Deleting", work=sum(f.rows for f in files), share=0.5
+        )
+        for file, (left, spans, removed) in zip(files, results, strict=True):
+            if removed:
+                change.swap([file], left)
+                change.invalidate(file.owner, spans)
+        if selection.span == ALWAYS and not selection.filters_values:
+            for measure in measures:
+                _dismiss(change, measure, chosen)
+        if (newest := _newest_left(change.preview())) != base.newest:
+            change.marks["newest"] = newest
+        build_missing(change, session.workspace, session.executor)
+    return sum(removed for _, _, removed in results)
+
+
+def expire(change: Change, session: Session) -> None:
+    """Apply `keep_raw`. Synopses must be complete, and no table be changing meanwhile."""
+    snapshot = change.preview()
+    schema = snapshot.schema
+    if schema.keep_raw is None or not is_finite(snapshot.watermark):
+        return
+    horizon = schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
+    horizon = max(horizon, snapshot.expired_before)
+    needed = schema.block_floor(_needed_by_tables(session.seeing(snapshot), horizon))
+    dropped = Span(-FOREVER, max(snapshot.dropped_before, min(horizon, needed)))
+    files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
+    if not any(file.kind == "synopses" and file.span.start < horizon for file in snapshot.files):
+        return  # nothing is that old, so older readings can still be taken
+    if (horizon, dropped.stop) != (snapshot.expired_before, snapshot.dropped_before):
+        change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
+    cut = [file for file in files if not dropped.covers(file.span)]
+    everything = np.ones(len(snapshot.series), dtype=bool)
+    selection = Selection(span=dropped)
+    tasks = [
+        partial(_without, session.workspace, schema, file, selection, everything) for file in cut
+    ]
+    results = session.executor.run(tasks, "Expiring", work=sum(file.rows for file in cut))
+    change.swap(files, [file for left, _, _ in results for file in left])
+
+
+def _needed_by_tables(session: Session, horizon: int) -> int:
+    """The earliest reading that a table may yet need, for cells that can still change."""
+    snapshot, needed = session.snapshot, FOREVER
+    for table in snapshot.tables.values():
+        unseen = (dirty.span.start for dirty in snapshot.dirty if dirty.version > table.version)
+        open_from = snapshot.schema.block_floor(min([horizon, *unseen]))
+        needed = min(needed, from_json(table.spec).plan(session).holds_from(open_from))
+    return needed
+
+
+def _without(
+    workspace: Workspace, schema: Schema, file: DataFile, selection: Selection, chosen: np.ndarray
+) -> tuple[list[DataFile], list[Span], int]:
+    """The chunks that replace `file`, where readings went, and how many."""
+    readings = read_chunk(workspace.folder, file)
+    goes = chosen[readings.series] & selection.passes(readings.value)
+    goes &= (readings.time >= selection.span.start) & (readings.time < selection.span.stop)
+    if not goes.any():
+        return [file], [], 0
+    spans = dirty_spans(schema, schema.ticks.index(readings.time[goes]))
+    return write_chunks(workspace, schema, file.owner, readings[~goes]), spans, int(goes.sum())
+
+
+def _refuse_if_expired(
+    snapshot: Snapshot, selection: Selection, measure: str, chosen: np.ndarray
+) -> None:
+    members = snapshot.measures[measure]
+    expired = Span(int(members.joined[chosen[members.series]].min()), snapshot.expired_before)
+    if expired.overlaps(selection.span & snapshot.extent(measure)):
+        since = describe_time(snapshot.schema.zone, snapshot.expired_before)
+        raise StreamCubeError(
+            f"Readings from before {since} have expired, and cannot be taken out of the synopses "
+            f"and tables that remain. Delete from then on, with .sel(time=slice('{since}', None))."
+        )
+
+
+def _dismiss(change: Change, name: str, chosen: np.ndarray) -> None:
+    """Series that were deleted whole leave the measure and its trees."""
+    measure = change.base.measures[name]
+    stays = ~chosen[measure.series]
+    left = replace(measure, series=measure.series[stays], joined=measure.joined[stays])
+    change.measures[name] = left if stays.any() else None
+    reshaped = Span(int(measure.joined[~stays].min()), FOREVER)
+    change.invalidate(name, [reshaped], shape_only=True)
+
+
+def _newest_left(snapshot: Snapshot) -> int:
+    """So that a mistaken late date, once deleted, does not go on expiring good readings."""
+    believed = Span(-FOREVER, snapshot.newest + 1)
+    newest = -FOREVER
+    for measure in snapshot.measures:
+        for file in overlapping(snapshot.files_of("readings", measure), believed)[-1:]:
+            newest = max(newest, read_chunk(snapshot.folder, file, believed).span.stop - 1)
+    return newest

@@ -1,0 +1,65 @@
+"""Views and queries are frozen specifications, kept and sent as versioned JSON.
+
+A type's name and fields are part of the stored format: a new field needs a default.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.spans import Span
+
+SPEC_VERSION = 1
+
+T = TypeVar("T", bound=type)
+_TYPES: dict[str, type] = {}
+_NAMES: dict[type, str] = {}
+
+
+def specification(name: str) -> Callable[[T], T]:
+    """Register a frozen dataclass of plain values, tuples, spans and other specifications."""
+
+    def register(cls: T) -> T:
+        _TYPES[name], _NAMES[cls] = cls, name
+        return cls
+
+    return register
+
+
+def to_json(spec: object) -> dict[str, Any]:
+    return {"version": SPEC_VERSION, **_encode(spec)}
+
+
+def from_json(stored: dict[str, Any]) -> Any:
+    stored = dict(stored)
+    if stored.pop("version") > SPEC_VERSION:
+        raise _too_new()
+    return _decode(stored)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Span):
+        return {"type": "span", **value._asdict()}
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    if type(value) in _NAMES:
+        encoded = {field.name: _encode(getattr(value, field.name)) for field in fields(value)}
+        return {"type": _NAMES[type(value)], **encoded}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item) for item in value)
+    if not isinstance(value, dict):
+        return value
+    arguments = {name: _decode(item) for name, item in value.items() if name != "type"}
+    try:
+        return (Span if value["type"] == "span" else _TYPES[value["type"]])(**arguments)
+    except (KeyError, TypeError):
+        raise _too_new() from None
+
+
+def _too_new() -> StreamCubeError:
+    return StreamCubeError("This query was made by a newer streamcube. Upgrade streamcube.")

@@ -1,0 +1,137 @@
+"""SQL over one snapshot, in a DuckDB database that lives in memory for one query."""
+
+import glob
+import re
+from collections.abc import Callable
+from functools import partial
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.parts import connect, identifier, literal, rows_query, time_literal
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import ALWAYS, is_finite
+from streamcube.cube.views.coefficients import CoefficientsSpec
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.spec import ViewSpec
+
+Connection = duckdb.DuckDBPyConnection
+_QUERIES = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.COPY)
+_LISTS_TABLES = re.compile(
+    r"\bshow\s+(all\s+)?tables\b|information_schema|duckdb_(views|columns)|query_table", re.I
+)
+
+
+def run_sql(session: Session, text: str) -> pd.DataFrame:
+    if not isinstance(text, str):
+        raise StreamCubeError(f"sql() takes a query as text, not {text!r}.")
+    definitions = _definitions(session)
+    with connect() as connection:
+        try:
+            _check_is_query(connection, text)
+            connection.execute(f"set timezone = {literal(session.snapshot.schema.timezone)}")
+            connection.execute("attach ':memory:' as _given")
+            for name, define in definitions.items():
+                # Defining a table checks or computes its data, so only those named are defined.
+                if name.replace('"', '""').casefold() in text.casefold() or _LISTS_TABLES.search(
+                    text
+                ):
+                    connection.execute(
+                        f"create temp view {identifier(name)} as {define(connection)}"
+                    )
+            return _frame(connection.execute(text))
+        except duckdb.Error as error:
+            if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
+                raise unknown("table", missing[1], definitions) from None
+            raise StreamCubeError(f"The query failed. {error}") from None
+
+
+def _check_is_query(connection: Connection, text: str) -> None:
+    statements = connection.extract_statements(text)
+    if not statements or statements[-1].type not in _QUERIES:
+        raise StreamCubeError(
+            "sql() runs queries, and cannot change the cube. "
+            "Use ingest(), delete(), materialize() or drop() for that."
+        )
+
+
+def _frame(result: Connection) -> pd.DataFrame:
+    is_list = [str(column[1]).endswith("[]") for column in result.description]
+    frame = result.df()
+    for place in np.flatnonzero(is_list):
+        cells = frame.iloc[:, place].map(lambda c: c.tolist() if isinstance(c, np.ndarray) else c)
+        frame.isetitem(int(place), cells)
+    return frame
+
+
+def _definitions(session: Session) -> dict[str, Callable[[Connection], str]]:
+    """For each table, what prepares a connection for it and gives its query."""
+    definitions: dict[str, Callable[[Connection], str]] = {
+        "readings": partial(_readings, session),
+        "series": partial(_series, session),
+        "coefficients": partial(_coefficients, session),
+    }
+    for place, table in enumerate(session.snapshot.tables.values()):
+        definitions[table.name] = partial(_named, session, table, f"_part_{place}")
+    return definitions
+
+
+def _given(connection: Connection, name: str, rows: pa.Table) -> str:
+    """Copy rows to where no listing of tables shows them."""
+    connection.register("_arriving", rows)
+    connection.execute(f"create table _given.main.{name} as from _arriving")
+    connection.unregister("_arriving")
+    return f"from _given.main.{name}"
+
+
+def _series(session: Session, connection: Connection) -> str:
+    series, in_use = session.snapshot.series, session.snapshot.in_use
+    order = series.hierarchy[0]
+    rows = series.labels.add_column(0, "series", series.names).take(order[in_use[order]])
+    return _given(connection, "_series", rows)
+
+
+def _readings(session: Session, connection: Connection) -> str:
+    snapshot = session.snapshot
+    ids = np.arange(len(snapshot.series), dtype=np.int32)
+    labels = _given(connection, "_labels", snapshot.series.labels.add_column(0, "series", [ids]))
+    measures = ["select 0 as series, now() as time, '' as measure, 0::double as value where false"]
+    for measure in snapshot.measures:
+        files = snapshot.files_of("readings", measure)
+        paths = ", ".join(literal(glob.escape(str(file.locate(snapshot.folder)))) for file in files)
+        if files:
+            measures.append(
+                f"select series, time, {literal(measure)}, value "
+                f"from read_parquet([{paths}], hive_partitioning = false)"
+            )
+    columns = ", ".join(f"labels.{identifier(name)}" for name in snapshot.schema.labels)
+    query = (
+        f"select time, {columns}, measure, value from ({' union all '.join(measures)}) "
+        f"join ({labels}) as labels using (series)"
+    )
+    if is_finite(snapshot.expired_before):
+        query += f" where time >= {time_literal(snapshot.expired_before)}"
+    return query
+
+
+def _coefficients(session: Session, connection: Connection) -> str:
+    rows = CoefficientsSpec(ViewSpec(Selection()), None).plan(session).collect()
+    return _given(connection, "_coefficients", rows)
+
+
+def _named(session: Session, table: Table, prefix: str, connection: Connection) -> str:
+    files = session.snapshot.files_of("tables", table.name)
+    if not files:
+        return _given(connection, prefix, from_json(table.spec).plan(session).columns.empty_table())
+    aliases: dict[str, str] = {}
+    for file in files:
+        if file.path not in aliases:
+            aliases[file.path] = f"{prefix}_{len(aliases)}"
+            path = literal(file.locate(session.snapshot.folder))
+            connection.execute(f"attach {path} as {aliases[file.path]} (read_only)")
+    return " union all ".join(rows_query(aliases[file.path], file, ALWAYS) for file in files)

@@ -1,0 +1,73 @@
+"""Everything that one commit does, gathered first so that it can be applied whole."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from streamcube.cube.series import SeriesTable
+from streamcube.cube.store.files import DataFile
+from streamcube.cube.store.snapshot import Dirty, Measure, Snapshot, Table
+from streamcube.cube.timeline.spans import Span, union
+
+
+@dataclass
+class Change:
+    base: Snapshot
+    added: list[DataFile] = field(default_factory=list)
+    removed: set[DataFile] = field(default_factory=set)
+    dirty: list[Dirty] = field(default_factory=list)
+    series: SeriesTable | None = None
+    relabelled: list[int] = field(default_factory=list)
+    """Ids of old series whose attributes differ in `series`."""
+    measures: dict[str, Measure | None] = field(default_factory=dict)
+    """None removes the measure; likewise for `tables`."""
+    tables: dict[str, Table | None] = field(default_factory=dict)
+    marks: dict[str, int] = field(default_factory=dict)
+    """New values of the snapshot's `newest`, `expired_before` and `dropped_before`."""
+
+    @property
+    def empty(self) -> bool:
+        return not any(
+            [
+                self.added,
+                self.removed,
+                self.dirty,
+                self.series,
+                self.measures,
+                self.tables,
+                self.marks,
+            ]
+        )
+
+    def swap(self, old: Iterable[DataFile], new: Iterable[DataFile] = ()) -> None:
+        old = set(old)
+        self.removed |= old.difference(self.added)
+        self.added = [file for file in self.added if file not in old] + list(new)
+
+    def cut_out(self, files: Iterable[DataFile], spans: list[Span]) -> None:
+        """Make these files current only outside `spans`."""
+        cut = [file for file in files if any(file.span.overlaps(span) for span in spans)]
+        self.swap(cut, [left for file in cut for left in file.outside(spans)])
+
+    def mark_dirty(self, measure: str, spans: Iterable[Span], *, shape_only: bool = False) -> None:
+        version = self.base.version + 1
+        self.dirty += [Dirty(version, measure, span, shape_only) for span in spans]
+
+    def invalidate(self, measure: str, spans: list[Span], *, shape_only: bool = False) -> None:
+        """Record that readings, or just the tree's shape, changed, and withdraw synopses there."""
+        self.mark_dirty(measure, union(spans), shape_only=shape_only)
+        blocks = union(self.base.schema.blocks_over(span) for span in spans)
+        self.cut_out(self.preview().files_of("synopses", measure), blocks)
+
+    def preview(self) -> Snapshot:
+        """The base as it would be with this change, for the steps that build on it."""
+        base = self.base
+        measures, tables = base.measures | self.measures, base.tables | self.tables
+        return replace(
+            base,
+            series=self.series or base.series,
+            measures={name: measure for name, measure in measures.items() if measure},
+            tables={name: table for name, table in tables.items() if table},
+            files=(*(file for file in base.files if file not in self.removed), *self.added),
+            dirty=(*base.dirty, *self.dirty),
+            **self.marks,  # type: ignore[arg-type]
+        )

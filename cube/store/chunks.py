@@ -1,0 +1,142 @@
+"""Readings of one measure as arrays, and as Parquet chunks sorted by series and time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.timeline.spans import ALWAYS, Span
+
+CHUNK_ROWS = 1 << 20
+_ROW_GROUP_ROWS = 1 << 16
+_ENCODINGS = {
+    "series": "DELTA_BINARY_PACKED",
+    "time": "DELTA_BINARY_PACKED",
+    "value": "BYTE_STREAM_SPLIT",
+}
+
+
+@dataclass(frozen=True)
+class Readings:
+    series: np.ndarray
+    time: np.ndarray
+    value: np.ndarray
+    nanos: np.ndarray | None = None
+    """What `time` leaves out. It only tells readings within one microsecond apart."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Readings":
+        nanos = None if self.nanos is None else self.nanos[rows]
+        return Readings(self.series[rows], self.time[rows], self.value[rows], nanos)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Readings"]) -> "Readings":
+        if len(parts) == 1:
+            return parts[0]
+        if not parts:
+            return cls(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))
+        nanos = None
+        if any(part.nanos is not None for part in parts):
+            nanos = np.concatenate(
+                [np.zeros(len(p), np.int16) if p.nanos is None else p.nanos for p in parts]
+            )
+        return cls(
+            np.concatenate([part.series for part in parts]),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.value for part in parts]),
+            nanos,
+        )
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> "Readings":
+        nanos = table["nanos"].to_numpy() if "nanos" in table.column_names else None
+        time = table["time"].to_numpy().view(np.int64)
+        return cls(table["series"].to_numpy(), time, table["value"].to_numpy(), nanos)
+
+    def to_arrow(self) -> pa.Table:
+        time = pa.array(self.time, pa.timestamp("us", "UTC"))
+        columns = {"series": self.series, "time": time, "value": self.value}
+        return pa.table(columns if self.nanos is None else columns | {"nanos": self.nanos})
+
+    @property
+    def span(self) -> Span:
+        return Span(int(self.time.min()), int(self.time.max()) + 1)
+
+    def keeping(self, keep: np.ndarray) -> "Readings":
+        return self if keep.all() else self[keep]
+
+    def within(self, span: Span) -> "Readings":
+        return self.keeping((self.time >= span.start) & (self.time < span.stop))
+
+    def storage_order(self) -> np.ndarray:
+        """The stable order by series and time. It is quick on runs that are sorted already."""
+        if self.nanos is not None:
+            return np.lexsort((self.nanos, self.time, self.series))
+        start, stop = self.span
+        if (int(self.series.max()) + 1) * (stop - start) >= 2**63:
+            return np.lexsort((self.time, self.series))
+        return np.argsort(self.series * np.int64(stop - start) + (self.time - start), kind="stable")
+
+    def repeats_previous(self) -> np.ndarray:
+        """For each sorted reading but the first, whether it is the one before, sent again."""
+        same = (self.series[1:] == self.series[:-1]) & (self.time[1:] == self.time[:-1])
+        return same if self.nanos is None else same & (self.nanos[1:] == self.nanos[:-1])
+
+
+def read_chunk(
+    folder: Path, file: DataFile, span: Span = ALWAYS, wanted: np.ndarray | None = None
+) -> Readings:
+    """The chunk's readings in `span`, of the series for which `wanted` is true."""
+    with pq.ParquetFile(file.locate(folder), memory_map=True) as parquet:
+        groups = list(range(parquet.num_row_groups))
+        if wanted is not None:
+            ranges = [parquet.metadata.row_group(group).column(0).statistics for group in groups]
+            groups = [g for g, ids in enumerate(ranges) if wanted[ids.min : ids.max + 1].any()]
+        readings = Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))
+    if wanted is not None and not wanted.all():
+        readings = readings.keeping(wanted[readings.series])
+    return readings if span.covers(file.span) else readings.within(span)
+
+
+def write_chunks(
+    workspace: Workspace, schema: Schema, measure: str, readings: Readings
+) -> list[DataFile]:
+    """Store sorted readings as chunks that follow one another in time."""
+    if not len(readings):
+        return []
+    if len(readings) > CHUNK_ROWS * 3 // 2:
+        sample = np.sort(readings.time[:: max(1, len(readings) // 4099)])
+        cut = nearby_edge(schema, *(int(sample[len(sample) * n // 4]) for n in (1, 2)))
+        earlier = readings.time < cut
+        if earlier.any():
+            return [
+                *write_chunks(workspace, schema, measure, readings[earlier]),
+                *write_chunks(workspace, schema, measure, readings[~earlier]),
+            ]
+
+    def write(path: Path) -> None:
+        pq.write_table(
+            readings.to_arrow(),
+            path,
+            row_group_size=_ROW_GROUP_ROWS,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=False,
+            column_encoding=_ENCODINGS,
+            write_statistics=["series", "time"],
+        )
+
+    return [workspace.write("readings", measure, readings.span, len(readings), write)]
+
+
+def nearby_edge(schema: Schema, earliest: int, time: int) -> int:
+    """Where to cut, after `earliest` and at most `time`: a block's edge, or else a tick's."""
+    edges = (schema.block_floor(time), schema.ticks.floor(time))
+    return next((edge for edge in edges if edge > earliest), time)

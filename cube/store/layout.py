@@ -1,0 +1,116 @@
+"""The stored format: a cube's folders, its catalog's tables, and the version of both."""
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.files import SCRATCH, SUFFIXES, sync_folder
+from streamcube.cube.timeline.spans import FOREVER
+
+FORMAT_VERSION = 1
+CATALOG = "catalog.sqlite"
+LEASES = "leases"
+LOCKS = "locks"
+_APPLICATION_ID = int.from_bytes(b"SCub")
+
+_TABLES = """
+create table cube (
+    schema text not null, version integer not null, series_version integer not null,
+    newest integer not null, expired_before integer not null, dropped_before integer not null
+);
+create table series (id integer primary key, {labels});
+create table measures (
+    name text primary key, series blob not null, joined blob not null,
+    latest_offset integer not null
+);
+create table files (
+    kind text not null, owner text not null, path text not null,
+    start integer not null, stop integer not null, rows integer not null, size integer not null,
+    sha256 text not null, measure text not null, variant integer not null, accuracy integer,
+    primary key (path, start)
+);
+create table retired (path text primary key, version integer not null);
+create table dirty (
+    version integer not null, measure text not null, start integer not null, stop integer not null,
+    shape_only integer not null
+);
+create table tables (
+    name text primary key collate nocase, spec text not null, version integer not null,
+    start integer not null, stop integer not null
+);
+create table jobs (
+    id integer primary key autoincrement, kind text not null, name text, description text not null,
+    status text not null, started integer not null, seconds real, rows integer, error text,
+    spec text, lease text
+);
+"""
+
+
+def create_layout(folder: Path, schema: Schema) -> None:
+    """The catalog appears last and whole, so a folder is either a cube or no cube."""
+    if (folder / CATALOG).exists():
+        raise StreamCubeError(f"{folder} is already a cube. Open it, or choose another path.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise StreamCubeError(f"{folder} exists and is not an empty folder. Choose another path.")
+    (folder / LOCKS).mkdir(parents=True)  # of two processes that create at once, one fails here
+    make_folders(folder)
+    draft = folder / SCRATCH / CATALOG
+    labels = ", ".join(f"label_{place} text" for place in range(len(schema.labels)))
+    with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+        database.executescript(
+            f"begin; pragma application_id = {_APPLICATION_ID};"
+            f"pragma user_version = {FORMAT_VERSION}; {_TABLES.format(labels=labels)}"
+        )
+        database.execute(
+            "insert into cube values (?, 0, 0, ?, ?, ?)",
+            (json.dumps(schema.to_json()), -FOREVER, -FOREVER, -FOREVER),
+        )
+        database.execute("commit")
+        database.execute("pragma journal_mode = wal")
+    draft.rename(folder / CATALOG)
+    sync_folder(folder)
+    sync_folder(folder.parent)
+
+
+def make_folders(folder: Path) -> None:
+    """Also on opening, since archives and version control leave out empty folders."""
+    for name in (*SUFFIXES, SCRATCH, LEASES, LOCKS):
+        (folder / name).mkdir(exist_ok=True)
+
+
+def connect(folder: Path) -> sqlite3.Connection:
+    """Open the catalog, if this is a cube in a format that we know."""
+    path = folder / CATALOG
+    if not path.is_file():
+        reason = f"it holds no {CATALOG}" if folder.exists() else "it does not exist"
+        raise StreamCubeError(f"{folder} is not a cube: {reason}. Check the path, or create one.")
+    # On read-only media SQLite cannot make its log; without one, the file is the whole catalog.
+    frozen = not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
+    database = sqlite3.connect(
+        path.as_uri() + ("?immutable=1" if frozen else ""),
+        uri=True,
+        timeout=60,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    try:
+        _check_format(database, folder)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _check_format(database: sqlite3.Connection, folder: Path) -> None:
+    if database.execute("pragma application_id").fetchone()[0] != _APPLICATION_ID:
+        raise StreamCubeError(f"{folder} is not a cube: its {CATALOG} belongs to something else.")
+    version = database.execute("pragma user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise StreamCubeError(
+            f"{folder} has format version {version}, which is newer than this streamcube can "
+            f"read (up to {FORMAT_VERSION}). Upgrade streamcube."
+        )

@@ -1,0 +1,87 @@
+"""Parts: immutable DuckDB databases that each hold one table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from streamcube.cube.store.files import DataFile, Kind, Workspace
+from streamcube.cube.timeline.spans import Span
+
+_idle: list[duckdb.DuckDBPyConnection] = []  # connecting costs far more than attaching
+
+
+def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    """An empty database in memory that downloads and prints nothing."""
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+    }
+    connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def rows_query(alias: str, file: DataFile, span: Span, columns: str = "*") -> str:
+    """SQL for the current rows in `span` of a part that is attached as `alias`."""
+    start, stop = (time_literal(edge) for edge in span & file.span)
+    table = f"{alias}.main.{identifier(file.owner)}"
+    return f"select {columns} from {table} where #1 >= {start} and #1 < {stop}"
+
+
+def time_literal(time: int) -> str:
+    return f"make_timestamptz({time}::bigint)"
+
+
+def write_part(
+    workspace: Workspace, kind: Kind, name: str, span: Span, table: pa.Table
+) -> DataFile:
+    """The first column must hold times in `span`. Give null for NaN, which DuckDB ranks highest."""
+
+    def write(path: Path) -> None:
+        # Small blocks keep small parts small, and the old storage version opens in DuckDB 1.4.
+        blocks = 1 << (14 if table.nbytes < 1 << 23 else 18)
+        with _attached(path, f"block_size {blocks}, storage_version 'v1.4.0'") as connection:
+            connection.register("arriving", table)
+            try:
+                connection.execute(f"create table part.main.{identifier(name)} as from arriving")
+                connection.execute("checkpoint part")
+            finally:
+                connection.unregister("arriving")
+
+    return workspace.write(kind, name, span, len(table), write)
+
+
+def read_part(folder: Path, file: DataFile, span: Span, columns: str = "*") -> pa.Table:
+    with _attached(file.locate(folder), "read_only") as connection:
+        query = rows_query("part", file, span, columns)
+        return connection.sql(query).to_arrow_table()
+
+
+@contextmanager
+def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        connection = _idle.pop()
+    except IndexError:
+        connection = connect(threads=1)
+    try:
+        connection.execute(f"attach {literal(path)} as part ({options})")
+        yield connection
+        connection.execute("detach part")
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, duckdb.IOException):
+            raise OSError(str(error)) from error
+        raise
+    _idle.append(connection)

@@ -1,0 +1,102 @@
+"""The cube as of one commit."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcube.cube.schema import Schema
+from streamcube.cube.series import SeriesTable
+from streamcube.cube.store.files import DataFile, Kind
+from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    name: str
+    series: np.ndarray
+    """int32, ascending: the series that have this measure."""
+    joined: np.ndarray
+    """int64: the start of the first tick whose tree holds each of them."""
+    latest_offset: int
+    """No reading lies further than this into its tick."""
+
+
+class Dirty(NamedTuple):
+    """Readings changed in `span`; or, if `shape_only`, just the shape of the tree did."""
+
+    version: int
+    measure: str
+    span: Span
+    shape_only: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    """A materialized view or query."""
+
+    name: str
+    spec: dict[str, Any]
+    version: int
+    """The commit that it read. It is valid outside what later commits dirtied."""
+    extent: Span
+    """Where its rows could lie at that commit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    folder: Path
+    schema: Schema
+    version: int
+    series: SeriesTable
+    measures: dict[str, Measure]
+    files: tuple[DataFile, ...]
+    dirty: tuple[Dirty, ...]
+    tables: dict[str, Table]
+    newest: int
+    """The time of the newest reading that was not far ahead of the clock."""
+    expired_before: int
+    """Earlier readings have expired: they cannot be read, added or changed."""
+    dropped_before: int
+    """Expired readings from here on are held back, for tables that may still need them."""
+
+    @property
+    def watermark(self) -> int:
+        return self.newest - self.schema.lateness.nominal if is_finite(self.newest) else -FOREVER
+
+    @cached_property
+    def in_use(self) -> np.ndarray:
+        """Which series have any measure. One that was deleted keeps its id."""
+        in_use = np.zeros(len(self.series), dtype=bool)
+        for measure in self.measures.values():
+            in_use[measure.series] = True
+        return in_use
+
+    def files_of(self, kind: Kind, owner: str) -> list[DataFile]:
+        """In time order. The readings of one measure never overlap, nor do its synopses."""
+        return self._shelves.get((kind, owner), [])
+
+    def extent(self, measure: str) -> Span:
+        """A span that holds every reading of the measure, expired or not."""
+        expired = Span(-FOREVER, self.dropped_before)
+        summarized = [file.span & expired for file in self.files_of("synopses", measure)]
+        return hull(summarized + [file.span for file in self.files_of("readings", measure)])
+
+    def dirtied(self, measure: str, since: int, *, shapes: bool) -> list[Span]:
+        return union(
+            dirty.span
+            for dirty in self.dirty
+            if dirty.version > since
+            and dirty.measure == measure
+            and (shapes or not dirty.shape_only)
+        )
+
+    @cached_property
+    def _shelves(self) -> dict[tuple[Kind, str], list[DataFile]]:
+        shelves = defaultdict(list)
+        for file in sorted(self.files, key=lambda file: file.span):
+            shelves[file.kind, file.owner].append(file)
+        return shelves

@@ -1,0 +1,172 @@
+"""An open cube folder, and the sessions in which jobs read and change it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from filelock import Timeout
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.executor import Executor
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.catalog import Catalog
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.files import SCRATCH, SUFFIXES, Workspace, lease_of
+from streamcube.cube.store.layout import create_layout, make_folders
+from streamcube.cube.store.leases import Lease, census, named_lock
+from streamcube.cube.store.snapshot import Snapshot
+
+READINGS_LOCK = "readings"
+"""Held to change readings and synopses."""
+TABLES_LOCK = "tables"
+"""Held to change tables. Whoever needs both takes this one first."""
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a job works with: a snapshot that stays readable, a place to write, and workers."""
+
+    snapshot: Snapshot
+    workspace: Workspace
+    executor: Executor
+
+    def seeing(self, snapshot: Snapshot) -> "Session":
+        return replace(self, snapshot=snapshot)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        with storage_errors(self.folder):
+            self.catalog = Catalog(self.folder)
+            self.writable = os.access(self.folder, os.W_OK)
+            if self.writable:
+                make_folders(self.folder)
+        self.schema = self.catalog.schema
+
+    @classmethod
+    def create(cls, folder: Path, schema: Schema) -> "Store":
+        with storage_errors(folder):
+            create_layout(folder.expanduser().resolve(), schema)
+        return cls(folder)
+
+    def close(self) -> None:
+        self.catalog.close()
+
+    def snapshot(self) -> Snapshot:
+        """The last commit. Read its files only under a lease that was taken before it."""
+        with storage_errors(self.folder):
+            return self.catalog.snapshot()
+
+    def lease(self) -> Lease | None:
+        with storage_errors(self.folder):
+            return Lease(self.folder, self.catalog.version()) if self.writable else None
+
+    @contextmanager
+    def reading(self, executor: Executor) -> Iterator[Session]:
+        with storage_errors(self.folder), ExitStack() as cleanup:
+            lease = self.lease()
+            workspace = Workspace(self.folder, lease.name if lease else "")
+            if lease:
+                cleanup.callback(self._clear_scratch, lease.name)
+                cleanup.callback(lease.release)
+            yield Session(self.snapshot(), workspace, executor)
+
+    @contextmanager
+    def writing(self, executor: Executor) -> Iterator[Session]:
+        """Like `reading`; afterwards, files that were replaced or never committed are removed."""
+        if not self.writable:
+            raise StreamCubeError(f"{self.folder} is read-only. Copy the cube to change it.")
+        failed = True
+        try:
+            with self.reading(executor) as session:
+                yield session
+            failed = False
+        finally:
+            # The commit stands whatever happens here, and the next writer tries again.
+            with suppress(OSError, sqlite3.Error, StreamCubeError):
+                self.tidy(thorough=failed)
+
+    @contextmanager
+    def changing(self, session: Session, lock_name: str) -> Iterator[Change]:
+        """A change to the last commit, made under a lock, and committed unless the block raises."""
+        with self.locked(session, lock_name):
+            change = Change(self.snapshot())
+            yield change
+            self.commit(change)
+
+    @contextmanager
+    def locked(self, session: Session, lock_name: str) -> Iterator[None]:
+        lock = named_lock(self.folder, lock_name)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.5, poll_interval=0.005)
+            except Timeout:
+                session.executor.report("Waiting for another writer", 0)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def commit(self, change: Change) -> None:
+        if not change.empty:
+            self.catalog.commit(change)
+
+    def tidy(self, *, thorough: bool) -> None:
+        """Remove what no lease needs; look for orphans too if asked, or if a process died."""
+        version = self.catalog.version()  # first: a lease taken later reads this one or newer
+        live, deaths = census(self.folder)
+        oldest_read = min([version, *live.values()])
+        for path in self.catalog.release_retired(oldest_read):
+            (self.folder / path).unlink(missing_ok=True)
+        self.catalog.condense_dirty(oldest_read)
+        if thorough or deaths:
+            self._remove_orphans()
+
+    def verify(self, session: Session) -> None:
+        with self.catalog.reading() as database:
+            (verdict,) = database.execute("pragma integrity_check(1)").fetchone()
+        faults = [] if verdict == "ok" else [f"the catalog is damaged ({verdict})"]
+        files = {file.path: file for file in session.snapshot.files}
+        for done, file in enumerate(files.values()):
+            session.executor.report("Verifying", done / len(files))
+            if fault := file.fault(self.folder):
+                faults.append(f"{file.path} ({file.kind} of {file.owner!r}) is {fault}")
+        if faults:
+            raise StreamCubeError(
+                f"The cube {self.folder} has been damaged: {'; '.join(faults)}. "
+                "Restore these files from a copy."
+            )
+
+    def _remove_orphans(self) -> None:
+        # In this order, a file whose writer commits and ends meanwhile is found in the catalog.
+        present = [
+            path for name in (*SUFFIXES, SCRATCH) for path in (self.folder / name).glob("*-*")
+        ]
+        live, _ = census(self.folder)
+        known = self.catalog.known_paths()
+        for path in present:
+            if lease_of(path) not in live and f"{path.parent.name}/{path.name}" not in known:
+                path.unlink(missing_ok=True)
+
+    def _clear_scratch(self, lease: str) -> None:
+        for path in (self.folder / SCRATCH).glob(f"{lease}-*"):
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def storage_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise StreamCubeError(
+            f"Cannot use the catalog of {folder}: {error}. Check that it is a cube and that its "
+            "disk has room; if it is damaged, restore it from a copy."
+        ) from error
+    except OSError as error:
+        raise StreamCubeError(
+            f"Cannot use {folder}: {error}. Check the path, its permissions and the free space."
+        ) from error

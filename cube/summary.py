@@ -1,0 +1,41 @@
+"""What a cube holds, from its catalog alone."""
+
+from typing import Any
+
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.files import SUFFIXES
+from streamcube.cube.store.layout import FORMAT_VERSION
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.timeline.spans import hull, is_finite
+from streamcube.cube.timeline.zones import timestamp
+
+
+def summarize(snapshot: Snapshot) -> dict[str, Any]:
+    schema = snapshot.schema
+    chunks = [file for file in snapshot.files if file.kind == "readings"]
+    span = hull(file.span for file in chunks)
+    times = {
+        "first": span.start if chunks else None,
+        "last": span.stop - 1 if chunks else None,
+        "watermark": snapshot.watermark,
+        "expired_before": snapshot.expired_before,
+    }
+    return {
+        "path": str(snapshot.folder),
+        "format_version": FORMAT_VERSION,
+        **schema.to_json(),
+        "levels": list(schema.levels),
+        "attributes": list(schema.attributes),
+        "series": int(snapshot.in_use.sum()),
+        "measures": list(snapshot.measures),
+        "readings": sum(file.rows for file in chunks),
+        **{
+            name: timestamp(schema.zone, time) if time is not None and is_finite(time) else None
+            for name, time in times.items()
+        },
+        "tables": {name: str(from_json(table.spec)) for name, table in snapshot.tables.items()},
+        "bytes": {
+            kind: sum({f.path: f.size for f in snapshot.files if f.kind == kind}.values())
+            for kind in SUFFIXES
+        },
+    }

@@ -1,0 +1,250 @@
+"""Aggregates as mergeable states: one merge serves time, the hierarchy, chunks and cuboids.
+
+A state is four floats. The first counts readings; the others depend on its family:
+
+    SUM          sum, what rounding took from it, error bound
+    SPREAD       sum, what rounding took from it, squared deviations from the mean
+    MIN, MAX     the value
+    FIRST, LAST  the value, its time, its series' place in natural order
+    PERCENTILE   the finished value, which cannot be merged
+
+Sums carry twice the digits of a float, so they hardly depend on the order of merging, and
+variances stay right beside a large offset (the update is that of Chan, Golub and LeVeque).
+"""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from streamcube.cube.errors import unknown
+
+SUM, SPREAD, MIN, MAX, FIRST, LAST, PERCENTILE = range(7)
+_FAMILIES = {
+    "mean": SUM,
+    "sum": SUM,
+    "count": SUM,
+    "min": MIN,
+    "max": MAX,
+    "std": SPREAD,
+    "var": SPREAD,
+    "first": FIRST,
+    "last": LAST,
+}
+APPROXIMABLE = ("mean", "sum", "count")
+_EPSILON = float(np.finfo(np.float64).eps)
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+
+
+def check_aggregate(name: str, given: Any) -> str:
+    if not isinstance(given, str) or not (given in _FAMILIES or quantile_of(given) is not None):
+        raise unknown(name, given, [*_FAMILIES, "median", "p95"])
+    return given
+
+
+def quantile_of(agg: str) -> float | None:
+    match = re.fullmatch(r"p(\d+(?:\.\d+)?)", "p50" if agg == "median" else agg)
+    return float(match[1]) / 100 if match and float(match[1]) <= 100 else None
+
+
+def family_of(agg: str) -> int:
+    return _FAMILIES.get(agg, PERCENTILE)
+
+
+def absorb(
+    family: int,
+    slots: np.ndarray,
+    size: int,
+    values: np.ndarray,
+    second: np.ndarray | None = None,
+    third: np.ndarray | None = None,
+) -> np.ndarray:
+    """States (size, 4) of single values, each with the last two fields of its own state."""
+    states = np.zeros((size, 4))
+    extras = (np.empty(0) if extra is None else extra for extra in (second, third))
+    _absorb(family, slots, *(_read_only(column) for column in (values, *extras)), states)
+    return states
+
+
+def merge(family: int, slots: np.ndarray, size: int, states: np.ndarray) -> np.ndarray:
+    merged = np.zeros((size, 4))
+    _merge_rows(family, slots, _read_only(states), merged)
+    return merged
+
+
+def merge_ranges(
+    family: int, states: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> np.ndarray:
+    """Merge each range of rows. Both ends must only move forward."""
+    merged = np.zeros((len(starts), 4))
+    _merge_ranges(family, states, starts, stops, np.zeros((len(states) + 1, 4)), merged)
+    return merged
+
+
+def finish(agg: str, states: np.ndarray) -> np.ndarray:
+    count = states[:, 0]
+    if agg == "count":
+        return count.copy()
+    if agg == "sum":
+        return np.where(np.isfinite(states[:, 1]), states[:, 1] + states[:, 2], states[:, 1])
+    if agg == "mean":
+        means = np.empty(len(states))
+        _means(states, means)
+        return means
+    if agg in ("var", "std"):
+        variance = states[:, 3] / np.where(count > 1, count - 1, np.nan)
+        return variance if agg == "var" else np.sqrt(variance)
+    return states[:, 1].copy()
+
+
+def error_of(agg: str, states: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if agg == "count":
+        return np.zeros(len(states))
+    bound = states[:, 3] / states[:, 0] if agg == "mean" else states[:, 3]
+    return padded(bound, values)
+
+
+def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A bound that also covers the rounding of the step that made `values` and itself."""
+    return np.where(bound > 0, bound * (1 + 1e-9) + 4 * _EPSILON * np.abs(values), 0.0)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Arrow's arrays are read-only; making all so saves compiling each kernel twice."""
+    view = np.ascontiguousarray(array, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+@_kernel
+def _halves(x: float) -> tuple[float, float]:
+    scaled = 134217729.0 * x
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+@_kernel
+def _excess(count: float, total: float, lost: float, mean: float) -> float:
+    """The sum less count * mean, with the product taken exactly (Dekker)."""
+    product = count * mean
+    count_high, count_low = _halves(count)
+    high, low = _halves(mean)
+    rest = ((count_high * high - product) + count_high * low + count_low * high) + count_low * low
+    return (total - product) + (lost - rest)
+
+
+@_kernel
+def _add_sum(into: np.ndarray, row: int, count: float, total: float, lost: float) -> None:
+    before = into[row, 1]
+    after = before + total
+    added = after - before
+    into[row, 0] += count
+    into[row, 1] = after
+    into[row, 2] += lost + ((before - (after - added)) + (total - added))
+
+
+@_kernel
+def _merge(
+    family: int, into: np.ndarray, row: int, count: float, a: float, b: float, c: float
+) -> None:
+    """Merge a later state into `into[row]`."""
+    held = into[row, 0]
+    if family <= SPREAD:
+        if family == SPREAD and held > 0 and count > 0:
+            mean = into[row, 1] / held
+            gap = _excess(count, a, b, mean) / count
+            gap -= _excess(held, into[row, 1], into[row, 2], mean) / held
+            c += gap * gap * (held * count / (held + count))
+        _add_sum(into, row, count, a, b)
+        into[row, 3] += c
+        return
+    if family == MIN:
+        wins = a < into[row, 1]
+    elif family == MAX:
+        wins = a > into[row, 1]
+    else:
+        is_earlier = b < into[row, 2] or (b == into[row, 2] and c < into[row, 3])
+        wins = is_earlier == (family == FIRST)
+    if count > 0 and (wins or held == 0):
+        into[row, 1], into[row, 2], into[row, 3] = a, b, c
+    into[row, 0] = held + count
+
+
+@_kernel
+def _absorb(
+    family: int,
+    slots: np.ndarray,
+    values: np.ndarray,
+    second: np.ndarray,
+    third: np.ndarray,
+    states: np.ndarray,
+) -> None:
+    if family == SUM and len(third) == 0:  # by far the most common, so spared the branches
+        for row in range(len(slots)):
+            _add_sum(states, slots[row], 1.0, values[row], 0.0)
+        return
+    for row in range(len(slots)):
+        b = second[row] if len(second) else 0.0
+        c = third[row] if len(third) else 0.0
+        _merge(family, states, slots[row], 1.0, values[row], b, c)
+
+
+@_kernel
+def _merge_rows(family: int, slots: np.ndarray, states: np.ndarray, into: np.ndarray) -> None:
+    for row in range(len(slots)):
+        _merge(
+            family, into, slots[row], states[row, 0], states[row, 1], states[row, 2], states[row, 3]
+        )
+
+
+@_kernel
+def _merge_row(family: int, into: np.ndarray, row: int, source: np.ndarray, at: int) -> None:
+    _merge(family, into, row, source[at, 0], source[at, 1], source[at, 2], source[at, 3])
+
+
+@_kernel
+def _merge_ranges(
+    family: int,
+    states: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    partial: np.ndarray,
+    merged: np.ndarray,
+) -> None:
+    """The two-stacks queue. Nothing is ever subtracted, so a spike leaves no trace behind it.
+
+    `partial[i]` merges rows i to `pivot`, and its last row those from `pivot` to `reached`.
+    """
+    tail = len(states)
+    pivot = reached = 0
+    for cell in range(len(starts)):
+        start, stop = starts[cell], stops[cell]
+        if start >= pivot:
+            pivot = reached = stop
+            for field in range(4):
+                partial[tail, field] = 0.0
+            for row in range(stop - 1, start - 1, -1):
+                _merge_row(family, partial, row, states, row)
+                if row + 1 < stop:
+                    _merge_row(family, partial, row, partial, row + 1)
+        for row in range(reached, stop):
+            _merge_row(family, partial, tail, states, row)
+        reached = stop
+        _merge_row(family, merged, cell, partial, start)
+        _merge_row(family, merged, cell, partial, tail)
+
+
+@_kernel
+def _means(states: np.ndarray, means: np.ndarray) -> None:
+    """The rounded sum over the count, as in pandas; but the mean of equal values is that value."""
+    for row in range(len(states)):
+        count, total, lost = states[row, 0], states[row, 1], states[row, 2]
+        if count == 1 or not math.isfinite(total):
+            means[row] = total
+            continue
+        mean = (total + lost) / count
+        nearer = mean + _excess(count, total, lost, mean) / count
+        means[row] = nearer if _excess(count, total, lost, nearer) == 0 else mean

@@ -1,0 +1,93 @@
+"""Sparse cells of one measure, and the axis along which a view counts them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, is_finite
+from streamcube.cube.timeline.zones import EARLIEST, LATEST
+
+_FAR = 2 * (LATEST - EARLIEST)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Sorted by index, then group."""
+
+    index: np.ndarray
+    """int64: the number of each cell's step."""
+    group: np.ndarray
+    value: np.ndarray
+    error: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
+        error = None if self.error is None else self.error[rows]
+        return Cells(self.index[rows], self.group[rows], self.value[rows], error)
+
+    def within(self, indices: range) -> "Cells":
+        return self[slice(*np.searchsorted(self.index, [indices.start, indices.stop]))]
+
+    def scatter(self, dense: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+        """Write values to `dense[0]`, and errors to `dense[1]` if there is one."""
+        dense[0, rows, columns] = self.value
+        if len(dense) > 1:
+            dense[1, rows, columns] = 0.0 if self.error is None else self.error
+
+    def without_gaps(self) -> "Cells":
+        has_value = np.isfinite(self.value)
+        return self if has_value.all() else self[has_value]
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A cell's position is its step's number; or, after `compact`, its place among `kept`."""
+
+    grid: Grid
+    kept: np.ndarray | None = None
+
+    def position(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self.kept is None else np.searchsorted(self.kept, indices)
+
+    def index(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.kept is None else self.kept[positions]
+
+    def time(self, positions: np.ndarray) -> np.ndarray:
+        return self.grid.start(self.index(positions))
+
+    def indices(self, span: Span) -> range:
+        """The steps that start in a span, which may be endless."""
+        start, stop = (int(self.grid.index(end - 1)) + 1 if is_finite(end) else end for end in span)
+        return range(start, max(start, stop))
+
+    def positions(self, span: Span) -> range:
+        indices = self.indices(span)
+        return range(*self.position(np.array([indices.start, indices.stop])).tolist())
+
+    def span(self, positions: range) -> Span:
+        """A span in which just these cells start."""
+        if not positions:
+            return NEVER
+        first, last = self.index(np.array([positions[0], positions[-1]])).tolist()
+        return self.grid.span_of(range(first, last + 1))
+
+    def widen(self, span: Span, before: int, after: int) -> Span:
+        """The span with so many more cells at each end."""
+        if span.empty:
+            return span
+        return Span(self._shift(span.start, -before), self._shift(span.stop, after))
+
+    def _shift(self, time: int, cells: int) -> int:
+        if not cells or not is_finite(time):
+            return time
+        position = self.positions(Span(time, time)).start + cells
+        if self.kept is not None:
+            is_outside = not 0 <= position < len(self.kept)
+        else:
+            is_outside = abs(position * self.grid.step.nominal) > _FAR
+        if is_outside:
+            return FOREVER if cells > 0 else -FOREVER
+        return int(self.time(np.array(position)))

@@ -1,0 +1,233 @@
+"""The top coefficients of the plain difference tree, as rows that name their regions."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.plan import Plan, check_fits, time_type
+from streamcube.cube.series import names_of
+from streamcube.cube.specs import specification
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.store.trees import MOST_DENSE_CELLS, Synopsis
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
+from streamcube.cube.views import tasks
+from streamcube.cube.views.cells import Cells
+from streamcube.cube.views.routing import stored_accuracy, trees
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.sources import FromTrees, Source, sources_within
+from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.cube.views.view_plan import ViewPlan, describe_sources
+from streamcube.reduction.hierarchy import Tree, arrange, keep_leaves, natural_ranks
+from streamcube.reduction.tree import top_coefficients
+
+T = TypeVar("T")
+
+
+@specification("coefficients")
+@dataclass(frozen=True)
+class CoefficientsSpec:
+    view: ViewSpec
+    k: int | None
+    """None is as many as are stored."""
+
+    def plan(self, session: Session) -> Plan:
+        schema, base = session.snapshot.schema, self.view.base
+        windows = base.windows(schema.ticks)
+        is_every_tick = windows.grid == schema.ticks and windows.is_tumbling
+        is_plain = replace(base, window=None, step=None) in (Rollup(), Rollup(by=schema.levels))
+        if is_every_tick and is_plain and len(self.view.steps) == 1:
+            return _OfReadings(session, self)
+        return _OfCells(session, self)
+
+    def __str__(self) -> str:
+        return f"{self.view}.coefficients({self.k})"
+
+
+@dataclass(frozen=True)
+class _RowMaker:
+    columns: pa.Schema
+    names: pa.Array
+    """The name of every series' ancestor at each level: level 0 for all, then level 1, ..."""
+    selected: np.ndarray
+
+    @classmethod
+    def of(cls, columns: pa.Schema, levels: pa.Table, selected: np.ndarray) -> "_RowMaker":
+        names = [names_of(levels.select(range(depth + 1))) for depth in range(levels.num_columns)]
+        return cls(columns, pa.concat_arrays(names), selected)
+
+    def table(self, measure: str, synopses: Iterator[Synopsis], k: int, span: Span) -> pa.Table:
+        tables = [self._rows(measure, synopsis, k, span) for synopsis in synopses]
+        return pa.concat_tables([self.columns.empty_table(), *tables])
+
+    def _rows(self, measure: str, synopsis: Synopsis, k: int, span: Span) -> pa.Table:
+        tree, top = Tree.from_forks(synopsis.forks), synopsis.top.truncated(k)
+        selected_before = np.append(0, np.cumsum(self.selected[synopsis.series]))
+        has_selected = np.append(selected_before[tree.stop] > selected_before[tree.start], False)
+        in_span = (synopsis.times >= span.start) & (synopsis.times < span.stop)
+        tick, rank = np.nonzero(has_selected[top.nodes] & in_span[:, None])
+        node = top.nodes[tick, rank]
+        level, middle = tree.level[node], tree.middle[node]
+        columns = [
+            synopsis.times[tick],
+            pa.repeat(measure, len(tick)),
+            rank + 1,
+            self._children(synopsis, level, tree.start[node], middle),
+            self._children(synopsis, level, middle, tree.stop[node]),
+            top.values[tick, rank],
+            top.mean[tick],
+        ]
+        return pa.table(columns, schema=self.columns)
+
+    def _children(
+        self, synopsis: Synopsis, level: np.ndarray, start: np.ndarray, stop: np.ndarray
+    ) -> pa.Array:
+        """For each range of leaves, the names of the members of `level` that make it up."""
+        leaves, level = len(synopsis.series), level.astype(np.int64)
+        depths = np.arange(len(self.names) // len(self.selected))
+        heads = np.flatnonzero(synopsis.forks <= depths[:, None])  # level * leaves + first leaf
+        first = np.searchsorted(heads, level * leaves + start)
+        counts = np.searchsorted(heads, level * leaves + stop) - first
+        offsets = np.append(0, np.cumsum(counts))
+        depth, leaf = np.divmod(heads, leaves)
+        name_of_head = depth * len(self.selected) + synopsis.series[leaf]
+        listed = np.repeat(first - offsets[:-1], counts) + np.arange(offsets[-1])
+        return pa.ListArray.from_arrays(offsets, self.names.take(name_of_head[listed]))
+
+
+class _CoefficientsPlan(Plan):
+    def __init__(self, session: Session, spec: CoefficientsSpec) -> None:
+        super().__init__(session)
+        self.spec = spec
+        self.view = ViewPlan(session, replace(spec.view, accuracy=None, max_error=None))
+
+    @cached_property
+    def columns(self) -> pa.Schema:
+        region = pa.list_(pa.string())
+        names = ["time", "measure", "rank", "left_region", "right_region", "value", "mean"]
+        types = [time_type(self.session), pa.string(), pa.int64(), region, region]
+        return pa.schema(zip(names, [*types, pa.float64(), pa.float64()], strict=True))
+
+    def stale(self, table: Table) -> list[Span]:
+        return self.view.stale(table, shapes=True)
+
+    def holds_from(self, time: int) -> int:
+        return self.view.earliest_needed(self.view.affected(Span(time, ALWAYS.stop)))
+
+    def _check_fits(self, cells: int, leaves: int) -> None:
+        k = min(self.spec.k or leaves // 10 + 1, leaves)
+        check_fits(cells * k // max(1, leaves), 500, "Use a smaller k, or select less time.")
+
+
+class _OfReadings(_CoefficientsPlan):
+    """The cube's own trees. Labels choose among the coefficients, after the top k were found."""
+
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        snapshot, selection = self.session.snapshot, self.spec.view.selection
+        levels = snapshot.series.labels.select(snapshot.schema.levels)
+        maker = _RowMaker.of(self.columns, levels, selection.labelled_in(snapshot))
+        pieces = [
+            (measure, piece)
+            for measure in selection.measures_in(snapshot)
+            for source in self._sources(measure, spans)
+            for piece in source.split()
+        ]
+        work = [partial(_of_source, sink, maker, snapshot.folder, selection, *p) for p in pieces]
+        return self.session.executor.run(work, "Reading trees", work=sum(p.rows for _, p in pieces))
+
+    def collect(self) -> pa.Table:
+        snapshot = self.session.snapshot
+        for measure in self.spec.view.selection.measures_in(snapshot):
+            readings = sum(source.rows for source in self._sources(measure, [ALWAYS]))
+            self._check_fits(readings, len(snapshot.measures[measure].series))
+        return super().collect()
+
+    def explain(self) -> str:
+        lines = [str(self.spec)]
+        for measure in self.spec.view.selection.measures_in(self.session.snapshot):
+            sources = self._sources(measure, [ALWAYS])
+            lines.append(f"  {measure}: {sum(len(source.split()) for source in sources):,} tasks")
+            lines += describe_sources(self.session, sources, self.session.snapshot.extent(measure))
+        return "\n".join(lines)
+
+    def _sources(self, measure: str, spans: list[Span]) -> list[Source]:
+        snapshot, selection = self.session.snapshot, self.spec.view.selection
+        ticks = snapshot.schema.ticks
+        bounds = ticks.widen(selection.span_in(snapshot, measure) & snapshot.extent(measure))
+        spans = clip(union(ticks.widen(span) for span in spans), bounds)
+        k = self.spec.k or stored_accuracy(snapshot, measure, bounds)
+        found = trees(snapshot, selection, measure, spans, k, snapshot.expired_before)
+        return sources_within(found, spans)
+
+
+class _OfCells(_CoefficientsPlan):
+    """A view that is rolled up or transformed has a tree of its own series at each of its cells."""
+
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        (pipeline,) = self.view.pipelines
+        groups = pipeline.groups
+        if not groups.by or not len(groups):
+            return []
+        levels = groups.labels.select(groups.by)
+        ranks = [natural_ranks(column.fill_null("").to_pylist()) for column in levels.columns]
+        _, forks = arrange(np.column_stack(ranks))  # groups are in leaf order already
+        maker = _RowMaker.of(self.columns, levels, np.ones(len(groups), dtype=bool))
+        k = self.spec.k or len(groups)
+        use = partial(_of_cells, sink, maker, pipeline.axis.grid, forks, pipeline.members, k)
+        return tasks.map_cells(self.session, pipeline, spans, use)
+
+    def collect(self) -> pa.Table:
+        (pipeline,) = self.view.pipelines
+        self._check_fits(
+            sum(cut.cells for cut in tasks.cut(pipeline, [ALWAYS])), len(pipeline.groups)
+        )
+        return super().collect()
+
+    def explain(self) -> str:
+        return f"Top {self.spec.k} coefficients of a tree over {self.view.explain()}"
+
+
+def _of_source(
+    sink: Callable[[pa.Table, Span], T],
+    maker: _RowMaker,
+    folder: Path,
+    selection: Selection,
+    measure: str,
+    source: Source,
+) -> T:
+    assert isinstance(source, FromTrees)
+    synopses = source.synopses(folder, selection, baseline=False)
+    return sink(maker.table(measure, synopses, source.k, source.span), source.span)
+
+
+def _of_cells(
+    sink: Callable[[pa.Table, Span], T],
+    maker: _RowMaker,
+    grid: Grid,
+    forks: np.ndarray,
+    members: dict[str, np.ndarray],
+    k: int,
+    measure: str,
+    cells: Cells,
+    span: Span,
+) -> T:
+    def synopses() -> Iterator[Synopsis]:
+        groups, indices = members[measure], np.unique(cells.index)
+        own_forks = keep_leaves(forks, np.isin(np.arange(len(forks)), groups))
+        height = max(1, MOST_DENSE_CELLS // len(groups))
+        for index in (indices[start : start + height] for start in range(0, len(indices), height)):
+            part = cells.within(range(index[0], index[-1] + 1))
+            values = np.full((1, len(index), len(groups)), np.nan)
+            part.scatter(
+                values, np.searchsorted(index, part.index), np.searchsorted(groups, part.group)
+            )
+            top = top_coefficients(Tree.from_forks(own_forks), values[0], k)
+            yield Synopsis(grid.start(index), groups, own_forks, np.isfinite(values[0]), None, top)
+
+    return sink(maker.table(measure, synopses() if len(cells) else iter(()), k, span), span)

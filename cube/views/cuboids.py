@@ -1,0 +1,137 @@
+"""Cuboids: the states of a materialized view's first roll-up, and when they serve another view."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.snapshot import Snapshot, Table
+from streamcube.cube.timeline.spans import Span, clip, subtract
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregates import (
+    FIRST,
+    LAST,
+    MAX,
+    MIN,
+    PERCENTILE,
+    SPREAD,
+    SUM,
+    family_of,
+    quantile_of,
+)
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.states import States
+
+_EXACT_COLUMNS = {
+    SUM: ("count", "sum", "sum_rest"),
+    SPREAD: ("count", "sum", "sum_rest", "squares"),
+    MIN: ("count", "min"),
+    MAX: ("count", "max"),
+    FIRST: ("count", "first", "first_time", "first_series"),
+    LAST: ("count", "last", "last_time", "last_series"),
+    PERCENTILE: ("count", "percentile"),
+}
+_APPROXIMATE_COLUMNS = {SUM: ("count", "sum", "sum_rest", "error")}
+
+
+def state_columns(*, approximate: bool) -> dict[int, tuple[str, ...]]:
+    return _APPROXIMATE_COLUMNS if approximate else _EXACT_COLUMNS
+
+
+def to_table(states: States, groups: Groups, order: np.ndarray, *, approximate: bool) -> pa.Table:
+    """Groups and places shift as series join, so both are stored as ids of series."""
+    columns = {
+        "time": pa.array(states.time, pa.timestamp("us", "UTC")),
+        "series": pa.array(groups.member[states.group]),
+    }
+    for family, data in states.data.items():
+        for field, name in enumerate(state_columns(approximate=approximate)[family]):
+            values = data[:, field]
+            columns[name] = order[values.astype(np.int64)] if name.endswith("_series") else values
+    return pa.table(columns)
+
+
+def from_table(table: pa.Table, columns: tuple[str, ...], position: np.ndarray) -> np.ndarray:
+    data = np.zeros((len(table), 4))
+    for field, name in enumerate(columns):
+        values = table[name].to_numpy()
+        data[:, field] = position[values] if name.endswith("_series") else values
+    return data
+
+
+@dataclass(frozen=True)
+class Cuboid:
+    table: Table
+    variant: int
+    view: ViewSpec
+    windows: Windows
+
+    @property
+    def families(self) -> tuple[int, ...]:
+        """All that can be merged, whatever the view's own aggregate."""
+        if self.view.accuracy is not None:
+            return (SUM,)
+        has_percentile = family_of(self.view.base.agg) == PERCENTILE and self.windows.is_tumbling
+        return (SUM, SPREAD, MIN, MAX, FIRST, LAST) + (PERCENTILE,) * has_percentile
+
+    def stale(self, snapshot: Snapshot, measure: str) -> list[Span]:
+        """Where its readings, or the trees over them, have changed since it was computed."""
+        approximate = self.view.accuracy is not None
+        spans = snapshot.dirtied(measure, self.table.version, shapes=approximate)
+        return [snapshot.schema.blocks_over(span) for span in spans] if approximate else spans
+
+    def valid_within(self, snapshot: Snapshot, measure: str, spans: list[Span]) -> list[Span]:
+        """The parts of `spans` that its valid panes make up exactly."""
+        own = self.view.selection.span_in(snapshot, measure)
+        found = []
+        for start, stop in subtract(clip(spans, own), self.stale(snapshot, measure)):
+            start = start if start == own.start else self.windows.pane_ceil(start)
+            stop = stop if stop == own.stop else self.windows.pane_floor(stop)
+            found.append(Span(start, stop))
+        return [span for span in found if not span.empty]
+
+    def serving(
+        self, snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str
+    ) -> np.ndarray | None:
+        """If the first states of `view` can be merged from these: its group for each stored id."""
+        own = self.view.selection
+        if measure not in own.measures_in(snapshot) or not self._holds_cells(
+            snapshot, view, measure
+        ):
+            return None
+        # Not just the series in use: the one that stands for a group may have been deleted.
+        own_groups = Groups.of(snapshot.series, own.labelled_in(snapshot), self.view.base.first_by)
+        mapping = groups.from_finer(own_groups, snapshot.measures[measure].series)
+        if mapping is None:
+            return None
+        # Percentiles cannot be merged across groups, and error bounds would come out looser.
+        needs_same_groups = family_of(view.base.agg) == PERCENTILE or view.accuracy is not None
+        if needs_same_groups and np.bincount(mapping + 1)[1:].max(initial=0) > 1:
+            return None
+        return np.append(mapping, np.int32(-1))[own_groups.of_series]
+
+    def _holds_cells(self, snapshot: Snapshot, view: ViewSpec, measure: str) -> bool:
+        if (
+            self.view.selection.bounds != view.selection.bounds
+            or self.view.accuracy != view.accuracy
+        ):
+            return False
+        windows = view.base.windows(snapshot.schema.ticks)
+        if (quantile := quantile_of(view.base.agg)) is not None:
+            is_same = windows == self.windows and quantile == quantile_of(self.view.base.agg)
+            return is_same and windows.is_tumbling
+        extent = snapshot.extent(measure) & view.selection.span
+        return windows == self.windows or windows.is_made_of(self.windows.grid, extent)
+
+
+def of(snapshot: Snapshot, table: Table) -> Iterator[Cuboid]:
+    """None for a miner's table; nor under `max_error`, whose accuracy varies from run to run."""
+    if table.spec["type"] != "view":
+        return
+    view: ViewSpec = from_json(table.spec)
+    if view.max_error is None:
+        for place, variant in enumerate(view.variants()):
+            yield Cuboid(table, place, variant, variant.base.windows(snapshot.schema.ticks))

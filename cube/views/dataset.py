@@ -1,0 +1,168 @@
+"""A view as an xarray Dataset, computed now or as Dask arrays."""
+
+import math
+import uuid
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.plan import check_fits
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import Span
+from streamcube.cube.views.cells import Cells
+from streamcube.cube.views.pipeline import Feed
+from streamcube.cube.views.view_plan import SMALLER, ViewPlan
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_VALUES_PER_BLOCK = 1 << 22
+
+
+class _Keepsake:
+    """Keeps an object alive in this process for as long as a Dask graph is."""
+
+    def __init__(self, kept: object = None) -> None:
+        self._kept = kept
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Keepsake, ()
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Computes (layers, times, series, variants) of one measure."""
+
+    feeds: list[tuple[Feed, Grid]]
+    times: np.ndarray
+    shape: tuple[int, int, int, int]
+    lease: _Keepsake
+
+    def __call__(self) -> np.ndarray:
+        dense = np.full(self.shape, np.nan)
+        if len(self.times):
+            for place, (feed, grid) in enumerate(self.feeds):
+                _scatter(dense[..., place], self.times, grid, feed.cells(_span_of(self.times)))
+        return dense
+
+
+def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.Dataset":
+    """Lazy if `chunks` is given; the arrays then hold `lease`."""
+    import xarray as xr
+
+    view, pipelines = plan.view, plan.pipelines
+    groups, measures = pipelines[0].groups, list(pipelines[0].feeds)
+    extents = [pipeline.positions() for pipeline in pipelines]
+    check_fits(sum(map(len, extents)), 32, SMALLER)
+    starts = [
+        p.axis.time(np.arange(e.start, e.stop)) for p, e in zip(pipelines, extents, strict=True)
+    ]
+    times = np.unique(np.concatenate(starts))
+    coords: dict[str, Any] = {
+        "time": times.astype("datetime64[us]"),
+        "series": groups.names.to_numpy(zero_copy_only=False),
+    }
+    if view.listed_windows:
+        coords["window"] = np.array(view.listed_windows, dtype=object)
+    if view.listed_accuracies:
+        coords["accuracy"] = [float(k or math.inf) for k in view.listed_accuracies]
+    sizes = {name: len(values) for name, values in coords.items()}
+    coords |= {
+        name: ("series", groups.labels[name].to_numpy()) for name in groups.labels.column_names
+    }
+
+    suffixes = ["", "_error"][: 1 + view.has_error]
+    _check_names([measure + suffix for measure in measures for suffix in suffixes], coords)
+    shape = (len(suffixes), len(times), len(groups), len(pipelines))
+    if chunks is None:
+        arrays = _computed(plan, times, shape)
+    else:
+        chunks = _checked_chunks(chunks, sizes)
+        arrays = {
+            m: _lazy(plan, m, times, shape, chunks["time"], _Keepsake(lease)) for m in measures
+        }
+    variables = {
+        measure + suffix: (list(sizes), arrays[measure][layer].reshape(tuple(sizes.values())))
+        for measure in measures
+        for layer, suffix in enumerate(suffixes)
+    }
+    attributes = {"timezone": plan.session.snapshot.schema.timezone}
+    dataset = xr.Dataset(variables, coords, attributes)
+    dataset["time"].attrs.update(attributes)
+    if chunks is not None and (others := {n: s for n, s in chunks.items() if n != "time"}):
+        dataset = dataset.chunk(others)
+    return dataset
+
+
+def _computed(plan: ViewPlan, times: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any]:
+    measures = plan.pipelines[0].feeds
+    check_fits(len(measures) * math.prod(shape), 40, "Pass chunks= to make it lazy. " + SMALLER)
+    arrays = {measure: np.full(shape, np.nan) for measure in measures}
+    for place, pipeline in enumerate(plan.pipelines):
+        for measure, cells in plan.cells(place):
+            _scatter(arrays[measure][..., place], times, pipeline.axis.grid, cells)
+    return arrays
+
+
+def _lazy(
+    plan: ViewPlan,
+    measure: str,
+    times: np.ndarray,
+    shape: tuple[int, int, int, int],
+    time_chunks: Any,
+    lease: _Keepsake,
+) -> Any:
+    import dask.array as da
+
+    layers, _, width, variants = shape
+    if time_chunks == "auto":
+        time_chunks = max(1, _VALUES_PER_BLOCK // max(1, layers * width * variants))
+    (lengths,) = da.core.normalize_chunks((time_chunks,), (len(times),))
+    name = f"streamcube-{uuid.uuid4().hex}"
+    graph = {}
+    for place, (start, stop) in enumerate(pairwise(np.cumsum([0, *lengths]).tolist())):
+        own = times[start:stop]
+        pipelines = plan.pipelines if len(own) else []
+        feeds = [(p.feeds[measure].within(_span_of(own)), p.axis.grid) for p in pipelines]
+        graph[name, 0, place, 0, 0] = (
+            _Block(feeds, own, (layers, len(own), width, variants), lease),
+        )
+    return da.Array(
+        graph, name, ((layers,), lengths, (width,), (variants,)), meta=np.empty((0,) * 4)
+    )
+
+
+def _scatter(dense: np.ndarray, times: np.ndarray, grid: Grid, cells: Cells) -> None:
+    cells.scatter(dense, np.searchsorted(times, grid.start(cells.index)), cells.group)
+
+
+def _span_of(times: np.ndarray) -> Span:
+    return Span(int(times[0]), int(times[-1]) + 1)
+
+
+def _checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
+    chunks = given if isinstance(given, dict) else {"time": "auto" if given is True else given}
+    for name, size in chunks.items():
+        if isinstance(size, tuple):
+            is_valid = name in sizes and sum(size) == sizes[name]
+        else:
+            is_valid = size in ("auto", -1, None) or (
+                isinstance(size, int | np.integer) and size > 0
+            )
+        if name not in sizes or not is_valid:
+            raise StreamCubeError(
+                f"chunks={given!r} does not fit the dimensions {sizes}. "
+                "Use 'auto', a number of times, or a dict such as {'time': 1000}."
+            )
+    return {"time": "auto"} | chunks
+
+
+def _check_names(variables: list[str], coords: dict[str, Any]) -> None:
+    for name in variables:
+        if name in coords or variables.count(name) > 1:
+            raise StreamCubeError(
+                f"The name {name!r} would be used twice in a Dataset. Use to_pandas()."
+            )

@@ -1,0 +1,135 @@
+"""A view of one window and accuracy, bound to files: a value that any worker can evaluate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from streamcube.cube.store.chunks import Readings
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, hull
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.cells import Axis, Cells
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.sources import FromReadings, Request, Source, sources_within
+from streamcube.cube.views.stages import Interpolate, Reaggregate, Stage
+from streamcube.cube.views.states import States, join
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One measure's way through a pipeline."""
+
+    request: Request
+    sources: list[Source]
+    stages: tuple[Stage, ...]
+    extent: Span
+    """Holds the selected readings, perhaps with room to spare."""
+
+    @property
+    def windows(self) -> Windows:
+        return self.request.aggregation.windows
+
+    def cells(self, span: Span) -> Cells:
+        """The view's cells that start in `span`."""
+        first, *later = self._stage_spans(span)
+        aggregation, readings = self.request.aggregation, self.windows.readings_under(first)
+        if aggregation.has_states:
+            cells = aggregation.cells_of_states(self.states(readings), first)
+        else:
+            cells = aggregation.cells_of_values(self._readings(readings), first)
+        for stage, stage_span in zip(self.stages, later, strict=True):
+            cells = stage.apply(cells, stage_span)
+        return cells
+
+    def states(self, span: Span) -> States:
+        """The first roll-up's states in a span of whole panes."""
+        parts = (source.states(self.request) for source in sources_within(self.sources, [span]))
+        return join(self.windows, chain.from_iterable(parts), self.request.families)
+
+    def needs(self, span: Span) -> Span:
+        """The readings behind the cells that start in `span`."""
+        return self.windows.readings_under(self._stage_spans(span)[0])
+
+    def affected(self, readings: Span) -> Span:
+        span = self.windows.cells_over(readings)
+        for stage in self.stages:
+            span = stage.affected(span)
+        # A landmark's cells run to the last reading, so a later one adds cells before itself.
+        return ALWAYS if self.has_landmark and not span.empty else span
+
+    def cells_from(self, readings: Span) -> Span:
+        """From the start of the first cell over these readings to just after that of the last."""
+        span = readings
+        for windows in self.all_windows:
+            if span.empty:
+                break
+            first, last = windows.first_open(span.start), windows.grid.index(span.stop - 1)
+            span = Span(int(windows.grid.start(first)), int(windows.grid.start(last)) + 1)
+        return span
+
+    def occupied(self) -> Span:
+        """Like `extent`, but from the very first pane with a selected reading to the last."""
+        pieces = [piece for source in self.sources for piece in source.split()]
+        first, last = (
+            next(
+                (span for span in (p.occupied(self.request) for p in ordered) if not span.empty),
+                NEVER,
+            )
+            for ordered in (pieces, reversed(pieces))
+        )
+        return hull([first, last])
+
+    def within(self, span: Span) -> "Feed":
+        """Just what a task for the cells in `span` has to be sent."""
+        return replace(self, sources=sources_within(self.sources, [self.needs(span)]))
+
+    @property
+    def all_windows(self) -> Iterator[Windows]:
+        yield self.windows
+        yield from (s.aggregation.windows for s in self.stages if isinstance(s, Reaggregate))
+
+    @property
+    def has_landmark(self) -> bool:
+        return any(windows.is_landmark for windows in self.all_windows)
+
+    @property
+    def spread(self) -> int:
+        """At most how many cells one reading gives rise to."""
+        if self.has_landmark:
+            return FOREVER
+        spread = 1
+        for windows in self.all_windows:
+            spread *= windows.overlap
+        for stage in self.stages:
+            spread *= stage.limit + 1 if isinstance(stage, Interpolate) else 1
+        return spread
+
+    def _stage_spans(self, span: Span) -> list[Span]:
+        spans = [span]
+        for stage in reversed(self.stages):
+            spans.insert(0, stage.needs(spans[0]))
+        return spans
+
+    def _readings(self, span: Span) -> Readings:
+        sources = sources_within(self.sources, [span])
+        assert all(isinstance(source, FromReadings) for source in sources)
+        parts = (source.readings(self.request) for source in sources)  # type: ignore[attr-defined]
+        return Readings.concat(list(chain.from_iterable(parts)))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    feeds: dict[str, Feed]
+    """By measure."""
+    first_groups: Groups
+    groups: Groups
+    axis: Axis
+    members: dict[str, np.ndarray]
+    """For each measure, the groups that have it."""
+    accuracy: int | None
+
+    def positions(self) -> range:
+        """Along the axis, from the first cell over a selected reading to the last."""
+        span = hull(feed.cells_from(feed.occupied()) for feed in self.feeds.values())
+        return self.axis.positions(span) if not span.empty else range(0)

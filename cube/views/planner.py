@@ -1,0 +1,157 @@
+"""Binds a view of one window and accuracy to a snapshot."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.cells import Axis, Cells
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.pipeline import Feed, Pipeline
+from streamcube.cube.views.routing import route, stored_accuracy
+from streamcube.cube.views.sources import Expired, FromCuboid, Request
+from streamcube.cube.views.spec import Compact, Diff, Fill, Rollup, ViewSpec
+from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, SkipEmpty, Stage
+from streamcube.cube.views.tasks import largest_error, map_cells
+
+
+def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
+    """A pipeline that is free to make, but must not be run if the view `needs_probing`."""
+    return _Builder(snapshot, view, None).build()
+
+
+def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:
+    """A pipeline to run. `compact` and `max_error` need passes over the data to settle it."""
+    if view.max_error is not None:
+        return _cheapest_within_error(session, view, spans or [ALWAYS])
+    return _Builder(session.snapshot, view, session).build()
+
+
+def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) -> Pipeline:
+    """Bounds only shrink as k grows, so the least k that meets `max_error` is found by bisection."""
+    snapshot, limit = session.snapshot, view.max_error
+    assert limit is not None
+
+    def at(k: int | None) -> Pipeline:
+        return _Builder(snapshot, replace(view, accuracy=k), session).build()
+
+    exact = outline(snapshot, view)
+    kinds = {type(source) for feed in exact.feeds.values() for source in feed.sources}
+    has_cuboid = FromCuboid in kinds and Expired not in kinds
+    if has_cuboid or view.selection.filters_values or not exact.feeds:
+        return at(None)
+    too_low = 0
+    enough = min(stored_accuracy(snapshot, measure, view.selection.span) for measure in exact.feeds)
+    if (least := largest_error(session, best := at(enough), spans)) > limit:
+        if Expired in kinds:
+            raise StreamCubeError(
+                f"max_error={limit} cannot be met: the readings have expired, and the highest "
+                f"accuracy left, {enough}, guarantees {least:.6g}."
+            )
+        return at(None)
+    while enough - too_low > 1:
+        k = min(2 * too_low + 1, (too_low + enough) // 2)  # low accuracies are cheap to try
+        if largest_error(session, pipeline := at(k), spans) <= limit:
+            enough, best = k, pipeline
+        else:
+            too_low = k
+    return best
+
+
+class _Builder:
+    """Follows the steps, keeping track of the groups and the axis that each leaves."""
+
+    def __init__(self, snapshot: Snapshot, view: ViewSpec, session: Session | None) -> None:
+        assert not isinstance(view.accuracy, tuple), "listed accuracies are planned one by one"
+        self._snapshot, self._view, self._session = snapshot, view, session
+        self._accuracy = view.accuracy
+        self._chosen = view.selection.series_in(snapshot)
+        windows = view.base.windows(snapshot.schema.ticks)
+        self._first_groups = self._groups = self._grouped(view.base.first_by)
+        self._axis = Axis(windows.grid)
+        self._stages: list[Stage] = []
+        aggregation = self._aggregation(
+            windows, view.base.agg, self._groups.of_series, snapshot.series.position
+        )
+        request = Request(
+            snapshot.folder, snapshot.schema, view.selection, aggregation, (aggregation.family,)
+        )
+        self._feeds = {
+            measure: Feed(
+                request,
+                route(snapshot, view, self._groups, measure),
+                (),
+                snapshot.extent(measure) & view.selection.span,
+            )
+            for measure in view.selection.measures_in(snapshot)
+        }
+
+    def build(self) -> Pipeline:
+        self._combine_across(self._view.base)
+        for step in self._view.steps[1:]:
+            match step:
+                case Rollup():
+                    self._reaggregate(step.windows(self._axis.grid), step.agg, step.first_by)
+                    self._combine_across(step)
+                case Diff(periods, kind):
+                    self._stages.append(Difference(self._axis, periods, kind))
+                case Fill(limit):
+                    self._stages.append(Interpolate(self._axis, limit))
+                case Compact():
+                    self._compact()
+        return self._so_far()
+
+    def _so_far(self) -> Pipeline:
+        feeds = {
+            name: replace(feed, stages=tuple(self._stages)) for name, feed in self._feeds.items()
+        }
+        members = {
+            name: self._groups.having(self._snapshot.measures[name].series) for name in feeds
+        }
+        return Pipeline(
+            feeds, self._first_groups, self._groups, self._axis, members, self._accuracy
+        )
+
+    def _grouped(self, by: tuple[str, ...] | None) -> Groups:
+        return Groups.of(self._snapshot.series, self._chosen, by)
+
+    def _aggregation(
+        self, windows: Windows, agg: str, group_of: np.ndarray, position: np.ndarray
+    ) -> Aggregation:
+        return Aggregation(windows, agg, group_of, position, self._accuracy is not None)
+
+    def _combine_across(self, rollup: Rollup) -> None:
+        if rollup.across is not None:
+            grid = self._axis.grid
+            self._reaggregate(Windows(grid, grid.step), rollup.across, rollup.by)
+
+    def _reaggregate(self, windows: Windows, agg: str, by: tuple[str, ...] | None) -> None:
+        groups = self._groups if by is None else self._grouped(by)
+        group_of = groups.from_finer(self._groups, np.flatnonzero(self._chosen))
+        if group_of is None:
+            raise StreamCubeError(
+                f"Cannot group by {list(groups.by)} after the view was grouped by "
+                f"{list(self._groups.by)} and then differenced, filled or compacted. "
+                "Drill down before that step."
+            )
+        aggregation = self._aggregation(windows, agg, group_of, np.arange(len(group_of)))
+        self._stages.append(Reaggregate(self._axis.grid, aggregation))
+        self._groups = groups
+        if windows != Windows(self._axis.grid, self._axis.grid.step):
+            self._axis = Axis(windows.grid)
+
+    def _compact(self) -> None:
+        if self._session is not None:
+            found = map_cells(self._session, self._so_far(), [ALWAYS], _occupied_indices, share=0.3)
+            kept = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+            self._axis = Axis(self._axis.grid, kept)
+        self._stages.append(SkipEmpty())
+
+
+def _occupied_indices(measure: str, cells: Cells, span: Span) -> np.ndarray:
+    return np.unique(cells.without_gaps().index)

@@ -1,0 +1,142 @@
+"""Chooses the cheapest valid source for each stretch of a view (CHAOS, section 3.7)."""
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.trees import Leaves
+from streamcube.cube.timeline.spans import (
+    ALWAYS,
+    FOREVER,
+    Span,
+    clip,
+    describe_time,
+    subtract,
+    union,
+)
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.sources import (
+    Expired,
+    FromCuboid,
+    FromFreshTrees,
+    FromReadings,
+    FromSynopses,
+    Source,
+)
+from streamcube.cube.views.spec import ViewSpec
+
+
+def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> list[Source]:
+    """Sources in time order that together hold the selection, each reading once."""
+    members = snapshot.measures[measure]
+    is_selected = groups.of_series[members.series] >= 0
+    if not is_selected.any():
+        return []
+    left = [view.selection.span_in(snapshot, measure)]
+    sources: list[Source] = []
+    candidates = _cuboids(snapshot, view, groups, measure)
+    for cuboid, whole in candidates:
+        valid = cuboid.valid_within(snapshot, measure, left)
+        sources += [whole.within(span) for span in valid]
+        left = subtract(left, valid)
+
+    # Readings held back to complete a cuboid's open cells serve only beside a cuboid.
+    readable_from = snapshot.dropped_before if candidates else snapshot.expired_before
+    ticks = snapshot.schema.ticks
+    extent = ticks.widen(snapshot.extent(measure))
+    left = clip(left, extent & Span(int(members.joined[is_selected].min()), FOREVER))
+    if isinstance(view.accuracy, int):
+        if not view.base.windows(ticks).is_made_of(ticks, extent & view.selection.span):
+            raise StreamCubeError(
+                f"In {snapshot.schema.timezone}, the edges of these windows cut ticks in two, "
+                "and a synopsis holds whole ticks. Use accuracy='exact' or another window."
+            )
+        whole_ticks = union(Span(ticks.ceil(span.start), ticks.floor(span.stop)) for span in left)
+        sources += trees(
+            snapshot, view.selection, measure, whole_ticks, view.accuracy, readable_from
+        )
+        left = subtract(left, whole_ticks)
+    unfiltered = bool(is_selected.all()) and not view.selection.filters_values
+    readings = FromReadings(extent, tuple(snapshot.files_of("readings", measure)), unfiltered)
+    sources += _unless_expired(snapshot, measure, readings, left, readable_from)
+    return sorted((s for s in sources if s.files or isinstance(s, Expired)), key=lambda s: s.span)
+
+
+def trees(
+    snapshot: Snapshot,
+    selection: Selection,
+    measure: str,
+    spans: list[Span],
+    k: int,
+    readable_from: int,
+) -> list[Source]:
+    """Stored synopses where they reach `k`, and trees built from readings elsewhere."""
+    stored = tuple(
+        file
+        for file in snapshot.files_of("synopses", measure)
+        if not selection.filters_values and (file.accuracy is None or file.accuracy >= k)
+    )
+    covered = [part for run in union(file.span for file in stored) for part in clip(spans, run)]
+    sources = [FromSynopses(span, tuple(overlapping(stored, span)), k) for span in covered]
+    if not (left := subtract(spans, covered)):
+        return [*sources]
+    files = tuple(snapshot.files_of("readings", measure))
+    span = Span(left[0].start, left[-1].stop)
+    fresh = FromFreshTrees(span, files, k, snapshot.schema, Leaves.of(snapshot, measure))
+    found = [*sources, *_unless_expired(snapshot, measure, fresh, left, readable_from)]
+    return sorted(found, key=lambda source: source.span)
+
+
+def stored_accuracy(snapshot: Snapshot, measure: str, span: Span) -> int:
+    """The highest k that all synopses in the span serve, and that drops anything."""
+    files = overlapping(snapshot.files_of("synopses", measure), span)
+    if not files:
+        return snapshot.schema.stored_accuracy(int(snapshot.in_use.sum()))
+    whole_tree = max(1, len(snapshot.measures[measure].series) - 1)
+    return min(file.accuracy or whole_tree for file in files)
+
+
+def _cuboids(
+    snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str
+) -> list[tuple[Cuboid, FromCuboid]]:
+    """Those that serve the view, the one with the fewest states for its time first."""
+    found = []
+    for table in snapshot.tables.values():
+        for cuboid in cuboids.of(snapshot, table):
+            if (group_of := cuboid.serving(snapshot, view, groups, measure)) is None:
+                continue
+            files = tuple(
+                file
+                for file in snapshot.files_of("states", table.name)
+                if file.measure == measure and file.variant == cuboid.variant
+            )
+            whole = FromCuboid(ALWAYS, files, table.name, cuboid.windows, group_of)
+            covered = cuboid.view.selection.span & snapshot.extent(measure)
+            density = sum(file.rows for file in files) / max(1, covered.stop - covered.start)
+            found.append(((density, -cuboid.windows.grid.step.nominal), cuboid, whole))
+    return [(cuboid, whole) for _, cuboid, whole in sorted(found, key=lambda item: item[0])]
+
+
+def _unless_expired(
+    snapshot: Snapshot, measure: str, source: Source, spans: list[Span], readable_from: int
+) -> list[Source]:
+    found = [source.within(span) for span in clip(spans, Span(readable_from, FOREVER))]
+    for span in clip(spans, Span(-FOREVER, readable_from)):
+        if overlapping(snapshot.files_of("synopses", measure), span):
+            found.append(Expired(span, (), _expiry_message(snapshot, measure, span)))
+    return found
+
+
+def _expiry_message(snapshot: Snapshot, measure: str, span: Span) -> str:
+    since = describe_time(snapshot.schema.zone, snapshot.expired_before)
+    tables = ", ".join(repr(name) for name in snapshot.tables)
+    return (
+        f"This needs readings of {measure!r} from before {since}, which have expired "
+        f"(keep_raw='{snapshot.schema.keep_raw}'). For that time, synopses still serve mean, sum "
+        f"and count of whole, unfiltered ticks at accuracy 1 to "
+        f"{stored_accuracy(snapshot, measure, span)}"
+        + (f", and the tables {tables} keep their cells" if tables else "")
+        + f". Use such an accuracy, or select from {since} on."
+    )

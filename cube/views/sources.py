@@ -1,0 +1,239 @@
+"""Where the states of a span of time come from: a cuboid, synopses or the readings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.chunks import Readings, read_chunk
+from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.parts import read_part
+from streamcube.cube.store.synopses import read_synopses
+from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
+from streamcube.cube.timeline.spans import Span, hull, union
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.aggregates import PERCENTILE, SUM
+from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.states import States, regroup
+from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.synopsis import group_sums
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a source."""
+
+    folder: Path
+    schema: Schema
+    selection: Selection
+    aggregation: Aggregation
+    families: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    span: Span
+    files: tuple[DataFile, ...]
+
+    @abstractmethod
+    def states(self, request: Request) -> Iterator[States]:
+        """In time order, a file's worth at a time."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    def within(self, span: Span) -> "Source":
+        span &= self.span
+        return replace(self, span=span, files=tuple(overlapping(self.files, self._reach(span))))
+
+    def split(self) -> list["Source"]:
+        """Sources that can be read apart with no work done twice."""
+        cuts = {self._cut_before(file) for file in self.files[1:]}
+        edges = sorted(
+            {*self.span, *(cut for cut in cuts if self.span.start < cut < self.span.stop)}
+        )
+        return [self.within(span) for span in map(Span, edges, edges[1:])]
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows_in(self._reach(self.span)) for file in self.files)
+
+    def occupied(self, request: Request) -> Span:
+        """From the first pane with a selected reading to the last."""
+        parts = self.states(replace(request, families=(SUM,)))
+        return hull(Span(int(part.time[0]), int(part.time[-1]) + 1) for part in parts if len(part))
+
+    def _reach(self, span: Span) -> Span:
+        """The times, in the files, that are read for a span."""
+        return span
+
+    def _cut_before(self, file: DataFile) -> int:
+        return file.span.start
+
+
+@dataclass(frozen=True)
+class FromReadings(Source):
+    unfiltered: bool
+    """Whether every series and value is selected."""
+
+    def readings(self, request: Request) -> Iterator[Readings]:
+        wanted = None if self.unfiltered else request.aggregation.group_of >= 0
+        for file in self.files:
+            yield request.selection.filtered(read_chunk(request.folder, file, self.span, wanted))
+
+    def states(self, request: Request) -> Iterator[States]:
+        parts = self.readings(request)
+        if PERCENTILE in request.families:
+            parts = iter([Readings.concat(list(parts))])
+        return (request.aggregation.states(part, request.families) for part in parts)
+
+    def occupied(self, request: Request) -> Span:
+        if self.unfiltered and all(self.span.covers(file.span) for file in self.files):
+            return hull(file.span for file in self.files)
+        return hull(part.span for part in self.readings(request) if len(part))
+
+    def describe(self) -> str:
+        return f"readings: about {self.rows:,} in {len(self.files):,} chunks"
+
+
+@dataclass(frozen=True)
+class FromCuboid(Source):
+    name: str
+    windows: Windows
+    group_of: np.ndarray
+
+    def states(self, request: Request) -> Iterator[States]:
+        aggregation = request.aggregation
+        columns = cuboids.state_columns(approximate=aggregation.approximate)
+        names = dict.fromkeys(name for family in request.families for name in columns[family])
+        listed = ", ".join(f'"{name}"' for name in ("time", "series", *names))
+        for file in self.files:
+            table = read_part(request.folder, file, self._reach(self.span), listed)
+            group = self.group_of[table["series"].to_numpy()]
+            if (group < 0).any():
+                table, group = table.filter(group >= 0), group[group >= 0]
+            data = {
+                family: cuboids.from_table(table, columns[family], aggregation.position)
+                for family in request.families
+            }
+            yield regroup(aggregation.windows, table["time"].to_numpy().view(np.int64), group, data)
+
+    def describe(self) -> str:
+        return f"cuboid {self.name!r} ({self.windows}): about {self.rows:,} states"
+
+    def _reach(self, span: Span) -> Span:
+        """A pane that the selection cuts is stored under the start of the whole pane."""
+        return span if span.empty else Span(self.windows.pane_floor(span.start), span.stop)
+
+
+@dataclass(frozen=True)
+class FromTrees(Source):
+    """Sums rebuilt from the top `k` coefficients. The span is made of whole ticks."""
+
+    k: int
+
+    @abstractmethod
+    def synopses(
+        self, folder: Path, selection: Selection, *, baseline: bool
+    ) -> Iterator[Synopsis]: ...
+
+    def states(self, request: Request) -> Iterator[States]:
+        baseline = request.schema.baseline
+        for synopsis in self.synopses(request.folder, request.selection, baseline=baseline):
+            groups = request.aggregation.group_of[synopsis.series]
+            used, local = np.unique(np.append(-1, groups), return_inverse=True)
+            if len(used) == 1:
+                continue
+            tree, top = Tree.from_forks(synopsis.forks), synopsis.top.truncated(self.k)
+            sums, counts, errors = group_sums(
+                tree, top, synopsis.counts, local[1:] - 1, len(used) - 1, synopsis.baseline
+            )
+            ticks = slice(*np.searchsorted(synopsis.times, self.span))
+            times = synopsis.times[ticks]
+            data = np.zeros((len(times) * (len(used) - 1), 4))
+            for field, values in ((0, counts), (1, sums), (3, errors)):
+                data[:, field] = values[ticks].ravel()
+            time, group = np.repeat(times, len(used) - 1), np.tile(used[1:], len(times))
+            yield regroup(request.aggregation.windows, time, group, {SUM: data})
+
+
+@dataclass(frozen=True)
+class FromSynopses(FromTrees):
+    def synopses(self, folder: Path, selection: Selection, *, baseline: bool) -> Iterator[Synopsis]:
+        for file in self.files:
+            yield from read_synopses(folder, file, self.span, baseline=baseline)
+
+    def describe(self) -> str:
+        return f"synopsis at k={self.k}: {len(self.files):,} files of stored synopses"
+
+
+@dataclass(frozen=True)
+class FromFreshTrees(FromTrees):
+    """For unfinished blocks, filtered values, and a higher k than is stored."""
+
+    schema: Schema
+    leaves: Leaves
+
+    def synopses(self, folder: Path, selection: Selection, *, baseline: bool) -> Iterator[Synopsis]:
+        blocks = self._reach(self.span)
+        chunks = (selection.filtered(read_chunk(folder, file, blocks)) for file in self.files)
+        for table in tick_tables(self.schema, self.leaves, chunks):
+            if table.times[0] < self.span.stop and table.times[-1] >= self.span.start:
+                yield table.reduced(self.k, baseline=baseline)
+
+    def describe(self) -> str:
+        return f"trees at k={self.k}, built now from about {self.rows:,} readings"
+
+    def _reach(self, span: Span) -> Span:
+        return self.schema.blocks_over(span)
+
+    def _cut_before(self, file: DataFile) -> int:
+        return self.schema.block_floor(file.span.start)
+
+
+@dataclass(frozen=True)
+class FromMemory(Source):
+    """States that the workers have gathered already."""
+
+    held: States
+
+    def states(self, request: Request) -> Iterator[States]:
+        yield self.held
+
+    def within(self, span: Span) -> Source:
+        """`span` must begin at the edge of a pane."""
+        return replace(self, span=span & self.span, held=self.held.within(span))
+
+    def describe(self) -> str:
+        return f"{len(self.held):,} states in memory"
+
+
+@dataclass(frozen=True)
+class Expired(Source):
+    """Stands where nothing is left that could answer."""
+
+    message: str
+
+    def states(self, request: Request) -> Iterator[States]:
+        raise StreamCubeError(self.message)
+
+    def occupied(self, request: Request) -> Span:
+        return self.span
+
+    def describe(self) -> str:
+        return "nothing (expired)"
+
+
+def sources_within(sources: list[Source], spans: list[Span]) -> list[Source]:
+    """Those parts of the sources, refusing before any work if one has expired."""
+    found = [s.within(span) for span in union(spans) for s in sources if s.span.overlaps(span)]
+    for source in found:
+        if isinstance(source, Expired):
+            raise StreamCubeError(source.message)
+    return found

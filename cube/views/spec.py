@@ -1,0 +1,254 @@
+"""A view as data: a selection, the steps that follow, and an accuracy."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from streamcube.cube.arguments import is_list, listed, number, one_of, whole_number
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.schema import Schema
+from streamcube.cube.specs import specification
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregates import APPROXIMABLE, check_aggregate
+from streamcube.cube.views.selection import Selection
+
+if TYPE_CHECKING:
+    from streamcube.cube.plan import Plan
+    from streamcube.cube.store.store import Session
+
+LANDMARK = "landmark"
+
+
+@specification("rollup")
+@dataclass(frozen=True)
+class Rollup:
+    """None keeps the series, or the cells, that come in."""
+
+    by: tuple[str, ...] | None = None
+    window: str | tuple[str, ...] | None = None
+    step: str | None = None
+    agg: str = "mean"
+    across: str | None = None
+
+    @property
+    def first_by(self) -> tuple[str, ...] | None:
+        """The grouping of `agg`. With `across`, series are combined only afterwards."""
+        return None if self.across else self.by
+
+    def windows(self, incoming: Grid) -> Windows:
+        assert not isinstance(self.window, tuple), "listed windows are planned one by one"
+        length: Duration | None = None
+        if self.window != LANDMARK:
+            length = incoming.step if self.window is None else Duration.parse(self.window)
+        step = (length or incoming.step) if self.step is None else Duration.parse(self.step)
+        return Windows(Grid(step, incoming.zone), length)
+
+
+@specification("diff")
+@dataclass(frozen=True)
+class Diff:
+    periods: int = 1
+    kind: str = "absolute"
+
+    @classmethod
+    def checked(cls, periods: Any, kind: Any) -> "Diff":
+        kind = one_of("kind", kind, ("absolute", "percent", "log"))
+        return cls(whole_number("periods", periods, least=1), kind)
+
+
+@specification("fill")
+@dataclass(frozen=True)
+class Fill:
+    limit: int
+
+
+@specification("compact")
+@dataclass(frozen=True)
+class Compact:
+    pass
+
+
+Step = Rollup | Diff | Fill | Compact
+
+
+@specification("view")
+@dataclass(frozen=True)
+class ViewSpec:
+    selection: Selection
+    steps: tuple[Step, ...] = (Rollup(),)
+    """The first is always a roll-up of the readings."""
+    accuracy: int | tuple[int | None, ...] | None = None
+    """None is exact."""
+    max_error: float | None = None
+
+    def plan(self, session: "Session") -> "Plan":
+        from streamcube.cube.views.view_plan import ViewPlan
+
+        return ViewPlan(session, self)
+
+    @property
+    def base(self) -> Rollup:
+        assert isinstance(self.steps[0], Rollup)
+        return self.steps[0]
+
+    @property
+    def listed_windows(self) -> tuple[str, ...] | None:
+        lists = (
+            s.window for s in self.steps if isinstance(s, Rollup) and isinstance(s.window, tuple)
+        )
+        return next(lists, None)
+
+    @property
+    def listed_accuracies(self) -> tuple[int | None, ...] | None:
+        return self.accuracy if isinstance(self.accuracy, tuple) else None
+
+    @property
+    def has_error(self) -> bool:
+        accuracies = self.listed_accuracies or (self.accuracy,)
+        return self.max_error is not None or any(k is not None for k in accuracies)
+
+    @property
+    def needs_probing(self) -> bool:
+        """Whether planning it takes a pass over the data."""
+        return self.max_error is not None or Compact() in self.steps
+
+    def variants(self) -> list["ViewSpec"]:
+        """A view for each listed window and accuracy, the accuracies varying fastest."""
+        return [
+            replace(self, steps=tuple(_picking(window, step) for step in self.steps), accuracy=k)
+            for window in self.listed_windows or (None,)
+            for k in self.listed_accuracies or (self.accuracy,)
+        ]
+
+    def then(self, step: Step) -> "ViewSpec":
+        return replace(self, steps=(*self.steps, step))
+
+    def rolled_up(self, schema: Schema, changes: Mapping[str, Any]) -> "ViewSpec":
+        """The view after a `rollup` call with these arguments."""
+        view = self if isinstance(self.steps[-1], Rollup) else self.then(Rollup())
+        assert isinstance(view.steps[-1], Rollup)
+        rollup = _changed_rollup(view.steps[-1], schema, changes)
+        view = _with_accuracy(replace(view, steps=(*view.steps[:-1], rollup)), changes)
+        view._check(schema)
+        return view
+
+    def _check(self, schema: Schema) -> None:
+        rollups = [step for step in self.steps if isinstance(step, Rollup)]
+        if sum(isinstance(rollup.window, tuple) for rollup in rollups) > 1:
+            raise StreamCubeError("Only one rollup of a view can list several windows.")
+        for agg in (agg for rollup in rollups for agg in (rollup.agg, rollup.across)):
+            if self.has_error and agg is not None and agg not in APPROXIMABLE:
+                raise StreamCubeError(
+                    f"An approximate view serves mean, sum and count, not {agg!r}. "
+                    "Use accuracy='exact'."
+                )
+        for variant in self.variants():
+            grid, what = schema.ticks, "ticks"
+            for step in variant.steps:
+                if isinstance(step, Rollup):
+                    windows = step.windows(grid)
+                    windows.check_made_of(grid.step, what)
+                    grid, what = windows.grid, "cells"
+
+    def __str__(self) -> str:
+        text = str(self.selection)
+        for place, step in enumerate(self.steps):
+            arguments = _set_arguments(step)
+            if place == 0:
+                arguments += _set_arguments(self, "accuracy", "max_error")
+            if arguments or place:
+                text += f".{type(step).__name__.lower()}({', '.join(arguments)})"
+        return text
+
+
+def _set_arguments(spec: object, *names: str) -> list[str]:
+    """`name=value` for each field that differs from its default."""
+    values = {name: getattr(spec, name) for name in names or vars(spec)}
+    return [
+        f"{name}={['exact' if v is None else v for v in value] if is_list(value) else value!r}"
+        for name, value in values.items()
+        if value != getattr(type(spec), name, None)
+    ]
+
+
+def _picking(window: str | None, step: Step) -> Step:
+    is_listing = isinstance(step, Rollup) and isinstance(step.window, tuple)
+    return replace(step, window=window) if is_listing else step  # type: ignore[call-arg]
+
+
+def _changed_rollup(rollup: Rollup, schema: Schema, changes: Mapping[str, Any]) -> Rollup:
+    if "by" in changes:
+        by = changes["by"]
+        rollup = replace(rollup, by=None if by is None else _grouping_labels(schema, by))
+    if "window" in changes:
+        rollup = replace(
+            rollup, window=_one_or_several("window", changes["window"], _window), step=None
+        )
+    if "step" in changes:
+        step = changes["step"]
+        rollup = replace(rollup, step=None if step is None else str(Duration.parse(step, "step")))
+    if "agg" in changes:
+        agg = changes["agg"]
+        rollup = replace(rollup, agg="mean" if agg is None else check_aggregate("agg", agg))
+    if "across" in changes:
+        across = changes["across"]
+        rollup = replace(
+            rollup, across=None if across is None else check_aggregate("across", across)
+        )
+    return rollup
+
+
+def _with_accuracy(view: ViewSpec, changes: Mapping[str, Any]) -> ViewSpec:
+    if "accuracy" not in changes and "max_error" not in changes:
+        return view
+    accuracy, max_error = changes.get("accuracy"), changes.get("max_error")
+    if max_error is None:
+        return replace(
+            view, accuracy=_one_or_several("accuracy", accuracy, _accuracy), max_error=None
+        )
+    if accuracy is not None:
+        raise StreamCubeError("Give accuracy or max_error, not both: max_error picks the accuracy.")
+    if not 0 <= number("max_error", max_error) < math.inf:
+        raise StreamCubeError(f"max_error must be finite and zero or more, not {max_error!r}.")
+    return replace(view, accuracy=None, max_error=float(max_error))
+
+
+def _one_or_several(name: str, given: Any, read: Any) -> Any:
+    if not is_list(given):
+        return None if given is None else read(given)
+    values = tuple(read(item) for item in given)
+    if not values or len(set(values)) < len(values):
+        raise StreamCubeError(f"A list for {name} needs one or more different values: {given!r}.")
+    return values
+
+
+def _window(given: Any) -> str:
+    """The user's own spelling is kept, as it labels the window in results."""
+    if isinstance(given, str) and given == LANDMARK:
+        return LANDMARK
+    duration = Duration.parse(given, "window")
+    return given if isinstance(given, str) else str(duration)
+
+
+def _accuracy(given: Any) -> int | None:
+    if given in ("exact", math.inf):
+        return None
+    if isinstance(given, str):
+        raise StreamCubeError(
+            f"accuracy must be a number of coefficients or 'exact', not {given!r}."
+        )
+    return whole_number("accuracy", given, least=1)
+
+
+def _grouping_labels(schema: Schema, by: Any) -> tuple[str, ...]:
+    labels: list[str] = []
+    for name in listed(by):
+        if not isinstance(name, str) or name not in schema.labels:
+            raise unknown("level or attribute", name, schema.labels)
+        labels += (
+            schema.levels[: schema.levels.index(name) + 1] if name in schema.levels else [name]
+        )
+    return tuple(dict.fromkeys(labels))

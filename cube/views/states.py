@@ -1,0 +1,125 @@
+"""Aggregate states by pane and group, and how values and finer states are gathered into them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from streamcube.cube.timeline.spans import Span
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views import aggregates
+
+
+@dataclass(frozen=True)
+class States:
+    time: np.ndarray
+    """The start of each row's pane. Rows are sorted by this, then by group."""
+    group: np.ndarray
+    data: dict[int, np.ndarray]
+    """For each family, (rows, 4)."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "States":
+        data = {family: states[rows] for family, states in self.data.items()}
+        return States(self.time[rows], self.group[rows], data)
+
+    @classmethod
+    def concat(cls, parts: Sequence["States"], families: Iterable[int]) -> "States":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([np.empty(0, np.int64), *(part.time for part in parts)]),
+            np.concatenate([np.empty(0, np.int32), *(part.group for part in parts)]),
+            {
+                family: np.concatenate([np.empty((0, 4)), *(part.data[family] for part in parts)])
+                for family in families
+            },
+        )
+
+    def within(self, span: Span) -> "States":
+        return self[slice(*np.searchsorted(self.time, span))]
+
+
+class Slots:
+    """A slot for each pane and group that rows fall in: all of them if dense, else those in use."""
+
+    def __init__(self, windows: Windows, time: np.ndarray, group: np.ndarray) -> None:
+        self._panes, pane = _panes(windows, time)
+        self._width = int(group.max(initial=0)) + 1
+        pane *= self._width
+        pane += group
+        self.of_rows, self.size = pane, len(self._panes) * self._width
+        self._keys = None
+        if self.size > 2 * len(time) + 1024:
+            self._keys, self.of_rows = np.unique(pane, return_inverse=True)
+            self.size = len(self._keys)
+
+    def states(self, data: dict[int, np.ndarray]) -> States:
+        """The slots that were given anything, from (size, 4) arrays."""
+        used = np.flatnonzero(next(iter(data.values()))[:, 0])
+        if len(used) < self.size:
+            data = {family: states.take(used, axis=0) for family, states in data.items()}
+        keys = used if self._keys is None else self._keys[used]
+        pane = keys // self._width
+        return States(self._panes[pane], (keys - pane * self._width).astype(np.int32), data)
+
+
+def regroup(
+    windows: Windows, time: np.ndarray, group: np.ndarray, data: dict[int, np.ndarray]
+) -> States:
+    """Merge states, in any order, into the panes and groups that they belong to."""
+    slots = Slots(windows, time, group)
+    merged = {f: aggregates.merge(f, slots.of_rows, slots.size, rows) for f, rows in data.items()}
+    return slots.states(merged)
+
+
+def join(windows: Windows, parts: Iterable[States], families: Sequence[int]) -> States:
+    """Join parts that follow one another in time, and may share a pane with their neighbours."""
+    held: list[States] = []
+    for part in parts:
+        if len(part) and held and held[-1].time[-1] == part.time[0]:
+            last, shared = held.pop(), Span(int(part.time[0]), int(part.time[0]) + 1)
+            tail, head = last.within(shared), part.within(shared)
+            both = States.concat([tail, head], families)
+            held += [last[: -len(tail)]] if len(tail) < len(last) else []
+            held.append(regroup(windows, both.time, both.group, both.data))
+            part = part[len(head) :]
+        if len(part):
+            held.append(part)
+    return States.concat(held, families)
+
+
+def _panes(windows: Windows, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts of some panes, and which of them holds each time."""
+    if not len(time):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    span = Span(int(time.min()), int(time.max()) + 1)
+    if (span.stop - span.start) // windows.grid.step.nominal > len(time) + 1024:
+        return np.unique(windows.pane_start(time), return_inverse=True)
+    starts, pane = windows.pane_starts(span), np.empty(len(time), np.int64)
+    time = np.ascontiguousarray(time).view()
+    time.flags.writeable = False
+    _locate(np.append(starts, [span.stop, span.stop]), time, pane)
+    return starts, pane
+
+
+@njit(nogil=True, cache=True)
+def _locate(edges: np.ndarray, times: np.ndarray, panes: np.ndarray) -> None:
+    """Times mostly rise, so the last pane and the next are tried before a search."""
+    pane = 0
+    for row in range(len(times)):
+        time = times[row]
+        if time < edges[pane] or time >= edges[pane + 2]:
+            pane, stop = 0, len(edges) - 2
+            while stop - pane > 1:
+                middle = (pane + stop) >> 1
+                if edges[middle] <= time:
+                    pane = middle
+                else:
+                    stop = middle
+        elif time >= edges[pane + 1]:
+            pane += 1
+        panes[row] = pane

@@ -1,0 +1,192 @@
+"""Cuts a pipeline into tasks. The cuts depend on the files alone, never on who runs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamcube.cube.plan import check_fits
+from streamcube.cube.store import chunks
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
+from streamcube.cube.views.aggregates import PERCENTILE
+from streamcube.cube.views.cells import Cells
+from streamcube.cube.views.pipeline import Feed, Pipeline
+from streamcube.cube.views.sources import FromMemory, Request, Source, sources_within
+from streamcube.cube.views.states import States, join
+
+T = TypeVar("T")
+_WORKING_BYTES_PER_ROW = 120
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How one measure's cells are computed."""
+
+    measure: str
+    feed: Feed
+    gathered: list[Source]
+    """If the states are few, these are read a task each, and the cells made from the states."""
+    spans: list[Span]
+    """The cells of each task."""
+    work: int
+    cells: int
+    """At most about this many in all."""
+
+    @property
+    def tasks(self) -> int:
+        return len(self.gathered or self.spans)
+
+
+def map_cells(
+    session: Session,
+    pipeline: Pipeline,
+    spans: list[Span],
+    use: Callable[[str, Cells, Span], T],
+    *,
+    share: float = 1.0,
+) -> list[T]:
+    """Apply `use` on the workers to the cells in `spans`, by measure and then in time order."""
+
+    def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
+        return partial(_use_cells, use, measure, feed.within(span), span)
+
+    return _run(session, cut(pipeline, spans), task, share)
+
+
+def map_states(
+    session: Session,
+    pipeline: Pipeline,
+    spans: dict[str, list[Span]],
+    use: Callable[[str, States, Span], T],
+) -> list[T]:
+    """Likewise for the first roll-up's states, in the panes that each measure's spans touch."""
+
+    def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
+        feed = replace(feed, sources=sources_within(feed.sources, [span]))
+        return partial(_use_states, use, measure, feed, span)
+
+    cuts = [_cut_states(pipeline, measure, spans[measure]) for measure in pipeline.feeds]
+    return _run(session, cuts, task, 0.6)
+
+
+def largest_error(session: Session, pipeline: Pipeline, spans: list[Span]) -> float:
+    return max(map_cells(session, pipeline, spans, _largest_error, share=0.1), default=0.0)
+
+
+def cut(pipeline: Pipeline, spans: list[Span]) -> list[Cut]:
+    return [_cut_cells(pipeline, measure, spans) for measure in pipeline.feeds]
+
+
+def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
+    feed, grid = pipeline.feeds[measure], pipeline.axis.grid
+    spans = clip(union(spans), grid.widen(feed.cells_from(feed.extent)))
+    needed = union(feed.needs(span) for span in spans)
+    pieces = _pieces(feed, needed)
+    work = sum(piece.rows for piece in pieces)
+    steps = sum(len(grid.starting_in(span)) for span in spans)
+    cells = min(steps * len(pipeline.members[measure]), work * feed.spread)
+    gathers = cells <= 2 * chunks.CHUNK_ROWS and _has_few_states(pipeline, feed, needed, pieces)
+    if not (gathers or feed.has_landmark):
+        spans = [part for span in spans for part in _by_files(span, pieces, grid.floor)]
+    parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
+    if parts > 1:
+        spans = [part for span in spans for part in _evenly(grid, span, parts)]
+    _check_percentiles(feed, [feed.needs(span) for span in spans])
+    return Cut(measure, feed, pieces if gathers else [], spans, work, cells)
+
+
+def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
+    feed = pipeline.feeds[measure]
+    spans = clip(union(map(feed.windows.panes_over, spans)), feed.windows.panes_over(feed.extent))
+    pieces = _pieces(feed, spans)
+    gathers = _has_few_states(pipeline, feed, spans, pieces)
+    if not gathers:
+        spans = [
+            part for span in spans for part in _by_files(span, pieces, feed.windows.pane_floor)
+        ]
+    _check_percentiles(feed, spans)
+    return Cut(measure, feed, pieces if gathers else [], spans, sum(p.rows for p in pieces), 0)
+
+
+def _pieces(feed: Feed, spans: list[Span]) -> list[Source]:
+    return [piece for source in sources_within(feed.sources, spans) for piece in source.split()]
+
+
+def _has_few_states(
+    pipeline: Pipeline, feed: Feed, spans: list[Span], pieces: list[Source]
+) -> bool:
+    if len(pieces) < 2 or PERCENTILE in feed.request.families:
+        return False
+    panes = sum(len(feed.windows.grid.starting_in(span)) + 1 for span in clip(spans, feed.extent))
+    states = panes * len(pipeline.first_groups) * len(feed.request.families)
+    return states <= min(chunks.CHUNK_ROWS, sum(piece.rows for piece in pieces) // 2)
+
+
+def _check_percentiles(feed: Feed, spans: list[Span]) -> None:
+    if PERCENTILE in feed.request.families:
+        rows = (sum(source.rows for source in sources_within(feed.sources, [s])) for s in spans)
+        advice = "A percentile needs a whole window at once: select less, or use a shorter window."
+        check_fits(max(rows, default=0), _WORKING_BYTES_PER_ROW, advice)
+
+
+def _by_files(span: Span, pieces: list[Source], floor: Callable[[int], int]) -> list[Span]:
+    """Cut a span where files begin, about two chunks apart, at edges that `floor` gives."""
+    edges, rows = set(span), 0
+    for piece in pieces:
+        if rows >= chunks.CHUNK_ROWS * 3 // 2 and span.start < floor(piece.span.start) < span.stop:
+            edges.add(floor(piece.span.start))
+            rows = 0
+        rows += piece.rows
+    return [Span(*ends) for ends in pairwise(sorted(edges))]
+
+
+def _evenly(grid: Grid, span: Span, parts: int) -> list[Span]:
+    steps = grid.starting_in(span)
+    size = max(1, -(-len(steps) // min(parts, 4096)))
+    return [grid.span_of(steps[start : start + size]) for start in range(0, len(steps), size)]
+
+
+def _run(
+    session: Session,
+    cuts: list[Cut],
+    task: Callable[[str, Feed, Span], Callable[[], T]],
+    share: float,
+) -> list[T]:
+    """One round on the workers. Cuts that gather are then finished here, from their few states."""
+    first_round: list[list[Callable[[], Any]]] = [
+        [partial(_states, cut.feed.request, source) for source in cut.gathered]
+        or [task(cut.measure, cut.feed, span) for span in cut.spans]
+        for cut in cuts
+    ]
+    work = sum(max(cut.work, cut.cells) for cut in cuts)
+    found = iter(session.executor.run([*chain(*first_round)], "Rolling up", work=work, share=share))
+    results: list[T] = []
+    for cut, tasks in zip(cuts, first_round, strict=True):
+        own = list(islice(found, len(tasks)))
+        if cut.gathered:
+            held = join(cut.feed.windows, own, cut.feed.request.families)
+            feed = replace(cut.feed, sources=[FromMemory(ALWAYS, (), held)])
+            own = [task(cut.measure, feed, span)() for span in cut.spans]
+        results += own
+    return results
+
+
+def _states(request: Request, source: Source) -> States:
+    return join(request.aggregation.windows, source.states(request), request.families)
+
+
+def _use_cells(use: Callable[[str, Cells, Span], T], measure: str, feed: Feed, span: Span) -> T:
+    return use(measure, feed.cells(span), span)
+
+
+def _use_states(use: Callable[[str, States, Span], T], measure: str, feed: Feed, span: Span) -> T:
+    return use(measure, feed.states(span), span)
+
+
+def _largest_error(measure: str, cells: Cells, span: Span) -> float:
+    return 0.0 if cells.error is None else float(np.max(cells.error, initial=0.0))

@@ -1,0 +1,202 @@
+"""The plan of a view: its pipelines, one per listed window and accuracy, and their rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.plan import Plan, check_fits, time_type
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
+from streamcube.cube.views import planner, tasks
+from streamcube.cube.views.cells import Cells
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.pipeline import Pipeline
+from streamcube.cube.views.sources import Source
+from streamcube.cube.views.spec import ViewSpec
+
+T = TypeVar("T")
+SMALLER = "Use a longer window or a coarser level, select less, or materialize it and use sql()."
+_MOST_SOURCES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    columns: pa.Schema
+    grid: Grid
+    groups: Groups
+    constants: dict[str, Any]
+
+    def rows(self, measure: str, cells: Cells) -> pa.Table:
+        error = np.zeros(len(cells)) if cells.error is None else cells.error
+        columns = {
+            "time": self.grid.start(cells.index),
+            "series": self.groups.names.take(cells.group),
+            "value": pa.array(cells.value, from_pandas=True),
+            "error": pa.array(error, from_pandas=True) if "error" in self.columns.names else None,
+        }
+        for name in self.groups.labels.column_names:
+            columns[name] = self.groups.labels[name].take(cells.group)
+        for name, value in (self.constants | {"measure": measure}).items():
+            columns[name] = pa.repeat(value, len(cells))
+        return pa.table([columns[name] for name in self.columns.names], schema=self.columns)
+
+
+class ViewPlan(Plan):
+    def __init__(self, session: Session, view: ViewSpec) -> None:
+        super().__init__(session)
+        self.view = view
+
+    @cached_property
+    def outlines(self) -> list[Pipeline]:
+        return [planner.outline(self.session.snapshot, view) for view in self.view.variants()]
+
+    @cached_property
+    def pipelines(self) -> list[Pipeline]:
+        """One for each of the view's variants."""
+        return self._bound([ALWAYS])
+
+    @cached_property
+    def columns(self) -> pa.Schema:
+        text = ["series", "measure", *self.outlines[0].groups.labels.column_names]
+        fields = [("time", time_type(self.session)), *((name, pa.string()) for name in text)]
+        fields += [("value", pa.float64())] + [("error", pa.float64())] * self.view.has_error
+        fields += [("window", pa.string())] * bool(self.view.listed_windows)
+        return pa.schema(fields + [("accuracy", pa.float64())] * bool(self.view.listed_accuracies))
+
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        pipelines = self._bound(spans)
+        results = []
+        for place, pipeline in enumerate(pipelines):
+            use = partial(_sink_rows, sink, self._row_maker(place, pipeline))
+            share = 1 / (len(pipelines) - place)
+            results += tasks.map_cells(self.session, pipeline, spans, use, share=share)
+        return results
+
+    def collect(self, *, empty: bool = False) -> pa.Table:
+        """Workers send numbers, and labels are added here, which moves far fewer bytes."""
+        if empty:
+            extents = [pipeline.positions() for pipeline in self.pipelines]
+            widths = [sum(map(len, pipeline.members.values())) for pipeline in self.pipelines]
+            rows = sum(len(extent) * width for extent, width in zip(extents, widths, strict=True))
+        else:
+            rows = sum(cut.cells for p in self.pipelines for cut in tasks.cut(p, [ALWAYS]))
+        check_fits(rows, 48 + 24 * len(self.columns), SMALLER)
+        tables = [self.columns.empty_table()]
+        for place, pipeline in enumerate(self.pipelines):
+            found = self.cells(place)
+            if empty:
+                found = [
+                    _with_empty_cells(pipeline, extents[place], m, found) for m in pipeline.feeds
+                ]
+            maker = self._row_maker(place, pipeline)
+            tables += [maker.rows(measure, cells) for measure, cells in found]
+        return pa.concat_tables(tables)
+
+    def cells(self, place: int) -> list[tuple[str, Cells]]:
+        """All cells of one variant, in pieces, each with its measure."""
+        share = 1 / (len(self.pipelines) - place)
+        return tasks.map_cells(self.session, self.pipelines[place], [ALWAYS], _keep, share=share)
+
+    def explain(self) -> str:
+        lines = [str(self.view)]
+        for view, pipeline in zip(self.view.variants(), self.pipelines, strict=True):
+            windows = view.base.windows(self.session.snapshot.schema.ticks)
+            accuracy = "exact" if pipeline.accuracy is None else f"accuracy {pipeline.accuracy}"
+            lines.append(f"{len(pipeline.groups):,} series, {windows}, {accuracy}")
+            for cut in tasks.cut(pipeline, [ALWAYS]):
+                lines.append(f"  {cut.measure}: {cut.tasks:,} tasks, up to {cut.cells:,} cells")
+                lines += describe_sources(self.session, cut.feed.sources, cut.feed.extent)
+        return "\n".join(lines)
+
+    def stale(self, table: Table, *, shapes: bool = False) -> list[Span]:
+        snapshot, approximate = self.session.snapshot, self.view.has_error
+        changed = [
+            span
+            for measure in self.view.selection.measures
+            or {dirty.measure for dirty in snapshot.dirty}
+            for span in snapshot.dirtied(measure, table.version, shapes=shapes or approximate)
+        ]
+        if changed and not self.outlines[0].feeds:
+            return [ALWAYS]  # all its measures were deleted
+        if approximate:
+            changed = [snapshot.schema.blocks_over(span) for span in changed]
+        return union(cells for span in union(changed) for cells in self.affected(span))
+
+    def affected(self, readings: Span) -> list[Span]:
+        """The cells that a change to these readings can touch."""
+        feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
+        return union(feed.affected(readings & self.view.selection.span) for feed in feeds)
+
+    def earliest_needed(self, spans: list[Span]) -> int:
+        """The first reading behind the cells in these spans."""
+        feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
+        needed = union(
+            feed.needs(span) & self.view.selection.span for feed in feeds for span in spans
+        )
+        return needed[0].start if needed else FOREVER
+
+    def holds_from(self, time: int) -> int:
+        changed = Span(time, FOREVER) & self.view.selection.span
+        feeds = [feed for pipeline in self.outlines for feed in pipeline.feeds.values()]
+        if self.view.max_error is None and all(
+            feed.request.aggregation.has_states for feed in feeds
+        ):
+            # The table's own cuboid supplies every pane that does not change.
+            panes = (feed.windows.pane_floor(changed.start) for feed in feeds if not changed.empty)
+            return min(panes, default=FOREVER)
+        return self.earliest_needed(self.affected(changed))
+
+    def _bound(self, spans: list[Span]) -> list[Pipeline]:
+        return [
+            planner.bind(self.session, view, spans) if view.needs_probing else outline
+            for view, outline in zip(self.view.variants(), self.outlines, strict=True)
+        ]
+
+    def _row_maker(self, place: int, pipeline: Pipeline) -> RowMaker:
+        windows, accuracies = self.view.listed_windows, self.view.listed_accuracies
+        window, accuracy = divmod(place, len(accuracies or [None]))
+        constants: dict[str, Any] = {"window": windows[window]} if windows else {}
+        if accuracies:
+            constants["accuracy"] = float(accuracies[accuracy] or math.inf)
+        return RowMaker(self.columns, pipeline.axis.grid, pipeline.groups, constants)
+
+
+def describe_sources(session: Session, sources: list[Source], extent: Span) -> list[str]:
+    zone = session.snapshot.schema.zone
+    extent = session.snapshot.schema.ticks.widen(extent)
+    lines = [f"    {(s.span & extent).describe(zone)} from {s.describe()}" for s in sources]
+    if len(lines) > _MOST_SOURCES_SHOWN:
+        half = _MOST_SOURCES_SHOWN // 2
+        lines[half:-half] = [f"    ... and {len(lines) - 2 * half:,} more"]
+    return lines
+
+
+def _keep(measure: str, cells: Cells, span: Span) -> tuple[str, Cells]:
+    return measure, cells
+
+
+def _sink_rows(
+    sink: Callable[[pa.Table, Span], T], maker: RowMaker, measure: str, cells: Cells, span: Span
+) -> T:
+    return sink(maker.rows(measure, cells), span)
+
+
+def _with_empty_cells(
+    pipeline: Pipeline, positions: range, measure: str, found: list[tuple[str, Cells]]
+) -> tuple[str, Cells]:
+    groups = pipeline.members[measure]
+    index = pipeline.axis.index(np.arange(positions.start, positions.stop))
+    dense = np.full((2, len(index), len(groups)), np.nan)
+    for cells in (cells for owner, cells in found if owner == measure):
+        cells.scatter(
+            dense, np.searchsorted(index, cells.index), np.searchsorted(groups, cells.group)
+        )
+    value, error = dense.reshape(2, -1)
+    return measure, Cells(np.repeat(index, len(groups)), np.tile(groups, len(index)), value, error)
