@@ -17,7 +17,7 @@ from numba import njit
 from streamcube.reduction.hierarchy import Tree
 
 # These are compiled into the sweep's kernels, whose cache must be cleared if they change.
-TILE = 256
+TILE = 512
 LEAF, TASK, EXPORT, ROW, TWINS = range(5)
 
 

@@ -19,6 +19,7 @@ from numba.extending import intrinsic, models, register_model
 from streamcube.reduction.schedule import EXPORT, LEAF, ROW, TASK, TILE, TWINS, Schedule
 
 LANES = 4
+UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 _MEAN, _PRESENT, _UNIT, _SQUARES = range(4)
 _SAMPLE = 256  # Coefficients that a floor is estimated from.
 _SMALL_TREE = 32  # Nodes too few to gain from a floor.
@@ -142,7 +143,7 @@ class Workspace(NamedTuple):
     """With gaps: the series present behind each mean."""
     totals: np.ndarray
     flags: np.ndarray
-    """A byte per task, padded to whole runs of 64."""
+    """A byte per node, padded to whole runs of 64."""
 
 
 def workspace(plan: Schedule) -> Workspace:
@@ -180,9 +181,9 @@ def _read_and_merge_twins(
     means = work.means
     for leaf in plan.singles[plan.tiles[tile, LEAF] :][: len(rows[0]) - 2 * twins]:
         _store(means, leaf, _read(rows, leaf))
-    left, found, flags = plan.left[first:], work.found[first:], work.flags[first:]
+    left, found, flags = plan.left[first:], work.found[first:], work.flags
     half, scale, floors = _spread(0.5), _spread(math.sqrt(0.5)), _spread(floor)
-    a, b, c, d, baseline = rows
+    node_of, (a, b, c, d, baseline) = plan.node_of[first:], rows
     for task in range(twins):
         leaf = np.uint64(left[task])
         x, y = _neighbour(a, b, c, d, leaf, False), _neighbour(a, b, c, d, leaf, True)
@@ -193,15 +194,15 @@ def _read_and_merge_twins(
         coefficient = _multiply(scale, difference)
         _store(means, TILE + task, _add(y, _multiply(half, difference)))
         _store(found, task, coefficient)
-        flags[task] = _any_above(_abs(coefficient), floors)
+        flags[node_of[task]] = _any_above(_abs(coefficient), floors)
 
 
 @_helper
 def _merge(plan: Schedule, work: Workspace, first: int, stop: int, row: int, floor: float) -> None:
     """Do a tile's tasks, and flag those whose |coefficient| exceeds `floor` in some lane."""
-    left, right = plan.left[first:stop], plan.right[first:stop]
+    left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
     share, scale = plan.share[first:stop], plan.scale[first:stop]
-    means, found, flags = work.means, work.found, work.flags[first:stop]
+    means, found, flags = work.means, work.found, work.flags
     floors = _spread(floor)
     for task in range(len(left)):
         # Merging means through their difference keeps equal values exactly equal.
@@ -210,7 +211,7 @@ def _merge(plan: Schedule, work: Workspace, first: int, stop: int, row: int, flo
         coefficient = _multiply(_spread(scale[task]), difference)
         _store(means, row + task, _add(right_mean, _multiply(_spread(share[task]), difference)))
         _store(found, first + task, coefficient)
-        flags[task] = _any_above(_abs(coefficient), floors)
+        flags[node_of[task]] = _any_above(_abs(coefficient), floors)
 
 
 @_helper
@@ -218,8 +219,8 @@ def _merge_with_gaps(
     plan: Schedule, work: Workspace, first: int, stop: int, row: int, floor: float
 ) -> None:
     """The same, with each lane weighed by the series that it has."""
-    left, right = plan.left[first:stop], plan.right[first:stop]
-    means, sizes, found, flags = work.means, work.sizes, work.found, work.flags[first:stop]
+    left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
+    means, sizes, found, flags = work.means, work.sizes, work.found, work.flags
     zero, one, nan, floors = _spread(0.0), _spread(1.0), _spread(math.nan), _spread(floor)
     for task in range(len(left)):
         left_size, right_size = _load(sizes, left[task]), _load(sizes, right[task])
@@ -232,7 +233,7 @@ def _merge_with_gaps(
         _store(sizes, row + task, size)
         _store(means, row + task, _add(right_mean, _multiply(share, difference)))
         _store(found, first + task, coefficient)
-        flags[task] = _any_above(_abs(coefficient), floors)
+        flags[node_of[task]] = _any_above(_abs(coefficient), floors)
 
 
 @_helper
@@ -307,8 +308,6 @@ class Ranking(NamedTuple):
     spare_tasks: np.ndarray
     tally: np.ndarray
     pending: np.ndarray
-    marks: np.ndarray
-    """A bit per node, all 0 between uses."""
     shortlist: np.ndarray
     """The tasks of the candidates in any lane, in node order."""
 
@@ -324,7 +323,6 @@ def ranking(leaves: int) -> Ranking:
         tasks[1],
         tally,
         pending,
-        np.zeros(leaves // 64 + 1, np.int64),
         tasks[2],
     )
 
@@ -332,16 +330,9 @@ def ranking(leaves: int) -> Ranking:
 @_helper
 def _list_flagged(plan: Schedule, flags: np.ndarray, rank: Ranking) -> int:
     """Shortlist the flagged tasks in node order, which settles ties; return their number."""
-    marks, shortlist = rank.marks, rank.shortlist
+    shortlist, listed = rank.shortlist, 0
     for index in range(len(flags) // 64):
         word = _flag_bits(flags, index)
-        while word:
-            node = plan.node_of[np.uint64(64 * index + _lowest_bit(word))]
-            marks[np.uint64(node >> 6)] |= 1 << (node & 63)
-            word &= word - 1
-    listed = 0
-    for index in range(len(marks)):
-        word, marks[index] = marks[index], 0
         while word:
             shortlist[np.uint64(listed)] = plan.task_of[np.uint64(64 * index + _lowest_bit(word))]
             word &= word - 1
@@ -396,7 +387,7 @@ def _sort_leading(rank: Ranking, count: int, want: int) -> None:
 
     A radix sort from the top bits down, which leaves alone the buckets that lie past `want`.
     """
-    keys, tasks, spare_keys, spare_tasks, tally, pending, _, _ = rank
+    keys, tasks, spare_keys, spare_tasks, tally, pending, _ = rank
     pending[0, 0], pending[0, 1] = 0, count
     waiting, end = int(count > _SHORT_RUN), count
     while waiting:
@@ -477,6 +468,19 @@ def _sum_squares(found: np.ndarray, totals: np.ndarray) -> None:
     _store(totals, _SQUARES, total)
 
 
+@_helper
+def _reach(kept: np.ndarray, dropped_max: float, dropped_squares: float, depth: int) -> float:
+    """Bound |value - mean| / sqrt(n) by the coefficients, which spares the sweep a maximum.
+
+    It is a sum of a term per node above the leaf, each at most that node's |coefficient|, and
+    its squares add up to those of the coefficients. Squares alone could overflow or vanish.
+    """
+    largest, squares = abs(kept[0]) if len(kept) else dropped_max, dropped_squares + UNDERFLOW
+    for value in kept:
+        squares += value * value
+    return min(depth * largest, math.sqrt(squares))
+
+
 @_kernel
 def largest_coefficients(
     plan: Schedule,
@@ -487,9 +491,10 @@ def largest_coefficients(
     kept: np.ndarray,
     kept_values: np.ndarray,
     summary: np.ndarray,
+    depth: int,
 ) -> None:
-    """Fill `kept` and `kept_values` (ticks, k), and `summary` (3, ticks) with each tick's mean,
-    largest dropped coefficient and dropped squares."""
+    """Fill `kept` and `kept_values` (ticks, k), and `summary` (4, ticks) with each tick's mean,
+    largest dropped coefficient, dropped squares and magnitude."""
     found, totals, k = work.found, work.totals, kept.shape[1]
     want = min(k + 1, len(found))
     margin = min(0.96, 1 - 0.4 / math.sqrt(k + 3))  # The k-th largest varies more for a small k.
@@ -513,5 +518,7 @@ def largest_coefficients(
             guess = min(guess, margin * dropped)
         _sum_squares(found, totals)
         for lane in range(lanes):
-            summary[0, first + lane] = totals[_MEAN, lane]
-            summary[2, first + lane] = totals[_SQUARES, lane] / max(totals[_PRESENT, lane], 1.0)
+            tick, mean, present = first + lane, totals[_MEAN, lane], totals[_PRESENT, lane]
+            summary[0, tick], summary[2, tick] = mean, totals[_SQUARES, lane] / max(present, 1.0)
+            reach = _reach(kept_values[tick], summary[1, tick], summary[2, tick], depth)
+            summary[3, tick] = abs(mean) + math.sqrt(present) * reach if present else 0.0

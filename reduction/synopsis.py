@@ -15,7 +15,8 @@ from numba import njit
 
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.tree import UNDERFLOW, TopK
+from streamcube.reduction.sweep import UNDERFLOW
+from streamcube.reduction.tree import TopK
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _ROUNDINGS_PER_LEVEL = 16  # A level of the tree, up and back down, costs about 11 epsilons.

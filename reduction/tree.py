@@ -1,6 +1,5 @@
 """The difference tree's coefficients, and the top k of them at each tick."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,6 @@ from streamcube.reduction.hierarchy import Tree
 from streamcube.reduction.schedule import schedule
 
 _NO_BASELINE = kernel_input("baseline", [], np.float64, (0,))
-UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,23 +71,9 @@ def top_coefficients(
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
     baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
     shape = (len(values), min(_checked(k), tree.leaves - 1))
-    nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((3, len(values)))
+    nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
     plan = schedule(tree)
     work, rank = sweep.workspace(plan), sweep.ranking(tree.leaves)
-    sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary)
-    mean, dropped_max, dropped_squares = summary
-    return TopK(mean, nodes, kept, dropped_max, dropped_squares, _magnitude(tree, kept, summary))
-
-
-def _magnitude(tree: Tree, kept: np.ndarray, summary: np.ndarray) -> np.ndarray:
-    """Bound each tick's largest |value| by its coefficients, which spares the sweep a maximum.
-
-    A value is the mean plus a term per node above it, each at most sqrt(n) * |coefficient|,
-    and the squared distances from the mean add up to n times the coefficients' squares.
-    """
-    mean, dropped_max, dropped_squares = summary
-    largest = np.abs(kept[:, 0]) if kept.shape[1] else dropped_max
-    with np.errstate(over="ignore"):
-        norm = np.sqrt(dropped_squares + np.einsum("tk,tk->t", kept, kept) + UNDERFLOW)
-        reach = math.sqrt(tree.leaves) * np.minimum(tree.depth * largest, norm)
-        return np.fmax(np.abs(mean), 0.0) + reach
+    sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary, tree.depth)
+    mean, dropped_max, dropped_squares, magnitude = summary
+    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)

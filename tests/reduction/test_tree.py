@@ -52,7 +52,7 @@ def test_the_examples_of_the_chaos_paper(readings, expected):
     assert [mean[0], *found[0]] == pytest.approx(expected, abs=0.005)
 
 
-@pytest.mark.parametrize("leaves", [2, 8, 256, 2048])
+@pytest.mark.parametrize("leaves", [2, 8, 512, 2048])
 def test_dyadic_trees_give_haar_coefficients(leaves):
     values = np.random.default_rng(leaves).normal(size=(5, leaves))
     haar = np.concatenate(pywt.wavedec(values, "haar"), axis=1) / np.sqrt(leaves)
@@ -60,7 +60,7 @@ def test_dyadic_trees_give_haar_coefficients(leaves):
     np.testing.assert_allclose(found, haar, atol=1e-14)
 
 
-@pytest.mark.parametrize("leaves", [1, 2, 3, 7, 45, 255, 256, 257, 513, 700])
+@pytest.mark.parametrize("leaves", [1, 2, 3, 7, 45, 511, 512, 513, 1025, 1400])
 def test_coefficients_equal_the_twins(leaves):
     rng = np.random.default_rng(leaves)
     paths = np.column_stack([rng.integers(0, 6, (leaves, 3)), np.arange(leaves)])
