@@ -1,1 +1,31 @@
-"""The command line."""
+"""The command line.
+
+Its modules import the library only inside a command, so that `--help` is instant.
+"""
+
+import click
+
+from streamcube.service.cli import load, query, upkeep
+from streamcube.service.cli.program import Program
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamcube", message="streamcube %(version)s")
+def main() -> None:
+    """Slice, roll up and mine hierarchies of sensors and metrics.
+
+    A cube is a folder. To see one built and queried, run `streamcube demo`.
+    """
+
+
+# Help lists the commands in this order.
+main.add_command(load.create)
+main.add_command(load.ingest)
+main.add_command(upkeep.info)
+main.add_command(query.query)
+main.add_command(query.sql)
+main.add_command(upkeep.jobs)
+main.add_command(upkeep.refresh)
+main.add_command(upkeep.verify)
+main.add_command(upkeep.drop)
+main.add_command(upkeep.delete)

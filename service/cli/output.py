@@ -1,0 +1,158 @@
+"""Where a result goes.
+
+`output_options` gives a command its argument `output`, to write a frame with. `result_options`
+gives it `result`, which runs a view or query, and adds --explain and --materialize.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from streamcube.service.cli.flags import bundled
+from streamcube.service.cli.program import tell
+from streamcube.service.cli.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from streamcube.queries import Query
+
+_FORMAT_OF_SUFFIX = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
+
+
+@dataclass(frozen=True)
+class Output:
+    given_format: str | None
+    file: Path | None
+
+    def __post_init__(self) -> None:
+        """Refuse now what would otherwise fail after the work."""
+        if self.file is not None and not self.file.parent.is_dir():
+            raise click.UsageError(f"--output: there is no folder {self.file.parent}.")
+        if self.format == "parquet" and self.file is None and sys.stdout.isatty():
+            raise click.UsageError("Parquet is binary. Add --output FILE, or redirect it.")
+
+    @property
+    def format(self) -> str:
+        suffix = self.file.suffix.lower() if self.file else ""
+        return self.given_format or _FORMAT_OF_SUFFIX.get(suffix, "table")
+
+    def write(self, frame: "pd.DataFrame") -> None:
+        from streamcube.service import formats
+
+        if self.format == "parquet":
+            self.write_parquet(formats.arrow_table(frame))
+            return
+        self.write_text(formats.TEXT_FORMATS[self.format](frame))
+        if self.format == "table" and frame.empty:
+            tell("No rows.")
+
+    def write_record(self, record: dict[str, Any], text: str) -> None:
+        """One set of facts: `text` for people, one object in JSON, and otherwise one row."""
+        from streamcube.service import formats
+
+        if self.format == "table":
+            self.write_text([text, "\n"])
+        elif self.format == "json":
+            self.write_text([formats.json_text(record, indent=2), "\n"])
+        else:
+            self.write(formats.one_row(record))
+
+    def write_text(self, pieces: Iterable[str]) -> None:
+        is_for_screen = self.format == "table" and self.file is None
+        encoding = sys.stdout.encoding if is_for_screen else "utf-8"
+        with self._opened() as stream:
+            for piece in pieces:
+                stream.write(piece.encode(encoding, "backslashreplace"))
+
+    def write_parquet(self, table: "pa.Table") -> None:
+        import pyarrow.parquet as pq
+
+        with self._opened() as stream:
+            pq.write_table(table, stream, compression="zstd")
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        """A plain file is replaced only once it is whole."""
+        if self.file is None:
+            yield sys.stdout.buffer
+        elif self.file.is_symlink() or (self.file.exists() and not self.file.is_file()):
+            with self.file.open("wb") as stream:
+                yield stream
+        else:
+            partial = self.file.with_name(f".{self.file.name}.{os.getpid()}")
+            try:
+                with partial.open("wb") as stream:
+                    if self.file.exists():
+                        partial.chmod(self.file.stat().st_mode)
+                    yield stream
+                partial.replace(self.file)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Result(Output):
+    explain: bool
+    materialize: str | None
+
+    def __post_init__(self) -> None:
+        if not self.gives_rows and (self.given_format or self.file):
+            flag = "--explain" if self.explain else "--materialize"
+            raise click.UsageError(f"{flag} gives no rows, so leave out --format and --output.")
+        super().__post_init__()
+
+    @property
+    def gives_rows(self) -> bool:
+        return not self.explain and self.materialize is None
+
+    def deliver(self, query: "Query[Any]", **options: Any) -> None:
+        """Explain the query, keep it or write its rows. `options` go to `to_pandas`."""
+        if self.explain:
+            with progress():
+                plan = query.explain()
+            self.write_text([plan, "\n"])
+        elif self.materialize is not None:
+            with progress():
+                query.materialize(self.materialize)
+            tell(f"Materialized {self.materialize!r}.")
+        elif self.format == "parquet":
+            with progress():
+                table = query.to_arrow(**options)
+            self.write_parquet(table)
+        else:
+            with progress():
+                frame = query.to_pandas(**options)
+            self.write(frame)
+
+
+_OUTPUT = (
+    click.option(
+        "--format",
+        "given_format",
+        type=click.Choice(["table", "csv", "json", "parquet"]),
+        help="By default a table, or what the suffix of --output says.",
+    ),
+    click.option(
+        "-o",
+        "--output",
+        "file",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=lambda _, __, path: None if path == Path("-") else path,
+        help="Write to this file in place of standard output.",
+    ),
+)
+_RESULT = (
+    click.option("--explain", is_flag=True, help="Show the plan, and run nothing."),
+    click.option("--materialize", metavar="NAME", help="Keep the result in the cube as a table."),
+)
+
+output_options = bundled("output", Output, *_OUTPUT)
+result_options = bundled("result", Result, *_RESULT, *_OUTPUT)

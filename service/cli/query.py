@@ -1,0 +1,68 @@
+"""`query` and `sql`."""
+
+import sys
+
+import click
+
+from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube
+from streamcube.service.cli.output import Output, Result, output_options, result_options
+from streamcube.service.cli.progress import progress
+from streamcube.service.cli.view_flags import ViewFlags, view_options
+
+
+@click.command()
+@cube_argument
+@view_options
+@click.option(
+    "--coefficients",
+    type=int,
+    metavar="K",
+    help="Give the K largest differences between regions, in place of the cells.",
+)
+@click.option("--empty", is_flag=True, help="Also give the cells that have no reading.")
+@result_options
+@cluster_option
+def query(
+    path: str,
+    view: ViewFlags,
+    coefficients: int | None,
+    empty: bool,
+    result: Result,
+    cluster: int | str | None,
+) -> None:
+    """Slice and roll up some measures, or all.
+
+    The flags apply in the order listed here, however they are given.
+
+    \b
+    streamcube query building.cube temperature --sel floor=4 --window 1h
+    streamcube query building.cube co2 --by floor --accuracy 4,exact
+    """
+    if empty and (coefficients is not None or result.materialize is not None):
+        raise click.UsageError("--empty cannot go with --coefficients or --materialize.")
+    cells = view.of(open_cube(path, cluster))
+    if coefficients is None:
+        result.deliver(cells, empty=empty)
+    else:
+        result.deliver(cells.coefficients(coefficients))
+
+
+@click.command()
+@cube_argument
+@click.argument("text")
+@output_options
+@cluster_option
+def sql(path: str, text: str, output: Output, cluster: int | str | None) -> None:
+    """Run a query in DuckDB's SQL.
+
+    The tables are readings, series, coefficients and those that were materialized. A TEXT of - is
+    read from standard input.
+
+    \b
+    streamcube sql building.cube 'select count(*) from readings'
+    """
+    cube = open_cube(path, cluster)
+    text = sys.stdin.read() if text == "-" else text
+    with progress():
+        frame = cube.sql(text)
+    output.write(frame)

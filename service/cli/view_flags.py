@@ -1,0 +1,141 @@
+"""The flags that describe a view. `view_options` gives a command its argument `view`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.service.cli.flags import (
+    bundled,
+    labels_option,
+    list_option,
+    split_list,
+    time_option,
+)
+
+if TYPE_CHECKING:
+    from streamcube.cubes import Cube
+    from streamcube.views import View
+
+
+@dataclass(frozen=True)
+class SelectionFlags:
+    measures: list[str]
+    sel: dict[str, list[str]]
+    exclude: dict[str, list[str]]
+    time: slice | None
+    min: float | None
+    max: float | None
+
+    @property
+    def is_everything(self) -> bool:
+        narrowed = self.measures or self.sel or self.exclude or self.time
+        return not narrowed and self.min is None and self.max is None
+
+    def of(self, cube: "Cube") -> "View":
+        if "time" in self.sel or "time" in self.exclude:
+            raise StreamCubeError("time is not a label. Select it with --time FROM..TO.")
+        if "exclude" in self.sel:
+            raise unknown("label", "exclude", _labels(cube))
+        view = cube[self.measures] if self.measures else cube.sel()
+        return view.sel(self.time, self.exclude, **self.sel).where(self.min, self.max)
+
+
+@dataclass(frozen=True)
+class ViewFlags(SelectionFlags):
+    by: list[str]
+    window: list[str]
+    step: str | None
+    accuracy: list[int | str]
+    max_error: float | None
+    agg: str | None
+    across: str | None
+    compact: bool
+    fill: int | None
+    diff: bool
+    diff_periods: int | None
+    diff_kind: str | None
+
+    def of(self, cube: "Cube") -> "View":
+        is_total = self.by == ["total"] and "total" not in _labels(cube)
+        selected = super().of(cube)
+        view = selected.rollup(
+            by=[] if is_total else self.by or None,
+            window=_one_or_list(self.window),
+            step=self.step,
+            accuracy=_one_or_list(self.accuracy),
+            max_error=self.max_error,
+            agg=self.agg,
+            across=self.across,
+        )
+        if self.compact:
+            view = view.compact()
+        if self.fill is not None:
+            view = view.fill(self.fill)
+        if self.diff or self.diff_periods or self.diff_kind:
+            view = view.diff(self.diff_periods or 1, self.diff_kind or "absolute")
+        return view
+
+
+def _labels(cube: "Cube") -> list[str]:
+    info = cube.info()
+    return info["levels"] + info["attributes"]
+
+
+def _one_or_list(items: list[Any]) -> Any:
+    """Only several items make a dimension of the result."""
+    return items[0] if len(items) == 1 else items or None
+
+
+def _accuracies(texts: tuple[str, ...]) -> list[int | str]:
+    return [int(item) if item.isdecimal() else item for item in split_list(texts)]
+
+
+_SELECTION = (
+    click.argument(
+        "measures",
+        metavar="[MEASURE]...",
+        nargs=-1,
+        callback=lambda _, __, texts: split_list(texts),
+    ),
+    labels_option("--sel", help="Keep the series with these labels."),
+    labels_option("--exclude", help="Leave out the series with any of these labels."),
+    time_option("--time", help="Keep this range, ends included, or one period such as 2024-03."),
+    click.option("--min", type=float, help="Keep readings of at least this."),
+    click.option("--max", type=float, help="Keep readings of at most this."),
+)
+_ROLLUP = (
+    list_option("--by", help="Group by levels or attributes; 'total' is one group of all."),
+    list_option("--window", metavar="DURATION,...", help="A cell's length, or 'landmark'."),
+    click.option("--step", metavar="DURATION", help="How far apart cells start."),
+    list_option(
+        "--accuracy", parse=_accuracies, metavar="K,...", help="Coefficients per tick, or 'exact'."
+    ),
+    click.option("--max-error", type=float, help="Use the lowest accuracy that guarantees this."),
+    click.option(
+        "--agg",
+        metavar="AGG",
+        help="mean (the default), sum, count, min, max, std, var, first, last, median, p95...",
+    ),
+    click.option("--across", metavar="AGG", help="Apply --agg to each series, then this to them."),
+)
+_STEPS = (
+    click.option("--compact", is_flag=True, help="Skip times at which no series has a value."),
+    click.option("--fill", type=int, metavar="LIMIT", help="Fill gaps of up to LIMIT cells."),
+    click.option("--diff", is_flag=True, help="Give the change from the cell before."),
+    click.option(
+        "--diff-periods",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Give the change from N cells before.",
+    ),
+    click.option(
+        "--diff-kind",
+        type=click.Choice(["absolute", "percent", "log"]),
+        help="Give this kind of change; percent is a fraction.",
+    ),
+)
+
+selection_options = bundled("selection", SelectionFlags, *_SELECTION)
+view_options = bundled("view", ViewFlags, *_SELECTION, *_ROLLUP, *_STEPS)

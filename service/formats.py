@@ -1,0 +1,174 @@
+"""Results as text: an aligned table, CSV or JSON. Every row and every column is written."""
+
+import csv
+import datetime
+import io
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from rich.cells import cell_len
+
+from streamcube.cube.errors import StreamCubeError
+
+_BATCH_ROWS = 20_000
+_SIGNIFICANT_DIGITS = 6
+_LEAST_DECIMALS = 3
+
+
+def table_lines(frame: pd.DataFrame) -> Iterator[str]:
+    """For people: numbers are rounded, and lined up on their decimal point."""
+    columns = [_table_column(str(name), column) for name, column in frame.items()]
+    for row in zip(*columns, strict=True):
+        yield "  ".join(row).rstrip() + "\n"
+
+
+def csv_lines(frame: pd.DataFrame) -> Iterator[str]:
+    yield _csv_text([frame.columns])
+    for rows in _batches(frame, _csv_cell):
+        yield _csv_text(rows)
+
+
+def json_lines(frame: pd.DataFrame) -> Iterator[str]:
+    """One array, with an object on each line."""
+    keys = [f"{json_text(str(name))}: " for name in frame.columns]
+    opening = "[\n"
+    for rows in _batches(frame, json_text):
+        objects = ("{" + ", ".join(map(str.__add__, keys, row)) + "}" for row in rows)
+        yield opening + ",\n".join(objects)
+        opening = ",\n"
+    yield "\n]\n" if len(frame) else "[]\n"
+
+
+TEXT_FORMATS = {"table": table_lines, "csv": csv_lines, "json": json_lines}
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    if type(value) is float and math.isfinite(value):
+        return repr(value)
+    return json.dumps(_plain(value), ensure_ascii=False, indent=indent)
+
+
+def record_text(record: Mapping[str, Any]) -> str:
+    """A line for each fact, and for each entry of a fact that is a dict."""
+    width, lines = max(map(len, record)), []
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            entries = [f"{_shown(key)}: {_fact(item)}" for key, item in value.items()]
+        else:
+            entries = [_fact(value)]
+        for place, entry in enumerate(entries or [""]):
+            lines.append(f"{'' if place else name:{width}}  {entry or 'none'}")
+    return "\n".join(lines)
+
+
+def one_row(record: Mapping[str, Any]) -> pd.DataFrame:
+    """Dicts become JSON, since their keys differ from one record to the next."""
+    cells = {k: json_text(v) if isinstance(v, Mapping) else v for k, v in record.items()}
+    return pd.DataFrame([cells])
+
+
+def arrow_table(frame: pd.DataFrame) -> pa.Table:
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=False)
+    except pa.ArrowException as error:
+        raise StreamCubeError(
+            f"Parquet cannot hold this result ({error}). Cast that column, or use JSON."
+        ) from None
+
+
+def _batches(frame: pd.DataFrame, cell: Callable[[Any], str]) -> Iterator[Iterator[Any]]:
+    for start in range(0, len(frame), _BATCH_ROWS):
+        batch = frame.iloc[start : start + _BATCH_ROWS]
+        yield zip(*(_texts(column, cell) for _, column in batch.items()), strict=True)
+
+
+def _texts(column: pd.Series, cell: Callable[[Any], str]) -> list[str]:
+    """Times and labels repeat, so each distinct one is converted once."""
+    if column.dtype == object or column.dtype.kind == "f":
+        return [cell(value) for value in column.tolist()]
+    codes, distinct = pd.factorize(column)
+    return np.array([*map(cell, distinct.tolist()), cell(None)], dtype=object)[codes].tolist()
+
+
+def _plain(value: Any) -> Any:
+    """The value in JSON's types. A gap is None; JSON has no infinity, so that is text."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = pd.Series([value]).iloc[0]
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime.timedelta):
+        return pd.Timedelta(value).isoformat()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return value.hex() if isinstance(value, bytes | bytearray) else str(value)
+
+
+def _csv_cell(value: Any) -> str:
+    if type(value) is float and not math.isnan(value):
+        return repr(value)
+    value = _plain(value)
+    return "" if value is None else value if isinstance(value, str) else json_text(value)
+
+
+def _csv_text(rows: Any) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _table_column(name: str, column: pd.Series) -> list[str]:
+    name, cells = _shown(name), _texts(column, _shown)
+    if column.dtype.kind not in "iuf":
+        widths = {cell: cell_len(cell) for cell in {name, *cells}}
+        width = max(widths.values())
+        padded = {cell: cell + " " * (width - own) for cell, own in widths.items()}
+        return [padded[cell] for cell in (name, *cells)]
+    tails = [len(cell) - cell.index(".") if "." in cell else 0 for cell in cells]
+    longest = max(tails, default=0)
+    cells = [cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
+    width = max([cell_len(name), *map(len, cells)])
+    return [" " * (width - cell_len(name)) + name, *(cell.rjust(width) for cell in cells)]
+
+
+def _shown(value: Any) -> str:
+    """On one line, and with nothing in it that a terminal would act on."""
+    if isinstance(value, float):
+        return _rounded(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    is_time = isinstance(value, datetime.datetime | datetime.timedelta) and value is not pd.NaT
+    text = str(value) if is_time else _csv_cell(value)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _rounded(number: float) -> str:
+    if math.isnan(number):
+        return ""
+    if not 1e-4 <= abs(number) < 1e15:
+        return f"{number:.{_SIGNIFICANT_DIGITS}g}"
+    whole_digits = math.floor(math.log10(abs(number))) + 1
+    decimals = max(_LEAST_DECIMALS, _SIGNIFICANT_DIGITS - whole_digits)
+    return f"{number:.{decimals}f}".rstrip("0").rstrip(".")
+
+
+def _fact(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    return f"{value:,}" if type(value) is int else _shown(value)
