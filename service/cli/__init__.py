@@ -5,7 +5,7 @@ Its modules import the library only inside a command, so that `--help` is instan
 
 import click
 
-from streamcube.service.cli import load, query, upkeep
+from streamcube.service.cli import demo, load, query, upkeep
 from streamcube.service.cli.program import Program
 
 
@@ -19,6 +19,7 @@ def main() -> None:
 
 
 # Help lists the commands in this order.
+main.add_command(demo.demo)
 main.add_command(load.create)
 main.add_command(load.ingest)
 main.add_command(upkeep.info)

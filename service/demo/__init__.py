@@ -1,0 +1,1 @@
+"""A simulated data centre, and a tour of the cube on its readings."""

@@ -1,0 +1,120 @@
+"""What the demo asks of its cube. A finding sees only the cube, never the planted faults."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamcube.cubes import Cube
+from streamcube.queries import Query
+
+TABLES = ("racks_5min", "linked_racks")
+"""The tables that findings leave in the cube."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    title: str
+    call: str
+    """How to ask the same in Python."""
+    body: pd.DataFrame | str
+    remark: str = ""
+
+
+def zones_by_window(cube: Cube) -> Finding:
+    view = cube["temperature"].rollup(by="zone", window="3h")
+    cells = view.to_pandas()
+    table = cells.assign(time=_clock(cells["time"]), value=cells["value"].round(1))
+    hottest = cells.loc[cells["value"].idxmax()]
+    return Finding(
+        "Roll up: mean temperature by zone",
+        _call(view),
+        table.pivot(index="zone", columns="time", values="value").reset_index(),
+        f"The warmest is {hottest['zone']}, in the three hours from {hottest['time']:%H:%M}.",
+    )
+
+
+def accuracy_against_exact(cube: Cube) -> Finding:
+    view = cube["temperature"].rollup(by="rack", window="1h", accuracy=[1, 4, 16, "exact"])
+    cells = view.to_pandas().pivot(
+        index=["time", "series"], columns="accuracy", values=["value", "error"]
+    )
+    bounds = cells["error"].drop(columns=np.inf)
+    errors = cells["value"][bounds.columns].sub(cells["value"][np.inf], axis=0).abs()
+    table = pd.DataFrame(
+        {
+            "coefficients": bounds.columns.astype(int),
+            "mean error": errors.mean().round(3),
+            "worst error": errors.max().round(3),
+            "guaranteed": bounds.max().round(3),
+        }
+    )
+    return Finding(
+        f"Approximate: a few coefficients a minute in place of {cube.info()['series']} readings",
+        _call(view),
+        table,
+        f"{(errors <= bounds).sum().sum():,} of {errors.size:,} approximate cells are within "
+        "their own guaranteed error.",
+    )
+
+
+def top_coefficients(cube: Cube) -> Finding:
+    query = cube["temperature"].coefficients(1)
+    top = query.to_pandas()
+    usual = top["value"].abs().median()
+    top = top[top["value"].abs() > 2 * usual]
+    left, right = top["left_region"].str.join(" + "), top["right_region"].str.join(" + ")
+    top = top.assign(region=left.where(top["value"] > 0, right), size=top["value"].abs())
+    table = top.groupby("region", sort=False, as_index=False).agg(
+        first=("time", "min"), last=("time", "max"), coefficient=("size", "max")
+    )
+    return Finding(
+        "Locate: the warm side of each minute's largest difference",
+        _call(query),
+        table.assign(first=_clock(table["first"]), last=_clock(table["last"])).round(2),
+        f"Listed when above twice the usual {usual:.2f}.",
+    )
+
+
+def missing_readings(cube: Cube) -> Finding:
+    view = cube["temperature"].rollup(window="1h", agg="count")
+    hours = view.to_pandas(empty=True)
+    silent = hours[hours["value"].fillna(0) == 0]
+    table = silent.groupby("series", as_index=False).agg(
+        first=("time", "min"), hours=("time", "size")
+    )
+    return Finding(
+        "Gaps: whole hours without a reading",
+        _call(view),
+        table.assign(first=_clock(table["first"])),
+    )
+
+
+def cuboid_and_plan(cube: Cube) -> Finding:
+    cuboid = cube["temperature"].rollup(by="rack", window="5min")
+    cuboid.materialize("racks_5min")
+    coarser = cube["temperature"].rollup(by="zone", window="1h")
+    return Finding(
+        "Keep a cuboid: coarser views then use it unasked",
+        f"{_call(cuboid)}.materialize('racks_5min')\n{_call(coarser)}.explain()",
+        coarser.explain(),
+    )
+
+
+FINDINGS: list[Callable[[Cube], Finding]] = [
+    zones_by_window,
+    accuracy_against_exact,
+    top_coefficients,
+    missing_readings,
+    cuboid_and_plan,
+]
+
+
+def _call(query: Query[Any]) -> str:
+    return str(query._spec)
+
+
+def _clock(times: pd.Series) -> pd.Series:
+    return times.dt.strftime("%H:%M")

@@ -1,0 +1,85 @@
+"""Builds the demo's cube, and words what was planted and what was found."""
+
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numba.core import event
+
+from streamcube import cubes
+from streamcube.cube.errors import StreamCubeError
+from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
+from streamcube.service.demo.findings import TABLES, Finding
+from streamcube.service.formats import table_lines
+
+# Only a cube that holds this file is ever reused, so made-up readings never join real ones.
+_MARKER = "made-by-demo"
+
+
+def demo_cube(folder: Path, cluster: int | str | None) -> cubes.Cube:
+    """A new cube, or that of an earlier demo without the tables it left."""
+    if (folder / _MARKER).exists():
+        cube = cubes.open(folder, cluster=cluster)
+        for name in set(TABLES) & set(cube.info()["tables"]):
+            cube.drop(name)
+        return cube
+    if folder.is_dir() and any(folder.iterdir()):
+        raise StreamCubeError(
+            f"{folder} holds something other than an earlier demo. Give a new or empty folder."
+        )
+    cube = cubes.create(folder, levels=LEVELS, unit=UNIT, cluster=cluster)
+    (folder / _MARKER).touch()
+    return cube
+
+
+def introduction(centre: DataCentre) -> str:
+    return (
+        f"A simulated data centre: {centre.zones} zones of {centre.racks} racks of "
+        f"{centre.servers} servers, with a sensor at each inlet and outlet.\n"
+        f"Temperature, humidity and load, every minute for {centre.minutes / 60:g} hours."
+    )
+
+
+def planted(centre: DataCentre) -> Finding:
+    rows = [
+        {
+            "fault": fault.kind,
+            "region": fault.region,
+            "first": f"{centre.time_of(fault.start):%H:%M}",
+            "last": f"{centre.time_of(fault.start + fault.minutes - 1):%H:%M}",
+            "effect": fault.effect,
+        }
+        for fault in centre.faults
+    ]
+    remark = f"Also, {', '.join(centre.shared_job)} run the same job." if centre.shared_job else ""
+    return Finding("What was planted, unknown to the queries above", "", pd.DataFrame(rows), remark)
+
+
+def worded(finding: Finding) -> str:
+    body = finding.body
+    if isinstance(body, pd.DataFrame):
+        body = "".join(table_lines(body)) if len(body) else "Nothing."
+    parts = (textwrap.indent(finding.call, ">>> "), body.rstrip(), finding.remark)
+    return textwrap.indent("\n".join(filter(None, parts)), "  ")
+
+
+@contextmanager
+def on_first_compilation(notify: Callable[[], None]) -> Iterator[None]:
+    """Calls `notify` once, if Numba has to compile a kernel that is not in its cache."""
+
+    class Listener(event.Listener):
+        notified = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.notified:
+                self.notified = True
+                notify()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
