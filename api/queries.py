@@ -1,7 +1,7 @@
 """What every view and query can do."""
 
 import warnings
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -52,7 +52,7 @@ class Query(Generic[Spec]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._spec}>"
 
-    def _collect(self, **options: object) -> pa.Table:
+    def _collect(self, **options: Any) -> pa.Table:
         table, finished = self._engine.collect(self._spec, **options)
         warn(finished.warnings, depth=1)
         return table

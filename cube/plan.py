@@ -24,7 +24,7 @@ class Query(Protocol):
 class Plan(ABC):
     """A query bound to a snapshot. Making one is cheap; work is done when it is asked for.
 
-    A result's first column is a time. Spans of results, here, are spans of that column.
+    Spans of results, here, are spans of a result's first column of times.
     """
 
     def __init__(self, session: Session) -> None:

@@ -134,4 +134,4 @@ def _named(session: Session, table: Table, prefix: str, connection: Connection) 
             aliases[file.path] = f"{prefix}_{len(aliases)}"
             path = literal(file.locate(session.snapshot.folder))
             connection.execute(f"attach {path} as {aliases[file.path]} (read_only)")
-    return " union all ".join(rows_query(aliases[file.path], file, ALWAYS) for file in files)
+    return " union all ".join(rows_query(connection, aliases[f.path], f, ALWAYS) for f in files)

@@ -1,4 +1,6 @@
 import os
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -24,3 +26,25 @@ def shared_data():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+@pytest.fixture
+def new_cube(tmp_path):
+    """Makes cubes that are closed after the test; by default of sensors, every minute."""
+    import streamcube as sc
+
+    with ExitStack() as cubes:
+        numbers = count()
+
+        def create(levels=("sensor",), unit="1min", **options):
+            path = tmp_path / f"{next(numbers)}.cube"
+            return cubes.enter_context(sc.create(path, levels=levels, unit=unit, **options))
+
+        yield create
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes a few hundred readings span many files and tasks, as millions would."""
+    monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", 48)
+    monkeypatch.setattr("streamcube.cube.store.trees.MOST_DENSE_CELLS", 256)

@@ -1,5 +1,7 @@
 """Parts: immutable DuckDB databases that each hold one table."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,11 +35,19 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def rows_query(alias: str, file: DataFile, span: Span, columns: str = "*") -> str:
+def rows_query(
+    connection: duckdb.DuckDBPyConnection,
+    alias: str,
+    file: DataFile,
+    span: Span,
+    columns: str = "*",
+) -> str:
     """SQL for the current rows in `span` of a part that is attached as `alias`."""
-    start, stop = (time_literal(edge) for edge in span & file.span)
     table = f"{alias}.main.{identifier(file.owner)}"
-    return f"select {columns} from {table} where #1 >= {start} and #1 < {stop}"
+    shape = connection.sql(f"from {table}")
+    time = identifier(shape.columns[list(map(str, shape.types)).index("TIMESTAMP WITH TIME ZONE")])
+    start, stop = (time_literal(edge) for edge in span & file.span)
+    return f"select {columns} from {table} where {time} >= {start} and {time} < {stop}"
 
 
 def time_literal(time: int) -> str:
@@ -47,12 +57,22 @@ def time_literal(time: int) -> str:
 def write_part(
     workspace: Workspace, kind: Kind, name: str, span: Span, table: pa.Table
 ) -> DataFile:
-    """The first column must hold times in `span`. Give null for NaN, which DuckDB ranks highest."""
+    """The first column of times must lie in `span`. Give null for NaN: DuckDB ranks it highest."""
 
     def write(path: Path) -> None:
-        # Small blocks keep small parts small, and the old storage version opens in DuckDB 1.4.
+        if "?" in str(path):  # DuckDB would take the rest for a URL's query
+            with tempfile.TemporaryDirectory() as folder:
+                write_at(Path(folder, path.name))
+                shutil.move(Path(folder, path.name), path)
+        else:
+            write_at(path)
+
+    def write_at(path: Path) -> None:
+        # Small blocks keep small parts small, the old storage version opens in DuckDB 1.4,
+        # and a file that is only a draft until it is renamed needs no log.
         blocks = 1 << (14 if table.nbytes < 1 << 23 else 18)
-        with _attached(path, f"block_size {blocks}, storage_version 'v1.4.0'") as connection:
+        options = f"block_size {blocks}, storage_version 'v1.4.0', recovery_mode 'no_wal_writes'"
+        with _attached(path, options) as connection:
             connection.register("arriving", table)
             try:
                 connection.execute(f"create table part.main.{identifier(name)} as from arriving")
@@ -65,7 +85,7 @@ def write_part(
 
 def read_part(folder: Path, file: DataFile, span: Span, columns: str = "*") -> pa.Table:
     with _attached(file.locate(folder), "read_only") as connection:
-        query = rows_query("part", file, span, columns)
+        query = rows_query(connection, "part", file, span, columns)
         return connection.sql(query).to_arrow_table()
 
 

@@ -80,7 +80,7 @@ def _missing(snapshot: Snapshot, measure: str) -> list[Span]:
         clip((file.span for file in files), finished),
         (file.span for file in snapshot.files_of("synopses", measure)),
     )
-    spans = []
+    spans: list[Span] = []
     for run in union(schema.blocks_over(span) for span in bare):
         cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
         edges = sorted({*run, *(cut for cut in cuts if cut > run.start)})

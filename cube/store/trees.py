@@ -73,7 +73,7 @@ class _TickSums(NamedTuple):
     """uint8: within the block."""
     leaf: np.ndarray
     total: np.ndarray
-    count: np.ndarray
+    readings: np.ndarray
 
 
 def tick_tables(schema: Schema, leaves: Leaves, chunks: Iterable[Readings]) -> Iterator[TickTable]:
@@ -127,7 +127,7 @@ def _block_tables(
     ticks = np.flatnonzero(sum(np.bincount(part.tick, minlength=BLOCK_TICKS) for part in parts))
     times = schema.ticks.start(block * BLOCK_TICKS + ticks)
     present = sum(np.bincount(part.leaf, minlength=width) for part in parts)
-    totals = sum(np.bincount(part.leaf, part.total / part.count, width) for part in parts)
+    totals = sum(np.bincount(part.leaf, part.total / part.readings, width) for part in parts)
     baseline = totals / np.maximum(present, 1)
 
     joins = leaves.joined[(leaves.joined > times[0]) & (leaves.joined <= times[-1])]
@@ -181,5 +181,5 @@ def _dense(parts: list[_TickSums], ticks: np.ndarray, width: int) -> tuple[np.nd
             inside = row_start[part.tick] >= 0
             part = _TickSums(*(column[inside] for column in part))
         cells = row_start[part.tick] + part.leaf
-        values[cells], counts[cells] = part.total / part.count, part.count
+        values[cells], counts[cells] = part.total / part.readings, part.readings
     return values.reshape(-1, width), counts.reshape(-1, width)

@@ -34,7 +34,7 @@ _EXACT_COLUMNS = {
     LAST: ("count", "last", "last_time", "last_series"),
     PERCENTILE: ("count", "percentile"),
 }
-_APPROXIMATE_COLUMNS = {SUM: ("count", "sum", "sum_rest", "error")}
+_APPROXIMATE_COLUMNS: dict[int, tuple[str, ...]] = {SUM: ("count", "sum", "sum_rest", "error")}
 
 
 def state_columns(*, approximate: bool) -> dict[int, tuple[str, ...]]:

@@ -150,7 +150,7 @@ def _checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
             is_valid = name in sizes and sum(size) == sizes[name]
         else:
             is_valid = size in ("auto", -1, None) or (
-                isinstance(size, int | np.integer) and size > 0
+                isinstance(size, int | np.integer) and int(size) > 0
             )
         if name not in sizes or not is_valid:
             raise StreamCubeError(

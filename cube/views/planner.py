@@ -21,7 +21,7 @@ from streamcube.cube.views.tasks import largest_error, map_cells
 
 
 def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
-    """A pipeline that is free to make, but must not be run if the view `needs_probing`."""
+    """A pipeline that is free to make, but must not run if the view `needs_probing`."""
     return _Builder(snapshot, view, None).build()
 
 

@@ -141,7 +141,7 @@ def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition
     for label, given in labels.items():
         if label not in snapshot.schema.labels:
             raise unknown("label", label, snapshot.schema.labels)
-        values = tuple(_as_text(label, value) for value in listed(given))
+        values = tuple(label_text(label, value) for value in listed(given))
         known = set(pc.unique(snapshot.series.labels[label].filter(snapshot.in_use)).to_pylist())
         for value in values:
             if value not in known:
@@ -150,7 +150,7 @@ def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition
     return tuple(found)
 
 
-def _as_text(label: str, value: object) -> str:
+def label_text(label: str, value: object) -> str:
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0:
         return str(int(value))  # type: ignore[call-overload]
     if not isinstance(value, str | numbers.Real):

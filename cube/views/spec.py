@@ -175,8 +175,9 @@ def _set_arguments(spec: object, *names: str) -> list[str]:
 
 
 def _picking(window: str | None, step: Step) -> Step:
-    is_listing = isinstance(step, Rollup) and isinstance(step.window, tuple)
-    return replace(step, window=window) if is_listing else step  # type: ignore[call-arg]
+    if isinstance(step, Rollup) and isinstance(step.window, tuple):
+        return replace(step, window=window)
+    return step
 
 
 def _changed_rollup(rollup: Rollup, schema: Schema, changes: Mapping[str, Any]) -> Rollup:

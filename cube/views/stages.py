@@ -52,7 +52,7 @@ class Difference:
         rows, earlier_rows = self._pairs(cells)
         now, before = cells[rows], cells[earlier_rows]
         with np.errstate(all="ignore"):
-            value = self._change(now.value, before.value)
+            value = self.change(now.value, before.value)
             error = self._error(now, before, value)
         return (
             Cells(now.index, now.group, value, error).without_gaps().within(self.axis.indices(span))
@@ -71,7 +71,7 @@ class Difference:
         rows = np.flatnonzero(keys[found] == wanted)
         return rows, found[rows]
 
-    def _change(self, now: np.ndarray, before: np.ndarray) -> np.ndarray:
+    def change(self, now: np.ndarray, before: np.ndarray) -> np.ndarray:
         if self.kind == "absolute":
             return now - before
         return now / before - 1 if self.kind == "percent" else np.log(now) - np.log(before)
@@ -83,7 +83,7 @@ class Difference:
         if self.kind == "absolute":
             return padded(now.error + before.error, value)
         corners = [
-            self._change(now.value + up * now.error, before.value + over * before.error)
+            self.change(now.value + up * now.error, before.value + over * before.error)
             for up in (-1, 1)
             for over in (-1, 1)
         ]

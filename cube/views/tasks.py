@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store import chunks
 from streamcube.cube.store.store import Session
@@ -21,6 +22,7 @@ from streamcube.cube.views.states import States, join
 
 T = TypeVar("T")
 _WORKING_BYTES_PER_ROW = 120
+_MOST_CELLS = 10**10
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     gathers = cells <= 2 * chunks.CHUNK_ROWS and _has_few_states(pipeline, feed, needed, pieces)
     if not (gathers or feed.has_landmark):
         spans = [part for span in spans for part in _by_files(span, pieces, grid.floor)]
+    if cells > _MOST_CELLS:
+        raise StreamCubeError(
+            f"This view has up to {cells:,} cells of {measure!r}, and the limit is "
+            f"{_MOST_CELLS:,}. Use a longer window or step, a coarser level, or select less."
+        )
     parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
     if parts > 1:
         spans = [part for span in spans for part in _evenly(grid, span, parts)]
@@ -147,7 +154,7 @@ def _by_files(span: Span, pieces: list[Source], floor: Callable[[int], int]) -> 
 
 def _evenly(grid: Grid, span: Span, parts: int) -> list[Span]:
     steps = grid.starting_in(span)
-    size = max(1, -(-len(steps) // min(parts, 4096)))
+    size = max(1, -(-len(steps) // parts))
     return [grid.span_of(steps[start : start + size]) for start in range(0, len(steps), size)]
 
 
