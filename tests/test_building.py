@@ -1,4 +1,4 @@
-"""The whole path on real readings: 45 rooms of Sutardja Dai Hall (Hong, Gu and Whitehouse, 2017)."""
+"""The whole path on real readings from 45 rooms (Hong, Gu and Whitehouse, 2017)."""
 
 import pandas as pd
 import pytest

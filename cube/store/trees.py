@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -63,9 +64,19 @@ class TickTable:
 
     def reduced(self, k: int, *, baseline: bool) -> Synopsis:
         subtracted = self.baseline if baseline else None
-        top = top_coefficients(Tree.from_forks(self.forks), self.values, k, subtracted)
+        top = top_coefficients(tree_of(self.forks), self.values, k, subtracted)
         top = replace(top, magnitude=np.maximum(top.magnitude, self.hidden_scale))
         return Synopsis(self.times, self.series, self.forks, self.counts, subtracted, top)
+
+
+def tree_of(forks: np.ndarray) -> Tree:
+    """Block after block has the same tree, and a tree remembers how it is best swept."""
+    return _remembered_tree(forks.astype(np.uint8).tobytes())
+
+
+@lru_cache(maxsize=8)
+def _remembered_tree(forks: bytes) -> Tree:
+    return Tree.from_forks(np.frombuffer(forks, np.uint8))
 
 
 class _TickSums(NamedTuple):

@@ -14,7 +14,7 @@ from streamcube.cube.series import names_of
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.store.trees import MOST_DENSE_CELLS, Synopsis
+from streamcube.cube.store.trees import MOST_DENSE_CELLS, Synopsis, tree_of
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
 from streamcube.cube.views import tasks
@@ -24,7 +24,7 @@ from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.sources import FromTrees, Source, sources_within
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
-from streamcube.reduction.hierarchy import Tree, arrange, keep_leaves, natural_ranks
+from streamcube.reduction.hierarchy import arrange, keep_leaves, natural_ranks
 from streamcube.reduction.tree import top_coefficients
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class _RowMaker:
         return pa.concat_tables([self.columns.empty_table(), *tables])
 
     def _rows(self, measure: str, synopsis: Synopsis, k: int, span: Span) -> pa.Table:
-        tree, top = Tree.from_forks(synopsis.forks), synopsis.top.truncated(k)
+        tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
         selected_before = np.append(0, np.cumsum(self.selected[synopsis.series]))
         has_selected = np.append(selected_before[tree.stop] > selected_before[tree.start], False)
         in_span = (synopsis.times >= span.start) & (synopsis.times < span.stop)
@@ -227,7 +227,7 @@ def _of_cells(
             part.scatter(
                 values, np.searchsorted(index, part.index), np.searchsorted(groups, part.group)
             )
-            top = top_coefficients(Tree.from_forks(own_forks), values[0], k)
+            top = top_coefficients(tree_of(own_forks), values[0], k)
             yield Synopsis(grid.start(index), groups, own_forks, np.isfinite(values[0]), None, top)
 
     return sink(maker.table(measure, synopses() if len(cells) else iter(()), k, span), span)

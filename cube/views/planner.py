@@ -33,7 +33,7 @@ def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> P
 
 
 def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) -> Pipeline:
-    """Bounds only shrink as k grows, so the least k that meets `max_error` is found by bisection."""
+    """Bounds shrink as k grows, so bisection finds the least k that meets `max_error`."""
     snapshot, limit = session.snapshot, view.max_error
     assert limit is not None
 

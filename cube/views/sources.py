@@ -13,7 +13,7 @@ from streamcube.cube.store.chunks import Readings, read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.parts import read_part
 from streamcube.cube.store.synopses import read_synopses
-from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
+from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables, tree_of
 from streamcube.cube.timeline.spans import Span, hull, union
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views import cuboids
@@ -21,7 +21,6 @@ from streamcube.cube.views.aggregates import PERCENTILE, SUM
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.states import States, regroup
-from streamcube.reduction.hierarchy import Tree
 from streamcube.reduction.synopsis import group_sums
 
 
@@ -150,7 +149,7 @@ class FromTrees(Source):
             used, local = np.unique(np.append(-1, groups), return_inverse=True)
             if len(used) == 1:
                 continue
-            tree, top = Tree.from_forks(synopsis.forks), synopsis.top.truncated(self.k)
+            tree, top = tree_of(synopsis.forks), synopsis.top.truncated(self.k)
             sums, counts, errors = group_sums(
                 tree, top, synopsis.counts, local[1:] - 1, len(used) - 1, synopsis.baseline
             )

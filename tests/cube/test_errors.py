@@ -138,8 +138,9 @@ def test_a_result_too_large_is_refused_beforehand(new_cube):
 @pytest.mark.parametrize(
     ("window", "cells"),
     [
-        ("MS", 3), ("1M", 3), ("QS", 1), ("1 year", 1), ("W", 11), ("D", 70), ("1.5h", 70), ("90m", 70),
-        ("2 days", 35), (datetime.timedelta(days=2), 35), (pd.offsets.MonthBegin(), 3),
+        ("MS", 3), ("1M", 3), ("QS", 1), ("1 year", 1), ("W", 11), ("D", 70),
+        ("1.5h", 70), ("90m", 70), ("2 days", 35), (datetime.timedelta(days=2), 35),
+        (pd.offsets.MonthBegin(), 3),
     ],
 )  # fmt: skip
 def test_spellings_of_durations(new_cube, window, cells):

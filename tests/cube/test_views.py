@@ -28,8 +28,15 @@ def filled(request, new_cube):
 
 @pytest.mark.parametrize(
     ("window", "step"),
-    [("1min", "1min"), ("1h", "1h"), ("30min", "10min"), ("7min", "5min"), ("10min", "45min"), ("landmark", "20min")],
-)  # fmt: skip
+    [
+        ("1min", "1min"),
+        ("1h", "1h"),
+        ("30min", "10min"),
+        ("7min", "5min"),
+        ("10min", "45min"),
+        ("landmark", "20min"),
+    ],
+)
 def test_every_aggregate_in_every_kind_of_window(filled, window, step):
     cube, model = filled()
     for agg in AGGREGATES:

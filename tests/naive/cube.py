@@ -1,6 +1,7 @@
 """A cube as a pandas frame of readings, and views of it computed one cell at a time."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def cell_bounds(window, step, zone, first, last):
     """(label, start, end) of each cell from the one before `first`'s to the one after `last`'s."""
     reach = 0 * DAY if window == "landmark" else _length(window)
     starts = edges(step, zone, first - reach, last)
-    for start, following in zip(starts, starts[1:], strict=False):
+    for start, following in pairwise(starts):
         if window == "landmark":
             if start <= last:
                 yield start, first, following
