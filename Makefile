@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 FOLDERS := reduction cube mining cluster service
 
 .PHONY: demo test check typecheck-tree bench clean
@@ -28,12 +29,16 @@ clean:
 	rm -rf $(VENV) build dist *.egg-info
 
 $(BIN)/python:
+	@$(or $(PYTHON),python3) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "streamcube needs Python 3.11 or later: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	@echo "Installing streamcube and its libraries in $(VENV). This takes a minute or two."
+	$(PIP_INSTALL) .
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@echo "Installing streamcube and its test tools in $(VENV). This takes a minute or two."
+	$(PIP_INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.installed

@@ -1,11 +1,11 @@
 """Results as text: an aligned table, CSV or JSON. Every row and every column is written."""
 
-import csv
 import datetime
-import io
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamcube.cube.errors import StreamCubeError
 _BATCH_ROWS = 20_000
 _SIGNIFICANT_DIGITS = 6
 _LEAST_DECIMALS = 3
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def table_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -28,9 +29,10 @@ def table_lines(frame: pd.DataFrame) -> Iterator[str]:
 
 
 def csv_lines(frame: pd.DataFrame) -> Iterator[str]:
-    yield _csv_text([frame.columns])
+    yield ",".join(map(_csv_cell, frame.columns)) + "\n"
     for rows in _batches(frame, _csv_cell):
-        yield _csv_text(rows)
+        # Readers skip blank lines, so a row that is one gap is written in quotes.
+        yield "".join((",".join(row) or '""') + "\n" for row in rows)
 
 
 def json_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -101,6 +103,8 @@ def _plain(value: Any) -> Any:
         value = pd.Series([value]).iloc[0]
     elif isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    elif isinstance(value, Decimal):
+        value = float(value)
     if value is None or value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, float):
@@ -118,17 +122,17 @@ def _plain(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes | bytearray) else str(value)
 
 
-def _csv_cell(value: Any) -> str:
-    if type(value) is float and not math.isnan(value):
-        return repr(value)
+def _text(value: Any) -> str:
     value = _plain(value)
     return "" if value is None else value if isinstance(value, str) else json_text(value)
 
 
-def _csv_text(rows: Any) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+def _csv_cell(value: Any) -> str:
+    """Quoted here, as the csv module leaves a carriage return bare when lines end without one."""
+    if type(value) is float and not math.isnan(value):
+        return repr(value)
+    text = _text(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _table_column(name: str, column: pd.Series) -> list[str]:
@@ -152,7 +156,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value))}]"
     is_time = isinstance(value, datetime.datetime | datetime.timedelta) and value is not pd.NaT
-    text = str(value) if is_time else _csv_cell(value)
+    text = str(value) if is_time else _text(value)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

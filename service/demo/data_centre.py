@@ -1,4 +1,4 @@
-"""A seeded simulation of the data centre in Gupta et al., "CHAOS".
+"""A seeded simulation of the data centre in the CHAOS paper (sections 3.1 and 3.5).
 
 Each zone has a cooling unit and racks of servers. A server has a sensor at its inlet and one at its
 outlet, where the air is warmer by an amount that follows its load. Both report temperature and

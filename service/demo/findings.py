@@ -10,7 +10,7 @@ import pandas as pd
 from streamcube.cubes import Cube
 from streamcube.queries import Query
 
-TABLES = ("racks_5min", "linked_racks")
+TABLES = ("racks_5min",)
 """The tables that findings leave in the cube."""
 
 

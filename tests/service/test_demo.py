@@ -1,0 +1,134 @@
+"""The simulator plants what it says, and the demo finds it."""
+
+import shlex
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamcube as sc
+from streamcube.service.demo import faults, findings, tour
+from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
+
+MEASURES = ["temperature", "humidity", "load"]
+HEALTHY = DataCentre(faults=())
+
+
+def by_sensor(centre):
+    rows = centre.readings()
+    return rows.set_index(["time", *LEVELS])[MEASURES]
+
+
+@pytest.fixture(scope="module")
+def healthy():
+    return by_sensor(HEALTHY)
+
+
+def cube_of(centre, folder):
+    cube = sc.create(folder, levels=LEVELS, unit=UNIT)
+    cube.ingest(centre.readings())
+    return cube
+
+
+def test_the_seed_decides_the_readings():
+    small = DataCentre(minutes=30, faults=())
+    pd.testing.assert_frame_equal(small.readings(), replace(small).readings())
+    assert not small.readings().equals(replace(small, seed=1).readings())
+    assert len(replace(small, gaps=False).readings()) == 30 * 256
+
+
+def test_a_healthy_day_has_offsets_a_cycle_noise_and_a_few_gaps(healthy):
+    assert 0.99 < len(healthy) / (1440 * 256) < 1
+    inlets = healthy["temperature"].xs("inlet", level="sensor").unstack(list(LEVELS[:3]))
+    assert inlets.mean().std() > 0.3
+    assert inlets.mean(axis=1).idxmax().hour in (14, 15)
+    assert inlets.diff().std().mean() / np.sqrt(2) == pytest.approx(HEALTHY.noise, rel=0.05)
+    outlets = healthy.xs("outlet", level="sensor")
+    assert outlets["temperature"].mean() > inlets.mean().mean() + 5
+    assert outlets["temperature"].corr(outlets["load"]) > 0.7
+
+
+@pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.kind)
+def test_a_fault_changes_its_region_and_time_and_nothing_else(healthy, fault):
+    change = by_sensor(replace(HEALTHY, faults=(fault,))).reindex(healthy.index) - healthy
+    minute = (healthy.index.get_level_values("time") - HEALTHY.time_of(0)).total_seconds() // 60
+    struck = (minute >= fault.start) & (minute < fault.start + fault.minutes)
+    for level, label in zip(LEVELS, fault.region.split("/"), strict=False):
+        struck &= healthy.index.get_level_values(level) == label
+    assert struck.any()
+    assert (change.loc[~struck, ["temperature", "humidity"]] == 0).all(axis=None)
+    assert change["load"].abs().max() == 0
+    if fault.silent:
+        assert change[struck].isna().all(axis=None)
+    else:
+        share = np.minimum((minute[struck] - fault.start + 1) / fault.ramp, 1)
+        assert np.allclose(change["temperature"][struck], fault.temperature * share, atol=0.011)
+        assert np.allclose(change["humidity"][struck], fault.humidity * share, atol=0.11)
+
+
+def test_a_fault_in_no_region_is_refused():
+    with pytest.raises(sc.StreamCubeError, match="Unknown zone 'zone3'"):
+        DataCentre(zones=2, shared_job=(), faults=(faults.FAILED_COOLING,)).readings()
+
+
+def test_findings_follow_the_faults_to_other_places(tmp_path):
+    planted = (
+        replace(faults.FAULTY_SENSOR, region="zone4/rack4/server1/outlet", start=600, minutes=30),
+        replace(faults.FAILED_COOLING, region="zone2", start=700, ramp=1),
+        replace(faults.SILENT_SENSOR, region="zone3/rack1/server8/outlet", start=60),
+    )
+    centre = DataCentre(faults=planted, shared_job=("zone1/rack3", "zone3/rack2"), seed=5)
+    with cube_of(centre, tmp_path) as cube:
+        found = {find: find(cube).body for find in findings.FINDINGS}
+    assert found[findings.top_coefficients].values[:, :3].tolist() == [
+        ["zone4/rack4/server1/outlet", "10:00", "10:29"],
+        ["zone2", "11:40", "13:39"],
+    ]
+    assert found[findings.missing_readings].values.tolist() == [[planted[2].region, "01:00", 3]]
+    errors = found[findings.accuracy_against_exact]
+    assert errors["worst error"].between(0.001, errors["guaranteed"]).all()
+    assert "cuboid 'racks_5min'" in found[findings.cuboid_and_plan]
+
+
+def test_a_healthy_day_has_no_findings(tmp_path):
+    with cube_of(HEALTHY, tmp_path) as cube:
+        for find in (findings.top_coefficients, findings.missing_readings):
+            assert "Nothing." in tour.worded(find(cube))
+
+
+def test_the_demo_finds_every_fault_and_leaves_nothing_behind(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    found, planted = cli("demo").stdout.split("What was planted")
+    for fault in faults.FAULTS:
+        assert f"  {fault.region}  " in found and f"  {fault.region}  " in planted
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_can_run_twice_in_one_folder_and_its_hint_works(cli):
+    first = cli("demo", "my demo").stdout
+    assert cli("demo", "my demo").stdout == first
+    with sc.open("my demo") as cube:
+        assert set(cube.info()["tables"]) == set(findings.TABLES)
+    assert "zone3/rack4" in cli("", *shlex.split(first.rpartition("streamcube")[2])).stdout
+
+
+def test_the_demo_keeps_out_of_a_cube_that_it_did_not_make(cli):
+    cli(f"create real.cube --levels {','.join(LEVELS)} --unit {UNIT}")
+    assert "new or empty folder" in cli("demo real.cube", code=1).stderr
+    with sc.open(Path("real.cube")) as cube:
+        assert cube.info()["readings"] == 0
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_compiling_is_announced_once():
+    notices = []
+    kernel = numba.njit(lambda x: x + 1)
+    with tour.on_first_compilation(lambda: notices.append("first")):
+        assert (kernel(1), kernel(1.5)) == (2, 2.5)
+    with tour.on_first_compilation(lambda: notices.append("again")):
+        kernel(1)
+    assert notices == ["first"]

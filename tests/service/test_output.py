@@ -1,0 +1,104 @@
+"""Results are written whole, in every format."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamcube.service import formats
+from streamcube.service.cli.output import Output
+
+LABELS = ["[red]a[/red]", ":smile:", 'say "hi", twice', "two\nlines", "a\rb", "\x1b[2J", "室温"]
+ODD_TYPES = """
+    select 9007199254740993 as big, 'inf'::double as inf, 'nan'::double as nan, null::int as nil,
+        true as yes, [1, null] as list, {'a': [0.5]} as struct, interval 90 second as wait,
+        timestamptz '2024-07-01 12:00:00.5' as time, 'ab'::blob as blob
+"""
+
+
+def text(format, frame):
+    return "".join(formats.TEXT_FORMATS[format](frame))
+
+
+def test_csv_and_json_lose_nothing(monkeypatch):
+    monkeypatch.setattr(formats, "_BATCH_ROWS", 3)
+    values = np.random.default_rng(0).normal(1e9, 1, len(LABELS))
+    frame = pd.DataFrame({"label": LABELS, "value": values})
+    _, *rows = csv.reader(io.StringIO(text("csv", frame), newline=""))
+    assert [[label, float(value)] for label, value in rows] == frame.values.tolist()
+    assert len(pd.read_csv(io.StringIO(text("csv", pd.DataFrame({"v": [1, None, 2]}))))) == 3
+    assert json.loads(text("json", frame)) == frame.to_dict("records")
+
+
+def test_a_table_has_a_plain_line_for_every_row():
+    frame = pd.DataFrame({"label": [*LABELS, "x" * 500] * 200, "n": 1})
+    lines = text("table", frame).splitlines()
+    assert len(lines) == 1 + len(frame)
+    assert all(line.isprintable() for line in lines)
+    assert [line.split()[0] for line in lines[1:3]] == LABELS[:2]
+    assert lines[8] == "x" * 500 + "  1"
+    assert lines[7] == "室温" + " " * 496 + "  1"
+
+
+def test_a_table_lines_up_numbers_and_keeps_their_size():
+    frame = pd.DataFrame({"v": [1e9 + 0.25, 2 / 3, -20.0, np.nan, 1.5e-9]})
+    assert text("table", frame).splitlines()[1:] == [
+        "1000000000.25",
+        "         0.666667",
+        "       -20",
+        "",
+        "         1.5e-09",
+    ]
+
+
+def test_sql_types_are_strict_json(cli, building):
+    written = cli("sql b.cube --format json", ODD_TYPES).stdout
+    assert json.loads(written, parse_constant=pytest.fail) == [
+        {
+            "big": 9007199254740993,
+            "inf": "inf",
+            "nan": None,
+            "nil": None,
+            "yes": True,
+            "list": [1, None],
+            "struct": {"a": [0.5]},
+            "wait": "P0DT0H1M30S",
+            "time": "2024-07-01T12:00:00.500000+02:00",
+            "blob": "6162",
+        }
+    ]
+    for other in ("table", "csv"):
+        assert "9007199254740993" in cli(f"sql b.cube --format {other}", ODD_TYPES).stdout
+    cli("sql b.cube -o odd.parquet", ODD_TYPES)
+    assert pd.read_parquet("odd.parquet")["big"].item() == 9007199254740993
+
+
+def test_no_rows_is_still_a_result(cli, building):
+    line = "query b.cube heat --by total --min 1000"
+    assert cli(f"{line} --format json").stdout == "[]\n"
+    assert cli(f"{line} --format csv").stdout == "time,series,measure,value\n"
+    assert cli(line).stderr == "No rows.\n"
+
+
+def test_the_suffix_picks_the_format_unless_one_is_given(cli, building):
+    line = "query b.cube heat --window 1h"
+    for flags, format in [("a.CSV", "csv"), ("a.txt", "table"), ("a.csv --format json", "json")]:
+        assert cli(f"{line} -o {flags}").stdout == ""
+        assert Path(flags.split()[0]).read_text() == cli(f"{line} --format {format}").stdout
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    def pieces():
+        yield "new"
+        raise KeyboardInterrupt
+
+    file = tmp_path / "out.csv"
+    file.write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        Output(None, file).write_text(pieces())
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.read_text() == "old"
