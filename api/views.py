@@ -96,11 +96,12 @@ class View(Query[ViewSpec]):
         """Skip the times at which no series has a value, so that later steps count only others."""
         return View(self._engine, self._spec.then(Compact()))
 
-    def coefficients(self, k: int) -> Query[CoefficientsSpec]:
+    def coefficients(self, k: int) -> "Coefficients":
         """The `k` largest differences between neighbouring regions, at each tick."""
         if self._spec.listed_windows:
             raise StreamCubeError("coefficients() needs one window, not a list of them.")
-        return Query(self._engine, CoefficientsSpec(self._spec, whole_number("k", k, least=1)))
+        k = whole_number("k", k, least=1)
+        return Coefficients(self._engine, CoefficientsSpec(self._spec, k))
 
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""
@@ -109,6 +110,12 @@ class View(Query[ViewSpec]):
     def to_arrow(self, *, empty: bool = False) -> pa.Table:
         """The rows of `to_pandas`, with null for NaN."""
         return self._collect(empty=empty)
+
+    def plot(self) -> Any:
+        """Lines, or a heat map of many series. Gives Matplotlib axes, or a list of several."""
+        from streamcube.view_plots import plot_cells
+
+        return plot_cells(self.to_pandas(empty=True))
 
     def to_xarray(self, *, chunks: Any = None) -> "xr.Dataset":
         """A variable per measure, over time and series, and listed windows and accuracies.
@@ -120,3 +127,13 @@ class View(Query[ViewSpec]):
         lease = None if chunks is None else self._engine.store.lease()
         with self._engine.reading(Entry("query", query=self._spec)) as session:
             return to_dataset(ViewPlan(session, self._spec), chunks, lease)
+
+
+class Coefficients(Query[CoefficientsSpec]):
+    """The largest coefficients of the difference tree, at each tick."""
+
+    def plot(self) -> Any:
+        """Coefficients against time, with the weightiest nodes named. Gives Matplotlib axes."""
+        from streamcube.view_plots import plot_coefficients
+
+        return plot_coefficients(self.to_pandas())

@@ -14,6 +14,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(scope="session")
