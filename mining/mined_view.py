@@ -1,0 +1,118 @@
+"""A view as the miners see it: a matrix of series by cells, read a stretch at a time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import Span
+from streamcube.cube.views.cells import Axis
+from streamcube.cube.views.matrix import fill_matrix
+from streamcube.cube.views.pipeline import Feed, Pipeline
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.view_plan import ViewPlan, describe_sources
+from streamcube.mining.series import MinedSeries
+
+_READINGS_PER_PIECE = 1 << 19
+
+
+def check_minable(view: ViewSpec, call: str) -> None:
+    for kind, listed in (("window", view.listed_windows), ("accuracy", view.listed_accuracies)):
+        if listed:
+            raise StreamCubeError(
+                f"{call}() needs one {kind}, not a list of them. Choose with .rollup({kind}=...)."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Consecutive cells of every series, as a value that any worker can read."""
+
+    feeds: list[Feed]
+    rows: np.ndarray
+    """(groups, feeds): the matrix row of each, or -1."""
+    axis: Axis
+    positions: range
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.rows.max(initial=-1)) + 1, len(self.positions)
+
+    @property
+    def readings(self) -> int:
+        """About how many readings or states are behind it."""
+        return sum(source.rows for feed in self.feeds for source in feed.sources)
+
+    def within(self, positions: range) -> "Stretch":
+        """Refuses, before any work, cells whose readings have expired."""
+        span = self.axis.span(positions)
+        return replace(self, feeds=[feed.within(span) for feed in self.feeds], positions=positions)
+
+    def pieces(self) -> list["Stretch"]:
+        """Cut where files begin, so that few are read twice."""
+        longest = max(self.feeds, key=lambda feed: sum(source.rows for source in feed.sources))
+        edges, rows = {self.positions.start, self.positions.stop}, 0
+        for piece in (piece for source in longest.sources for piece in source.split()):
+            edge = self.axis.positions(Span(piece.span.start, piece.span.start)).start
+            if rows >= _READINGS_PER_PIECE and edge in self.positions:
+                edges.add(edge)
+                rows = 0
+            rows += piece.rows
+        return [self.within(range(*ends)) for ends in pairwise(sorted(edges))]
+
+    def read(self) -> np.ndarray:
+        """float64 (series, cells), with NaN for gaps. Every other value is finite."""
+        matrix = np.full(self.shape, np.nan)
+        if not matrix.size:
+            return matrix
+        for place, feed in enumerate(self.feeds):
+            fill_matrix(matrix, self.rows[:, place], feed, self.axis, self.positions)
+        return matrix
+
+    def read_by_pieces(self) -> np.ndarray:
+        """The same, with only a file's worth of readings in memory beside it."""
+        if not all(self.shape) or len(pieces := self.pieces()) == 1:
+            return self.read()
+        matrix = np.empty(self.shape)
+        for piece in pieces:
+            first = piece.positions.start - self.positions.start
+            matrix[:, first : first + len(piece.positions)] = piece.read()
+        return matrix
+
+
+class MinedView:
+    def __init__(self, session: Session, spec: ViewSpec) -> None:
+        self.session = session
+        self.spec = spec
+        self.plan = ViewPlan(session, spec)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.plan.pipelines[0]
+
+    @property
+    def axis(self) -> Axis:
+        return self.pipeline.axis
+
+    @cached_property
+    def series(self) -> MinedSeries:
+        return MinedSeries.of(self.spec, self.plan.outlines[0])
+
+    @cached_property
+    def positions(self) -> range:
+        """Along the axis, from the first cell over a selected reading to the last."""
+        return self.pipeline.positions()
+
+    def stretch(self, positions: range) -> Stretch:
+        feeds = [self.pipeline.feeds[measure] for measure in self.series.measures]
+        return Stretch(feeds, self.series.rows, self.axis, positions).within(positions)
+
+    def describe_sources(self) -> list[str]:
+        """Lines for `explain`: the cuboids, synopses or readings behind each measure."""
+        lines = []
+        for measure, feed in self.pipeline.feeds.items():
+            lines += [f"  {measure}:", *describe_sources(self.session, feed.sources, feed.extent)]
+        return lines

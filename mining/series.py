@@ -1,0 +1,90 @@
+"""The series of a mined view: one for each of its groups and measures, in natural order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.series import names_of
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.pipeline import Pipeline
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.reduction.hierarchy import natural_key
+
+
+@dataclass(frozen=True, eq=False)
+class MinedSeries:
+    """A series' number is its row in the view's matrix."""
+
+    groups: Groups
+    measures: list[str]
+    rows: np.ndarray
+    """(groups, measures): the series' number, or -1 where the group lacks the measure."""
+    shows_measure: bool
+
+    @classmethod
+    def of(cls, view: ViewSpec, pipeline: Pipeline) -> "MinedSeries":
+        measures = sorted(pipeline.feeds, key=natural_key)
+        exists = np.zeros((len(pipeline.groups), len(measures)), dtype=bool)
+        for place, measure in enumerate(measures):
+            exists[pipeline.members[measure], place] = True
+        rows = np.where(exists, np.cumsum(exists).reshape(exists.shape) - 1, -1)
+        return cls(pipeline.groups, measures, rows, len(view.selection.measures or measures) > 1)
+
+    def __len__(self) -> int:
+        return len(self._group_and_measure[0])
+
+    @cached_property
+    def names(self) -> pa.Array:
+        """Such as "4/413", or "4/413/co2" if the view has several measures."""
+        names = self.groups.names.take(self._group_and_measure[0])
+        if not self.shows_measure or not len(self):
+            return names
+        measures = names_of(pa.table({"measure": self._label("measure")}))
+        return pc.binary_join_element_wise(names, measures, "/")
+
+    def find(self, of: str | tuple[tuple[str, str], ...]) -> int:
+        """The one series with this name, or these labels."""
+        if isinstance(of, str):
+            if (found := pc.index(self.names, of).as_py()) < 0:
+                raise unknown("series", of, self.names.to_pylist())
+            return int(found)
+        matches = np.ones(len(self), dtype=bool)
+        for label, value in of:
+            values = self._label(label)
+            has_value = pc.equal(values, value).fill_null(False).to_numpy(zero_copy_only=False)
+            if not has_value.any():
+                raise unknown(label, value, values.drop_null().unique().to_pylist())
+            matches &= has_value
+        found = np.flatnonzero(matches)
+        if len(found) != 1:
+            some = ", ".join(repr(name) for name in self.names.take(found[:3]).to_pylist())
+            raise StreamCubeError(
+                f"of={dict(of)} must match one series of the view, and matches {len(found):,}"
+                + (f", such as {some}. Give more labels, or a name." if some else ".")
+            )
+        return int(found[0])
+
+    def classes(self, same: tuple[str, ...]) -> np.ndarray:
+        """A number per series, equal for those that share all these labels. None shares a null."""
+        codes = np.zeros(len(self), np.int64)
+        for label in same:
+            own = self._label(label).dictionary_encode().indices.fill_null(-1).to_numpy()
+            own = np.where(own < 0, len(self) + np.arange(len(self)), own)
+            codes = np.unique(codes * 2 * len(self) + own, return_inverse=True)[1]
+        return codes
+
+    @cached_property
+    def _group_and_measure(self) -> tuple[np.ndarray, ...]:
+        return np.nonzero(self.rows >= 0)
+
+    def _label(self, name: str) -> pa.Array:
+        group, measure = self._group_and_measure
+        if name == "measure":
+            return pa.array(self.measures, pa.string()).take(measure)
+        if name not in self.groups.labels.column_names:
+            raise unknown("label of this view", name, [*self.groups.labels.column_names, "measure"])
+        return self.groups.labels[name].combine_chunks().take(group)
