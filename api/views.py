@@ -8,12 +8,14 @@ import pyarrow as pa
 
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.history import Entry
+from streamcube.correlations import Correlations
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.dataset import to_dataset
 from streamcube.cube.views.spec import Compact, Diff, Fill, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.queries import Query
 
 if TYPE_CHECKING:
@@ -102,6 +104,59 @@ class View(Query[ViewSpec]):
             raise StreamCubeError("coefficients() needs one window, not a list of them.")
         k = whole_number("k", k, least=1)
         return Coefficients(self._engine, CoefficientsSpec(self._spec, k))
+
+    def correlations(
+        self,
+        length: Any = None,
+        *,
+        step: Any = None,
+        threshold: float | None = None,
+        alpha: float = 0.05,
+        test: str = "fisher",
+        fdr: bool = False,
+        sign: str = "positive",
+        basis: str = "auto",
+        method: str = "pearson",
+        min_overlap: int | None = None,
+        of: Any = None,
+        same: Any = None,
+        top: int | None = None,
+    ) -> Correlations:
+        """Every pair of series whose r is significantly above the threshold, in each window.
+
+        Args:
+            length: Cells in a window, or a duration. None makes the whole selection one window.
+            step: How far apart windows start; by default `length`.
+            threshold: 0.9 by default; but `top` without a threshold just ranks.
+            alpha: The level of the one-sided test.
+            test: fisher; effective, which allows for drift; or none, for r >= threshold.
+            fdr: Hold each window's false discovery rate to `alpha`.
+            sign: positive, negative or both.
+            basis: auto, pca, haar, dft or raw. It changes speed, never results.
+            method: pearson, spearman or cosine.
+            min_overlap: The cells a pair must share; half of `length`, and at least 4.
+            of: Only the pairs of this series, given by name or as a dict of labels.
+            same: Only pairs that share this label.
+            top: Only each series' strongest partners.
+        """
+        spec = CorrelationSpec.checked(
+            self._engine.store.snapshot(),
+            self._spec,
+            length,
+            step=step,
+            threshold=threshold,
+            alpha=alpha,
+            test=test,
+            fdr=fdr,
+            sign=sign,
+            basis=basis,
+            method=method,
+            min_overlap=min_overlap,
+            of=of,
+            same=same,
+            top=top,
+        )
+        return Correlations(self._engine, spec)
 
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""

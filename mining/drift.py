@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from streamcube.cube.views.spec import Diff, ViewSpec
+
 _STRONG_PRODUCT = 0.6  # a window is then worth a quarter of its cells
 _WORRYING_SHARE = 1 / 3
 
@@ -21,8 +23,10 @@ def are_drifting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first * second > _STRONG_PRODUCT) & (first > 0)
 
 
-def drift_warnings(drifting: int, rows: int, *, remedy: str = "") -> list[str]:
-    """One warning or none. `remedy` goes on from the advice to use `.diff()`."""
+def drift_warnings(view: ViewSpec, drifting: int, rows: int, *, remedy: str = "") -> list[str]:
+    """One warning, or none once the advice to use `.diff()` is taken. `remedy` adds to it."""
+    if any(isinstance(step, Diff) for step in view.steps):
+        return []
     if not drifting or drifting < _WORRYING_SHARE * rows:
         return []
     return [

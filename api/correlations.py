@@ -1,0 +1,45 @@
+"""Correlated pairs of series, and what can be made of them."""
+
+from typing import TYPE_CHECKING
+
+from streamcube import correlation_plots
+from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
+from streamcube.queries import Query
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Correlations(Query[CorrelationSpec]):
+    """Rows of `start_time, end_time, a, b, r, n, p, p_effective`, each pair once per window."""
+
+    def groups(self) -> "CorrelatedGroups":
+        """The series that pairs connect in each window: `start_time, end_time, members`."""
+        return CorrelatedGroups(self._engine, GroupsSpec(self._spec))
+
+    def transitions(self) -> "Transitions":
+        """The pairs that a window has and the one before it lacks, or the other way round."""
+        return Transitions(self._engine, TransitionsSpec(self._spec))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A matrix of r for one window; for several, each pair's r over time."""
+        return correlation_plots.plot_pairs(self.to_pandas(), ax)
+
+
+class CorrelatedGroups(Query[GroupsSpec]):
+    """Rows of `start_time, end_time, members`."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The size of the group that each series is in, over time."""
+        return correlation_plots.plot_groups(self.to_pandas(), ax)
+
+
+class Transitions(Query[TransitionsSpec]):
+    """Rows of `start_time, end_time, a, b, change, r`, with the r of the window that has the pair.
+
+    `change` is "appeared" or "vanished". All pairs of the first window appear.
+    """
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """How many pairs appear and vanish in each window."""
+        return correlation_plots.plot_transitions(self.to_pandas(), ax)

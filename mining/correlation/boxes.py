@@ -1,0 +1,230 @@
+"""Box pruning among series with the same gaps (SigCO, section VI, with boxes fitted to the data).
+
+Sketches are sorted into boxes of 16 neighbours. Two boxes further apart than delta hold no pair.
+The others are multiplied in SIMD registers, and only the pairs that reach their floor leave them.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BOX = 16
+LEADING = 8
+"""The components that boxes and partitions are cut along."""
+BATCH = 1 << 21
+_ROWS_AT_ONCE = 4
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+
+
+class Boxes(NamedTuple):
+    panels: np.ndarray
+    """float32 (boxes, components + 1, BOX): the sketches, and last each series' floor."""
+    ids: np.ndarray
+    """(boxes, BOX)"""
+    low: np.ndarray
+    """float32 (leading components, boxes), like `high`."""
+    high: np.ndarray
+    reach: np.ndarray
+    """Two boxes' entries add up to the largest squared distance of a pair that passes."""
+
+    @classmethod
+    def of(cls, sketch: np.ndarray, ids: np.ndarray, floors: np.ndarray | float) -> "Boxes":
+        """A pair passes if the product of its sketches is at least the sum of its floors."""
+        rows, width = sketch.shape
+        leading = min(LEADING, width - 1)
+        order = np.arange(rows)
+        _arrange(sketch[:, :leading].copy(), order, np.empty((64, 2), np.int64))
+        boxes = -(-rows // BOX)
+        floors = np.broadcast_to(floors - (width + 8) * 2.0**-23, rows)  # float32's rounding
+        panels = np.empty((boxes, width + 1, BOX), np.float32)
+        low, high = np.empty((2, leading, boxes), np.float32)
+        _pack(sketch, floors.astype(np.float32), order, panels, low, high)
+        reach = 1 + 1e-5 - 2 * panels[:, -1].min(axis=1)
+        return cls(panels, np.resize(ids[order], (boxes, BOX)), low, high, reach)
+
+    def negated(self) -> "Boxes":
+        panels = self.panels.copy()
+        panels[:, :-2] *= -1
+        return self._replace(panels=panels, low=-self.high, high=-self.low)
+
+
+def passing_keys(
+    rows: Boxes, columns: Boxes, *, mirrored: bool, oriented: bool
+) -> Iterator[np.ndarray]:
+    """The pairs that may pass, in sorted batches.
+
+    If `mirrored`, both sides hold the same series. Unless `oriented`, the lower one comes first.
+    """
+    distances = np.empty(len(columns.ids), np.float32)
+    box = 0
+    while box < len(rows.ids):
+        keys = np.empty(min(BATCH, rows.ids.size * columns.ids.size) + BOX * columns.ids.size, int)
+        box, count = _scan(rows, columns, box, mirrored, oriented, distances, keys)
+        keys[:count].sort()
+        yield keys[:count]
+
+
+@_kernel
+def _arrange(points: np.ndarray, order: np.ndarray, stack: np.ndarray) -> None:
+    """Reorder both as the leaves of a k-d tree, split at whole boxes."""
+    stack[0, 0], stack[0, 1], depth = 0, len(order), 1
+    while depth:
+        depth -= 1
+        start, stop = stack[depth, 0], stack[depth, 1]
+        if stop - start <= BOX:
+            continue
+        axis, widest, stride = 0, -1.0, 1 + (stop - start) // 48
+        for component in range(points.shape[1]):
+            total = squares = count = 0.0
+            for row in range(start, stop, stride):
+                total += points[row, component]
+                squares += points[row, component] * points[row, component]
+                count += 1
+            if squares - total * total / count > widest:
+                axis, widest = component, squares - total * total / count
+        middle = start + (stop - start + 2 * BOX - 1) // (2 * BOX) * BOX
+        low, high = start, stop - 1
+        while low < high:  # Hoare's selection
+            pivot, left, right = points[middle, axis], low, high
+            while left <= right:
+                while points[left, axis] < pivot:
+                    left += 1
+                while points[right, axis] > pivot:
+                    right -= 1
+                if left <= right:
+                    order[left], order[right] = order[right], order[left]
+                    for component in range(points.shape[1]):
+                        held = points[left, component]
+                        points[left, component] = points[right, component]
+                        points[right, component] = held
+                    left, right = left + 1, right - 1
+            if right < middle:
+                low = left
+            if middle < left:
+                high = right
+        stack[depth, 1] = middle
+        stack[depth + 1, 0], stack[depth + 1, 1] = middle, stop
+        depth += 2
+
+
+@_kernel
+def _pack(
+    sketch: np.ndarray,
+    floors: np.ndarray,
+    order: np.ndarray,
+    panels: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+) -> None:
+    """The last box is filled up with copies that can never pass."""
+    width = sketch.shape[1]
+    for box in range(len(panels)):
+        for lane in range(BOX):
+            place = box * BOX + lane
+            row = order[min(place, len(order) - 1)]
+            for component in range(width):
+                panels[box, component, lane] = sketch[row, component]
+            panels[box, width, lane] = floors[row] if place < len(order) else 1e9
+        for component in range(len(low)):
+            least = most = panels[box, component, 0]
+            for lane in range(1, BOX):
+                least = min(least, panels[box, component, lane])
+                most = max(most, panels[box, component, lane])
+            low[component, box], high[component, box] = least, most
+
+
+@intrinsic
+def _passing_bits(_context: Any, rows: Any, first: Any, columns: Any) -> Any:
+    """A bit for each pair of four lanes of one panel, from `first`, and all lanes of another."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        own, other = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2)
+        )
+        vector, number = ir.VectorType(ir.FloatType(), BOX), ir.IntType(64)
+        kind = ir.FunctionType(vector, [vector] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{BOX}f32")
+        lanes = builder.gep(own.data, [arguments[1]])
+        vectors = builder.bitcast(other.data, vector.as_pointer())
+        floor = builder.sub(builder.extract_value(own.shape, 0), number(1))
+
+        def spread(component: Any, lane: int) -> Any:
+            place = builder.add(builder.mul(component, number(BOX)), number(lane))
+            scalar = builder.load(builder.gep(lanes, [place]))
+            single = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
+            return builder.shuffle_vector(single, single, ir.VectorType(cgutils.int32_t, BOX)(None))
+
+        def column(component: Any) -> Any:
+            return builder.load(builder.gep(vectors, [component]), align=4)
+
+        initial = builder.fneg(column(floor))
+        sums = [cgutils.alloca_once_value(builder, initial) for _ in range(_ROWS_AT_ONCE)]
+        with cgutils.for_range(builder, floor) as loop:
+            values = column(loop.index)
+            for lane, total in enumerate(sums):
+                terms = [spread(loop.index, lane), values, builder.load(total)]
+                builder.store(builder.call(fused, terms), total)
+        bits = number(0)
+        for lane, total in enumerate(sums):
+            passes = builder.fcmp_ordered(">=", builder.load(total), spread(floor, lane))
+            word = builder.zext(builder.bitcast(passes, ir.IntType(BOX)), number)
+            bits = builder.or_(bits, builder.shl(word, number(lane * BOX)))
+        return bits
+
+    return types.int64(rows, types.int64, columns), lower
+
+
+@intrinsic
+def _lowest_bit(_context: Any, word: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), lower
+
+
+@_kernel
+def _scan(
+    rows: Boxes,
+    columns: Boxes,
+    first_box: int,
+    mirrored: bool,
+    oriented: bool,
+    distances: np.ndarray,
+    keys: np.ndarray,
+) -> tuple[int, int]:
+    """Returns the box of rows at which `keys` might have overflowed, and the number of keys."""
+    count, zero = 0, np.float32(0)
+    for box in range(first_box, len(rows.ids)):
+        if count + BOX * columns.ids.size > len(keys):
+            return box, count
+        first = box if mirrored else 0
+        apart, reach = distances[first:], columns.reach[first:]
+        for other in range(len(apart)):
+            apart[other] = -reach[other]
+        for component in range(len(rows.low)):
+            least, most = rows.low[component, box], rows.high[component, box]
+            low, high = columns.low[component][first:], columns.high[component][first:]
+            for other in range(len(apart)):
+                gap = max(max(low[other] - most, least - high[other]), zero)
+                apart[other] += gap * gap
+        panel, within = rows.panels[box], rows.reach[box]
+        for other in range(first, len(distances)):
+            if distances[other] > within:
+                continue
+            for lane in range(0, BOX, _ROWS_AT_ONCE):
+                bits = _passing_bits(panel, lane, columns.panels[other])
+                while bits:
+                    bit = _lowest_bit(bits)
+                    bits &= bits - 1
+                    a, b = rows.ids[box, lane + bit // BOX], columns.ids[other, bit % BOX]
+                    if a == b or (mirrored and box == other and a > b):
+                        continue
+                    keys[count] = a << 32 | b if oriented else min(a, b) << 32 | max(a, b)
+                    count += 1
+    return len(rows.ids), count

@@ -1,0 +1,92 @@
+"""Found pairs as arrays, and the choices that take a window's other pairs into account."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcube.mining.options import PairOptions
+
+_TYPES = (np.int64, np.int32, np.int32, np.float64, np.int32, np.float64, np.float64, np.bool_)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    start: np.ndarray
+    """The position of the first cell of each pair's window."""
+    a: np.ndarray
+    b: np.ndarray
+    r: np.ndarray
+    n: np.ndarray
+    p: np.ndarray
+    p_effective: np.ndarray
+    drifting: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.r)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Pairs":
+        return Pairs(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def concat(cls, parts: Iterable["Pairs"]) -> "Pairs":
+        parts = [part for part in parts if len(part)]
+        if len(parts) < 2:
+            return parts[0] if parts else cls(*(np.empty(0, kind) for kind in _TYPES))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def ordered(self) -> "Pairs":
+        """By window, `a` and `b`. It is quick on runs that are in order already."""
+        if not len(self):
+            return self
+        first, width = int(self.start.min()), int(max(self.a.max(), self.b.max())) + 1
+        if (int(self.start.max()) - first + 1) * width**2 >= 2**63:
+            return self[np.lexsort((self.b, self.a, self.start))]
+        keys = ((self.start - first) * width + self.a) * width + self.b
+        return self if (keys[1:] >= keys[:-1]).all() else self[np.argsort(keys, kind="stable")]
+
+    def distinct(self) -> "Pairs":
+        """In order, each pair once, with `a` before `b`."""
+        a, b = np.minimum(self.a, self.b), np.maximum(self.a, self.b)
+        pairs = Pairs(**vars(self) | {"a": a, "b": b}).ordered()
+        return pairs[run_starts(pairs.start, pairs.a, pairs.b)]
+
+
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """The rows that differ from the row before."""
+    is_first = np.arange(len(columns[0])) == 0
+    for column in columns:
+        is_first[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(is_first)
+
+
+def partner_ranks(pairs: Pairs, options: PairOptions) -> np.ndarray:
+    """From 0, each pair's rank among those of its `a`. Ties go by natural order."""
+    strength = np.round(options.strength(pairs.r), 12)  # rounding must not decide a tie
+    order = np.lexsort((pairs.b, -strength, pairs.a, pairs.start))
+    firsts = run_starts(pairs.start[order], pairs.a[order])
+    ranks = np.empty(len(pairs), np.int64)
+    ranks[order] = np.arange(len(pairs)) - np.repeat(firsts, np.diff(firsts, append=len(pairs)))
+    return ranks
+
+
+def strongest(pairs: Pairs, options: PairOptions) -> Pairs:
+    """Those among the `top` of either series; with `of`, among that series' own."""
+    if options.top is None:
+        return pairs
+    if options.of is not None:
+        return pairs[partner_ranks(pairs, options) < options.top]
+    pairs = pairs.distinct()
+    both_ways = Pairs.concat([pairs, Pairs(**vars(pairs) | {"a": pairs.b, "b": pairs.a})])
+    return pairs[partner_ranks(both_ways, options).reshape(2, -1).min(axis=0) < options.top]
+
+
+def discoveries(pairs: Pairs, tests: int, alpha: float, *, effective: bool) -> Pairs:
+    """Benjamini and Hochberg's step-up rule, for each sign, on all of a window's p <= alpha."""
+    p = pairs.p_effective if effective else pairs.p
+    kept = np.zeros(len(pairs), dtype=bool)
+    for side in (pairs.r >= 0, pairs.r < 0):
+        ascending = np.sort(p[side])
+        passing = ascending[ascending * tests <= alpha * np.arange(1, len(ascending) + 1)]
+        kept |= side & (p <= passing.max(initial=-1.0))
+    return pairs[kept]

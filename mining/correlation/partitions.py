@@ -1,0 +1,218 @@
+"""Partition-aware shuffling (SigCO, section V): one large window, searched by many tasks.
+
+Workers leave the window in scratch files, a stretch of time each, and then report each series'
+leading components. Cuts at their medians make partitions of equal size, however skewed the data.
+Of every two partitions one owns the pairs between them, and fetches just those of the other's
+series that lie within delta of its own.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamcube.cube.plan import check_fits
+from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.store import Session
+from streamcube.mining.correlation import census
+from streamcube.mining.correlation.bases import Basis, choose_basis
+from streamcube.mining.correlation.boxes import LEADING
+from streamcube.mining.correlation.criteria import Criteria
+from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.correlation.runs import BYTES_PER_PAIR, FEWER, Outcome, count_window, deliver
+from streamcube.mining.correlation.search import Search
+from streamcube.mining.correlation.window import Window, distinct_rows
+from streamcube.mining.mined_view import Stretch
+
+T = TypeVar("T")
+SERIES_PER_PARTITION = 8192
+_VALUES_PER_PARTITION = 1 << 22
+_MOST_PARTITIONS = 64
+
+
+def partition_count(criteria: Criteria) -> int:
+    """A power of two that depends on the data alone."""
+    if criteria.of is not None:
+        return 1
+    by_values = min(
+        criteria.series * criteria.length // _VALUES_PER_PARTITION, criteria.series // 512
+    )
+    wanted = max(1, criteria.series // SERIES_PER_PARTITION, by_values)
+    return min(_MOST_PARTITIONS, 1 << wanted.bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """A window in files of (series, cells), in time order."""
+
+    paths: list[Path]
+
+    def read(self, ids: np.ndarray | slice) -> np.ndarray:
+        slabs = [np.asarray(np.load(path, mmap_mode="r")) for path in self.paths]
+        return np.concatenate([slab[ids] for slab in slabs], axis=1)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What routing needs to know of each series."""
+
+    counts: np.ndarray
+    gaps: np.ndarray
+    points: np.ndarray
+    """Leading components."""
+
+
+def search_partitioned(
+    session: Session,
+    criteria: Criteria,
+    stretch: Stretch,
+    use: Callable[[Pairs], T],
+    *,
+    held_windows: int,
+    share: float,
+) -> Outcome[T]:
+    """Refused if the pairs of `held_windows` such windows would not fit in memory."""
+    began, run = time.perf_counter(), session.executor.run
+    work = criteria.series * criteria.length * 4
+    loads = [partial(_write_slab, session.workspace, piece) for piece in stretch.pieces()]
+    slabs = Slabs(run(loads, "Reading the window", work=work, share=share / 4))
+    basis = _inspect(criteria, slabs, max(held_windows, criteria.fdr))
+    edges = np.linspace(0, criteria.series, partition_count(criteria) + 1).astype(int)
+    surveys = [partial(_survey, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)]
+    parts = [vars(part).values() for part in run(surveys, "Routing", work=work, share=share / 8)]
+    survey = Survey(*map(np.concatenate, zip(*parts, strict=True)))
+
+    routes = route(criteria, survey, len(surveys))
+    in_task: Callable[[Pairs], Any] = _as_they_are if criteria.needs_whole_windows else use
+    start = stretch.positions.start
+    tasks = [partial(_search, criteria, basis, slabs, *ids, start, in_task) for ids in routes]
+    outcomes = run(tasks, "Correlating", work=work, share=share)
+    for path in slabs.paths:
+        path.unlink()
+    tally = sum((outcome.tally for outcome in outcomes), Counter[str]())
+    pieces = [piece for outcome in outcomes for piece in outcome.pieces]
+    if criteria.needs_whole_windows:
+        del tally["pairs"], tally["drifting"]
+        pairs = census.settled(Pairs.concat(pieces), criteria, survey.counts, survey.gaps)
+        pieces = deliver([pairs], use, tally)
+    count_window(tally, survey.counts, criteria.classes)
+    tally["replicas"] += sum(len(outer) for _, outer in routes)
+    tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
+    return Outcome(pieces, tally)
+
+
+def route(criteria: Criteria, survey: Survey, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each partition, its own series, and those of others that it must meet.
+
+    Distances hold only among series with the same gaps. Those without the commonest pattern of
+    gaps get partitions of their own, and meet everyone.
+    """
+    ids = np.flatnonzero(survey.counts)
+    if not len(ids):
+        return []
+    is_regular = survey.counts[ids] == criteria.length
+    if 2 * np.count_nonzero(is_regular) < len(ids):
+        _, patterns, sizes = distinct_rows(survey.gaps[ids])
+        is_regular = patterns == sizes.argmax()
+    regular, others = ids[is_regular], ids[~is_regular]
+    homes = _halved(survey.points, regular, -(-count * len(regular) // len(ids)))
+    regulars = len(homes)
+    homes += np.array_split(others, -(-count * len(others) // len(ids))) if len(others) else []
+    squared_delta = 2 * (1 - criteria.cuts[survey.counts[regular[0]]]) + 1e-5
+    points = [np.ascontiguousarray(survey.points[home].T) for home in homes]
+    routes = []
+    for own, home in enumerate(homes):
+        outer = [home[:0]]
+        for other, visitors in enumerate(homes):
+            if other == own or not (criteria.searches_by_rank or _owns(own, other, regulars)):
+                continue
+            if max(own, other) < regulars:
+                apart = (
+                    _apart(points[other] * side, points[own]) for side in criteria.options.sides
+                )
+                visitors = visitors[np.minimum.reduce(list(apart)) <= squared_delta]
+            outer.append(visitors)
+        routes.append((home, np.concatenate(outer)))
+    return sorted(routes, key=lambda ids: -len(ids[0]) * (len(ids[0]) + 2 * len(ids[1])))
+
+
+def _owns(own: int, other: int, regulars: int) -> bool:
+    if (own < regulars) != (other < regulars):
+        return own < regulars  # irregular series are mostly few, and cheaper to send
+    return (own < other) == ((own + other) % 2 == 1)
+
+
+def _halved(points: np.ndarray, ids: np.ndarray, parts: int) -> list[np.ndarray]:
+    if parts == 1 or len(ids) < parts:
+        return [ids]
+    axis = points[ids[:: 1 + len(ids) // 1024]].var(axis=0).argmax()
+    middle = len(ids) * (parts // 2) // parts
+    ids = ids[np.argpartition(points[ids, axis], middle)]
+    lower = _halved(points, ids[:middle], parts // 2)
+    return lower + _halved(points, ids[middle:], parts - parts // 2)
+
+
+def _apart(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """The squared distance of each column of `points` from the box around those of `box`."""
+    outside = points - points.clip(box.min(axis=1, keepdims=True), box.max(axis=1, keepdims=True))
+    return (outside * outside).sum(axis=0)
+
+
+def _inspect(criteria: Criteria, slabs: Slabs, held_windows: int) -> Basis:
+    """From a sample: refuse too many pairs, and choose the basis."""
+    ids = census.sampled_series(criteria)
+    values = slabs.read(ids)
+    if held_windows:
+        expected = census.expected_pairs(criteria, values, ids)
+        check_fits(round(expected * held_windows), BYTES_PER_PAIR, FEWER)
+    window, sides = Window.of(criteria, values), criteria.options.sides
+    if not len(window.usable):
+        return Basis("products", None)
+    cut = criteria.cuts[window.counts.max()]
+    return choose_basis(
+        window.unit[window.usable], criteria.basis, cut, sides, criteria.series // 4
+    )
+
+
+def _write_slab(workspace: Workspace, stretch: Stretch) -> Path:
+    path = workspace.scratch_path(".npy")
+    np.save(path, stretch.read())
+    return path
+
+
+def _survey(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> Survey:
+    window = Window.of(criteria, slabs.read(slice(ids.start, ids.stop)))
+    window.unit[window.counts == 0] = 0
+    columns = np.zeros((criteria.length, 1)) if basis.columns is None else basis.columns
+    points = (window.unit @ columns[:, :LEADING]).astype(np.float32)
+    return Survey(window.counts, window.gaps, points)
+
+
+def _search(
+    criteria: Criteria,
+    basis: Basis,
+    slabs: Slabs,
+    home: np.ndarray,
+    outer: np.ndarray,
+    start: int,
+    use: Callable[[Pairs], T],
+) -> Outcome[T]:
+    ids = np.sort(np.append(home, outer)).astype(np.int32)
+    window = Window.of(criteria, slabs.read(ids))
+    search = Search(criteria, None if criteria.searches_by_rank else basis)
+    classes = None if criteria.classes is None else criteria.classes[ids]
+    found = (
+        replace(pairs, start=np.full(len(pairs), start), a=ids[pairs.a], b=ids[pairs.b])
+        for pairs in search.pairs(window, classes, np.isin(ids, home))
+    )
+    return Outcome(deliver(found, use, search.tally), search.tally)
+
+
+def _as_they_are(pairs: Pairs) -> Pairs:
+    return pairs

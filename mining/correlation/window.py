@@ -1,0 +1,114 @@
+"""One window of many series, ready to be searched, and the exact verdict on listed pairs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamcube.mining.correlation import kernels
+from streamcube.mining.correlation.criteria import Criteria
+from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.drift import are_drifting
+
+
+def keys_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A pair of rows as one number, which sorts as the pair does."""
+    return a.astype(np.int64) << 32 | b
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    criteria: Criteria
+    values: np.ndarray
+    """The window is the columns from `offset` on. For Spearman they are ranks."""
+    offset: int
+    unit: np.ndarray
+    """Each series centred (but for cosine) and scaled to length 1, with 0 for gaps."""
+    counts: np.ndarray
+    """Cells present; 0 for a series that can have no pair, whose other entries mean nothing."""
+    norms: np.ndarray
+    memory: np.ndarray
+    """Lag-1 autocorrelations."""
+    gaps: np.ndarray
+    """A bit per cell, in words of 64."""
+
+    @classmethod
+    def of(
+        cls, criteria: Criteria, values: np.ndarray, offset: int = 0, length: int | None = None
+    ) -> "Window":
+        rows, length = len(values), length or criteria.length
+        if criteria.options.method == "spearman":
+            values, offset = _ranks(values[:, offset : offset + length]), 0
+        values = np.require(values, np.float64, ["C", "W"])
+        unit, counts = np.empty((rows, length)), np.empty(rows, np.int64)
+        gaps = np.zeros((rows, -(-length // 64)), np.int64)
+        arrays = (unit, counts, np.empty(rows), np.empty(rows), gaps)
+        centre = criteria.options.method != "cosine"
+        kernels.standardise(values, offset, centre, min(length, criteria.min_overlap), *arrays)
+        return cls(criteria, values, offset, *arrays)
+
+    @property
+    def length(self) -> int:
+        return self.unit.shape[1]
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        return np.flatnonzero(self.counts)
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        """A number per series, equal for those with the same gaps; 0 for none."""
+        patterns = np.zeros(len(self.counts), np.int64)
+        gappy = np.flatnonzero(self.gaps.any(axis=1))
+        if len(gappy):
+            patterns[gappy] = 1 + distinct_rows(self.gaps[gappy])[1]
+        return patterns
+
+    def verified(self, keys: np.ndarray, side: int | None = None) -> Pairs:
+        """Those of the pairs that pass, in the same order; if a `side` is given, with that sign."""
+        criteria, sides = self.criteria, self.criteria.options.sides
+        method = criteria.options.method
+        found = tuple(np.empty(len(keys), kind) for kind in (np.int32, np.int32, float, np.int32))
+        kept = kernels.correlate(
+            keys,
+            *(self.values, self.offset, self.unit, self.counts, self.gaps),
+            *(method != "cosine", method == "spearman", sum(sides), criteria.cuts),
+            np.empty((4, self.length + 1)),
+            found,
+        )
+        a, b, r, n = (
+            column[:kept] if 2 * kept > len(keys) else column[:kept].copy() for column in found
+        )
+        if side is not None and len(sides) > 1:
+            on_side = (r >= 0) == (side > 0)
+            a, b, r, n = a[on_side], b[on_side], r[on_side], n[on_side]
+        return self._tested(a, b, r, n)
+
+    def _tested(self, a: np.ndarray, b: np.ndarray, r: np.ndarray, n: np.ndarray) -> Pairs:
+        criteria = self.criteria
+        with np.errstate(all="ignore"):
+            excess = np.arctanh(criteria.options.strength(r)) - np.arctanh(criteria.threshold or 0)
+        first, second = self.memory[a], self.memory[b]
+        p, p_effective = np.empty(len(r)), np.empty(len(r))
+        kernels.p_values(excess, n, first * second, p, p_effective)
+        start = np.zeros(len(r), np.int64)
+        pairs = Pairs(start, a, b, r, n, p, p_effective, are_drifting(first, second))
+        return pairs[p_effective <= criteria.alpha] if criteria.test == "effective" else pairs
+
+
+def distinct_rows(words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A first row for each distinct one, which of them each row is, and how many there are."""
+    whole = np.ascontiguousarray(words).view(f"V{words.shape[1] * words.itemsize}").ravel()
+    return np.unique(whole, return_index=True, return_inverse=True, return_counts=True)[1:]
+
+
+def missing_cells(gaps: np.ndarray, length: int) -> np.ndarray:
+    """Bits as a matrix of 0 and 1."""
+    octets = np.ascontiguousarray(gaps, "<i8").view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=length, bitorder="little")
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    values, ranks = np.require(values, np.float64, ["C", "W"]), np.full(values.shape, np.nan)
+    kernels.average_ranks(values, np.argsort(values, axis=1), ranks)
+    return ranks
