@@ -85,8 +85,8 @@ def test_naive_twins_import_nothing_from_the_package():
 def test_every_subpackage_is_shipped():
     folders = {path.parent for path in sources(*LAYERS)}
     names = {".".join(("streamcube", *folder.relative_to(ROOT).parts)) for folder in folders}
-    packages = sorted(name.replace("streamcube.api", "streamcube") for name in names)
-    assert sorted(PROJECT["tool"]["setuptools"]["packages"]) == packages
+    packages = {name.replace("streamcube.api", "streamcube") for name in names}
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == packages
     assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []
 
 

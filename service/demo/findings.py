@@ -1,5 +1,6 @@
 """What the demo asks of its cube. A finding sees only the cube, never the planted faults."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from streamcube.cubes import Cube
 from streamcube.queries import Query
 
-TABLES = ("racks_5min",)
+TABLES = ("racks_5min", "linked_racks")
 """The tables that findings leave in the cube."""
 
 
@@ -103,12 +104,29 @@ def cuboid_and_plan(cube: Cube) -> Finding:
     )
 
 
+def racks_that_move_together(cube: Cube) -> Finding:
+    changes = cube["temperature"].rollup(by="rack", window="5min").diff()
+    pairs = changes.correlations(length="4h", threshold=0.8, method="spearman")
+    sources = re.findall(r"cuboid '\w+'", pairs.explain())
+    pairs.materialize("linked_racks")
+    text = "select a, b, count(*) as windows, min(r) from linked_racks group by all order by all"
+    return Finding(
+        "Mine: racks whose temperatures rise and fall together",
+        f"changes = {_call(changes)}\n"
+        f"changes{_call(pairs).removeprefix(_call(changes))}.materialize('linked_racks')\n"
+        f"cube.sql({text!r})",
+        cube.sql(text).round(2),
+        f"Computed from {' and '.join(dict.fromkeys(sources)) or 'the readings'}.",
+    )
+
+
 FINDINGS: list[Callable[[Cube], Finding]] = [
     zones_by_window,
     accuracy_against_exact,
     top_coefficients,
     missing_readings,
     cuboid_and_plan,
+    racks_that_move_together,
 ]
 
 

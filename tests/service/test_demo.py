@@ -83,20 +83,25 @@ def test_findings_follow_the_faults_to_other_places(tmp_path):
     )
     centre = DataCentre(faults=planted, shared_job=("zone1/rack3", "zone3/rack2"), seed=5)
     with cube_of(centre, tmp_path) as cube:
-        found = {find: find(cube).body for find in findings.FINDINGS}
-    assert found[findings.top_coefficients].values[:, :3].tolist() == [
+        found = {find: find(cube) for find in findings.FINDINGS}
+    bodies = {find: finding.body for find, finding in found.items()}
+    assert bodies[findings.top_coefficients].values[:, :3].tolist() == [
         ["zone4/rack4/server1/outlet", "10:00", "10:29"],
         ["zone2", "11:40", "13:39"],
     ]
-    assert found[findings.missing_readings].values.tolist() == [[planted[2].region, "01:00", 3]]
-    errors = found[findings.accuracy_against_exact]
+    assert bodies[findings.missing_readings].values.tolist() == [[planted[2].region, "01:00", 3]]
+    errors = bodies[findings.accuracy_against_exact]
     assert errors["worst error"].between(0.001, errors["guaranteed"]).all()
-    assert "cuboid 'racks_5min'" in found[findings.cuboid_and_plan]
+    assert "cuboid 'racks_5min'" in bodies[findings.cuboid_and_plan]
+    linked = found[findings.racks_that_move_together]
+    assert linked.body[["a", "b"]].values.tolist() == [list(centre.shared_job)]
+    assert "cuboid 'racks_5min'" in linked.remark
 
 
 def test_a_healthy_day_has_no_findings(tmp_path):
-    with cube_of(HEALTHY, tmp_path) as cube:
-        for find in (findings.top_coefficients, findings.missing_readings):
+    searches = [findings.top_coefficients, findings.missing_readings]
+    with cube_of(replace(HEALTHY, shared_job=()), tmp_path) as cube:
+        for find in [*searches, findings.racks_that_move_together]:
             assert "Nothing." in tour.worded(find(cube))
 
 
