@@ -5,6 +5,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.removal import expire
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.files import SUFFIXES
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.synopses import build_missing
 
@@ -24,7 +25,7 @@ def refresh(store: Store, session: Session) -> list[str]:
         with store.changing(session, READINGS_LOCK) as change:
             build_missing(change, session.workspace, session.executor)
             expire(change, session)
-            compact(change, session, ("readings", "synopses", "states", "tables"), eager=True)
+            compact(change, session, tuple(SUFFIXES), eager=True)
     store.tidy(thorough=True)
     if failures:
         raise StreamCubeError("\n".join(failures))

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import connect, identifier, literal, rows_query, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
@@ -78,6 +79,8 @@ def _definitions(session: Session) -> dict[str, Callable[[Connection], str]]:
     }
     for place, table in enumerate(session.snapshot.tables.values()):
         definitions[table.name] = partial(_named, session, table, f"_part_{place}")
+    for log in session.snapshot.logs:
+        definitions[log] = partial(_log, session, log)
     return definitions
 
 
@@ -102,12 +105,9 @@ def _readings(session: Session, connection: Connection) -> str:
     labels = _given(connection, "_labels", snapshot.series.labels.add_column(0, "series", [ids]))
     measures = ["select 0 as series, now() as time, '' as measure, 0::double as value where false"]
     for measure in snapshot.measures:
-        files = snapshot.files_of("readings", measure)
-        paths = ", ".join(literal(glob.escape(str(file.locate(snapshot.folder)))) for file in files)
-        if files:
+        if files := snapshot.files_of("readings", measure):
             measures.append(
-                f"select series, time, {literal(measure)}, value "
-                f"from read_parquet([{paths}], hive_partitioning = false)"
+                f"select series, time, {literal(measure)}, value {_scan(session, files)}"
             )
     columns = ", ".join(f"labels.{identifier(name)}" for name in snapshot.schema.labels)
     query = (
@@ -117,6 +117,17 @@ def _readings(session: Session, connection: Connection) -> str:
     if is_finite(snapshot.expired_before):
         query += f" where time >= {time_literal(snapshot.expired_before)}"
     return query
+
+
+def _log(session: Session, name: str, connection: Connection) -> str:
+    if files := session.snapshot.files_of("events", name):
+        return f"select time, stream, item {_scan(session, files)}"
+    return "select now() as time, '' as stream, '' as item where false"
+
+
+def _scan(session: Session, files: list[DataFile]) -> str:
+    paths = (literal(glob.escape(str(file.locate(session.snapshot.folder)))) for file in files)
+    return f"from read_parquet([{', '.join(paths)}], hive_partitioning = false)"
 
 
 def _coefficients(session: Session, connection: Connection) -> str:

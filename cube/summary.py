@@ -5,7 +5,7 @@ from typing import Any
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.files import SUFFIXES
 from streamcube.cube.store.layout import FORMAT_VERSION
-from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.snapshot import Log, Snapshot
 from streamcube.cube.timeline.spans import hull, is_finite
 from streamcube.cube.timeline.zones import timestamp
 
@@ -29,13 +29,29 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
         "series": int(snapshot.in_use.sum()),
         "measures": list(snapshot.measures),
         "readings": sum(file.rows for file in chunks),
-        **{
-            name: timestamp(schema.zone, time) if time is not None and is_finite(time) else None
-            for name, time in times.items()
-        },
+        **_as_timestamps(snapshot, times),
+        "events": {name: _of_log(snapshot, log) for name, log in snapshot.logs.items()},
         "tables": {name: str(from_json(table.spec)) for name, table in snapshot.tables.items()},
         "bytes": {
             kind: sum({f.path: f.size for f in snapshot.files if f.kind == kind}.values())
             for kind in SUFFIXES
         },
+    }
+
+
+def _of_log(snapshot: Snapshot, log: Log) -> dict[str, Any]:
+    chunks = snapshot.files_of("events", log.name)
+    times = {
+        "first": chunks[0].span.start if chunks else None,
+        "last": chunks[-1].span.stop - 1 if chunks else None,
+        "watermark": snapshot.watermark_behind(log.newest),
+    }
+    return {"events": sum(file.rows for file in chunks), **_as_timestamps(snapshot, times)}
+
+
+def _as_timestamps(snapshot: Snapshot, times: dict[str, int | None]) -> dict[str, Any]:
+    zone = snapshot.schema.zone
+    return {
+        name: timestamp(zone, time) if time is not None and is_finite(time) else None
+        for name, time in times.items()
     }

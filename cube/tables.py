@@ -14,7 +14,7 @@ from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Snapshot, Table
-from streamcube.cube.store.store import TABLES_LOCK, Session, Store
+from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.timeline.spans import ALWAYS, Span, union
 from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
@@ -27,8 +27,10 @@ BUILT_IN = ("readings", "series", "coefficients", "alerts")
 
 def materialize(store: Store, session: Session, name: str, query: Query) -> list[str]:
     """Keep the query's result under `name`, replacing any table of that name. Returns warnings."""
-    _check_name(name)
+    check_name(name, "A table")
     with store.changing(session, TABLES_LOCK) as change:
+        if change.base.find_log(name):
+            raise StreamCubeError(f"{name!r} is an event log. Give the table another name.")
         old = _find(change.base, name)
         if old is not None and (old.name, old.spec) == (name, to_json(query)):
             return update(change, session, old)
@@ -45,7 +47,7 @@ def materialize(store: Store, session: Session, name: str, query: Query) -> list
 def update(change: Change, session: Session, old: Table) -> list[str]:
     """Redo just the states and rows that readings since the table's last run have touched."""
     snapshot = _with_held_back(change.base)
-    if not any(dirty.version > old.version for dirty in snapshot.dirty):
+    if not any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs):
         return []
     session = session.seeing(snapshot)
     stale_rows = from_json(old.spec).plan(session).stale(old)
@@ -67,16 +69,22 @@ def update(change: Change, session: Session, old: Table) -> list[str]:
 
 
 def drop(store: Store, session: Session, name: str) -> None:
+    """Remove a table or an event log."""
     with store.changing(session, TABLES_LOCK) as change:
-        table = _find(change.base, name) if isinstance(name, str) else None
-        if table is None:
-            raise unknown("table", name, change.base.tables)
-        _remove(change, table)
+        base = change.base
+        if isinstance(name, str) and (table := _find(base, name)):
+            _remove(change, table)
+        elif isinstance(name, str) and (log := base.find_log(name)):
+            with store.changing(session, READINGS_LOCK) as of_events:
+                of_events.logs[log.name] = None
+                of_events.swap(of_events.base.files_of("events", log.name))
+        else:
+            raise unknown("table", name, [*base.tables, *base.logs])
 
 
-def _check_name(name: object) -> None:
+def check_name(name: object, kind: str) -> None:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise StreamCubeError(f"A table needs a name such as 'hourly', not {name!r}.")
+        raise StreamCubeError(f"{kind} needs a name such as 'hourly', not {name!r}.")
     if name.casefold() in BUILT_IN:
         raise StreamCubeError(f"{name!r} is one of the cube's own tables. Choose another name.")
 

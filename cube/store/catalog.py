@@ -16,8 +16,8 @@ from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.layout import connect
-from streamcube.cube.store.snapshot import Dirty, Measure, Snapshot, Table
-from streamcube.cube.timeline.spans import Span, union
+from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
+from streamcube.cube.timeline.spans import NEVER, Span, union
 
 
 class Catalog:
@@ -62,6 +62,7 @@ class Catalog:
             if self._series is None or self._series[0] != series_version:
                 self._series = series_version, _read_series(database, self.schema)
             if self._snapshot is None or self._snapshot.version != version:
+                dirty = _read_dirty(database)
                 self._snapshot = Snapshot(
                     self.folder,
                     self.schema,
@@ -69,8 +70,10 @@ class Catalog:
                     self._series[1],
                     _read_measures(database),
                     _read_files(database),
-                    _read_dirty(database),
+                    tuple(entry for entry in dirty if not entry.of_log),
                     _read_tables(database),
+                    _read_logs(database),
+                    tuple(entry for entry in dirty if entry.of_log),
                     *marks,
                 )
             return self._snapshot
@@ -86,7 +89,9 @@ class Catalog:
                 _write_measures(database, change)
                 _write_files(database, change, version)
                 _write_tables(database, change)
-                _write_dirty(database, [dirty._replace(version=version) for dirty in change.dirty])
+                _write_logs(database, change)
+                dirty = [*change.dirty, *change.dirty_logs]
+                _write_dirty(database, [entry._replace(version=version) for entry in dirty])
             if change.series is not None:
                 self._series = version, change.series
 
@@ -110,14 +115,14 @@ class Catalog:
             bounds = sorted(
                 {oldest_read} | {version for version in readers if version < oldest_read}
             )
-            eras: dict[tuple[int, str, bool], list[Span]] = {}
+            eras: dict[Dirty, list[Span]] = {}
             for dirty in _read_dirty(database):
                 if bounds[0] < dirty.version <= oldest_read:
                     era = next(bound for bound in bounds if bound >= dirty.version)
-                    eras.setdefault((era, dirty.measure, dirty.shape_only), []).append(dirty.span)
+                    eras.setdefault(dirty._replace(version=era, span=NEVER), []).append(dirty.span)
             database.execute("delete from dirty where version <= ?", (oldest_read,))
-            for (era, measure, shape_only), spans in eras.items():
-                _write_dirty(database, [Dirty(era, measure, s, shape_only) for s in union(spans)])
+            for kind, spans in eras.items():
+                _write_dirty(database, [kind._replace(span=span) for span in union(spans)])
 
     def _connection(self) -> sqlite3.Connection:
         if self._database is None:
@@ -208,15 +213,28 @@ def _write_tables(database: sqlite3.Connection, change: Change) -> None:
     )
 
 
+def _read_logs(database: sqlite3.Connection) -> dict[str, Log]:
+    rows = database.execute("select * from logs order by name")
+    return {name: Log(name, newest) for name, newest in rows}
+
+
+def _write_logs(database: sqlite3.Connection, change: Change) -> None:
+    database.executemany("delete from logs where name = ?", [(name,) for name in change.logs])
+    database.executemany(
+        "insert into logs values (?, ?)",
+        [(log.name, log.newest) for log in change.logs.values() if log is not None],
+    )
+
+
 def _read_dirty(database: sqlite3.Connection) -> tuple[Dirty, ...]:
     return tuple(
-        Dirty(version, measure, Span(start, stop), bool(shape_only))
-        for version, measure, start, stop, shape_only in database.execute("select * from dirty")
+        Dirty(version, measure, Span(start, stop), *map(bool, flags))
+        for version, measure, start, stop, *flags in database.execute("select * from dirty")
     )
 
 
 def _write_dirty(database: sqlite3.Connection, entries: list[Dirty]) -> None:
     database.executemany(
-        "insert into dirty values (?, ?, ?, ?, ?)",
-        [(dirty.version, dirty.measure, *dirty.span, dirty.shape_only) for dirty in entries],
+        "insert into dirty values (?, ?, ?, ?, ?, ?)",
+        [(d.version, d.measure, *d.span, d.shape_only, d.of_log) for d in entries],
     )

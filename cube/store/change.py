@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.snapshot import Dirty, Measure, Snapshot, Table
+from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
 from streamcube.cube.timeline.spans import Span, union
 
 
@@ -19,8 +19,10 @@ class Change:
     relabelled: list[int] = field(default_factory=list)
     """Ids of old series whose attributes differ in `series`."""
     measures: dict[str, Measure | None] = field(default_factory=dict)
-    """None removes the measure; likewise for `tables`."""
+    """None removes the measure; likewise for `tables` and `logs`."""
     tables: dict[str, Table | None] = field(default_factory=dict)
+    logs: dict[str, Log | None] = field(default_factory=dict)
+    dirty_logs: list[Dirty] = field(default_factory=list)
     marks: dict[str, int] = field(default_factory=dict)
     """New values of the snapshot's `newest`, `expired_before` and `dropped_before`."""
 
@@ -34,6 +36,7 @@ class Change:
                 self.series,
                 self.measures,
                 self.tables,
+                self.logs,
                 self.marks,
             ]
         )
@@ -52,6 +55,10 @@ class Change:
         version = self.base.version + 1
         self.dirty += [Dirty(version, measure, span, shape_only) for span in spans]
 
+    def mark_log_dirty(self, log: str, spans: Iterable[Span]) -> None:
+        version = self.base.version + 1
+        self.dirty_logs += [Dirty(version, log, span, False, of_log=True) for span in spans]
+
     def invalidate(self, measure: str, spans: list[Span], *, shape_only: bool = False) -> None:
         """Record that readings, or just the tree's shape, changed, and withdraw synopses there."""
         self.mark_dirty(measure, union(spans), shape_only=shape_only)
@@ -69,5 +76,7 @@ class Change:
             tables={name: table for name, table in tables.items() if table},
             files=(*(file for file in base.files if file not in self.removed), *self.added),
             dirty=(*base.dirty, *self.dirty),
+            logs={name: log for name, log in (base.logs | self.logs).items() if log},
+            dirty_logs=(*base.dirty_logs, *self.dirty_logs),
             **self.marks,  # type: ignore[arg-type]
         )

@@ -7,6 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from streamcube.cube.events.chunks import join_events
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.change import Change
@@ -71,6 +72,8 @@ def _join(workspace: Workspace, schema: Schema, files: list[DataFile]) -> list[D
     first = files[0]
     if first.kind == "synopses":
         return [join_synopses(workspace, files)]
+    if first.kind == "events":
+        return join_events(workspace, files)
     if first.kind == "readings":
         readings = Readings.concat([read_chunk(workspace.folder, file) for file in files])
         return write_chunks(workspace, schema, first.owner, readings[readings.storage_order()])

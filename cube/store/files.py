@@ -12,12 +12,13 @@ from typing import Literal
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span, subtract
 
-Kind = Literal["readings", "synopses", "states", "tables"]
+Kind = Literal["readings", "synopses", "states", "tables", "events"]
 SUFFIXES: dict[Kind, str] = {
     "readings": ".parquet",
     "synopses": ".parquet",
     "states": ".duckdb",
     "tables": ".duckdb",
+    "events": ".parquet",
 }
 SCRATCH = "scratch"
 
@@ -28,7 +29,7 @@ class DataFile:
 
     kind: Kind
     owner: str
-    """The measure of readings and synopses; the table's name for states and tables."""
+    """The measure of readings and synopses; otherwise the name of the table or event log."""
     path: str
     """Relative to the cube's folder."""
     span: Span

@@ -36,8 +36,9 @@ create table files (
 create table retired (path text primary key, version integer not null);
 create table dirty (
     version integer not null, measure text not null, start integer not null, stop integer not null,
-    shape_only integer not null
+    shape_only integer not null, of_log integer not null
 );
+create table logs (name text primary key collate nocase, newest integer not null);
 create table tables (
     name text primary key collate nocase, spec text not null, version integer not null,
     start integer not null, stop integer not null

@@ -32,6 +32,17 @@ class Dirty(NamedTuple):
     measure: str
     span: Span
     shape_only: bool
+    of_log: bool = False
+    """If so, `measure` names an event log, which gained events."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """An event log."""
+
+    name: str
+    newest: int
+    """The time of the newest event that was not far ahead of the clock."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,8 @@ class Snapshot:
     files: tuple[DataFile, ...]
     dirty: tuple[Dirty, ...]
     tables: dict[str, Table]
+    logs: dict[str, Log]
+    dirty_logs: tuple[Dirty, ...]
     newest: int
     """The time of the newest reading that was not far ahead of the clock."""
     expired_before: int
@@ -65,7 +78,18 @@ class Snapshot:
 
     @property
     def watermark(self) -> int:
-        return self.newest - self.schema.lateness.nominal if is_finite(self.newest) else -FOREVER
+        return self.watermark_behind(self.newest)
+
+    def watermark_behind(self, newest: int) -> int:
+        """Readings have one watermark, and each event log has its own."""
+        return newest - self.schema.lateness.nominal if is_finite(newest) else -FOREVER
+
+    def find_log(self, name: str) -> Log | None:
+        """SQL ignores case, so names do too."""
+        return next((g for g in self.logs.values() if g.name.casefold() == name.casefold()), None)
+
+    def log_dirtied(self, log: str, since: int) -> list[Span]:
+        return union(d.span for d in self.dirty_logs if d.version > since and d.measure == log)
 
     @cached_property
     def in_use(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Event logs: which item was seen in which stream, and when."""

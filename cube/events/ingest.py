@@ -1,0 +1,146 @@
+"""One ingest of events: staged and cut up as readings are, merged, and committed once."""
+
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.events.chunks import Events, read_events, write_events
+from streamcube.cube.ingest import IngestReport
+from streamcube.cube.readers.batch import Batch, Tally
+from streamcube.cube.readers.events import read_event_batches
+from streamcube.cube.schema import Schema
+from streamcube.cube.series import enrol
+from streamcube.cube.store import chunks
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.merge import Portion, dirty_spans, portions
+from streamcube.cube.store.snapshot import Log
+from streamcube.cube.store.staging import Run, Staging
+from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.tables import check_name
+from streamcube.cube.timeline.durations import DAY, Duration
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
+
+
+class EventReport(IngestReport):
+    def __str__(self) -> str:
+        return super().__str__().replace("readings", "events", 1)
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """Each event is held as a reading whose series is its stream, and whose value its item."""
+
+    runs: list[Run]
+    streams: pa.Array
+    items: pa.Array
+
+    def narrowed(self, span: Span) -> "_Staged":
+        return replace(self, runs=[r.narrowed(span) for r in self.runs if r.span.overlaps(span)])
+
+    def read(self, span: Span) -> Events:
+        held = Readings.concat([run.read(span) for run in self.runs])
+        return Events(held.time, held.series, held.value.astype(np.int32), self.streams, self.items)
+
+
+@dataclass(frozen=True)
+class _Merged:
+    old: tuple[DataFile, ...]
+    new: list[DataFile]
+    dirty: list[Span]
+    newest: int
+
+
+def ingest_events(
+    store: Store, session: Session, name: str, data: Any, options: Mapping[str, Any]
+) -> IngestReport:
+    """Add events to the log `name`, making it if need be."""
+    check_name(name, "An event log")
+    # Events have no ticks: this grid only rounds the spans that they dirty.
+    schema = replace(store.schema, levels=("stream",), attributes=(), unit=Duration(1000, "us"))
+    tally, staging = Tally(), Staging(schema, session.workspace)
+    on_progress = partial(session.executor.report, "Reading")
+    staged = _stage(staging, read_event_batches(data, schema.zone, tally, options, on_progress))
+
+    is_new = store.snapshot().find_log(name) is None
+    with (
+        store.locked(session, TABLES_LOCK) if is_new else nullcontext(),  # to claim the name
+        store.changing(session, READINGS_LOCK) as change,
+    ):
+        log = change.base.find_log(name) or _begin_log(change, name)
+        if staged.runs:
+            _merge_staged(change, session, schema, log, staged)
+            compact(change, session, ("events",), eager=False)
+    rejected = sum(tally.reasons.values())
+    return EventReport(staging.readings, rejected, dict(tally.reasons), tuple(tally.notes))
+
+
+def _stage(staging: Staging, batches: Iterable[Events]) -> _Staged:
+    items = pa.array([], pa.string())
+    for events in batches:
+        ids, new = enrol(items, events.items)
+        items = pa.concat_arrays([items, events.items.take(new)])
+        streams, values = pa.table({"stream": events.streams}), ids[events.item].astype(np.float64)
+        staging.add(Batch("", streams, events.stream, events.time, values))
+    staging.finish()
+    return _Staged(staging.runs[""], staging.labels["stream"].combine_chunks(), items)
+
+
+def _begin_log(change: Change, name: str) -> Log:
+    if any(name.casefold() == table.casefold() for table in change.base.tables):
+        raise StreamCubeError(f"{name!r} is a table. Drop it, or give the log another name.")
+    log = change.logs[name] = Log(name, -FOREVER)
+    change.mark_log_dirty(name, [ALWAYS])  # tables may remain from a dropped log of this name
+    return log
+
+
+def _merge_staged(
+    change: Change, session: Session, schema: Schema, log: Log, staged: _Staged
+) -> None:
+    believable_until = time.time_ns() // 1000 + DAY
+    cut = portions(schema, change.base.files_of("events", log.name), staged.runs, -FOREVER)
+    merge = partial(_merge, session.workspace, schema, log.name, believable_until)
+    tasks = [partial(merge, portion, staged.narrowed(portion.span)) for portion in cut]
+    work = sum(portion.rows for portion in cut)
+    results = session.executor.run(tasks, "Storing events", work=work, share=0.8)
+    for merged in results:
+        change.swap(merged.old, merged.new)
+        change.mark_log_dirty(log.name, merged.dirty)
+    if (newest := max(merged.newest for merged in results)) > log.newest:
+        change.logs[log.name] = replace(log, newest=newest)
+
+
+def _merge(
+    workspace: Workspace,
+    schema: Schema,
+    log: str,
+    believable_until: int,
+    portion: Portion,
+    staged: _Staged,
+) -> _Merged:
+    old = [read_events(workspace.folder, file, portion.span) for file in portion.old]
+    both = Events.concat([*old, staged.read(portion.span)])
+    rows = both.distinct_rows()
+    added = both.time[rows[rows >= sum(map(len, old))]]
+    if not len(added) and not portion.shares_old:
+        return _Merged((), [], [], -FOREVER)
+    merged = both[rows]
+    # A long unchanged start is split off, so that a feed that runs a little late rewrites little.
+    settled = merged.time < added.min(initial=FOREVER)
+    is_long = np.count_nonzero(settled) > max(chunks.CHUNK_ROWS // 16, len(merged) * 7 // 8)
+    parts = [merged[settled], merged[~settled]] if is_long else [merged]
+    return _Merged(
+        portion.old,
+        [file for part in parts for file in write_events(workspace, log, part)],
+        dirty_spans(schema, schema.ticks.index(added)) if len(added) else [],
+        int(added.max(initial=-FOREVER, where=added <= believable_until)),
+    )

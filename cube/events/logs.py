@@ -1,0 +1,212 @@
+"""Event logs as queries: one that is stored, or one that is made of another query's rows."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.events.chunks import Events, read_events
+from streamcube.cube.plan import Plan, Query, check_fits, time_type
+from streamcube.cube.specs import specification
+from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite
+
+T = TypeVar("T")
+REGION = "region"
+_SIDES = ("left_region", "right_region")
+
+
+@specification("stored_events")
+@dataclass(frozen=True)
+class StoredEvents:
+    name: str
+
+    def __str__(self) -> str:
+        return f"cube.events({self.name!r})"
+
+
+@specification("derived_events")
+@dataclass(frozen=True)
+class DerivedEvents:
+    """Each row of `query` is an event, at its first time; one for each region, if they are used."""
+
+    query: Query
+    stream: str
+    item: str
+    levels: tuple[str, ...]
+    """The labels that make up the names of the query's regions."""
+
+    def checked(self, columns: pa.Schema) -> "DerivedEvents":
+        own = [field.name for field in columns if not pa.types.is_timestamp(field.type)]
+        choices = list(dict.fromkeys([*own, REGION, *self.levels]))
+        for role, given in (("stream", self.stream), ("item", self.item)):
+            if not isinstance(given, str) or given not in choices:
+                raise unknown(role, given, choices)
+        if self.stream == self.item:
+            raise StreamCubeError(f"stream= and item= both name {self.item!r}. Change one.")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.query}.events(stream={self.stream!r}, item={self.item!r})"
+
+
+@specification("events")
+@dataclass(frozen=True)
+class EventsSpec:
+    source: StoredEvents | DerivedEvents
+    span: Span = ALWAYS
+
+    def plan(self, session: Session) -> "EventsPlan":
+        if isinstance(self.source, StoredEvents):
+            return _Stored(session, self, self.source.name)
+        return _Derived(session, self, self.source)
+
+    def __str__(self) -> str:
+        if self.span == ALWAYS:
+            return str(self.source)
+        ends = self.span.start, self.span.stop - is_finite(self.span.stop)
+        shown = (f"{np.datetime64(end, 'us')}Z" if is_finite(end) else None for end in ends)
+        return "{}.sel(time=slice({!r}, {!r}))".format(self.source, *shown)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a log's events, which a worker can fetch."""
+
+    span: Span
+    rows: int
+    """An estimate."""
+    read: Callable[[Span], Events]
+    """Gives those in a span. Each stream's are in time order."""
+
+
+class EventsPlan(Plan):
+    def __init__(self, session: Session, spec: EventsSpec) -> None:
+        super().__init__(session)
+        self.spec = spec
+
+    @abstractmethod
+    def pieces(self, span: Span) -> list[Piece]:
+        """The selected events in `span`, in pieces that follow one another in time."""
+
+    @cached_property
+    def columns(self) -> pa.Schema:
+        labels = [("stream", pa.string()), ("item", pa.string())]
+        return pa.schema([("time", time_type(self.session)), *labels])
+
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        pieces = [piece for span in spans for piece in self.pieces(span)]
+        tasks = [partial(_sink_rows, sink, self.columns, piece) for piece in pieces]
+        return self.session.executor.run(tasks, "Reading events", work=sum(p.rows for p in pieces))
+
+
+def read_pieces(pieces: list[Piece], span: Span = ALWAYS) -> Events:
+    return Events.concat([p.read(p.span & span) for p in pieces if p.span.overlaps(span)])
+
+
+class _Stored(EventsPlan):
+    def __init__(self, session: Session, spec: EventsSpec, name: str) -> None:
+        super().__init__(session, spec)
+        self._name = name
+        self._log = session.snapshot.find_log(name)
+
+    def pieces(self, span: Span) -> list[Piece]:
+        span, folder = span & self.spec.span, self.session.snapshot.folder
+        return [
+            Piece(file.span & span, file.rows_in(span), partial(read_events, folder, file))
+            for file in self._files(span)
+        ]
+
+    def collect(self) -> pa.Table:
+        rows = sum(piece.rows for piece in self.pieces(ALWAYS))
+        check_fits(rows, 120, "Select less time, or use sql().")
+        return super().collect()
+
+    def explain(self) -> str:
+        pieces = self.pieces(ALWAYS)
+        held = f"about {sum(piece.rows for piece in pieces):,} events in {len(pieces):,} files"
+        span = hull(piece.span for piece in pieces).describe(self.session.snapshot.schema.zone)
+        return f"{self.spec}\n  {f'{span}: {held}' if pieces else 'no events'}"
+
+    def stale(self, table: Table) -> list[Span]:
+        if self._log is None:
+            return []  # a table outlives its log
+        dirtied = self.session.snapshot.log_dirtied(self._log.name, table.version)
+        return clip(dirtied, self.spec.span)
+
+    def holds_from(self, time: int) -> int:
+        return FOREVER
+
+    def _files(self, span: Span) -> list[DataFile]:
+        snapshot = self.session.snapshot
+        if self._log is None:
+            raise unknown("event log", self._name, snapshot.logs)
+        return [] if span.empty else overlapping(snapshot.files_of("events", self._log.name), span)
+
+
+class _Derived(EventsPlan):
+    def __init__(self, session: Session, spec: EventsSpec, source: DerivedEvents) -> None:
+        super().__init__(session, spec)
+        self._source = source
+        self._rows = source.query.plan(session)
+
+    def pieces(self, span: Span) -> list[Piece]:
+        span &= self.spec.span
+        found = self._rows.run(clip([span], ALWAYS), partial(_events_of_rows, self._source))
+        self.warnings[:] = self._rows.warnings
+        events = Events.concat(found).within(span)
+        events = events[events.distinct_rows()]
+        return [Piece(events.span, len(events), events.within)] if len(events) else []
+
+    def explain(self) -> str:
+        return f"Events by {self._source.stream} and {self._source.item} of {self._rows.explain()}"
+
+    def stale(self, table: Table) -> list[Span]:
+        return clip(self._rows.stale(table), self.spec.span)
+
+    def holds_from(self, time: int) -> int:
+        return self._rows.holds_from(time)
+
+
+def _sink_rows(sink: Callable[[pa.Table, Span], T], columns: pa.Schema, piece: Piece) -> T:
+    events = piece.read(piece.span).renumbered()
+    events = events[np.lexsort((events.item, events.stream, events.time))]
+    return sink(events.to_arrow().cast(columns), piece.span)
+
+
+def _events_of_rows(source: DerivedEvents, rows: pa.Table, span: Span) -> Events:
+    time = next(field.name for field in rows.schema if pa.types.is_timestamp(field.type))
+    names = source.stream, source.item
+    if not set(names) <= set(rows.column_names) and REGION not in rows.column_names:
+        rows = pa.concat_tables(_one_per_member(rows, side, REGION) for side in _SIDES)
+    for name in names:
+        if name not in rows.column_names:
+            rows = rows.append_column(name, _label_of(rows[REGION], source.levels.index(name)))
+        elif pa.types.is_list(rows[name].type):
+            rows = _one_per_member(rows, name, name)
+    events = pa.table([rows[name] for name in (time, *names)], names=["time", "stream", "item"])
+    return Events.from_arrow(events.drop_null())
+
+
+def _one_per_member(rows: pa.Table, lists: str, name: str) -> pa.Table:
+    """A row for each member of the column `lists`, which goes into the column `name`."""
+    members = rows[lists].combine_chunks()
+    others = rows.drop_columns([name] if name == lists else [])
+    return others.take(pc.list_parent_indices(members)).append_column(name, members.flatten())
+
+
+def _label_of(regions: pa.ChunkedArray, depth: int) -> pa.Array:
+    """Each region's label at one level; null for a region above that level."""
+    coded = regions.combine_chunks().dictionary_encode()
+    paths = (re.split(r"(?<!\\)/", region) for region in coded.dictionary.to_pylist())
+    labels = [path[depth].replace("\\/", "/") if depth < len(path) else None for path in paths]
+    return pa.array(labels, pa.string()).take(coded.indices)

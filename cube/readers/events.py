@@ -1,0 +1,124 @@
+"""Turns whatever was passed to `ingest_events` into batches of events."""
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.events.chunks import Events
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.cells import Sentinels, distinct_texts, flags, text_of
+from streamcube.cube.readers.clocks import ColumnClock
+from streamcube.cube.readers.groups import blank_as_null
+from streamcube.cube.readers.inputs import sources_of
+from streamcube.cube.readers.local_times import Fault
+from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.rows import Rows, timed_rows
+from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.time_columns import find_time
+
+_ROLES = ("stream", "item")
+_OPTIONS = ("time", "missing", "timezone", "dayfirst", "header")
+
+
+def read_event_batches(
+    data: Any,
+    zone: dt.tzinfo,
+    tally: Tally,
+    given: Mapping[str, Any],
+    on_progress: Callable[[float], None],
+) -> Iterator[Events]:
+    """`given` names the columns `stream` and `item`, and has the options that concern times.
+
+    An error may come after any number of batches, so keep none until all have been read.
+    """
+    for option in given:
+        if option not in (*_ROLES, *_OPTIONS):
+            raise unknown("ingest_events option", option, _OPTIONS)
+    options = Options.checked({option: given.get(option) for option in _OPTIONS})
+    names = {role: _column_name(role, given.get(role)) for role in _ROLES}
+    if names["stream"] == names["item"]:
+        raise StreamCubeError(
+            f"stream= and item= both name {names['item']!r}. The stream is where something was "
+            "seen, and the item is what was seen."
+        )
+    done = 0.0
+    for source, weight in sources_of(data, options, list(names.values()), tally):
+        for events, share in _read(source, names, zone, options, tally):
+            yield events
+            on_progress(min(1.0, done + weight * share))
+        done += weight
+
+
+def _column_name(role: str, given: Any) -> str:
+    if isinstance(given, bool) or not isinstance(given, str | int):
+        raise StreamCubeError(f"{role}= takes the name of one column, not {given!r}.")
+    return str(given)
+
+
+def _read(
+    source: Source, names: dict[str, str], zone: dt.tzinfo, options: Options, tally: Tally
+) -> Iterator[tuple[Events, float]]:
+    if not source.names:
+        return
+    for label in source.path_labels.keys() & names.values() & set(source.names):
+        raise StreamCubeError(
+            f"For {source.name}, both the path and a column give {label!r}. Rename it in the path."
+        )
+    columns = {role: source.find(n) for role, n in names.items() if n not in source.path_labels}
+    time_columns = find_time(source, options.time, columns.values())
+    clock = ColumnClock(source, time_columns, zone, options, tally)
+    # Row order tells the two passes of a repeated hour apart within each stream.
+    keys = {role: column for role, column in columns.items() if role == "stream"}
+    for rows in timed_rows(_keeping_as_typed(source, list(columns.values())), clock, keys):
+        labels = {
+            role: _labels(source, rows.piece, columns[role], options.missing)
+            if role in columns
+            else (np.zeros(len(rows.piece), np.int32), pa.array([source.path_labels[name]]))
+            for role, name in names.items()
+        }
+        (stream, streams), (item, items) = labels.values()
+        events = Events(rows.times.micros, stream, item, streams, items)
+        if rows.times.nanos is not None and rows.times.nanos.any():
+            tally.note("Times were rounded down to whole microseconds.")
+        yield events[_usable(rows, events, tally)], rows.piece.share
+
+
+def _keeping_as_typed(source: Source, columns: list[int]) -> Source:
+    """So that the label 007 is not read as the number 7."""
+    return replace(source, pieces=lambda others: source.pieces({*others, *columns}))
+
+
+def _labels(
+    source: Source, piece: Piece, column: int, missing: Sentinels
+) -> tuple[np.ndarray, pa.Array]:
+    """Each row's place among the distinct labels, or -1 if it has none."""
+    cells = piece.column(column)
+    if pa.types.is_nested(cells.type):
+        raise StreamCubeError(
+            f"In {source.name}, column {source.names[column]!r} holds several values in a cell. "
+            "Give each event a row of its own, as pandas' explode() does."
+        )
+    codes, texts = distinct_texts(cells)
+    texts = blank_as_null(texts, source.is_text)
+    if sentinels := [*missing.texts, *map(text_of, missing.numbers)]:
+        texts = pc.if_else(pa.array(flags(pc.is_in(texts, pa.array(sentinels)))), None, texts)
+    coded = texts.dictionary_encode()
+    return coded.indices.fill_null(-1).to_numpy()[codes], coded.dictionary
+
+
+def _usable(rows: Rows, events: Events, tally: Tally) -> np.ndarray:
+    faults = rows.times.faults
+    keep = np.ones(len(events), dtype=bool) if rows.settled else faults != Fault.REPEATED
+    reasons = {fault.reason: faults == fault for fault in Fault if fault != Fault.NONE}
+    for reason, bad in (
+        reasons | {"no stream": events.stream < 0, "no item": events.item < 0}
+    ).items():
+        tally.reject(reason, int(np.count_nonzero(keep & bad)))
+        keep &= ~bad
+    return keep

@@ -1,0 +1,1 @@
+"""Sets of items that keep turning up together in different streams."""
