@@ -15,8 +15,11 @@ from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.dataset import to_dataset
 from streamcube.cube.views.spec import Compact, Diff, Fill, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.events import EventLog, events_of
+from streamcube.lags import LagCorrelations
 from streamcube.mining.correlation.spec import CorrelationSpec
-from streamcube.queries import Query
+from streamcube.mining.lag.spec import LagSpec
+from streamcube.queries import Query, warn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,6 +52,8 @@ class View(Query[ViewSpec]):
 
     def where(self, min: float | None = None, max: float | None = None) -> "View":
         """Keep readings within these values, both included, before anything is aggregated."""
+        if any(isinstance(step, Diff) for step in self._spec.steps):
+            warn(["where() filters readings, not their differences. Put it before diff()."])
         selection = self._spec.selection.bounded(min, max)
         return View(self._engine, replace(self._spec, selection=selection))
 
@@ -158,6 +163,56 @@ class View(Query[ViewSpec]):
         )
         return Correlations(self._engine, spec)
 
+    def lag_correlations(
+        self,
+        length: Any = None,
+        *,
+        max_lag: Any,
+        threshold: float | None = None,
+        min_lag: Any = 0,
+        step: Any = 1,
+        sign: str = "both",
+        shape: str | None = None,
+        method: str = "pearson",
+        min_overlap: int | None = None,
+        of: Any = None,
+        same: Any = None,
+        top: int | None = None,
+    ) -> LagCorrelations:
+        """Which series follows which, by how long, and from when to when: a row per episode.
+
+        Args:
+            length: A window holds `length + max_lag` cells. None makes the whole selection one.
+            max_lag: The longest lag. Like `length`, `min_lag` and `step`, cells or a duration.
+            threshold: The least strength of r at a window's best lag. Only `top` can do without.
+            min_lag: The shortest lag.
+            step: How far apart windows start.
+            sign: positive, negative or both.
+            shape: lcs or seglcs, to look only where the trends are alike. It can miss episodes.
+            method: pearson or spearman.
+            min_overlap: The cells a pair must share; half of `length`, and at least 4.
+            of: Only the pairs of this series, given by name or as a dict of labels.
+            same: Only pairs that share this label.
+            top: Only each series' strongest partners in each window.
+        """
+        spec = LagSpec.checked(
+            self._engine.store.snapshot(),
+            self._spec,
+            length,
+            max_lag=max_lag,
+            threshold=threshold,
+            min_lag=min_lag,
+            step=step,
+            shape=shape,
+            method=method,
+            sign=sign,
+            min_overlap=min_overlap,
+            of=of,
+            same=same,
+            top=top,
+        )
+        return LagCorrelations(self._engine, spec)
+
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""
         return to_frame(self._collect(empty=empty))
@@ -186,6 +241,16 @@ class View(Query[ViewSpec]):
 
 class Coefficients(Query[CoefficientsSpec]):
     """The largest coefficients of the difference tree, at each tick."""
+
+    def events(self, *, stream: str, item: str) -> EventLog:
+        """An event log with an event for each coefficient, or for each region that it compares.
+
+        `stream` and `item` are each a column, such as "measure"; "region", for the names on both
+        sides; or a level, for the region's label at that level.
+        """
+        with self._engine.reading(None) as session:
+            levels = ViewPlan(session, self._spec.view).outlines[0].groups.by
+        return events_of(self, stream, item, levels)
 
     def plot(self) -> Any:
         """Coefficients against time, with the weightiest nodes named. Gives Matplotlib axes."""

@@ -1,0 +1,91 @@
+"""The picture of two series that follow one another."""
+
+import matplotlib.dates as dates
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from streamcube.cube.plan import check_fits
+from streamcube.mining.mined_view import MinedView
+
+_VALUES_AT_ONCE = 1 << 22
+_MOST_LABELS = 12
+
+
+def cells_of(view: MinedView, names: list[str]) -> pd.DataFrame:
+    """A column for each of these series."""
+    rows, positions = [view.series.find(name) for name in names], view.positions
+    check_fits(len(positions), 256, "Select less time to plot.")
+    size = max(1, _VALUES_AT_ONCE // len(view.series))
+    pieces = [
+        view.stretch(positions[first : first + size]).read()[rows]
+        for first in range(0, len(positions), size)
+    ]
+    times = pd.to_datetime(view.axis.time(np.array(positions)), unit="us", utc=True)
+    return pd.DataFrame(
+        np.hstack(pieces).T, times.tz_convert(view.session.snapshot.schema.zone), names
+    )
+
+
+def plot_nothing(ax: Axes | None) -> Axes:
+    ax = _axes(ax)
+    ax.text(0.5, 0.5, "No series follows another", ha="center", transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
+def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The lag and sign of the strongest row align the two."""
+    ax = _axes(ax)
+    (leader, follower), lag, r = cells.columns, 0, 1.0
+    title = f"No episode of {leader} and {follower}"
+    if len(rows):
+        best = rows.loc[rows["r"].abs().idxmax()]
+        leader, follower, lag, r = best["leader"], best["follower"], best["lag"], best["r"]
+        verb = f"leads {follower} by {_delay(best['delay'])}" if lag else f"moves with {follower}"
+        title = f"{leader} {verb} (lag {lag}, r = {r:.2f})"
+    scaled = (cells - cells.mean()) / cells.std().replace(0, 1)
+    changes = [f"{lag} cells earlier"] * bool(lag) + ["upside down"] * bool(r < 0)
+    ax.plot(cells.index, scaled[leader], linewidth=1, label=leader)
+    moved = scaled[follower].shift(-lag) * (-1 if r < 0 else 1)
+    ax.plot(cells.index, moved, linewidth=1, label=", ".join([follower, *changes]))
+    low, high = ax.get_ylim()
+    ax.set_ylim(low - 0.15 * (high - low), high)
+    _draw_episodes(ax, rows, leader, follower)
+    locator = dates.AutoDateLocator(tz=cells.index.tz)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=cells.index.tz))
+    ax.set_ylabel("standard deviations from the mean")
+    ax.set_title(title, loc="left", parse_math=False)
+    legend = ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=4, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return ax
+
+
+def _draw_episodes(ax: Axes, rows: pd.DataFrame, leader: str, follower: str) -> None:
+    """A lane of bars for each leader, under the lines."""
+    for name, bottom, colour in ((leader, 0.07, "C0"), (follower, 0.01, "C1")):
+        own = rows[rows["leader"] == name]
+        if own.empty:
+            continue
+        starts, ends = dates.date2num(own["start_time"]), dates.date2num(own["end_time"])
+        lane = ax.get_xaxis_transform()
+        bars = list(zip(starts, ends - starts, strict=True))
+        label = f"{name} leads" if own["lag"].any() else "together"
+        ax.broken_barh(bars, (bottom, 0.05), transform=lane, color=colour, alpha=0.35, label=label)
+        if len(rows) <= _MOST_LABELS:
+            for middle, lag, r in zip((starts + ends) / 2, own["lag"], own["r"], strict=True):
+                text = f"{lag}: {r:+.2f}"
+                ax.text(middle, bottom + 0.01, text, transform=lane, ha="center", fontsize=8)
+
+
+def _delay(delay: pd.Timedelta) -> str:
+    names = ("d", "h", "min", "s", "ms")
+    parts = zip(delay.components[: len(names)], names, strict=True)
+    return " ".join(f"{amount} {name}" for amount, name in parts if amount)
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(figsize=(10, 4.5), layout="constrained")[1] if ax is None else ax

@@ -1,0 +1,1 @@
+"""Local lag correlation: who leads whom, by how long, and from when to when."""

@@ -1,0 +1,79 @@
+"""How a search is cut into tasks, and how many rows to expect of it."""
+
+import math
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.mining.lag.scoring import Scorer
+from streamcube.mining.lag.search import Pairs
+from streamcube.mining.lag.tasks import Recipe
+from streamcube.mining.lag.tiles import Tile
+from streamcube.mining.windows import WindowGrid
+
+VALUES_PER_TASK = 1 << 22
+_LEAST_SECONDS_TO_SHARE = 0.1
+_NANOSECONDS_PER_VALUE = 25
+_MOST_TASKS = 100_000
+_SAMPLE_PAIRS = 1024
+_SAMPLE_WINDOWS = 32
+
+
+def seconds(recipe: Recipe, tiles: list[Tile], series: int, starts: range) -> float:
+    """A rough guess at the work, reading included."""
+    reading = series * (starts[-1] - starts[0] + recipe.search.width) * _NANOSECONDS_PER_VALUE
+    return (reading + len(starts) * sum(map(recipe.nanoseconds, tiles))) / 1e9
+
+
+def cut(
+    recipe: Recipe, tiles: list[Tile], series: int, starts: range
+) -> list[tuple[range, list[Tile]]]:
+    """Tasks of about a second, or two shorter ones, whose cells fit in memory.
+
+    Cutting by time comes first, since each task reads every series. `top` compares all pairs of a
+    window, and the shape filter segments whole series.
+    """
+    work = seconds(recipe, tiles, series, starts)
+    wanted = min(1024, 2 * math.ceil(work / 2)) if work > _LEAST_SECONDS_TO_SHARE else 1
+    size = len(starts)
+    if not recipe.shape:
+        spare = max(VALUES_PER_TASK // series, recipe.search.width // 2) // starts.step
+        size = max(1, min(max(-(-len(starts) // wanted), recipe.together), spare))
+    if (pieces := -(-len(starts) // size)) > _MOST_TASKS:
+        raise StreamCubeError(
+            f"{len(starts):,} windows of {series:,} series are too many to search. Use "
+            "longer cells with rollup(window=...), compact(), or select less time."
+        )
+    shares = _shared_out(tiles, 1 if recipe.top else -(-wanted // pieces))
+    return [(starts[at : at + size], own) for at in range(0, len(starts), size) for own in shares]
+
+
+def _shared_out(tiles: list[Tile], count: int) -> list[list[Tile]]:
+    shares: list[list[Tile]] = [[] for _ in tiles[:count]]
+    loads = np.zeros(len(shares))
+    for tile in sorted(tiles, key=len, reverse=True):
+        lightest = int(loads.argmin())
+        shares[lightest].append(tile)
+        loads[lightest] += len(tile)
+    return shares
+
+
+def expected_rows(recipe: Recipe, tiles: list[Tile], grid: WindowGrid) -> int:
+    """From a sample of the pairs, in a few stretches of windows."""
+    random, sizes = np.random.default_rng(0), np.array([len(tile) for tile in tiles])
+    counts = random.multinomial(min(_SAMPLE_PAIRS, 4 * sizes.sum()), sizes / sizes.sum())
+    samples = [tile.sample(n, random) for tile, n in zip(tiles, counts, strict=True) if n]
+    a, b = np.concatenate([(pairs.a, pairs.b) for pairs in samples], axis=1)
+    spare = VALUES_PER_TASK // len(grid.view.series) // grid.step
+    size = min(len(grid.starts), _SAMPLE_WINDOWS, 2 + spare)
+    per_pair = []
+    for first in np.unique(np.linspace(0, len(grid.starts) - size, 4).astype(int)).tolist():
+        starts = grid.starts[first : first + size]
+        values = grid.view.stretch(grid.cells_of(starts)).read_by_pieces()
+        scorer = Scorer(values, starts.start, recipe.search, recipe.method)
+        r, lag, _ = scorer.scores(Pairs.at_any_lag(a, b), starts)
+        passes = ~np.isnan(r)
+        goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
+        begins = passes[:, 1:] & (recipe.by_window | ~goes_on)
+        per_pair.append(passes.mean() + begins.sum() / max(1, begins.size) * (len(grid.starts) - 1))
+    return round(float(np.mean(per_pair)) * int(sizes.sum()))

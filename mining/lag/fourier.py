@@ -1,0 +1,161 @@
+"""The FFT, for long lags in windows that lie far apart.
+
+It gives the cross sums of all lags at once, and each overlap is given its own mean and variance.
+Its rounding is relative to the whole window, spikes included, so it only yields a ceiling for each
+lag. The few lags that can still win are then summed directly.
+"""
+
+import numpy as np
+from numba import njit
+
+from streamcube.mining.lag.direct import fill_scores
+from streamcube.mining.lag.search import Pairs, Scores, Search
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+_CELLS_AT_ONCE = 1 << 15
+
+
+def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+    from scipy.fft import next_fast_len
+
+    size = next_fast_len(search.width + search.max_lag, real=True)
+    scores = Scores.failing(len(pairs), len(starts))
+    columns = np.arange(starts.start, starts.stop, starts.step)
+    items = max(4, _CELLS_AT_ONCE // size)
+    pairs_at_once = max(1, items // len(starts))
+    for first_pair in range(0, len(pairs), pairs_at_once):
+        rows = slice(first_pair, first_pair + pairs_at_once)
+        for first in range(0, len(starts), items):
+            some = slice(first, first + items)
+            ceilings = _ceilings(values, pairs[rows], columns[some], search, size)
+            part = Scores(*(whole[rows, some] for whole in scores))
+            fill_scores(values, pairs[rows], columns[some], search, ceilings, part)
+    return scores
+
+
+def cross_sums(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+    """Sums of x[i] * y[i + lag] along the last axis, with negative lags counted from the end."""
+    from scipy.fft import irfft, rfft
+
+    spectrum = rfft(x, size)
+    np.conjugate(spectrum, out=spectrum)
+    spectrum *= rfft(y, size)
+    return irfft(spectrum, size, overwrite_x=True)
+
+
+def _ceilings(
+    values: np.ndarray, pairs: Pairs, columns: np.ndarray, search: Search, size: int
+) -> np.ndarray:
+    items = len(pairs) * len(columns)
+    x, y = np.zeros((2, items, size))
+    _standardize(values, pairs.a, columns, search.width, x)
+    _standardize(values, pairs.b, columns, search.width, y)
+    ceilings = np.empty((items, 2, search.max_lag + 1))
+    if np.isnan(x.sum() + y.sum()):
+        _bound_with_gaps(_shared_sums(x, y, search.width), search, ceilings)
+    else:
+        ends = np.empty((2, 4, search.max_lag + 1))
+        _bound_whole(x, y, cross_sums(x, y, size), search, ends, ceilings)
+    return ceilings
+
+
+def _shared_sums(x: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
+    """(6, items, lags): n, the two sums, the two sums of squares, and the cross sum."""
+    from scipy.fft import irfft, rfft
+
+    def spectra(values: np.ndarray) -> np.ndarray:
+        present = ~np.isnan(values[:, :width])
+        filled = np.where(present, values[:, :width], 0.0)
+        return rfft(np.stack([present, filled, filled * filled]), x.shape[1])
+
+    products = spectra(x).conj()[[0, 1, 0, 2, 0, 1]] * spectra(y)[[0, 0, 1, 0, 2, 1]]
+    return irfft(products, x.shape[1])
+
+
+@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})
+def _standardize(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, width: int, out: np.ndarray
+) -> None:
+    """Centre each window and give it norm 1, or make it 0 where that cannot be done."""
+    for item in range(len(out)):
+        start = columns[item % len(columns)]
+        window, own = values[rows[item // len(columns)], start : start + width], out[item]
+        n = total = squares = 0.0
+        for cell in range(width):
+            present = window[cell] == window[cell]
+            n, total = n + (1.0 if present else 0.0), total + (window[cell] if present else 0.0)
+        for cell in range(width):
+            own[cell] = window[cell] - total / n
+            squares += own[cell] * own[cell] if window[cell] == window[cell] else 0.0
+        if 1e-200 < squares < 1e200:
+            scale = 1 / np.sqrt(squares)
+            for cell in range(width):
+                own[cell] *= scale
+        else:
+            for cell in range(width):
+                own[cell] = 0.0 if window[cell] == window[cell] else np.nan
+
+
+@_kernel
+def _bound_whole(
+    x: np.ndarray,
+    y: np.ndarray,
+    cross: np.ndarray,
+    search: Search,
+    ends: np.ndarray,
+    ceilings: np.ndarray,
+) -> None:
+    width = search.length + search.max_lag
+    for item in range(len(x)):
+        _sum_overlaps(x[item, :width], ends[0])
+        _sum_overlaps(y[item, :width], ends[1])
+        for leader in range(2):
+            head, tail, own = ends[leader], ends[1 - leader], ceilings[item, leader]
+            for lag in range(len(own)):
+                own[lag] = cross[item, -lag if leader else lag]
+            for lag in range(len(own)):
+                sums = head[0, lag], tail[2, lag], head[1, lag], tail[3, lag], own[lag]
+                own[lag] = _ceiling(float(width - lag), sums, search)
+
+
+@_kernel
+def _sum_overlaps(window: np.ndarray, sums: np.ndarray) -> None:
+    """Per lag: the sum and squares without the last `lag` cells, then without the first."""
+    total, squares = _totals(window)
+    head, head_squares, tail, tail_squares = total, squares, total, squares
+    for lag in range(sums.shape[1]):
+        sums[0, lag], sums[1, lag] = head, head_squares
+        sums[2, lag], sums[3, lag] = tail, tail_squares
+        first, last = window[lag], window[len(window) - 1 - lag]
+        head, head_squares = head - last, head_squares - last * last
+        tail, tail_squares = tail - first, tail_squares - first * first
+
+
+@njit(nogil=True, cache=True, _nrt=False, fastmath={"reassoc"})
+def _totals(window: np.ndarray) -> tuple[float, float]:
+    total = squares = 0.0
+    for cell in range(len(window)):
+        total, squares = total + window[cell], squares + window[cell] * window[cell]
+    return total, squares
+
+
+@_kernel
+def _bound_with_gaps(sums: np.ndarray, search: Search, ceilings: np.ndarray) -> None:
+    for item in range(len(ceilings)):
+        for leader in range(2):
+            for lag in range(search.max_lag + 1):
+                own = sums[:, item, -lag if leader else lag]
+                five = own[1], own[2], own[3], own[4], own[5]
+                ceilings[item, leader, lag] = _ceiling(np.rint(own[0]), five, search)
+
+
+@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
+def _ceiling(n: float, sums: tuple[float, ...], search: Search) -> float:
+    """The most that a lag's strength can be, given sums over windows of norm 1."""
+    sx, sy, sxx, syy, sxy = sums
+    error, share = 1e-15 * (search.length + search.max_lag + 100), 1 / n
+    vx, vy = sxx - sx * sx * share - error, syy - sy * sy * share - error
+    covariance = sxy - sx * sy * share
+    most = max(search.side * covariance, search.other_side * covariance) + error
+    ceiling = min(max(most, 0.0) / np.sqrt(vx * vy), 1.0) if (vx > 0) & (vy > 0) else 1.0
+    return ceiling if n >= search.min_overlap else -1.0

@@ -1,0 +1,89 @@
+"""Spearman's r at every lag. Each overlap has ranks of its own, read off one sorted window."""
+
+import numpy as np
+from numba import njit
+
+from streamcube.mining.lag.search import TIE, Pairs, Scores, Search
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+_CELLS_AT_ONCE = 1 << 20
+
+
+def rank_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+    scores = Scores.failing(len(pairs), len(starts))
+    series, places = np.unique(np.stack([pairs.a, pairs.b]), return_inverse=True)
+    a, b = places.reshape(2, -1)
+    windows = np.lib.stride_tricks.sliding_window_view(values, search.width, axis=1)
+    at_once = max(1, _CELLS_AT_ONCE // (len(series) * search.width))
+    ranks = np.empty((2, search.width))
+    for first in range(0, len(starts), at_once):
+        some = np.ascontiguousarray(
+            windows[series[:, None], np.array(starts[first : first + at_once])]
+        )
+        _fill(some, np.argsort(some), a, b, pairs.bands, first, search, ranks, *scores)
+    return scores
+
+
+@_kernel
+def _fill(
+    windows: np.ndarray,
+    order: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    bands: np.ndarray,
+    first: int,
+    search: Search,
+    ranks: np.ndarray,
+    best_r: np.ndarray,
+    best_lag: np.ndarray,
+    best_n: np.ndarray,
+) -> None:
+    for pair in range(len(a)):
+        for window in range(windows.shape[1]):
+            x, y = windows[a[pair], window], windows[b[pair], window]
+            best = -np.inf
+            for size in range(search.min_lag, search.max_lag + 1):
+                for leader in range(2 if size else 1):
+                    if not bands[pair, leader] >> (size >> search.band_shift) & 1:
+                        continue
+                    lag = -size if leader else size
+                    n = _rank(x, order[a[pair], window], y, lag, ranks[0])
+                    if n < search.min_overlap:
+                        continue
+                    _rank(y, order[b[pair], window], x, -lag, ranks[1])
+                    r = _correlate(ranks[0, max(0, -lag) :], ranks[1, max(0, lag) :], n)
+                    strength = max(search.side * r, search.other_side * r)
+                    if strength >= search.threshold - TIE and strength > best + TIE:
+                        best, at = strength, (pair, first + window)
+                        best_r[at], best_lag[at], best_n[at] = r, lag, n
+
+
+@_kernel
+def _rank(x: np.ndarray, order: np.ndarray, y: np.ndarray, lag: int, ranks: np.ndarray) -> int:
+    """Average ranks of the cells of x that y has `lag` later, and 0 for others. Returns n."""
+    n = begin = 0
+    while begin < len(x):
+        end = begin + 1
+        while end < len(x) and x[order[end]] == x[order[begin]]:
+            end += 1
+        tied = 0
+        for place in range(begin, end):
+            cell = order[place]
+            counts = 0 <= cell + lag < len(x) and x[cell] == x[cell] and not np.isnan(y[cell + lag])
+            ranks[cell] = counts
+            tied += counts
+        for place in range(begin, end):
+            ranks[order[place]] *= n + (tied + 1) / 2
+        n, begin = n + tied, end
+    return n
+
+
+@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})
+def _correlate(x: np.ndarray, y: np.ndarray, n: int) -> float:
+    middle = (n + 1) / 2
+    sxx = syy = sxy = 0.0
+    for cell in range(min(len(x), len(y))):
+        u, v = (x[cell] - middle, y[cell] - middle) if x[cell] else (0.0, 0.0)
+        sxx, syy, sxy = sxx + u * u, syy + v * v, sxy + u * v
+    r = sxy / np.sqrt(sxx * syy)
+    return np.sign(r) if abs(r) > 1 else r

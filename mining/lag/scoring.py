@@ -1,0 +1,74 @@
+"""Each window's best lag, by whichever exact method costs least."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamcube.mining.lag.direct import direct_scores
+from streamcube.mining.lag.fourier import fourier_scores
+from streamcube.mining.lag.ranks import rank_scores
+from streamcube.mining.lag.running import running_scores
+from streamcube.mining.lag.search import Pairs, Scores, Search
+
+RUNNING, DIRECT, FFT, RANKS = "running sums", "direct sums", "FFT", "ranks of each overlap"
+
+
+def costs(search: Search, windows: int) -> dict[str, float]:
+    """About how many nanoseconds each method takes for one pair in one of so many windows."""
+    lags, overlap = 2 * len(search.lags), search.width - search.max_lag / 2
+    if search.ranked:
+        return {RANKS: 8 * lags * search.width}
+    together = max(1, min(windows, search.length / search.step))
+    scanned = overlap + (together - 1) * search.step
+    size = search.width + search.max_lag
+    return {
+        RUNNING: lags * (1.5 + (0.6 * scanned + 10) / together) + 6 * scanned / together,
+        DIRECT: lags * (0.2 * overlap + 20),
+        FFT: size * (1.2 * math.log2(size) + 6),
+    }
+
+
+def cheapest(search: Search, windows: int) -> str:
+    cost = costs(search, windows)
+    return min(cost, key=cost.__getitem__)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """The method is chosen once per query, so that cutting the work changes no digit."""
+
+    values: np.ndarray
+    """(series, cells), with NaN for gaps."""
+    origin: int
+    """The first column's position on the time axis."""
+    search: Search
+    method: str
+
+    def scores(self, pairs: Pairs, starts: range) -> Scores:
+        """`starts` are positions on the time axis."""
+        columns = range(starts.start - self.origin, starts.stop - self.origin, starts.step)
+        if self.method == RANKS:
+            return rank_scores(self.values, pairs, columns, self.search)
+        if self.method != RUNNING:
+            return self._one_by_one(pairs, columns)
+        scores = running_scores(self.values, pairs, columns, self.search, self.origin)
+        if self._is_extreme.any():
+            extreme = self._is_extreme[pairs.a] | self._is_extreme[pairs.b]
+            scores.put(extreme, direct_scores(self.values, pairs[extreme], columns, self.search))
+        return scores
+
+    def _one_by_one(self, pairs: Pairs, columns: range) -> Scores:
+        """These two give the same digits. Direct sums gain from every lag that was ruled out."""
+        search, cost = self.search, costs(self.search, 1)
+        left = int(np.bitwise_count(pairs.bands).sum()) << search.band_shift
+        share = min(1.0, left / max(1, 2 * len(pairs) * len(search.lags)))
+        score = direct_scores if share * cost[DIRECT] <= cost[FFT] else fourier_scores
+        return score(self.values, pairs, columns, search)
+
+    @cached_property
+    def _is_extreme(self) -> np.ndarray:
+        """Running sums take fourth powers, which these series would push out of range."""
+        size = np.abs(self.values)
+        return ((size > 1e60) | ((size < 1e-50) & (size > 0))).any(axis=1)

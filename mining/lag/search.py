@@ -1,0 +1,92 @@
+"""What the kernels look for, in which pairs and windows, and what they give back."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TIE = 1e-12
+"""Correlations this close are equal: rounding decides neither a lag nor a pass."""
+JITTER = 2 * np.finfo(float).eps
+"""A series that varies by this share of its size is flat, like means of a constant."""
+BANDS = 32
+
+
+class Search(NamedTuple):
+    """Lengths are in cells."""
+
+    length: int
+    max_lag: int
+    min_lag: int
+    step: int
+    min_overlap: int
+    threshold: float
+    side: float
+    other_side: float
+    """A correlation's strength is the larger of its products with the two sides, each 1 or -1."""
+    ranked: bool
+    band_shift: int
+    """A lag lies in the band `lag >> band_shift`."""
+
+    @classmethod
+    def of(
+        cls,
+        length: int,
+        max_lag: int,
+        *,
+        threshold: float,
+        min_overlap: int,
+        min_lag: int = 0,
+        step: int = 1,
+        sides: tuple[int, ...] = (1, -1),
+        ranked: bool = False,
+    ) -> "Search":
+        shift = (max_lag // BANDS).bit_length()
+        signs = float(sides[0]), float(sides[-1])
+        return cls(length, max_lag, min_lag, step, min_overlap, threshold, *signs, ranked, shift)
+
+    @property
+    def width(self) -> int:
+        return self.length + self.max_lag
+
+    @property
+    def lags(self) -> range:
+        return range(self.min_lag, self.max_lag + 1)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows of a matrix, with a < b."""
+
+    a: np.ndarray
+    b: np.ndarray
+    bands: np.ndarray
+    """uint32 (pairs, 2): a bit for each band of lags that may pass, with a leading and with b."""
+
+    @classmethod
+    def at_any_lag(cls, a: np.ndarray, b: np.ndarray) -> "Pairs":
+        return cls(a, b, np.full((len(a), 2), 2**BANDS - 1, np.uint32))
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Pairs":
+        return Pairs(self.a[rows], self.b[rows], self.bands[rows])
+
+
+class Scores(NamedTuple):
+    """(pairs, windows): each window's best lag, which is positive if a leads."""
+
+    r: np.ndarray
+    """NaN where the window does not pass."""
+    lag: np.ndarray
+    n: np.ndarray
+
+    @classmethod
+    def failing(cls, pairs: int, windows: int) -> "Scores":
+        shape = pairs, windows
+        return cls(np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int32))
+
+    def put(self, where: Any, scores: "Scores") -> None:
+        for own, given in zip(self, scores, strict=True):
+            own[where] = given

@@ -1,0 +1,176 @@
+"""One task: some tiles of pairs, over some consecutive windows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from streamcube.mining.drift import are_drifting, autocorrelation
+from streamcube.mining.lag import episodes, screen
+from streamcube.mining.lag.scoring import Scorer, costs
+from streamcube.mining.lag.search import Pairs, Search
+from streamcube.mining.lag.shape import ShapeFilter
+from streamcube.mining.lag.tiles import Crossed, Tile
+from streamcube.mining.mined_view import Stretch
+
+T = TypeVar("T")
+SCORES_AT_ONCE = 1 << 16
+RUNS_HELD = 1 << 18
+_DRIFT_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all tasks of a query have in common."""
+
+    search: Search
+    method: str
+    windows: int
+    """In the whole query."""
+    by_window: bool
+    of: int | None
+    top: int | None
+    shape: str | None
+
+    @cached_property
+    def together(self) -> int:
+        """How many windows share a screening."""
+        return min(self.windows, screen.windows_at_once(self.search))
+
+    def screens(self, tile: Tile) -> bool:
+        """Whether matrix products save more than they cost to set up."""
+        if not isinstance(tile, Crossed) or self.shape or self.search.threshold < 0.2:
+            return False
+        return len(tile) * self._exact_cost * self.together > 3e5 * (len(self.search.lags) + 3)
+
+    def nanoseconds(self, tile: Tile) -> float:
+        """A rough guess at the work per window."""
+        if not self.screens(tile):
+            return len(tile) * self._exact_cost
+        products = len(self.search.lags) * self.search.length / 60
+        return len(tile) * (products / self.together + self._exact_cost / 100)
+
+    @cached_property
+    def _exact_cost(self) -> float:
+        return costs(self.search, self.windows)[self.method]
+
+
+@dataclass
+class Outcome(Generic[T]):
+    pieces: list[T] = field(default_factory=list)
+    unfinished: np.ndarray = field(default_factory=lambda: np.empty(0, episodes.RUN))
+    """Episodes that the windows of other tasks may add to."""
+    tally: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[T]):
+    recipe: Recipe
+    stretch: Stretch
+    tiles: list[Tile]
+    starts: range
+    grid: range
+    """The start of every window in the query."""
+    wanted: range
+    """Only rows that begin at these positions are given to `use`."""
+    use: Callable[[np.ndarray], T]
+
+    def __call__(self) -> Outcome[T]:
+        recipe, outcome = self.recipe, Outcome[T]()
+        values = self.stretch.read_by_pieces()
+        scorer = Scorer(values, self.starts.start, recipe.search, recipe.method)
+        drift = self._drift(values)
+        held: list[np.ndarray] = []
+        count, limit = 0, RUNS_HELD
+        for group in self._groups(len(values)):
+            for runs in self._found(scorer, group, outcome.tally):
+                a, b = episodes.members(runs)
+                weights = (runs["last"] - runs["first"]) // group.step + 1
+                outcome.tally["passing"] += int(weights.sum())
+                outcome.tally["drifting"] += int(weights[are_drifting(drift[a], drift[b])].sum())
+                held.append(runs)
+                count += len(runs)
+            if count > limit or group[-1] == self.starts[-1]:
+                held = [self._settle(episodes.concat(held), group[-1], outcome.pieces)]
+                count, limit = len(held[0]), 2 * len(held[0]) + RUNS_HELD
+        outcome.unfinished = held[0]
+        return outcome
+
+    def _groups(self, series: int) -> list[range]:
+        recipe, size = self.recipe, SCORES_AT_ONCE
+        if recipe.shape:
+            return [self.starts]
+        if any(map(recipe.screens, self.tiles)):
+            size = recipe.together
+        else:  # a block of running sums is cheapest when it is whole
+            whole_block = recipe.search.length // recipe.search.step + 1
+            size = min(size, max(whole_block, 16 * RUNS_HELD // sum(map(len, self.tiles))))
+        if recipe.top:
+            size = min(size, 1 + 4 * RUNS_HELD // (series * recipe.top))
+        return [self.starts[first : first + size] for first in range(0, len(self.starts), size)]
+
+    def _found(self, scorer: Scorer, group: range, tally: Counter[str]) -> Iterable[np.ndarray]:
+        recipe = self.recipe
+        score = (ShapeFilter(scorer, recipe.shape, tally) if recipe.shape else scorer).scores
+        singly = recipe.by_window or recipe.top is not None
+        found = (
+            episodes.runs_of(score(pairs, group), pairs, group, singly=singly)
+            for pairs in self._candidates(scorer, group, tally)
+        )
+        return found if recipe.top is None else [_strongest(found, recipe.top, recipe.of)]
+
+    def _candidates(self, scorer: Scorer, group: range, tally: Counter[str]) -> Iterator[Pairs]:
+        search, at_once = self.recipe.search, max(1, SCORES_AT_ONCE // len(group))
+        cells = slice(group[0] - scorer.origin, group[-1] - scorer.origin + search.width)
+        for tile in self.tiles:
+            if isinstance(tile, Crossed) and self.recipe.screens(tile):
+                pairs = tile.screened(scorer.values[:, cells], search)
+            else:
+                pairs = tile.pairs()
+            tally["possible"] += len(tile) * len(group)
+            if not self.recipe.shape:
+                tally["computed"] += len(pairs) * len(group)
+            yield from (pairs[first : first + at_once] for first in range(0, len(pairs), at_once))
+
+    def _settle(self, runs: np.ndarray, latest: int, pieces: list[T]) -> np.ndarray:
+        """Use the rows that are complete, and return the others."""
+        is_open = np.zeros(len(runs), bool)
+        if not self.recipe.by_window:
+            step, edge = self.starts.step, left_edge(self.starts, self.grid)
+            runs = episodes.join(runs, step, edge)
+            is_open = episodes.undecided(runs, step, edge)
+            is_open |= (runs["last"] == latest) & (latest != self.grid[-1])
+        if len(done := runs.compress(~is_open & begin_in(runs, self.wanted))):
+            pieces.append(self.use(done))
+        return runs.compress(is_open)
+
+    def _drift(self, values: np.ndarray) -> np.ndarray:
+        """Each series' autocorrelation, averaged over a few windows."""
+        width = self.recipe.search.width
+        samples = min(_DRIFT_SAMPLES, values.shape[1] // width)
+        columns = np.linspace(0, values.shape[1] - width, samples).astype(int)
+        return np.mean([autocorrelation(values[:, at : at + width]) for at in columns], axis=0)
+
+
+def left_edge(starts: range, grid: range) -> int:
+    """The first of these windows, unless none comes before it."""
+    return episodes.NOWHERE if starts[0] == grid[0] else starts[0]
+
+
+def begin_in(runs: np.ndarray, wanted: range) -> np.ndarray:
+    return (runs["first"] >= wanted[0]) & (runs["first"] <= wanted[-1])
+
+
+def _strongest(found: Iterable[np.ndarray], top: int, of: int | None) -> np.ndarray:
+    """A pair that is not among the strongest of some pairs is not among those of all."""
+    held: list[np.ndarray] = []
+    count, limit = 0, RUNS_HELD
+    for windows in found:
+        held.append(windows)
+        if (count := count + len(windows)) > limit:
+            held = [episodes.strongest(episodes.concat(held), top, of)]
+            count, limit = len(held[0]), 2 * len(held[0]) + RUNS_HELD
+    return episodes.strongest(episodes.concat(held), top, of)

@@ -1,0 +1,98 @@
+"""The pairs to search, in tiles of bounded size."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from streamcube.mining.lag import screen
+from streamcube.mining.lag.search import Pairs, Search
+
+BLOCK = 1024
+FEWEST_IN_BLOCK = 24
+_LISTED_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """Pairs that are too scattered for matrix products."""
+
+    a: np.ndarray
+    b: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def pairs(self) -> Pairs:
+        return Pairs.at_any_lag(self.a, self.b)
+
+    def sample(self, count: int, random: np.random.Generator) -> Pairs:
+        return self.pairs()[random.integers(len(self), size=count)]
+
+
+@dataclass(frozen=True, eq=False)
+class Crossed:
+    """Each series of a block with each of a later block; or, if that is None, with each other."""
+
+    first: np.ndarray
+    second: np.ndarray | None
+
+    def __len__(self) -> int:
+        size = len(self.first)
+        return size * (size - 1) // 2 if self.second is None else size * len(self.second)
+
+    def pairs(self) -> Pairs:
+        rows, columns = self._places(np.ones((len(self.first), len(self._partners)), bool))
+        return Pairs.at_any_lag(self.first[rows], self._partners[columns])
+
+    def sample(self, count: int, random: np.random.Generator) -> Pairs:
+        a, b = random.choice(self.first, count), random.choice(self._partners, count)
+        return Pairs.at_any_lag(np.minimum(a, b), np.maximum(a, b))[a != b]
+
+    def screened(self, values: np.ndarray, search: Search) -> Pairs:
+        """The pairs that may pass in any of the consecutive windows that make up `values`."""
+        second = None if self.second is None else values[self.second]
+        forward, backward = screen.surviving_bands(values[self.first], second, search)
+        survives = forward != 0
+        leaders, followers = np.divmod(np.flatnonzero(backward != 0), backward.shape[1])
+        survives[followers, leaders] = True
+        rows, columns = self._places(survives)
+        bands = np.stack([forward[rows, columns], backward[columns, rows]], axis=1)
+        return Pairs(self.first[rows], self._partners[columns], bands)
+
+    @property
+    def _partners(self) -> np.ndarray:
+        return self.first if self.second is None else self.second
+
+    def _places(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+        is_once = slice(None) if self.second is not None else rows < columns
+        return rows[is_once], columns[is_once]
+
+
+Tile = Listed | Crossed
+
+
+def tiles_of(classes: np.ndarray, of: int | None) -> list[Tile]:
+    """Every pair of series of one class, once; or just the pairs of the series `of`."""
+    if of is not None:
+        others = np.setdiff1d(np.flatnonzero(classes == classes[of]), [of])
+        return _listed(np.minimum(others, of), np.maximum(others, of))
+    sizes = np.bincount(classes)
+    tiles: list[Tile] = []
+    for large in np.flatnonzero(sizes >= FEWEST_IN_BLOCK):
+        blocks = np.array_split(np.flatnonzero(classes == large), -(-sizes[large] // BLOCK))
+        for first, second in combinations_with_replacement(blocks, 2):
+            tiles.append(Crossed(first, None if second is first else second))
+    order = np.argsort(classes, kind="stable")
+    rest = order[sizes[classes[order]] < FEWEST_IN_BLOCK]
+    apart = range(1, FEWEST_IN_BLOCK)
+    a = np.concatenate([rest[:-distance] for distance in apart])
+    b = np.concatenate([rest[distance:] for distance in apart])
+    is_pair = classes[a] == classes[b]
+    return [tile for tile in tiles if len(tile)] + _listed(a[is_pair], b[is_pair])
+
+
+def _listed(a: np.ndarray, b: np.ndarray) -> list[Tile]:
+    parts = (slice(first, first + _LISTED_AT_ONCE) for first in range(0, len(a), _LISTED_AT_ONCE))
+    return [Listed(a[part], b[part]) for part in parts]
