@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import pandas as pd
 
+from streamcube.calls import Checked, checking_arguments
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, tables
-from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.events.ingest import ingest_events
+from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import IngestReport, ingest
 from streamcube.cube.refresh import refresh
 from streamcube.cube.schema import Schema
@@ -20,10 +23,12 @@ from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.events import EventLog
 from streamcube.queries import warn
 from streamcube.views import View
 
 
+@checking_arguments
 def create(
     path: str | os.PathLike[str],
     *,
@@ -72,6 +77,7 @@ def create(
         raise
 
 
+@checking_arguments
 def open(
     path_or_url: str | os.PathLike[str], *, cluster: Any = None, token: str | None = None
 ) -> "Cube":
@@ -83,7 +89,7 @@ def open(
     return Cube(Engine(Store(_folder(path_or_url)), cluster))
 
 
-class Cube:
+class Cube(Checked):
     """Readings in a hierarchy. `cube[measure]` and `cube.sel(...)` give views of them."""
 
     def __init__(self, engine: Engine) -> None:
@@ -107,15 +113,45 @@ class Cube:
             entry.rows = report.accepted
         return report
 
+    def ingest_events(
+        self, name: str, data: Any, *, time: Any = None, stream: str, item: str, **options: Any
+    ) -> IngestReport:
+        """Add events to the log `name`, all or none, durably. Sending one again changes nothing.
+
+        Args:
+            data: As for `ingest`.
+            time: The time's column or columns, which are found unasked if they are obvious.
+            stream: The column that says where something was seen.
+            item: The column that says what was seen.
+            **options: `missing`, `timezone`, `dayfirst` and `header`, as for `ingest`.
+        """
+        is_path = isinstance(data, str | os.PathLike)
+        entry = Entry("ingest", str(data) if is_path else type(data).__name__, name=str(name))
+        options |= {"time": time, "stream": stream, "item": item}
+        with self._engine.writing(entry) as session:
+            report = ingest_events(self._store, session, name, data, options)
+            entry.rows = report.accepted
+        return report
+
+    def events(self, name: str) -> EventLog:
+        """The event log of this name."""
+        snapshot = self._store.snapshot()
+        if not isinstance(name, str) or (log := snapshot.find_log(name)) is None:
+            raise unknown("event log", name, snapshot.logs)
+        return EventLog(self._engine, EventsSpec(StoredEvents(log.name)))
+
     def __getitem__(self, measures: str | list[str]) -> View:
         return View(self._engine, ViewSpec(Selection.of_measures(self._store.snapshot(), measures)))
+
+    def __contains__(self, measure: object) -> bool:
+        return measure in list(self._store.snapshot().measures)
 
     def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> View:
         """A view of every measure. See `View.sel`."""
         return View(self._engine, ViewSpec(Selection())).sel(time, exclude, **labels)
 
     def sql(self, text: str) -> pd.DataFrame:
-        """Query `readings`, `series`, `coefficients` and materialized tables in DuckDB's SQL."""
+        """Query `readings`, `series`, `coefficients`, event logs and tables in DuckDB's SQL."""
         entry = Entry("sql", str(text))
         with self._engine.reading(entry) as session:
             frame = run_sql(session, text)
@@ -133,7 +169,7 @@ class Cube:
         return read_history(self._store)
 
     def drop(self, name: str) -> None:
-        """Remove a materialized table."""
+        """Remove a materialized table or an event log."""
         with self._engine.writing(Entry("drop", name=str(name))) as session:
             tables.drop(self._store, session, name)
 
@@ -142,6 +178,11 @@ class Cube:
         if not isinstance(view, View) or view._engine.store.folder != self._store.folder:
             raise StreamCubeError(
                 "delete() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
+            )
+        if len(view._spec.steps) > 1:
+            raise StreamCubeError(
+                "delete() removes readings, and this view shows differences, filled or compacted "
+                "cells. Select the readings themselves, with sel() and where()."
             )
         entry = Entry("delete", str(view._spec.selection))
         with self._engine.writing(entry) as session:
@@ -173,6 +214,11 @@ class Cube:
 
 
 def _folder(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "://" in str(path) or not str(path):
+    if (
+        not isinstance(path, str | os.PathLike)
+        or "://" in str(path)
+        or not str(path).isprintable()
+        or not str(path)
+    ):
         raise StreamCubeError(f"A cube is a folder on a file system. Give its path, not {path!r}.")
     return Path(path).expanduser()

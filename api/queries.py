@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.calls import Checked
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.jobs import Job
@@ -14,7 +15,7 @@ from streamcube.cube import plan, tables
 Spec = TypeVar("Spec", bound=plan.Query)
 
 
-class Query(Generic[Spec]):
+class Query(Checked, Generic[Spec]):
     """Immutable and lazy: nothing is computed until a result is asked for."""
 
     def __init__(self, engine: Engine, spec: Spec) -> None:
@@ -61,4 +62,4 @@ class Query(Generic[Spec]):
 def warn(messages: list[str], depth: int = 0) -> None:
     """Warn at the user's line, for a method `depth` calls below the one that they called."""
     for message in messages:
-        warnings.warn(message, stacklevel=3 + depth)
+        warnings.warn(message, stacklevel=4 + depth)

@@ -1,6 +1,6 @@
 """A query that runs in the background."""
 
-import atexit
+import concurrent.futures.thread  # noqa: F401 (its exit hook must precede ours; see below)
 import threading
 import time
 import warnings
@@ -12,6 +12,8 @@ import pandas as pd
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
+
+_running: set["Job"] = set()
 
 
 class Job:
@@ -27,7 +29,7 @@ class Job:
         self._stats: dict[str, Any] = {}
         self._warnings: list[str] = []
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        atexit.register(self.cancel)  # a thread cut off inside compiled code aborts the process
+        _running.add(self)
         self._thread.start()
 
     @property
@@ -80,7 +82,17 @@ class Job:
         except (Exception, Cancelled) as error:
             self._error = error
         self._ended = time.monotonic()
-        atexit.unregister(self.cancel)
+        _running.discard(self)
         with self._lock:
             if self._status == "running":
                 self._status = "finished" if self._error is None else "failed"
+
+
+def _cancel_running() -> None:
+    for job in _running.copy():
+        job.cancel()
+
+
+# A thread that exit cuts off inside compiled code aborts the process. `atexit` is too late to stop
+# it: by then the thread pools that Dask needs have been shut down, by an earlier hook of this kind.
+threading._register_atexit(_cancel_running)  # type: ignore[attr-defined]

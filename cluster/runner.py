@@ -4,9 +4,9 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -79,38 +79,42 @@ class Runner:
     ) -> list[T]:
         client = self._workers.client()
         prefix, run = label.lower().replace(" ", "_"), uuid.uuid4().hex
-        futures, finished = [], SimpleQueue[int]()
+        pending: dict[int, Any] = {}
         results: dict[int, T] = {}
         try:
             for place, task in enumerate(tasks):
                 key = f"streamcube_{prefix}-{run}-{place}"
-                futures.append(client.submit(_attempt, task, key=key, pure=False))
-                futures[-1].add_done_callback(lambda _, place=place: finished.put(place))
-            while len(results) < len(tasks):
-                place = self._next(client, finished, lambda: advance(len(results)))
-                results[place] = _outcome(futures[place])
-                futures[place].release()
+                pending[place] = client.submit(_attempt, task, key=key, pure=False)
+            while pending:
+                self._wait(client, pending, lambda: advance(len(results)))
+                done = [place for place, future in pending.items() if future.done()]
+                outcomes = _outcomes(client, [pending[place] for place in done])
+                for place, outcome in zip(done, outcomes, strict=True):
+                    results[place] = outcome
+                    pending.pop(place).release()
                 advance(len(results))
         except BaseException:
             if client.status == "running":
-                client.cancel([f for place, f in enumerate(futures) if place not in results])
+                client.cancel(list(pending.values()))
             raise
         return [results[place] for place in range(len(tasks))]
 
-    def _next(self, client: Any, finished: SimpleQueue[int], on_idle: Callable[[], None]) -> int:
-        """Wait for a task, but not for a cluster that has gone."""
+    def _wait(self, client: Any, pending: dict[int, Any], on_idle: Callable[[], None]) -> None:
+        """Wait for any task, but not for a cluster that has gone."""
+        from distributed import wait
+
+        oldest = next(iter(pending.values()))
         checked = last_staffed = time.monotonic()
-        while True:
-            try:
-                return finished.get(timeout=_POLL_SECONDS)
-            except Empty:
-                on_idle()
+        while not any(future.done() for future in pending.values()):
+            if client.status != "running":
+                raise _lost("the connection to the scheduler was lost")
+            with suppress(TimeoutError, CancelledError), client.as_current():
+                wait([oldest], timeout=_POLL_SECONDS)
+            on_idle()
             if time.monotonic() - checked < 1:
                 continue
             checked = time.monotonic()
             self._workers.replace_dead()
-            if client.status != "running":
-                raise _lost("the connection to the scheduler was lost")
             if client.nthreads():
                 last_staffed = checked
             elif checked - last_staffed > _PATIENCE_SECONDS:
@@ -125,20 +129,19 @@ def _attempt(task: Callable[[], T]) -> tuple[T | None, Exception | None]:
         return None, error
 
 
-def _outcome(future: Any) -> Any:
-    from concurrent.futures import CancelledError
-
+def _outcomes(client: Any, futures: list[Any]) -> list[Any]:
     from distributed import KilledWorker
 
     try:
-        result, error = future.result()
+        attempts = client.gather(futures)
     except KilledWorker:
         raise _lost("one task killed several workers, perhaps for lack of memory") from None
     except (CancelledError, OSError) as lost:
         raise _lost(f"a task was lost ({lost})") from None
-    if error is not None:
-        raise error
-    return result
+    for _, error in attempts:
+        if error is not None:
+            raise error
+    return [result for result, _ in attempts]
 
 
 def _lost(reason: str) -> StreamCubeError:

@@ -33,6 +33,8 @@ def one_of(name: str, given: Any, choices: Collection[str]) -> str:
 
 
 def is_list(given: object) -> bool:
+    if getattr(given, "ndim", None) == 0:
+        return False
     return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
 
 

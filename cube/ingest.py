@@ -20,6 +20,7 @@ from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.synopses import build_missing
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
+from streamcube.cube.wording import counted
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,9 @@ def _merge_staged(
         change.marks["newest"] = newest
     if contradictions := sum(merged.contradictions for merged in results):
         tally.note(
-            f"{contradictions:,} readings were followed by another value for the same series, "
-            "measure and time, and the last was kept. If these are different series, the cube "
-            "lacks a level that tells them apart."
+            f"Another value for the same series, measure and time followed "
+            f"{counted(contradictions, 'reading')}, and the last was kept. If these are different "
+            "series, the cube lacks a level that tells them apart."
         )
 
 

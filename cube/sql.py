@@ -22,7 +22,8 @@ from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 
 Connection = duckdb.DuckDBPyConnection
-_QUERIES = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.COPY)
+# These would act on the database in memory, and so seem to work and do nothing.
+_CHANGES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "ALTER", "DROP")
 _LISTS_TABLES = re.compile(
     r"\bshow\s+(all\s+)?tables\b|information_schema|duckdb_(views|columns)|query_table", re.I
 )
@@ -54,7 +55,7 @@ def run_sql(session: Session, text: str) -> pd.DataFrame:
 
 def _check_is_query(connection: Connection, text: str) -> None:
     statements = connection.extract_statements(text)
-    if not statements or statements[-1].type not in _QUERIES:
+    if not statements or statements[-1].type.name in _CHANGES:
         raise StreamCubeError(
             "sql() runs queries, and cannot change the cube. "
             "Use ingest(), delete(), materialize() or drop() for that."

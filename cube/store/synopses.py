@@ -63,6 +63,14 @@ def read_synopses(
         yield Synopsis(times, series, forks, counts, arrays.get("baseline"), TopK(**top))
 
 
+def has_ticks_in(folder: Path, file: DataFile, span: Span) -> bool:
+    """Whether any tick that starts in `span` had a reading."""
+    if span.covers(file.span):
+        return file.rows > 0
+    times = pc.list_flatten(_current_rows(folder, file, ["start", "times"])["times"]).to_numpy()
+    return bool(((times >= span.start) & (times < span.stop)).any())
+
+
 def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile:
     table = pa.concat_tables(_current_rows(workspace.folder, file, None) for file in files)
     span = Span(files[0].span.start, files[-1].span.stop)

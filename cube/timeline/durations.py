@@ -24,7 +24,7 @@ _SPELLINGS: list[tuple[str, int, Kind]] = [
     (r"(?i:q|qs|qe|quarters?)(-JAN|-DEC)?", 3, "mo"),
     (r"(?i:y|ys|ye|a|as|yr|years?)(-JAN|-DEC)?", 12, "mo"),
     (r"(?i:w|wk|weeks?|w-mon)", 1, "w"),
-    (r"(?i:d|days?)", DAY, "us"),
+    (r"(?i:d|days?)", 1, "d"),
     (r"(?i:h|hr|hours?)", 3600 * SECOND, "us"),
     (r"T|m|(?i:mins?|minutes?)", 60 * SECOND, "us"),
     (r"(?i:s|secs?|seconds?)", SECOND, "us"),
@@ -113,7 +113,7 @@ def _read(given: object) -> Duration | None:
     for spelling, size, kind in _SPELLINGS:
         if match := re.fullmatch(rf"(-?\d+)?\s*(?:{spelling})", text):
             amount = int(match[1] or 1) * size
-            return Duration.of_micros(amount) if kind == "us" else Duration(amount, kind)
+            return Duration(1, "d") if (amount, kind) == (DAY, "us") else Duration(amount, kind)
     if re.fullmatch(r"[-+\d.]*", text):  # pandas would take a bare number as nanoseconds
         return Duration(0, "us") if text == "0" else None
     return _read_timedelta(text)

@@ -16,10 +16,10 @@ _FIRST_MONDAY = -3  # the day on which the week of 1970-01-01 began
 
 @dataclass(frozen=True)
 class Grid:
-    """Step 0 holds the zone's first instant of 1970, and numbers run on without a hole.
+    """Step 0 holds the first instant of 1970, and numbers run on without a hole.
 
     A step that divides a day starts afresh at each local midnight, so the last one of a day on
-    which clocks change may be short.
+    which clocks change may be short. Other fixed steps count from 1970 UTC.
     """
 
     step: Duration
@@ -74,9 +74,11 @@ class Grid:
         return Span(int(self.start(indices.start)), int(self.start(indices.stop)))
 
     def is_even(self, span: Span) -> bool:
-        """Whether all steps from 1970 to the span are equally long, and every midnight an edge."""
-        sub_daily = self.step.divides_day and not self.step.on_calendar
-        return sub_daily and len(self._anchors(np.array(span))[0]) == 1
+        """Whether, as far as the span, its edges are just the multiples of its step."""
+        if self.step.on_calendar:
+            return False
+        anchor_times, _ = self._anchors(np.array(span))
+        return len(anchor_times) == 1 and anchor_times[0] % self.step.amount == 0
 
     @property
     def _origin_day(self) -> int:
@@ -84,8 +86,10 @@ class Grid:
 
     def _anchors(self, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Times at which counting starts afresh, and their step numbers, around these times."""
+        if not self.step.divides_day:
+            return _anchors_over(datetime.UTC, self.step.amount, 0, 0)
         pages = (0, 0)
-        if self.step.divides_day and near.size and fixed_offset(self.zone) is None:
+        if near.size and fixed_offset(self.zone) is None:
             # Short steps make numbers run ahead of time, by at most one a year.
             days = (int(near.min()) // DAY, int(near.max()) // DAY)
             slack = 3 + max(map(abs, days)) // 256

@@ -119,11 +119,13 @@ class Windows:
         """Whether each step of `fine` in a finite span lies within one pane."""
         if not fine.step.tiles(self.grid.step) or not fine.step.divides(self.length or fine.step):
             return False
-        same_steps = fine == self.grid and self._panes_are_steps
-        if same_steps or span.empty or fine.step.on_calendar or fine.is_even(span):
+        if span.empty or (fine == self.grid and self._panes_are_steps):
             return True
-        if not (fine.step.divides_day or self.grid.step.on_calendar):
-            return True  # both count from 1970, whatever the clocks do
+        step, length = self.grid.step, self.length or self.grid.step
+        if fine.step.on_calendar and step.on_calendar and length.on_calendar:
+            return True
+        if fine.is_even(span) and (fine.step.divides_day or not step.on_calendar):
+            return True
         edges = self.pane_starts(span)[1:]
         return bool(np.array_equal(fine.start(fine.index(edges)), edges))
 

@@ -24,6 +24,7 @@ from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.sources import FromTrees, Source, sources_within
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
+from streamcube.cube.wording import counted
 from streamcube.reduction.hierarchy import arrange, keep_leaves, natural_ranks
 from streamcube.reduction.tree import top_coefficients
 
@@ -152,7 +153,8 @@ class _OfReadings(_CoefficientsPlan):
         lines = [str(self.spec)]
         for measure in self.spec.view.selection.measures_in(self.session.snapshot):
             sources = self._sources(measure, [ALWAYS])
-            lines.append(f"  {measure}: {sum(len(source.split()) for source in sources):,} tasks")
+            pieces = sum(len(source.split()) for source in sources)
+            lines.append(f"  {measure}: {counted(pieces, 'task')}")
             lines += describe_sources(self.session, sources, self.session.snapshot.extent(measure))
         return "\n".join(lines)
 

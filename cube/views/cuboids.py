@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Snapshot, Table
-from streamcube.cube.timeline.spans import Span, clip, subtract
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import (
     FIRST,
@@ -83,13 +83,20 @@ class Cuboid:
         spans = snapshot.dirtied(measure, self.table.version, shapes=approximate)
         return [snapshot.schema.blocks_over(span) for span in spans] if approximate else spans
 
-    def valid_within(self, snapshot: Snapshot, measure: str, spans: list[Span]) -> list[Span]:
+    def valid_within(
+        self, snapshot: Snapshot, view: ViewSpec, measure: str, spans: list[Span]
+    ) -> list[Span]:
         """The parts of `spans` that its valid panes make up exactly."""
         own = self.view.selection.span_in(snapshot, measure)
+        # A pane that its own selection cuts can be completed from elsewhere; a percentile cannot.
+        cut = own
+        if family_of(view.base.agg) == PERCENTILE:
+            asked = view.selection.span_in(snapshot, measure)
+            cut = Span(*(a if a == b else FOREVER for a, b in zip(own, asked, strict=True)))
         found = []
         for start, stop in subtract(clip(spans, own), self.stale(snapshot, measure)):
-            start = start if start == own.start else self.windows.pane_ceil(start)
-            stop = stop if stop == own.stop else self.windows.pane_floor(stop)
+            start = start if start == cut.start else self.windows.pane_ceil(start)
+            stop = stop if stop == cut.stop else self.windows.pane_floor(stop)
             found.append(Span(start, stop))
         return [span for span in found if not span.empty]
 

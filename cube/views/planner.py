@@ -14,7 +14,7 @@ from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import route, stored_accuracy
-from streamcube.cube.views.sources import Expired, FromCuboid, Request
+from streamcube.cube.views.sources import Expired, FromReadings, Request
 from streamcube.cube.views.spec import Compact, Diff, Fill, Rollup, ViewSpec
 from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, SkipEmpty, Stage
 from streamcube.cube.views.tasks import largest_error, map_cells
@@ -41,14 +41,16 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
         return _Builder(snapshot, replace(view, accuracy=k), session).build()
 
     exact = outline(snapshot, view)
-    kinds = {type(source) for feed in exact.feeds.values() for source in feed.sources}
-    has_cuboid = FromCuboid in kinds and Expired not in kinds
-    if has_cuboid or view.selection.filters_values or not exact.feeds:
+    sources = [source for feed in exact.feeds.values() for source in feed.sources]
+    has_expired = any(isinstance(source, Expired) for source in sources)
+    if view.selection.filters_values or (
+        not has_expired and _is_mostly_in_cuboids(snapshot, exact)
+    ):
         return at(None)
     too_low = 0
     enough = min(stored_accuracy(snapshot, measure, view.selection.span) for measure in exact.feeds)
     if (least := largest_error(session, best := at(enough), spans)) > limit:
-        if Expired in kinds:
+        if has_expired:
             raise StreamCubeError(
                 f"max_error={limit} cannot be met: the readings have expired, and the highest "
                 f"accuracy left, {enough}, guarantees {least:.6g}."
@@ -61,6 +63,15 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
         else:
             too_low = k
     return best
+
+
+def _is_mostly_in_cuboids(snapshot: Snapshot, exact: Pipeline) -> bool:
+    """Whether an exact answer reads no more readings than a synopsis has coefficients: a tenth."""
+    read = selected = 0
+    for measure, feed in exact.feeds.items():
+        read += sum(source.rows for source in feed.sources if isinstance(source, FromReadings))
+        selected += sum(f.rows_in(feed.extent) for f in snapshot.files_of("readings", measure))
+    return read * 10 <= selected
 
 
 class _Builder:

@@ -3,6 +3,7 @@
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.store.trees import Leaves
 from streamcube.cube.timeline.spans import (
     ALWAYS,
@@ -38,7 +39,7 @@ def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> l
     sources: list[Source] = []
     candidates = _cuboids(snapshot, view, groups, measure)
     for cuboid, whole in candidates:
-        valid = cuboid.valid_within(snapshot, measure, left)
+        valid = cuboid.valid_within(snapshot, view, measure, left)
         sources += [whole.within(span) for span in valid]
         left = subtract(left, valid)
 
@@ -124,7 +125,9 @@ def _unless_expired(
 ) -> list[Source]:
     found = [source.within(span) for span in clip(spans, Span(readable_from, FOREVER))]
     for span in clip(spans, Span(-FOREVER, readable_from)):
-        if overlapping(snapshot.files_of("synopses", measure), span):
+        ticks = snapshot.schema.ticks.widen(span)
+        files = overlapping(snapshot.files_of("synopses", measure), ticks)
+        if any(has_ticks_in(snapshot.folder, file, ticks) for file in files):
             found.append(Expired(span, (), _expiry_message(snapshot, measure, span)))
     return found
 

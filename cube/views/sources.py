@@ -21,6 +21,7 @@ from streamcube.cube.views.aggregates import PERCENTILE, SUM
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.states import States, regroup
+from streamcube.cube.wording import counted
 from streamcube.reduction.synopsis import group_sums
 
 
@@ -98,7 +99,7 @@ class FromReadings(Source):
         return hull(part.span for part in self.readings(request) if len(part))
 
     def describe(self) -> str:
-        return f"readings: about {self.rows:,} in {len(self.files):,} chunks"
+        return f"readings: about {self.rows:,} in {counted(len(self.files), 'chunk')}"
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ class FromSynopses(FromTrees):
             yield from read_synopses(folder, file, self.span, baseline=baseline)
 
     def describe(self) -> str:
-        return f"synopsis at k={self.k}: {len(self.files):,} files of stored synopses"
+        return f"stored synopses at k={self.k}: {counted(len(self.files), 'synopsis file')}"
 
 
 @dataclass(frozen=True)

@@ -235,7 +235,7 @@ def _window(given: Any) -> str:
 
 
 def _accuracy(given: Any) -> int | None:
-    if given in ("exact", math.inf):
+    if isinstance(given, str | float) and given in ("exact", math.inf):
         return None
     if isinstance(given, str):
         raise StreamCubeError(

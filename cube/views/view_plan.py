@@ -20,6 +20,7 @@ from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.pipeline import Pipeline
 from streamcube.cube.views.sources import Source
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.wording import counted
 
 T = TypeVar("T")
 SMALLER = "Use a longer window or a coarser level, select less, or materialize it and use sql()."
@@ -106,12 +107,14 @@ class ViewPlan(Plan):
 
     def explain(self) -> str:
         lines = [str(self.view)]
-        for view, pipeline in zip(self.view.variants(), self.pipelines, strict=True):
-            windows = view.base.windows(self.session.snapshot.schema.ticks)
+        for pipeline in self.pipelines:
+            stages = (windows for feed in pipeline.feeds.values() for windows in feed.all_windows)
+            windows = " then ".join(dict.fromkeys(map(str, stages)))
             accuracy = "exact" if pipeline.accuracy is None else f"accuracy {pipeline.accuracy}"
             lines.append(f"{len(pipeline.groups):,} series, {windows}, {accuracy}")
             for cut in tasks.cut(pipeline, [ALWAYS]):
-                lines.append(f"  {cut.measure}: {cut.tasks:,} tasks, up to {cut.cells:,} cells")
+                size = f"{counted(cut.tasks, 'task')}, up to {counted(cut.cells, 'cell')}"
+                lines.append(f"  {cut.measure}: {size}")
                 lines += describe_sources(self.session, cut.feed.sources, cut.feed.extent)
         return "\n".join(lines)
 

@@ -16,13 +16,19 @@ import streamcube as sc
 from streamcube.cube import tables
 from support import LEVELS, one_series, regular, scattered
 
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "processes": False,
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+}
+
 
 @pytest.fixture(scope="module")
 def client():
-    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "processes": False, **loopback}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -156,3 +162,18 @@ def test_failures_are_reported_and_logged(new_cube):
     assert jobs.kind.tolist() == ["ingest", "refresh", "query", "sql"]
     assert jobs.description[2] == "cube['value'].rollup(window='1d')"
     assert jobs.status[2] == "failed" and "expired" in jobs.error[2]
+
+
+def test_a_lost_scheduler_is_an_error_and_no_hang(new_cube, tmp_path):
+    new_cube().ingest(one_series(("00:00", 1)))
+    with (
+        LocalCluster(n_workers=0, **ON_LOOPBACK) as cluster,
+        Client(cluster.scheduler_address, set_as_default=False, timeout=1) as own,
+        sc.open(tmp_path / "0.cube", cluster=own) as cube,
+    ):
+        job = cube["value"].submit()
+        while not cluster.scheduler.tasks:
+            time.sleep(0.01)
+        cluster.close()
+        with pytest.raises(sc.StreamCubeError, match="could not finish the job"):
+            job.result(timeout=60)

@@ -158,3 +158,33 @@ def test_cells_longer_than_keep_raw_stay_right(new_cube, rollup):
         forgetful.refresh()
     assert_same_cells(forgetful.sql("from kept"), complete["value"].rollup(**rollup).to_pandas())
     assert forgetful.sql("select min(time) as first from readings")["first"][0].day == 11
+
+
+@pytest.mark.parametrize("agg", ["median", "mean"])
+def test_cells_that_a_cuboids_own_selection_cuts(cube, agg):
+    daily = cube["heat"].rollup(window="1d", agg=agg)
+    cut = daily.sel(time=slice("2021-02-01 12:00", "2021-02-10 07:00"))
+    expected = [view.to_pandas() for view in (daily, cut)]
+    cut.materialize("kept")
+    assert "readings" not in cut.explain()
+    for view, frame in zip((daily, cut), expected, strict=True):
+        assert "cuboid 'kept'" in view.explain()
+        assert_same_cells(view.to_pandas(), frame)
+
+
+def test_time_that_never_had_readings_has_not_expired(new_cube):
+    cube = new_cube(keep_raw="1d")
+    cube.ingest(one_series(("00:00", 1), ("23:00", 2), ("2024-03-09", 5)))
+    daily = cube["value"].rollup(window="1d", agg="sum")
+    daily.sel(time="2024-03-01").materialize("first_day")
+    cube.refresh()
+    assert values(daily) == [3, 5]
+    assert values(cube["value"].sel(time="2024-02")) == []
+
+
+def test_max_error_is_exact_only_where_cuboids_make_that_cheaper(cube):
+    daily = cube["heat"].rollup(window="1d")
+    daily.sel(time="2021-02-01").materialize("kept")
+    assert "accuracy 1" in daily.rollup(max_error=100).explain()
+    daily.materialize("kept")
+    assert "cuboid 'kept'" in daily.rollup(max_error=100).explain()

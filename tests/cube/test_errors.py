@@ -51,6 +51,11 @@ def cube(tmp_path_factory):
         (lambda c: c.sel().rollup(accuracy=2, agg="max").to_pandas(), "serves mean, sum and count"),
         (lambda c: c.sel().rollup(window="1w").diff().rollup(window="1mo"), "whole cells of 1w"),
         (lambda c: c.sel().rollup(by="rack").diff().rollup(by="sensor").to_pandas(), "Drill down"),
+        (lambda c: c.sel().rollup(windw="1h"), "Unknown argument 'windw'. Did you mean 'window'"),
+        (lambda c: c.sel().rollup("rack"), r"rollup\(\): too many positional"),
+        (lambda c: c.sel().rollup(accuracy=pd.NA), "whole number"),
+        (lambda c: c.sql(), "missing a required argument"),
+        (lambda c: c.delete(c.sel().where(min=10).diff()), "Select the readings themselves"),
         (lambda c: c.sel().diff(0), "at least 1"),
         (lambda c: c.sel().diff(kind="precent"), "Did you mean 'percent'"),
         (lambda c: c.sel().fill(1.5), "whole number"),
@@ -84,6 +89,7 @@ def test_bad_calls(cube, call, message):
         ({"timezone": "Europe/Berln"}, "Did you mean 'Europe/Berlin'"),
         ({"max_accuracy": 0}, "at least 1"),
         ({"lateness": 5}, "not a duration"),
+        ({"level": ["a"]}, "Did you mean 'levels'"),
         ({"cluster": 0}, "at least 1"),
         ({"cluster": 1.5}, "cluster must be"),
     ],
@@ -147,3 +153,17 @@ def test_spellings_of_durations(new_cube, window, cells):
     cube = new_cube(["rack", "sensor"], unit=pd.Timedelta("30min"))
     cube.ingest(regular(1, 70, start="2024-01-02", unit="1D"))
     assert len(values(cube["value"].rollup(window=window))) == cells
+
+
+def test_where_after_diff_warns_at_the_callers_line(cube):
+    with pytest.warns(UserWarning, match="not their differences") as caught:
+        cube["heat"].diff().where(min=0)
+    assert caught[0].filename == __file__
+
+
+def test_a_pivot_is_a_query(cube):
+    assert list(cube.sql("pivot readings on rack using count(*) group by measure")) == [
+        "measure",
+        "r0",
+        "r1",
+    ]

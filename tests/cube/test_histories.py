@@ -166,8 +166,12 @@ class History:
 
     def check_views(self):
         related = [
-            question | {"agg": "sum", "window": self.pick([question["window"], *WINDOWS[2:]])}
+            question | change
             for question in self.tables.values()
+            for change in (
+                {"agg": "sum", "window": self.pick(WINDOWS[2:])},
+                {"time": self.question()["time"], "by": self.pick([question["by"], ()])},
+            )
         ]
         for question in [self.question(), *([self.pick(related)] if related else [])]:
             found = self.attempt(self.view(question).to_pandas)

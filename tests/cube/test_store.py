@@ -154,7 +154,7 @@ def test_the_last_of_two_values_wins_and_is_noted(new_cube):
     cube = new_cube()
     report = cube.ingest(one_series(("00:01", 1), ("00:00", 7), ("00:01", 2)))
     assert values(cube["value"]) == [7, 2]
-    assert "1 readings were followed by another value" in str(report)
+    assert "followed 1 reading, and the last was kept" in str(report)
 
 
 def test_readings_a_nanosecond_apart_are_two(new_cube):

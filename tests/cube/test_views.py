@@ -71,7 +71,7 @@ def test_windows_when_clocks_change(filled, zone, start):
     cube, model = filled(zone, start, "4D", "30min", "10min")
     for window, step in [
         ("1h", "1h"), ("6h", "6h"), ("5h", "5h"), ("1d", "1d"), ("12h", "6h"), ("1d", "2h"),
-        ("2d", "1d"), ("3h", "1d"), ("36h", "1d"),
+        ("2d", "1d"), ("3h", "1d"), ("36h", "1d"), ("48h", "48h"),
     ]:  # fmt: skip
         found = cube["heat"].rollup(by=[], window=window, step=step, agg="sum").to_pandas()
         rows = model.readings(["heat"])

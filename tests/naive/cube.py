@@ -46,7 +46,7 @@ def edges(step, zone, first, last):
         bounds = [(_midnight(day, zone), _midnight(day + DAY, zone)) for day in days]
         found = [t for a, b in bounds for t in pd.date_range(a, b, freq=length, inclusive="left")]
         return [t for t in found if first - 2 * length <= t <= last + 2 * length]
-    origin = _midnight("1970-01-01", zone)
+    origin = pd.Timestamp("1970-01-01", tz="UTC").tz_convert(zone)
     numbers = range((first - origin) // length - 1, (last - origin) // length + 3)
     return [origin + number * length for number in numbers]
 
