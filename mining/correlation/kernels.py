@@ -190,18 +190,25 @@ def correlate(
 
 @_kernel
 def p_values(
-    excess: np.ndarray,
-    ns: np.ndarray,
-    products: np.ndarray,
+    found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    memory: np.ndarray,
+    side: int,
+    threshold: float,
     p: np.ndarray,
     p_effective: np.ndarray,
 ) -> None:
     """Normal tails for Fisher's z over the threshold's, with n and with the effective n."""
-    for pair in range(len(ns)):
-        n, product = float(ns[pair]), products[pair]
-        p[pair] = _tail(excess[pair], n)
-        fewer = n * (1 - product) / (1 + product)
-        p_effective[pair] = _tail(excess[pair], fewer) if product > 0 else p[pair]
+    firsts, seconds, rs, ns = found
+    odds = (1 - threshold) / (1 + threshold)
+    for pair in range(len(rs)):  # a loop for each call, so that the processor overlaps them
+        strength = rs[pair] * side if side else abs(rs[pair])
+        p_effective[pair] = 0.5 * math.log(odds * (1 + strength) / (1 - strength))
+    for pair in range(len(rs)):
+        p[pair] = _tail(p_effective[pair], float(ns[pair]))
+    for pair in range(len(rs)):
+        product = memory[firsts[pair]] * memory[seconds[pair]]
+        fewer = ns[pair] * (1 - product) / (1 + product)
+        p_effective[pair] = _tail(p_effective[pair], fewer) if product > 0 else p[pair]
 
 
 @_helper

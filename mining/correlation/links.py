@@ -58,7 +58,7 @@ class TransitionsPlan(PairsPlan):
         results = []
         for run in self.windows_in(spans):
             first = max(self.grid.starts.start, run.start - run.step)
-            pairs = self.held_pairs([range(first, run.stop, run.step)])
+            pairs = Pairs.concat(self.held_pairs([range(first, run.stop, run.step)]))
             changes, appeared = _changes(pairs, run)
             if len(changes):
                 columns = [

@@ -20,7 +20,7 @@ import numpy as np
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.store import Session
-from streamcube.mining.correlation import census
+from streamcube.mining.correlation import census, transfer
 from streamcube.mining.correlation.bases import Basis, choose_basis
 from streamcube.mining.correlation.boxes import LEADING
 from streamcube.mining.correlation.criteria import Criteria
@@ -82,14 +82,20 @@ def search_partitioned(
     work = criteria.series * criteria.length * 4
     loads = [partial(_write_slab, session.workspace, piece) for piece in stretch.pieces()]
     slabs = Slabs(run(loads, "Reading the window", work=work, share=share / 4))
-    basis = _inspect(criteria, slabs, max(held_windows, criteria.fdr))
+    trials: list[Any] = [
+        partial(task, criteria, slabs) for task in (_chosen_basis, _expected_pairs)
+    ]
+    basis, expected = run(trials, "Sampling", work=work, share=0)
+    check_fits(round(expected * max(held_windows, criteria.fdr)), BYTES_PER_PAIR, FEWER)
     edges = np.linspace(0, criteria.series, partition_count(criteria) + 1).astype(int)
     surveys = [partial(_survey, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)]
     parts = [vars(part).values() for part in run(surveys, "Routing", work=work, share=share / 8)]
     survey = Survey(*map(np.concatenate, zip(*parts, strict=True)))
 
     routes = route(criteria, survey, len(surveys))
-    in_task: Callable[[Pairs], Any] = _as_they_are if criteria.needs_whole_windows else use
+    in_task: Callable[[Pairs], Any] = use
+    if criteria.needs_whole_windows:
+        in_task = partial(transfer.send, session.workspace)
     start = stretch.positions.start
     tasks = [partial(_search, criteria, basis, slabs, *ids, start, in_task) for ids in routes]
     outcomes = run(tasks, "Correlating", work=work, share=share)
@@ -99,7 +105,8 @@ def search_partitioned(
     pieces = [piece for outcome in outcomes for piece in outcome.pieces]
     if criteria.needs_whole_windows:
         del tally["pairs"], tally["drifting"]
-        pairs = census.settled(Pairs.concat(pieces), criteria, survey.counts, survey.gaps)
+        pairs = Pairs.concat(map(transfer.receive, pieces))
+        pairs = census.settled(pairs, criteria, survey.counts, survey.gaps)
         pieces = deliver([pairs], use, tally)
     count_window(tally, survey.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
@@ -164,20 +171,17 @@ def _apart(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     return (outside * outside).sum(axis=0)
 
 
-def _inspect(criteria: Criteria, slabs: Slabs, held_windows: int) -> Basis:
-    """From a sample: refuse too many pairs, and choose the basis."""
+def _expected_pairs(criteria: Criteria, slabs: Slabs) -> float:
     ids = census.sampled_series(criteria)
-    values = slabs.read(ids)
-    if held_windows:
-        expected = census.expected_pairs(criteria, values, ids)
-        check_fits(round(expected * held_windows), BYTES_PER_PAIR, FEWER)
-    window, sides = Window.of(criteria, values), criteria.options.sides
+    return census.expected_pairs(criteria, slabs.read(ids), ids)
+
+
+def _chosen_basis(criteria: Criteria, slabs: Slabs) -> Basis:
+    window = Window.of(criteria, slabs.read(census.sampled_series(criteria)))
     if not len(window.usable):
         return Basis("products", None)
-    cut = criteria.cuts[window.counts.max()]
-    return choose_basis(
-        window.unit[window.usable], criteria.basis, cut, sides, criteria.series // 4
-    )
+    sample, cut = window.unit[window.usable], criteria.cuts[window.counts.max()]
+    return choose_basis(sample, criteria.basis, cut, criteria.options.sides, criteria.series // 4)
 
 
 def _write_slab(workspace: Workspace, stretch: Stretch) -> Path:
@@ -212,7 +216,3 @@ def _search(
         for pairs in search.pairs(window, classes, np.isin(ids, home))
     )
     return Outcome(deliver(found, use, search.tally), search.tally)
-
-
-def _as_they_are(pairs: Pairs) -> Pairs:
-    return pairs

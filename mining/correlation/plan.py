@@ -17,6 +17,7 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.cells import Axis
+from streamcube.mining.correlation import transfer
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, run_starts
 from streamcube.mining.correlation.partitions import partition_count, search_partitioned
@@ -33,7 +34,6 @@ _MANY_WINDOWS = 8
 _VALUES_PER_TASK = 1 << 23
 _MOST_TASKS = 100_000
 _BYTES_PER_VALUE = 40
-_ROWS_PER_CHUNK = 1 << 21
 _COARSER = "Use a shorter length, longer cells with rollup(window=...), compact(), or select less."
 
 
@@ -133,8 +133,9 @@ class PairsPlan(Plan):
             check_fits(tally["pairs"], BYTES_PER_PAIR - 40, FEWER)
         return [piece for outcome in outcomes for piece in outcome.pieces]
 
-    def held_pairs(self, runs: list[range]) -> Pairs:
-        return Pairs.concat(self.search(runs, _as_they_are, held=True)).ordered()
+    def held_pairs(self, runs: list[range]) -> list[Pairs]:
+        sent = self.search(runs, partial(transfer.send, self.session.workspace), held=True)
+        return [transfer.receive(piece) for piece in sent]
 
     def _check_window_fits(self) -> None:
         check_fits((len(self.view.series) + 1) * self.grid.cells, _BYTES_PER_VALUE, _COARSER)
@@ -235,9 +236,8 @@ class CorrelationPlan(PairsPlan):
 
     def collect(self) -> pa.Table:
         """Workers send numbers, and names are added here, which moves far fewer bytes."""
-        pairs = self.held_pairs(self.windows_in([ALWAYS]))
-        chunks = (pairs[at : at + _ROWS_PER_CHUNK] for at in range(0, len(pairs), _ROWS_PER_CHUNK))
-        return pa.concat_tables([self.columns.empty_table(), *map(self.maker.rows, chunks)])
+        pieces = self.held_pairs(self.windows_in([ALWAYS]))
+        return pa.concat_tables(transfer.merge(pieces, self.maker.rows))
 
 
 def _describe_cut(criteria: Criteria) -> str:
@@ -255,7 +255,3 @@ def _describe_cut(criteria: Criteria) -> str:
 
 def _sink_rows(sink: Callable[[pa.Table, Span], T], maker: RowMaker, pairs: Pairs) -> T:
     return sink(maker.rows(pairs), maker.span(pairs.start))
-
-
-def _as_they_are(pairs: Pairs) -> Pairs:
-    return pairs

@@ -86,13 +86,12 @@ class Window:
 
     def _tested(self, a: np.ndarray, b: np.ndarray, r: np.ndarray, n: np.ndarray) -> Pairs:
         criteria = self.criteria
-        with np.errstate(all="ignore"):
-            excess = np.arctanh(criteria.options.strength(r)) - np.arctanh(criteria.threshold or 0)
-        first, second = self.memory[a], self.memory[b]
+        side, threshold = sum(criteria.options.sides), criteria.threshold or 0.0
         p, p_effective = np.empty(len(r)), np.empty(len(r))
-        kernels.p_values(excess, n, first * second, p, p_effective)
-        start = np.zeros(len(r), np.int64)
-        pairs = Pairs(start, a, b, r, n, p, p_effective, are_drifting(first, second))
+        kernels.p_values((a, b, r, n), self.memory, side, threshold, p, p_effective)
+        memory = self.memory.astype(np.float32)
+        drifting = are_drifting(memory.take(a), memory.take(b))
+        pairs = Pairs(np.zeros(len(r), np.int64), a, b, r, n, p, p_effective, drifting)
         return pairs[p_effective <= criteria.alpha] if criteria.test == "effective" else pairs
 
 
