@@ -8,23 +8,26 @@ from typing import Any, Self
 import pandas as pd
 
 from streamcube.calls import Checked, checking_arguments
+from streamcube.cluster import upkeep
+from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, read_history
+from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, tables
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import IngestReport, ingest
-from streamcube.cube.refresh import refresh
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql import run_sql
+from streamcube.cube.sql_query import SqlSpec
 from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.events import EventLog
-from streamcube.queries import warn
+from streamcube.queries import SqlQuery, warn
 from streamcube.views import View
 
 
@@ -158,11 +161,16 @@ class Cube(Checked):
             entry.rows = len(frame)
         return frame
 
+    def query(self, text: str) -> SqlQuery:
+        """Like `sql`, but as a query that can be materialized, scheduled or watched by a rule."""
+        spec = SqlSpec.checked(text)
+        with self._engine.reading(None) as session:
+            spec.plan(session).check()
+        return SqlQuery(self._engine, spec)
+
     def refresh(self) -> None:
-        """Bring synopses and tables up to date, apply `keep_raw`, and join small files."""
-        with self._engine.writing(Entry("refresh")) as session:
-            messages = refresh(self._store, session)
-        warn(messages)
+        """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
+        warn(upkeep.refresh(self._engine))
 
     def jobs(self) -> pd.DataFrame:
         """The latest jobs and queries of every process, oldest first."""
@@ -196,7 +204,11 @@ class Cube(Checked):
 
     def info(self) -> dict[str, Any]:
         """The cube's settings, measures, tables, counts and sizes."""
-        return summarize(self._store.snapshot())
+        running = {
+            "schedules": describe_schedules(self._store),
+            "advice": advice_for_cube(self._store),
+        }
+        return summarize(self._store.snapshot()) | running
 
     def close(self) -> None:
         """Cancel running jobs, and stop the worker processes that this cube started."""

@@ -7,10 +7,13 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.calls import Checked
+from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
+from streamcube.cube.sql_query import SqlSpec
 
 Spec = TypeVar("Spec", bound=plan.Query)
 
@@ -33,7 +36,8 @@ class Query(Checked, Generic[Spec]):
     def explain(self) -> str:
         """The cuboids, synopses or readings that it would use, and its tasks."""
         with self._engine.reading(None) as session:
-            return self._spec.plan(session).explain()
+            text = self._spec.plan(session).explain()
+            return "\n".join([text, *advice_for_query(self._engine.store, self._spec)])
 
     def submit(self) -> Job:
         """Start it on the cluster, and return at once."""
@@ -50,6 +54,22 @@ class Query(Checked, Generic[Spec]):
             messages = tables.materialize(self._engine.store, session, name, self._spec)
         warn(messages)
 
+    def schedule(self, name: str, *, every: Any, fallback_accuracy: int | None = None) -> None:
+        """Materialize it up to the watermark, and keep it current, also across restarts.
+
+        It runs on each `refresh`, and as it falls due while `streamcube schedule run` is running.
+
+        Args:
+            every: How often it falls due.
+            fallback_accuracy: For a view: the accuracy to use while runs outlast `every`. The
+                table then has the columns `error` and `accuracy`, which mark such rows.
+        """
+        spec = self._spec_to_schedule()
+        warn(add_schedule(self._engine, name, spec, every, fallback_accuracy))
+
+    def _spec_to_schedule(self) -> plan.Query:
+        return self._spec
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._spec}>"
 
@@ -57,6 +77,16 @@ class Query(Checked, Generic[Spec]):
         table, finished = self._engine.collect(self._spec, **options)
         warn(finished.warnings, depth=1)
         return table
+
+
+class SqlQuery(Query[SqlSpec]):
+    """A SELECT over the cube's tables."""
+
+    def plot(self) -> Any:
+        """Its numbers against its first column of times, or else as bars. Gives Matplotlib axes."""
+        from streamcube.view_plots import plot_table
+
+        return plot_table(self.to_pandas())
 
 
 def warn(messages: list[str], depth: int = 0) -> None:

@@ -42,6 +42,27 @@ def plot_coefficients(rows: pd.DataFrame) -> Any:
     return _one_or_all(panels)
 
 
+def plot_table(rows: pd.DataFrame) -> Any:
+    """Text columns name the lines, or the bars."""
+    numbers, times = (
+        list(rows.select_dtypes(kinds)) for kinds in ("number", ["datetime", "datetimetz"])
+    )
+    if rows.empty or not numbers:
+        raise StreamCubeError(
+            "There is nothing to plot: the result needs rows, and a number in each."
+        )
+    labels = rows.select_dtypes("string").fillna("")
+    names = labels.agg("/".join, axis=1) if len(labels.columns) else pd.Series("", rows.index)
+    if not times:
+        return rows[numbers].set_index(names).plot.barh()
+    cells = rows[numbers].assign(_time=rows[times[0]], _series=names).sort_values("_time")
+    cells = cells.melt(["_time", "_series"], var_name="_measure", value_name="_value")
+    panels = _panels(cells.rename(columns=lambda name: name[1:]), ["measure"])
+    for axes, own in panels:
+        _draw_lines(axes, own.assign(series=own["series"].replace("", "all")))
+    return _one_or_all(panels)
+
+
 def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]]:
     if rows.empty:
         raise StreamCubeError("There is nothing to plot: the result has no rows. Select more.")

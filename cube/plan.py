@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 
 T = TypeVar("T")
 
@@ -58,6 +58,18 @@ class Plan(ABC):
     def extent(self) -> Span:
         """Kept with a table, for plans whose rows can come and go where no reading changed."""
         return ALWAYS
+
+    @property
+    def settled_before(self) -> int:
+        """On a settled snapshot, rows before this time are all there, but for late data."""
+        extent = self.extent
+        return (
+            self.session.snapshot.until
+            if extent == ALWAYS
+            else -FOREVER
+            if extent.empty
+            else extent.stop
+        )
 
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""

@@ -49,15 +49,20 @@ def delete(store: Store, session: Session, selection: Selection) -> int:
     return sum(removed for _, _, removed in results)
 
 
-def expire(change: Change, session: Session) -> None:
-    """Apply `keep_raw`. Synopses must be complete, and no table be changing meanwhile."""
+def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None:
+    """Apply `keep_raw`. Synopses must be complete, and no table be changing meanwhile.
+
+    Readings that tables need, and those from `needed_from` on, stay on disk though they expire.
+    """
     snapshot = change.preview()
     schema = snapshot.schema
     if schema.keep_raw is None or not is_finite(snapshot.watermark):
         return
     horizon = schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
     horizon = max(horizon, snapshot.expired_before)
-    needed = schema.block_floor(_needed_by_tables(session.seeing(snapshot), horizon))
+    needed = schema.block_floor(
+        min(needed_from, _needed_by_tables(session.seeing(snapshot), horizon))
+    )
     dropped = Span(-FOREVER, max(snapshot.dropped_before, min(horizon, needed)))
     files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
     if not any(file.kind == "synopses" and file.span.start < horizon for file in snapshot.files):
@@ -79,7 +84,8 @@ def _needed_by_tables(session: Session, horizon: int) -> int:
     snapshot, needed = session.snapshot, FOREVER
     for table in snapshot.tables.values():
         unseen = (dirty.span.start for dirty in snapshot.dirty if dirty.version > table.version)
-        open_from = snapshot.schema.block_floor(min([horizon, *unseen]))
+        seen_until = table.schedule.watermark if table.schedule else FOREVER
+        open_from = snapshot.schema.block_floor(min([horizon, seen_until, *unseen]))
         needed = min(needed, from_json(table.spec).plan(session).holds_from(open_from))
     return needed
 

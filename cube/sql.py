@@ -2,7 +2,8 @@
 
 import glob
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import duckdb
@@ -16,7 +17,7 @@ from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import connect, identifier, literal, rows_query, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, is_finite
+from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
@@ -30,27 +31,39 @@ _LISTS_TABLES = re.compile(
 
 
 def run_sql(session: Session, text: str) -> pd.DataFrame:
-    if not isinstance(text, str):
-        raise StreamCubeError(f"sql() takes a query as text, not {text!r}.")
+    check_is_text(text)
+
+    def is_named(name: str) -> bool:
+        return name.replace('"', '""').casefold() in text.casefold() or bool(
+            _LISTS_TABLES.search(text)
+        )
+
+    with database(session, is_named) as connection:
+        _check_is_query(connection, text)
+        return _frame(connection.execute(text))
+
+
+@contextmanager
+def database(session: Session, wanted: Callable[[str], bool]) -> Iterator[Connection]:
+    """Defining a table checks or computes its data, so only the `wanted` ones are there."""
     definitions = _definitions(session)
     with connect() as connection:
         try:
-            _check_is_query(connection, text)
             connection.execute(f"set timezone = {literal(session.snapshot.schema.timezone)}")
             connection.execute("attach ':memory:' as _given")
-            for name, define in definitions.items():
-                # Defining a table checks or computes its data, so only those named are defined.
-                if name.replace('"', '""').casefold() in text.casefold() or _LISTS_TABLES.search(
-                    text
-                ):
-                    connection.execute(
-                        f"create temp view {identifier(name)} as {define(connection)}"
-                    )
-            return _frame(connection.execute(text))
+            for name in filter(wanted, definitions):
+                query = definitions[name](connection)
+                connection.execute(f"create temp view {identifier(name)} as {query}")
+            yield connection
         except duckdb.Error as error:
             if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
                 raise unknown("table", missing[1], definitions) from None
             raise StreamCubeError(f"The query failed. {error}") from None
+
+
+def check_is_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise StreamCubeError(f"A query is SQL as text, not {text!r}.")
 
 
 def _check_is_query(connection: Connection, text: str) -> None:
@@ -115,14 +128,22 @@ def _readings(session: Session, connection: Connection) -> str:
         f"select time, {columns}, measure, value from ({' union all '.join(measures)}) "
         f"join ({labels}) as labels using (series)"
     )
-    if is_finite(snapshot.expired_before):
-        query += f" where time >= {time_literal(snapshot.expired_before)}"
-    return query
+    seen = Span(snapshot.expired_before, snapshot.schema.ticks.floor(snapshot.until))
+    return f"{query} where {_within(seen)}"
+
+
+def _within(span: Span) -> str:
+    ends = zip((">=", "<"), span, strict=True)
+    conditions = [
+        f"time {compared} {time_literal(end)}" for compared, end in ends if is_finite(end)
+    ]
+    return "false" if span.empty else " and ".join(conditions) or "true"
 
 
 def _log(session: Session, name: str, connection: Connection) -> str:
     if files := session.snapshot.files_of("events", name):
-        return f"select time, stream, item {_scan(session, files)}"
+        seen = session.snapshot.log_span(session.snapshot.logs[name])
+        return f"select time, stream, item {_scan(session, files)} where {_within(seen)}"
     return "select now() as time, '' as stream, '' as item where false"
 
 

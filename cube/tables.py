@@ -1,21 +1,23 @@
 """Named tables: materializing a view or query, bringing it up to date, and dropping it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Plan, Query
+from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
-from streamcube.cube.store.snapshot import Snapshot, Table
+from streamcube.cube.store.snapshot import Dirty, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
-from streamcube.cube.timeline.spans import ALWAYS, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
 from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
@@ -25,47 +27,77 @@ from streamcube.cube.views.states import States
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
 
 
-def materialize(store: Store, session: Session, name: str, query: Query) -> list[str]:
+def materialize(
+    store: Store, session: Session, name: str, query: Query, schedule: Schedule | None = None
+) -> list[str]:
     """Keep the query's result under `name`, replacing any table of that name. Returns warnings."""
     check_name(name, "A table")
     with store.changing(session, TABLES_LOCK) as change:
         if change.base.find_log(name):
             raise StreamCubeError(f"{name!r} is an event log. Give the table another name.")
+        table = Table(name, to_json(query), change.base.version, ALWAYS, schedule)
         old = _find(change.base, name)
-        if old is not None and (old.name, old.spec) == (name, to_json(query)):
-            return update(change, session, old)
+        in_order_of_need({**change.base.tables, **({old.name: None} if old else {}), name: table})
+        if old is not None and (old.name, old.spec) == (name, table.spec):
+            return update(change, session, replace(old, schedule=schedule), last_run=old)
         session = session.seeing(change.base)
-        table = Table(name, to_json(query), change.base.version, ALWAYS)
         # The old table may be the best source of the new one's states, so it goes only afterwards.
         states = [_new_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
         if old is not None:
             _remove(change, old)
         change.swap([], [file for files in states for file in files])
-        return _write_rows(change, session, table, [ALWAYS]).warnings
+        change.tables[name] = table
+        return _write_rows(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
-def update(change: Change, session: Session, old: Table) -> list[str]:
-    """Redo just the states and rows that readings since the table's last run have touched."""
-    snapshot = _with_held_back(change.base)
-    if not any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs):
+def update(
+    change: Change,
+    session: Session,
+    table: Table,
+    *,
+    last_run: Table | None = None,
+    query: Query | None = None,
+) -> list[str]:
+    """Redo just the states and rows that changes since the table's last run have touched.
+
+    `last_run` is the table as it ran, if its schedule has been changed since. `query` computes
+    the new rows in place of its own, and must give the same columns.
+    """
+    old, query = last_run or table, query or from_json(table.spec)
+    snapshot = _as_seen_by(table, change.base)
+    stale_rows = query.plan(session.seeing(_with_time_passed(snapshot, old))).stale(old)
+    has_changes = any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs)
+    if not (stale_rows or has_changes or table != old):
         return []
-    session = session.seeing(snapshot)
-    stale_rows = from_json(old.spec).plan(session).stale(old)
     states = snapshot.files_of("states", old.name)
     for cuboid in cuboids.of(snapshot, old):
         measures = {*snapshot.measures, *(file.measure for file in states)}
         stale = {measure: cuboid.stale(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
-            own = [
-                file for file in states if (file.measure, file.variant) == (measure, cuboid.variant)
-            ]
+            own = [f for f in states if (f.measure, f.variant) == (measure, cuboid.variant)]
             change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
-        change.swap([], _new_states(session, cuboid, stale))
+        change.swap([], _new_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
-    table = replace(old, version=snapshot.version)
-    plan = _write_rows(change, session, table, stale_rows, held_back=True)
+    change.tables[table.name] = table = replace(table, version=snapshot.version)
+    session = session.seeing(_as_seen_by(table, change.preview()))
+    warnings = _write_rows(change, session, table, query, stale_rows)
     compact(change, session, ("states", "tables"), eager=False)
-    return plan.warnings
+    return warnings
+
+
+def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
+    """Their names, each table of SQL after those that it reads."""
+    specs = {name: table.spec for name, table in tables.items() if table is not None}
+    names = {name.casefold(): name for name in specs}
+    reads = {
+        name: [names[read] for read in spec.get("tables", ()) if read in names]
+        for name, spec in specs.items()
+    }
+    try:
+        return list(TopologicalSorter(reads).static_order())
+    except CycleError as cycle:
+        path = " reads ".join(map(repr, reversed(cycle.args[1])))
+        raise StreamCubeError(f"A table cannot depend on itself: {path}.") from None
 
 
 def drop(store: Store, session: Session, name: str) -> None:
@@ -101,8 +133,32 @@ def _remove(change: Change, table: Table) -> None:
     )
 
 
-def _with_held_back(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, expired_before=snapshot.dropped_before)
+def _as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
+    """An update may use the expired readings that were held back for it. SQL has none."""
+    if table.spec["type"] != "sql":
+        snapshot = replace(snapshot, expired_before=snapshot.dropped_before)
+    return snapshot.settled() if table.schedule else snapshot
+
+
+def _with_time_passed(snapshot: Snapshot, old: Table) -> Snapshot:
+    """To a table, what came into view or left it since its last run is as good as changed."""
+    version, seen = snapshot.version + 1, old.schedule
+    passed = _between(seen.watermark if seen else FOREVER, snapshot.until)
+    dirty = [Dirty(version, measure, passed, False) for measure in snapshot.measures]
+    dirty_logs = [
+        Dirty(version, name, _between(seen_until, snapshot.log_span(log).stop), False, True)
+        for name, log in snapshot.logs.items()
+        for seen_until in [seen.log_stops.get(name, -FOREVER) if seen else FOREVER]
+    ]
+    return replace(
+        snapshot,
+        dirty=(*snapshot.dirty, *(entry for entry in dirty if not entry.span.empty)),
+        dirty_logs=(*snapshot.dirty_logs, *(e for e in dirty_logs if not e.span.empty)),
+    )
+
+
+def _between(one: int, other: int) -> Span:
+    return Span(*sorted([one, other]))
 
 
 def _new_states(
@@ -140,17 +196,24 @@ def _write_states(
 
 
 def _write_rows(
-    change: Change, session: Session, table: Table, spans: list[Span], *, held_back: bool = False
-) -> Plan:
-    """The rows are computed from the table's own new states, where it has any."""
-    change.tables[table.name] = table
-    snapshot = _with_held_back(change.preview()) if held_back else change.preview()
-    plan: Plan = from_json(table.spec).plan(session.seeing(snapshot))
+    change: Change, session: Session, table: Table, query: Query, spans: list[Span]
+) -> list[str]:
+    """The session must see the table's new states, from which a view's rows are computed."""
+    snapshot = session.snapshot
+    if table.schedule is not None:
+        session = session.seeing(snapshot.settled())
+        logs = {name: session.snapshot.log_span(log).stop for name, log in snapshot.logs.items()}
+        schedule = replace(table.schedule, watermark=snapshot.watermark, log_stops=logs)
+        table = replace(table, schedule=schedule)
+    plan = query.plan(session)
     written = plan.run(spans, partial(_write_part, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])
     change.tables[table.name] = replace(table, extent=plan.extent)
-    return plan
+    return plan.warnings
 
 
 def _write_part(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
-    return write_part(workspace, "tables", name, span, rows) if len(rows) else None
+    """A part that is a whole table is kept even if empty, for its columns."""
+    return (
+        write_part(workspace, "tables", name, span, rows) if len(rows) or span == ALWAYS else None
+    )

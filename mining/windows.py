@@ -101,8 +101,8 @@ class WindowGrid:
         return self.view.axis.span(starts)
 
     def check_any(self) -> None:
-        if self.starts or self.width is None:
-            return
+        if self.starts or self.width is None or self.view.session.snapshot.is_settled:
+            return  # a schedule waits for its first window
         cells = len(self.view.positions)
         if cells < self.width:
             raise StreamCubeError(

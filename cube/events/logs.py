@@ -121,6 +121,7 @@ class _Stored(EventsPlan):
 
     def pieces(self, span: Span) -> list[Piece]:
         span, folder = span & self.spec.span, self.session.snapshot.folder
+        span &= self.session.snapshot.log_span(self._log) if self._log else ALWAYS
         return [
             Piece(file.span & span, file.rows_in(span), partial(read_events, folder, file))
             for file in self._files(span)

@@ -16,7 +16,7 @@ from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.layout import connect
-from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
+from streamcube.cube.store.snapshot import Dirty, Log, Measure, Schedule, Snapshot, Table
 from streamcube.cube.timeline.spans import NEVER, Span, union
 
 
@@ -196,21 +196,34 @@ def _write_files(database: sqlite3.Connection, change: Change, version: int) -> 
 def _read_tables(database: sqlite3.Connection) -> dict[str, Table]:
     rows = database.execute("select * from tables order by name")
     return {
-        name: Table(name, json.loads(spec), version, Span(start, stop))
-        for name, spec, version, start, stop in rows
+        name: Table(
+            name,
+            json.loads(spec),
+            version,
+            Span(start, stop),
+            schedule and Schedule(**json.loads(schedule)),
+        )
+        for name, spec, version, start, stop, schedule in rows
     }
 
 
 def _write_tables(database: sqlite3.Connection, change: Change) -> None:
     database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
     database.executemany(
-        "insert into tables values (?, ?, ?, ?, ?)",
+        "insert into tables values (?, ?, ?, ?, ?, ?)",
         [
-            (table.name, json.dumps(table.spec), table.version, *table.extent)
+            (
+                table.name,
+                json.dumps(table.spec),
+                table.version,
+                *table.extent,
+                table.schedule and json.dumps(vars(table.schedule)),
+            )
             for table in change.tables.values()
             if table is not None
         ],
     )
+    database.execute("delete from runs where name not in (select name from tables)")
 
 
 def _read_logs(database: sqlite3.Connection) -> dict[str, Log]:

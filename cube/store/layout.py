@@ -41,7 +41,11 @@ create table dirty (
 create table logs (name text primary key collate nocase, newest integer not null);
 create table tables (
     name text primary key collate nocase, spec text not null, version integer not null,
-    start integer not null, stop integer not null
+    start integer not null, stop integer not null, schedule text
+);
+create table runs (
+    name text primary key, due integer not null, seconds real not null, behind integer not null,
+    failures integer not null, error text
 );
 create table jobs (
     id integer primary key autoincrement, kind text not null, name text, description text not null,

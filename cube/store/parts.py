@@ -10,8 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from streamcube.cube.store.files import DataFile, Kind, Workspace
-from streamcube.cube.timeline.spans import Span
+from streamcube.cube.timeline.spans import ALWAYS, Span
 
+_TIME = "TIMESTAMP WITH TIME ZONE"
 _idle: list[duckdb.DuckDBPyConnection] = []  # connecting costs far more than attaching
 
 
@@ -45,7 +46,10 @@ def rows_query(
     """SQL for the current rows in `span` of a part that is attached as `alias`."""
     table = f"{alias}.main.{identifier(file.owner)}"
     shape = connection.sql(f"from {table}")
-    time = identifier(shape.columns[list(map(str, shape.types)).index("TIMESTAMP WITH TIME ZONE")])
+    types = list(map(str, shape.types))
+    if file.span == ALWAYS or _TIME not in types:  # such a part is only ever replaced whole
+        return f"select {columns} from {table}"
+    time = identifier(shape.columns[types.index(_TIME)])
     start, stop = (time_literal(edge) for edge in span & file.span)
     return f"select {columns} from {table} where {time} >= {start} and {time} < {stop}"
 

@@ -1,7 +1,7 @@
 """The cube as of one commit."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +46,17 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Schedule:
+    every: str
+    fallback_accuracy: int | None = None
+    """The accuracy that its owner allows for a run that has fallen behind."""
+    watermark: int = -FOREVER
+    """As of its last run."""
+    log_stops: dict[str, int] = field(default_factory=dict)
+    """For each event log, where the events ended that its last run could see."""
+
+
+@dataclass(frozen=True)
 class Table:
     """A materialized view or query."""
 
@@ -55,6 +66,7 @@ class Table:
     """The commit that it read. It is valid outside what later commits dirtied."""
     extent: Span
     """Where its rows could lie at that commit."""
+    schedule: Schedule | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +87,21 @@ class Snapshot:
     """Earlier readings have expired: they cannot be read, added or changed."""
     dropped_before: int
     """Expired readings from here on are held back, for tables that may still need them."""
+    is_settled: bool = False
+
+    def settled(self) -> "Snapshot":
+        """As schedules and rules see it: cells that ended by the watermark, and events up to it."""
+        return replace(self, is_settled=True)
+
+    @property
+    def until(self) -> int:
+        """Only cells that have ended by this time can be seen."""
+        return self.watermark if self.is_settled else FOREVER
+
+    def log_span(self, log: Log) -> Span:
+        """The events that can be seen."""
+        stop = self.watermark_behind(log.newest) if self.is_settled else FOREVER
+        return Span(-FOREVER, stop + is_finite(stop))
 
     @property
     def watermark(self) -> int:

@@ -106,6 +106,12 @@ class Windows:
             start = int(self.grid.start(self.first_open(start)))
         return Span(start, FOREVER if self.is_landmark else self.grid.ceil(span.stop))
 
+    def ended_by(self, time: int) -> Span:
+        """A span that holds the start of just the cells that have ended by `time`."""
+        return Span(
+            -FOREVER, int(self.grid.start(self.first_open(time))) if is_finite(time) else time
+        )
+
     def readings_under(self, span: Span) -> Span:
         """A span that holds every reading that the cells starting in `span` depend on."""
         start, stop = self.grid.ceil(span.start), self.grid.ceil(span.stop)

@@ -115,6 +115,10 @@ class _CoefficientsPlan(Plan):
         types = [time_type(self.session), pa.string(), pa.int64(), region, region]
         return pa.schema(zip(names, [*types, pa.float64(), pa.float64()], strict=True))
 
+    @property
+    def settled_before(self) -> int:
+        return self.view.settled_before
+
     def stale(self, table: Table) -> list[Span]:
         return self.view.stale(table, shapes=True)
 
@@ -162,6 +166,7 @@ class _OfReadings(_CoefficientsPlan):
         snapshot, selection = self.session.snapshot, self.spec.view.selection
         ticks = snapshot.schema.ticks
         bounds = ticks.widen(selection.span_in(snapshot, measure) & snapshot.extent(measure))
+        bounds &= Span(ALWAYS.start, ticks.floor(snapshot.until))
         spans = clip(union(ticks.widen(span) for span in spans), bounds)
         k = self.spec.k or stored_accuracy(snapshot, measure, bounds)
         found = trees(snapshot, selection, measure, spans, k, snapshot.expired_before)

@@ -135,10 +135,10 @@ class Cuboid:
 
 
 def of(snapshot: Snapshot, table: Table) -> Iterator[Cuboid]:
-    """None for a miner's table; nor under `max_error`, whose accuracy varies from run to run."""
+    """Only a view's table has any."""
     if table.spec["type"] != "view":
         return
     view: ViewSpec = from_json(table.spec)
-    if view.max_error is None:
+    if view.keeps_states:
         for place, variant in enumerate(view.variants()):
             yield Cuboid(table, place, variant, variant.base.windows(snapshot.schema.ticks))

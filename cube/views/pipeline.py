@@ -25,6 +25,8 @@ class Feed:
     stages: tuple[Stage, ...]
     extent: Span
     """Holds the selected readings, perhaps with room to spare."""
+    until: int
+    """Only cells that have ended by this time are given."""
 
     @property
     def windows(self) -> Windows:
@@ -32,7 +34,7 @@ class Feed:
 
     def cells(self, span: Span) -> Cells:
         """The view's cells that start in `span`."""
-        first, *later = self._stage_spans(span)
+        first, *later = map(Span.__and__, self._stage_spans(span), self._ended())
         aggregation, readings = self.request.aggregation, self.windows.readings_under(first)
         if aggregation.has_states:
             cells = aggregation.cells_of_states(self.states(readings), first)
@@ -66,7 +68,12 @@ class Feed:
                 break
             first, last = windows.first_open(span.start), windows.grid.index(span.stop - 1)
             span = Span(int(windows.grid.start(first)), int(windows.grid.start(last)) + 1)
-        return span
+        return span & self._ended()[-1]
+
+    @property
+    def settled_before(self) -> int:
+        """Earlier cells are all there. A gap is filled only once the cell after it has ended."""
+        return self._ended(filled=True)[-1].stop
 
     def occupied(self) -> Span:
         """Like `extent`, but from the very first pane with a selected reading to the last."""
@@ -104,6 +111,18 @@ class Feed:
         for stage in self.stages:
             spread *= stage.limit + 1 if isinstance(stage, Interpolate) else 1
         return spread
+
+    def _ended(self, *, filled: bool = False) -> list[Span]:
+        """For the first roll-up and each stage, the starts of the cells that have ended."""
+        spans = [self.windows.ended_by(self.until)]
+        for stage in self.stages:
+            span = spans[-1]
+            if isinstance(stage, Reaggregate):
+                span = stage.aggregation.windows.ended_by(span.stop)
+            elif filled and isinstance(stage, Interpolate):
+                span = stage.axis.widen(span, 0, -stage.limit)
+            spans.append(span)
+        return spans
 
     def _stage_spans(self, span: Span) -> list[Span]:
         spans = [span]

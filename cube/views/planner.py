@@ -98,6 +98,7 @@ class _Builder:
                 route(snapshot, view, self._groups, measure),
                 (),
                 snapshot.extent(measure) & view.selection.span,
+                snapshot.until,
             )
             for measure in view.selection.measures_in(snapshot)
         }

@@ -83,6 +83,8 @@ class ViewSpec:
     accuracy: int | tuple[int | None, ...] | None = None
     """None is exact."""
     max_error: float | None = None
+    shows_accuracy: bool = False
+    """Give `error` and `accuracy` even if exact, for a table whose accuracy varies by row."""
 
     def plan(self, session: "Session") -> "Plan":
         from streamcube.cube.views.view_plan import ViewPlan
@@ -114,6 +116,11 @@ class ViewSpec:
     def needs_probing(self) -> bool:
         """Whether planning it takes a pass over the data."""
         return self.max_error is not None or Compact() in self.steps
+
+    @property
+    def keeps_states(self) -> bool:
+        """Whether its table is a cuboid too: not if its accuracy can vary from run to run."""
+        return self.max_error is None and not self.shows_accuracy
 
     def variants(self) -> list["ViewSpec"]:
         """A view for each listed window and accuracy, the accuracies varying fastest."""

@@ -67,9 +67,12 @@ class ViewPlan(Plan):
     def columns(self) -> pa.Schema:
         text = ["series", "measure", *self.outlines[0].groups.labels.column_names]
         fields = [("time", time_type(self.session)), *((name, pa.string()) for name in text)]
-        fields += [("value", pa.float64())] + [("error", pa.float64())] * self.view.has_error
+        marked = self.view.shows_accuracy
+        fields += [("value", pa.float64())]
+        fields += [("error", pa.float64())] * (self.view.has_error or marked)
         fields += [("window", pa.string())] * bool(self.view.listed_windows)
-        return pa.schema(fields + [("accuracy", pa.float64())] * bool(self.view.listed_accuracies))
+        fields += [("accuracy", pa.float64())] * bool(self.view.listed_accuracies or marked)
+        return pa.schema(fields)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         pipelines = self._bound(spans)
@@ -132,6 +135,11 @@ class ViewPlan(Plan):
             changed = [snapshot.schema.blocks_over(span) for span in changed]
         return union(cells for span in union(changed) for cells in self.affected(span))
 
+    @property
+    def settled_before(self) -> int:
+        feeds = (feed for pipeline in self.pipelines for feed in pipeline.feeds.values())
+        return min((feed.settled_before for feed in feeds), default=self.session.snapshot.until)
+
     def affected(self, readings: Span) -> list[Span]:
         """The cells that a change to these readings can touch."""
         feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
@@ -148,9 +156,7 @@ class ViewPlan(Plan):
     def holds_from(self, time: int) -> int:
         changed = Span(time, FOREVER) & self.view.selection.span
         feeds = [feed for pipeline in self.outlines for feed in pipeline.feeds.values()]
-        if self.view.max_error is None and all(
-            feed.request.aggregation.has_states for feed in feeds
-        ):
+        if self.view.keeps_states and all(feed.request.aggregation.has_states for feed in feeds):
             # The table's own cuboid supplies every pane that does not change.
             panes = (feed.windows.pane_floor(changed.start) for feed in feeds if not changed.empty)
             return min(panes, default=FOREVER)
@@ -164,10 +170,9 @@ class ViewPlan(Plan):
 
     def _row_maker(self, place: int, pipeline: Pipeline) -> RowMaker:
         windows, accuracies = self.view.listed_windows, self.view.listed_accuracies
-        window, accuracy = divmod(place, len(accuracies or [None]))
-        constants: dict[str, Any] = {"window": windows[window]} if windows else {}
-        if accuracies:
-            constants["accuracy"] = float(accuracies[accuracy] or math.inf)
+        constants: dict[str, Any] = {"accuracy": float(pipeline.accuracy or math.inf)}
+        if windows:
+            constants["window"] = windows[place // len(accuracies or [None])]
         return RowMaker(self.columns, pipeline.axis.grid, pipeline.groups, constants)
 
 

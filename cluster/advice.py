@@ -1,0 +1,121 @@
+"""Which cuboids would help the queries in the log (CHAOS, section 3.4). None is made unasked."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.store.snapshot import Snapshot, Table
+from streamcube.cube.store.store import Store, storage_errors
+from streamcube.cube.timeline.spans import ALWAYS
+from streamcube.cube.views import cuboids, planner
+from streamcube.cube.views.aggregates import PERCENTILE, family_of
+from streamcube.cube.views.pipeline import Pipeline
+from streamcube.cube.views.sources import FromReadings
+from streamcube.cube.views.spec import Rollup, ViewSpec
+
+_QUERIES_READ = 500
+_VIEWS_WEIGHED = 12
+_MOST_ADVICE = 3
+_LEAST_READINGS_PER_STATE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Demand:
+    """The first roll-up of some logged queries, and the readings that it reads of each measure."""
+
+    view: ViewSpec
+    times: int
+    pipeline: Pipeline
+    readings: dict[str, int]
+
+
+def advice_for_cube(store: Store) -> list[str]:
+    snapshot = store.snapshot()
+    demands = _demands(store, snapshot)
+    return _advice(snapshot, [demand.view for demand in demands], demands)
+
+
+def advice_for_query(store: Store, query: object) -> list[str]:
+    snapshot, views = store.snapshot(), list(_first_rollups(query))
+    return [f"Hint: {text}" for text in _advice(snapshot, views, _demands(store, snapshot))]
+
+
+def _advice(snapshot: Snapshot, views: list[ViewSpec], demands: list[_Demand]) -> list[str]:
+    """Greedily: the candidate that saves most, then the best for the queries left, and so on."""
+    served = {
+        candidate: {demand: _saving(snapshot, candidate, demand) for demand in demands}
+        for candidate in map(_candidate, views)
+    }
+    advice: list[str] = []
+    while served and len(advice) < _MOST_ADVICE:
+        best = max(served, key=lambda view: sum(served[view][demand] for demand in demands))
+        savings = served.pop(best)
+        helped = [demand for demand in demands if savings[demand]]
+        if (times := sum(demand.times for demand in helped)) > 1:
+            advice.append(
+                f"{best}.materialize(name) would have served {times:,} of the logged queries, "
+                f"and spared them {sum(savings[demand] for demand in helped):,} rows."
+            )
+            demands = [demand for demand in demands if demand not in helped]
+    return advice
+
+
+def _demands(store: Store, snapshot: Snapshot) -> list[_Demand]:
+    with storage_errors(store.folder), store.catalog.reading() as database:
+        logged = database.execute(
+            "select spec from jobs where kind = 'query' and status = 'finished' and spec not null"
+            " order by id desc limit ?",
+            (_QUERIES_READ,),
+        ).fetchall()
+    asked = Counter[ViewSpec]()
+    for (spec,), times in Counter(logged).items():
+        with suppress(StreamCubeError):  # logged by a newer version
+            asked.update(dict.fromkeys(_first_rollups(from_json(json.loads(spec))), times))
+    demands = []
+    for view, times in asked.most_common(_VIEWS_WEIGHED):
+        pipeline = planner.outline(snapshot, view)
+        readings = {
+            measure: sum(source.rows for source in feed.sources if isinstance(source, FromReadings))
+            for measure, feed in pipeline.feeds.items()
+        }
+        demands.append(_Demand(view, times, pipeline, readings))
+    return demands
+
+
+def _first_rollups(spec: Any) -> Iterator[ViewSpec]:
+    """Of the exact views within a query whose aggregates can be merged."""
+    if isinstance(spec, ViewSpec):
+        for view in spec.variants():
+            if not view.has_error and family_of(view.base.agg) != PERCENTILE:
+                base = Rollup(view.base.first_by, view.base.window, view.base.step)
+                yield ViewSpec(view.selection, (base,))
+    elif is_dataclass(spec):
+        for field in fields(spec):
+            yield from _first_rollups(getattr(spec, field.name))
+
+
+def _candidate(view: ViewSpec) -> ViewSpec:
+    """For all time and all labels, so that it serves the view's neighbours too."""
+    selection = replace(view.selection, span=ALWAYS, include=(), exclude=())
+    by = None if view.selection.include or view.selection.exclude else view.base.by
+    window = view.base.step or view.base.window
+    return ViewSpec(selection, (Rollup(by, None if window == "landmark" else window),))
+
+
+def _saving(snapshot: Snapshot, candidate: ViewSpec, demand: _Demand) -> int:
+    """How many fewer rows the demand would have read, if that is worth a cuboid."""
+    (cuboid,) = cuboids.of(snapshot, Table("", to_json(candidate), snapshot.version, ALWAYS))
+    saved = 0
+    for measure, readings in demand.readings.items():
+        extent = demand.pipeline.feeds[measure].extent
+        stored = cuboid.serving(snapshot, demand.view, demand.pipeline.groups, measure)
+        if readings and stored is not None:
+            groups = len(planner.outline(snapshot, candidate).members[measure])
+            states = groups * (len(cuboid.windows.grid.starting_in(extent)) + 1)
+            saved += readings - states if readings >= _LEAST_READINGS_PER_STATE * states else 0
+    return saved * demand.times

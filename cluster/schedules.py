@@ -1,0 +1,116 @@
+"""Schedules: tables that run again and again, and what is known of their last runs."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry, logged
+from streamcube.cube import tables
+from streamcube.cube.arguments import whole_number
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.plan import Query
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.snapshot import Schedule, Table
+from streamcube.cube.store.store import Session, Store, storage_errors
+from streamcube.cube.timeline.durations import SECOND, Duration
+from streamcube.cube.timeline.zones import timestamp
+from streamcube.cube.views.spec import ViewSpec
+
+_FIRST_RETRY = 5 * SECOND
+_LONGEST_RETRY = 3600 * SECOND
+
+
+@dataclass(frozen=True)
+class LastRun:
+    due: int = 0
+    """When the next run should begin, by the clock."""
+    seconds: float = 0.0
+    behind: bool = False
+    """Whether it outlasted its interval."""
+    failures: int = 0
+    """In a row."""
+    error: str | None = None
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def add_schedule(
+    engine: Engine, name: str, query: Query, every: Any, fallback_accuracy: Any
+) -> list[str]:
+    """Run it for the first time, and keep it only if that works. Returns warnings."""
+    interval = Duration.parse(every, "every")
+    if fallback_accuracy is not None:
+        fallback_accuracy = whole_number("fallback_accuracy", fallback_accuracy, least=1)
+        query = _allowing(engine.store, query, fallback_accuracy)
+    schedule, began = Schedule(str(interval), fallback_accuracy), now()
+    with engine.writing(Entry("schedule", name=str(name), query=query)) as session:
+        warnings = tables.materialize(engine.store, session, name, query, schedule)
+        # The first run takes all of history, so its length says nothing about keeping up.
+        _record(engine.store, name, LastRun(began + interval.nominal, (now() - began) / SECOND))
+    return warnings
+
+
+def run_schedule(store: Store, session: Session, table: Table) -> list[str]:
+    """One run, under the tables' lock. A failure is logged and returned as a warning."""
+    assert table.schedule is not None
+    every, began = Duration.parse(table.schedule.every).nominal, now()
+    last = last_runs(store).get(table.name, LastRun())
+    try:
+        query = from_json(table.spec)
+        if last.behind and table.schedule.fallback_accuracy is not None:
+            query = replace(query, accuracy=table.schedule.fallback_accuracy)
+        entry = Entry("schedule", name=table.name, query=query)
+        with logged(store, session.workspace.lease, entry), storage_errors(store.folder):
+            change = Change(store.snapshot())
+            warnings = tables.update(change, session, table, query=query)
+            store.commit(change)
+    except Exception as error:  # whatever is wrong with one schedule must not stop the others
+        wait = min(_FIRST_RETRY << min(last.failures, 20), max(every, _LONGEST_RETRY))
+        failed = replace(last, due=now() + wait, failures=last.failures + 1, error=str(error))
+        _record(store, table.name, failed)
+        return [f"The schedule {table.name!r} failed, and will be tried again. {error}"]
+    took = now() - began
+    # A late run is followed by one run, which does all that was missed, and not by several.
+    _record(store, table.name, LastRun(max(began + every, now()), took / SECOND, took > every))
+    if took > every:
+        warnings.append(
+            f"The schedule {table.name!r} is falling behind: it runs every {table.schedule.every}, "
+            f"and took {took / SECOND:,.2f} s. Run it less often, or give it a cuboid or workers."
+        )
+    return warnings
+
+
+def last_runs(store: Store) -> dict[str, LastRun]:
+    with storage_errors(store.folder), store.catalog.reading() as database:
+        rows = database.execute("select * from runs").fetchall()
+    return {
+        name: LastRun(due, took, bool(behind), *rest) for name, due, took, behind, *rest in rows
+    }
+
+
+def describe_schedules(store: Store) -> dict[str, dict[str, Any]]:
+    runs, described = last_runs(store), {}
+    for name, table in store.snapshot().tables.items():
+        if table.schedule is not None:
+            last = runs.get(name, LastRun(now()))
+            due = timestamp(store.schema.zone, last.due)
+            described[name] = {"every": table.schedule.every, **vars(last), "due": due}
+    return described
+
+
+def _allowing(store: Store, query: Query, accuracy: int) -> ViewSpec:
+    if not isinstance(query, ViewSpec) or query.listed_accuracies or query.max_error is not None:
+        raise StreamCubeError("fallback_accuracy needs a view of one accuracy, and no max_error.")
+    if isinstance(query.accuracy, int) and accuracy >= query.accuracy:
+        raise StreamCubeError(f"fallback_accuracy must be below the view's own, {query.accuracy}.")
+    query.rolled_up(store.schema, {"accuracy": accuracy})  # refuses what no synopsis can serve
+    return replace(query, shows_accuracy=True)
+
+
+def _record(store: Store, name: str, run: LastRun) -> None:
+    with store.catalog.writing(durable=False) as database:
+        database.execute("replace into runs values (?, ?, ?, ?, ?, ?)", (name, *vars(run).values()))
