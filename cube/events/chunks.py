@@ -65,8 +65,8 @@ class Events:
 
     def renumbered(self) -> "Events":
         """With only the names that are used, numbered in their sorted order."""
-        stream, streams = _in_sorted_order(self.stream, self.streams)
-        item, items = _in_sorted_order(self.item, self.items)
+        stream, streams = in_sorted_order(self.stream, self.streams)
+        item, items = in_sorted_order(self.item, self.items)
         return Events(self.time, stream, item, streams, items)
 
     def distinct_rows(self) -> np.ndarray:
@@ -125,7 +125,8 @@ def _coded(column: pa.ChunkedArray) -> pa.DictionaryArray:
     return column.cast(_LABEL_TYPE).combine_chunks()
 
 
-def _in_sorted_order(codes: np.ndarray, names: pa.Array) -> tuple[np.ndarray, pa.Array]:
+def in_sorted_order(codes: np.ndarray, names: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The names that are used, sorted, and the codes as places among them."""
     used = np.flatnonzero(np.bincount(codes, minlength=len(names)))
     used = used[pc.sort_indices(names.take(used)).to_numpy()]
     places = np.empty(len(names), np.int32)

@@ -1,0 +1,207 @@
+"""Co-occurrence on simulated traffic of the DFCP paper's size, against DuckDB and our own DFCP.
+
+Run `python benchmarks/bench_cooccurrence.py [pairs] [triples] [closed] [refresh]`; by default, all.
+Every time of ours runs from the stored log to a pandas frame.
+"""
+
+import argparse
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from itertools import combinations
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import psutil
+from timing import best_time, best_times, print_ratios
+
+import streamcube as sc
+from streamcube.cluster.workers import cores
+from streamcube.events import EventLog
+
+PASSES, CROSSINGS, SECONDS, CONVOYS = 3_200_000, 1093, 7200, 200
+WITHIN, MIN_STREAMS = 60, 4
+RULES = {"within": f"{WITHIN}s", "period": "6h", "min_streams": MIN_STREAMS}
+START = pd.Timestamp("2024-03-04 07:00", tz="UTC")
+DFCP_MINUTES = 20
+PAPERS_RATES = {"dfcp": 50_000, "mdfcp": 70_000}
+PASSES_PER_VEHICLE = 10
+
+# The log is shorter than the period, so counting distinct streams gives the support. Two events
+# that are close enough lie in one bucket or in neighbouring ones.
+SELF_JOIN = f"""
+with near as (
+    select stream, item, time, time // {WITHIN * 1000} + unnest([-1, 0, 1]) as bucket from passes
+)
+select a.item as a, b.item as b, count(distinct a.stream) as support
+from passes a join near b on a.stream = b.stream and a.time // {WITHIN * 1000} = b.bucket
+where a.item < b.item and abs(a.time - b.time) <= {WITHIN * 1000} and a.item % $slices = $slice
+group by all having support >= {MIN_STREAMS}
+"""
+
+
+def simulate(passes: int, seconds: int, seed: int = 0) -> tuple[pd.DataFrame, list[set[str]]]:
+    """Vehicles that pass crossings of uneven load at random, and convoys of 3 to 8 among them.
+
+    A convoy passes 4 to 8 crossings within the first `DFCP_MINUTES`.
+    """
+    random = np.random.default_rng(seed)
+    vehicles = passes // PASSES_PER_VEHICLE
+    load = random.uniform(0.5, 1.5, CROSSINGS)
+    members = random.permutation(vehicles)
+    planted, convoys = [], []
+    for number in range(CONVOYS):
+        convoy = members[8 * number :][: random.integers(3, 9)]
+        convoys.append({f"V{vehicle}" for vehicle in convoy})
+        for crossing in random.choice(CROSSINGS, random.integers(4, 9), replace=False):
+            arrival = random.integers((DFCP_MINUTES - 1) * 60_000)
+            planted += [(arrival + random.integers(45_000), crossing, v) for v in convoy]
+    others = passes - len(planted)
+    background = [
+        random.integers(seconds * 1000, size=others),
+        random.choice(CROSSINGS, others, p=load / load.sum()),
+        random.integers(vehicles, size=others),
+    ]
+    rows = np.concatenate([planted, np.column_stack(background)])
+    frame = pd.DataFrame(rows, columns=["time", "stream", "item"])
+    return frame.astype({"stream": "int32", "item": "int32"}), convoys
+
+
+def ingest(
+    cube: sc.Cube, name: str, traffic: pd.DataFrame, start: pd.Timestamp = START
+) -> EventLog:
+    named = traffic.assign(
+        time=start + pd.to_timedelta(traffic["time"], unit="ms"),
+        item="V" + traffic["item"].astype(str),
+    )
+    cube.ingest_events(name, named, time="time", stream="stream", item="item")
+    return cube.events(name)
+
+
+def supports(patterns: pd.DataFrame) -> dict[frozenset[str], int]:
+    return dict(zip(map(frozenset, patterns["items"]), patterns["support"], strict=True))
+
+
+def check_convoys(triples: pd.DataFrame, convoys: list[set[str]]) -> None:
+    found = supports(triples)
+    assert all(frozenset(t) in found for convoy in convoys for t in combinations(convoy, 3))
+
+
+def bench_pairs(log: EventLog, traffic: pd.DataFrame) -> None:
+    """DuckDB starts from integers in memory, and works in slices so that it never spills."""
+    ours, slices = log.cooccurrences(size=2, **RULES), 8
+    with duckdb.connect(config={"threads": cores(), "memory_limit": "3GB"}) as database:
+        database.execute("set enable_progress_bar = false")
+        database.register("traffic", traffic)
+        database.execute("create table passes as from traffic order by stream, time")
+        began = time.perf_counter()
+        rows = [
+            row
+            for number in range(slices)
+            for row in database.execute(SELF_JOIN, {"slices": slices, "slice": number}).fetchall()
+        ]
+        theirs = time.perf_counter() - began
+    assert supports(ours.to_pandas()) == {frozenset({f"V{a}", f"V{b}"}): n for a, b, n in rows}
+    case = f"{len(traffic):,} passes, {len(rows):,} pairs"
+    print_ratios("Size 2", "DuckDB self-join", [(case, best_time(ours.to_pandas, 3), theirs)])
+
+
+def bench_triples(log: EventLog, traffic: pd.DataFrame, convoys: list[set[str]]) -> None:
+    whole = log.cooccurrences(size=3, **RULES)
+    check_convoys(whole.to_pandas(), convoys)
+    rate = len(traffic) / best_time(whole.to_pandas, 3)
+    lines = [f"| exact | {len(traffic):,} | {rate:,.0f} | | 100% | |"]
+
+    part = log.sel(slice(None, START + pd.Timedelta(minutes=DFCP_MINUTES)))
+    exact = part.cooccurrences(size=3, **RULES)
+    expected, seconds = exact.to_pandas(), {}
+    check_convoys(expected, convoys)
+    for method, papers_rate in PAPERS_RATES.items():
+        log.sel(START).cooccurrences(size=3, method=method, **RULES).to_pandas()  # to compile
+        began = time.perf_counter()
+        job = part.cooccurrences(size=3, method=method, **RULES).submit()
+        found, seconds[method] = job.result(), time.perf_counter() - began
+        assert supports(found).items() <= supports(expected).items()
+        assert method != "dfcp" or found.equals(expected)
+        events = job.stats["events"]
+        cells = [method, f"{events:,}", f"{events / seconds[method]:,.0f}", f"{papers_rate:,}"]
+        cells += [f"{len(found) / len(expected):.1%}", f"{job.stats['peak_entries']:,}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    case = f"The first {DFCP_MINUTES} minutes, {len(expected):,} triples"
+    print_ratios("Size 3", "DFCP", [(case, best_time(exact.to_pandas, 3), seconds["dfcp"])])
+    print(
+        "\n| Method | Events | Events a second | The paper's 8 servers | Recall | Index entries |"
+    )
+    print("|---|---:|---:|---:|---:|---:|", *lines, sep="\n", flush=True)
+
+
+def bench_closed(log: EventLog, convoys: list[set[str]]) -> None:
+    closed, pairs = log.cooccurrences(**RULES), log.cooccurrences(size=2, **RULES)
+    found = supports(closed.to_pandas())
+    assert all(frozenset(convoy) in found for convoy in convoys)
+    any_size, size_two = best_times([closed.to_pandas, pairs.to_pandas], 3)
+    print("\n### Any size, closed\n\n| Sets | Time | Size 2 | Ratio | The process's peak memory |")
+    print("|---:|---:|---:|---:|---:|")
+    times = f"{any_size:.2f} s | {size_two:.2f} s | {any_size / size_two:.2f}"
+    print(
+        f"| {len(found):,} | {times} | {peak_memory(closed.to_pandas) / 1e9:.2f} GB |", flush=True
+    )
+
+
+def bench_refresh(folder: Path) -> None:
+    """A table by period, refreshed after one more hour of traffic."""
+    print("\n### Refresh\n\n| Hours of history | Refresh after one more |\n|---:|---:|")
+    hour, _ = simulate(50_000, 3600)
+    for hours in (4, 40):
+        with sc.create(folder / f"{hours}.cube", levels=["sensor"], unit="1min") as cube:
+            history = pd.concat(
+                hour.assign(time=hour["time"] + n * 3_600_000) for n in range(hours)
+            )
+            query = ingest(cube, "passes", history).cooccurrences(**RULES | {"period": "1h"})
+            query.by_period().materialize("convoys")
+            seconds = []
+            for later in range(hours, hours + 3):
+                ingest(cube, "passes", hour, START + pd.Timedelta(hours=later))
+                seconds.append(best_time(cube.refresh, 1))
+            assert len(cube.sql("from convoys")) == len(query.by_period().to_pandas())
+        print(f"| {hours} | {min(seconds) * 1e3:.0f} ms |", flush=True)
+
+
+def peak_memory(run: Callable[[], object]) -> int:
+    process, peak = psutil.Process(), 0
+    thread = threading.Thread(target=run)
+    thread.start()
+    while thread.is_alive():
+        peak = max(peak, process.memory_info().rss)
+        thread.join(0.005)
+    return peak
+
+
+def main() -> None:
+    rows = ["closed", "pairs", "triples", "refresh"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}")
+    chosen = parser.parse_args().rows or rows
+    if not set(chosen) <= set(rows):
+        parser.error(f"choose from {', '.join(rows)}")
+    traffic, convoys = simulate(PASSES, SECONDS)
+    with tempfile.TemporaryDirectory() as folder:
+        with sc.create(Path(folder, "city.cube"), levels=["sensor"], unit="1min") as cube:
+            began = time.perf_counter()
+            log = ingest(cube, "passes", traffic)
+            print(f"Ingested {PASSES:,} passes in {time.perf_counter() - began:.1f} s", flush=True)
+            if "closed" in chosen:
+                bench_closed(log, convoys)
+            if "pairs" in chosen:
+                bench_pairs(log, traffic)
+            if "triples" in chosen:
+                bench_triples(log, traffic, convoys)
+        if "refresh" in chosen:
+            bench_refresh(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

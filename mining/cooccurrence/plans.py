@@ -1,0 +1,194 @@
+"""Plans for the patterns of a whole log, and for those of each fixed period."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.events.logs import Piece, read_pieces
+from streamcube.cube.plan import Plan, time_type
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
+from streamcube.mining.cooccurrence import miner
+from streamcube.mining.cooccurrence.miner import InPlace, Miner
+from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
+
+T = TypeVar("T")
+
+_PARTS_WORTH_SHARING = 4
+
+
+class _PatternsPlan(Plan):
+    def __init__(self, session: Session, spec: CooccurrenceSpec) -> None:
+        super().__init__(session)
+        self.spec = spec
+        self.log = spec.events.plan(session)
+        self.warnings = self.log.warnings
+
+    @cached_property
+    def columns(self) -> pa.Schema:
+        names, time = pa.list_(pa.string()), time_type(self.session)
+        counts = [(name, pa.int64()) for name in ("size", "support", "repeats")]
+        times = [("start_time", time), ("end_time", time)]
+        period = [("period", time)] * self.spec.by_period
+        return pa.schema([*period, ("items", names), *counts, ("streams", names), *times])
+
+    def explain(self) -> str:
+        spec = self.spec
+        sets = f"sets of {spec.size}" if spec.size else f"{spec.keep} sets"
+        how = {
+            "exact": "growing only frequent sets",
+            "dfcp": "indexing every subset of every segment",
+            "mdfcp": "indexing every subset of every segment, and dropping unlikely ones (lossy)",
+        }
+        plan = f"Finds {sets} by {how[spec.method]}, {self._tasks()}, from"
+        return "\n".join([str(spec), plan, self.log.explain()])
+
+    def _tasks(self) -> str:
+        return "in tasks that share out the first items"
+
+    def _shared_miner(self) -> Miner:
+        workspace = self.session.workspace
+        can_write = bool(workspace.lease)
+        return Miner(
+            self.spec, self.columns, self.session.executor, workspace if can_write else None
+        )
+
+
+class WholeLog(_PatternsPlan):
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        pieces = self.log.pieces(ALWAYS) if spans else []
+        if not pieces:
+            return []
+        read, events = partial(read_pieces, pieces), sum(piece.rows for piece in pieces)
+        mined = self._shared_miner().mine(read, events)
+        self.stats |= mined.stats
+        spans = clip(spans, hull(piece.span for piece in pieces))
+        return _sink_by_span(mined.rows, "start_time", spans, sink)
+
+    def stale(self, table: Table) -> list[Span]:
+        """One new event can change a pattern's support and repeats, wherever its witness lies."""
+        return [ALWAYS] if self.log.stale(table) else []
+
+    def holds_from(self, time: int) -> int:
+        return self.log.holds_from(-FOREVER)
+
+
+class EachPeriod(_PatternsPlan):
+    """A period's rows depend only on its events and those of the period before."""
+
+    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
+        return self._run(spans, sink, in_all=False)
+
+    def collect(self) -> pa.Table:
+        tables = self._run([ALWAYS], _as_it_is, in_all=True)
+        miner.check_count(self.spec, sum(map(len, tables)))
+        return pa.concat_tables([self.columns.empty_table(), *tables])
+
+    def stale(self, table: Table) -> list[Span]:
+        period = self.spec.period
+        changed = self.log.stale(table)
+        return union(self._periods_over(Span(start, stop + period)) for start, stop in changed)
+
+    def holds_from(self, time: int) -> int:
+        return self.log.holds_from(self._needs(self._periods_over(Span(time, FOREVER))).start)
+
+    def _tasks(self) -> str:
+        return f"for each period of {Duration.of_micros(self.spec.period)}"
+
+    def _run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T], in_all: bool) -> list[T]:
+        """With `in_all`, `max_patterns` bounds a task's rows, and not just each period's."""
+        alone = Miner(self.spec, self.columns, InPlace(), None)
+        results: dict[Span, tuple[list[T], Counter[str]]] = {}
+        tasks, work = {}, 0
+        for periods, pieces in self._batches(spans):
+            events = _events_in(pieces, self._needs(periods))
+            arguments = pieces, periods, clip(spans, periods), sink
+            is_one = periods.stop - periods.start == self.spec.period
+            if is_one and miner.parts_for(events) > _PARTS_WORTH_SHARING:
+                results[periods] = _mine_period(self._shared_miner(), *arguments)
+            else:
+                tasks[periods] = partial(_mine_periods, alone, *arguments, in_all)
+                work += events * miner.WORK_PER_EVENT
+        done = self.session.executor.run(list(tasks.values()), "Mining periods", work=work)
+        results |= zip(tasks, done, strict=True)
+        self.stats |= sum((stats for _, stats in results.values()), Counter[str]())
+        return [result for periods in sorted(results) for result in results[periods][0]]
+
+    def _batches(self, spans: list[Span]) -> Iterator[tuple[Span, list[Piece]]]:
+        """Runs of periods that hold events, each with the pieces that it needs."""
+        period = self.spec.period
+        for wanted in union(map(self._periods_over, spans)):
+            pieces = self.log.pieces(self._needs(wanted))
+            for run in clip(union(self._periods_over(piece.span) for piece in pieces), wanted):
+                periods = (run.stop - run.start) // period
+                step = period * -(
+                    -periods // (1 + _events_in(pieces, run) // miner.EVENTS_PER_PART)
+                )
+                for start in range(run.start, run.stop, step):
+                    batch = Span(start, start + step) & run
+                    yield batch, [p for p in pieces if p.span.overlaps(self._needs(batch))]
+
+    def _periods_over(self, span: Span) -> Span:
+        period = self.spec.period
+        start = span.start // period * period if is_finite(span.start) else span.start
+        return Span(start, -(-span.stop // period) * period if is_finite(span.stop) else FOREVER)
+
+    def _needs(self, periods: Span) -> Span:
+        return Span(periods.start - self.spec.period, periods.stop) & ALWAYS
+
+
+def _events_in(pieces: list[Piece], span: Span) -> int:
+    shares = ((piece, piece.span & span) for piece in pieces if piece.span.overlaps(span))
+    return sum(p.rows * (s.stop - s.start) // (p.span.stop - p.span.start) for p, s in shares)
+
+
+def _mine_period(
+    shared: Miner,
+    pieces: list[Piece],
+    period: Span,
+    spans: list[Span],
+    sink: Callable[[pa.Table, Span], T],
+) -> tuple[list[T], Counter[str]]:
+    needed = Span(period.start - shared.spec.period, period.stop)
+    read = partial(read_pieces, pieces, needed)
+    mined = shared.mine(read, _events_in(pieces, needed), since=period.start)
+    return _sink_by_span(mined.rows, "period", spans, sink), mined.stats
+
+
+def _mine_periods(
+    alone: Miner,
+    pieces: list[Piece],
+    periods: Span,
+    spans: list[Span],
+    sink: Callable[[pa.Table, Span], T],
+    in_all: bool,
+) -> tuple[list[T], Counter[str]]:
+    length = alone.spec.period
+    events = read_pieces(pieces, Span(periods.start - length, periods.stop))
+    events = events[np.argsort(events.time, kind="stable")]
+    tables, stats, rows = [alone.columns.empty_table()], Counter[str](), 0
+    for start in np.unique(events.time[events.time >= periods.start] // length * length).tolist():
+        needed = events[slice(*np.searchsorted(events.time, [start - length, start + length]))]
+        if len(needed) >= alone.spec.min_streams * (alone.spec.size or 2):
+            mined = alone.mine(needed.renumbered, len(needed), since=start)
+            tables.append(mined.rows)
+            stats, rows = stats + mined.stats, rows + len(mined.rows)
+            miner.check_count(alone.spec, rows * in_all)
+    return _sink_by_span(pa.concat_tables(tables), "period", spans, sink), stats
+
+
+def _sink_by_span(
+    rows: pa.Table, column: str, spans: list[Span], sink: Callable[[pa.Table, Span], T]
+) -> list[T]:
+    times = rows[column].to_numpy().view(np.int64)
+    return [sink(rows.filter((times >= s.start) & (times < s.stop)), s) for s in spans]
+
+
+def _as_it_is(table: pa.Table, span: Span) -> pa.Table:
+    return table

@@ -1,0 +1,100 @@
+"""`ingest-events` and `cooccur`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from streamcube.service.cli.flags import (
+    cluster_option,
+    cube_argument,
+    list_option,
+    open_cube,
+    time_option,
+)
+from streamcube.service.cli.output import Output, Result, output_options, result_options
+from streamcube.service.cli.progress import progress
+
+
+@click.command("ingest-events")
+@cube_argument
+@click.argument("log")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.option("--stream", required=True, metavar="COLUMN", help="Where something was seen.")
+@click.option("--item", required=True, metavar="COLUMN", help="What was seen.")
+@list_option("--time", metavar="COLUMN,...", help="The time's columns, if they are not obvious.")
+@list_option("--missing", metavar="VALUE,...", help="Values that stand for a gap, such as NOREAD.")
+@click.option("--timezone", metavar="ZONE", help="The zone of times that have none.")
+@click.option("--dayfirst/--no-dayfirst", default=None, help="Whether 03/04/2024 is in April.")
+@list_option("--header", help="The column names of a file that has none.")
+@output_options
+@cluster_option
+def ingest_events(
+    path: str,
+    log: str,
+    files: tuple[str, ...],
+    output: Output,
+    cluster: int | str | None,
+    **options: Any,
+) -> None:
+    """Add the events of CSV or Parquet files to a log, all or none.
+
+    Sending an event again changes nothing.
+
+    \b
+    streamcube ingest-events city.cube passes cameras.csv --stream crossing --item plate
+    """
+    given = {name: value for name, value in options.items() if value not in (None, [])}
+    cube = open_cube(path, cluster)
+    with progress("Reading"):
+        report = cube.ingest_events(log, list(files), **given)
+    output.write_record(asdict(report), str(report))
+
+
+@click.command()
+@cube_argument
+@click.argument("log")
+@click.option(
+    "--within", required=True, metavar="DURATION", help="How close a set's events lie in a stream."
+)
+@click.option(
+    "--period", required=True, metavar="DURATION", help="How close they lie across all streams."
+)
+@click.option(
+    "--min-streams", required=True, type=int, metavar="N", help="In how many streams, at least."
+)
+@time_option("--time", help="Keep this range, ends included, or one period such as 2024-03.")
+@click.option("--size", type=int, metavar="K", help="Give every frequent set of K items.")
+@click.option(
+    "--keep",
+    type=click.Choice(["closed", "maximal", "all"]),
+    help="Which sets to give, of any size. By default, closed ones.",
+)
+@click.option("--max-patterns", type=int, metavar="N", help="Fail beyond N sets, or 100,000.")
+@click.option(
+    "--method",
+    type=click.Choice(["exact", "dfcp", "mdfcp"]),
+    help="By default exact. dfcp is far slower, and mdfcp may also miss sets.",
+)
+@click.option("--epsilon", type=int, metavar="N", help="mdfcp tries a set after N more streams.")
+@click.option("--lam", type=float, metavar="SHARE", help="It must be in this share of them.")
+@click.option("--by-period", is_flag=True, help="Give the patterns of each fixed period.")
+@result_options
+@cluster_option
+def cooccur(
+    path: str,
+    log: str,
+    time: slice | None,
+    by_period: bool,
+    result: Result,
+    cluster: int | str | None,
+    **options: Any,
+) -> None:
+    """Find the sets of items that keep turning up together in a log's streams.
+
+    \b
+    streamcube cooccur city.cube passes --within 60s --period 6h --min-streams 4
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    patterns = open_cube(path, cluster).events(log).sel(time).cooccurrences(**given)
+    result.deliver(patterns.by_period() if by_period else patterns)

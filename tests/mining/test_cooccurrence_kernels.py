@@ -1,0 +1,139 @@
+"""The miners against a brute force, on small logs whose whole-number times often hit the bounds."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from naive import cooccurrence as naive
+from streamcube.cube.events.chunks import Events
+from streamcube.mining.cooccurrence import dfcp, search
+from streamcube.mining.cooccurrence.index import build_index
+from streamcube.mining.cooccurrence.miner import InPlace, Miner
+from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
+
+ASKED = [(None, "closed"), (None, "maximal"), (None, "all"), (2, "closed"), (3, "closed")]
+COLUMNS = pa.schema(
+    [
+        ("items", pa.list_(pa.string())),
+        *((name, pa.int64()) for name in ("size", "support", "repeats")),
+        ("streams", pa.list_(pa.string())),
+        *((name, pa.int64()) for name in ("start_time", "end_time")),
+    ]
+)
+
+
+def random_case(seed):
+    """Noise, passes of one group with missed reads, and sometimes a burst in one stream."""
+    random = np.random.default_rng(seed)
+    items, streams = list("abcdef"[: random.integers(3, 7)]), list("PQRST"[: random.integers(2, 6)])
+    length, spread = random.choice([6, 25, 70]), random.integers(1, 6)
+    events = [
+        (random.integers(length), random.choice(streams), random.choice(items))
+        for _ in range(random.integers(1, 25))
+    ]
+    for _ in range(random.integers(9)):
+        start, stream = random.integers(length), random.choice(streams)
+        events += [
+            (start + random.integers(spread), stream, i) for i in items if random.random() < 0.8
+        ]
+    if seed % 5 == 0:
+        events += [(time, "P", items[0]) for time in range(length)]
+    events = sorted({(int(time) - 9, str(stream), str(item)) for time, stream, item in events})
+    return events, int(random.integers(6)), int(random.integers(1, 22)), int(random.integers(1, 5))
+
+
+def coded(events):
+    time, stream, item = zip(*events, strict=True)
+    return Events.from_arrow(pa.table({"time": time, "stream": stream, "item": item}))
+
+
+def mine(events, *rules, since=search.NEVER, **options):
+    miner = Miner(CooccurrenceSpec(None, *rules, **options), COLUMNS, InPlace(), None)
+    return miner.mine(lambda: coded(events), len(events), since).rows.to_pylist()
+
+
+def counts(rows):
+    found = {tuple(row["items"]): (row["support"], row["repeats"]) for row in rows}
+    assert len(found) == len(rows)
+    return found
+
+
+def check_witness(row, events, within, period):
+    seen = naive.occurrences(events, row["items"], within)
+    assert row["end_time"] - row["start_time"] <= period
+    assert sorted(naive.streams_in(seen, row["start_time"], row["end_time"])) == row["streams"]
+    assert len(row["streams"]) == row["support"]
+    assert len(naive.streams_in(seen, row["start_time"] + 1, row["end_time"])) < row["support"]
+    assert len(naive.streams_in(seen, row["start_time"], row["end_time"] - 1)) < row["support"]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_every_method_against_the_definition(seed):
+    events, within, period, min_streams = random_case(seed)
+    for size, keep in ASKED:
+        rules = within, period, min_streams, size, keep
+        exact = mine(events, *rules)
+        assert counts(exact) == naive.patterns(events, *rules)
+        assert [row["repeats"] for row in exact] == sorted(r["repeats"] for r in exact)[::-1]
+        assert mine(events, *rules, method="dfcp") == exact
+        assert mine(events, *rules, method="mdfcp", epsilon=2, lam=0.0) == exact
+        assert all(row in exact for row in mine(events, *rules, method="mdfcp", epsilon=1, lam=1.0))
+        for row in exact if keep == "all" else []:
+            check_witness(row, events, within, period)
+
+
+@pytest.mark.parametrize("seed", range(100, 140))
+def test_each_period_against_the_definition(seed):
+    events, within, period, min_streams = random_case(seed)
+    for size, keep in ASKED[:3]:
+        rules, found = (within, period, min_streams, size, keep), {}
+        for start in {time // period * period for time, _, _ in events}:
+            near = [event for event in events if start - period <= event[0] < start + period]
+            rows = mine(near, *rules, since=start)
+            assert mine(near, *rules, since=start, method="dfcp") == rows
+            assert all(start <= row["end_time"] < start + period for row in rows)
+            found |= {(start, items): facts for items, facts in counts(rows).items()}
+        assert found == naive.patterns_by_period(events, *rules)
+        for row in mine(events, *rules):
+            assert (
+                found[row["end_time"] // period * period, tuple(row["items"])][0] == row["support"]
+            )
+
+
+def crowded_log(seed):
+    random = np.random.default_rng(seed)
+    columns = (random.integers(most, size=6000).tolist() for most in (4000, 8, 40))
+    return sorted(
+        {(time, f"s{stream}", f"i{item}") for time, stream, item in zip(*columns, strict=True)}
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
+    index = build_index(coded(crowded_log(seed)), 30)
+    rules = search.Rules(30, 300, 2, 3, search.ALL, 10**6, 10**6)
+    whole = search.search(index, rules)
+    expected = sorted(sorted(row) for row in whole.items.reshape(-1, 3).tolist())
+    assert len(expected) > 100
+    parts = [search.search(index, rules, part, 3).items.reshape(-1, 3) for part in range(3)]
+    assert sorted(sorted(row) for row in np.concatenate(parts).tolist()) == expected
+    replays = [dfcp.replay(index, rules, 0, 0.0, part, 3) for part in range(3)]
+    assert sorted(np.concatenate([replay.sets for replay in replays]).tolist()) == expected
+    candidates = sum(replay.candidates for replay in replays)
+    assert candidates <= dfcp.count_candidates(index, 3, 300)[0]
+    assert sum(replay.peak for replay in replays) < candidates / 2
+
+
+def test_the_p_condition_drops_bc_when_bd_arrives_at_the_fifth_stream():
+    arrivals = ["AB1", "AC1", "AB2", "BC2", "BD3", "BD4", "AB4", "BD5"]
+
+    def frequent(arrivals, **options):
+        events = [(10 * n, text[2], item) for n, text in enumerate(arrivals) for item in text[:2]]
+        return sorted("".join(row["items"]) for row in mine(events, 1, 1000, 3, 2, **options))
+
+    lossy = {"method": "mdfcp", "epsilon": 3, "lam": 1 / 3}
+    assert frequent(arrivals, **lossy) == ["AB", "BD"]
+    # Two more streams would make BC frequent, were BC(2) still held.
+    assert frequent([*arrivals, "BC6", "BC7"], method="dfcp") == ["AB", "BC", "BD"]
+    assert frequent([*arrivals, "BC6", "BC7"], **lossy) == ["AB", "BD"]
+    assert frequent([*arrivals[:-1], "BC6", "BC7"], **lossy) == ["AB", "BC"]
