@@ -18,6 +18,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import NormalDist
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -186,12 +187,14 @@ def each_window(view):
 def check_agreement(ours, theirs):
     """The same pairs, but for those that float32 cannot place."""
 
-    def keyed(frame, window):
+    def keyed(frame):
         a, b = (frame[side].str[1:].astype("int64[pyarrow]").to_numpy(np.int64) for side in "ab")
-        return pd.Series(frame.r.to_numpy(float), window << 40 | a << 20 | b)
+        window = frame.get("window", 0)
+        if "start_time" in frame:
+            window = frame.start_time.astype("int64") // 60_000_000
+        return pd.Series(frame.r.to_numpy(float), np.asarray(window) << 40 | a << 20 | b)
 
-    ours = keyed(ours, ours.start_time.astype("int64").to_numpy() // 60_000_000)
-    theirs = keyed(theirs, theirs["window"].to_numpy() if "window" in theirs else 0)
+    ours, theirs = keyed(ours), keyed(theirs)
     ours, theirs = (side.fillna(cut_off()) for side in ours.sort_index().align(theirs.sort_index()))
     assert len(ours), "no pairs to compare"
     assert (ours - theirs).abs().max() < 1e-5, "the answers differ"
@@ -240,7 +243,16 @@ def synthetic_row(folder, data):
 def sliding_row(folder, data):
     view = stored(folder, "sliding", lambda: walks(10_000, LENGTH + 199))
     query = view.correlations(LENGTH, step=1, threshold=THRESHOLD)
-    race("10,000 walks, 200 windows", query, {"blocked float32, each": lambda: each_window(view)})
+
+    def afresh():
+        with mock.patch("streamcube.mining.correlation.runs.windows_per_run", return_value=1):
+            return query.to_pandas()
+
+    rivals = {
+        "blocked float32, each window": lambda: each_window(view),
+        "streamcube, reusing no search": afresh,
+    }
+    race("10,000 walks, 200 windows", query, rivals)
 
 
 def gaps_row(folder, data):

@@ -1,7 +1,8 @@
 """Box pruning among series with the same gaps (SigCO, section VI, with boxes fitted to the data).
 
 Sketches are sorted into boxes of 16 neighbours. Two boxes further apart than delta hold no pair.
-The others are multiplied in SIMD registers, and only the pairs that reach their floor leave them.
+Of the others, the series within delta of the other box are multiplied in SIMD registers, which only
+the pairs that reach their floor leave.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ LEADING = 8
 """The components that boxes and partitions are cut along."""
 BATCH = 1 << 21
 _ROWS_AT_ONCE = 4
+_INTEGER = ir.IntType(64)
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
@@ -62,10 +64,10 @@ def passing_keys(
     If `mirrored`, both sides hold the same series. Unless `oriented`, the lower one comes first.
     """
     distances = np.empty(len(columns.ids), np.float32)
-    box = 0
+    chosen, box = np.empty(_ROWS_AT_ONCE, np.int64), 0
     while box < len(rows.ids):
         keys = np.empty(min(BATCH, rows.ids.size * columns.ids.size) + BOX * columns.ids.size, int)
-        box, count = _scan(rows, columns, box, mirrored, oriented, distances, keys)
+        box, count = _scan(rows, columns, box, mirrored, oriented, distances, chosen, keys)
         keys[:count].sort()
         yield keys[:count]
 
@@ -139,45 +141,95 @@ def _pack(
             low[component, box], high[component, box] = least, most
 
 
+class _Vectors:
+    """Emits LLVM code on vectors with a lane per series of a box, which Numba would not find."""
+
+    kind = ir.VectorType(ir.FloatType(), BOX)
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value)
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+
+    def row(self, panel: Any, row: Any) -> Any:
+        rows = self.builder.bitcast(panel.data, self.kind.as_pointer())
+        return self.builder.load(self.builder.gep(rows, [row]), align=4)
+
+    def last_row(self, array: Any) -> Any:
+        return self.builder.sub(self.builder.extract_value(array.shape, 0), _INTEGER(1))
+
+    def entry(self, array: Any, row: Any, column: Any, width: Any = None) -> Any:
+        width = width or self.builder.extract_value(array.shape, 1)
+        place = self.builder.add(self.builder.mul(row, width), column)
+        return self.spread(self.builder.load(self.builder.gep(array.data, [place])))
+
+    def spread(self, scalar: Any) -> Any:
+        single = self.builder.insert_element(self.kind(ir.Undefined), scalar, cgutils.int32_t(0))
+        return self.builder.shuffle_vector(
+            single, single, ir.VectorType(cgutils.int32_t, BOX)(None)
+        )
+
+    def add_product(self, total: Any, x: Any, y: Any) -> None:
+        kind, name = ir.FunctionType(self.kind, [self.kind] * 3), f"llvm.fmuladd.v{BOX}f32"
+        fused = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        self.builder.store(self.builder.call(fused, [x, y, self.builder.load(total)]), total)
+
+    def pick(self, comparison: str, x: Any, y: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered(comparison, x, y), x, y)
+
+    def bits(self, comparison: str, x: Any, y: Any) -> Any:
+        flags = self.builder.fcmp_ordered(comparison, x, y)
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(BOX)), _INTEGER)
+
+
 @intrinsic
-def _passing_bits(_context: Any, rows: Any, first: Any, columns: Any) -> Any:
-    """A bit for each pair of four lanes of one panel, from `first`, and all lanes of another."""
+def _near_lanes(_context: Any, panel: Any, low: Any, high: Any, box: Any, reach: Any) -> Any:
+    """A bit for each series of a panel that lies within delta of another side's box."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        own, other = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2)
+        emit = _Vectors(context, builder, signature, arguments)
+        panel, low, high, box, reach = emit.arguments
+        floors = emit.row(panel, emit.last_row(panel))
+        total = cgutils.alloca_once_value(builder, builder.fadd(floors, floors))
+        with cgutils.for_range(builder, builder.extract_value(low.shape, 0)) as loop:
+            points = emit.row(panel, loop.index)
+            nearest = emit.pick(">", points, emit.entry(low, loop.index, box))
+            gap = builder.fsub(points, emit.pick("<", nearest, emit.entry(high, loop.index, box)))
+            emit.add_product(total, gap, gap)
+        return emit.bits("<=", builder.load(total), emit.spread(reach))
+
+    return types.int64(panel, low, high, types.int64, types.float32), lower
+
+
+@intrinsic
+def _passing_bits(_context: Any, rows: Any, lanes: Any, columns: Any) -> Any:
+    """A bit for each pair that passes, of four lanes of one panel and all lanes of another."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        emit = _Vectors(context, builder, signature, arguments)
+        rows, lanes, columns = emit.arguments
+        lanes, floor, width = (
+            cgutils.unpack_tuple(builder, lanes),
+            emit.last_row(rows),
+            _INTEGER(BOX),
         )
-        vector, number = ir.VectorType(ir.FloatType(), BOX), ir.IntType(64)
-        kind = ir.FunctionType(vector, [vector] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{BOX}f32")
-        lanes = builder.gep(own.data, [arguments[1]])
-        vectors = builder.bitcast(other.data, vector.as_pointer())
-        floor = builder.sub(builder.extract_value(own.shape, 0), number(1))
-
-        def spread(component: Any, lane: int) -> Any:
-            place = builder.add(builder.mul(component, number(BOX)), number(lane))
-            scalar = builder.load(builder.gep(lanes, [place]))
-            single = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
-            return builder.shuffle_vector(single, single, ir.VectorType(cgutils.int32_t, BOX)(None))
-
-        def column(component: Any) -> Any:
-            return builder.load(builder.gep(vectors, [component]), align=4)
-
-        initial = builder.fneg(column(floor))
-        sums = [cgutils.alloca_once_value(builder, initial) for _ in range(_ROWS_AT_ONCE)]
+        initial = builder.fneg(emit.row(columns, floor))
+        totals = [cgutils.alloca_once_value(builder, initial) for _ in lanes]
         with cgutils.for_range(builder, floor) as loop:
-            values = column(loop.index)
-            for lane, total in enumerate(sums):
-                terms = [spread(loop.index, lane), values, builder.load(total)]
-                builder.store(builder.call(fused, terms), total)
-        bits = number(0)
-        for lane, total in enumerate(sums):
-            passes = builder.fcmp_ordered(">=", builder.load(total), spread(floor, lane))
-            word = builder.zext(builder.bitcast(passes, ir.IntType(BOX)), number)
-            bits = builder.or_(bits, builder.shl(word, number(lane * BOX)))
+            values = emit.row(columns, loop.index)
+            for lane, total in zip(lanes, totals, strict=True):
+                emit.add_product(total, emit.entry(rows, loop.index, lane, width), values)
+        bits = _INTEGER(0)
+        for place, (lane, total) in enumerate(zip(lanes, totals, strict=True)):
+            word = emit.bits(">=", builder.load(total), emit.entry(rows, floor, lane, width))
+            bits = builder.or_(bits, builder.shl(word, _INTEGER(place * BOX)))
         return bits
 
-    return types.int64(rows, types.int64, columns), lower
+    return types.uint64(rows, lanes, columns), lower
 
 
 @intrinsic
@@ -185,7 +237,7 @@ def _lowest_bit(_context: Any, word: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
-    return types.int64(types.int64), lower
+    return types.int64(word), lower
 
 
 @_kernel
@@ -196,6 +248,7 @@ def _scan(
     mirrored: bool,
     oriented: bool,
     distances: np.ndarray,
+    chosen: np.ndarray,
     keys: np.ndarray,
 ) -> tuple[int, int]:
     """Returns the box of rows at which `keys` might have overflowed, and the number of keys."""
@@ -217,12 +270,20 @@ def _scan(
         for other in range(first, len(distances)):
             if distances[other] > within:
                 continue
-            for lane in range(0, BOX, _ROWS_AT_ONCE):
-                bits = _passing_bits(panel, lane, columns.panels[other])
+            limit = columns.reach[other] + np.float32(1)
+            near = _near_lanes(panel, columns.low, columns.high, other, limit)
+            while near:
+                taken = 0
+                for place in range(_ROWS_AT_ONCE):  # with too few left, lane 0 fills in
+                    chosen[place] = _lowest_bit(near | 1 << BOX) % BOX
+                    taken |= (0xFFFF if near else 0) << place * BOX
+                    near &= near - 1
+                lanes = (chosen[0], chosen[1], chosen[2], chosen[3])
+                bits = _passing_bits(panel, lanes, columns.panels[other]) & np.uint64(taken)
                 while bits:
                     bit = _lowest_bit(bits)
-                    bits &= bits - 1
-                    a, b = rows.ids[box, lane + bit // BOX], columns.ids[other, bit % BOX]
+                    bits &= bits - np.uint64(1)
+                    a, b = rows.ids[box, chosen[bit // BOX]], columns.ids[other, bit % BOX]
                     if a == b or (mirrored and box == other and a > b):
                         continue
                     keys[count] = a << 32 | b if oriented else min(a, b) << 32 | max(a, b)

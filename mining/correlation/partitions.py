@@ -8,7 +8,7 @@ series that lie within delta of its own.
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -34,6 +34,7 @@ T = TypeVar("T")
 SERIES_PER_PARTITION = 8192
 _VALUES_PER_PARTITION = 1 << 22
 _MOST_PARTITIONS = 64
+_CACHED_VALUES = 1 << 16
 
 
 def partition_count(criteria: Criteria) -> int:
@@ -52,10 +53,21 @@ class Slabs:
     """A window in files of (series, cells), in time order."""
 
     paths: list[Path]
+    length: int
 
-    def read(self, ids: np.ndarray | slice) -> np.ndarray:
+    def blocks(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """These series, as many at a time as stay in cache."""
         slabs = [np.asarray(np.load(path, mmap_mode="r")) for path in self.paths]
-        return np.concatenate([slab[ids] for slab in slabs], axis=1)
+        size = max(1, _CACHED_VALUES // self.length)
+        for first in range(0, len(ids), size):
+            yield np.hstack([slab.take(ids[first : first + size], axis=0) for slab in slabs])
+
+    def read(self, ids: np.ndarray) -> np.ndarray:
+        values, first = np.empty((len(ids), self.length)), 0
+        for block in self.blocks(ids):
+            values[first : first + len(block)] = block
+            first += len(block)
+        return values
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,10 @@ class Survey:
     gaps: np.ndarray
     points: np.ndarray
     """Leading components."""
+
+    @classmethod
+    def concat(cls, parts: list["Survey"]) -> "Survey":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def search_partitioned(
@@ -81,7 +97,7 @@ def search_partitioned(
     began, run = time.perf_counter(), session.executor.run
     work = criteria.series * criteria.length * 4
     loads = [partial(_write_slab, session.workspace, piece) for piece in stretch.pieces()]
-    slabs = Slabs(run(loads, "Reading the window", work=work, share=share / 4))
+    slabs = Slabs(run(loads, "Reading the window", work=work, share=share / 4), criteria.length)
     trials: list[Any] = [
         partial(task, criteria, slabs) for task in (_chosen_basis, _expected_pairs)
     ]
@@ -89,8 +105,7 @@ def search_partitioned(
     check_fits(round(expected * max(held_windows, criteria.fdr)), BYTES_PER_PAIR, FEWER)
     edges = np.linspace(0, criteria.series, partition_count(criteria) + 1).astype(int)
     surveys = [partial(_survey, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)]
-    parts = [vars(part).values() for part in run(surveys, "Routing", work=work, share=share / 8)]
-    survey = Survey(*map(np.concatenate, zip(*parts, strict=True)))
+    survey = Survey.concat(run(surveys, "Routing", work=work, share=share / 8))
 
     routes = route(criteria, survey, len(surveys))
     in_task: Callable[[Pairs], Any] = use
@@ -191,11 +206,14 @@ def _write_slab(workspace: Workspace, stretch: Stretch) -> Path:
 
 
 def _survey(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> Survey:
-    window = Window.of(criteria, slabs.read(slice(ids.start, ids.stop)))
-    window.unit[window.counts == 0] = 0
     columns = np.zeros((criteria.length, 1)) if basis.columns is None else basis.columns
-    points = (window.unit @ columns[:, :LEADING]).astype(np.float32)
-    return Survey(window.counts, window.gaps, points)
+    parts = []
+    for block in slabs.blocks(np.arange(ids.start, ids.stop)):
+        window = Window.of(criteria, block)
+        window.unit[window.counts == 0] = 0
+        points = (window.unit @ columns[:, :LEADING]).astype(np.float32)
+        parts.append(Survey(window.counts, window.gaps, points))
+    return Survey.concat(parts)
 
 
 def _search(

@@ -28,7 +28,7 @@ class Search:
         self.criteria = criteria
         self.tally = Counter[str]()
         self._given = basis
-        self._chosen: dict[tuple[int, float], Basis] = {}
+        self._chosen: dict[tuple[int, float, int], Basis] = {}
 
     def pairs(
         self, window: Window, classes: np.ndarray | None, home: np.ndarray | None = None
@@ -63,7 +63,7 @@ class Search:
         return window.verified(keys)
 
     def basis_for(self, window: Window, ids: np.ndarray, cut: float, partners: int) -> Basis:
-        key = (window.length, round(cut, 1))
+        key = (window.length, round(cut, 1), partners.bit_length() // 2)
         if self._given is None and key not in self._chosen:
             sample = window.unit[sample_of(ids, SAMPLE_ROWS)]
             sides = self.criteria.options.sides
