@@ -63,9 +63,9 @@ def update(
     `last_run` is the table as it ran, if its schedule has been changed since. `query` computes
     the new rows in place of its own, and must give the same columns.
     """
-    old, query = last_run or table, query or from_json(table.spec)
+    old, own_query = last_run or table, from_json(table.spec)
     snapshot = _as_seen_by(table, change.base)
-    stale_rows = query.plan(session.seeing(_with_time_passed(snapshot, old))).stale(old)
+    stale_rows = own_query.plan(session.seeing(_with_time_passed(snapshot, old))).stale(old)
     has_changes = any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs)
     if not (stale_rows or has_changes or table != old):
         return []
@@ -80,7 +80,7 @@ def update(
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(_as_seen_by(table, change.preview()))
-    warnings = _write_rows(change, session, table, query, stale_rows)
+    warnings = _write_rows(change, session, table, query or own_query, stale_rows)
     compact(change, session, ("states", "tables"), eager=False)
     return warnings
 

@@ -38,3 +38,6 @@ def test_from_files_to_mined_pairs(shared_data, tmp_path, cluster):
         pairs.materialize("linked_rooms")
         counts = cube.sql("select a, b, count(*) as windows from linked_rooms group by all")
         assert len(from_readings) == counts.windows.sum() > 0
+        pairs.schedule("linked_rooms", every="5min")
+        ended = from_readings.end_time + pd.Timedelta("5min") <= cube.info()["watermark"]
+        assert len(cube.sql("from linked_rooms")) == ended.sum()

@@ -36,3 +36,13 @@ def test_coefficients_name_their_nodes(view):
 def test_nothing_to_plot(view):
     with pytest.raises(sc.StreamCubeError, match="nothing to plot"):
         view.sel(time="1999").plot()
+
+
+def test_sql_is_drawn_as_lines_or_bars(new_cube):
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(regular(16, 5))
+    lines = cube.query("select time, rack, max(value) from readings group by all").plot().lines
+    assert sorted(line.get_label() for line in lines) == ["r0", "r1"]
+    bars = cube.query("select rack, count(*) from readings group by all").plot().patches
+    assert [bar.get_width() for bar in bars] == [40, 40]
+    plt.close("all")

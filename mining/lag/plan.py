@@ -143,7 +143,7 @@ class LagPlan(Plan):
 
     def _windows_in(self, spans: list[Span]) -> list[range]:
         """A table whose windows have all gone is emptied, but a new query is refused."""
-        if spans == [ALWAYS]:
+        if spans == [ALWAYS] and not self.session.snapshot.is_settled:  # a schedule waits for data
             self._check_lag_fits()
             self.grid.check_any()
         self._report()

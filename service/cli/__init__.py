@@ -5,7 +5,7 @@ Its modules import the library only inside a command, so that `--help` is instan
 
 import click
 
-from streamcube.service.cli import demo, load, query, upkeep
+from streamcube.service.cli import cooccur, correlate, demo, lags, load, query, schedule, upkeep
 from streamcube.service.cli.program import Program
 
 
@@ -22,9 +22,14 @@ def main() -> None:
 main.add_command(demo.demo)
 main.add_command(load.create)
 main.add_command(load.ingest)
+main.add_command(cooccur.ingest_events)
 main.add_command(upkeep.info)
 main.add_command(query.query)
 main.add_command(query.sql)
+main.add_command(correlate.correlate)
+main.add_command(lags.lags)
+main.add_command(cooccur.cooccur)
+main.add_command(schedule.schedule)
 main.add_command(upkeep.jobs)
 main.add_command(upkeep.refresh)
 main.add_command(upkeep.verify)

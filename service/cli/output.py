@@ -1,7 +1,7 @@
 """Where a result goes.
 
 `output_options` gives a command its argument `output`, to write a frame with. `result_options`
-gives it `result`, which runs a view or query, and adds --explain and --materialize.
+gives it `result`, which runs a view or query, and adds --explain, --materialize and --schedule.
 """
 
 import os
@@ -102,16 +102,30 @@ class Output:
 class Result(Output):
     explain: bool
     materialize: str | None
+    schedule: str | None
+    every: str | None
+    fallback_accuracy: int | None
 
     def __post_init__(self) -> None:
+        if self.schedule is not None and (self.every is None or self.materialize is not None):
+            raise click.UsageError(
+                "--schedule needs --every, and takes the place of --materialize."
+            )
+        if self.schedule is None and (self.every, self.fallback_accuracy) != (None, None):
+            raise click.UsageError("--every and --fallback-accuracy go with --schedule NAME.")
         if not self.gives_rows and (self.given_format or self.file):
-            flag = "--explain" if self.explain else "--materialize"
+            kept = "--materialize" if self.schedule is None else "--schedule"
+            flag = "--explain" if self.explain else kept
             raise click.UsageError(f"{flag} gives no rows, so leave out --format and --output.")
         super().__post_init__()
 
     @property
+    def keeps(self) -> bool:
+        return self.materialize is not None or self.schedule is not None
+
+    @property
     def gives_rows(self) -> bool:
-        return not self.explain and self.materialize is None
+        return not self.explain and not self.keeps
 
     def deliver(self, query: "Query[Any]", **options: Any) -> None:
         """Explain the query, keep it or write its rows. `options` go to `to_pandas`."""
@@ -123,6 +137,12 @@ class Result(Output):
             with progress():
                 query.materialize(self.materialize)
             tell(f"Materialized {self.materialize!r}.")
+        elif self.schedule is not None:
+            with progress():
+                query.schedule(
+                    self.schedule, every=self.every, fallback_accuracy=self.fallback_accuracy
+                )
+            tell(f"Scheduled {self.schedule!r}. `streamcube schedule run` keeps it current.")
         elif self.format == "parquet":
             with progress():
                 table = query.to_arrow(**options)
@@ -152,6 +172,14 @@ _OUTPUT = (
 _RESULT = (
     click.option("--explain", is_flag=True, help="Show the plan, and run nothing."),
     click.option("--materialize", metavar="NAME", help="Keep the result in the cube as a table."),
+    click.option("--schedule", metavar="NAME", help="Keep it as a table that is kept current."),
+    click.option("--every", metavar="DURATION", help="How often the schedule falls due."),
+    click.option(
+        "--fallback-accuracy",
+        type=int,
+        metavar="K",
+        help="For a view: the accuracy to use while the schedule is behind.",
+    ),
 )
 
 output_options = bundled("output", Output, *_OUTPUT)

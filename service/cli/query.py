@@ -5,7 +5,7 @@ import sys
 import click
 
 from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube
-from streamcube.service.cli.output import Output, Result, output_options, result_options
+from streamcube.service.cli.output import Result, result_options
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.view_flags import ViewFlags, view_options
 
@@ -38,8 +38,10 @@ def query(
     streamcube query building.cube temperature --sel floor=4 --window 1h
     streamcube query building.cube co2 --by floor --accuracy 4,exact
     """
-    if empty and (coefficients is not None or result.materialize is not None):
-        raise click.UsageError("--empty cannot go with --coefficients or --materialize.")
+    if empty and (coefficients is not None or result.keeps):
+        raise click.UsageError(
+            "--empty cannot go with --coefficients, --materialize or --schedule."
+        )
     cells = view.of(open_cube(path, cluster))
     if coefficients is None:
         result.deliver(cells, empty=empty)
@@ -50,9 +52,9 @@ def query(
 @click.command()
 @cube_argument
 @click.argument("text")
-@output_options
+@result_options
 @cluster_option
-def sql(path: str, text: str, output: Output, cluster: int | str | None) -> None:
+def sql(path: str, text: str, result: Result, cluster: int | str | None) -> None:
     """Run a query in DuckDB's SQL.
 
     The tables are readings, series, coefficients and those that were materialized. A TEXT of - is
@@ -63,6 +65,9 @@ def sql(path: str, text: str, output: Output, cluster: int | str | None) -> None
     """
     cube = open_cube(path, cluster)
     text = sys.stdin.read() if text == "-" else text
+    if not result.gives_rows:
+        result.deliver(cube.query(text))
+        return
     with progress():
         frame = cube.sql(text)
-    output.write(frame)
+    result.write(frame)

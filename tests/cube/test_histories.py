@@ -83,6 +83,12 @@ class History:
             self.tables[name] = question
             self.check_table(name)
 
+    def schedule(self):
+        name, question = f"t{self.random.integers(4)}", self.question() | {"scheduled": True}
+        if self.attempt(lambda: self.view(question).schedule(name, every="1h") or True):
+            self.tables[name] = question
+            self.check_table(name)
+
     def refresh(self):
         self.cube.refresh()
         self.cube.verify()
@@ -137,6 +143,7 @@ class History:
         )
         (window, step), by = question["window"], ROLLUP_LABELS[question["by"]]
         options = {"agg": question["agg"], "across": question["across"]}
+        options["until"] = self.cube.info()["watermark"] if question.get("scheduled") else None
         cells = naive.roll_up(rows, by=by, window=window, step=step, **options)
         if question["then"] is None or not len(cells):
             return cells
@@ -166,7 +173,7 @@ class History:
 
     def check_views(self):
         related = [
-            question | change
+            question | change | {"scheduled": False}
             for question in self.tables.values()
             for change in (
                 {"agg": "sum", "window": self.pick(WINDOWS[2:])},
@@ -185,6 +192,7 @@ def test_every_view_agrees_with_the_model(tmp_path, request, seed):
         request.getfixturevalue("small_chunks")
     history = History(tmp_path / "history.cube", seed, keep_raw="6h" if seed % 4 > 1 else None)
     actions = ["append", "materialize", "refresh"] * 2 + [
+        "schedule",
         "late",
         "replay",
         "correct",

@@ -83,7 +83,7 @@ def natural(name):
     return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def roll_up(rows, *, by, window, step, agg="mean", across=None):
+def roll_up(rows, *, by, window, step, agg="mean", across=None, until=None):
     """Rows of time, measure, series, the labels and value, rolled up to the labels `by`."""
     cells = []
     for measure, own in rows.dropna(subset="value").groupby("measure"):
@@ -96,6 +96,8 @@ def roll_up(rows, *, by, window, step, agg="mean", across=None):
         )
         labels = list(zip(*(own[name] for name in by), strict=True)) or [()] * len(own)
         for label, start, end in cell_bounds(window, step, times.tz, times[0], times[-1]):
+            if until is not None and end > until:
+                continue
             groups = {}
             for row in range(times.searchsorted(start), times.searchsorted(end)):
                 groups.setdefault(labels[row], []).append(row)
