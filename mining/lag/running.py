@@ -256,7 +256,8 @@ def _weigh(
         strength = max(search.side * square, search.other_side * square)
         old, old_code = strengths[window], codes[window]
         wins = (strength > old + 2 * TIE) & (vx > flat_x) & (vy > flat_y)
-        strengths[window] = max(old, strength if wins else -np.inf)  # masked stores are slow
+        # Adding 0 keeps the compiler from a masked store, which is very slow on some processors.
+        strengths[window] = (strength if wins else old) + 0.0
         codes[window] = np.copysign(lag + 1.0, covariance) if wins else old_code
 
 

@@ -1,26 +1,31 @@
 """The shape filter: look only where a segment ends, and only if the two trends are alike.
 
-It can miss an episode. One that it finds is followed both ways with exact sums, and so is whole.
+It can miss an episode. A window that passes or comes close is followed both ways with exact sums,
+so an episode that is found is whole.
 """
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from streamcube.mining.lag.scoring import Scorer
-from streamcube.mining.lag.search import Pairs, Scores
+from streamcube.mining.lag.search import TIE, Pairs, Scores
 from streamcube.reduction.segments import lcs, segment, segment_lcs
 
 SIMILARITIES = {"lcs": lcs, "seglcs": segment_lcs}
 _SEGMENTS_PER_WINDOW = 5
 _FIRST_STRIDE = 4
+_CLOSE = 0.05  # short episodes fall between the ends of segments, but r rises towards them
 
 
 class ShapeFilter:
     """Stands in for a scorer, whose values must be the whole series."""
 
     def __init__(self, scorer: Scorer, shape: str, tally: Counter[str]) -> None:
-        self.scorer, self.search, self.tally = scorer, scorer.search, tally
+        self.search, self.tally = scorer.search, tally
+        lenient = self.search._replace(threshold=max(0.0, self.search.threshold - _CLOSE))
+        self.scorer = replace(scorer, search=lenient)
         self._similarity = SIMILARITIES[shape]
         self._shapes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -29,6 +34,7 @@ class ShapeFilter:
         for place in range(len(pairs)):
             one = slice(place, place + 1)
             self._slide(pairs[one], starts, Scores(*(whole[one] for whole in scores)))
+        scores.r[np.abs(scores.r) < self.search.threshold - TIE] = np.nan
         return scores
 
     def are_alike(self, a: int, b: int, cells: slice) -> bool:

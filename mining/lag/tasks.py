@@ -19,6 +19,7 @@ from streamcube.mining.mined_view import Stretch
 T = TypeVar("T")
 SCORES_AT_ONCE = 1 << 16
 RUNS_HELD = 1 << 18
+LEAST_NANOSECONDS_PER_PRODUCT = 300_000
 _DRIFT_SAMPLES = 8
 
 
@@ -44,7 +45,8 @@ class Recipe:
         """Whether matrix products save more than they cost to set up."""
         if not isinstance(tile, Crossed) or self.shape or self.search.threshold < 0.2:
             return False
-        return len(tile) * self._exact_cost * self.together > 3e5 * (len(self.search.lags) + 3)
+        exact = len(tile) * self._exact_cost * self.together
+        return exact > LEAST_NANOSECONDS_PER_PRODUCT * (len(self.search.lags) + 3)
 
     def nanoseconds(self, tile: Tile) -> float:
         """A rough guess at the work per window."""

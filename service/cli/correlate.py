@@ -9,7 +9,7 @@ from streamcube.service.cli.output import Result, result_options
 from streamcube.service.cli.view_flags import ViewFlags, view_options
 
 
-def _cells(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+def cells_or_duration(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
     return int(text) if text is not None and text.removeprefix("-").isdecimal() else text
 
 
@@ -19,13 +19,13 @@ def _cells(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 @click.option(
     "--length",
     metavar="CELLS|DURATION",
-    callback=_cells,
+    callback=cells_or_duration,
     help="Of each window. By default the whole selection is one window.",
 )
 @click.option(
     "--slide",
     metavar="CELLS|DURATION",
-    callback=_cells,
+    callback=cells_or_duration,
     help="How far apart windows start. By default, --length.",
 )
 @click.option("--threshold", type=float, help="By default 0.9; but --top alone just ranks.")

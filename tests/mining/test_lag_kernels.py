@@ -1,0 +1,138 @@
+"""Every way to score a window agrees with brute force, and the screen loses nothing."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from naive import lag as naive
+from streamcube.mining.lag.direct import direct_scores
+from streamcube.mining.lag.fourier import cross_sums, fourier_scores
+from streamcube.mining.lag.ranks import rank_scores
+from streamcube.mining.lag.running import running_scores
+from streamcube.mining.lag.scoring import DIRECT, FFT, RUNNING, Scorer, cheapest
+from streamcube.mining.lag.search import Pairs, Search
+from streamcube.mining.lag.tiles import Crossed
+
+PAIR = Pairs.at_any_lag(np.array([0]), np.array([1]))
+
+
+def running(values, pairs, starts, search):
+    return Scorer(values, 0, search, RUNNING).scores(pairs, starts)
+
+
+def awkward(random, series, cells):
+    """Noise or walks, perhaps with ties, an offset, spikes, flat stretches and gaps."""
+    values = random.normal(size=(series, cells))
+    happens = iter(random.random(8) < 0.35)
+    if next(happens):
+        values = values.cumsum(axis=1)
+    values[1::2, 2:] += random.choice([-3, 3]) * values[:-1:2, :-2]
+    if next(happens):
+        values = np.rint(values)
+    if next(happens):
+        values += 1e9
+    if next(happens):
+        values[np.arange(series), random.integers(cells, size=series)] = 1e13
+    if next(happens):
+        values[::3, 5:25] = values[::3, 5:6]
+    if next(happens):
+        values[::2][random.random(values[::2].shape) < random.choice([0.02, 0.3])] = np.nan
+    if next(happens):
+        values[:, random.integers(cells, size=3)] = np.nan
+    if random.random() < 0.15:
+        values[0] *= random.choice([1e-170, 1e170])
+    return values
+
+
+def test_the_papers_example():
+    sums = cross_sums(np.arange(1.0, 6), np.arange(6.0, 11), 16)
+    np.testing.assert_allclose(sums, [130, 90, 56, 29, 10, *[0] * 7, 30, 59, 86, 110], atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_way_agrees_with_brute_force(seed):
+    random = np.random.default_rng(seed)
+    values = awkward(random, 2, 60)
+    length, max_lag = int(random.integers(6, 20)), int(random.integers(0, 8 if seed % 9 else 40))
+    options = {
+        "threshold": float(random.choice([0, 0.5])),
+        "min_lag": int(random.integers(max_lag + 1) * (seed % 3 == 0)),
+        "step": int(random.choice([1, 1, 3, 25])),
+        "min_overlap": int(random.integers(4, length + 2)),
+    }
+    sign = ["both", "positive", "negative"][seed // 3 % 3]
+    search = Search.of(length, max_lag, sides=tuple(naive.SIDES[sign]), **options)
+    starts = range(0, 60 - search.width + 1, search.step)
+    ways = {"pearson": [running, direct_scores, fourier_scores], "spearman": [rank_scores]}
+    for method, scorers in ways.items():
+        rows = naive.windows(values, length, max_lag=max_lag, sign=sign, method=method, **options)
+        for score in scorers:
+            r, lag, n = (whole[0] for whole in score(values, PAIR, starts, search))
+            found = np.flatnonzero(~np.isnan(r))
+            assert [(starts[w], lag[w], n[w]) for w in found] == [(x[2], x[4], x[6]) for x in rows]
+            np.testing.assert_allclose(r[found], [row[5] for row in rows], atol=1e-11)
+
+
+def test_a_million_steps_lose_no_accuracy():
+    values = np.random.default_rng(0).normal(size=(2, 1_000_000)) + 1e9
+    values[:, 1000] = 1e13, -1e13
+    search = Search.of(20, 2, threshold=0.0, min_overlap=10)
+    scores = running_scores(values, PAIR, range(1_000_000 - 21), search, 0)
+    for start in (990, 1001, 500_000, 999_978):
+        (row,) = naive.windows(values[:, start : start + 22], 20, max_lag=2, threshold=0)
+        assert scores.r[0, start] == pytest.approx(row[5], abs=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_digit_depends_on_where_the_windows_were_cut(seed):
+    values = np.random.default_rng(seed).normal(size=(2, 300)).cumsum(axis=1)
+    values[0, 100 + seed] = np.nan
+    score = partial(running_scores, search=Search.of(30, 9, threshold=0.0, min_overlap=4))
+    cut = 83 + 7 * seed
+    whole = score(values, PAIR, range(262), origin=-50).r
+    tail = score(values[:, cut:].copy(), PAIR, range(262 - cut), origin=cut - 50).r
+    assert np.array_equal(whole[:, cut:], tail)
+
+
+def test_rounding_in_a_constant_is_no_signal():
+    jitter = 0.7 + np.spacing(0.7) * (np.random.default_rng(0).random(30) < 0.5)
+    search = Search.of(20, 3, threshold=0.0, min_overlap=4)
+    for score in (running, direct_scores, fourier_scores):
+        assert np.isnan(score(np.stack([jitter, jitter]), PAIR, range(8), search).r).all()
+
+
+def test_the_way_is_chosen_by_cost():
+    def way(max_lag, step):
+        return cheapest(Search.of(100, max_lag, threshold=0.9, min_overlap=50, step=step), 1000)
+
+    assert [way(50, 1), way(2, 100), way(5000, 5000)] == [RUNNING, DIRECT, FFT]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_screen_loses_nothing(seed):
+    random = np.random.default_rng(seed)
+    ranked, series = seed % 6 == 5, 200 if seed % 3 == 0 else 40
+    windows = 1 if ranked else int(random.integers(1, 7))
+    sides = [(1, -1), (1,), (-1,), (1, -1)][seed % 4]
+    search = Search.of(40, 5, threshold=0.75, min_overlap=20, sides=sides, ranked=ranked)
+    values = awkward(random, series, search.width + windows - 1)
+    rows = np.arange(series)
+    tile = Crossed(rows[:21], rows[21:]) if seed % 3 == 1 else Crossed(rows, None)
+
+    def passing(pairs):
+        r, lag, _ = (rank_scores if ranked else direct_scores)(
+            values, pairs, range(windows), search
+        )
+        found = zip(*np.nonzero(~np.isnan(r)), strict=True)
+        return {(pairs.a[p], pairs.b[p], w, lag[p, w], r[p, w]) for p, w in found}
+
+    assert passing(tile.screened(values, search)) == passing(tile.pairs())
+
+
+def test_the_screen_rules_out_most_of_noise():
+    values = np.random.default_rng(0).normal(size=(300, 130))
+    values[:100:7, 50] = np.nan
+    tile = Crossed(np.arange(300), None)
+    survivors = tile.screened(values, Search.of(100, 20, threshold=0.9, min_overlap=50))
+    assert len(survivors) < 0.15 * len(tile)
