@@ -10,7 +10,7 @@ from streamcube.cube.plan import check_fits
 from streamcube.mining.mined_view import MinedView
 
 _VALUES_AT_ONCE = 1 << 22
-_MOST_LABELS = 12
+_MOST_LABELS = 10
 
 
 def cells_of(view: MinedView, names: list[str]) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
         verb = f"leads {follower} by {_delay(best['delay'])}" if lag else f"moves with {follower}"
         title = f"{leader} {verb} (lag {lag}, r = {r:.2f})"
     scaled = (cells - cells.mean()) / cells.std().replace(0, 1)
-    changes = [f"{lag} cells earlier"] * bool(lag) + ["upside down"] * bool(r < 0)
+    changes = ["moved back by the lag"] * bool(lag) + ["upside down"] * bool(r < 0)
     ax.plot(cells.index, scaled[leader], linewidth=1, label=leader)
     moved = scaled[follower].shift(-lag) * (-1 if r < 0 else 1)
     ax.plot(cells.index, moved, linewidth=1, label=", ".join([follower, *changes]))
@@ -65,7 +65,7 @@ def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def _draw_episodes(ax: Axes, rows: pd.DataFrame, leader: str, follower: str) -> None:
-    """A lane of bars for each leader, under the lines."""
+    """A lane of bars for each leader, under the lines. The strongest get a label."""
     for name, bottom, colour in ((leader, 0.07, "C0"), (follower, 0.01, "C1")):
         own = rows[rows["leader"] == name]
         if own.empty:
@@ -75,10 +75,13 @@ def _draw_episodes(ax: Axes, rows: pd.DataFrame, leader: str, follower: str) -> 
         bars = list(zip(starts, ends - starts, strict=True))
         label = f"{name} leads" if own["lag"].any() else "together"
         ax.broken_barh(bars, (bottom, 0.05), transform=lane, color=colour, alpha=0.35, label=label)
-        if len(rows) <= _MOST_LABELS:
-            for middle, lag, r in zip((starts + ends) / 2, own["lag"], own["r"], strict=True):
-                text = f"{lag}: {r:+.2f}"
-                ax.text(middle, bottom + 0.01, text, transform=lane, ha="center", fontsize=8)
+        room, labelled = np.ptp(ax.get_xlim()) / _MOST_LABELS, list[float]()
+        for place in np.argsort(-own["r"].abs().to_numpy(), kind="stable")[: 10 * _MOST_LABELS]:
+            middle, row = (starts[place] + ends[place]) / 2, own.iloc[place]
+            if all(abs(middle - other) > room for other in labelled):
+                labelled.append(middle)
+                text = f"lag {row['lag']}, {row['r']:+.2f}"
+                ax.text(middle, bottom + 0.01, text, transform=lane, ha="center", fontsize=7)
 
 
 def _delay(delay: pd.Timedelta) -> str:

@@ -12,7 +12,9 @@ from numba import njit, uint64
 from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-_inlined = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
+_inlined = njit(
+    nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True, fastmath={"contract"}
+)
 _LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
 
 # Rows of the scratch matrix.
@@ -34,6 +36,23 @@ def running_scores(
     if has_gaps.any():
         _fill_with_gaps(*arguments, has_gaps, *scores)
     return scores
+
+
+def out_of_range(values: np.ndarray) -> np.ndarray:
+    """Which series these kernels cannot take, since their fourth powers would not fit a float."""
+    found = np.empty(len(values), np.bool_)
+    _find_extremes(values, found)
+    return found
+
+
+@_kernel
+def _find_extremes(values: np.ndarray, found: np.ndarray) -> None:
+    for row in range(len(values)):
+        count = 0
+        for cell in range(values.shape[1]):
+            size = abs(values[row, cell])
+            count += (size > 1e60) | ((size > 0) & (size < 1e-50))
+        found[row] = count > 0
 
 
 @_kernel
@@ -206,7 +225,7 @@ def _sum_outwards(
         sums[uint64(cell + 1)], squares[uint64(cell + 1)] = total, square
 
 
-@_kernel
+@_inlined
 def _cross_outwards(scratch: np.ndarray, pivot: int, stop: int, lag: int) -> None:
     """The same for the products at four lags. Sums that reach past the data are never used."""
     x, y0, y1 = scratch[_X], scratch[_Y, lag:], scratch[_Y, lag + 1 :]

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from streamcube.mining.lag.ceilings import float32_scores, fourier_scores
 from streamcube.mining.lag.direct import direct_scores
-from streamcube.mining.lag.fourier import fourier_scores
 from streamcube.mining.lag.ranks import rank_scores
-from streamcube.mining.lag.running import running_scores
+from streamcube.mining.lag.running import out_of_range, running_scores
 from streamcube.mining.lag.search import Pairs, Scores, Search
 
 RUNNING, DIRECT, FFT, RANKS = "running sums", "direct sums", "FFT", "ranks of each overlap"
@@ -60,15 +60,16 @@ class Scorer:
         return scores
 
     def _one_by_one(self, pairs: Pairs, columns: range) -> Scores:
-        """These two give the same digits. Direct sums gain from every lag that was ruled out."""
+        """These give the same digits. Direct sums gain from every lag that was ruled out."""
         search, cost = self.search, costs(self.search, 1)
         left = int(np.bitwise_count(pairs.bands).sum()) << search.band_shift
         share = min(1.0, left / max(1, 2 * len(pairs) * len(search.lags)))
         score = direct_scores if share * cost[DIRECT] <= cost[FFT] else fourier_scores
+        is_crowded = len(pairs) > 2 * len(self.values) and left > 4 * len(pairs)
+        if is_crowded and share * cost[DIRECT] <= 3 * cost[FFT]:
+            score = float32_scores
         return score(self.values, pairs, columns, search)
 
     @cached_property
     def _is_extreme(self) -> np.ndarray:
-        """Running sums take fourth powers, which these series would push out of range."""
-        size = np.abs(self.values)
-        return ((size > 1e60) | ((size < 1e-50) & (size > 0))).any(axis=1)
+        return out_of_range(self.values)

@@ -1,4 +1,4 @@
-"""Rules out pairs and lags with float32 matrix products, and never one that could pass.
+"""Rules out pairs and lags with short matrix products, and never one that could pass.
 
 Let u and v be a leader's and a follower's overlap, centred and of norm 1, so that
 1 - r = |u - v|^2 / 2. No orthogonal projection P makes a distance longer, and so
@@ -17,13 +17,13 @@ from functools import cached_property
 import numpy as np
 from numba import njit
 
+from streamcube.mining.lag.products import LANES, Packed, mark_close
 from streamcube.mining.lag.search import Search
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _PRODUCTS_AT_ONCE = 1 << 16
-_PANES_AT_ONCE = 512
 _TRIAL_SERIES = 128
-_PANES_PER_SURVIVOR = 5000  # checking one lag exactly costs as much as a product this long
+_PANES_PER_SURVIVOR = 8000  # checking one lag exactly costs as much as a product this long
 
 
 def windows_at_once(search: Search) -> int:
@@ -63,8 +63,8 @@ class _Block:
     def core(self, lag: int) -> tuple[int, int]:
         return self.spread, self.search.width - lag
 
-    def projected(self, lag: int, shift: int, panes: tuple[int, float], most: int) -> np.ndarray:
-        """float32 (1 + panes, series) for `most` whole series: |Pu|, then Pu.
+    def projected(self, lag: int, shift: int, panes: tuple[int, float], most: int) -> Packed:
+        """Pu for the first `most` of the series without gaps of their own.
 
         `shift` is 0 for a leader, and the lag for a follower.
         """
@@ -81,10 +81,11 @@ class _Block:
         reach = round(share * (stop - start))
         count = max(1, min(count, reach))
         edges = shift + start + np.arange(count + 1) * reach // count
-        out = np.zeros((1 + count, len(self.whole[:most])), np.float32)
+        series = len(self.whole[:most])
+        out = np.zeros((1 + count + count % 2, series + -series % LANES), np.float32)
         if reach:
-            _project(sums, shift, shift + cells, edges, np.empty((3, out.shape[1])), out)
-        return out
+            _project(sums, shift, shift + cells, edges, np.empty((3, series)), out)
+        return Packed.of(out[0], out[1:])
 
     def masked(self, rows: np.ndarray, lag: int, shift: int) -> np.ndarray:
         """float32 (3, series, core): presence, u and its square, which are 0 at gaps."""
@@ -121,18 +122,13 @@ def _whole_bands(
     lags: range,
     most: int,
 ) -> np.ndarray:
-    bands = np.zeros((len(leaders.whole[:most]), len(followers.whole[:most])), np.uint32)
-    sides = np.float32(search.side), np.float32(search.other_side)
-    room = np.float32(1 - search.threshold + _slack(panes[0]))
-    at_once = max(1, _PANES_AT_ONCE // panes[0])
-    for some in (lags[first : first + at_once] for first in range(0, len(lags), at_once)):
-        heads = [leaders.projected(lag, 0, panes, most) for lag in some]
-        tails = [followers.projected(lag, lag, panes, most) for lag in some]
-        for rows in _slices(bands):
-            for lag, u, v in zip(some, heads, tails, strict=True):
-                bit = np.uint32(1 << (lag >> search.band_shift))
-                _mark(u[1:, rows].T @ v[1:], u[0, rows], v[0], sides, room, bit, bands[rows])
-    return bands
+    rows, columns = len(leaders.whole[:most]), len(followers.whole[:most])
+    bands = np.zeros((rows + -rows % LANES, columns + -columns % LANES), np.uint32)
+    sides = search.side, search.other_side
+    for lag in lags:
+        u, v = leaders.projected(lag, 0, panes, most), followers.projected(lag, lag, panes, most)
+        mark_close(u, v, sides, 1 - search.threshold, 1 << (lag >> search.band_shift), bands)
+    return bands[:rows, :columns]
 
 
 def _gappy_bands(
@@ -240,24 +236,6 @@ def _project(
             norms[row] += value * value
     for row in range(len(means)):
         out[0, row] = np.sqrt(norms[row])
-
-
-@_kernel
-def _mark(
-    products: np.ndarray,
-    row_norms: np.ndarray,
-    norms: np.ndarray,
-    sides: tuple[float, float],
-    room: float,
-    bit: int,
-    bands: np.ndarray,
-) -> None:
-    for row in range(len(products)):
-        own, marks, norm = products[row], bands[row], row_norms[row]
-        for column in range(len(own)):
-            needed = norm * norms[column] - room
-            passes = (sides[0] * own[column] >= needed) | (sides[1] * own[column] >= needed)
-            marks[column] |= bit if passes else np.uint32(0)
 
 
 @_kernel

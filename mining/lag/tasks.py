@@ -84,12 +84,13 @@ class Task(Generic[T]):
         recipe, outcome = self.recipe, Outcome[T]()
         values = self.stretch.read_by_pieces()
         scorer = Scorer(values, self.starts.start, recipe.search, recipe.method)
-        drift = self._drift(values)
+        drift = np.full(len(values), np.nan)
         held: list[np.ndarray] = []
         count, limit = 0, RUNS_HELD
         for group in self._groups(len(values)):
             for runs in self._found(scorer, group, outcome.tally):
                 a, b = episodes.members(runs)
+                self._measure_drift(values, a, b, drift)
                 weights = (runs["last"] - runs["first"]) // group.step + 1
                 outcome.tally["passing"] += int(weights.sum())
                 outcome.tally["drifting"] += int(weights[are_drifting(drift[a], drift[b])].sum())
@@ -149,12 +150,18 @@ class Task(Generic[T]):
             pieces.append(self.use(done))
         return runs.compress(is_open)
 
-    def _drift(self, values: np.ndarray) -> np.ndarray:
-        """Each series' autocorrelation, averaged over a few windows."""
-        width = self.recipe.search.width
-        samples = min(_DRIFT_SAMPLES, values.shape[1] // width)
-        columns = np.linspace(0, values.shape[1] - width, samples).astype(int)
-        return np.mean([autocorrelation(values[:, at : at + width]) for at in columns], axis=0)
+    def _measure_drift(
+        self, values: np.ndarray, a: np.ndarray, b: np.ndarray, drift: np.ndarray
+    ) -> None:
+        """Fill in these series' autocorrelation, averaged over a few windows."""
+        rows = np.unique(np.concatenate([own[np.isnan(drift[own])] for own in (a, b)]))
+        if len(rows):
+            width = self.recipe.search.width
+            samples = min(_DRIFT_SAMPLES, values.shape[1] // width)
+            columns = np.linspace(0, values.shape[1] - width, samples).astype(int)
+            drift[rows] = np.mean(
+                [autocorrelation(values[rows, at : at + width]) for at in columns], 0
+            )
 
 
 def left_edge(starts: range, grid: range) -> int:

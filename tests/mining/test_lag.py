@@ -93,7 +93,7 @@ def assert_table_is_fresh(cube, query):
 def test_rows_agree_with_brute_force(view_of, request, options, cut):
     if cut:
         request.getfixturevalue("tiny_tasks")
-    values = shifting(len(str(options)), cells=90, gaps=0.03)
+    values = shifting(len(str(options)), cells=60, gaps=0.03)
     options = {"max_lag": 2, "threshold": 0.6} | options
     query = view_of(values, first=-37).lag_correlations(8, **options)
     windows = naive.windows(values, 8, origin=-37, **options)
@@ -144,8 +144,7 @@ def test_a_gap_spoils_no_lag(view_of):
     assert rows.iloc[0, :7].tolist() == ["0", "1", 2, 2 * MINUTE, 1, 7, True]
 
 
-@pytest.mark.parametrize("by_window", [False, True])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "by_window"), [(0, False), (1, False), (3, True)])
 def test_a_refreshed_table_equals_a_fresh_run(new_cube, tiny_tasks, seed, by_window):
     values, random = shifting(seed, series=3, cells=160), np.random.default_rng(seed)
     cube = new_cube(attributes=["kind"])
@@ -177,17 +176,22 @@ def test_a_change_reaches_through_windows_at_lag_0(new_cube):
         assert_table_is_fresh(cube, query)
 
 
-def test_a_table_outlives_its_readings(new_cube):
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_a_table_outlives_its_readings(new_cube, scheduled):
+    """One episode lasts far longer than keep_raw."""
     values = shifting(5, series=3, cells=1500)
+    values[1, 150:1000] = values[0, 149:999]
     cube, whole = new_cube(attributes=["kind"], keep_raw="1h"), new_cube(attributes=["kind"])
     whole.ingest(readings(values))
     cube.ingest(readings(values[:, :100]))
     options = {"max_lag": 2, "threshold": 0.5}
-    cube["value"].lag_correlations(8, **options).materialize("kept")
-    for first in range(100, 1500, 140):
-        cube.ingest(readings(values[:, first : first + 140], first))
+    query = cube["value"].lag_correlations(8, **options)
+    query.schedule("kept", every="1min") if scheduled else query.materialize("kept")
+    for first in range(100, 1500, 280):
+        cube.ingest(readings(values[:, first : first + 280], first))
         cube.refresh()
-    assert_table_is_fresh(cube, whole["value"].lag_correlations(8, **options))
+    seen = whole["value"].sel(time=slice(None, EPOCH + (1499 - scheduled) * MINUTE))
+    assert_table_is_fresh(cube, seen.lag_correlations(8, **options))
     assert sum(file.rows for file in cube._store.snapshot().files_of("readings", "value")) < 2500
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from naive import lag as naive
+from streamcube.mining.lag.ceilings import cross_sums, float32_scores, fourier_scores
 from streamcube.mining.lag.direct import direct_scores
-from streamcube.mining.lag.fourier import cross_sums, fourier_scores
 from streamcube.mining.lag.ranks import rank_scores
 from streamcube.mining.lag.running import running_scores
 from streamcube.mining.lag.scoring import DIRECT, FFT, RUNNING, Scorer, cheapest
@@ -64,7 +64,10 @@ def test_every_way_agrees_with_brute_force(seed):
     sign = ["both", "positive", "negative"][seed // 3 % 3]
     search = Search.of(length, max_lag, sides=tuple(naive.SIDES[sign]), **options)
     starts = range(0, 60 - search.width + 1, search.step)
-    ways = {"pearson": [running, direct_scores, fourier_scores], "spearman": [rank_scores]}
+    ways = {
+        "pearson": [running, direct_scores, fourier_scores, float32_scores],
+        "spearman": [rank_scores],
+    }
     for method, scorers in ways.items():
         rows = naive.windows(values, length, max_lag=max_lag, sign=sign, method=method, **options)
         for score in scorers:

@@ -1,8 +1,7 @@
-"""The FFT, for long lags in windows that lie far apart.
+"""Quick cross sums, from the FFT or in float32, that put a ceiling on each lag's strength.
 
-It gives the cross sums of all lags at once, and each overlap is given its own mean and variance.
-Its rounding is relative to the whole window, spikes included, so it only yields a ceiling for each
-lag. The few lags that can still win are then summed directly.
+Each overlap is given its own mean and variance. Rounding is relative to the whole window, spikes
+included, so the lags that can still win are then summed directly.
 """
 
 import numpy as np
@@ -13,9 +12,11 @@ from streamcube.mining.lag.search import Pairs, Scores, Search
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _CELLS_AT_ONCE = 1 << 15
+_VECTOR = 32
 
 
 def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+    """For long lags in windows that lie far apart."""
     from scipy.fft import next_fast_len
 
     size = next_fast_len(search.width + search.max_lag, real=True)
@@ -30,6 +31,29 @@ def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Sear
             ceilings = _ceilings(values, pairs[rows], columns[some], search, size)
             part = Scores(*(whole[rows, some] for whole in scores))
             fill_scores(values, pairs[rows], columns[some], search, ceilings, part)
+    return scores
+
+
+def float32_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+    """For many more pairs than series, which then share all but the cross sums."""
+    scores, rows = Scores.failing(len(pairs), len(starts)), np.arange(len(values))
+    windows = np.empty((len(values), search.width))
+    ends = np.empty((len(values), 4, search.max_lag + 1))
+    # Zeros at the end let every sum be a whole number of vectors long.
+    short = np.zeros((len(values), search.width + _VECTOR), np.float32)
+    at_once = max(1, _CELLS_AT_ONCE // (search.max_lag + 1))
+    for window, start in enumerate(starts):
+        column = np.array([start])
+        _standardize(values, rows, column, search.width, windows)
+        _sum_all_overlaps(windows, ends)
+        short[:, : search.width] = windows
+        for first in range(0, len(pairs), at_once):
+            some = pairs[first : first + at_once]
+            ceilings = np.full((len(some), 2, search.max_lag + 1), -1.0)
+            _bound_listed(short, ends, some.a, some.b, some.bands, search, ceilings)
+            part = Scores.failing(len(some), 1)
+            fill_scores(values, some, column, search, ceilings, part)
+            scores.put((slice(first, first + at_once), slice(window, window + 1)), part)
     return scores
 
 
@@ -115,7 +139,45 @@ def _bound_whole(
                 own[lag] = cross[item, -lag if leader else lag]
             for lag in range(len(own)):
                 sums = head[0, lag], tail[2, lag], head[1, lag], tail[3, lag], own[lag]
-                own[lag] = _ceiling(float(width - lag), sums, search)
+                own[lag] = _ceiling(float(width - lag), sums, search, 1e-15)
+
+
+@_kernel
+def _bound_listed(
+    windows: np.ndarray,
+    ends: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    bands: np.ndarray,
+    search: Search,
+    ceilings: np.ndarray,
+) -> None:
+    width = search.length + search.max_lag
+    for pair in range(len(a)):
+        for leader in range(2):
+            if not bands[pair, leader]:
+                continue
+            x, y = (b[pair], a[pair]) if leader else (a[pair], b[pair])
+            for lag in range(search.min_lag, search.max_lag + 1):
+                if bands[pair, leader] >> (lag >> search.band_shift) & 1:
+                    cells = -(-(width - lag) // _VECTOR) * _VECTOR
+                    cross = _dot(windows[x], windows[y, lag : lag + cells])
+                    sums = ends[x, 0, lag], ends[y, 2, lag], ends[x, 1, lag], ends[y, 3, lag], cross
+                    ceilings[pair, leader, lag] = _ceiling(float(width - lag), sums, search, 1e-7)
+
+
+@njit(nogil=True, cache=True, _nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+def _dot(x: np.ndarray, y: np.ndarray) -> float:
+    total = np.float32(0)
+    for cell in range(len(y)):
+        total += x[cell] * y[cell]
+    return np.float64(total)
+
+
+@_kernel
+def _sum_all_overlaps(windows: np.ndarray, ends: np.ndarray) -> None:
+    for row in range(len(windows)):
+        _sum_overlaps(windows[row], ends[row])
 
 
 @_kernel
@@ -146,14 +208,14 @@ def _bound_with_gaps(sums: np.ndarray, search: Search, ceilings: np.ndarray) -> 
             for lag in range(search.max_lag + 1):
                 own = sums[:, item, -lag if leader else lag]
                 five = own[1], own[2], own[3], own[4], own[5]
-                ceilings[item, leader, lag] = _ceiling(np.rint(own[0]), five, search)
+                ceilings[item, leader, lag] = _ceiling(np.rint(own[0]), five, search, 1e-15)
 
 
 @njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
-def _ceiling(n: float, sums: tuple[float, ...], search: Search) -> float:
+def _ceiling(n: float, sums: tuple[float, ...], search: Search, rounding: float) -> float:
     """The most that a lag's strength can be, given sums over windows of norm 1."""
     sx, sy, sxx, syy, sxy = sums
-    error, share = 1e-15 * (search.length + search.max_lag + 100), 1 / n
+    error, share = rounding * (search.length + search.max_lag + 100), 1 / n
     vx, vy = sxx - sx * sx * share - error, syy - sy * sy * share - error
     covariance = sxy - sx * sy * share
     most = max(search.side * covariance, search.other_side * covariance) + error
