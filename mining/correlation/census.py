@@ -1,5 +1,7 @@
 """Counts and estimates over all the pairs of a window, without listing them."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from streamcube.mining.correlation.criteria import Criteria
@@ -11,10 +13,16 @@ _SAMPLED_SERIES = 512
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
-def settled(pairs: Pairs, criteria: Criteria, counts: np.ndarray, gaps: np.ndarray) -> Pairs:
-    """What `fdr` and `top` leave of one window's pairs, given its series' counts and gaps."""
+def settled(
+    pairs: Pairs,
+    criteria: Criteria,
+    counts: np.ndarray,
+    gaps: np.ndarray,
+    blocks: Iterable[np.ndarray],
+) -> Pairs:
+    """What `fdr` and `top` leave of one window's pairs. `blocks` are all its rows, in order."""
     if criteria.fdr and len(pairs):
-        tests = count_tests(criteria, counts, gaps)
+        tests = count_tests(criteria, counts, gaps) - _count_flat(criteria, counts, gaps, blocks)
         pairs = discoveries(pairs, tests, criteria.alpha, effective=criteria.test == "effective")
     return strongest(pairs, criteria.options)
 
@@ -62,6 +70,48 @@ def most_pairs(criteria: Criteria) -> int:
         return criteria.possible_pairs
     owners = criteria.series if criteria.of is None else 1
     return min(criteria.possible_pairs, owners * (criteria.options.top or 0))
+
+
+def _count_flat(
+    criteria: Criteria, counts: np.ndarray, gaps: np.ndarray, blocks: Iterable[np.ndarray]
+) -> int:
+    """Those of `count_tests` that have no r: one series varies only where the other has gaps."""
+    gappy = np.flatnonzero((counts > 0) & (counts < criteria.length))
+    if not len(gappy):
+        return 0
+    most_hidden = criteria.length - int(counts[gappy].min())
+    most_missing = criteria.length - criteria.min_overlap
+    their_gaps, keys = gaps[gappy], [np.empty(0, np.int64)]
+    for series, cells in _departures(blocks, counts, criteria.min_overlap, most_hidden):
+        hides = np.ones(len(gappy), dtype=bool)
+        for cell in cells:
+            hides &= (their_gaps[:, cell >> 6] >> (cell & 63) & 1).astype(bool)
+        others = gappy[hides]
+        missing = np.bitwise_count((gaps[others] | gaps[series]).view(np.uint64)).sum(axis=1)
+        others = others[missing <= most_missing]
+        if criteria.classes is not None:
+            others = others[criteria.classes[others] == criteria.classes[series]]
+        if criteria.of not in (None, series):
+            others = others[others == criteria.of]
+        keys.append(keys_of(np.minimum(others, series), np.maximum(others, series)))
+    return len(np.unique(np.concatenate(keys)))
+
+
+def _departures(
+    blocks: Iterable[np.ndarray], counts: np.ndarray, repeats: int, most: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """For each value that a series `repeats` so often, its other cells, if at `most` so many."""
+    first = 0
+    for block in blocks:
+        ordered = np.sort(block, axis=1)
+        is_held = ordered[:, : 1 - repeats] == ordered[:, repeats - 1 :]
+        is_held[:, 1:] &= ordered[:, 1 : 1 - repeats] != ordered[:, :-repeats]  # each value once
+        is_held[counts[first : first + len(block)] == 0] = False
+        for row, place in np.argwhere(is_held):
+            cells = np.flatnonzero((block[row] != ordered[row, place]) & ~np.isnan(block[row]))
+            if len(cells) <= most:
+                yield first + row, cells
+        first += len(block)
 
 
 def _count_too_short(criteria: Criteria, gaps: np.ndarray) -> int:

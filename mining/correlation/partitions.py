@@ -114,15 +114,16 @@ def search_partitioned(
     start = stretch.positions.start
     tasks = [partial(_search, criteria, basis, slabs, *ids, start, in_task) for ids in routes]
     outcomes = run(tasks, "Correlating", work=work, share=share)
-    for path in slabs.paths:
-        path.unlink()
     tally = sum((outcome.tally for outcome in outcomes), Counter[str]())
     pieces = [piece for outcome in outcomes for piece in outcome.pieces]
     if criteria.needs_whole_windows:
         del tally["pairs"], tally["drifting"]
         pairs = Pairs.concat(map(transfer.receive, pieces))
-        pairs = census.settled(pairs, criteria, survey.counts, survey.gaps)
+        blocks = slabs.blocks(np.arange(criteria.series))
+        pairs = census.settled(pairs, criteria, survey.counts, survey.gaps, blocks)
         pieces = deliver([pairs], use, tally)
+    for path in slabs.paths:
+        path.unlink()
     count_window(tally, survey.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
@@ -230,7 +231,7 @@ def _search(
     search = Search(criteria, None if criteria.searches_by_rank else basis)
     classes = None if criteria.classes is None else criteria.classes[ids]
     found = (
-        replace(pairs, start=np.full(len(pairs), start), a=ids[pairs.a], b=ids[pairs.b])
+        replace(pairs, start=np.full(len(pairs), start), a=ids.take(pairs.a), b=ids.take(pairs.b))
         for pairs in search.pairs(window, classes, np.isin(ids, home))
     )
     return Outcome(deliver(found, use, search.tally), search.tally)

@@ -107,7 +107,9 @@ def _one_by_one(search: Search, values: np.ndarray, starts: range) -> Iterator[P
             else:
                 found = shortlist.pairs(search, window)
             if criteria.needs_whole_windows:
-                found = iter([census.settled(_whole(found), criteria, window.counts, window.gaps)])
+                own = [values[:, offset : offset + criteria.length]]
+                whole = census.settled(_whole(found), criteria, window.counts, window.gaps, own)
+                found = iter([whole])
             for pairs in found:
                 pairs.start[:] = starts[0] + offset
                 yield pairs
@@ -146,7 +148,8 @@ def _stacked(search: Search, values: np.ndarray, starts: range) -> Iterator[Pair
         for own in (pairs[low:high] for low, high in pairwise(edges)):
             row = (own.start[0] - starts[first]) // starts.step * series
             rows = slice(row, row + series)
-            yield census.settled(own, criteria, window.counts[rows], window.gaps[rows])
+            counts, gaps = window.counts[rows], window.gaps[rows]
+            yield census.settled(own, criteria, counts, gaps, [window.values[rows]])
 
 
 def _partners(search: Search, window: Window, classes: np.ndarray) -> Pairs:

@@ -386,3 +386,29 @@ def test_planetlab_equals_pandas_and_is_pruned_more_than_in_the_paper(holding, s
     pairs = view.correlations(method=method, threshold=0.5).to_pandas()
     assert_equals_pandas(pairs, pd.DataFrame(values.T).add_prefix("s"), method, 0.5)
     assert job.stats["pruning_power"] > 0.817
+
+
+@pytest.mark.parametrize(
+    ("series", "per_partition", "of"),
+    [(30, 8192, None), (30, 8192, 0), (90, 8192, None), (90, 40, None)],
+)
+def test_fdr_counts_no_pair_that_is_flat_where_it_overlaps(
+    holding, monkeypatch, series, per_partition, of
+):
+    monkeypatch.setattr(partitions, "SERIES_PER_PARTITION", per_partition)
+    random = np.random.default_rng(0)
+    values = 0.5 * random.normal(size=70) + random.normal(size=(series, 70))
+    values[1::2] = 0.0
+    values[1::2, 66] = 1.0
+    values[3::4, 30] = 1.0
+    values[:, 30][random.random(series) < 0.6] = _
+    values[::2, 66] = values[3::8, 66] = values[0, 30] = _
+    query = holding(values)["value"].correlations(
+        threshold=0, fdr=True, of=of if of is None else f"s{of}"
+    )
+    expected = naive.window_pairs(values, threshold=0, fdr=True, of=of)
+    assert expected
+    pairs = query.to_pandas()
+    assert list(zip(pairs.a, pairs.b, strict=True)) == [
+        (f"s{row['a']}", f"s{row['b']}") for row in expected
+    ]

@@ -75,9 +75,9 @@ def window_pairs(
         if of not in (None, a, b) or (classes is not None and classes[a] != classes[b]):
             continue
         r, n = correlation(values[a], values[b], method)
-        tests += n >= min_overlap
         if r is None or n < min_overlap:
             continue
+        tests += 1
         strength = {"positive": r, "negative": -r, "both": abs(r)}[sign]
         product = memory[a] * memory[b]
         row = {"a": b, "b": a} if of == b else {"a": a, "b": b}
