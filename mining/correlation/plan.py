@@ -17,6 +17,7 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.cells import Axis
+from streamcube.cube.wording import counted
 from streamcube.mining.correlation import transfer
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, run_starts
@@ -104,8 +105,10 @@ class PairsPlan(Plan):
         if self._partitions(windows) > 1:
             tasks = f"{self._partitions(windows)} partitions for each window, a task each"
         else:
-            tasks = f"{len(self._cut(runs)):,} tasks of whole windows"
-        shape = f"{criteria.series:,} series, {windows:,} windows of {criteria.length:,} cells"
+            tasks = f"{counted(len(self._cut(runs)), 'task')} of whole windows"
+        shape = (
+            f"{criteria.series:,} series, {counted(windows, 'window')} of {criteria.length:,} cells"
+        )
         lines = [str(self.spec), f"{shape}: {tasks}, basis {criteria.basis}"]
         return "\n".join([*lines, _describe_cut(criteria), *self.view.describe_sources()])
 
