@@ -2,9 +2,9 @@
 
     python benchmarks/bench_lag.py [pair] [lags] [all-pairs] [memory] [shape]
 
-streamcube reads a stored cube and gives its rows. A rival is handed arrays in memory, unless a row
-says otherwise, and its answers are checked against ours. Both sides use every core that the process
-may use; `taskset -c 0` makes that one.
+streamcube reads a stored cube and gives its rows. A rival is handed arrays in memory, and its
+answers are checked against ours. Both sides use every core that the process may use;
+`taskset -c 0` makes that one.
 """
 
 import os
@@ -267,28 +267,31 @@ class WarpingFilter(ShapeFilter):
 
 
 def papers_data():
-    """(name, pair, length, max_lag, the paper's recall with segLCS and with DTW)"""
+    """(name, pair, length, max_lag, threshold, the paper's recall with segLCS and with DTW)"""
     random, time = np.random.default_rng(0), np.arange(628)
     sines = 10 * np.sin(np.stack([time, time - 15]) / 10)
-    yield "sine", sines, 40, 20, "100%", "100%"
-    yield "random walk", random.normal(size=(2, 2000)).cumsum(axis=1), 100, 50, "75%", "12.5%"
+    yield "sine", sines, 40, 20, 0.7, "100%", "100%"
+    yield "random walk", random.normal(size=(2, 2000)).cumsum(axis=1), 100, 50, 0.7, "75%", "12.5%"
     if not DATA.is_dir():
         return
     days = pd.read_csv(DATA / "sunspots/SN_d_tot_V2.0.csv.gz", sep=";").query("Year >= 1945")
     firsts = random.integers(23_680 - 1800, size=2)
     spots = np.stack([days["SN"].to_numpy(float)[first : first + 1800] for first in firsts])
-    yield "sunspots", spots, 100, 50, "72.7%", "54.5%"
+    yield "sunspots", spots, 100, 50, 0.7, "72.7%", "54.5%"
     files = sorted((DATA / "noaa-land-ocean").glob("aravg.mon.*"))
+    # In this release of the data, no window of those years reaches 0.7.
     months = np.stack([np.loadtxt(file, usecols=2)[360:1920] for file in files])  # 1880 to 2009
-    yield "land and ocean", months, 100, 50, "100%", "0%"
+    yield "land and ocean", months, 100, 50, 0.5, "100%", "0%"
 
 
 def shape():
-    print("\n### The shape filter, at threshold 0.7\n")
-    print("| Data | Filter | Episodes | Recall | Paper | Searches pruned | Windows pruned |")
+    print("\n### The shape filter\n")
+    print(
+        "| Data, threshold | Filter | Episodes | Recall | Paper | Searches pruned | Windows pruned |"
+    )
     print("|---|---|---:|---:|---:|---:|---:|")
-    for name, values, length, max_lag, with_seglcs, with_dtw in papers_data():
-        search = Search.of(length, max_lag, threshold=0.7, min_overlap=length // 2)
+    for name, values, length, max_lag, threshold, with_seglcs, with_dtw in papers_data():
+        search = Search.of(length, max_lag, threshold=threshold, min_overlap=length // 2)
         starts = range(values.shape[1] - search.width + 1)
         pair, tally = Pairs.at_any_lag(np.array([0]), np.array([1])), Counter()
         scorer = Scorer(values, 0, search, RUNNING)
@@ -301,7 +304,7 @@ def shape():
         found = {}
         with stored(values) as (cube, _):
             for choice in (None, "lcs", "seglcs"):
-                options = {"max_lag": max_lag, "threshold": 0.7, "shape": choice}
+                options = {"max_lag": max_lag, "threshold": threshold, "shape": choice}
                 job = cube["value"].lag_correlations(length, **options).submit()
                 firsts = set(job.result()["start_time"].astype("int64") // 1_000_000)
                 pruned = job.stats.get("search_pruning_power", 0), job.stats["pruning_power"]
@@ -312,7 +315,8 @@ def shape():
             assert firsts <= true
             paper = {"seglcs": with_seglcs, "DTW": with_dtw}.get(choice, "")
             recall = f"{len(firsts)} of {len(true)} | {len(firsts) / max(1, len(true)):.0%}"
-            print(f"| {name} | {choice} | {recall} | {paper} | {searches:.1%} | {windows:.1%} |")
+            pruned = f"{searches:.1%} | {windows:.1%}"
+            print(f"| {name}, {threshold} | {choice} | {recall} | {paper} | {pruned} |")
 
 
 def exhaustive(values, search):

@@ -195,6 +195,18 @@ def test_a_table_outlives_its_readings(new_cube, scheduled):
     assert sum(file.rows for file in cube._store.snapshot().files_of("readings", "value")) < 2500
 
 
+@pytest.mark.parametrize("length", [8, None])
+def test_a_schedule_waits_for_its_first_window(new_cube, length):
+    values, cube = shifting(0, series=2, cells=40), new_cube(attributes=["kind"])
+    cube.ingest(readings(values[:, :5]))
+    cube["value"].lag_correlations(length, max_lag=2, threshold=0.1).schedule("kept", every="1min")
+    assert cube.sql("from kept").empty
+    cube.ingest(readings(values[:, 5:], 5))
+    cube.refresh()
+    seen = cube["value"].sel(time=slice(None, EPOCH + 38 * MINUTE))
+    assert_table_is_fresh(cube, seen.lag_correlations(length, max_lag=2, threshold=0.1))
+
+
 def test_a_refresh_redoes_only_what_changed(new_cube, monkeypatch):
     from streamcube.mining.lag.tasks import Task
 
