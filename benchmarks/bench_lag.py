@@ -267,7 +267,7 @@ class WarpingFilter(ShapeFilter):
 
 
 def papers_data():
-    """(name, pair, length, max_lag, threshold, the paper's recall with segLCS and with DTW)"""
+    """(name, pair, length, max_lag, threshold, the paper's recall by segLCS and DTW)"""
     random, time = np.random.default_rng(0), np.arange(628)
     sines = 10 * np.sin(np.stack([time, time - 15]) / 10)
     yield "sine", sines, 40, 20, 0.7, "100%", "100%"
@@ -287,7 +287,7 @@ def papers_data():
 def shape():
     print("\n### The shape filter\n")
     print(
-        "| Data, threshold | Filter | Episodes | Recall | Paper | Searches pruned | Windows pruned |"
+        "| Data, cut-off | Filter | Episodes | Recall | Paper | Searches pruned | Windows pruned |"
     )
     print("|---|---|---:|---:|---:|---:|---:|")
     for name, values, length, max_lag, threshold, with_seglcs, with_dtw in papers_data():
