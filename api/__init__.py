@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamcube.cube.errors import StreamCubeError
     from streamcube.cubes import Cube, create, open
+    from streamcube.rules import register_action
     from streamcube.views import View
 
-__all__ = ["Cube", "StreamCubeError", "View", "create", "open"]
+__all__ = ["Cube", "StreamCubeError", "View", "create", "open", "register_action"]
 
 # Loaded on first use, so that the command line starts without NumPy and the rest.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "View": "streamcube.views",
     "create": "streamcube.cubes",
     "open": "streamcube.cubes",
+    "register_action": "streamcube.rules",
 }
 
 

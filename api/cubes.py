@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import pandas as pd
 
+from streamcube import rules
 from streamcube.calls import Checked, checking_arguments
 from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, read_history
+from streamcube.cluster.rules.watch import describe_rules
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, tables
@@ -168,6 +170,55 @@ class Cube(Checked):
             spec.plan(session).check()
         return SqlQuery(self._engine, spec)
 
+    def add_rule(
+        self,
+        name: str,
+        *,
+        on: Any,
+        where: str | None = None,
+        hold: Any = None,
+        clear: Any = None,
+        priority: int = 0,
+        then: Any = (),
+        since: Any = None,
+    ) -> None:
+        """Raise one alert for each series and episode, on each `refresh`. Replaces a namesake.
+
+        Args:
+            on: A view or query; the name of a table, event log or rule; a pattern of rules, such
+                as {"sequence": ["hot", "damp"], "within": "1min", "by": "rack"}; or
+                {"silence": "5min"}, for a feed that has stopped.
+            where: A SQL condition on its rows. On a view it may name measures as columns.
+            hold: How long the condition must be true before the rule fires.
+            clear: How long it must then be false before the rule can fire again.
+            priority: Higher ones are evaluated and delivered first.
+            then: Actions: "log", a webhook's URL, or a name given to `register_action`.
+            since: Start at this time, not at the watermark.
+        """
+        tables.check_name(name, "A rule")
+        options = {"where": where, "hold": hold, "clear": clear, "since": since}
+        rules.add(self, {name: rules.rule_of(self, on, priority=priority, then=then, **options)})
+
+    def try_rule(
+        self,
+        *,
+        on: Any,
+        where: str | None = None,
+        hold: Any = None,
+        clear: Any = None,
+        since: Any = None,
+    ) -> pd.DataFrame:
+        """The `series`, `time` and `end_time` of the alerts that a rule would have raised.
+
+        It covers all of history unless `since` is given, stores nothing and runs no action.
+        """
+        rule = rules.rule_of(self, on, where=where, hold=hold, clear=clear, since=since)
+        return rules.replay(self, {"": rule}).drop(columns="rule")
+
+    def load_rules(self, path: str | os.PathLike[str]) -> None:
+        """Add the rules of a TOML file, all or none. Those that are unchanged carry on."""
+        rules.add(self, rules.read_rules(self, path))
+
     def refresh(self) -> None:
         """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
         warn(upkeep.refresh(self._engine))
@@ -177,7 +228,7 @@ class Cube(Checked):
         return read_history(self._store)
 
     def drop(self, name: str) -> None:
-        """Remove a materialized table or an event log."""
+        """Remove a table, schedule, event log or rule. A rule's alerts stay."""
         with self._engine.writing(Entry("drop", name=str(name))) as session:
             tables.drop(self._store, session, name)
 
@@ -206,6 +257,7 @@ class Cube(Checked):
         """The cube's settings, measures, tables, counts and sizes."""
         running = {
             "schedules": describe_schedules(self._store),
+            "rules": describe_rules(self._store),
             "advice": advice_for_cube(self._store),
         }
         return summarize(self._store.snapshot()) | running

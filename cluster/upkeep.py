@@ -6,6 +6,8 @@ import time
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
+from streamcube.cluster.rules import watch
+from streamcube.cluster.rules.actions import deliver
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
 from streamcube.cube import tables
@@ -28,9 +30,9 @@ def refresh(engine: Engine) -> list[str]:
     with engine.writing(Entry("refresh")) as session:
         with store.locked(session, TABLES_LOCK):
             warnings, failures = _update_tables(store, session, schedules=True)
-            warnings += _watch(store, session)
+            warnings += watch.evaluate(store, session, due_only=False)
             _keep_house(store, session)
-        warnings += _deliver(store)
+        warnings += deliver(store, due_only=False)
         if failures:
             raise StreamCubeError("\n".join(failures))
     return warnings
@@ -65,10 +67,10 @@ def run_due(engine: Engine, *, keeps_house: bool = False) -> list[str]:
         with store.locked(session, TABLES_LOCK):
             if keeps_house:
                 warnings += _update_tables(store, session, schedules=False)[1]
-            warnings += _watch(store, session)
+            warnings += watch.evaluate(store, session, due_only=True)
             if keeps_house:
                 _keep_house(store, session)
-    return warnings + _deliver(store)
+    return warnings + deliver(store, due_only=True)
 
 
 def _due(store: Store) -> list[str]:
@@ -97,19 +99,9 @@ def _update_tables(
     return warnings, failures
 
 
-def _watch(store: Store, session: Session) -> list[str]:
-    """Evaluate the rules, under the tables' lock. Returns warnings."""
-    return []
-
-
-def _deliver(store: Store) -> list[str]:
-    """Run the actions that are pending, under no lock. Returns warnings."""
-    return []
-
-
 def _keep_house(store: Store, session: Session) -> None:
     with store.changing(session, READINGS_LOCK) as change:
         build_missing(change, session.workspace, session.executor)
-        expire(change, session)
+        expire(change, session, watch.needed_from(store, session))
         compact(change, session, tuple(SUFFIXES), eager=True)
     store.tidy(thorough=True)

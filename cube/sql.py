@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.alerts import alerts_table
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import connect, identifier, literal, rows_query, time_literal
 from streamcube.cube.store.snapshot import Table
@@ -90,6 +91,7 @@ def _definitions(session: Session) -> dict[str, Callable[[Connection], str]]:
         "readings": partial(_readings, session),
         "series": partial(_series, session),
         "coefficients": partial(_coefficients, session),
+        "alerts": partial(_alerts, session),
     }
     for place, table in enumerate(session.snapshot.tables.values()):
         definitions[table.name] = partial(_named, session, table, f"_part_{place}")
@@ -155,6 +157,10 @@ def _scan(session: Session, files: list[DataFile]) -> str:
 def _coefficients(session: Session, connection: Connection) -> str:
     rows = CoefficientsSpec(ViewSpec(Selection()), None).plan(session).collect()
     return _given(connection, "_coefficients", rows)
+
+
+def _alerts(session: Session, connection: Connection) -> str:
+    return _given(connection, "_alerts", alerts_table(session.snapshot))
 
 
 def _named(session: Session, table: Table, prefix: str, connection: Connection) -> str:

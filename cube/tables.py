@@ -34,7 +34,8 @@ def materialize(
     check_name(name, "A table")
     with store.changing(session, TABLES_LOCK) as change:
         if change.base.find_log(name):
-            raise StreamCubeError(f"{name!r} is an event log. Give the table another name.")
+            kind = "a rule" if name in change.base.rules else "an event log"
+            raise StreamCubeError(f"{name!r} is {kind}. Give the table another name.")
         table = Table(name, to_json(query), change.base.version, ALWAYS, schedule)
         old = _find(change.base, name)
         in_order_of_need({**change.base.tables, **({old.name: None} if old else {}), name: table})
@@ -101,14 +102,17 @@ def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
 
 
 def drop(store: Store, session: Session, name: str) -> None:
-    """Remove a table or an event log."""
+    """Remove a table, an event log, or a rule with its log. Its alerts stay."""
     with store.changing(session, TABLES_LOCK) as change:
         base = change.base
+        for rule in base.rules.values():
+            if str(name).casefold() in set(rule.reads).difference(BUILT_IN):
+                raise StreamCubeError(f"The rule {rule.name!r} watches {name!r}. Drop it first.")
         if isinstance(name, str) and (table := _find(base, name)):
             _remove(change, table)
         elif isinstance(name, str) and (log := base.find_log(name)):
             with store.changing(session, READINGS_LOCK) as of_events:
-                of_events.logs[log.name] = None
+                of_events.logs[log.name] = of_events.rules[log.name] = None
                 of_events.swap(of_events.base.files_of("events", log.name))
         else:
             raise unknown("table", name, [*base.tables, *base.logs])

@@ -77,6 +77,8 @@ def ingest_events(
         store.changing(session, READINGS_LOCK) as change,
     ):
         log = change.base.find_log(name) or _begin_log(change, name)
+        if log.name in change.base.rules:
+            raise StreamCubeError(f"{name!r} is a rule. Give the log another name.")
         if staged.runs:
             _merge_staged(change, session, schema, log, staged)
             compact(change, session, ("events",), eager=False)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
+from streamcube.cube.store.alerts import read_rules, write_rules
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.layout import connect
@@ -75,6 +76,7 @@ class Catalog:
                     _read_logs(database),
                     tuple(entry for entry in dirty if entry.of_log),
                     *marks,
+                    rules=read_rules(database),  # type: ignore[misc]
                 )
             return self._snapshot
 
@@ -90,6 +92,7 @@ class Catalog:
                 _write_files(database, change, version)
                 _write_tables(database, change)
                 _write_logs(database, change)
+                write_rules(database, change.rules, version)
                 dirty = [*change.dirty, *change.dirty_logs]
                 _write_dirty(database, [entry._replace(version=version) for entry in dirty])
             if change.series is not None:

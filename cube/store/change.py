@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from streamcube.cube.series import SeriesTable
+from streamcube.cube.store.alerts import RuleUpdate
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
 from streamcube.cube.timeline.spans import Span, union
@@ -22,6 +23,7 @@ class Change:
     """None removes the measure; likewise for `tables` and `logs`."""
     tables: dict[str, Table | None] = field(default_factory=dict)
     logs: dict[str, Log | None] = field(default_factory=dict)
+    rules: dict[str, RuleUpdate | None] = field(default_factory=dict)
     dirty_logs: list[Dirty] = field(default_factory=list)
     marks: dict[str, int] = field(default_factory=dict)
     """New values of the snapshot's `newest`, `expired_before` and `dropped_before`."""
@@ -37,6 +39,7 @@ class Change:
                 self.measures,
                 self.tables,
                 self.logs,
+                self.rules,
                 self.marks,
             ]
         )

@@ -47,6 +47,22 @@ create table runs (
     name text primary key, due integer not null, seconds real not null, behind integer not null,
     failures integer not null, error text
 );
+create table rules (
+    name text primary key collate nocase, spec text not null, reads text not null,
+    progress text not null
+);
+create table alerts (
+    id integer primary key autoincrement, rule text not null, series text not null,
+    time integer not null, end_time integer not null, labels text not null, row text not null,
+    created integer not null, changed integer not null, unique (rule, series, time)
+);
+create index alerts_by_end on alerts (rule, end_time);
+create index alerts_by_change on alerts (rule, changed);
+create table deliveries (
+    id integer primary key autoincrement, alert integer not null, rule text not null,
+    action text not null, priority integer not null, attempts integer not null default 0,
+    due integer not null default 0
+);
 create table jobs (
     id integer primary key autoincrement, kind text not null, name text, description text not null,
     status text not null, started integer not null, seconds real, rows integer, error text,

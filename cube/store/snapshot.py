@@ -69,6 +69,16 @@ class Table:
     schedule: Schedule | None = None
 
 
+@dataclass(frozen=True)
+class Rule:
+    """It also owns the event log of its name."""
+
+    name: str
+    spec: dict[str, Any]
+    reads: list[str]
+    """The tables, logs and rules that it names, in lower case."""
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     folder: Path
@@ -88,6 +98,7 @@ class Snapshot:
     dropped_before: int
     """Expired readings from here on are held back, for tables that may still need them."""
     is_settled: bool = False
+    rules: dict[str, Rule] = field(default_factory=dict)
 
     def settled(self) -> "Snapshot":
         """As schedules and rules see it: cells that ended by the watermark, and events up to it."""

@@ -1,0 +1,1 @@
+"""Rules: conditions on views, results and other rules, their alerts, and what they set off."""

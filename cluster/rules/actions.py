@@ -1,0 +1,163 @@
+"""What an alert sets off. Each delivery is made at least once, and carries the alert's id."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlsplit
+
+from filelock import Timeout
+
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.store.leases import named_lock
+from streamcube.cube.store.store import Store
+from streamcube.cube.timeline.durations import SECOND
+from streamcube.cube.timeline.zones import timestamp
+
+Action = Callable[[dict[str, Any]], object]
+
+WEBHOOK_SECONDS = 5.0
+_FIRST_RETRY = 2 * SECOND
+_LONGEST_RETRY = 600 * SECOND
+_functions: dict[str, Action] = {}
+
+
+class _Unreachable(Exception):
+    """The action's other deliveries would fail too, so they wait."""
+
+
+def register_action(name: str, function: Action) -> None:
+    if not isinstance(name, str) or not name.strip() or name == "log" or _is_url(name):
+        raise StreamCubeError(f"An action needs a name such as 'page', not {name!r}.")
+    if not callable(function):
+        raise StreamCubeError(f"An action is a function that takes an alert, not {function!r}.")
+    _functions[name] = function
+
+
+def checked_action(given: object) -> str:
+    if not isinstance(given, str):
+        raise StreamCubeError(
+            f"An action is 'log', a webhook's URL or a function's name, not {given!r}. "
+            "Name a function with streamcube.register_action(name, function)."
+        )
+    if _is_url(given):
+        _check_url(given)
+    elif given != "log" and given not in _functions:
+        raise StreamCubeError(
+            f"{unknown('action', given, ['log', *_functions])} "
+            "Or give a webhook's URL, or call streamcube.register_action() first."
+        )
+    return given
+
+
+def shown(action: str) -> str:
+    """A webhook's path is often its secret."""
+    return "{0.scheme}://{0.netloc}".format(urlsplit(action)) if _is_url(action) else action
+
+
+def deliver(store: Store, *, due_only: bool) -> list[str]:
+    """Returns warnings. If another process is delivering, it is left to that one."""
+    try:
+        with named_lock(store.folder, "deliveries").acquire(blocking=False):
+            return _deliver(store, due_only)
+    except Timeout:
+        return []
+
+
+def _deliver(store: Store, due_only: bool) -> list[str]:
+    with store.catalog.reading() as database:
+        pending = database.execute(
+            "select deliveries.id, action, attempts, alerts.id, alerts.rule, series, time,"
+            " end_time, priority, labels, row from deliveries join alerts on alerts.id = alert"
+            " where due <= ? or ? order by priority desc, deliveries.id",
+            (time.time_ns() // 1000, not due_only),
+        ).fetchall()
+    warnings: dict[str, str] = {}
+    unreachable: dict[str, Exception] = {}
+    for delivery, action, attempts, *alert in pending:
+        if not (action == "log" or _is_url(action) or action in _functions):
+            warnings[action] = (
+                f"Alerts are waiting for the action {action!r}, which this process has not "
+                "registered. Call streamcube.register_action() in one that refreshes the cube."
+            )
+            continue
+        error = unreachable.get(action) or _attempt(action, _message(store, *alert))
+        _record(store, delivery, attempts, error)
+        if isinstance(error, _Unreachable):
+            unreachable[action] = error
+        if error is not None:
+            warnings[action] = (
+                f"The action {shown(action)!r} failed, and will be tried again: {error}"
+            )
+    return list(warnings.values())
+
+
+def _attempt(action: str, message: dict[str, Any]) -> Exception | None:
+    try:
+        if action == "log":
+            logging.getLogger("streamcube").warning(
+                "Alert %(id)s: %(rule)s for %(series)r from %(time)s", message
+            )
+        elif _is_url(action):
+            _post(action, message)
+        else:
+            _functions[action](message)
+    except Exception as error:  # whatever is wrong with one action must not stop the others
+        return error
+    return None
+
+
+def _record(store: Store, delivery: int, attempts: int, error: Exception | None) -> None:
+    with store.catalog.writing(durable=False) as database:
+        if error is None:
+            database.execute("delete from deliveries where id = ?", (delivery,))
+            return
+        due = time.time_ns() // 1000 + min(_FIRST_RETRY << min(attempts, 20), _LONGEST_RETRY)
+        database.execute(
+            "update deliveries set attempts = attempts + 1, due = ? where id = ?", (due, delivery)
+        )
+
+
+def _message(store: Store, *alert: Any) -> dict[str, Any]:
+    names = ("id", "rule", "series", "time", "end_time", "priority", "labels", "row")
+    message = dict(zip(names, alert, strict=True))
+    for name in ("time", "end_time"):
+        message[name] = timestamp(store.schema.zone, message[name]).isoformat()
+    return message | {name: json.loads(message[name]) for name in ("labels", "row")}
+
+
+def _post(url: str, message: dict[str, Any]) -> None:
+    """It follows no redirect, so an alert goes only where its rule says."""
+    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+    parts = urlsplit(url)
+    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    body, headers = json.dumps(message).encode(), {"Content-Type": "application/json"}
+    try:
+        with closing(connect(parts.netloc, timeout=WEBHOOK_SECONDS)) as connection:
+            connection.request("POST", target, body, headers)
+            status = connection.getresponse().status
+    except (OSError, HTTPException) as error:
+        raise _Unreachable(str(error)) from None
+    if not 200 <= status < 300:
+        raise StreamCubeError(f"it answered with status {status}")
+
+
+def _is_url(action: str) -> bool:
+    return "://" in action
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or "@" in parts.netloc or not all("!" <= letter <= "~" for letter in url):
+        raise StreamCubeError(
+            "A webhook is an http:// or https:// URL with a host, in ASCII, "
+            "and with no spaces, user or password."
+        )

@@ -1,0 +1,183 @@
+"""A cube's rules as of one commit, and one step of any of them."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from streamcube.cluster.rules.episodes import Episode, Episodes
+from streamcube.cluster.rules.patterns import Chain, Combination
+from streamcube.cluster.rules.sources import Progress, Source, source_of
+from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.events.logs import EventsSpec, StoredEvents
+from streamcube.cube.plan import Query
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.alerts import Alert
+from streamcube.cube.store.store import Session, Store
+from streamcube.cube.timeline.spans import FOREVER, is_finite
+
+
+class Book:
+    """The stored rules, with `drafts` in place of any of the same names."""
+
+    def __init__(self, store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
+        self.store, self.session = store, session.seeing(session.snapshot.settled())
+        self.snapshot = self.session.snapshot
+        stored = {name: from_json(rule.spec) for name, rule in self.snapshot.rules.items()}
+        self.specs: dict[str, RuleSpec] = stored | dict(drafts)
+        self._names = {name.casefold(): name for name in self.specs}
+
+    def in_order(self) -> list[str]:
+        """Each after the rules that it reads, and otherwise by priority."""
+        sorter = TopologicalSorter({name: self.parents(name) for name in self.specs})
+        try:
+            sorter.prepare()
+        except CycleError as cycle:
+            path = " watches ".join(map(repr, reversed(cycle.args[1])))
+            raise StreamCubeError(f"A rule cannot depend on itself: {path}.") from None
+        order, ready = list[str](), list[str]()
+        while ready := [*ready, *sorter.get_ready()]:
+            order.append(min(ready, key=lambda name: (-self.specs[name].priority, name)))
+            ready.remove(order[-1])
+            sorter.done(order[-1])
+        return order
+
+    def parents(self, name: str) -> list[str]:
+        """The rules that it reads, also by way of tables of SQL."""
+        tables = {name.casefold(): table for name, table in self.snapshot.tables.items()}
+        reads = self.specs[name].reads
+        for read in reads:  # grows as it goes
+            more = tables[read].spec.get("tables", ()) if read in tables else ()
+            reads += [other for other in more if other not in reads]
+        return [self._names[read] for read in reads if read in self._names]
+
+    def source(self, name: str) -> Source:
+        spec, schema = self.specs[self._rule(name)], self.snapshot.schema
+        on = spec.on
+        if isinstance(on, Silence):
+            raise StreamCubeError(
+                f"The rule {name!r} goes by the clock, not by the readings' time, so it has no "
+                "history and no rule can build on it. Give it actions of its own."
+            )
+        if isinstance(on, Pattern):
+            return Combination(self, schema, on, spec.where)
+        if isinstance(on, str):
+            if on.casefold() in self._names:
+                return Chain(self, schema, self._rule(on), spec.where)
+            on = self._named_query(on)
+        return source_of(self.session, on, spec.where)
+
+    def first_progress(self, name: str) -> Progress:
+        """Refuses a rule that cannot work."""
+        spec = self.specs[name]
+        if isinstance(spec.on, Silence):
+            return Progress(time.time_ns() // 1000, self.snapshot.newest)
+        source = self.source(name)
+        start = source.through if spec.since is None else spec.since
+        progress, dropped = Progress(start, start), self.snapshot.dropped_before
+        if spec.since is not None and source.holds_from(progress) < dropped:
+            next(source.matches(replace(progress)), None)  # raises, unless synopses will do
+        return progress
+
+    def step(self, name: str, progress: Progress) -> tuple[list[Alert], list[Alert]]:
+        """Moves `progress` on. Gives the alerts that fired or grew, and those that fired."""
+        spec = self.specs[name]
+        if isinstance(spec.on, Silence):
+            fired = _silence(spec.on, progress, self.snapshot.newest)
+            return fired, fired
+        source = self.source(name)
+        episodes = Episodes(source.clock, micros(spec.hold), micros(spec.clear), progress.latest)
+        for matches in source.matches(progress):
+            episodes.add(matches)
+        if is_finite(source.through):
+            progress.decided = max(progress.decided, episodes.undecided_from(source.through))
+        if source.looks_once and is_finite(progress.cursor):
+            episodes.forget_before(progress.cursor)
+        return sorted(episodes.alerts.values(), key=lambda a: (a.time, a.series)), episodes.fired
+
+    def progress(self, name: str) -> Progress:
+        ((stored,),) = self._select("select progress from rules where name = ?", self._rule(name))
+        return Progress.from_json(json.loads(stored))
+
+    def decided(self, name: str) -> int:
+        return self.progress(name).decided
+
+    def alerts(self, name: str, ending_from: int) -> list[Alert]:
+        rows = self._select(
+            "select series, time, end_time, labels, id from alerts indexed by alerts_by_end"
+            " where rule = ? and end_time >= ? order by time, id",
+            self._rule(name),
+            ending_from,
+        )
+        return [Alert(s, t, end, json.loads(labels), id=n) for s, t, end, labels, n in rows]
+
+    def changed_from(self, name: str, version: int) -> int:
+        ((first,),) = self._select(
+            "select min(time) from alerts indexed by alerts_by_change"
+            " where rule = ? and changed > ?",
+            self._rule(name),
+            version,
+        )
+        return FOREVER if first is None else first
+
+    def _select(self, statement: str, *values: object) -> list[tuple]:
+        with self.store.catalog.reading() as database:
+            return database.execute(statement, values).fetchall()
+
+    def _rule(self, name: str) -> str:
+        if name.casefold() not in self._names:
+            raise unknown("rule", name, self.specs)
+        return self._names[name.casefold()]
+
+    def _named_query(self, name: str) -> Query:
+        """A table is watched through its query, so that no rule waits for its next run."""
+        snapshot = self.snapshot
+        for table in snapshot.tables.values():
+            if table.name.casefold() == name.casefold():
+                return from_json(table.spec)
+        if log := snapshot.find_log(name):
+            return EventsSpec(StoredEvents(log.name))
+        names = {*self.specs, *snapshot.tables, *snapshot.logs}
+        raise unknown("rule, table or event log", name, sorted(names))
+
+
+class Replay(Book):
+    """Runs rules, and those that they build on, over history. It stores nothing."""
+
+    def __init__(self, store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
+        super().__init__(store, session, drafts)
+        self._runs: dict[str, tuple[Progress, list[Alert]]] = {}
+        self._earliest = min(-FOREVER if s.since is None else s.since for s in drafts.values())
+        self._drafts = drafts
+        self.in_order()
+
+    def decided(self, name: str) -> int:
+        return self._run(self._rule(name))[0].decided
+
+    def alerts(self, name: str, ending_from: int) -> list[Alert]:
+        return [a for a in self._run(self._rule(name))[1] if a.end_time >= ending_from]
+
+    def changed_from(self, name: str, version: int) -> int:
+        return -FOREVER
+
+    def _run(self, name: str) -> tuple[Progress, list[Alert]]:
+        if name not in self._runs:
+            self.source(name)
+            since = self._drafts[name].since if name in self._drafts else None
+            start = self._earliest if since is None else since
+            progress = Progress(start, start)
+            self._runs[name] = progress, self.step(name, progress)[0]
+        return self._runs[name]
+
+
+def _silence(silence: Silence, progress: Progress, newest: int) -> list[Alert]:
+    """Here `cursor` is the newest reading seen, and `start` when it was first seen."""
+    now = time.time_ns() // 1000
+    if newest != progress.cursor:
+        progress.start, progress.cursor, progress.latest = now, newest, {}
+    if progress.latest or now - progress.start < micros(silence.length):
+        return []
+    progress.latest = {"total": Episode(progress.start, now, True)}
+    return [Alert("total", progress.start, now)]

@@ -1,0 +1,65 @@
+"""A rule's SQL condition, in a database that can see nothing but the rows that it is given."""
+
+from dataclasses import dataclass, replace
+
+import duckdb
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.parts import connect, identifier, literal
+from streamcube.cube.timeline.spans import Span
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str | None
+    timezone: str
+    measures: tuple[str, ...] = ()
+    """If given, a view's rows are first joined into one per cell, with a column per measure."""
+
+    def checked(self, columns: pa.Schema, measures: tuple[str, ...] = ()) -> "Condition":
+        """The form of it that suits these columns: by `value` if it can, else by measure."""
+        for form in [self, *([replace(self, measures=measures)] if measures else [])]:
+            try:
+                form._passing(columns.empty_table())
+            except duckdb.Error as error:
+                problem = str(error).splitlines()[0]
+            else:
+                return form
+        named = f"; or, in place of measure and value, {', '.join(measures)}" * bool(measures)
+        raise StreamCubeError(
+            f"Cannot use the condition {self.text!r}. {problem} "
+            f"It may name {', '.join(columns.names)}{named}."
+        )
+
+    def __call__(self, rows: pa.Table, span: Span | None = None) -> pa.Table:
+        """The rows that pass."""
+        try:
+            return self._passing(rows)
+        except duckdb.Error as error:
+            raise StreamCubeError(f"The condition {self.text!r} failed. {error}") from None
+
+    def _passing(self, rows: pa.Table) -> pa.Table:
+        if self.text is None:
+            return rows
+        with connect(threads=1) as connection:
+            connection.execute(f"set timezone = {literal(self.timezone)}")
+            connection.execute("set enable_external_access = false; set lock_configuration = true")
+            relation, test = connection.from_arrow(rows), duckdb.SQLExpression(self.text)
+            if self.measures:
+                relation = relation.aggregate(*self._by_measure(rows.column_names))
+            if [str(kind) for kind in relation.select(test).types] != ["BOOLEAN"]:
+                raise StreamCubeError(
+                    f"The condition {self.text!r} is not true or false. Compare it to something."
+                )
+            return relation.filter(test).to_arrow_table()
+
+    def _by_measure(self, columns: list[str]) -> tuple[str, str]:
+        keys = ", ".join(identifier(c) for c in columns if c not in ("measure", "value", "error"))
+        values = [
+            f"max({column}) filter (measure = {literal(measure)}) as {identifier(measure + suffix)}"
+            for measure in self.measures
+            for column, suffix in (("value", ""), ("error", "_error"))
+            if column in columns
+        ]
+        return ", ".join([keys, *values]), keys

@@ -1,0 +1,198 @@
+"""Rules on rules: chains, conjunctions, sequences and absences."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import reduce
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import pyarrow as pa
+
+from streamcube.cluster.rules.conditions import Condition
+from streamcube.cluster.rules.episodes import Clock, Matches
+from streamcube.cluster.rules.rows import matches_of, name_of, spans_in
+from streamcube.cluster.rules.sources import Progress, Source
+from streamcube.cluster.rules.spec import Pattern, micros
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.alerts import Alert
+from streamcube.cube.timeline.spans import FOREVER, is_finite
+from streamcube.cube.views.cells import Axis
+
+Key = tuple[str | None, ...]
+
+
+class Rules(Protocol):
+    """Other rules, by name."""
+
+    def source(self, name: str) -> Source: ...
+
+    def decided(self, name: str) -> int: ...
+
+    def alerts(self, name: str, ending_from: int) -> list[Alert]:
+        """In order of time."""
+
+    def changed_from(self, name: str, version: int) -> int:
+        """The first start among the alerts that have fired or grown since this commit."""
+
+
+class Chain(Source):
+    """Another rule's alerts, with their labels, and the columns of its event log."""
+
+    def __init__(self, rules: Rules, schema: Schema, name: str, where: str | None) -> None:
+        self.rules, self.schema, self.name = rules, schema, name
+        parent = rules.source(name)
+        self.clock, self.through, self.labels = parent.clock, parent.through, parent.labels
+        self.condition = Condition(where, schema.timezone).checked(self._rows([]).schema)
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        changed = self.rules.changed_from(self.name, progress.version)
+        yield self._passing(self.rules.alerts(self.name, max(changed, progress.start)))
+        self.through = self.rules.decided(self.name)
+
+    def _passing(self, alerts: list[Alert]) -> Matches:
+        rows = self._rows(alerts)
+        rows = self.condition(rows) if alerts else rows
+        first, last = spans_in(rows, self.schema)
+        return matches_of(rows, self.schema, first, last, last)
+
+    def _rows(self, alerts: list[Alert]) -> pa.Table:
+        time = pa.timestamp("us", self.schema.timezone)
+        series = pa.array([alert.series for alert in alerts], pa.string())
+        rule = pa.repeat(self.name, len(alerts))
+        columns = {
+            "id": pa.array([alert.id for alert in alerts], pa.int64()),
+            "rule": rule,
+            "series": series,
+            "time": pa.array([alert.time for alert in alerts], time),
+            "end_time": pa.array([alert.end_time for alert in alerts], time),
+            "stream": series,
+            "item": rule,
+        }
+        for label in self.schema.labels if self.labels is None else self.labels:
+            columns[label] = pa.array([alert.labels.get(label) for alert in alerts], pa.string())
+        return pa.table(columns)
+
+
+class _Match(NamedTuple):
+    first: int
+    last: int
+    opened: int
+    """When the time begins in which nothing else may happen."""
+
+
+class Combination(Chain):
+    def __init__(self, rules: Rules, schema: Schema, pattern: Pattern, where: str | None) -> None:
+        self.rules, self.schema, self.pattern = rules, schema, pattern
+        self.name, self.within = pattern.rules[-1], micros(pattern.within)
+        sources = {name: rules.source(name) for name in pattern.rules + pattern.without}
+        for name in pattern.rules:
+            has = sources[name].labels
+            if has is not None and (lacking := set(pattern.by or ()) - set(has)):
+                raise StreamCubeError(
+                    f"The alerts of {name!r} have no {min(lacking)!r} to match by. "
+                    "Match by a coarser level, or let that rule watch a finer one."
+                )
+        self.clock = Clock(Axis(schema.ticks))
+        self.through = min(source.through for source in sources.values())
+        self.labels = sources[self.name].labels if pattern.by is None else pattern.by
+        self.condition = Condition(where, schema.timezone).checked(self._rows([]).schema)
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        pattern, rules = self.pattern, self.rules
+        changed = (rules.changed_from(name, progress.version) for name in pattern.rules)
+        floor = max(progress.start, min([progress.cursor, *changed]))
+        groups = [self._grouped(rules.alerts(name, floor - self.within)) for name in pattern.rules]
+        find = _together if pattern.kind == "all" else _in_sequence
+        found = [
+            (key, match)
+            for key in groups[0]
+            for match in find([group.get(key, []) for group in groups], self.within)
+            if match.last >= floor
+        ]
+        self.through = min(map(rules.decided, pattern.rules))
+        if pattern.without:
+            certain = min(map(rules.decided, pattern.without)) - self.within
+            found = self._undisturbed([(k, match) for k, match in found if match.opened < certain])
+            self.through = max(-FOREVER, min(self.through, certain))
+        # A conjunction is cut where nothing is known yet, and read again as that moves on.
+        known = self.schema.ticks.floor(self.through - 1) if is_finite(self.through) else -FOREVER
+        yield self._passing([self._alert(groups[0][k][0], match, known) for k, match in found])
+        progress.cursor = max(progress.cursor, known)
+
+    def _alert(self, member: Alert, match: _Match, known: int) -> Alert:
+        last, by = max(match.first, min(match.last, known)), self.pattern.by
+        if by is None:
+            return Alert(member.series, match.first, last, member.labels)
+        labels = {label: member.labels[label] for label in by}
+        return Alert(name_of(list(labels.values())), match.first, last, labels)
+
+    def _key(self, alert: Alert) -> Key:
+        by = self.pattern.by
+        return (alert.series,) if by is None else tuple(map(alert.labels.get, by))
+
+    def _grouped(self, alerts: list[Alert], *, coarser_too: bool = False) -> dict[Key, list[Alert]]:
+        groups = defaultdict(list)
+        for alert in alerts:
+            if None not in (key := self._key(alert)) or coarser_too:
+                groups[key].append(alert)
+        return groups
+
+    def _undisturbed(self, found: list[tuple[Key, _Match]]) -> list[tuple[Key, _Match]]:
+        """An alert of a wider region, which lacks some of the labels, counts for all within it."""
+        earliest = min((match.opened for _, match in found), default=FOREVER)
+        others = [a for name in self.pattern.without for a in self.rules.alerts(name, earliest)]
+        groups = self._grouped(sorted(others, key=lambda alert: alert.time), coarser_too=True)
+        shapes = {tuple(label is not None for label in key) for key in groups}
+        starts = {key: [alert.time for alert in alerts] for key, alerts in groups.items()}
+        ends = {k: list(accumulate((a.end_time for a in g), max)) for k, g in groups.items()}
+
+        def is_disturbed(key: Key, shape: tuple[bool, ...], opened: int) -> bool:
+            key = tuple(label if has else None for label, has in zip(key, shape, strict=True))
+            begun = bisect_right(starts.get(key, []), opened + self.within)
+            return begun > 0 and ends[key][begun - 1] >= opened
+
+        return [
+            (key, match)
+            for key, match in found
+            if not any(is_disturbed(key, shape, match.opened) for shape in shapes)
+        ]
+
+
+def _together(members: list[list[Alert]], within: int) -> list[_Match]:
+    """The times at which each member is on, or was at most `within` before."""
+    spans = reduce(_common, (_lingering(alerts, within) for alerts in members))
+    return [_Match(first, last, first) for first, last in spans]
+
+
+def _lingering(alerts: list[Alert], within: int) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    for alert in alerts:
+        if spans and alert.time <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(spans[-1][1], alert.end_time + within)
+        else:
+            spans.append((alert.time, alert.end_time + within))
+    return spans
+
+
+def _common(ones: list[tuple[int, int]], others: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    starts, ends = [start for start, _ in others], [end for _, end in others]
+    return [
+        (max(first, start), min(last, end))
+        for first, last in ones
+        for start, end in others[bisect_left(ends, first) : bisect_right(starts, last)]
+    ]
+
+
+def _in_sequence(members: list[list[Alert]], within: int) -> list[_Match]:
+    """Each start of the last member that follows starts of the others, in order and in time."""
+    starts = [[alert.time for alert in alerts] for alerts in members]
+    found = []
+    for opened in starts[0]:
+        reached = [opened]
+        for later in starts[1:]:
+            after = bisect_right(later, reached[0]) if reached else len(later)
+            reached = later[after : bisect_right(later, opened + within)]
+        found += [_Match(time, time, opened) for time in reached]
+    return found

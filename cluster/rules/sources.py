@@ -1,0 +1,287 @@
+"""What a rule watches, as matches in time: a view's cells, windows, episodes, events or SQL."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cluster.rules.conditions import Condition
+from streamcube.cluster.rules.episodes import Clock, Episode, Matches
+from streamcube.cluster.rules.rows import matches_of, series_in, spans_in, time_column
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.events.logs import EventsSpec, StoredEvents
+from streamcube.cube.plan import Plan, Query
+from streamcube.cube.specs import from_json
+from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite
+from streamcube.cube.views import tasks
+from streamcube.cube.views.cells import Axis
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.mining.lag.spec import LagSpec
+from streamcube.mining.windows import WindowGrid
+
+_CELLS_PER_BATCH = 1 << 20
+_CELLS_LOOKED_BACK = 256
+_BUCKET = re.compile(r"(?:time_bucket|date_?trunc)\s*\(\s*(?:interval\b)?([\w\s']+)[,:]", re.I)
+
+
+@dataclass
+class Progress:
+    """How far a rule has come."""
+
+    start: int
+    """What ended before this time is none of its business."""
+    cursor: int
+    """Where its next look begins."""
+    decided: int = -FOREVER
+    """Every alert that starts before this time has fired."""
+    version: int = 0
+    """The commit that it last read."""
+    latest: dict[str, Episode] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        latest = {series: Episode(*episode) for series, episode in stored["latest"].items()}
+        return replace(cls(**stored), latest=latest)
+
+
+class Source(ABC):
+    """Bound to a settled snapshot."""
+
+    clock: Clock
+    through: int
+    """Rows before this time are all there."""
+    looks_once = False
+    """Whether it never gives a match from before the cursor."""
+    labels: tuple[str, ...] | None = None
+    """Those that its alerts have, if that is known."""
+
+    @abstractmethod
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        """What is new since `progress`, whose cursor it moves, and perhaps what is not."""
+
+    def holds_from(self, progress: Progress) -> int:
+        """The earliest reading that it may yet need."""
+        return FOREVER
+
+
+def source_of(session: Session, query: Query, where: str | None) -> Source:
+    if isinstance(query, LagSpec):
+        query = replace(query, by_window=True)  # the rule makes its own episodes
+    if isinstance(query, ViewSpec) and (query.listed_windows or query.listed_accuracies):
+        raise StreamCubeError("A rule watches one window and accuracy, not a list of them.")
+    if not isinstance(query, SqlSpec):  # retention held back what a rule still needs
+        snapshot = session.snapshot
+        session = session.seeing(replace(snapshot, expired_before=snapshot.dropped_before))
+    plan = query.plan(session)
+    windows = getattr(plan, "grid", None)
+    if isinstance(plan, ViewPlan):
+        return _Cells(plan, query, where)
+    if isinstance(windows, WindowGrid) and "region" not in plan.columns.names:
+        return (_Rows if windows.width else _Standing)(plan, query, where)
+    if time_column(plan.columns) is None:
+        return _Standing(plan, query, where)
+    if isinstance(query, SqlSpec) or hasattr(query, "events"):
+        return _Whole(plan, query, where)
+    is_derived = isinstance(query, EventsSpec) and not isinstance(query.source, StoredEvents)
+    is_episodic = is_derived or "end_time" in plan.columns.names
+    return (_Episodes if is_episodic else _Rows)(plan, query, where)
+
+
+class _Rows(Source):
+    """Each row is one cell, and is read once, when it has settled."""
+
+    looks_once = True
+
+    def __init__(self, plan: Plan, query: Query, where: str | None) -> None:
+        self.plan, self.schema = plan, plan.session.snapshot.schema
+        self.clock, self.through = _timing(plan, query)
+        self.condition = Condition(where, self.schema.timezone)
+        self.condition = self.condition.checked(plan.columns, self._measures())
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        for span in self._batches(Span(progress.cursor, self.through)):
+            if pieces := self._passing(span):
+                rows = pa.concat_tables(pieces)
+                first, end = spans_in(rows, self.schema)
+                yield matches_of(rows, self.schema, first, first, end)
+        progress.cursor = max(progress.cursor, self.through)
+
+    def holds_from(self, progress: Progress) -> int:
+        return self.plan.holds_from(progress.cursor)
+
+    def _measures(self) -> tuple[str, ...]:
+        return ()
+
+    def _batches(self, span: Span) -> list[Span]:
+        return [] if span.empty else [span]
+
+    def _passing(self, span: Span) -> list[pa.Table]:
+        return self.plan.run([span], self.condition)
+
+
+class _Cells(_Rows):
+    plan: ViewPlan
+
+    def __init__(self, plan: ViewPlan, query: Query, where: str | None) -> None:
+        super().__init__(plan, query, where)
+        self.labels = tuple(plan.outlines[0].groups.labels.column_names)
+
+    def holds_from(self, progress: Progress) -> int:
+        return self.plan.earliest_needed([Span(progress.cursor, FOREVER)])
+
+    def _measures(self) -> tuple[str, ...]:
+        return self.plan.view.selection.measures or tuple(self.plan.session.snapshot.measures)
+
+    def _batches(self, span: Span) -> list[Span]:
+        """A long history is taken in stretches, to bound the rows that are held."""
+        if span.empty:
+            return []
+        pipeline = self.plan.pipelines[0]
+        count = -(-sum(cut.cells for cut in tasks.cut(pipeline, [span])) // _CELLS_PER_BATCH)
+        held = span & hull(feed.extent for feed in pipeline.feeds.values())
+        inner = [held.start + (held.stop - held.start) * n // count for n in range(1, count)]
+        edges = sorted({*span, *(() if held.empty else inner)})
+        return [Span(*ends) for ends in pairwise(edges)]
+
+    def _passing(self, span: Span) -> list[pa.Table]:
+        if not self.condition.measures:
+            return super()._passing(span)
+        return [self.condition(_all_rows(self.plan, span))]  # workers hold one measure each
+
+
+class _Whole(_Rows):
+    """A result that can only be computed whole, whose rows may last until an `end_time`."""
+
+    looks_once = False
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        yield self._lasting(self.plan.collect(), progress)
+
+    def holds_from(self, progress: Progress) -> int:
+        return FOREVER
+
+    def _lasting(self, rows: pa.Table, progress: Progress) -> Matches:
+        rows = self.condition(rows.filter(rows[time_column(rows.schema)].is_valid()))
+        first, last = spans_in(rows, self.schema)
+        wanted = (last >= progress.start) & (first < self.through)
+        return matches_of(
+            rows.filter(wanted), self.schema, first[wanted], last[wanted], last[wanted]
+        )
+
+
+class _Episodes(_Whole):
+    """An episode is found some time after it began, and then grows, so it is read again."""
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        if not is_finite(self.through):
+            return
+        cursor = min(progress.cursor, self._earlier(progress.start))
+        cursor = progress.cursor if progress.cursor != progress.start else cursor
+        rows = _all_rows(self.plan, Span(cursor, FOREVER))
+        yield self._lasting(rows, progress)
+        (first, last), recent = spans_in(rows, self.schema), self._earlier(self.through)
+        progress.cursor = int(first.min(initial=recent, where=last >= recent))
+
+    def holds_from(self, progress: Progress) -> int:
+        return self.plan.holds_from(self._earlier(progress.cursor))
+
+    def _earlier(self, time: int) -> int:
+        return max(-FOREVER, time - _CELLS_LOOKED_BACK * self.clock.nominal)
+
+
+class _Standing(_Whole):
+    """A result with no time of its own tells how things stand in the last settled tick."""
+
+    def __init__(self, plan: Plan, query: Query, where: str | None) -> None:
+        super().__init__(plan, query, where)
+        snapshot, ticks = plan.session.snapshot, self.schema.ticks
+        logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
+        stops = [snapshot.log_span(log).stop for log in logs]
+        self.clock = Clock(Axis(ticks))
+        self.through = max([ticks.floor(snapshot.until), *stops])
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        if self.through <= progress.start:
+            return
+        rows = self.condition(self.plan.collect())
+        now, before = (self.schema.ticks.floor(t - 1) for t in (self.through, progress.cursor))
+        still = {series for series, episode in progress.latest.items() if episode.last == before}
+        names = series_in(rows, self.schema).to_pylist()
+        first = np.array([min(before, now) if name in still else now for name in names], np.int64)
+        last = np.full(len(rows), now)
+        yield matches_of(rows, self.schema, first, last, last)
+        progress.cursor = self.through
+
+
+def _all_rows(plan: Plan, span: Span) -> pa.Table:
+    pieces = plan.run([span], Condition(None, "UTC"))
+    return pa.concat_tables(pieces or [plan.columns.empty_table()])
+
+
+def _timing(plan: Plan, query: Query) -> tuple[Clock, int]:
+    """The cells of a result, and the time before which they have settled."""
+    session = plan.session
+    snapshot = session.snapshot
+    ticks = Clock(Axis(snapshot.schema.ticks))
+    if isinstance(query, SqlSpec):
+        return _timing_of_sql(session, query)
+    if isinstance(events := getattr(query, "events", query), EventsSpec):
+        if not isinstance(events.source, StoredEvents):
+            return _timing(events.source.query.plan(session), events.source.query)
+        log = snapshot.find_log(events.source.name)
+        return ticks, snapshot.log_span(log).stop if log else -FOREVER
+    if isinstance(windows := getattr(plan, "grid", None), WindowGrid):
+        return Clock(windows.view.axis, windows.step), plan.settled_before
+    if isinstance(view := getattr(query, "view", query), ViewSpec):
+        cells = plan if isinstance(plan, ViewPlan) else ViewPlan(session, view)
+        return Clock(cells.pipelines[0].axis), cells.settled_before
+    return ticks, plan.settled_before
+
+
+def _timing_of_sql(session: Session, query: SqlSpec) -> tuple[Clock, int]:
+    """Its cells are the longest that it reads or makes, and it waits for its slowest table."""
+    snapshot = session.snapshot
+    ticks = Clock(Axis(snapshot.schema.ticks))
+    timings = [
+        _timing_of_table(session, table)
+        for name, table in snapshot.tables.items()
+        if name.casefold() in query.tables
+    ]
+    if {"readings", "coefficients"} & set(query.tables):
+        timings.append((ticks, snapshot.schema.ticks.floor(snapshot.until)))
+    logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
+    stops = [snapshot.log_span(log).stop for log in logs if log.name.casefold() in query.tables]
+    otherwise = max(stops) if stops else snapshot.until
+    through = min((through for _, through in timings), default=otherwise)
+    clock = max([ticks, *(clock for clock, _ in timings)], key=lambda clock: clock.nominal)
+    for bucket in _BUCKET.findall(query.text):
+        try:
+            step = Duration.parse(bucket.replace("'", "").strip())
+        except StreamCubeError:
+            continue  # a column or an expression
+        if step.nominal > clock.nominal:
+            clock = Clock(Axis(Grid(step, snapshot.schema.zone)))
+            through = clock.axis.grid.floor(through)
+    return clock, through
+
+
+def _timing_of_table(session: Session, table: Table) -> tuple[Clock, int]:
+    """As of its last run."""
+    snapshot, query = session.snapshot, from_json(table.spec)
+    unseen = [
+        d.span.start for d in snapshot.dirty if d.version > table.version and not d.shape_only
+    ]
+    seen = table.schedule.watermark if table.schedule else min([snapshot.until, *unseen])
+    newest = seen + snapshot.schema.lateness.nominal if is_finite(seen) else seen
+    return _timing(query.plan(session.seeing(replace(snapshot, newest=newest))), query)

@@ -1,0 +1,160 @@
+"""Adds rules and runs them. An alert, its rule's state and its deliveries commit as one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cluster.rules.actions import shown
+from streamcube.cluster.rules.book import Book, Replay
+from streamcube.cluster.rules.sources import Progress
+from streamcube.cluster.rules.spec import RuleSpec, Silence
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.events.chunks import Events, read_events, write_events
+from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.store.alerts import Alert, RuleUpdate
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.snapshot import Log, Rule, Snapshot
+from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, storage_errors
+from streamcube.cube.tables import check_name
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER
+
+_last_looks: WeakKeyDictionary[Store, tuple[int, list[str]]] = WeakKeyDictionary()
+"""The commit that each open cube's rules last read, and their failures."""
+
+
+def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
+    """All or none. A rule that is added again carries on, unless what it looks for has changed."""
+    with store.changing(session, TABLES_LOCK) as change:
+        _check_names(change.base, drafts)
+        session = session.seeing(change.base)
+        for name in drafts.keys() - change.base.rules.keys():
+            change.logs[name] = Log(name, -FOREVER)
+            change.mark_log_dirty(name, [ALWAYS])
+        old, book = Book(store, session, {}), Book(store, session.seeing(change.preview()), drafts)
+        for name in book.in_order():
+            if name in drafts:
+                spec, before = drafts[name], old.specs.get(name)
+                is_same = before and replace(before, then=spec.then, priority=spec.priority) == spec
+                progress = old.progress(name) if is_same else book.first_progress(name)
+                change.rules[name] = _update(name, spec, progress, [])
+            elif drafts.keys() & book.parents(name):
+                book.source(name)  # it must still work
+
+
+def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> pa.Table:
+    """The alerts that they would have raised, from `since` or from the first reading."""
+    replay = Replay(store, session, drafts)
+    found = [
+        (a.time, name, a.series, a.end_time)
+        for name in drafts
+        for a in replay.alerts(name, -FOREVER)
+    ]
+    found.sort()
+    time = pa.timestamp("us", store.schema.timezone)
+    columns = pa.schema(
+        {"rule": pa.string(), "series": pa.string(), "time": time, "end_time": time}
+    )
+    return pa.table([[row[place] for row in found] for place in (1, 2, 0, 3)], schema=columns)
+
+
+def evaluate(store: Store, session: Session, *, due_only: bool) -> list[str]:
+    """Under the tables' lock. Each rule commits by itself, and one that fails stops no other."""
+    snapshot = store.snapshot()
+    version, failures = _last_looks.get(store, (-1, []))
+    is_idle = due_only and version == snapshot.version
+    failures = list(failures) if is_idle else []
+    book = Book(store, session.seeing(snapshot), {})
+    for name in book.in_order():
+        if is_idle and not isinstance(book.specs[name].on, Silence):
+            continue
+        try:
+            with storage_errors(store.folder):
+                _evaluate(store, session.seeing(store.snapshot()), name)
+        except Exception as error:  # whatever is wrong with one rule must not stop the others
+            failures.append(f"The rule {name!r} failed, and will be tried again. {error}")
+    _last_looks[store] = snapshot.version, list(dict.fromkeys(failures))
+    return failures
+
+
+def needed_from(store: Store, session: Session) -> int:
+    """The earliest reading that retention must leave for rules."""
+    if store.schema.keep_raw is None:
+        return FOREVER
+    book, needed = Book(store, session.seeing(store.snapshot()), {}), FOREVER
+    for name in book.specs:
+        with suppress(StreamCubeError):  # it reads nothing, or `evaluate` reports it
+            needed = min(needed, book.source(name).holds_from(book.progress(name)))
+    return needed
+
+
+def describe_rules(store: Store) -> dict[str, dict[str, Any]]:
+    with storage_errors(store.folder), store.catalog.reading() as database:
+        alerts, pending = (
+            dict(database.execute(f"select rule, count(*) from {table} group by rule"))
+            for table in ("alerts", "deliveries")
+        )
+    described = {}
+    for name, rule in store.snapshot().rules.items():
+        spec = from_json(rule.spec)
+        described[name] = {
+            "on": str(spec.on),
+            **{key: getattr(spec, key) for key in ("where", "hold", "clear", "priority")},
+            "then": [shown(action) for action in spec.then],
+            "alerts": alerts.get(name, 0),
+            "undelivered": pending.get(name, 0),
+        }
+    return described
+
+
+def _evaluate(store: Store, session: Session, name: str) -> None:
+    book = Book(store, session, {})
+    before = book.progress(name)
+    progress = deepcopy(before)
+    alerts, fired = book.step(name, progress)
+    if not alerts and progress == before:
+        return
+    progress.version = session.snapshot.version
+    with store.changing(session, READINGS_LOCK) as change:
+        change.rules[name] = _update(name, book.specs[name], progress, alerts)
+        if fired:
+            _publish(change, session, name, fired)
+
+
+def _update(name: str, spec: RuleSpec, progress: Progress, alerts: list[Alert]) -> RuleUpdate:
+    rule = Rule(name, to_json(spec), spec.reads)
+    return RuleUpdate(rule, vars(progress), spec.then, spec.priority, tuple(alerts))
+
+
+def _publish(change: Change, session: Session, name: str, fired: list[Alert]) -> None:
+    """Each firing is an event of the rule's log, in the stream of its series."""
+    base = change.base
+    times = pa.array(np.array([alert.time for alert in fired], "datetime64[us]"))
+    streams, items = [alert.series for alert in fired], [name] * len(fired)
+    new = Events.from_arrow(pa.table({"time": times, "stream": streams, "item": items}))
+    old = overlapping(base.files_of("events", name), new.span)
+    both = Events.concat([*(read_events(base.folder, file) for file in old), new])
+    change.swap(old, write_events(session.workspace, name, both[both.distinct_rows()]))
+    change.mark_log_dirty(name, [new.span])
+    # A firing has waited for its watermark already, so the log's own does not hold it back.
+    newest = new.span.stop - 1 + base.schema.lateness.nominal
+    change.logs[name] = Log(name, max(newest, base.logs[name].newest))
+    compact(change, session, ("events",), eager=False)
+
+
+def _check_names(snapshot: Snapshot, drafts: Mapping[str, RuleSpec]) -> None:
+    kinds = {"an event log": [*snapshot.logs], "a table": [*snapshot.tables]}
+    kinds["a rule"] = [*snapshot.rules]
+    taken = {name.casefold(): (name, kind) for kind, names in kinds.items() for name in names}
+    for name in drafts:
+        check_name(name, "A rule")
+        other, kind = taken.setdefault(name.casefold(), (name, "a rule"))
+        if (other, kind) != (name, "a rule"):
+            raise StreamCubeError(f"{other!r} is {kind}. Drop it, or give the rule another name.")

@@ -1,0 +1,226 @@
+"""Rules against a cell-by-cell twin, however the readings arrive."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamcube as sc
+from naive import rules as naive
+from streamcube.cluster import upkeep
+
+START = pd.Timestamp("2024-03-01", tz="UTC")
+MINUTE = pd.Timedelta("1min")
+
+
+def readings(start=0, **sensors):
+    frames = (
+        pd.DataFrame({"time": START + MINUTE * (start + np.arange(len(v))), "sensor": s, "x": v})
+        for s, v in sensors.items()
+    )
+    return pd.concat(frames).astype({"x": float})
+
+
+def cells(frame):
+    times = ((frame[name] - START) // MINUTE for name in ("time", "end_time"))
+    return sorted(zip(frame["series"], *times, strict=True))
+
+
+def alerts(cube, rule):
+    return cells(cube.sql(f"from alerts where rule = '{rule}'"))
+
+
+def feed(cube, frame, edges):
+    for first, stop in zip([0, *edges], [*edges, 10**6], strict=True):
+        cube.ingest(frame[((frame.time - START) // MINUTE).between(first, stop - 1)])
+        cube.refresh()
+
+
+def test_alerts_is_there_before_any_rule(new_cube):
+    found = new_cube().sql("from alerts")
+    assert list(found) == ["id", "rule", "series", "time", "end_time"] and found.empty
+
+
+@pytest.mark.parametrize(("hold", "clear"), [(1, 1), (3, 2), (2, 4)])
+def test_hold_and_clear_agree_with_the_twin(new_cube, monkeypatch, hold, clear):
+    monkeypatch.setattr("streamcube.cluster.rules.sources._CELLS_PER_BATCH", 100)
+    random = np.random.default_rng(hold * 10 + clear)
+    values = {s: random.choice([0, 1, np.nan], 120, p=[0.35, 0.55, 0.1]) for s in "abc"}
+    cube = new_cube()
+    options = {"where": "value > 0", "hold": f"{hold}min", "clear": f"{clear}min"}
+    cube.add_rule("view", on=cube.sel(), **options)
+    cube.add_rule("sql", on=cube.query("select time, sensor, value from readings"), **options)
+    cube.add_rule("chained", on="view", where="sensor <> 'c'")
+    feed(cube, readings(**values, clock=[0] * 121), [7, 8, 40, 41])
+    expected = [(s, *a) for s in "abc" for a in naive.alerts(values[s] > 0, hold, clear)]
+    assert alerts(cube, "view") == alerts(cube, "sql") == expected
+    assert alerts(cube, "chained") == [alert for alert in expected if alert[0] != "c"]
+    assert cells(cube.try_rule(on=cube["x"], **options)) == expected
+    events = cube.events("view").to_pandas()
+    assert sorted(zip(events.stream, (events.time - START) // MINUTE, strict=True)) == [
+        alert[:2] for alert in expected
+    ]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_patterns_agree_with_the_twin(new_cube, seed):
+    a, b, c = np.random.default_rng(seed).random((3, 150)) < 0.15
+    cube = new_cube()
+    frame = readings(s=[0] * 151).assign(
+        **{n: np.append(t, 0.0) for n, t in {"a": a, "b": b, "c": c}.items()}
+    )
+    for name in "abc":
+        cube.add_rule(name, on=cube.sel(), where=f"measure = '{name}' and value > 0")
+    patterns = {
+        "both": ({"all": ["a", "b"]}, naive.together([a, b], 4)),
+        "ordered": ({"sequence": ["a", "b", "c"]}, naive.in_sequence([a, b, c], 4)),
+        "alone": ({"sequence": "a", "without": "b"}, naive.in_sequence([a], 4, list(b))),
+    }
+    for name, (pattern, _) in patterns.items():
+        cube.add_rule(name, on=pattern | {"within": "4min"})
+    feed(cube, frame, [31, 33, 90])
+    for name, (pattern, truth) in patterns.items():
+        expected = [("s", *alert) for alert in naive.alerts(truth)]
+        assert expected and alerts(cube, name) == expected
+        assert cells(cube.try_rule(on=pattern | {"within": "4min"})) == expected
+
+
+def test_a_rule_starts_at_the_watermark_and_late_data_withdraws_nothing(new_cube):
+    cube = new_cube(lateness="2min")
+    cube.ingest(readings(a=[1, 0, 0, 1, 0, 0]))
+    cube.add_rule("new", on=cube["x"], where="x > 0")
+    cube.add_rule("old", on=cube["x"], where="x > 0", since=START)
+    cube.refresh()
+    assert (alerts(cube, "new"), alerts(cube, "old")) == ([], [("a", 0, 0)])
+    cube.ingest(readings(a=[0, 0, 0, 1, 0, 0, 0]))
+    cube.add_rule("old", on=cube["x"], where="x > 0", since=START)
+    cube.refresh()
+    assert (alerts(cube, "new"), alerts(cube, "old")) == ([("a", 3, 3)], [("a", 0, 0), ("a", 3, 3)])
+
+
+def test_measures_as_columns_tables_and_buckets(new_cube):
+    cube = new_cube()
+    cube.ingest(readings(a=[0] * 5 + [9] * 10 + [0] * 5 + [9] * 2).assign(y=range(22)))
+    assert cells(cube.try_rule(on=cube[["x", "y"]], where="x > 5 and y < 8")) == [("a", 5, 7)]
+    cube["x"].rollup(window="5min").materialize("fives")
+    buckets = "select time_bucket(interval '5 minutes', time) t, sensor, avg(value) as value"
+    buckets += " from readings where measure = 'x' group by all"
+    for on in ("fives", cube.query("from fives"), cube.query(buckets)):
+        assert cells(cube.try_rule(on=on, where="value > 5", hold="10min")) == [("a", 5, 10)]
+        assert len(cube.try_rule(on=on, where="value > 5")) == 1  # the last window has not ended
+
+
+def test_a_result_without_time_tells_how_things_stand(new_cube):
+    cube = new_cube()
+    latest = cube.query("select sensor, arg_max(value, time) x from readings group by all")
+    cube.add_rule("high", on=latest, where="x > 0")
+    feed(cube, readings(a=[0, 1, 1, 1, 1, 1, 0, 0, 1, 1]), [3, 6, 8])
+    assert alerts(cube, "high") == [("a", 1, 4), ("a", 8, 8)]
+
+
+@pytest.mark.filterwarnings("ignore:.*drift")
+def test_rules_on_mined_pairs_and_events(new_cube):
+    a, b = np.random.default_rng(0).normal(size=(2, 121))
+    b[40:80] = a[40:80]
+    cube = new_cube()
+    cube.add_rule("linked", on=cube.sel().correlations(20, threshold=0.9), hold="40min")
+    cube.add_rule("led", on=cube.sel().lag_correlations(18, max_lag=2, step=20, threshold=0.9))
+    feed(cube, readings(a=a, b=b), [30, 65])
+    assert alerts(cube, "linked") == alerts(cube, "led") == [("a & b", 40, 79)]
+    seen = pd.DataFrame(
+        {"time": START + MINUTE * np.array([0, 5, 6, 9]), "door": "d", "who": list("xxxy")}
+    )
+    cube.ingest_events("doors", seen[:1], stream="door", item="who")
+    cube.add_rule("entered", on="doors", where="item = 'x'")
+    cube.ingest_events("doors", seen, stream="door", item="who")
+    cube.refresh()
+    assert alerts(cube, "entered") == [("d", 5, 6)]
+
+
+def test_retention_leaves_what_a_rule_needs(new_cube):
+    cube = new_cube(keep_raw="10min")
+    cube.add_rule("day", on=cube.sel().rollup(window="1d", agg="count"), where="value = 1440")
+    feed(cube, readings(a=[1] * 2000), [700, 1300])
+    assert alerts(cube, "day") == [("a", 0, 0)]
+    with pytest.raises(sc.StreamCubeError, match="expired"):
+        cube.add_rule("too_late", on=cube["x"], since=START)
+
+
+def test_a_stopped_feed_raises_one_alert_each_time(new_cube, monkeypatch):
+    cube, clock = new_cube(), [pd.Timestamp("2025-01-01").value]
+    monkeypatch.setattr("time.time_ns", lambda: clock[0])
+    cube.add_rule("stopped", on={"silence": "5min"})
+    counts = []
+    for minute, arrives in enumerate([1, 0, 0, 0, 1, 0, 0]):
+        clock[0] += 3 * MINUTE.value
+        if arrives:
+            cube.ingest(readings(minute, a=[1]))
+        assert upkeep.run_due(cube._engine) == []
+        counts.append(len(cube.sql("from alerts")))
+    assert counts == [0, 0, 1, 1, 1, 1, 2]
+
+
+def test_what_cannot_work_is_refused(new_cube, tmp_path):
+    cube = new_cube()
+    cube.ingest(readings(a=[1, 2]))
+    cube["x"].materialize("kept")
+    cube.add_rule("first", on=cube["x"].rollup(by=[]))
+    cube.add_rule("second", on="first")
+    (own_file := tmp_path / "own.csv").write_text("n\n1\n")
+    refused = [
+        ({"where": "valu > 1"}, "may name time, series"),
+        ({"where": "value >"}, "Cannot use the condition"),
+        ({"where": "value + 1"}, "not true or false"),
+        ({"where": "avg(value) > 1"}, "Cannot use the condition"),
+        ({"where": "true; select 1"}, "Cannot use the condition"),
+        ({"where": f"value in (from read_csv('{own_file}'))"}, "Cannot use the condition"),
+        ({"hold": "soon"}, "not a duration"),
+        ({"since": "then"}, "as a time"),
+        ({"then": ["lgo"]}, "Did you mean 'log'"),
+        ({"then": [print]}, "register_action"),
+        ({"then": "ftp://"}, "http://"),
+        ({"on": "frist"}, "Did you mean 'first'"),
+        ({"on": 3}, "view or query"),
+        ({"on": cube["x"].rollup(window=["1h", "2h"])}, "one window"),
+        ({"on": {"all": ["first"]}}, "within"),
+        ({"on": {"all": ["first"], "within": "1h", "by": "sensor"}}, "no 'sensor'"),
+        ({"name": "first", "on": "second"}, "depend on itself"),
+        ({"name": "first", "on": cube.query("from second")}, "depend on itself"),
+        ({"on": "bad"}, "depend on itself"),
+        ({"name": "Kept"}, "is a table"),
+        ({"name": "alerts"}, "own tables"),
+    ]
+    for options, message in refused:
+        with pytest.raises(sc.StreamCubeError, match=message):
+            cube.add_rule(**({"name": "bad", "on": cube["x"]} | options))
+    with pytest.raises(sc.StreamCubeError, match="is a rule"):
+        cube["x"].materialize("first")
+    with pytest.raises(sc.StreamCubeError, match="is a rule"):
+        cube.ingest_events("first", readings(a=[1]), stream="sensor", item="x")
+    assert list(cube.info()["rules"]) == ["first", "second"]
+
+
+def test_drop_keeps_alerts_and_a_failing_rule_stops_no_other(new_cube):
+    cube = new_cube()
+    cube.add_rule("broken", on=cube.sel(), where="sensor::int > 0", priority=1)
+    cube.add_rule("high", on=cube.sel(), where="value > 0")
+    cube.add_rule("next", on="high")
+    cube.ingest(readings(a=[1, 0]))
+    with pytest.warns(UserWarning, match="'broken' failed"):
+        cube.refresh()
+    with pytest.raises(sc.StreamCubeError, match="'next' watches 'high'"):
+        cube.drop("high")
+    for name in ("broken", "next", "high"):
+        cube.drop(name)
+    feed(cube, readings(2, a=[1, 0]), [])
+    assert alerts(cube, "high") == [("a", 0, 0)]
+    assert cube.info()["rules"] == cube.info()["events"] == {}
+
+
+def test_room_419_fires_twice(shared_data, new_cube):
+    cube = new_cube(levels=["room"])
+    cube.ingest(shared_data / "keti-sdh" / "419.csv.gz", labels={"room": "419"})
+    hot = {"on": cube["temperature"], "where": "value > 35", "since": "2013"}
+    cube.add_rule("every_run", **hot)
+    cube.add_rule("once", clear="1h", **hot)
+    cube.refresh()
+    assert cube.sql("from alerts").rule.value_counts().to_dict() == {"every_run": 2522, "once": 2}
