@@ -11,11 +11,10 @@ from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
-from streamcube.cube.views import planner
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.mined_view import check_minable
 from streamcube.mining.options import LEAST_OVERLAP, PairOptions
-from streamcube.mining.series import MinedSeries
+from streamcube.mining.pair_checks import check_labels, check_threshold
 from streamcube.mining.windows import cell_count
 
 METHODS = ("pearson", "spearman", "cosine")
@@ -74,7 +73,7 @@ class CorrelationSpec:
         spec._check_windows()
         spec._check_levels()
         spec._check_test()
-        spec._check_labels(snapshot)
+        check_labels(snapshot, view, pairs)
         return spec
 
     @property
@@ -111,11 +110,7 @@ class CorrelationSpec:
             raise StreamCubeError(
                 f"alpha must be above 0 and at most 0.5, such as 0.05, not {self.alpha!r}."
             )
-        if self.threshold is not None and not 0 <= self.threshold <= 1:
-            raise StreamCubeError(
-                f"threshold must be from 0 to 1, not {self.threshold!r}. "
-                "For series that move in opposite ways, use sign='negative'."
-            )
+        check_threshold(self.threshold)
         if self.threshold == 1 and self.test != "none":
             raise StreamCubeError(
                 "No r is significantly above threshold=1. Lower it, or use test='none'."
@@ -133,13 +128,6 @@ class CorrelationSpec:
             raise StreamCubeError("fdr needs p-values. Use test='fisher' or test='effective'.")
         if self.fdr and self.threshold is None:
             raise StreamCubeError("top without a threshold only ranks. For fdr, give a threshold.")
-
-    def _check_labels(self, snapshot: Snapshot) -> None:
-        if self.options.of is not None or self.options.same:
-            series = MinedSeries.of(self.view, planner.outline(snapshot, self.view))
-            series.classes(self.options.same)
-            if self.options.of is not None:
-                series.find(self.options.of)
 
 
 @specification("correlation_groups")

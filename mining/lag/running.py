@@ -32,9 +32,9 @@ def running_scores(
     best = np.empty((2, 3, block))
     arguments = values, pairs.a, pairs.b, pairs.bands, starts.start, origin, search, scratch, best
     has_gaps = np.zeros(scores.r.shape, np.bool_)
-    _fill_whole(*arguments, has_gaps, *scores)
+    _fill(*arguments, has_gaps, None, *scores)
     if has_gaps.any():
-        _fill_with_gaps(*arguments, has_gaps, *scores)
+        _fill(*arguments, has_gaps, True, *scores)
     return scores
 
 
@@ -64,7 +64,7 @@ def _block(start: int, origin: int, left: int, search: Search) -> tuple[int, int
 
 
 @_kernel
-def _fill_whole(
+def _fill(
     values: np.ndarray,
     a: np.ndarray,
     b: np.ndarray,
@@ -75,11 +75,15 @@ def _fill_whole(
     scratch: np.ndarray,
     best: np.ndarray,
     has_gaps: np.ndarray,
+    gappy: bool | None,
     r: np.ndarray,
     lag: np.ndarray,
     n: np.ndarray,
 ) -> None:
-    """Score the windows without gaps, and mark the others."""
+    """Mark the windows with gaps, and score those if `gappy` is set, or else the others.
+
+    Numba drops the branch that None rules out, so data without gaps never compiles it.
+    """
     for pair in range(len(a)):
         done = 0
         while done < r.shape[1]:
@@ -87,40 +91,17 @@ def _fill_whole(
             pivot, windows, cells = _block(start, origin, r.shape[1] - done, search)
             x, y = values[a[pair], start : start + cells], values[b[pair], start : start + cells]
             gaps = has_gaps[pair, done : done + windows]
-            if _mark_gaps(x, y, search, gaps) < windows:
-                _lead_whole(x, y, bands[pair, 0], pivot, windows, search, scratch, best[0])
-                _lead_whole(y, x, bands[pair, 1], pivot, windows, search, scratch, best[1])
-                _choose(best, gaps, False, search, r[pair, done:], lag[pair, done:], n[pair, done:])
-            done += windows
-
-
-@_kernel
-def _fill_with_gaps(
-    values: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    bands: np.ndarray,
-    first: int,
-    origin: int,
-    search: Search,
-    scratch: np.ndarray,
-    best: np.ndarray,
-    has_gaps: np.ndarray,
-    r: np.ndarray,
-    lag: np.ndarray,
-    n: np.ndarray,
-) -> None:
-    for pair in range(len(a)):
-        done = 0
-        while done < r.shape[1]:
-            start = first + done * search.step
-            pivot, windows, cells = _block(start, origin, r.shape[1] - done, search)
-            x, y = values[a[pair], start : start + cells], values[b[pair], start : start + cells]
-            gaps = has_gaps[pair, done : done + windows]
-            if _mark_gaps(x, y, search, gaps) and _has_enough(x, y, search.min_overlap):
-                _lead_with_gaps(x, y, bands[pair, 0], pivot, windows, search, scratch, best[0])
-                _lead_with_gaps(y, x, bands[pair, 1], pivot, windows, search, scratch, best[1])
-                _choose(best, gaps, True, search, r[pair, done:], lag[pair, done:], n[pair, done:])
+            marked, own = _mark_gaps(x, y, search, gaps), bands[pair]
+            scores = r[pair, done:], lag[pair, done:], n[pair, done:]
+            if gappy is None:
+                if marked < windows:
+                    _lead_whole(x, y, own[0], pivot, windows, search, scratch, best[0])
+                    _lead_whole(y, x, own[1], pivot, windows, search, scratch, best[1])
+                    _choose(best, gaps, False, search, *scores)
+            elif marked and _has_enough(x, y, search.min_overlap):
+                _lead_with_gaps(x, y, own[0], pivot, windows, search, scratch, best[0])
+                _lead_with_gaps(y, x, own[1], pivot, windows, search, scratch, best[1])
+                _choose(best, gaps, True, search, *scores)
             done += windows
 
 

@@ -9,11 +9,10 @@ from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
-from streamcube.cube.views import planner
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.mined_view import check_minable
 from streamcube.mining.options import LEAST_OVERLAP, PairOptions
-from streamcube.mining.series import MinedSeries
+from streamcube.mining.pair_checks import check_labels, check_threshold
 from streamcube.mining.windows import cell_count
 
 SHAPES = ("lcs", "seglcs")
@@ -67,7 +66,7 @@ class LagSpec:
             None if shape is None else one_of("shape", shape, SHAPES),
         )
         spec._check_numbers()
-        spec._check_labels(snapshot)
+        check_labels(snapshot, view, pairs)
         return spec
 
     def plan(self, session: Session) -> Plan:
@@ -94,11 +93,7 @@ class LagSpec:
         )
 
     def _check_numbers(self) -> None:
-        if not 0 <= self.threshold <= 1:
-            raise StreamCubeError(
-                f"threshold must be from 0 to 1, not {self.threshold!r}. "
-                "For series that move in opposite ways, use sign='negative'."
-            )
+        check_threshold(self.threshold)
         if self.min_lag > self.max_lag:
             raise StreamCubeError(
                 f"min_lag={self.min_lag} is above max_lag={self.max_lag} (in cells). "
@@ -108,10 +103,3 @@ class LagSpec:
             self.check_overlap(self.length + self.max_lag)
         elif self.step != 1:
             raise StreamCubeError("step needs a length: without one there is a single window.")
-
-    def _check_labels(self, snapshot: Snapshot) -> None:
-        if self.options.of is not None or self.options.same:
-            series = MinedSeries.of(self.view, planner.outline(snapshot, self.view))
-            series.classes(self.options.same)
-            if self.options.of is not None:
-                series.find(self.options.of)

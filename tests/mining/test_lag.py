@@ -327,3 +327,21 @@ def test_co2_leads_temperature(shared_data, new_cube):
         ["415/co2", "415/temperature", 5 * MINUTE, pytest.approx(0.537, abs=5e-4)],
         ["554/co2", "554/temperature", 10 * MINUTE, pytest.approx(0.600, abs=5e-4)],
     ]
+
+
+def test_worker_processes_give_the_same_rows(new_cube, monkeypatch):
+    frame = readings(shifting(3, series=60, cells=150, gaps=0.01))
+    here, there = new_cube(attributes=["kind"]), new_cube(attributes=["kind"], cluster=2)
+    for cube in (here, there):
+        cube.ingest(frame)
+    cases = [{}, {"step": 9}, {"top": 2}, {"of": "7", "shape": "lcs"}, {"same": "kind"}]
+    cases = [{"length": 12, "max_lag": 2, "threshold": 0.9} | case for case in cases]
+    expected = [here["value"].lag_correlations(**case).to_pandas() for case in cases]
+    monkeypatch.setattr("streamcube.mining.lag.cutting.VALUES_PER_TASK", 60 * 40)
+    for case, rows in zip(cases, expected, strict=True):
+        found = there["value"].lag_correlations(**case).to_pandas()
+        assert len(rows) > 20
+        pd.testing.assert_frame_equal(found, rows, check_exact=True)
+    query = there["value"].lag_correlations(**cases[0])
+    query.materialize("kept")
+    assert_table_is_fresh(there, query)
