@@ -39,7 +39,7 @@ class Book:
             raise StreamCubeError(f"A rule cannot depend on itself: {path}.") from None
         order, ready = list[str](), list[str]()
         while ready := [*ready, *sorter.get_ready()]:
-            order.append(min(ready, key=lambda name: (-self.specs[name].priority, name)))
+            order.append(min(ready, key=self._rank))
             ready.remove(order[-1])
             sorter.done(order[-1])
         return order
@@ -121,6 +121,10 @@ class Book:
             version,
         )
         return FOREVER if first is None else first
+
+    def _rank(self, name: str) -> tuple[bool, int, str]:
+        """A query of `alerts` may read any other rule, so it comes last."""
+        return "alerts" in self.specs[name].reads, -self.specs[name].priority, name
 
     def _select(self, statement: str, *values: object) -> list[tuple]:
         with self.store.catalog.reading() as database:

@@ -5,7 +5,17 @@ Its modules import the library only inside a command, so that `--help` is instan
 
 import click
 
-from streamcube.service.cli import cooccur, correlate, demo, lags, load, query, schedule, upkeep
+from streamcube.service.cli import (
+    cooccur,
+    correlate,
+    demo,
+    lags,
+    load,
+    query,
+    rules,
+    schedule,
+    upkeep,
+)
 from streamcube.service.cli.program import Program
 
 
@@ -30,6 +40,7 @@ main.add_command(correlate.correlate)
 main.add_command(lags.lags)
 main.add_command(cooccur.cooccur)
 main.add_command(schedule.schedule)
+main.add_command(rules.rules)
 main.add_command(upkeep.jobs)
 main.add_command(upkeep.refresh)
 main.add_command(upkeep.verify)

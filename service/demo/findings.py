@@ -3,16 +3,19 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from streamcube import rules
 from streamcube.cubes import Cube
 from streamcube.queries import Query
 
 TABLES = ("racks_5min", "linked_racks")
 """The tables that findings leave in the cube."""
+RULES = Path(__file__).with_name("rules.toml")
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,18 @@ def racks_that_move_together(cube: Cube) -> Finding:
     )
 
 
+def alerts_of_rules(cube: Cube) -> Finding:
+    examples = rules.read_rules(cube, RULES)
+    alerts = rules.replay(cube, examples)
+    alerts = alerts[alerts["rule"].isin([name for name, rule in examples.items() if rule.then])]
+    return Finding(
+        "Watch: the example rules, tried on this day",
+        "cube.load_rules('rules.toml')  # or first: streamcube rules try CUBE rules.toml",
+        alerts.assign(time=_clock(alerts["time"]), end_time=_clock(alerts["end_time"])),
+        "Each problem raises one alert, which names it and says where it is.",
+    )
+
+
 FINDINGS: list[Callable[[Cube], Finding]] = [
     zones_by_window,
     accuracy_against_exact,
@@ -127,6 +142,7 @@ FINDINGS: list[Callable[[Cube], Finding]] = [
     missing_readings,
     cuboid_and_plan,
     racks_that_move_together,
+    alerts_of_rules,
 ]
 
 

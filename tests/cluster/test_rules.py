@@ -204,15 +204,16 @@ def test_drop_keeps_alerts_and_a_failing_rule_stops_no_other(new_cube):
     cube.add_rule("broken", on=cube.sel(), where="sensor::int > 0", priority=1)
     cube.add_rule("high", on=cube.sel(), where="value > 0")
     cube.add_rule("next", on="high")
+    cube.add_rule("any", on=cube.query("from alerts where rule = 'next'"))
     cube.ingest(readings(a=[1, 0]))
     with pytest.warns(UserWarning, match="'broken' failed"):
         cube.refresh()
     with pytest.raises(sc.StreamCubeError, match="'next' watches 'high'"):
         cube.drop("high")
-    for name in ("broken", "next", "high"):
+    for name in ("any", "broken", "next", "high"):
         cube.drop(name)
     feed(cube, readings(2, a=[1, 0]), [])
-    assert alerts(cube, "high") == [("a", 0, 0)]
+    assert alerts(cube, "high") == alerts(cube, "any") == [("a", 0, 0)]
     assert cube.info()["rules"] == cube.info()["events"] == {}
 
 

@@ -1,0 +1,160 @@
+"""Deliveries, to functions and to a server of our own on loopback; files of rules; the examples."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import streamcube as sc
+from streamcube.cluster import upkeep
+from streamcube.cluster.rules import actions
+from streamcube.service.cli import main
+from streamcube.service.demo import faults, findings
+from streamcube.service.demo.data_centre import LEVELS, DataCentre
+
+
+@pytest.fixture
+def cube(new_cube, monkeypatch):
+    monkeypatch.setattr(actions, "_functions", {})
+    cube = new_cube()
+    times = pd.date_range("2024-03-01", periods=4, freq="1min")
+    cube.ingest(pd.DataFrame({"time": times, "sensor": "a", "x": [1, 0, 2, 0]}))
+    return cube
+
+
+def add(cube, name, **options):
+    cube.add_rule(name, on=cube["x"], where="value > 0", since="2024", **options)
+
+
+@pytest.fixture
+def server():
+    """Answers with the statuses in `script`, where None is no answer, and then with 200."""
+    over = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            server.received.append(json.loads(body))
+            if status := server.script.pop(0) if server.script else 200:
+                self.send_response(status)
+                self.end_headers()
+            else:
+                server.on_hanging()
+                over.wait()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.received, server.script, server.on_hanging = [], [], lambda: None
+        server.url = f"http://127.0.0.1:{server.server_port}/hook"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        over.set()
+        server.shutdown()
+
+
+def test_actions_go_by_priority_and_one_that_fails_stops_no_other(cube, caplog):
+    got = []
+    sc.register_action("note", got.append)
+    sc.register_action("fail", lambda alert: 1 / 0)
+    add(cube, "low", then=["fail", "note"])
+    add(cube, "urgent", then=["note", "log"], priority=5)
+    with pytest.warns(UserWarning, match="'fail' failed"):
+        cube.refresh()
+    assert [(alert["rule"], alert["row"]["value"]) for alert in got] == [
+        *[("urgent", 1), ("urgent", 2), ("low", 1), ("low", 2)]
+    ]
+    assert "urgent for 'a'" in caplog.text
+    del actions._functions["fail"]
+    with pytest.warns(UserWarning, match="not registered"):
+        cube.refresh()
+    sc.register_action("fail", got.append)
+    cube.refresh()
+    assert [alert["id"] for alert in got] == [1, 2, 3, 4, 3, 4]
+
+
+def test_a_webhook_is_tried_again_after_an_error_or_a_timeout(cube, server, monkeypatch):
+    monkeypatch.setattr(actions, "_FIRST_RETRY", actions._LONGEST_RETRY)
+    server.script += [500, 200, None]
+    add(cube, "high", then=server.url)
+    with pytest.warns(UserWarning, match="status 500"):
+        cube.refresh()
+    assert upkeep.run_due(cube._engine) == []  # it is not due yet
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="timed out"):
+        patch.setattr(actions, "WEBHOOK_SECONDS", 0.3)
+        cube.refresh()
+    cube.refresh()
+    cube.refresh()
+    assert [alert["id"] for alert in server.received] == [1, 2, 1, 1]
+    assert server.received[1]["time"] == "2024-03-01T00:02:00+00:00"
+    assert server.received[1]["labels"] == {"sensor": "a"}
+
+
+def test_a_process_killed_between_firing_and_delivering_loses_and_repeats_no_alert(cube, server):
+    add(cube, "high", then=server.url)
+    server.script.append(None)
+    code = "import sys, streamcube; streamcube.open(sys.argv[1]).refresh()"
+    with subprocess.Popen([sys.executable, "-c", code, cube.info()["path"]]) as process:
+        server.on_hanging = process.kill
+    assert process.returncode == -signal.SIGKILL
+    assert cube.info()["rules"]["high"]["undelivered"] == 2
+    cube.refresh()
+    assert [alert["id"] for alert in server.received] == [1, 1, 2]
+    assert cube.sql("from alerts").id.tolist() == [1, 2] and len(cube.sql("from high")) == 2
+    assert cube.info()["rules"]["high"]["undelivered"] == 0
+
+
+def test_a_file_is_tried_added_and_listed(cube, tmp_path):
+    def run(command, *words):
+        result = CliRunner().invoke(main, ["rules", command, cube.info()["path"], *map(str, words)])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    file = tmp_path / "rules.toml"
+    good = '[next]\non = "up"\n[up]\nmeasures = "x"\nsteps = [{ diff = {} }]\nwhere = "x > 0"\n'
+    for bad, message in [
+        ("[bad]\non = 'nothing'", "Unknown rule"),
+        ("[bad]\non = 'up'\nhodl = '1h'", "Did you mean 'hold'"),
+        ("[bad]\nmeasures = 'x'\nsteps = [{ materialize = { name = 't' } }]", "Unknown step"),
+        ("[bad", "Cannot read"),
+    ]:
+        file.write_text(good + bad)
+        with pytest.raises(sc.StreamCubeError, match=message):
+            cube.load_rules(file)
+    file.write_text(good)
+    assert len(run("try", file, "--format", "csv").splitlines()) == 3
+    assert cube.info()["rules"] == {} and cube.sql("from alerts").empty
+    run("add", file, "--since", "2024")
+    cube.refresh()
+    assert "up,1,0,x > 0" in run("list", "--format", "csv")
+
+
+SCENARIOS = {
+    "faulty_sensor": replace(faults.FAULTY_SENSOR, start=60, region="zone2/rack1/server3/inlet"),
+    "overheating_server": replace(faults.OVERHEATING_SERVER, start=30),
+    "failed_cooling": replace(faults.FAILED_COOLING, start=50),
+    "broken_pipe": replace(faults.BROKEN_PIPE, start=70),
+}
+
+
+@pytest.mark.parametrize("rule", [*SCENARIOS, None])
+def test_each_example_fires_on_its_own_fault_alone(new_cube, rule):
+    planted = (SCENARIOS[rule],) if rule else ()
+    centre = DataCentre(minutes=240 if rule else 1440, faults=planted, seed=len(rule or ""))
+    cube, rows = new_cube(levels=LEVELS), centre.readings()
+    cube.ingest(rows[rows.time <= centre.time_of(0)])
+    cube.load_rules(findings.RULES)
+    cube.ingest(rows)
+    cube.refresh()
+    found = cube.sql(f"select rule, series, time from alerts where rule in {tuple(SCENARIOS)}")
+    assert found.values[:, :2].tolist() == [[rule, fault.region] for fault in planted]
+    for fault in planted:
+        assert centre.time_of(fault.start) <= found.time[0] < centre.time_of(fault.start + 60)
