@@ -20,6 +20,8 @@ _FIRST_CAPACITY = 1 << 10
 _MOST_CELLS = 1 << 28
 _kernel = njit(nogil=True, cache=True)
 _helper = njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# These allocate nothing, so they can skip the reference counts that would outweigh their work.
+_step = njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
 
 class Replay(NamedTuple):
@@ -123,7 +125,7 @@ def _replay(
     return FINISHED, entries[:used], candidates, peak
 
 
-@_helper
+@_step
 def _read_segment(
     items: np.ndarray,
     start: int,
@@ -158,7 +160,7 @@ def _read_segment(
     return length
 
 
-@njit(inline="always")
+@_step
 def _first_subset(
     segment: np.ndarray, length: int, item: int, is_ours: np.ndarray, picks: np.ndarray, at: int
 ) -> bool:
@@ -171,7 +173,7 @@ def _first_subset(
     return at + others <= length
 
 
-@njit(inline="always")
+@_step
 def _next_subset(
     segment: np.ndarray, length: int, item: int, is_ours: np.ndarray, picks: np.ndarray
 ) -> bool:
@@ -187,7 +189,7 @@ def _next_subset(
     return True
 
 
-@_helper
+@_step
 def _spell(segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: np.ndarray) -> int:
     """Put the candidate's items in order into `key`, and return the place at which it starts."""
     start, smaller = place, 0
@@ -199,7 +201,7 @@ def _spell(segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: n
     return start
 
 
-@_helper
+@_step
 def _bucket_of(key: np.ndarray, buckets: int) -> int:
     mixed = np.uint64(0)
     for item in key:
@@ -208,7 +210,7 @@ def _bucket_of(key: np.ndarray, buckets: int) -> int:
     return int(mixed >> np.uint64(32)) & (buckets - 1)
 
 
-@_helper
+@_step
 def _holds(entries: np.ndarray, entry: int, key: np.ndarray) -> bool:
     is_same = entries[entry, _STATE] != _DROPPED
     for at in range(len(key)):
@@ -216,7 +218,7 @@ def _holds(entries: np.ndarray, entry: int, key: np.ndarray) -> bool:
     return is_same
 
 
-@njit(inline="always")
+@_step
 def _note(
     time: np.ndarray,
     rules: Rules,
@@ -300,7 +302,7 @@ def _apply_p_condition(
     return dropped
 
 
-@_helper
+@_step
 def _try(
     entries: np.ndarray, buckets: np.ndarray, tried: int, others: np.ndarray, count: int, lam: float
 ) -> int:
@@ -325,7 +327,7 @@ def _try(
     return dropped
 
 
-@_helper
+@_step
 def _expire(time: np.ndarray, entries: np.ndarray, before: int) -> int:
     """Move the entries that still matter to the front, and count them."""
     kept = 0

@@ -169,7 +169,7 @@ def test_one_task_and_many_on_two_workers_agree(new_cube, small_chunks, monkeypa
         queries = [log.cooccurrences(**rules, method=m) for m in ("exact", "dfcp", "mdfcp")]
         return [query.to_pandas() for query in (*queries, queries[0].by_period())]
 
-    cube, events = new_cube(), crowd(0)
+    cube, events = new_cube(), crowd(0, 300, items=4)
     logged(cube, events)
     alone = results(cube)
     assert counts(alone[0]) == naive.patterns(events, 30, 300, 3)
@@ -181,7 +181,7 @@ def test_one_task_and_many_on_two_workers_agree(new_cube, small_chunks, monkeypa
 
 
 def test_tables_follow_new_and_late_events(new_cube, small_chunks):
-    cube, events = new_cube(), sorted(crowd(1, 300))
+    cube, events = new_cube(), sorted(crowd(1, 300, items=5))
     query = logged(cube, events[50:150]).cooccurrences(within="20s", period="200s", min_streams=2)
     queries = {"whole": query, "each": query.by_period()}
     for name, own in queries.items():
