@@ -16,6 +16,7 @@ _inlined = njit(
     nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True, fastmath={"contract"}
 )
 _LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
+_NEAR = 1e-6  # far wider than rounding and ties
 
 # Rows of the scratch matrix.
 _X, _SUM_X, _SQUARES_X, _Y, _SUM_Y, _SQUARES_Y, _CROSS = range(7)
@@ -173,7 +174,7 @@ def _lead_whole(
     _sum_outwards(y, pivot + search.max_lag, scratch[_Y], scratch[_SUM_Y], scratch[_SQUARES_Y])
     flat = (JITTER * x[pivot]) ** 2, (JITTER * y[pivot + search.max_lag]) ** 2
     width = search.length + search.max_lag
-    summed = -_LAGS_AT_ONCE
+    summed, is_near = -_LAGS_AT_ONCE, search.step > 1
     for lag in range(search.min_lag, min(search.max_lag, width - search.min_overlap) + 1):
         if not bands >> (lag >> search.band_shift) & 1:
             continue
@@ -181,6 +182,10 @@ def _lead_whole(
             summed = lag
             _cross_outwards(scratch, pivot, len(x) - lag, lag)
         cross = scratch[_CROSS + lag - summed]
+        # Most blocks pass at no lag, and finding that out is cheaper than keeping each best.
+        is_near = is_near or _comes_near(scratch, cross, lag, windows, search)
+        if not is_near:
+            continue
         if search.step == 1:  # a step that the compiler knows lets it take several windows at once
             _weigh(scratch, cross, lag, windows, 1, flat, search, best)
         else:
@@ -227,6 +232,34 @@ def _cross_outwards(scratch: np.ndarray, pivot: int, stop: int, lag: int) -> Non
 
 
 @_inlined
+def _moments(
+    scratch: np.ndarray, cross: np.ndarray, start: int, lag: int, n: int
+) -> tuple[float, float, float]:
+    """n times the two variances and the covariance, of the n cells that overlap."""
+    sum_x, squares_x = scratch[_SUM_X], scratch[_SQUARES_X]
+    sum_y, squares_y = scratch[_SUM_Y], scratch[_SQUARES_Y]
+    stop, start_y, stop_y = start + uint64(n), start + uint64(lag), start + uint64(lag + n)
+    sx, sy, share = sum_x[start] + sum_x[stop], sum_y[start_y] + sum_y[stop_y], 1 / n
+    mean_x = sx * share
+    vx = squares_x[start] + squares_x[stop] - sx * mean_x
+    vy = squares_y[start_y] + squares_y[stop_y] - sy * sy * share
+    return vx, vy, cross[start] + cross[stop] - mean_x * sy
+
+
+@_inlined
+def _comes_near(
+    scratch: np.ndarray, cross: np.ndarray, lag: int, windows: int, search: Search
+) -> bool:
+    """Whether |r| all but reaches the threshold in any of these windows, a cell apart."""
+    n, least = search.length + search.max_lag - lag, search.threshold**2 - _NEAR
+    count = 0
+    for window in range(windows):
+        vx, vy, covariance = _moments(scratch, cross, uint64(window), lag, n)
+        count += covariance * covariance >= least * vx * vy
+    return count > 0
+
+
+@_inlined
 def _weigh(
     scratch: np.ndarray,
     cross: np.ndarray,
@@ -238,20 +271,11 @@ def _weigh(
     best: np.ndarray,
 ) -> None:
     """Hold one lag against each window's best so far. Squares of r spare the roots."""
-    width = search.length + search.max_lag
-    n = width - lag
-    sum_x, squares_x = scratch[_SUM_X], scratch[_SQUARES_X]
-    sum_y, squares_y = scratch[_SUM_Y], scratch[_SQUARES_Y]
+    n = search.length + search.max_lag - lag
     strengths, codes = best[0], best[1]
-    share, flat_x, flat_y = 1 / n, n * flat[0], n * flat[1]
+    flat_x, flat_y = n * flat[0], n * flat[1]
     for window in range(windows):
-        start = uint64(window * step)
-        stop, start_y, stop_y = start + uint64(n), start + uint64(lag), start + uint64(width)
-        sx, sy = sum_x[start] + sum_x[stop], sum_y[start_y] + sum_y[stop_y]
-        mean_x = sx * share
-        vx = squares_x[start] + squares_x[stop] - sx * mean_x
-        vy = squares_y[start_y] + squares_y[stop_y] - sy * sy * share
-        covariance = cross[start] + cross[stop] - mean_x * sy
+        vx, vy, covariance = _moments(scratch, cross, uint64(window * step), lag, n)
         square = covariance * abs(covariance) / (vx * vy)
         strength = max(search.side * square, search.other_side * square)
         old, old_code = strengths[window], codes[window]

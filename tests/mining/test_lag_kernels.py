@@ -139,3 +139,14 @@ def test_the_screen_rules_out_most_of_noise():
     tile = Crossed(np.arange(300), None)
     survivors = tile.screened(values, Search.of(100, 20, threshold=0.9, min_overlap=50))
     assert len(survivors) < 0.15 * len(tile)
+
+
+@pytest.mark.parametrize("threshold", [0.6, 0.9, 1.0])
+def test_running_sums_skip_only_lags_that_cannot_pass(threshold):
+    values = np.random.default_rng(0).normal(size=(2, 3000)).cumsum(axis=1)
+    values[1, 1005:1040] = -values[0, 1000:1035]
+    search = Search.of(20, 6, threshold=threshold, min_overlap=10)
+    starts = range(3000 - search.width + 1)
+    found, expected = (score(values, PAIR, starts, search) for score in (running, direct_scores))
+    assert not np.isnan(expected.r).all()
+    np.testing.assert_allclose(found, expected, atol=1e-11)
