@@ -110,6 +110,11 @@ class LagPlan(Plan):
         spec = self.spec
         return spec.length is None or spec.shape is not None or Compact() in spec.view.steps
 
+    @property
+    def _shape(self) -> str | None:
+        """Over a whole selection, hardly any two trends match, and comparing them is slow."""
+        return None if self.spec.length is None else self.spec.shape
+
     @cached_property
     def _recipe(self) -> Recipe:
         spec, options, windows = self.spec, self.spec.options, len(self.grid.starts)
@@ -125,7 +130,7 @@ class LagPlan(Plan):
             ranked=options.method == "spearman",
         )
         method = cheapest(search, windows)
-        return Recipe(search, method, windows, spec.by_window, self._of, options.top, spec.shape)
+        return Recipe(search, method, windows, spec.by_window, self._of, options.top, self._shape)
 
     @cached_property
     def _of(self) -> int | None:
@@ -150,7 +155,7 @@ class LagPlan(Plan):
         runs = self.grid.starting_in(spans)
         if not runs or self.grid.cells - self.spec.max_lag < LEAST_OVERLAP or not self._tiles:
             return []
-        cells = len(self.view.positions) if self.spec.shape else self.grid.cells
+        cells = len(self.view.positions) if self._shape else self.grid.cells
         check_fits((len(self.view.series) + 4) * cells, _BYTES_PER_VALUE, _COARSER)
         return runs
 
@@ -253,7 +258,7 @@ class LagPlan(Plan):
         }
         if tally["windows"]:
             self.stats["method"] = self._recipe.method
-        if self.spec.shape:
+        if self._shape:
             self.stats["searches"] = tally["searches"]
             self.stats["search_pruning_power"] = _saved(tally["searches"], tally["possible"])
         self.warnings = drift_warnings(self.spec.view, tally["drifting"], tally["passing"])

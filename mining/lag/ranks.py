@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from streamcube.mining.lag.search import TIE, Pairs, Scores, Search
+from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _CELLS_AT_ONCE = 1 << 20
@@ -50,7 +50,8 @@ def _fill(
                     n = _rank(x, order[a[pair], window], y, lag, ranks[0])
                     if n < search.min_overlap:
                         continue
-                    _rank(y, order[b[pair], window], x, -lag, ranks[1])
+                    if not _rank(y, order[b[pair], window], x, -lag, ranks[1]):
+                        continue
                     r = _correlate(ranks[0, max(0, -lag) :], ranks[1, max(0, lag) :], n)
                     strength = max(search.side * r, search.other_side * r)
                     if strength >= search.threshold - TIE and strength > best + TIE:
@@ -60,8 +61,12 @@ def _fill(
 
 @_kernel
 def _rank(x: np.ndarray, order: np.ndarray, y: np.ndarray, lag: int, ranks: np.ndarray) -> int:
-    """Average ranks of the cells of x that y has `lag` later, and 0 for others. Returns n."""
+    """Average ranks of the cells of x that y has `lag` later, and 0 for others.
+
+    Returns n, or 0 if those cells are flat: ranks would blow their rounding up into a signal.
+    """
     n = begin = 0
+    low = high = 0.0
     while begin < len(x):
         end = begin + 1
         while end < len(x) and x[order[end]] == x[order[begin]]:
@@ -74,8 +79,11 @@ def _rank(x: np.ndarray, order: np.ndarray, y: np.ndarray, lag: int, ranks: np.n
             tied += counts
         for place in range(begin, end):
             ranks[order[place]] *= n + (tied + 1) / 2
+        if tied:
+            high = x[order[begin]]
+            low = low if n else high
         n, begin = n + tied, end
-    return n
+    return n if high - low > 2 * JITTER * abs(low) else 0
 
 
 @njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})

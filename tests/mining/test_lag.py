@@ -345,3 +345,20 @@ def test_worker_processes_give_the_same_rows(new_cube, monkeypatch):
     query = there["value"].lag_correlations(**cases[0])
     query.materialize("kept")
     assert_table_is_fresh(there, query)
+
+
+@pytest.mark.parametrize("shape", ["lcs", "seglcs"])
+def test_the_shape_filter_keeps_a_lag_of_the_whole_selection(view_of, shape):
+    random = np.random.default_rng(0)
+    walk = random.normal(size=503).cumsum()
+    view = view_of([walk[3:], walk[:-3] + 0.1 * random.normal(size=500)])
+    query = view.lag_correlations(max_lag=10, threshold=0.9, shape=shape)
+    assert query.to_pandas()["lag"].tolist() == [3]
+    assert "lossy" not in query.explain()
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman"])
+def test_series_that_vary_only_by_rounding_are_flat(view_of, method):
+    rounded = np.random.default_rng(0).choice([0.3, 0.1 + 0.2], 42)
+    view = view_of([rounded[2:], rounded[:-2]])
+    assert view.lag_correlations(20, max_lag=3, threshold=0.5, method=method).to_pandas().empty
