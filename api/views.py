@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.anomalies import Anomalies, Changes
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.history import Entry
 from streamcube.correlations import Correlations
@@ -17,6 +18,7 @@ from streamcube.cube.views.spec import Compact, Diff, Fill, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.events import EventLog, events_of
 from streamcube.lags import LagCorrelations
+from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.queries import Query, warn
@@ -212,6 +214,27 @@ class View(Query[ViewSpec]):
             top=top,
         )
         return LagCorrelations(self._engine, spec)
+
+    def anomalies(self, *, method: str = "history") -> Anomalies:
+        """What was unusual, where and when: a row per episode.
+
+        Args:
+            method: history, for a region that departs from its own past; peers, for the CHAOS
+                paper's test of each tick; or health, for a series that is silent, stuck, spiking
+                or unlike its peers.
+        """
+        return Anomalies(self._engine, AnomalySpec.checked(self._spec, method))
+
+    def changes(self, during: Any, *, before: Any = None) -> Changes:
+        """The series that moved during an incident, most changed first.
+
+        Args:
+            during: A time slice, as for `sel`.
+            before: The time to compare with, which may lie anywhere. By default, all that is ahead
+                of `during`.
+        """
+        snapshot = self._engine.store.snapshot()
+        return Changes(self._engine, ChangesSpec.checked(snapshot, self._spec, during, before))
 
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""

@@ -6,6 +6,7 @@ Its modules import the library only inside a command, so that `--help` is instan
 import click
 
 from streamcube.service.cli import (
+    anomalies,
     cooccur,
     correlate,
     demo,
@@ -39,6 +40,8 @@ main.add_command(query.sql)
 main.add_command(correlate.correlate)
 main.add_command(lags.lags)
 main.add_command(cooccur.cooccur)
+main.add_command(anomalies.anomalies)
+main.add_command(anomalies.changes)
 main.add_command(schedule.schedule)
 main.add_command(rules.rules)
 main.add_command(upkeep.jobs)

@@ -1,0 +1,41 @@
+"""What is unusual in a view, and what changed during an incident."""
+
+from typing import TYPE_CHECKING
+
+from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.events import EventLog, events_of
+from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
+from streamcube.queries import Query
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Anomalies(Query[AnomalySpec]):
+    """Rows of `region, level, measure, kind, start_time, end_time, score, value, expected`."""
+
+    def events(self, *, stream: str, item: str) -> EventLog:
+        """An event log with an event at the start of each episode.
+
+        `stream` and `item` are each a column, such as "region", "measure" or "kind"; or a level,
+        for the region's label at that level. Regions above that level give no event.
+        """
+        with self._engine.reading(None) as session:
+            levels = ViewPlan(session, self._spec.view).outlines[0].groups.by
+        return events_of(self, stream, item, levels)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The episodes against time, a line for each region and a colour for each kind."""
+        from streamcube.anomaly_plots import plot_episodes
+
+        return plot_episodes(self.to_pandas(), ax)
+
+
+class Changes(Query[ChangesSpec]):
+    """Rows of `series, measure, score, value, expected`, most changed first."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Bars for the series that changed most."""
+        from streamcube.anomaly_plots import plot_changes
+
+        return plot_changes(self.to_pandas(), ax)

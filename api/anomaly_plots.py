@@ -1,0 +1,60 @@
+"""Pictures of anomalies and changes."""
+
+import matplotlib.dates as dates
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+
+from streamcube.mining.anomalies.episodes import KINDS
+
+_MOST_ROWS = 30
+_COLOURS = dict(zip(KINDS, ("C3", "C0", "C7", "C4", "C1", "C2"), strict=True))
+
+
+def plot_episodes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Of many regions, those with the highest scores."""
+    names = _names(rows, "region")
+    strongest = rows["score"].groupby(names).max().nlargest(_MOST_ROWS).index
+    ax = _axes(ax, list(strongest), names.nunique(), "No anomalies")
+    if rows.empty:
+        return ax
+    rows = rows.assign(line=strongest.get_indexer(names))
+    for kind, own in rows[rows["line"] >= 0].groupby("kind"):
+        colour = _COLOURS[kind]
+        ax.plot(own["start_time"], own["line"], "|", color=colour, ms=9, mew=2, label=kind)
+        ax.hlines(own["line"], own["start_time"], own["end_time"], color=colour, linewidth=6)
+    zone = rows["start_time"].dt.tz
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(tz=zone))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def plot_changes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
+    top = rows.head(_MOST_ROWS)
+    ax = _axes(ax, list(_names(rows, "series").head(_MOST_ROWS)), len(rows), "No series")
+    bars = ax.barh(range(len(top)), top["score"])
+    moves = zip(top["expected"], top["value"], strict=True)
+    ax.bar_label(bars, [f" {_number(old)} to {_number(new)}" for old, new in moves], size="small")
+    ax.margins(x=0.25)
+    ax.set_xlabel("score")
+    return ax
+
+
+def _number(value: float) -> str:
+    return "nothing" if pd.isna(value) else f"{value:.4g}"
+
+
+def _names(rows: pd.DataFrame, column: str) -> pd.Series:
+    several = rows["measure"].nunique() > 1
+    return rows[column] + " " + rows["measure"] if several else rows[column]
+
+
+def _axes(ax: Axes | None, names: list[str], total: int, if_empty: str) -> Axes:
+    if ax is None:
+        _, ax = plt.subplots(figsize=(9, 1.5 + 0.25 * len(names)), layout="constrained")
+    ax.set_yticks(range(len(names)), [name.replace("$", r"\$") for name in names])
+    ax.set_ylim(max(1, len(names)) - 0.5, -0.5)
+    if total > len(names) or not total:
+        ax.set_title(f"The {len(names)} highest scores of {total:,}" if total else if_empty)
+    return ax

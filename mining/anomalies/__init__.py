@@ -1,0 +1,1 @@
+"""What is unusual in a view: episodes of anomalies, and what changed during an incident."""

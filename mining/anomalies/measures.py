@@ -1,0 +1,33 @@
+"""A view's measures, which are judged one at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcube.mining.anomalies.regions import Regions
+from streamcube.mining.mined_view import MinedView, Stretch
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    name: str
+    groups: np.ndarray
+    """The view's groups that have it: the rows of its matrix."""
+    view: MinedView
+
+    @classmethod
+    def all_of(cls, view: MinedView) -> list["Measure"]:
+        members = view.plan.outlines[0].members
+        return [
+            cls(name, members[name], view) for name in view.series.measures if len(members[name])
+        ]
+
+    def regions(self) -> Regions:
+        groups = self.view.series.groups
+        return Regions.of(groups.labels.take(self.groups).select(groups.by))
+
+    def stretch(self, positions: range) -> Stretch:
+        rows = np.full((len(self.view.series.groups), 1), -1)
+        rows[self.groups, 0] = np.arange(len(self.groups))
+        feeds = [self.view.pipeline.feeds[self.name]]
+        return Stretch(feeds, rows, self.view.axis, positions).within(positions)

@@ -1,0 +1,10 @@
+"""The score of a change, for one series without gaps."""
+
+import numpy as np
+
+
+def change_score(before, during):
+    recent = before[-120:]
+    spread = np.sqrt(0.9 * np.var(recent) + 0.1 * np.var(before))
+    distance = np.sqrt(np.mean((during - np.median(recent)) ** 2))
+    return distance / spread * len(before) / (len(before) + 30)
