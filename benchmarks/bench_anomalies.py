@@ -1,0 +1,121 @@
+"""The quality of `changes` and `anomalies`. Give the folder of the public data sets."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import streamcube as sc
+
+START, MINUTE = pd.Timestamp("2024-01-01", tz="UTC"), pd.Timedelta("1min")
+Spans = list[tuple[pd.Timestamp, pd.Timestamp]]
+
+
+@contextmanager
+def new_cube(levels: list[str], unit: str = "1min") -> Iterator[sc.Cube]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        sc.create(Path(folder, "cube"), levels=levels, unit=unit) as cube,
+    ):
+        yield cube
+
+
+def by_event(found: pd.DataFrame, truth: Spans) -> np.ndarray:
+    """Episodes that overlap a labelled span, all episodes, spans that are overlapped, all spans."""
+    hits = [(found.start_time <= last) & (found.end_time >= first) for first, last in truth]
+    hit = np.array(hits, dtype=bool).reshape(len(truth), len(found))
+    return np.array([hit.any(axis=0).sum(), len(found), hit.any(axis=1).sum(), len(truth)])
+
+
+def print_events(name: str, counts: np.ndarray) -> None:
+    print("{}, history: precision {}/{}, recall {}/{}".format(name, *counts))
+
+
+def simulated() -> None:
+    random = np.random.default_rng(0)
+    values = random.normal(20, 3, 1000) + random.normal(size=(1440, 1000))
+    values += 3 * np.sin(np.arange(1440) * 2 * np.pi / 1440)[:, None]
+    values[800:860, 140:160] += 5
+    frame = pd.DataFrame(values).rename(columns=str)
+    racks = pd.DataFrame({"sensor": frame.columns, "rack": [f"r{n // 20}" for n in range(1000)]})
+    with new_cube(["rack", "sensor"]) as cube:
+        cube.ingest(frame, start=START, columns="sensor", labels=racks)
+        found = cube["value"].anomalies().to_pandas()
+    print("1,000 sensors, r7 warm from 13:20 to 14:19:")
+    print(found[["region", "start_time", "end_time"]].to_string(index=False))
+
+
+def petshop(data: Path) -> None:
+    def read(path: Path) -> pd.DataFrame:
+        return pd.read_csv(path, header=[0, 1, 2], index_col=0)
+
+    healthy, ranks = read(data / "petshop/noissue/metrics.csv.gz"), []
+    for issue in sorted(data.glob("petshop/t*/issue_*")):
+        truth = json.loads((issue / "target.json").read_text())
+        metric = truth["target"]["metric"], truth["target"]["agg"]
+        parts = healthy, read(issue / "metrics.csv").tail(4)
+        frame = pd.concat([part.xs(metric, axis=1, level=[1, 2]) for part in parts])
+        with new_cube(["service"]) as cube:
+            cube.ingest(frame.reset_index(drop=True), start=START, columns="service")
+            ranked = cube["value"].changes(slice(START + len(healthy) * MINUTE, None)).to_pandas()
+        ranks.append(list(ranked.series).index(truth["root_cause"]["node"].replace("/", "\\/")))
+    first, top = (sum(rank < most for rank in ranks) for most in (1, 3))
+    print(f"petshop, changes: first in {first} of {len(ranks)}, in the top three in {top}")
+
+
+def smd(data: Path) -> None:
+    shares, counts = [], np.zeros(4, int)
+    for path in sorted(data.glob("smd/interpretation_label/*")):
+        train, test = (
+            np.loadtxt(data / "smd" / part / f"{path.name}.gz", delimiter=",")
+            for part in ("train", "test")
+        )
+        values, begins, truth = np.vstack([train, test]), START + len(train) * MINUTE, []
+        with new_cube(["metric"]) as cube:
+            cube.ingest(pd.DataFrame(values).rename(columns=str), start=START, columns="metric")
+            for line in path.read_text().split():
+                rows, metrics = line.split(":")
+                start, stop = map(int, rows.split("-"))
+                labelled = {int(metric) - 1 for metric in metrics.split(",")}
+                truth.append((begins + start * MINUTE, begins + (stop - 1) * MINUTE))
+                ours = cube["value"].changes(slice(*truth[-1])).to_pandas().series.astype(int)
+                past, during = np.split(values[: len(train) + stop], [len(train) + start])
+                z = np.abs(during - past.mean(axis=0)).max(axis=0) / (past.std(axis=0) + 1e-12)
+                tops = (set(list(order)[: len(labelled)]) for order in (ours, np.argsort(-z)))
+                shares.append([len(labelled & top) / len(labelled) for top in tops])
+            found = cube["value"].anomalies().to_pandas()
+        counts += by_event(found[found.start_time >= begins], truth)
+    print("smd, changes: {:.1%} of labelled metrics; z-score {:.1%}".format(*np.mean(shares, 0)))
+    print_events("smd", counts)
+
+
+def nab(data: Path) -> None:
+    windows, counts = json.loads((data / "nab/combined_windows.json").read_text()), np.zeros(4, int)
+    for path in sorted(data.glob("nab/realAWSCloudwatch/*.csv")):
+        with new_cube(["host"], "5min") as cube:
+            cube.ingest(path, labels={"host": path.stem})
+            found = cube["value"].anomalies().to_pandas()
+        labelled = windows[f"{path.parent.name}/{path.name}"]
+        counts += by_event(found, [tuple(pd.to_datetime(ends, utc=True)) for ends in labelled])
+    print_events("nab", counts)
+
+
+def keti(data: Path) -> None:
+    with new_cube(["floor", "room"]) as cube:
+        cube.ingest(data / "keti-sdh/{room}.csv.gz", labels=lambda path: {"floor": path.name[0]})
+        found = cube.sel().anomalies(method="health").to_pandas()
+    print(f"keti-sdh, health: {len(found)} episodes")
+    for (measure, kind), own in found.groupby(["measure", "kind"]):
+        print(f"  {measure}, {kind}: {len(own)} in {', '.join(sorted(set(own.region)))}")
+
+
+if __name__ == "__main__":
+    simulated()
+    for folder in sys.argv[1:2]:
+        for measure_on in (petshop, nab, keti, smd):
+            measure_on(Path(folder))
