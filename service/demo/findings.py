@@ -135,6 +135,18 @@ def alerts_of_rules(cube: Cube) -> Finding:
     )
 
 
+def anomalies_by_region(cube: Cube) -> Finding:
+    query = cube["temperature"].anomalies()
+    rows = query.to_pandas()
+    table = rows[["region", "kind"]].assign(
+        first=_clock(rows["start_time"]),
+        last=_clock(rows["end_time"]),
+        value=rows["value"].round(1),
+        expected=rows["expected"].round(1),
+    )
+    return Finding("Watch: regions that depart from their own past", _call(query), table)
+
+
 FINDINGS: list[Callable[[Cube], Finding]] = [
     zones_by_window,
     accuracy_against_exact,
@@ -142,6 +154,7 @@ FINDINGS: list[Callable[[Cube], Finding]] = [
     missing_readings,
     cuboid_and_plan,
     racks_that_move_together,
+    anomalies_by_region,
     alerts_of_rules,
 ]
 
