@@ -8,11 +8,13 @@ from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cluster.rules import watch
 from streamcube.cluster.rules.actions import deliver
+from streamcube.cluster.rules.spec import names_read
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.removal import expire
+from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import SUFFIXES
@@ -29,8 +31,14 @@ def refresh(engine: Engine) -> list[str]:
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
         with store.locked(session, TABLES_LOCK):
-            warnings, failures = _update_tables(store, session, schedules=True)
+            names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
+            first = [name for name in names if name not in last]
+            warnings, failures = _update_tables(store, session, first, schedules=True)
+            if _is_any_watched(store, last):  # they run twice, and the second run reports
+                _update_tables(store, session, last, schedules=True)
             warnings += watch.evaluate(store, session, due_only=False)
+            more_warnings, more_failures = _update_tables(store, session, last, schedules=True)
+            warnings, failures = warnings + more_warnings, failures + more_failures
             _keep_house(store, session)
         warnings += deliver(store, due_only=False)
         if failures:
@@ -66,7 +74,8 @@ def run_due(engine: Engine, *, keeps_house: bool = False) -> list[str]:
                     warnings += run_schedule(store, session, store.snapshot().tables[name])
         with store.locked(session, TABLES_LOCK):
             if keeps_house:
-                warnings += _update_tables(store, session, schedules=False)[1]
+                names = tables.in_order_of_need(store.snapshot().tables)
+                warnings += _update_tables(store, session, names, schedules=False)[1]
             warnings += watch.evaluate(store, session, due_only=True)
             if keeps_house:
                 _keep_house(store, session)
@@ -79,12 +88,28 @@ def _due(store: Store) -> list[str]:
     return [name for name in names if runs.get(name, LastRun()).due <= moment]
 
 
+def _fed_by_rules(store: Store) -> list[str]:
+    """The tables that read alerts or a rule's log, also through other tables, in order of need."""
+    snapshot, fed = store.snapshot(), []
+    sources = {"alerts", *map(str.casefold, snapshot.rules)}
+    for name in tables.in_order_of_need(snapshot.tables):
+        if sources.intersection(names_read(from_json(snapshot.tables[name].spec))):
+            fed.append(name)
+            sources.add(name.casefold())
+    return fed
+
+
+def _is_any_watched(store: Store, names: list[str]) -> bool:
+    watched = {read for rule in store.snapshot().rules.values() for read in rule.reads}
+    return any(name.casefold() in watched for name in names)
+
+
 def _update_tables(
-    store: Store, session: Session, *, schedules: bool
+    store: Store, session: Session, names: list[str], *, schedules: bool
 ) -> tuple[list[str], list[str]]:
     """Returns warnings, and the failures of tables that have no schedule to try them again."""
     warnings, failures = [], []
-    for name in tables.in_order_of_need(store.snapshot().tables):
+    for name in names:
         change = Change(store.snapshot())
         table = change.base.tables[name]
         if table.schedule is not None:

@@ -3,8 +3,10 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from itertools import chain, count
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +24,14 @@ WEBHOOK_SECONDS = 5.0
 _FIRST_RETRY = 2 * SECOND
 _LONGEST_RETRY = 600 * SECOND
 _functions: dict[str, Action] = {}
+_given: dict[tuple[Path, str], dict[str, Action]] = {}
+"""For each cube and rule, the functions that this process put in its `then`."""
+
+
+class _Named(str):
+    """A function's name, which is all that is stored of it."""
+
+    function: Action
 
 
 class _Unreachable(Exception):
@@ -36,11 +46,34 @@ def register_action(name: str, function: Action) -> None:
     _functions[name] = function
 
 
-def checked_action(given: object) -> str:
+def checked_actions(given: Iterable[Any]) -> tuple[str, ...]:
+    """Each once, by name. Functions that share a name, as lambdas do, are numbered."""
+    distinct: list[Any] = []
+    for action in given:
+        action = action if callable(action) else _checked_name(action)
+        if action not in distinct:
+            distinct.append(action)
+    taken = {"log", *(action for action in distinct if isinstance(action, str))}
+    for place, function in enumerate(distinct):
+        if callable(function):
+            own = getattr(function, "__name__", type(function).__name__)
+            names = chain([own], (f"{own}#{number}" for number in count(2)))
+            distinct[place] = named = _Named(next(name for name in names if name not in taken))
+            named.function = function
+            taken.add(named)
+    return tuple(distinct)
+
+
+def bind(store: Store, rule: str, then: tuple[str, ...]) -> None:
+    """Let this process deliver to the functions that the rule was just given."""
+    _given[store.folder, rule] = {a: a.function for a in then if isinstance(a, _Named)}
+
+
+def _checked_name(given: object) -> str:
     if not isinstance(given, str):
         raise StreamCubeError(
-            f"An action is 'log', a webhook's URL or a function's name, not {given!r}. "
-            "Name a function with streamcube.register_action(name, function)."
+            "An action is 'log', a webhook's URL, a function, "
+            f"or a name given to streamcube.register_action(), not {given!r}."
         )
     if _is_url(given):
         _check_url(given)
@@ -77,13 +110,17 @@ def _deliver(store: Store, due_only: bool) -> list[str]:
     warnings: dict[str, str] = {}
     unreachable: dict[str, Exception] = {}
     for delivery, action, attempts, *alert in pending:
-        if not (action == "log" or _is_url(action) or action in _functions):
+        message = _message(store, *alert)
+        own = _given.get((store.folder, message["rule"]), {})
+        function = own.get(action, _functions.get(action))
+        if function is None and action != "log" and not _is_url(action):
             warnings[action] = (
                 f"Alerts are waiting for the action {action!r}, which this process has not "
-                "registered. Call streamcube.register_action() in one that refreshes the cube."
+                "registered. In one that refreshes the cube, call streamcube.register_action(), "
+                "or add the rule again with its function."
             )
             continue
-        error = unreachable.get(action) or _attempt(action, _message(store, *alert))
+        error = unreachable.get(action) or _attempt(action, function, message)
         _record(store, delivery, attempts, error)
         if isinstance(error, _Unreachable):
             unreachable[action] = error
@@ -94,16 +131,16 @@ def _deliver(store: Store, due_only: bool) -> list[str]:
     return list(warnings.values())
 
 
-def _attempt(action: str, message: dict[str, Any]) -> Exception | None:
+def _attempt(action: str, function: Action | None, message: dict[str, Any]) -> Exception | None:
     try:
-        if action == "log":
+        if function is not None:
+            function(message)
+        elif action == "log":
             logging.getLogger("streamcube").warning(
                 "Alert %(id)s: %(rule)s for %(series)r from %(time)s", message
             )
-        elif _is_url(action):
-            _post(action, message)
         else:
-            _functions[action](message)
+            _post(action, message)
     except Exception as error:  # whatever is wrong with one action must not stop the others
         return error
     return None

@@ -14,8 +14,10 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json
+from streamcube.cube.sql_query import SqlSpec
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.store.store import Session, Store
+from streamcube.cube.tables import BUILT_IN
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 
 
@@ -138,12 +140,14 @@ class Book:
     def _named_query(self, name: str) -> Query:
         """A table is watched through its query, so that no rule waits for its next run."""
         snapshot = self.snapshot
+        if (own := name.casefold()) in BUILT_IN:
+            return SqlSpec(f"from {own}", (own,))
         for table in snapshot.tables.values():
             if table.name.casefold() == name.casefold():
                 return from_json(table.spec)
         if log := snapshot.find_log(name):
             return EventsSpec(StoredEvents(log.name))
-        names = {*self.specs, *snapshot.tables, *snapshot.logs}
+        names = {*self.specs, *snapshot.tables, *snapshot.logs, *BUILT_IN}
         raise unknown("rule, table or event log", name, sorted(names))
 
 

@@ -18,7 +18,7 @@ from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Plan, Query
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql_query import SqlSpec
-from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
@@ -27,6 +27,7 @@ from streamcube.cube.views import tasks
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.windows import WindowGrid
 
@@ -78,6 +79,8 @@ class Source(ABC):
 def source_of(session: Session, query: Query, where: str | None) -> Source:
     if isinstance(query, LagSpec):
         query = replace(query, by_window=True)  # the rule makes its own episodes
+    if isinstance(query, CooccurrenceSpec) and not re.search(r"\brepeats\b", where or "", re.I):
+        query = replace(query, by_period=True)  # the whole log shows a set once, however it recurs
     if isinstance(query, ViewSpec) and (query.listed_windows or query.listed_accuracies):
         raise StreamCubeError("A rule watches one window and accuracy, not a list of them.")
     if not isinstance(query, SqlSpec):  # retention held back what a rule still needs
@@ -91,10 +94,14 @@ def source_of(session: Session, query: Query, where: str | None) -> Source:
         return (_Rows if windows.width else _Standing)(plan, query, where)
     if time_column(plan.columns) is None:
         return _Standing(plan, query, where)
-    if isinstance(query, SqlSpec) or hasattr(query, "events"):
+    if isinstance(query, CooccurrenceSpec) and query.by_period:
+        return _Periods(plan, query, where)
+    if isinstance(query, SqlSpec | CooccurrenceSpec):
         return _Whole(plan, query, where)
-    is_derived = isinstance(query, EventsSpec) and not isinstance(query.source, StoredEvents)
-    is_episodic = is_derived or "end_time" in plan.columns.names
+    if isinstance(query, EventsSpec) and isinstance(query.source, StoredEvents):
+        is_in_order = query.source.name.casefold() not in map(str.casefold, session.snapshot.rules)
+        return (_Events if is_in_order else _Whole)(plan, query, where)
+    is_episodic = isinstance(query, EventsSpec) or "end_time" in plan.columns.names
     return (_Episodes if is_episodic else _Rows)(plan, query, where)
 
 
@@ -128,6 +135,14 @@ class _Rows(Source):
 
     def _passing(self, span: Span) -> list[pa.Table]:
         return self.plan.run([span], self.condition)
+
+
+class _Events(_Rows):
+    """An event at the watermark is seen, and yet more may come at that time without being late."""
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        yield from super().matches(progress)
+        progress.cursor = max(progress.start, progress.cursor - (progress.cursor == self.through))
 
 
 class _Cells(_Rows):
@@ -180,6 +195,27 @@ class _Whole(_Rows):
         )
 
 
+class _Periods(_Whole):
+    """Co-occurrences. Recent periods are read again, as events of anomalies are found late."""
+
+    def __init__(self, plan: Plan, query: CooccurrenceSpec, where: str | None) -> None:
+        super().__init__(plan, query, where)
+        self.period = query.period
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        if not is_finite(self.through):
+            return
+        yield self._lasting(_all_rows(self.plan, Span(self._start(progress), FOREVER)), progress)
+        progress.cursor = max(progress.cursor, self.through)
+
+    def holds_from(self, progress: Progress) -> int:
+        return self.plan.holds_from(self._start(progress))
+
+    def _start(self, progress: Progress) -> int:
+        recent = max(progress.start, progress.cursor - _CELLS_LOOKED_BACK * self.clock.nominal)
+        return max(-FOREVER, recent // self.period * self.period)
+
+
 class _Episodes(_Whole):
     """An episode is found some time after it began, and then grows, so it is read again."""
 
@@ -206,10 +242,14 @@ class _Standing(_Whole):
     def __init__(self, plan: Plan, query: Query, where: str | None) -> None:
         super().__init__(plan, query, where)
         snapshot, ticks = plan.session.snapshot, self.schema.ticks
-        logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
-        stops = [snapshot.log_span(log).stop for log in logs]
+        stops = _log_stops(snapshot, query) if isinstance(query, SqlSpec) else []
         self.clock = Clock(Axis(ticks))
-        self.through = max([ticks.floor(snapshot.until), *stops])
+        # Each feed has its own time, and one that it does not read may be far ahead.
+        if stops and not {"readings", "coefficients"} & set(getattr(query, "tables", ())):
+            self.through = max(stops)
+        elif is_finite(snapshot.until):
+            of_tables = self.through if isinstance(query, SqlSpec) else -FOREVER
+            self.through = ticks.floor(max(snapshot.until, of_tables))
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         if self.through <= progress.start:
@@ -260,8 +300,7 @@ def _timing_of_sql(session: Session, query: SqlSpec) -> tuple[Clock, int]:
     ]
     if {"readings", "coefficients"} & set(query.tables):
         timings.append((ticks, snapshot.schema.ticks.floor(snapshot.until)))
-    logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
-    stops = [snapshot.log_span(log).stop for log in logs if log.name.casefold() in query.tables]
+    stops = _log_stops(snapshot, query)
     otherwise = max(stops) if stops else snapshot.until
     through = min((through for _, through in timings), default=otherwise)
     clock = max([ticks, *(clock for clock, _ in timings)], key=lambda clock: clock.nominal)
@@ -274,6 +313,12 @@ def _timing_of_sql(session: Session, query: SqlSpec) -> tuple[Clock, int]:
             clock = Clock(Axis(Grid(step, snapshot.schema.zone)))
             through = clock.axis.grid.floor(through)
     return clock, through
+
+
+def _log_stops(snapshot: Snapshot, query: SqlSpec) -> list[int]:
+    """How far each ingested log that it reads has settled."""
+    logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
+    return [snapshot.log_span(log).stop for log in logs if log.name.casefold() in query.tables]
 
 
 def _timing_of_table(session: Session, table: Table) -> tuple[Clock, int]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from streamcube.cluster.rules.actions import checked_action
+from streamcube.cluster.rules.actions import checked_actions
 from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
@@ -84,23 +84,27 @@ class RuleSpec:
             None if hold is None else str(Duration.parse(hold, "hold", zero=True)),
             None if clear is None else str(Duration.parse(clear, "clear", zero=True)),
             whole_number("priority", priority),
-            tuple(dict.fromkeys(map(checked_action, listed(() if then is None else then)))),
+            checked_actions(listed(() if then is None else then)),
             None if since is None else parse_slice(since, schema.zone).start,
         )
 
     @property
     def reads(self) -> list[str]:
-        """The tables, logs and rules that it names, in lower case."""
-        on, names = self.on, list[str]()
-        if isinstance(on, str):
-            names = [on]
-        elif isinstance(on, Pattern):
-            names = [*on.rules, *on.without]
-        elif isinstance(on, SqlSpec):
-            names = list(on.tables)
-        elif isinstance(events := getattr(on, "events", on), EventsSpec):
-            names = [events.source.name] if isinstance(events.source, StoredEvents) else []
-        return sorted({name.casefold() for name in names})
+        return names_read(self.on)
+
+
+def names_read(on: object) -> list[str]:
+    """The tables, logs and rules that a query or pattern names, in lower case."""
+    names = list[str]()
+    if isinstance(on, str):
+        names = [on]
+    elif isinstance(on, Pattern):
+        names = [*on.rules, *on.without]
+    elif isinstance(on, SqlSpec):
+        names = list(on.tables)
+    elif isinstance(events := getattr(on, "events", on), EventsSpec):
+        names = [events.source.name] if isinstance(events.source, StoredEvents) else []
+    return sorted({name.casefold() for name in names})
 
 
 def micros(duration: str | None) -> int:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cluster.rules.actions import shown
+from streamcube.cluster.rules.actions import bind, shown
 from streamcube.cluster.rules.book import Book, Replay
 from streamcube.cluster.rules.sources import Progress
 from streamcube.cluster.rules.spec import RuleSpec, Silence
@@ -47,6 +47,8 @@ def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) ->
                 change.rules[name] = _update(name, spec, progress, [])
             elif drafts.keys() & book.parents(name):
                 book.source(name)  # it must still work
+    for name, spec in drafts.items():
+        bind(store, name, spec.then)
 
 
 def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> pa.Table:

@@ -176,7 +176,7 @@ def test_what_cannot_work_is_refused(new_cube, tmp_path):
         ({"hold": "soon"}, "not a duration"),
         ({"since": "then"}, "as a time"),
         ({"then": ["lgo"]}, "Did you mean 'log'"),
-        ({"then": [print]}, "register_action"),
+        ({"then": [3]}, "register_action"),
         ({"then": "ftp://"}, "http://"),
         ({"on": "frist"}, "Did you mean 'first'"),
         ({"on": 3}, "view or query"),
