@@ -17,6 +17,7 @@ from streamcube.cube.readers.cells import text_of
 _MOST_NAMED_STREAMS = 40
 _MOST_COLOURS = 10
 _TIME_BINS = 240
+_MARGIN = pd.Timedelta("5s")
 
 
 def chosen_pattern(patterns: pd.DataFrame, wanted: Any) -> pd.Series:
@@ -51,10 +52,7 @@ def plot_pattern(pattern: pd.Series, events: pd.DataFrame, within: pd.Timedelta)
         shade: dict[str, Any] = {"color": "0.87", "edgecolor": "0.87", "linewidth": 9, "zorder": 0}
         starts = dates.date2num(firsts)
         widths = dates.date2num(lasts) - starts
-        label = None if lane else "all together"
-        axes.broken_barh(
-            list(zip(starts, widths, strict=True)), (lane - 0.3, 0.6), label=label, **shade
-        )
+        axes.broken_barh(list(zip(starts, widths, strict=True)), (lane - 0.3, 0.6), **shade)
     lanes = events["stream"].map({stream: lane for lane, stream in enumerate(streams)})
     is_named = len(items) <= _MOST_COLOURS
     for item, offset in zip(items, np.linspace(-0.25, 0.25, len(items)), strict=True):
@@ -64,7 +62,12 @@ def plot_pattern(pattern: pd.Series, events: pd.DataFrame, within: pd.Timedelta)
     names = textwrap.shorten(", ".join(items), 70, placeholder=f" ... ({len(items)} items)")
     title = f"{names}\nsupport {pattern['support']}, repeats {pattern['repeats']}"
     axes.set_title(title, loc="left", parse_math=False)
-    legend = axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    if pattern["start_time"] == pattern["end_time"]:  # Matplotlib would show four years
+        axes.set_xlim(pattern["start_time"] - _MARGIN, pattern["end_time"] + _MARGIN)
+    # Given outright, since Matplotlib skips the labels that begin with an underscore.
+    handles = [axes.collections[0], *(axes.lines if is_named else [])]
+    labels = ["all together", *(items if is_named else [])]
+    legend = axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return axes

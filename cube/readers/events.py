@@ -24,6 +24,10 @@ from streamcube.cube.readers.time_columns import find_time
 
 _ROLES = ("stream", "item")
 _OPTIONS = ("time", "missing", "timezone", "dayfirst", "header")
+_DOUBTFUL_LABELS = {
+    r"(?i)^(nan|n/a|null|none|#n/a|#[a-z/0]+[!?])$": "If it stands for none, add it to missing=.",
+    r"^-?\d+\.0$": "It differs from the same number without '.0', which a table would give.",
+}
 
 
 def read_event_batches(
@@ -83,6 +87,9 @@ def _read(
             for role, name in names.items()
         }
         (stream, streams), (item, items) = labels.values()
+        if source.is_text:
+            _note_doubtful("stream", streams, tally)
+            _note_doubtful("item", items, tally)
         events = Events(rows.times.micros, stream, item, streams, items)
         if rows.times.nanos is not None and rows.times.nanos.any():
             tally.note("Times were rounded down to whole microseconds.")
@@ -110,6 +117,15 @@ def _labels(
         texts = pc.if_else(pa.array(flags(pc.is_in(texts, pa.array(sentinels)))), None, texts)
     coded = texts.dictionary_encode()
     return coded.indices.fill_null(-1).to_numpy()[codes], coded.dictionary
+
+
+def _note_doubtful(role: str, labels: pa.Array, tally: Tally) -> None:
+    """A gap that is taken for an item joins patterns, and a second spelling splits them."""
+    for pattern, advice in _DOUBTFUL_LABELS.items():
+        doubtful = labels.filter(pc.match_substring_regex(labels, pattern))
+        is_noted = any(n.startswith(f"The {role} ") and n.endswith(advice) for n in tally.notes)
+        if len(doubtful) and not is_noted:
+            tally.note(f"The {role} {doubtful[0].as_py()!r} was kept as typed. {advice}")
 
 
 def _usable(rows: Rows, events: Events, tally: Tally) -> np.ndarray:

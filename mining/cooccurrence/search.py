@@ -89,9 +89,15 @@ def _search(
     tallies = np.zeros(len(rank), np.int32)
     room = as_int(rules.max_patterns)
     sieve = np.zeros(_SIEVE, np.uint8)
+    # Loners go in the order of memory. The others go rarest first: few of their sets belong to
+    # another item, so an explosion passes `max_patterns` soonest.
+    sociable, ranks, count = np.empty(len(firsts), np.int64), np.empty(len(firsts), np.int64), 0
     for first in firsts:
-        if _is_loner(index, first, rules.min_streams, sieve):
-            continue
+        if not _is_loner(index, first, rules.min_streams, sieve):
+            sociable[count], ranks[count] = first, rank[first]
+            count += 1
+    for at in _order(ranks[:count]):
+        first = sociable[at]
         neighbours = _neighbours(index, rules, first, tallies)
         later = 0
         for other in neighbours:

@@ -1,5 +1,6 @@
 """What `cooccurrences` was asked for."""
 
+import numbers
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,6 +15,7 @@ from streamcube.cube.timeline.durations import Duration
 KEEPS = ("all", "closed", "maximal")
 METHODS = ("exact", "dfcp", "mdfcp")
 _PAPERS_EPSILON, _PAPERS_LAM = 3, 1 / 3
+_MOST_PATTERNS = 2**31 - 1
 
 
 @specification("cooccurrences")
@@ -44,7 +46,7 @@ class CooccurrenceSpec:
             min_streams=whole_number("min_streams", given["min_streams"], least=1),
             size=None if size is None else whole_number("size", size, least=2),
             keep=one_of("keep", given["keep"], KEEPS),
-            max_patterns=whole_number("max_patterns", given["max_patterns"], least=1),
+            max_patterns=_max_patterns(given["max_patterns"]),
             method=method,
             epsilon=epsilon,
             lam=lam,
@@ -66,6 +68,13 @@ class CooccurrenceSpec:
                 shown.setdefault(field.name, value)
         arguments = ", ".join(f"{name}={value!r}" for name, value in shown.items())
         return f"{self.events}.cooccurrences({arguments}){'.by_period()' * self.by_period}"
+
+
+def _max_patterns(given: Any) -> int:
+    """A huge number is how people ask for no limit."""
+    if isinstance(given, numbers.Real) and float(given) > _MOST_PATTERNS:
+        return _MOST_PATTERNS
+    return whole_number("max_patterns", given, least=1)
 
 
 def _p_condition(method: str, epsilon: Any, lam: Any) -> tuple[int | None, float | None]:

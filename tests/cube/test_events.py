@@ -87,6 +87,17 @@ def test_files_keep_their_labels_as_typed_and_bad_rows_are_counted(new_cube, tmp
     assert found["time"][0] == pd.Timestamp("2025-03-30 00:30", tz="UTC")
 
 
+def test_labels_that_look_like_gaps_or_floats_are_noted(new_cube, tmp_path):
+    path, cube = tmp_path / "log.csv", new_cube()
+    path.write_text("time,gate,tag\n2025-03-01,1.0,NaN\n2025-03-02,2.0,7\n")
+    gate, tag = cube.ingest_events("seen", path, stream="gate", item="tag").notes
+    assert "stream '1.0'" in gate
+    assert "item 'NaN'" in tag
+    assert "missing=" in tag
+    report = cube.ingest_events("clean", path, stream="gate", item="tag", missing="NaN")
+    assert (report.rejected, report.notes) == (1, (gate,))
+
+
 def test_a_path_may_name_the_stream_and_row_order_settles_a_repeated_hour(new_cube, tmp_path):
     clocks = ["01:50", "02:10", "02:50", "02:10", "02:50", "03:10"]
     lines = [f"2025-10-26 {clock},car{number}\n" for number, clock in enumerate(clocks)]

@@ -113,6 +113,35 @@ def test_an_explosion_is_an_error_that_says_what_to_change(new_cube, options, ad
         log.cooccurrences(**RULES, **options).to_pandas()
 
 
+def limit_steps(monkeypatch, steps):
+    rules = miner._rules
+    monkeypatch.setattr(miner, "_rules", lambda *given: rules(*given)._replace(max_steps=steps))
+
+
+def test_a_search_that_visits_too_many_sets_is_an_error(new_cube, monkeypatch):
+    log = logged(new_cube(), convoy(12, range(8), missed=0.15))
+    patterns = log.cooccurrences(**RULES)
+    assert len(patterns.to_pandas()) > 20
+    limit_steps(monkeypatch, 5)
+    with pytest.raises(sc.StreamCubeError, match=r"passed 5 frequent sets.*Raise min_streams="):
+        patterns.to_pandas()
+
+
+def test_an_explosion_is_found_without_a_long_search(new_cube, monkeypatch):
+    """Begun at a common item, a search would visit sets that nearly all belong to others."""
+    log = logged(new_cube(), crowd(1, events=5000, seconds=600, items=200))
+    limit_steps(monkeypatch, 2000)
+    patterns = log.cooccurrences(**RULES | {"within": "60s"}, max_patterns=100)
+    with pytest.raises(sc.StreamCubeError, match="more than 100 patterns"):
+        patterns.to_pandas()
+
+
+@pytest.mark.parametrize("limit", [10**12, float("inf")])
+def test_a_huge_max_patterns_is_no_limit(new_cube, limit):
+    log = logged(new_cube(), convoy(4, range(3)))
+    assert len(log.cooccurrences(**RULES, keep="all", max_patterns=limit).to_pandas()) == 11
+
+
 def test_max_patterns_itself_is_allowed(new_cube):
     log = logged(new_cube(), convoy(4, range(3)))
     assert len(log.cooccurrences(**RULES, keep="all", max_patterns=11).to_pandas()) == 11
@@ -230,6 +259,14 @@ def test_plots(new_cube):
     with pytest.raises(sc.StreamCubeError, match="row from 0 to 3"):
         patterns.plot(4)
     matplotlib.pyplot.close("all")
+
+
+def test_the_plot_of_one_instant_names_every_item(new_cube):
+    matplotlib.use("Agg")
+    log = logged(new_cube(), [(0, stream, item) for stream in "PQR" for item in ("_a", "b")])
+    axes = log.cooccurrences(**RULES).plot()
+    assert [text.get_text() for text in axes.get_legend().get_texts()][1:] == ["_a", "b"]
+    assert np.ptp(axes.get_xlim()) < 1 / 24
 
 
 def test_the_command_line(new_cube, tmp_path):
