@@ -192,7 +192,7 @@ class Cube(Checked):
             hold: How long the condition must be true before the rule fires.
             clear: How long it must then be false before the rule can fire again.
             priority: Higher ones are evaluated and delivered first.
-            then: Actions: "log", a webhook's URL, or a name given to `register_action`.
+            then: Actions: "log", a webhook's URL, a function, or a name from `register_action`.
             since: Start at this time, not at the watermark.
         """
         tables.check_name(name, "A rule")

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from streamcube.cube.events.chunks import Events
+from streamcube.cube.store.scratch import SharedArray
 
 BYTES_PER_EVENT = 80
 """At the peak, while an index is built."""
@@ -44,16 +45,15 @@ def build_index(events: Events, within: int) -> Index:
     return index
 
 
-def save_index(index: Index, paths: list[Path]) -> None:
-    for array, path in zip(index, paths, strict=True):
-        np.save(path, array)
+def save_index(index: Index, paths: list[Path]) -> list[SharedArray]:
+    return [SharedArray.write(path, array) for array, path in zip(index, paths, strict=True)]
 
 
-def open_index(source: Index | list[Path]) -> Index:
+def open_index(source: Index | list[SharedArray]) -> Index:
     """Workers share a saved index's pages. It is writable so that kernels compile only once."""
     if isinstance(source, Index):
         return Index(*(np.require(array, requirements=("C", "W")) for array in source))
-    return Index(*(np.asarray(np.load(path, mmap_mode="c")) for path in source))
+    return Index(*(array.read() for array in source))
 
 
 def _offsets(codes: np.ndarray, count: int) -> np.ndarray:

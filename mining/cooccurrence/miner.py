@@ -18,6 +18,7 @@ from streamcube.cube.events.chunks import Events, in_sorted_order
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.cooccurrence import dfcp, search
 from streamcube.mining.cooccurrence.index import (
     BYTES_PER_EVENT,
@@ -30,7 +31,7 @@ from streamcube.mining.cooccurrence.search import Found, Rules
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 T = TypeVar("T")
-Shared = Index | list[Path]
+Shared = Index | list[SharedArray]
 
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
@@ -71,7 +72,7 @@ class Miner:
         check_fits(events, BYTES_PER_EVENT, "Select less time, or use by_period().")
         rules, parts, paths = _rules(self.spec, since), parts_for(events), None
         if self.workspace is not None and parts > 1:
-            paths = [self.workspace.scratch_path(".npy") for _ in Index._fields]
+            paths = [self.workspace.scratch_path(".array") for _ in Index._fields]
         task = partial(_index, read, rules.within, self.spec.method != "exact", paths)
         [(index, events, items, streams)] = self.executor.run(
             [task], "Indexing events", work=events, share=0.2
@@ -147,9 +148,8 @@ def _index(
 ) -> tuple[Shared, int, pa.Array, pa.Array]:
     events = read().renumbered() if in_dictionary_order else read()
     index = build_index(events, within)
-    if paths:
-        save_index(index, paths)
-    return paths or index, len(events), events.items, events.streams
+    shared = save_index(index, paths) if paths else index
+    return shared, len(events), events.items, events.streams
 
 
 def _search(spec: CooccurrenceSpec, index: Shared, rules: Rules, part: int, parts: int) -> Found:

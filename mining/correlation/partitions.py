@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import SharedArray
 from streamcube.cube.store.store import Session
 from streamcube.mining.correlation import census, transfer
 from streamcube.mining.correlation.bases import Basis, choose_basis
@@ -52,12 +52,12 @@ def partition_count(criteria: Criteria) -> int:
 class Slabs:
     """A window in files of (series, cells), in time order."""
 
-    paths: list[Path]
+    files: list[SharedArray]
     length: int
 
     def blocks(self, ids: np.ndarray) -> Iterator[np.ndarray]:
         """These series, as many at a time as stay in cache."""
-        slabs = [np.asarray(np.load(path, mmap_mode="r")) for path in self.paths]
+        slabs = [file.read() for file in self.files]
         size = max(1, _CACHED_VALUES // self.length)
         for first in range(0, len(ids), size):
             yield np.hstack([slab.take(ids[first : first + size], axis=0) for slab in slabs])
@@ -122,8 +122,8 @@ def search_partitioned(
         blocks = slabs.blocks(np.arange(criteria.series))
         pairs = census.settled(pairs, criteria, survey.counts, survey.gaps, blocks)
         pieces = deliver([pairs], use, tally)
-    for path in slabs.paths:
-        path.unlink()
+    for file in slabs.files:
+        file.path.unlink()
     count_window(tally, survey.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
@@ -200,10 +200,8 @@ def _chosen_basis(criteria: Criteria, slabs: Slabs) -> Basis:
     return choose_basis(sample, criteria.basis, cut, criteria.options.sides, criteria.series // 4)
 
 
-def _write_slab(workspace: Workspace, stretch: Stretch) -> Path:
-    path = workspace.scratch_path(".npy")
-    np.save(path, stretch.read())
-    return path
+def _write_slab(workspace: Workspace, stretch: Stretch) -> SharedArray:
+    return SharedArray.write(workspace.scratch_path(".array"), stretch.read())
 
 
 def _survey(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> Survey:
