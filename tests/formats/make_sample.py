@@ -1,0 +1,91 @@
+"""Writes the sample cube of the current format. Run it once, when a format version is new."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import streamcube as sc
+from streamcube.cube.store.layout import FORMAT_VERSION
+
+QUESTIONS = [
+    "from series",
+    "select count(*), sum(value), min(time) from readings",
+    "select count(*), sum(value) from coefficients",
+    "select count(*), sum(value) from hourly",
+    "select count(*), sum(value), sum(error) from rough",
+    "select count(*), sum(value) from top",
+    "select count(*), sum(r) from pairs",
+    "select count(*), sum(r), max(delay) from leads",
+    "select count(*), sum(score) from unusual",
+    "select items, support from together order by all",
+    "from peaks order by all",
+    "select count(*) from seen",
+    "select rule, series, time from alerts order by all",
+]
+
+
+def readings(first_minute, minutes):
+    """Four rooms that follow one wave; room 2 is hot for the first ten minutes of each hour."""
+    minute = np.arange(first_minute, first_minute + minutes).repeat(4)
+    room = np.tile(np.arange(4), minutes)
+    wave = np.round(np.sin((minute - room) / 7) + (minute * 37 + room * 11) % 13 / 100, 2)
+    return pd.DataFrame(
+        {
+            "time": pd.Timestamp("2024-03-01") + pd.to_timedelta(minute, "min"),
+            "floor": room // 2,
+            "room": room,
+            "side": np.where(room % 2, "east", "west"),
+            "heat": 20 + wave + 20 * ((room == 2) & (minute % 60 < 10)),
+        }
+    )
+
+
+def answers(cube):
+    return {
+        text: json.loads(cube.sql(text).to_json(orient="values", date_format="iso"))
+        for text in QUESTIONS
+    }
+
+
+def build(path, **settings):
+    labels = {"levels": ["floor", "room"], "attributes": ["side"]}
+    cube = sc.create(
+        path, unit="1min", timezone="Europe/Berlin", max_accuracy=2, **labels, **settings
+    )
+    cube.ingest(readings(0, 900))
+    sightings = [("2024-03-01", stream, item) for stream in "xy" for item in "ab"]
+    cube.ingest_events(
+        "seen", pd.DataFrame(sightings, columns=list("tsi")), time="t", stream="s", item="i"
+    )
+    heat = cube["heat"].where(max=100)
+    heat.rollup(window="1h").schedule("hourly", every="5min")
+    cube["heat"].rollup(by="floor", window="1h", accuracy=1).fill(1).materialize("rough")
+    cube["heat"].sel(time="2024-03-01 02").coefficients(1).materialize("top")
+    heat.diff().correlations(60, threshold=0.3).schedule("pairs", every="1h")
+    heat.diff().lag_correlations(50, max_lag=5, step=60, threshold=0.6).windows().materialize(
+        "leads"
+    )
+    cube["heat"].anomalies(method="peers").materialize("unusual")
+    cube.events("seen").cooccurrences(within="1s", period="1h", min_streams=2).schedule(
+        "together", every="1h"
+    )
+    cube.query("select room, max(value) as peak from hourly group by room").schedule(
+        "peaks", every="1h"
+    )
+    cube.add_rule("hot", on=heat, where="value > 35", hold="3min", since="2024-03-01")
+    cube.add_rule("twice", on={"sequence": ["hot", "hot"], "within": "2h"}, since="2024-03-01")
+    cube.refresh()
+    return cube
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        with build(Path(scratch, "cube"), keep_raw="3h") as sample:
+            Path(scratch, "answers.json").write_text(json.dumps(answers(sample)))
+        shutil.make_archive(
+            str(Path(__file__).with_name(f"version_{FORMAT_VERSION}")), "xztar", scratch
+        )
