@@ -62,14 +62,9 @@ class Plan(ABC):
     @property
     def settled_before(self) -> int:
         """On a settled snapshot, rows before this time are all there, but for late data."""
-        extent = self.extent
-        return (
-            self.session.snapshot.until
-            if extent == ALWAYS
-            else -FOREVER
-            if extent.empty
-            else extent.stop
-        )
+        if self.extent == ALWAYS:
+            return self.session.snapshot.until
+        return -FOREVER if self.extent.empty else self.extent.stop
 
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""

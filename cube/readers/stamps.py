@@ -108,7 +108,7 @@ class NumberedTimes:
         if self._form is None:
             advice = (
                 "It is too small for an epoch number. Convert the column to dates, "
-                "or give start= to have one row per tick."
+                "or, for readings, give start= to have one row per tick."
             )
             raise UnreadableTime(~empty, advice)
         if isinstance(self._form, int):

@@ -77,7 +77,7 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
         return called
     raise StreamCubeError(
         f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
-        "with time=, or if there is no clock, give start= to have one row per tick."
+        "with time=. For readings with no clock, give start= to have one row per tick."
     )
 
 
