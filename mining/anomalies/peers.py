@@ -25,7 +25,7 @@ class Peers:
         for start, stop in zip(edges, [*edges[1:], len(heard)], strict=True):
             if heard[start].sum() > 1:
                 own = values[start * BLOCK : stop * BLOCK, heard[start]]
-                yield from self._of_tree(first + start * BLOCK, own, heard[start])
+                yield from self._of_tree(first + int(start) * BLOCK, own, heard[start])
 
     def _of_tree(self, first: int, values: np.ndarray, heard: np.ndarray) -> Iterator[np.ndarray]:
         regions, series = self._regions, np.flatnonzero(heard)
