@@ -24,6 +24,7 @@ _WEIGHT_OF_ALL = 0.1
 """In the usual variance; the recent cells have the rest."""
 _HALF_TRUSTED_AT = 30
 _FROM_A_CONSTANT = 10
+_MUCH_OF_THE_CELLS = 0.25
 
 
 class ChangesPlan(Plan):
@@ -95,8 +96,10 @@ class ChangesPlan(Plan):
             raise StreamCubeError(
                 f"The view has no cells during {self.spec.during.describe(zone)}. {held}."
             )
+        usual = self.spec.before
+        where = "ahead of during=" if usual.empty else f"in {usual.describe(zone)}"
         raise StreamCubeError(
-            f"There is nothing to compare with in {self.spec.before.describe(zone)}. {held}: "
+            f"There is nothing to compare with {where}. {held}: "
             "give before= a time within that, outside during=."
         )
 
@@ -111,20 +114,23 @@ class ChangesPlan(Plan):
 
 
 class _Period:
-    """Each series' moments, and its last readings."""
+    """Each series' moments, and its last readings ahead of `incident`, or else its next ones."""
 
-    def __init__(self, stretches: list[Stretch]) -> None:
+    def __init__(self, stretches: list[Stretch], incident: range) -> None:
         series = stretches[0].shape[0]
         self.count, self._mean, self._squares = np.zeros((3, series))
         self.recent = np.full((_RECENT, series), np.nan)
+        self._lately = np.empty((0, series), dtype=bool)
         self.cells = 0
         """Those in which any series has a value; if there is none, all."""
         for stretch in stretches:
             for _, values in slabs(stretch, 1):
                 self._add(values)
+                self._keep_nearest(values, is_ahead=stretch.positions.start < incident.start)
         self.cells = self.cells or sum(len(stretch.positions) for stretch in stretches)
         self.mean = np.where(self.count > 0, self._mean, np.nan)
         self.variance = self._squares / self.count
+        self.recent_share = self._lately.sum(axis=0) / max(len(self._lately), 1)
 
     def _add(self, values: np.ndarray) -> None:
         heard = np.isfinite(values)
@@ -135,7 +141,14 @@ class _Period:
         self._mean += step * share
         self.count = total
         self.cells += int(heard.any(axis=1).sum())
-        both = np.concatenate([self.recent, values])
+
+    def _keep_nearest(self, values: np.ndarray, *, is_ahead: bool) -> None:
+        """Both buffers keep their last rows, so cells after the incident go in front, reversed."""
+        order = 1 if is_ahead else -1
+        values = values[::order]
+        heard = np.isfinite(values)
+        self._lately = np.concatenate([self._lately, heard[heard.any(axis=1)]][::order])[-_RECENT:]
+        both = np.concatenate([self.recent, values][::order])
         gaps_first = np.argsort(np.isfinite(both), axis=0, kind="stable")
         self.recent = np.take_along_axis(both, gaps_first[-_RECENT:], axis=0)
 
@@ -150,7 +163,7 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _compare(incident: Stretch, usual: list[Stretch]) -> np.ndarray:
     """Rows of score, value and expected, with a column per series."""
     with np.errstate(all="ignore"):
-        during, before = _Period([incident]), _Period(usual)
+        during, before = (_Period(own, incident.positions) for own in ([incident], usual))
         expected, (count, _, squares) = median(before.recent.T), _moments(before.recent)
         spread = np.sqrt((1 - _WEIGHT_OF_ALL) * squares / count + _WEIGHT_OF_ALL * before.variance)
         distance = np.sqrt(during.variance + (during.mean - expected) ** 2)
@@ -171,4 +184,8 @@ def _came_or_went(during: _Period, before: _Period) -> np.ndarray:
     parts = [now * np.log(now / usual), (1 - now) * np.log((1 - now) / (1 - usual))]
     deviate = np.sqrt(2 * during.cells * np.maximum(np.nansum(parts, axis=0), 0))
     is_all_or_nothing = (during.count == 0) != (before.count == 0)
-    return np.where(is_all_or_nothing | (np.abs(now - usual) > 0.25), deviate, 0)
+    # One that was added or removed long before the incident is no part of it.
+    lately = before.recent_share
+    is_news = ((now == 0) != (lately == 0)) | (np.abs(now - lately) > _MUCH_OF_THE_CELLS)
+    by_much = is_all_or_nothing | (np.abs(now - usual) > _MUCH_OF_THE_CELLS)
+    return np.where(by_much & is_news, deviate, 0)
