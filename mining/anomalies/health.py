@@ -233,6 +233,9 @@ class _Spikes:
         rank = np.clip(self._counts // 50, _LONGEST_SPIKE, _KEPT - 1)
         usual = self._cells.at_rank(rank)
         of_peers = _of_peers(self._cells.at_rank(0)[self._counts > 0])
+        if of_peers:  # in a short history, a handful of spikes would pass for the series' habit
+            common = self._cells.at_rank(np.clip(self._counts // 10, rank, _KEPT - 1))
+            usual = np.minimum(usual, _TIMES_THE_USUAL * common)
         # With no peers to show how high noise gets, the series' own must stand in.
         usual = np.maximum(usual, of_peers * 2 / 3) if of_peers else 1.5 * usual
         steps = self._step[np.isfinite(self._step)]
@@ -258,7 +261,8 @@ class _Kin:
         # Peers that agree closely still move about within a block.
         swing = median(np.fmax.reduce(blocks, axis=-1) - np.fmin.reduce(blocks, axis=-1)) / 4
         spread = np.maximum(median(np.abs(means - centre)) / MAD_PER_SIGMA, swing)
-        tenth = np.maximum(peers.count // 10, 1)
+        # Even in a small group, two that are wrong alike must not excuse each other.
+        tenth = np.maximum(peers.count // 10, np.clip(peers.count // 5, 1, 2))
         spread = np.maximum(spread, (peers.highest(tenth) - peers.lowest(tenth)) / 2.56)
         spread = np.maximum(spread, ROUNDING * np.abs(peers.median))
         score = ratio(np.abs(means - centre), spread[:, None])

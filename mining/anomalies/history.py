@@ -33,7 +33,7 @@ LASTS_AT = 3.0
 PAUSE = 8
 _TIMES_THE_REACH = 2.0
 _SPREAD_PER_STEP = 0.35
-_LEAST_HISTORY = 24
+_HALF_TRUSTED_AT = 24
 _SUSTAINED = 8
 _LONGEST_HOLD = 256
 LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + _LONGEST_HOLD
@@ -172,9 +172,9 @@ class _Judge:
 
 def _limit(spread: np.ndarray, usual: Usual, cells_per_sample: float = 1) -> np.ndarray:
     """The size at which an episode begins: higher while the spread rests on few cells."""
-    doubt = 1 + _LEAST_HISTORY * cells_per_sample / usual.count
+    doubt = 1 + _HALF_TRUSTED_AT * cells_per_sample / usual.count
     limit = np.maximum(BEGINS_AT * doubt * spread, _TIMES_THE_REACH * usual.reach)
-    return np.where(usual.count >= _LEAST_HISTORY, limit, np.inf)
+    return np.where(usual.count >= BLOCK, limit, np.inf)
 
 
 def _by_cell(by_block: np.ndarray) -> np.ndarray:
