@@ -1,11 +1,18 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+import streamcube as sc
+from naive import anomalies as naive
+from streamcube.service.cli import main
 from streamcube.service.demo.data_centre import LEVELS, DataCentre
 from support import regular
 
 START = pd.Timestamp("2024-01-01", tz="UTC")
+MINUTE = pd.Timedelta("1min")
 
 
 def warmed(frame, rack, first, last, by):
@@ -73,3 +80,83 @@ def test_refresh_equals_a_fresh_run_however_it_is_cut(new_cube, monkeypatch, met
     kept = cube.sql("from found order by start_time, region, kind")
     fresh = fresh.sort_values(["start_time", "region", "kind"], ignore_index=True)
     pd.testing.assert_frame_equal(kept, fresh, check_exact=True, check_dtype=False)
+
+
+def episodes(query):
+    return {
+        (
+            row.region,
+            row.kind,
+            (row.start_time - START) // MINUTE,
+            (row.end_time - START) // MINUTE,
+        ): row.score
+        for row in query.to_pandas().itertuples()
+    }
+
+
+def test_peers_equals_its_naive_twin(new_cube):
+    random, cube = np.random.default_rng(0), new_cube(["rack", "sensor"])
+    paths = [(f"r{rack}", f"s{n}") for rack, size in enumerate([3, 1, 5, 2]) for n in range(size)]
+    rows = random.standard_cauchy((80, len(paths)))
+    rows[30:36, 4:9] += 100
+    rows[random.random(rows.shape) < 0.1] = np.nan
+    for (rack, sensor), values in zip(paths, rows.T, strict=True):
+        labels = {"rack": rack, "sensor": sensor}
+        cube.ingest(pd.DataFrame({"value": values}), start=START, labels=labels)
+    expected = naive.peers(paths, rows)
+    assert len(expected) > 30
+    assert episodes(cube["value"].anomalies(method="peers")) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cell", [40, 100, 290])
+def test_history_scores_as_its_naive_twin(new_cube, cell):
+    values, cube = np.random.default_rng(cell).normal(size=300), new_cube()
+    values[cell] -= 40
+    cube.ingest(pd.DataFrame({"value": values}), start=START, labels={"sensor": "a"})
+    expected = {("a", "low", cell, cell): naive.history_score(values, cell)}
+    assert episodes(cube["value"].anomalies()) == pytest.approx(expected)
+
+
+def test_health_names_each_kind_in_a_short_history(new_cube):
+    values, cube = np.random.default_rng(0).normal(20, 1, (200, 12)), new_cube()
+    spikes = range(20, 120, 20)
+    values[120:, 0] = 21
+    values[:, 1:3] += 40
+    values[150:, 3] = np.nan
+    values[spikes, 4] += 30
+    cube.ingest(pd.DataFrame(values).rename(columns=str), start=START, columns="sensor")
+    assert set(episodes(cube["value"].anomalies(method="health"))) == {
+        ("0", "stuck", 120, 199),
+        ("1", "unlike_peers", 0, 199),
+        ("2", "unlike_peers", 0, 199),
+        ("3", "silent", 150, 199),
+        *(("4", "spike", cell, cell) for cell in spikes),
+    }
+
+
+def test_a_schedule_extends_an_open_episode(new_cube):
+    frame, cube = warmed(regular(24, 300), "r1", 200, 239, 20), new_cube(["rack", "sensor"])
+    cube.ingest(frame[: 24 * 220])
+    cube["value"].anomalies().schedule("found", every="1min")
+    cube.refresh()
+    assert cube.sql("from found").end_time.tolist() == [START + 218 * MINUTE]
+    cube.ingest(frame[24 * 220 :])
+    cube.refresh()
+    kept = cube.sql("select region, start_time, end_time from found").values.tolist()
+    assert kept == [["r1", START + 200 * MINUTE, START + 239 * MINUTE]]
+
+
+def test_the_commands(tmp_path):
+    def run(command, *flags):
+        words = [command, str(tmp_path / "c"), "value", "--by", "rack", "--format", "json"]
+        return CliRunner().invoke(main, [*words, *flags])
+
+    with sc.create(tmp_path / "c", levels=["rack", "sensor"], unit="1min") as cube:
+        cube.ingest(warmed(regular(24, 300), "r1", 120, 179, 20))
+        racks, during, before = cube["value"].rollup(by="rack"), "2024-01-01 02", "2024-01-01 04"
+        expected = racks.changes(during, before=before).to_pandas()
+    assert [row["region"] for row in json.loads(run("anomalies").stdout)] == ["r1"]
+    assert json.loads(run("anomalies", "--method", "health").stdout) == []
+    printed = json.loads(run("changes", "--during", during, "--before", before).stdout)
+    assert printed == expected.to_dict("records")
+    assert "--during" in run("changes").stderr

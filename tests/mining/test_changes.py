@@ -44,3 +44,31 @@ def test_table_plot_and_errors(incident):
         cube["value"].changes("2025").to_pandas()
     with pytest.raises(sc.StreamCubeError, match="nothing to compare"):
         cube["value"].changes("2024").to_pandas()
+
+
+@pytest.mark.parametrize(
+    ("before", "usual"),
+    [
+        (slice(None, "2024-01-01 02:59"), np.r_[:180]),
+        (slice("2024-01-01 06:00", None), np.r_[699:359:-1]),
+        (slice("2024-01-01 04:00", None), np.r_[699:329:-1, 240:300]),
+    ],
+)
+def test_before_lies_anywhere_and_its_nearest_cells_count_most(
+    new_cube, monkeypatch, before, usual
+):
+    monkeypatch.setattr("streamcube.mining.anomalies.arrays.SLAB_VALUES", 100)
+    values, cube = np.random.default_rng(0).normal(size=700).cumsum(), new_cube()
+    cube.ingest(pd.DataFrame({"value": values}), start="2024-01-01", labels={"sensor": "a"})
+    scores = cube["value"].changes(DURING, before=before).to_pandas().score.tolist()
+    assert scores == pytest.approx([change_score(values[usual], values[300:330])])
+
+
+def test_series_that_came_or_went_long_ago_are_no_news(incident):
+    cube, frame = incident
+    old = pd.DataFrame({"added": frame.spike[::-1].to_numpy(), "removed": frame.spike})
+    old.loc[:149, "added"] = old.loc[150:, "removed"] = np.nan
+    cube.ingest(old, start="2024-01-01", columns="sensor")
+    scores = cube["value"].changes(DURING).to_pandas().set_index("series").score
+    assert scores[["added", "removed"]].max() < 2
+    assert scores[["new", "gone"]].min() > 10
