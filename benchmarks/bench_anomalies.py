@@ -50,6 +50,22 @@ def simulated() -> None:
     print(found[["region", "start_time", "end_time"]].to_string(index=False))
 
 
+def false_alarms() -> None:
+    """Every episode in a day of noise, steady offsets and a shared cycle is a false alarm."""
+    cycle, counts = 10 * np.sin(np.arange(1440) * 2 * np.pi / 1440)[:, None], []
+    for series in (10, 100, 1000, 10_000):
+        random, sensors = np.random.default_rng(series), [str(n) for n in range(series)]
+        offsets = random.normal(20, 3, series)
+        racks = pd.DataFrame({"sensor": sensors, "rack": [f"r{n // 20}" for n in range(series)]})
+        with new_cube(["rack", "sensor"]) as cube:
+            for first in range(0, 1440, 240):
+                values = offsets + cycle[first : first + 240] + random.normal(size=(240, series))
+                frame = pd.DataFrame(values, columns=sensors)
+                cube.ingest(frame, start=START + first * MINUTE, columns="sensor", labels=racks)
+            counts.append(f"{len(cube['value'].anomalies().to_pandas())} among {series:,}")
+    print(f"False alarms in a day with a shared cycle: {', '.join(counts)} series")
+
+
 def petshop(data: Path) -> None:
     def read(path: Path) -> pd.DataFrame:
         return pd.read_csv(path, header=[0, 1, 2], index_col=0)
@@ -116,6 +132,7 @@ def keti(data: Path) -> None:
 
 if __name__ == "__main__":
     simulated()
+    false_alarms()
     for folder in sys.argv[1:2]:
         for measure_on in (petshop, nab, keti, smd):
             measure_on(Path(folder))
