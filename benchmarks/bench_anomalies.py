@@ -1,4 +1,4 @@
-"""The quality of `changes` and `anomalies`. Give the folder of the public data sets."""
+"""The quality of `changes` and `anomalies`. An argument names the public data's folder."""
 
 import json
 import sys
@@ -133,6 +133,9 @@ def keti(data: Path) -> None:
 if __name__ == "__main__":
     simulated()
     false_alarms()
-    for folder in sys.argv[1:2]:
-        for measure_on in (petshop, nab, keti, smd):
-            measure_on(Path(folder))
+    public = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(sys.argv[1]) if sys.argv[1:] else public
+    if not folder.is_dir():
+        print(f"The public data sets are not in {folder}, so their rows are left out.")
+    for measure_on in (petshop, nab, keti, smd) if folder.is_dir() else ():
+        measure_on(folder)
