@@ -23,7 +23,7 @@ typecheck-tree:
 	@cd build/typecheck/streamcube && ln -s ../../../api/*.py $(FOLDERS:%=../../../%) .
 
 bench: $(VENV)/.installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(PIP_INSTALL) '.[bench]'
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit 1; done
 
 clean:
