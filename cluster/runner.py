@@ -101,15 +101,14 @@ class Runner:
 
     def _wait(self, client: Any, pending: dict[int, Any], on_idle: Callable[[], None]) -> None:
         """Wait for any task, but not for a cluster that has gone."""
-        from distributed import wait
-
         oldest = next(iter(pending.values()))
         checked = last_staffed = time.monotonic()
         while not any(future.done() for future in pending.values()):
             if client.status != "running":
                 raise _lost("the connection to the scheduler was lost")
-            with suppress(TimeoutError, CancelledError), client.as_current():
-                wait([oldest], timeout=_POLL_SECONDS)
+            # Not `distributed.wait`, which needs the client to be made Dask's default.
+            with suppress(TimeoutError, CancelledError):
+                oldest.exception(timeout=_POLL_SECONDS)
             on_idle()
             if time.monotonic() - checked < 1:
                 continue

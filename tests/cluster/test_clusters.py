@@ -7,10 +7,11 @@ import sys
 import time
 from functools import partial
 
+import dask
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, Event, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream
 
 import streamcube as sc
 from streamcube.cube import tables
@@ -53,6 +54,7 @@ def test_results_are_identical_wherever_they_run(new_cube, client):
         found = answers(new_cube(LEVELS, attributes=["side"], cluster=cluster))
         for frame, same in zip(found, expected, strict=True):
             pd.testing.assert_frame_equal(frame, same, check_exact=True)
+    assert dask.base.get_scheduler() is None, "a cube's client became Dask's default"
 
 
 def test_the_users_workers_build_the_trees_and_stay_up(new_cube, client):
@@ -124,12 +126,17 @@ def test_a_script_with_no_main_guard_runs_quietly_on_loopback_and_exits(tmp_path
     assert (done.returncode, done.stdout, done.stderr) == (0, "1.5\n127.0.0.1\n", "")
 
 
-def test_a_job_reports_and_can_be_cancelled(new_cube, client):
+def test_a_job_reports_and_can_be_cancelled(new_cube, client, tmp_path):
+    def block_until(path):
+        deadline = time.monotonic() + 60
+        while not path.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
     cube = new_cube(["rack", "sensor"], cluster=client)
     cube.ingest(regular(4, 100))
-    gate = Event(client=client)
+    gate = tmp_path / "open"
     blockers = [
-        client.submit(Event.wait, gate, 60, workers=[worker], pure=False)
+        client.submit(block_until, gate, workers=[worker], pure=False)
         for worker in client.nthreads()
     ]
     while not all(client.processing().values()):
@@ -138,8 +145,9 @@ def test_a_job_reports_and_can_be_cancelled(new_cube, client):
     with pytest.raises(TimeoutError):
         doomed.result(timeout=0.05)
     assert (doomed.status, doomed.progress) == ("running", 0)
+    assert dask.config.get("scheduler", None) is None
     doomed.cancel()
-    gate.set()
+    gate.touch()
     client.gather(blockers)
     with pytest.raises(sc.StreamCubeError, match="cancelled"):
         doomed.result()
