@@ -9,15 +9,14 @@ def kernel_input(
 ) -> np.ndarray:
     """A read-only C-order view of `array`, whose shape must match (None matches any length).
 
-    Kernels check no bounds, and Numba would compile them again for each layout or write flag.
+    Kernels check no bounds.
     """
-    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view = read_only(array, dtype)
     if view.shape != shape and (
         view.ndim != len(shape)
         or any(want not in (None, got) for want, got in zip(shape, view.shape, strict=True))
     ):
         raise ValueError(f"{name} has shape {view.shape}, not {shape}")
-    view.flags.writeable = False
     return view
 
 
@@ -28,3 +27,10 @@ def baseline_input(baseline: np.ndarray | None, leaves: int) -> np.ndarray:
     else:
         baseline = np.where(np.isfinite(baseline), baseline, 0.0)
     return kernel_input("baseline", baseline, np.float64, (leaves,))
+
+
+def read_only(array: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
+    """A contiguous view. Numba would compile again for each mix of writable and read-only."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

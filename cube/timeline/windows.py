@@ -3,7 +3,6 @@
 A pane runs from one cell edge, start or end, to the next, so each cell is a run of whole panes.
 """
 
-import datetime
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +21,6 @@ class Windows:
 
     grid: Grid
     length: Duration | None
-
-    @classmethod
-    def tumbling(cls, step: Duration, zone: datetime.tzinfo) -> "Windows":
-        return cls(Grid(step, zone), step)
 
     @property
     def is_tumbling(self) -> bool:

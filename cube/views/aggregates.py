@@ -20,6 +20,7 @@ import numpy as np
 from numba import njit
 
 from streamcube.cube.errors import unknown
+from streamcube.reduction.arrays import read_only
 
 SUM, SPREAD, MIN, MAX, FIRST, LAST, PERCENTILE = range(7)
 _FAMILIES = {
@@ -65,13 +66,13 @@ def absorb(
     """States (size, 4) of single values, each with the last two fields of its own state."""
     states = np.zeros((size, 4))
     extras = (np.empty(0) if extra is None else extra for extra in (second, third))
-    _absorb(family, slots, *(_read_only(column) for column in (values, *extras)), states)
+    _absorb(family, slots, *(read_only(column, float) for column in (values, *extras)), states)
     return states
 
 
 def merge(family: int, slots: np.ndarray, size: int, states: np.ndarray) -> np.ndarray:
     merged = np.zeros((size, 4))
-    _merge_rows(family, slots, _read_only(states), merged)
+    _merge_rows(family, slots, read_only(states), merged)
     return merged
 
 
@@ -110,13 +111,6 @@ def error_of(agg: str, states: np.ndarray, values: np.ndarray) -> np.ndarray:
 def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A bound that also covers the rounding of the step that made `values` and itself."""
     return np.where(bound > 0, bound * (1 + 1e-9) + 4 * _EPSILON * np.abs(values), 0.0)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Arrow's arrays are read-only; making all so saves compiling each kernel twice."""
-    view = np.ascontiguousarray(array, dtype=np.float64).view()
-    view.flags.writeable = False
-    return view
 
 
 @_kernel

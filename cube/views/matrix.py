@@ -7,6 +7,7 @@ from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.pipeline import Feed
 from streamcube.cube.views.sources import FromReadings, sources_within
 from streamcube.cube.views.stages import Difference
+from streamcube.reduction.arrays import read_only
 
 _KEEP_A_LONE_READING = ("mean", "sum", "min", "max", "first", "last")
 
@@ -49,7 +50,7 @@ def _fill_directly(
     for source in sources_within(feed.sources, [axis.span(ticks)]):
         assert isinstance(source, FromReadings)
         for part in source.readings(feed.request):
-            series, time, value = (_frozen(x) for x in (part.series, part.time, part.value))
+            series, time, value = map(read_only, (part.series, part.time, part.value))
             if not _scatter(values, row_of_series, edges, series, time, value):
                 return False
     if lead:
@@ -61,13 +62,6 @@ def _fill_directly(
             values[np.isinf(values)] = np.nan
         matrix[own] = values
     return True
-
-
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """Numba would compile once more for each mix of writable and read-only arrays."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @njit(nogil=True, cache=True, _nrt=False)

@@ -9,6 +9,7 @@ from numba import njit
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views import aggregates
+from streamcube.reduction.arrays import read_only
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,7 @@ def _panes(windows: Windows, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if (span.stop - span.start) // windows.grid.step.nominal > len(time) + 1024:
         return np.unique(windows.pane_start(time), return_inverse=True)
     starts, pane = windows.pane_starts(span), np.empty(len(time), np.int64)
-    time = np.ascontiguousarray(time).view()
-    time.flags.writeable = False
-    _locate(np.append(starts, [span.stop, span.stop]), time, pane)
+    _locate(np.append(starts, [span.stop, span.stop]), read_only(time), pane)
     return starts, pane
 
 
