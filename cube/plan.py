@@ -68,7 +68,7 @@ class Plan(ABC):
 
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""
-        return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], _as_it_is)])
+        return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], as_it_is)])
 
 
 def time_type(session: Session) -> pa.DataType:
@@ -85,5 +85,5 @@ def check_fits(rows: int, bytes_per_row: int, advice: str) -> None:
         )
 
 
-def _as_it_is(table: pa.Table, span: Span) -> pa.Table:
+def as_it_is(table: pa.Table, span: Span) -> pa.Table:
     return table

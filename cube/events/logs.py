@@ -18,7 +18,8 @@ from streamcube.cube.specs import specification
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite
+from streamcube.cube.timeline.slices import slice_text
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull
 
 T = TypeVar("T")
 REGION = "region"
@@ -73,9 +74,7 @@ class EventsSpec:
     def __str__(self) -> str:
         if self.span == ALWAYS:
             return str(self.source)
-        ends = self.span.start, self.span.stop - is_finite(self.span.stop)
-        shown = (f"{np.datetime64(end, 'us')}Z" if is_finite(end) else None for end in ends)
-        return "{}.sel(time=slice({!r}, {!r}))".format(self.source, *shown)
+        return f"{self.source}.sel(time={slice_text(self.span)})"
 
 
 @dataclass(frozen=True)

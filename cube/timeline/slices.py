@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 from streamcube.cube.timeline.zones import EARLIEST, LATEST, instant
 
 _ZONE_SUFFIX = re.compile(r"\s*(Z|UTC|GMT|[+-]\d\d?(:?\d\d)?)$")
@@ -28,6 +28,13 @@ def parse_slice(given: object, zone: datetime.tzinfo) -> Span:
             f"The time slice starts at {given.start}, after its end at {given.stop}. Swap the two."
         )
     return Span(start if start > EARLIEST else -FOREVER, stop if stop <= LATEST else FOREVER)
+
+
+def slice_text(span: Span) -> str:
+    """The span as the slice that a user would write."""
+    ends = span.start, span.stop - is_finite(span.stop)
+    shown = (f"{np.datetime64(end, 'us')}Z" if is_finite(end) else None for end in ends)
+    return "slice({!r}, {!r})".format(*shown)
 
 
 def _period(given: object, zone: datetime.tzinfo) -> Span:

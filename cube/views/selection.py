@@ -13,7 +13,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.specs import specification
 from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.timeline.slices import parse_slice
+from streamcube.cube.timeline.slices import parse_slice, slice_text
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.reduction.hierarchy import natural_key
 
@@ -120,19 +120,12 @@ class Selection:
         kept = [f"{label}={_shown(values)}" for label, values in self.include]
         kept += [f"exclude={{{label!r}: {_shown(values)}}}" for label, values in self.exclude]
         if self.span != ALWAYS:
-            ends = (
-                f"{np.datetime64(end, 'us')}Z" if is_finite(end) else None for end in self._ends
-            )
-            kept.insert(0, "time=slice({!r}, {!r})".format(*ends))
+            kept.insert(0, f"time={slice_text(self.span)}")
         if kept or self.measures is None:
             text += f".sel({', '.join(kept)})"
         if self.filters_values:
             text += f".where(min={self.minimum}, max={self.maximum})"
         return text
-
-    @property
-    def _ends(self) -> tuple[int, int]:
-        return self.span.start, self.span.stop - is_finite(self.span.stop)
 
 
 def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition, ...]:

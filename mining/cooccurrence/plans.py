@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.events.logs import Piece, read_pieces
-from streamcube.cube.plan import Plan, time_type
+from streamcube.cube.plan import Plan, as_it_is, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.durations import Duration
@@ -86,7 +86,7 @@ class EachPeriod(_PatternsPlan):
         return self._run(spans, sink, in_all=False)
 
     def collect(self) -> pa.Table:
-        tables = self._run([ALWAYS], _as_it_is, in_all=True)
+        tables = self._run([ALWAYS], as_it_is, in_all=True)
         miner.check_count(self.spec, sum(map(len, tables)))
         return pa.concat_tables([self.columns.empty_table(), *tables])
 
@@ -188,7 +188,3 @@ def _sink_by_span(
 ) -> list[T]:
     times = rows[column].to_numpy().view(np.int64)
     return [sink(rows.filter((times >= s.start) & (times < s.stop)), s) for s in spans]
-
-
-def _as_it_is(table: pa.Table, span: Span) -> pa.Table:
-    return table
