@@ -20,7 +20,8 @@ from streamcube.cube import removal, tables
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
-from streamcube.cube.ingest import IngestReport, ingest
+from streamcube.cube.ingest import ingest
+from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql import run_sql
 from streamcube.cube.sql_query import SqlSpec

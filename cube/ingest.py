@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.merge import Changes, merge, portions
@@ -21,22 +21,6 @@ from streamcube.cube.store.synopses import build_missing
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.wording import counted
-
-
-@dataclass(frozen=True)
-class IngestReport:
-    accepted: int
-    """Readings that are now in the cube, whether or not it had them already."""
-    rejected: int
-    reasons: dict[str, int]
-    """How many readings were rejected for each reason."""
-    notes: tuple[str, ...]
-    """What was assumed or passed over."""
-
-    def __str__(self) -> str:
-        lines = [f"{self.accepted:,} readings accepted, {self.rejected:,} rejected"]
-        lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
-        return "\n".join([*lines, *self.notes])
 
 
 def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]) -> IngestReport:
@@ -55,10 +39,7 @@ def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]
             _merge_staged(change, session, staging, ids, tally)
             build_missing(change, session.workspace, session.executor)
             compact(change, session, ("readings", "synopses"), eager=False)
-    rejected = sum(tally.reasons.values())
-    return IngestReport(
-        staging.readings - expired, rejected, dict(tally.reasons), tuple(tally.notes)
-    )
+    return IngestReport.of(staging.readings - expired, tally)
 
 
 def _enrol_series(change: Change, staging: Staging) -> np.ndarray:

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
@@ -22,11 +23,26 @@ def shared_data():
     """The folder of public data sets, which is no part of the repository."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        reason = "the public data sets are not in ../shared/data"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        _lacking("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return _program("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    return _program("prometheus")
+
+
+def _program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or _lacking(f"no {names[0]} on PATH")
+
+
+def _lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ CONDA_NAMES = {
     "dask[array]": "dask-core",
     "duckdb": "python-duckdb",
     "matplotlib": "matplotlib-base",
+    "prometheus-client": "prometheus_client",
     "tzdata": "python-tzdata",
 }
 

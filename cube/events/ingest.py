@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
-from streamcube.cube.ingest import IngestReport
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.events import read_event_batches
+from streamcube.cube.readers.report import EventReport, IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol
 from streamcube.cube.store import chunks
@@ -29,11 +29,6 @@ from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Sto
 from streamcube.cube.tables import check_name
 from streamcube.cube.timeline.durations import DAY, Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
-
-
-class EventReport(IngestReport):
-    def __str__(self) -> str:
-        return super().__str__().replace("readings", "events", 1)
 
 
 @dataclass(frozen=True)
@@ -82,8 +77,7 @@ def ingest_events(
         if staged.runs:
             _merge_staged(change, session, schema, log, staged)
             compact(change, session, ("events",), eager=False)
-    rejected = sum(tally.reasons.values())
-    return EventReport(staging.readings, rejected, dict(tally.reasons), tuple(tally.notes))
+    return EventReport.of(staging.readings, tally)
 
 
 def _stage(staging: Staging, batches: Iterable[Events]) -> _Staged:

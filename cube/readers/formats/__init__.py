@@ -1,0 +1,1 @@
+"""Files that are not delimited text, and the exports of other tools."""

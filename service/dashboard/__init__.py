@@ -1,0 +1,1 @@
+"""The cube in a browser."""

@@ -1,0 +1,1 @@
+"""Readings that arrive continuously, from agents or a watched folder."""
