@@ -36,7 +36,12 @@ _BLOCK_BYTES_PER_COLUMN = 1 << 12
 _COLUMNS_RETYPED_SINGLY = 3
 
 
-def csv_source(path: Path, options: Options) -> Source:
+def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
+    """`name` is what messages call the file.
+
+    A caller that wrote the file itself says how, in the options `separator`, `decimal` and
+    `encoding`.
+    """
     dialect = sniff(path, options)
     names = joined_names(dialect.header_rows)
     gaps = GAP_SPELLINGS | {text.lower() for text in options.missing.texts}
@@ -53,7 +58,7 @@ def csv_source(path: Path, options: Options) -> Source:
         return pa.array([row[column] for row in dialect.sample], pa.string())
 
     return Source(
-        str(path),
+        name or str(path),
         names,
         kinds,
         sample,

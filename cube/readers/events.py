@@ -23,7 +23,8 @@ from streamcube.cube.readers.source import Piece, Source
 from streamcube.cube.readers.time_columns import find_time
 
 _ROLES = ("stream", "item")
-_OPTIONS = ("time", "missing", "timezone", "dayfirst", "header")
+_OPTIONS: tuple[str, ...] = ("time", "missing", "timezone", "dayfirst", "header")
+_OPTIONS += ("sheet", "decimal", "separator", "encoding", "skip")
 _DOUBTFUL_LABELS = {
     r"(?i)^(nan|n/a|null|none|#n/a|#[a-z/0]+[!?])$": "If it stands for none, add it to missing=.",
     r"^-?\d+\.0$": "It differs from the same number without '.0', which a table would give.",

@@ -1,5 +1,6 @@
 """The options of `ingest`, checked."""
 
+import codecs
 import datetime as dt
 import numbers
 from collections.abc import Iterable, Mapping
@@ -27,6 +28,11 @@ class Options:
     timezone: dt.tzinfo | None = None
     dayfirst: bool | None = None
     header: tuple[str, ...] = ()
+    sheet: str | int | None = None
+    decimal: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    skip: int | None = None
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Options":
@@ -115,7 +121,52 @@ def _sentinels(value: Any) -> Sentinels:
     return Sentinels(tuple(values), tuple(texts))
 
 
+def _sheet(value: Any) -> str | int:
+    if isinstance(value, str) and value:
+        return value
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0:
+        return int(value)
+    raise StreamCubeError(f"sheet= is a sheet's name, or its position from 0, not {value!r}.")
+
+
+def _decimal(value: Any) -> str:
+    if not isinstance(value, str) or value not in (".", ","):
+        raise StreamCubeError(f"decimal= is '.' or ',', not {value!r}.")
+    return value
+
+
+def _separator(value: Any) -> str:
+    if isinstance(value, str):
+        value = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
+        if len(value) == 1 and value.isascii() and not value.isalnum() and value not in '"\r\n\0':
+            return str(value)
+    raise StreamCubeError(
+        f"separator= is one character, such as ';', 'tab', or ' ' for runs of spaces, not {value!r}."
+    )
+
+
+def _encoding(value: Any) -> str:
+    try:
+        b"\n".decode(value, errors="ignore")  # Refuses codecs, such as zlib, that give no text.
+        return codecs.lookup(value).name
+    except (LookupError, TypeError, ValueError):
+        raise StreamCubeError(
+            f"encoding= is a name such as 'utf-8', 'cp1251' or 'shift_jis', not {value!r}."
+        ) from None
+
+
+def _skip(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
+        raise StreamCubeError(f"skip= is the number of lines above the header, not {value!r}.")
+    return int(value)
+
+
 _CHECKS = {
+    "sheet": _sheet,
+    "decimal": _decimal,
+    "separator": _separator,
+    "encoding": _encoding,
+    "skip": _skip,
     "measure": _measure,
     "dayfirst": _dayfirst,
     "missing": _sentinels,
