@@ -1,0 +1,235 @@
+"""Cuts line protocol into its parts in one pass. `line_protocol` gives them their meaning."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+FINE, NO_FIELDS, BAD_FIELD, BAD_VALUE, UNCLOSED, BAD_TIME = range(6)
+FLOAT, SIGNED, UNSIGNED, TRUE, FALSE, STRING = range(6)
+NO_TIME = np.iinfo(np.int64).min
+
+_NEWLINE, _RETURN, _SPACE, _TAB, _COMMA, _EQUALS, _QUOTE, _BACKSLASH, _HASH = b'\n\r \t,="\\#'
+_PLUS, _MINUS, _DOT, _ZERO, _NINE, _E, _I, _U, _T = b"+-.09eiut"
+_LOWER_CASE = 32
+_BOOLEANS = np.frombuffer(b" t T true True TRUE f F false False FALSE  ", np.uint8)
+_LARGEST_DIGITS = np.frombuffer(b"%020d%020d%020d" % (2**63 - 1, 2**63, 2**64 - 1), np.uint8)
+_LONGEST_STRING_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Scan:
+    line: np.ndarray
+    """For each point, the line on which it starts, counted from 1."""
+    fault: np.ndarray
+    stamp: np.ndarray
+    key: pa.Array
+    """The measurement and tags, as written."""
+    point: np.ndarray
+    """For each field of the points without a fault, its point."""
+    kind: np.ndarray
+    name: pa.Array
+    number: pa.Array
+    """As text, without suffix; empty where the field is no number."""
+
+
+def scan(data: bytes) -> Scan:
+    text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
+    points = np.empty((np.count_nonzero(text == _NEWLINE), 5), np.int64)
+    fields = np.empty((np.count_nonzero(text == _EQUALS), 6), np.int64)
+    point_count, field_count = _scan(text, points, fields)
+    points, fields = points[:point_count], fields[:field_count]
+    return Scan(
+        line=points[:, 0],
+        fault=points[:, 1].copy(),
+        stamp=points[:, 2].copy(),
+        key=_spans(text, points, 3),
+        point=fields[:, 0].copy(),
+        kind=fields[:, 1].copy(),
+        name=_spans(text, fields, 2),
+        number=_spans(text, fields, 4),
+    )
+
+
+def _spans(text: np.ndarray, rows: np.ndarray, column: int) -> pa.Array:
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    np.cumsum(rows[:, column + 1] - rows[:, column], out=offsets[1:])
+    joined = np.empty(offsets[-1], np.uint8)
+    _gather(text, rows, column, joined)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined)]
+    return pa.Array.from_buffers(pa.large_binary(), len(rows), buffers)
+
+
+@njit(nogil=True, cache=True)
+def _gather(text: np.ndarray, rows: np.ndarray, column: int, joined: np.ndarray) -> None:
+    filled = 0
+    for row in range(len(rows)):
+        for at in range(rows[row, column], rows[row, column + 1]):
+            joined[np.uint64(filled)] = text[np.uint64(at)]
+            filled += 1
+
+
+@njit(nogil=True, cache=True)
+def _scan(text: np.ndarray, points: np.ndarray, fields: np.ndarray) -> tuple[int, int]:
+    """`text` ends in a newline, at which every loop here stops."""
+    at: Any = np.int64(0)  # A literal 0 would compile every callee twice.
+    point = field = 0
+    line = 1
+    while at < len(text):
+        begin = at = _past_blanks(text, at)
+        if text[at] != _NEWLINE and text[at] != _HASH:
+            first_field, stamp = field, NO_TIME
+            key_end = _name_end(text, at, False)
+            at = _past_blanks(text, key_end)
+            fault, breaks = NO_FIELDS, 0
+            more = text[at] != _NEWLINE
+            while more:
+                equals = _name_end(text, at, True)
+                if equals == at or text[equals] != _EQUALS:
+                    fault = BAD_FIELD
+                    break
+                end, kind, crossed = _value(text, equals + 1)
+                if kind < 0:
+                    fault = -kind
+                    break
+                fields[field, 0], fields[field, 1] = point, kind
+                fields[field, 2], fields[field, 3] = at, equals
+                fields[field, 4] = equals + 1
+                fields[field, 5] = equals + 1 if kind > UNSIGNED else end - (kind != FLOAT)
+                field += 1
+                breaks += crossed
+                fault, more = FINE, text[end] == _COMMA
+                at = end + more
+            if fault == FINE:
+                at = _past_blanks(text, at)
+                if text[at] != _NEWLINE:
+                    at, stamp = _timestamp(text, at)
+                    fault = BAD_TIME if stamp == NO_TIME else FINE
+            if fault != FINE:
+                # A quote that ran into later lines was never closed; those lines get their turn.
+                fault = UNCLOSED if breaks else fault
+                at, field, breaks = begin, first_field, 0
+            points[point, 0], points[point, 1], points[point, 2] = line, fault, stamp
+            points[point, 3], points[point, 4] = begin, key_end
+            point += 1
+            line += breaks
+        while text[at] != _NEWLINE:
+            at += 1
+        at += 1
+        line += 1
+    return point, field
+
+
+@njit(nogil=True, cache=True)
+def _past_blanks(text: np.ndarray, at: int) -> int:
+    while text[at] == _SPACE or text[at] == _TAB or text[at] == _RETURN:
+        at += 1
+    return at
+
+
+@njit(nogil=True, cache=True)
+def _name_end(text: np.ndarray, at: int, is_field: bool) -> int:
+    while True:
+        byte = text[np.uint64(at)]
+        if byte == _BACKSLASH:
+            at += text[at + 1] != _NEWLINE
+        elif (
+            (byte == _SPACE)
+            | (byte == _NEWLINE)
+            | is_field & ((byte == _EQUALS) | (byte == _COMMA))
+        ):
+            return at
+        at += 1
+
+
+@njit(nogil=True, cache=True)
+def _ends_value(byte: int) -> bool:
+    return byte in (_COMMA, _SPACE, _NEWLINE, _RETURN, _TAB)
+
+
+@njit(nogil=True, cache=True)
+def _value(text: np.ndarray, begin: int) -> tuple[int, int, int]:
+    """Where it ends, its kind or the negated fault, and the line breaks inside it."""
+    at, breaks = begin, 0
+    if text[at] == _QUOTE:
+        at += 1
+        while text[at] != _QUOTE:
+            at += text[at] == _BACKSLASH
+            if text[at] == _NEWLINE:
+                breaks += 1
+                if at + 1 == len(text) or at - begin > _LONGEST_STRING_BYTES:
+                    return at, -UNCLOSED, 0
+            at += 1
+        if _ends_value(text[at + 1]):
+            return at + 1, STRING, breaks
+        return at, -UNCLOSED if breaks else -BAD_VALUE, 0
+    negative = text[at] == _MINUS
+    first = at + negative
+    at = _past_digits(text, first)
+    digits, kind = at - first, FLOAT
+    if digits and (text[at] == _I or (text[at] == _U and not negative)):
+        kind = SIGNED if text[at] == _I else UNSIGNED
+        if not _fits(text, first, at, 2 if kind == UNSIGNED else np.int64(negative)):
+            return at, -BAD_VALUE, 0
+        at += 1
+    else:
+        if text[at] == _DOT:
+            at = _past_digits(text, at + 1)
+            digits = at - first - 1
+        if not digits:
+            return _boolean(text, begin)
+        if text[at] | _LOWER_CASE == _E:
+            first = at + 1 + (text[at + 1] == _PLUS or text[at + 1] == _MINUS)
+            at = _past_digits(text, first)
+            if at == first:
+                return at, -BAD_VALUE, 0
+    return at, kind if _ends_value(text[at]) else -BAD_VALUE, 0
+
+
+@njit(nogil=True, cache=True)
+def _past_digits(text: np.ndarray, at: int) -> int:
+    while _ZERO <= text[np.uint64(at)] <= _NINE:
+        at += 1
+    return at
+
+
+@njit(nogil=True, cache=True)
+def _fits(text: np.ndarray, begin: int, end: int, limit: int) -> bool:
+    """Whether the digits stay within the `limit`-th number of `_LARGEST_DIGITS`."""
+    if end - begin < 19:
+        return True
+    for place in range(max(20, end - begin), 0, -1):
+        digit = text[end - place] if end - place >= begin else _ZERO
+        most = _LARGEST_DIGITS[20 * limit + 20 - place] if place <= 20 else _ZERO
+        if digit != most:
+            return digit < most
+    return True
+
+
+@njit(nogil=True, cache=True)
+def _boolean(text: np.ndarray, begin: int) -> tuple[int, int, int]:
+    for start in range(1, len(_BOOLEANS) - 2):
+        if _BOOLEANS[start - 1] == _SPACE:
+            size = 0
+            while _SPACE != _BOOLEANS[start + size] == text[begin + size]:
+                size += 1
+            if _BOOLEANS[start + size] == _SPACE and _ends_value(text[begin + size]):
+                return begin + size, TRUE if text[begin] | _LOWER_CASE == _T else FALSE, 0
+    return begin, -BAD_VALUE, 0
+
+
+@njit(nogil=True, cache=True)
+def _timestamp(text: np.ndarray, at: int) -> tuple[int, int]:
+    """The end of the line and the number before it, which is NO_TIME if there is anything else."""
+    negative = text[at] == _MINUS
+    first = at + negative
+    end = _past_digits(text, first)
+    at = _past_blanks(text, end)
+    if end == first or text[at] != _NEWLINE or not _fits(text, first, end, np.int64(0)):
+        return at, NO_TIME
+    stamp = 0
+    for place in range(first, end):
+        stamp = stamp * 10 + (int(text[np.uint64(place)]) - _ZERO)
+    return at, -stamp if negative else stamp
