@@ -1,7 +1,6 @@
 """The log of jobs and ad-hoc queries, kept in the catalog."""
 
 import json
-import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from streamcube.cluster.runner import Cancelled
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import to_json
 from streamcube.cube.store.leases import census
 from streamcube.cube.store.store import Store, storage_errors
@@ -49,6 +49,8 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
         " values (?, ?, ?, 'running', ?, ?, ?)",
         (entry.kind, entry.name, description, time.time_ns() // 1000, spec, lease),
     )
+    if job and job % 100 == 0:
+        _write(store, "delete from jobs where id <= ?", (job - _JOBS_KEPT,))
     status, problem = "finished", None
     try:
         yield
@@ -64,8 +66,6 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
             "update jobs set status = ?, seconds = ?, rows = ?, error = ? where id = ?",
             (status, time.monotonic() - began, entry.rows, problem, job),
         )
-        if job and job % 100 == 0:
-            _write(store, "delete from jobs where id <= ?", (job - _JOBS_KEPT,))
 
 
 def read_history(store: Store) -> pd.DataFrame:
@@ -91,7 +91,7 @@ def _write(store: Store, statement: str, values: tuple[object, ...]) -> int | No
     """A full or read-only disk loses the log entry, not the query's answer."""
     if store.writable:
         with (
-            suppress(sqlite3.Error, UnicodeError),
+            suppress(StreamCubeError, UnicodeError),
             store.catalog.writing(durable=False) as database,
         ):
             return database.execute(statement, values).lastrowid

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamcube.cube.arguments import listed, whole_number
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import MOST_LEVELS
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
@@ -14,7 +15,6 @@ from streamcube.cube.timeline.zones import parse_zone
 BLOCK_TICKS = 256
 RESULT_COLUMNS = ("time", "series", "measure", "value", "error", "window", "accuracy")
 _LEAST_DEFAULT_ACCURACY = 16
-_MOST_LEVELS = 32
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Schema:
             lateness=Duration.parse(lateness, "lateness", zero=True),
             keep_raw=None if keep_raw is None else Duration.parse(keep_raw, "keep_raw", zero=True),
         )
-        if not 1 <= len(schema.levels) <= _MOST_LEVELS:
+        if not 1 <= len(schema.levels) <= MOST_LEVELS:
             raise StreamCubeError(
-                f"A cube needs 1 to {_MOST_LEVELS} levels, such as levels=['floor', 'room']."
+                f"A cube needs 1 to {MOST_LEVELS} levels, such as levels=['floor', 'room']."
             )
         _check_label_names(schema.labels)
         return schema

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import check_labels, check_series
 from streamcube.cube.schema import Schema
 from streamcube.reduction.hierarchy import arrange, natural_ranks
 
@@ -90,6 +91,8 @@ class SeriesTable:
         Attributes are fixed once given, for as long as the series is `in_use`.
         """
         ids, new_rows = enrol(self.keys, keys_of(labels.select(self.schema.levels)))
+        if len(new_rows):
+            check_series(len(self) + len(new_rows))
         table = pa.concat_tables([self.labels, labels.take(new_rows)]).combine_chunks()
         is_fixed = np.concatenate([in_use, np.ones(len(new_rows), dtype=bool)])
         relabelled = np.zeros(len(table), dtype=bool)
@@ -100,6 +103,7 @@ class SeriesTable:
             relabelled[changed] = True
         if not len(new_rows) and not relabelled.any():
             return self, ids, new_rows
+        check_labels(table.take(np.append(ids[new_rows], np.flatnonzero(relabelled))))
         return SeriesTable(self.schema, table), ids, np.flatnonzero(relabelled[: len(self)])
 
     def _with_attribute(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
+from streamcube.cube.limits import check_labels
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.events import read_event_batches
 from streamcube.cube.readers.report import EventReport, IngestReport
@@ -83,6 +84,8 @@ def ingest_events(
 def _stage(staging: Staging, batches: Iterable[Events]) -> _Staged:
     items = pa.array([], pa.string())
     for events in batches:
+        check_labels(pa.table({"stream": events.streams}))
+        check_labels(pa.table({"item": events.items}))
         ids, new = enrol(items, events.items)
         items = pa.concat_arrays([items, events.items.take(new)])
         streams, values = pa.table({"stream": events.streams}), ids[events.item].astype(np.float64)

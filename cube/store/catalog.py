@@ -3,34 +3,49 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
+from typing import Any, TypeVar, cast
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.cube.series import SeriesTable, label_schema
+from streamcube.cube.store import records
 from streamcube.cube.store.alerts import read_rules, write_rules
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.layout import connect
-from streamcube.cube.store.snapshot import Dirty, Log, Measure, Schedule, Snapshot, Table
-from streamcube.cube.timeline.spans import NEVER, Span, union
+from streamcube.cube.store.layout import CATALOG, connect, is_frozen
+from streamcube.cube.store.seals import (
+    SEALED,
+    Row,
+    Sealer,
+    check_structure,
+    checked_rows,
+    read_seals,
+)
+from streamcube.cube.store.snapshot import Snapshot
+
+T = TypeVar("T")
 
 
 class Catalog:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, origin: Path | None = None) -> None:
+        """`origin` is the cube to name in errors, if this is a copy of its catalog."""
         self.folder = folder
-        self._database: sqlite3.Connection | None = connect(folder)
+        self._origin = origin or folder
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
-        self._series: tuple[int, SeriesTable] | None = None
-        with self.reading() as database:
-            (schema,) = database.execute("select schema from cube").fetchone()
-        self.schema = Schema.checked(**json.loads(schema))
+        self._parsed: dict[str, tuple[int | None, Any]] = {}
+        self._database: sqlite3.Connection | None = None
+        with self._errors():
+            self._connect()
+        try:
+            with self.reading() as database:
+                ((schema, *_),) = checked_rows(database, "cube", read_seals(database).get("cube"))
+            self.schema = Schema.checked(**json.loads(schema))
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         with self._lock:
@@ -40,13 +55,13 @@ class Catalog:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._connection() as database:
+        with self._lock, self._errors(), self._connection() as database:
             database.execute("begin")
             yield database
 
     @contextmanager
     def writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._connection() as database:
+        with self._lock, self._errors(), self._connection() as database:
             database.execute(f"pragma synchronous = {'full' if durable else 'normal'}")
             database.execute("begin immediate")
             yield database
@@ -57,200 +72,140 @@ class Catalog:
 
     def snapshot(self) -> Snapshot:
         with self.reading() as database:
-            version, series_version, *marks = database.execute(
-                "select version, series_version, newest, expired_before, dropped_before from cube"
-            ).fetchone()
-            if self._series is None or self._series[0] != series_version:
-                self._series = series_version, _read_series(database, self.schema)
+            (version,) = database.execute("select version from cube").fetchone()
             if self._snapshot is None or self._snapshot.version != version:
-                dirty = _read_dirty(database)
-                self._snapshot = Snapshot(
-                    self.folder,
-                    self.schema,
-                    version,
-                    self._series[1],
-                    _read_measures(database),
-                    _read_files(database),
-                    tuple(entry for entry in dirty if not entry.of_log),
-                    _read_tables(database),
-                    _read_logs(database),
-                    tuple(entry for entry in dirty if entry.of_log),
-                    *marks,
-                    rules=read_rules(database),  # type: ignore[misc]
-                )
+                self._snapshot = self._read_snapshot(database)
             return self._snapshot
 
     def commit(self, change: Change) -> None:
         with self._lock:
-            with self.writing(durable=True) as database:
+            with self._sealed_writing(durable=True) as database:
+                before = read_seals(database)
                 database.execute("update cube set version = version + 1")
                 (version,) = database.execute("select version from cube").fetchone()
                 for mark, time in change.marks.items():
                     database.execute(f"update cube set {mark} = ?", (time,))
-                _write_series(database, change, version)
-                _write_measures(database, change)
-                _write_files(database, change, version)
-                _write_tables(database, change)
-                _write_logs(database, change)
+                records.write_series(database, change, version)
+                records.write_measures(database, change)
+                records.write_files(database, change, version)
+                records.write_tables(database, change)
+                records.write_logs(database, change)
                 write_rules(database, change.rules, version)
                 dirty = [*change.dirty, *change.dirty_logs]
-                _write_dirty(database, [entry._replace(version=version) for entry in dirty])
-            if change.series is not None:
-                self._series = version, change.series
+                records.write_dirty(database, [entry._replace(version=version) for entry in dirty])
+            self._carry_over(change, before, self._sealer.seals)
 
-    def release_retired(self, oldest_read: int) -> list[str]:
-        """Forget, and return, the replaced files that no snapshot since `oldest_read` holds."""
-        with self.writing(durable=False) as database:
-            rows = database.execute("select path from retired where version <= ?", (oldest_read,))
-            paths = [path for (path,) in rows]
-            database.execute("delete from retired where version <= ?", (oldest_read,))
-            return paths
+    def verify(self) -> None:
+        with self.reading() as database:
+            check_structure(database)
+            seals = read_seals(database)
+            for table in SEALED:
+                checked_rows(database, table, seals.get(table))
+
+    def retired(self, up_to: int) -> list[str]:
+        """The files that were replaced by the commit `up_to`, or an earlier one."""
+        with self.reading() as database:
+            rows = database.execute("select path from retired where version <= ?", (up_to,))
+            return [path for (path,) in rows]
 
     def known_paths(self) -> set[str]:
+        """Checked against the seal, since a file that is not named here is removed."""
         with self.reading() as database:
-            rows = database.execute("select path from files union select path from retired")
-            return {path for (path,) in rows}
+            files = self._part(database, read_seals(database), "files", records.files_of)
+            retired = database.execute("select path from retired")
+            return {file.path for file in files} | {path for (path,) in retired}
 
-    def condense_dirty(self, oldest_read: int) -> None:
-        """Keep of the dirty spans only what tables, also those being built, can tell apart."""
-        with self.writing(durable=False) as database:
-            readers = {version for (version,) in database.execute("select version from tables")}
-            bounds = sorted(
-                {oldest_read} | {version for version in readers if version < oldest_read}
-            )
-            eras: dict[Dirty, list[Span]] = {}
-            for dirty in _read_dirty(database):
-                if bounds[0] < dirty.version <= oldest_read:
-                    era = next(bound for bound in bounds if bound >= dirty.version)
-                    eras.setdefault(dirty._replace(version=era, span=NEVER), []).append(dirty.span)
-            database.execute("delete from dirty where version <= ?", (oldest_read,))
-            for kind, spans in eras.items():
-                _write_dirty(database, [kind._replace(span=span) for span in union(spans)])
+    def forget(self, oldest_read: int) -> None:
+        """Drop the retired files and the dirty spans that no reader can need."""
+        with self._sealed_writing(durable=False) as database:
+            database.execute("delete from retired where version <= ?", (oldest_read,))
+            seals = read_seals(database)
+            tables = self._part(database, seals, "tables", records.tables_of)
+            old = self._part(database, seals, "dirty", records.dirty_of)
+            new = records.condensed(old, {table.version for table in tables.values()}, oldest_read)
+            records.replace_dirty(database, set(old), new)
+
+    def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:
+        seals = read_seals(database)
+        part = partial(self._part, database, seals)
+        ((_, version, series_version, *marks),) = checked_rows(database, "cube", seals.get("cube"))
+        dirty = part("dirty", records.dirty_of)
+        return Snapshot(
+            self.folder,
+            self.schema,
+            version,
+            part("series", partial(records.series_of, self.schema), unsealed_key=series_version),
+            part("measures", records.measures_of),
+            part("files", records.files_of),
+            tuple(entry for entry in dirty if not entry.of_log),
+            part("tables", records.tables_of),
+            part("logs", records.logs_of),
+            tuple(entry for entry in dirty if entry.of_log),
+            *marks,
+            rules=part("rules", lambda _: read_rules(database)),  # type: ignore[misc]
+        )
+
+    def _part(
+        self,
+        database: sqlite3.Connection,
+        seals: dict[str, int],
+        table: str,
+        parse: Callable[[list[Row]], T],
+        unsealed_key: int | None = None,
+    ) -> T:
+        """A table is read again only if its seal has changed."""
+        key = seals.get(table, unsealed_key)
+        if key is None or table not in self._parsed or self._parsed[table][0] != key:
+            self._parsed[table] = key, parse(checked_rows(database, table, seals.get(table)))
+        return cast(T, self._parsed[table][1])
+
+    def _carry_over(self, change: Change, before: dict[str, int], after: dict[str, int]) -> None:
+        """Spare the next snapshot from reading back the large tables."""
+        if change.series is not None:
+            self._parsed["series"] = after["series"], change.series
+        seal, files = self._parsed.get("files", (None, ()))
+        if seal == before["files"] != after["files"]:
+            gone = {(file.path, file.span.start) for file in change.removed}
+            kept = [file for file in files if (file.path, file.span.start) not in gone]
+            self._parsed["files"] = after["files"], (*kept, *change.added)
+
+    @contextmanager
+    def _sealed_writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._errors():
+            self._connection()
+            self._sealer.prepare()
+            with self.writing(durable=durable) as database, self._sealer.sealing():
+                yield database
+
+    def _connect(self) -> None:
+        self._frozen_at = self._last_written() if is_frozen(self.folder) else None
+        database = connect(self.folder)
+        self.close()
+        self._database, self._sealer = database, Sealer(database)
 
     def _connection(self) -> sqlite3.Connection:
         if self._database is None:
             raise StreamCubeError(f"The cube {self.folder} was closed. Open it again.")
+        if self._frozen_at and not (
+            is_frozen(self.folder) and self._frozen_at == self._last_written()
+        ):
+            self._connect()  # someone with more rights has written, which SQLite would not see
         return self._database
 
+    def _last_written(self) -> int | None:
+        path = self.folder / CATALOG
+        return path.stat().st_mtime_ns + 1 if path.exists() else None
 
-def _read_series(database: sqlite3.Connection, schema: Schema) -> SeriesTable:
-    columns = [
-        [label for (label,) in database.execute(f"select label_{place} from series order by id")]
-        for place in range(len(schema.labels))
-    ]
-    return SeriesTable(schema, pa.table(columns, schema=label_schema(schema.labels)))
-
-
-def _write_series(database: sqlite3.Connection, change: Change, version: int) -> None:
-    if change.series is None:
-        return
-    ids = [*change.relabelled, *range(len(change.base.series), len(change.series))]
-    labels = [column.to_pylist() for column in change.series.labels.take(ids).columns]
-    database.executemany(
-        f"insert or replace into series values (?{', ?' * len(labels)})",
-        zip(ids, *labels, strict=True),
-    )
-    database.execute("update cube set series_version = ?", (version,))
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise catalog_error(self._origin, error) from error
 
 
-def _read_measures(database: sqlite3.Connection) -> dict[str, Measure]:
-    return {
-        name: Measure(name, np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"), offset)
-        for name, series, joined, offset in database.execute("select * from measures order by name")
-    }
-
-
-def _write_measures(database: sqlite3.Connection, change: Change) -> None:
-    for name, measure in change.measures.items():
-        database.execute("delete from measures where name = ?", (name,))
-        if measure is not None:
-            series, joined = measure.series.astype("<i4"), measure.joined.astype("<i8")
-            database.execute(
-                "insert into measures values (?, ?, ?, ?)",
-                (name, series.tobytes(), joined.tobytes(), measure.latest_offset),
-            )
-
-
-def _read_files(database: sqlite3.Connection) -> tuple[DataFile, ...]:
-    rows = database.execute("select * from files order by rowid")
-    return tuple(
-        DataFile(kind, owner, path, Span(start, stop), *rest)
-        for kind, owner, path, start, stop, *rest in rows
-    )
-
-
-def _write_files(database: sqlite3.Connection, change: Change, version: int) -> None:
-    database.executemany(
-        "delete from files where path = ? and start = ?",
-        [(file.path, file.span.start) for file in change.removed],
-    )
-    database.executemany(
-        "insert into files values (:kind, :owner, :path, :start, :stop, :rows, :size, :sha256,"
-        " :measure, :variant, :accuracy)",
-        [vars(file) | file.span._asdict() for file in change.added],
-    )
-    database.executemany(
-        "insert or ignore into retired select :path, :version"
-        " where not exists (select 1 from files where path = :path)",
-        [{"path": file.path, "version": version} for file in change.removed],
-    )
-
-
-def _read_tables(database: sqlite3.Connection) -> dict[str, Table]:
-    rows = database.execute("select * from tables order by name")
-    return {
-        name: Table(
-            name,
-            json.loads(spec),
-            version,
-            Span(start, stop),
-            schedule and Schedule(**json.loads(schedule)),
-        )
-        for name, spec, version, start, stop, schedule in rows
-    }
-
-
-def _write_tables(database: sqlite3.Connection, change: Change) -> None:
-    database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
-    database.executemany(
-        "insert into tables values (?, ?, ?, ?, ?, ?)",
-        [
-            (
-                table.name,
-                json.dumps(table.spec),
-                table.version,
-                *table.extent,
-                table.schedule and json.dumps(vars(table.schedule)),
-            )
-            for table in change.tables.values()
-            if table is not None
-        ],
-    )
-    database.execute("delete from runs where name not in (select name from tables)")
-
-
-def _read_logs(database: sqlite3.Connection) -> dict[str, Log]:
-    rows = database.execute("select * from logs order by name")
-    return {name: Log(name, newest) for name, newest in rows}
-
-
-def _write_logs(database: sqlite3.Connection, change: Change) -> None:
-    database.executemany("delete from logs where name = ?", [(name,) for name in change.logs])
-    database.executemany(
-        "insert into logs values (?, ?)",
-        [(log.name, log.newest) for log in change.logs.values() if log is not None],
-    )
-
-
-def _read_dirty(database: sqlite3.Connection) -> tuple[Dirty, ...]:
-    return tuple(
-        Dirty(version, measure, Span(start, stop), *map(bool, flags))
-        for version, measure, start, stop, *flags in database.execute("select * from dirty")
-    )
-
-
-def _write_dirty(database: sqlite3.Connection, entries: list[Dirty]) -> None:
-    database.executemany(
-        "insert into dirty values (?, ?, ?, ?, ?, ?)",
-        [(d.version, d.measure, *d.span, d.shape_only, d.of_log) for d in entries],
+def catalog_error(folder: Path, error: Exception) -> StreamCubeError:
+    return StreamCubeError(
+        f"Cannot use the catalog of {folder}: {error}. Check that it is a cube that you may write "
+        "to, and that its disk has room; if it is damaged, restore the cube from a backup."
     )

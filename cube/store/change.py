@@ -66,7 +66,13 @@ class Change:
         """Record that readings, or just the tree's shape, changed, and withdraw synopses there."""
         self.mark_dirty(measure, union(spans), shape_only=shape_only)
         blocks = union(self.base.schema.blocks_over(span) for span in spans)
-        self.cut_out(self.preview().files_of("synopses", measure), blocks)
+        added = [file for file in self.added if (file.kind, file.owner) == ("synopses", measure)]
+        self.cut_out([*self.kept(self.base.files_of("synopses", measure)), *added], blocks)
+
+    def kept(self, files: Iterable[DataFile]) -> list[DataFile]:
+        """Those that are not removed."""
+        paths = {file.path for file in self.removed}  # far quicker to look up than whole files
+        return [file for file in files if file.path not in paths or file not in self.removed]
 
     def preview(self) -> Snapshot:
         """The base as it would be with this change, for the steps that build on it."""
@@ -77,7 +83,7 @@ class Change:
             series=self.series or base.series,
             measures={name: measure for name, measure in measures.items() if measure},
             tables={name: table for name, table in tables.items() if table},
-            files=(*(file for file in base.files if file not in self.removed), *self.added),
+            files=(*self.kept(base.files), *self.added),
             dirty=(*base.dirty, *self.dirty),
             logs={name: log for name, log in (base.logs | self.logs).items() if log},
             dirty_logs=(*base.dirty_logs, *self.dirty_logs),

@@ -1,15 +1,17 @@
 """Immutable data files: written durably, described in the catalog, checked before use."""
 
+import errno
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import Span, subtract
 
 Kind = Literal["readings", "synopses", "states", "tables", "events"]
@@ -20,7 +22,11 @@ SUFFIXES: dict[Kind, str] = {
     "tables": ".duckdb",
     "events": ".parquet",
 }
+DERIVED: tuple[Kind, ...] = ("synopses", "states", "tables")
 SCRATCH = "scratch"
+TRUSTED_SECONDS = 60.0
+"""A failing disk changes a file and not its times, so no hash is relied on for longer."""
+_MOST_HASHES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -55,25 +61,42 @@ class DataFile:
         return [replace(self, span=span, rows=self.rows_in(span)) for span in left]
 
     def locate(self, folder: Path) -> Path:
-        """The file's full path. It is hashed when this process first sees it, or it changes."""
+        """The file's full path, once it is known to be as it was written."""
         path = folder / self.path
-        try:
-            status = path.stat()
-            intact = _remembered_hash(path, status.st_size, status.st_ctime_ns) == self.sha256
-        except FileNotFoundError:
-            intact = False
-        if not intact:
-            raise StreamCubeError(
-                f"The file {path} is missing or damaged. "
-                "Restore it from a copy; verify() lists every such file."
-            )
+        if _current_hash(path, TRUSTED_SECONDS) != self.sha256:
+            raise DamagedFile(folder, self)
         return path
 
+    def seems_intact(self, folder: Path) -> bool:
+        """By the last hash that this process took, however old, unless the file has changed."""
+        return _current_hash(folder / self.path, float("inf")) == self.sha256
+
     def fault(self, folder: Path) -> str | None:
-        try:
-            return None if _hash(folder / self.path) == self.sha256 else "damaged"
-        except FileNotFoundError:
-            return "missing"
+        """By a hash taken now."""
+        found = _current_hash(folder / self.path, 0)
+        return None if found == self.sha256 else "missing" if found is None else "damaged"
+
+    @property
+    def remedy(self) -> str:
+        """What can be done if the file is lost, and there is no backup."""
+        if self.kind == "readings":
+            period = f"cube[{self.owner!r}].sel(time={slice_text(self.span)})"
+            return f"give up its readings with cube.delete({period}), and send that period again"
+        if self.kind == "events":
+            return f"drop the log with cube.drop({self.owner!r}), and send its events again"
+        return "rebuild it with refresh(), unless its readings have expired"
+
+
+class DamagedFile(StreamCubeError):
+    def __init__(self, folder: Path, file: DataFile) -> None:
+        super().__init__(folder, file)  # as arguments, they come along from a worker
+        self.folder, self.file = folder, file
+
+    def __str__(self) -> str:
+        return (
+            f"The file {self.folder / self.file.path} is missing or damaged. Restore it from a "
+            f"backup, or {self.file.remedy}. verify() lists every such file."
+        )
 
 
 @dataclass(frozen=True)
@@ -93,8 +116,7 @@ class Workspace:
         """Every call makes a new file, so a task that runs twice only leaves an orphan."""
         draft = self.scratch_path(SUFFIXES[kind])
         writer(draft)
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync_file(draft)
         size, sha256 = draft.stat().st_size, _hash(draft)
         draft.rename(self.folder / kind / draft.name)
         sync_folder(self.folder / kind)
@@ -107,6 +129,11 @@ def lease_of(path: Path) -> str:
 
 def overlapping(files: Iterable[DataFile], span: Span) -> list[DataFile]:
     return [file for file in files if file.span.start < span.stop and span.start < file.span.stop]
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
@@ -124,6 +151,29 @@ def _hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@lru_cache(maxsize=65_536)
-def _remembered_hash(path: Path, size: int, changed_at: int) -> str:
-    return _hash(path)
+class _Hashed(NamedTuple):
+    status: tuple[int, ...]
+    at: float
+    sha256: str
+
+
+_hashed: dict[Path, _Hashed] = {}
+
+
+def _current_hash(path: Path, trusted_seconds: float) -> str | None:
+    """None if the file is missing."""
+    try:
+        found, now = path.stat(), time.monotonic()
+        status = found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+        last = _hashed.get(path)
+        if last is None or last.status != status or now - last.at >= trusted_seconds:
+            if len(_hashed) >= _MOST_HASHES_KEPT:
+                _hashed.clear()
+            last = _hashed[path] = _Hashed(status, now, _hash(path))
+        return last.sha256
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        if error.errno == errno.EIO:
+            return "unreadable"
+        raise

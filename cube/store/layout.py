@@ -9,6 +9,7 @@ from pathlib import Path
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.files import SCRATCH, SUFFIXES, sync_folder
+from streamcube.cube.store.seals import add_seals
 from streamcube.cube.timeline.spans import FOREVER
 
 FORMAT_VERSION = 1
@@ -90,6 +91,7 @@ def create_layout(folder: Path, schema: Schema) -> None:
             "insert into cube values (?, 0, 0, ?, ?, ?)",
             (json.dumps(schema.to_json()), -FOREVER, -FOREVER, -FOREVER),
         )
+        add_seals(database)
         database.execute("commit")
         database.execute("pragma journal_mode = wal")
     draft.rename(folder / CATALOG)
@@ -109,10 +111,8 @@ def connect(folder: Path) -> sqlite3.Connection:
     if not path.is_file():
         reason = f"it holds no {CATALOG}" if folder.exists() else "it does not exist"
         raise StreamCubeError(f"{folder} is not a cube: {reason}. Check the path, or create one.")
-    # On read-only media SQLite cannot make its log; without one, the file is the whole catalog.
-    frozen = not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
     database = sqlite3.connect(
-        path.as_uri() + ("?immutable=1" if frozen else ""),
+        path.as_uri() + ("?immutable=1" if is_frozen(folder) else ""),
         uri=True,
         timeout=60,
         isolation_level=None,
@@ -126,9 +126,17 @@ def connect(folder: Path) -> sqlite3.Connection:
     return database
 
 
+def is_frozen(folder: Path) -> bool:
+    """In a read-only folder SQLite cannot make its log; without one, the file is the catalog."""
+    return not os.access(folder, os.W_OK) and not (folder / f"{CATALOG}-wal").exists()
+
+
 def _check_format(database: sqlite3.Connection, folder: Path) -> None:
     if database.execute("pragma application_id").fetchone()[0] != _APPLICATION_ID:
-        raise StreamCubeError(f"{folder} is not a cube: its {CATALOG} belongs to something else.")
+        raise StreamCubeError(
+            f"{folder} is not a cube: its {CATALOG} belongs to something else, or is damaged. "
+            "Check the path, or restore the cube from a backup."
+        )
     version = database.execute("pragma user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise StreamCubeError(

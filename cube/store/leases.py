@@ -6,6 +6,7 @@ renewing, and can neither lapse under a slow reader nor outlive a killed one.
 
 import uuid
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -60,4 +61,5 @@ def _census_lock(folder: Path) -> BaseFileLock:
 
 def _release(lock: BaseFileLock, path: Path) -> None:
     lock.release()
-    path.unlink(missing_ok=True)
+    with suppress(OSError):  # the next census takes it for dead
+        path.unlink()

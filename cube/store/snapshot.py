@@ -1,8 +1,10 @@
 """The cube as of one commit."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,10 +101,24 @@ class Snapshot:
     """Expired readings from here on are held back, for tables that may still need them."""
     is_settled: bool = False
     rules: dict[str, Rule] = field(default_factory=dict)
+    is_trusting: bool = False
 
     def settled(self) -> "Snapshot":
         """As schedules and rules see it: cells that ended by the watermark, and events up to it."""
+        return self if self.is_settled else self._settled
+
+    @cached_property
+    def _settled(self) -> "Snapshot":
         return replace(self, is_settled=True)
+
+    @cached_property
+    def trusting(self) -> "Snapshot":
+        """Plans on this do not look for damage first. It is for callers that can plan again."""
+        return replace(self, is_trusting=True)
+
+    def damaged(self, files: Iterable[DataFile]) -> list[DataFile]:
+        """Those of these files that a plan must do without."""
+        return [] if self.is_trusting else [f for f in files if not f.seems_intact(self.folder)]
 
     @property
     def until(self) -> int:
@@ -159,6 +175,8 @@ class Snapshot:
     @cached_property
     def _shelves(self) -> dict[tuple[Kind, str], list[DataFile]]:
         shelves = defaultdict(list)
-        for file in sorted(self.files, key=lambda file: file.span):
+        for file in self.files:
             shelves[file.kind, file.owner].append(file)
+        for shelf in shelves.values():
+            shelf.sort(key=attrgetter("span"))
         return shelves

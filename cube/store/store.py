@@ -1,5 +1,6 @@
 """An open cube folder, and the sessions in which jobs read and change it."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from filelock import Timeout
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import Executor
+from streamcube.cube.limits import check_measures
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.catalog import Catalog
+from streamcube.cube.store.catalog import Catalog, catalog_error
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import SCRATCH, SUFFIXES, Workspace, lease_of
+from streamcube.cube.store.files import SCRATCH, SUFFIXES, DamagedFile, Workspace, lease_of
 from streamcube.cube.store.layout import create_layout, make_folders
 from streamcube.cube.store.leases import Lease, census, named_lock
 from streamcube.cube.store.snapshot import Snapshot
@@ -23,6 +25,12 @@ READINGS_LOCK = "readings"
 """Held to change readings and synopses."""
 TABLES_LOCK = "tables"
 """Held to change tables. Whoever needs both takes this one first."""
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
+_COMMITS_PER_CONDENSING = 64
+
+
+class Overtaken(StreamCubeError):
+    """A reader with no lease lost a file to a writer."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class Store:
             if self.writable:
                 make_folders(self.folder)
         self.schema = self.catalog.schema
+        self._tidied = -1, -1
 
     @classmethod
     def create(cls, folder: Path, schema: Schema) -> "Store":
@@ -67,13 +76,34 @@ class Store:
 
     @contextmanager
     def reading(self, executor: Executor) -> Iterator[Session]:
+        """With no room or right to take a lease, a file that is replaced meanwhile is missed."""
+        with storage_errors(self.folder):
+            try:
+                lease = Lease(self.folder, self.catalog.version()) if self.writable else None
+            except OSError as error:
+                if error.errno not in _CANNOT_WRITE:
+                    raise
+                lease = None
+        with self._session(executor, lease) as session:
+            yield session
+
+    @contextmanager
+    def _session(self, executor: Executor, lease: Lease | None) -> Iterator[Session]:
         with storage_errors(self.folder), ExitStack() as cleanup:
-            lease = self.lease()
             workspace = Workspace(self.folder, lease.name if lease else "")
             if lease:
-                cleanup.callback(self._clear_scratch, lease.name)
                 cleanup.callback(lease.release)
-            yield Session(self.snapshot(), workspace, executor)
+                cleanup.callback(self._clear_scratch, lease.name)
+            try:
+                yield Session(self.snapshot(), workspace, executor)
+            except DamagedFile as error:
+                if lease is None and error.file.path not in self._current_paths():
+                    raise Overtaken(
+                        f"A writer changed {self.folder} during the query. To hold on to its "
+                        "files, a reader must be able to write to the folder. Try again."
+                    ) from None
+                error.file.fault(self.folder)  # a worker found it, and later plans must know
+                raise
 
     @contextmanager
     def writing(self, executor: Executor) -> Iterator[Session]:
@@ -82,7 +112,7 @@ class Store:
             raise StreamCubeError(f"{self.folder} is read-only. Copy the cube to change it.")
         failed = True
         try:
-            with self.reading(executor) as session:
+            with self._session(executor, self.lease()) as session:
                 yield session
             failed = False
         finally:
@@ -112,34 +142,48 @@ class Store:
             lock.release()
 
     def commit(self, change: Change) -> None:
+        if change.measures.keys() - change.base.measures.keys():
+            check_measures(change.base.measures.keys() | change.measures.keys())
         if not change.empty:
             self.catalog.commit(change)
 
     def tidy(self, *, thorough: bool) -> None:
         """Remove what no lease needs; look for orphans too if asked, or if a process died."""
         version = self.catalog.version()  # first: a lease taken later reads this one or newer
-        live, deaths = census(self.folder)
+        live, deaths = census(self.folder, reap=False)
         oldest_read = min([version, *live.values()])
-        for path in self.catalog.release_retired(oldest_read):
-            (self.folder / path).unlink(missing_ok=True)
-        self.catalog.condense_dirty(oldest_read)
+        last_read, last_version = self._tidied
+        if (
+            thorough
+            or oldest_read != last_read
+            or version >= last_version + _COMMITS_PER_CONDENSING
+        ):
+            self._remove_retired(oldest_read)  # first, which also makes room on a full disk
+            self.catalog.forget(oldest_read)
+            self._tidied = oldest_read, version
         if thorough or deaths:
             self._remove_orphans()
 
     def verify(self, session: Session) -> None:
-        with self.catalog.reading() as database:
-            (verdict,) = database.execute("pragma integrity_check(1)").fetchone()
-        faults = [] if verdict == "ok" else [f"the catalog is damaged ({verdict})"]
+        self.catalog.verify()
         files = {file.path: file for file in session.snapshot.files}
+        faults = []
         for done, file in enumerate(files.values()):
             session.executor.report("Verifying", done / len(files))
             if fault := file.fault(self.folder):
-                faults.append(f"{file.path} ({file.kind} of {file.owner!r}) is {fault}")
+                what = f"{file.path} ({file.kind} of {file.owner!r})"
+                faults.append(f"  {what} is {fault}. With no backup, {file.remedy}.")
         if faults:
-            raise StreamCubeError(
-                f"The cube {self.folder} has been damaged: {'; '.join(faults)}. "
-                "Restore these files from a copy."
-            )
+            advice = f"The cube {self.folder} has been damaged. Restore these files from a backup:"
+            raise StreamCubeError("\n".join([advice, *faults]))
+
+    def _current_paths(self) -> set[str]:
+        return {file.path for file in self.snapshot().files}
+
+    def _remove_retired(self, oldest_read: int) -> None:
+        if retired := self.catalog.retired(oldest_read):
+            for path in set(retired) - self._current_paths():
+                (self.folder / path).unlink(missing_ok=True)
 
     def _remove_orphans(self) -> None:
         # In this order, a file whose writer commits and ends meanwhile is found in the catalog.
@@ -162,10 +206,7 @@ def storage_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        raise StreamCubeError(
-            f"Cannot use the catalog of {folder}: {error}. Check that it is a cube and that its "
-            "disk has room; if it is damaged, restore it from a copy."
-        ) from error
+        raise catalog_error(folder, error) from error
     except OSError as error:
         raise StreamCubeError(
             f"Cannot use {folder}: {error}. Check the path, its permissions and the free space."

@@ -1,0 +1,185 @@
+"""The catalog's rows: how they become objects, and how a change alters them."""
+
+import json
+import sqlite3
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.schema import Schema
+from streamcube.cube.series import SeriesTable, label_schema
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.files import DataFile
+from streamcube.cube.store.seals import (
+    Row,
+)
+from streamcube.cube.store.snapshot import Dirty, Log, Measure, Schedule, Table
+from streamcube.cube.timeline.spans import NEVER, Span, union
+
+MOST_DIRTY_SPANS = 256
+"""For one measure, between the runs of two tables."""
+MOST_RECENT_DIRTY = 4096
+"""Spans that are kept apart for a reader with an old lease."""
+
+
+def series_of(schema: Schema, rows: list[Row]) -> SeriesTable:
+    columns = [[row[1 + place] for row in rows] for place in range(len(schema.labels))]
+    return SeriesTable(schema, pa.table(columns, schema=label_schema(schema.labels)))
+
+
+def write_series(database: sqlite3.Connection, change: Change, version: int) -> None:
+    if change.series is None:
+        return
+    ids = [*change.relabelled, *range(len(change.base.series), len(change.series))]
+    labels = [column.to_pylist() for column in change.series.labels.take(ids).columns]
+    database.executemany(
+        f"insert or replace into series values (?{', ?' * len(labels)})",
+        zip(ids, *labels, strict=True),
+    )
+    database.execute("update cube set series_version = ?", (version,))
+
+
+def measures_of(rows: list[Row]) -> dict[str, Measure]:
+    return {
+        name: Measure(name, np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"), offset)
+        for name, series, joined, offset in sorted(rows)
+    }
+
+
+def write_measures(database: sqlite3.Connection, change: Change) -> None:
+    for name, measure in change.measures.items():
+        database.execute("delete from measures where name = ?", (name,))
+        if measure is not None:
+            series, joined = measure.series.astype("<i4"), measure.joined.astype("<i8")
+            database.execute(
+                "insert into measures values (?, ?, ?, ?)",
+                (name, series.tobytes(), joined.tobytes(), measure.latest_offset),
+            )
+
+
+def files_of(rows: list[Row]) -> tuple[DataFile, ...]:
+    return tuple(
+        DataFile(kind, owner, path, Span(start, stop), *rest)
+        for kind, owner, path, start, stop, *rest in rows
+    )
+
+
+def write_files(database: sqlite3.Connection, change: Change, version: int) -> None:
+    database.executemany(
+        "delete from files where path = ? and start = ?",
+        [(file.path, file.span.start) for file in change.removed],
+    )
+    database.executemany(
+        "insert into files values (:kind, :owner, :path, :start, :stop, :rows, :size, :sha256,"
+        " :measure, :variant, :accuracy)",
+        [vars(file) | file.span._asdict() for file in change.added],
+    )
+    database.executemany(
+        "insert or ignore into retired select :path, :version"
+        " where not exists (select 1 from files where path = :path)",
+        [{"path": file.path, "version": version} for file in change.removed],
+    )
+
+
+def tables_of(rows: list[Row]) -> dict[str, Table]:
+    return {
+        name: Table(
+            name,
+            json.loads(spec),
+            version,
+            Span(start, stop),
+            schedule and Schedule(**json.loads(schedule)),
+        )
+        for name, spec, version, start, stop, schedule in _by_name(rows)
+    }
+
+
+def write_tables(database: sqlite3.Connection, change: Change) -> None:
+    database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
+    database.executemany(
+        "insert into tables values (?, ?, ?, ?, ?, ?)",
+        [
+            (
+                table.name,
+                json.dumps(table.spec),
+                table.version,
+                *table.extent,
+                table.schedule and json.dumps(vars(table.schedule)),
+            )
+            for table in change.tables.values()
+            if table is not None
+        ],
+    )
+    database.execute("delete from runs where name not in (select name from tables)")
+
+
+def logs_of(rows: list[Row]) -> dict[str, Log]:
+    return {name: Log(name, newest) for name, newest in _by_name(rows)}
+
+
+def _by_name(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: row[0].lower())
+
+
+def write_logs(database: sqlite3.Connection, change: Change) -> None:
+    database.executemany("delete from logs where name = ?", [(name,) for name in change.logs])
+    database.executemany(
+        "insert into logs values (?, ?)",
+        [(log.name, log.newest) for log in change.logs.values() if log is not None],
+    )
+
+
+def dirty_of(rows: list[Row]) -> tuple[Dirty, ...]:
+    return tuple(
+        Dirty(version, measure, Span(start, stop), *map(bool, flags))
+        for version, measure, start, stop, *flags in rows
+    )
+
+
+def write_dirty(database: sqlite3.Connection, entries: list[Dirty]) -> None:
+    database.executemany(
+        "insert into dirty values (?, ?, ?, ?, ?, ?)",
+        [(d.version, d.measure, *d.span, d.shape_only, d.of_log) for d in entries],
+    )
+
+
+def replace_dirty(database: sqlite3.Connection, old: set[Dirty], new: set[Dirty]) -> None:
+    if gone := old - new:
+        rows = database.execute("select rowid, * from dirty").fetchall()
+        entries = zip(rows, dirty_of([row[1:] for row in rows]), strict=True)
+        places = [row[:1] for row, entry in entries if entry in gone]
+        database.executemany("delete from dirty where rowid = ?", places)
+    write_dirty(database, sorted(new - old))
+
+
+def condensed(entries: Sequence[Dirty], tables: set[int], oldest_read: int) -> set[Dirty]:
+    """Just what tables of these versions, and those being built, can tell apart.
+
+    Too many spans are joined, and too many commits taken for one. Both only make more stale.
+    """
+    bounds = {oldest_read, *tables}
+    recent = [entry.version for entry in entries if entry.version > oldest_read]
+    if len(recent) > MOST_RECENT_DIRTY:
+        bounds.add(max(recent))
+    else:
+        bounds.update(recent)
+    ordered = sorted(bounds)
+    eras: dict[Dirty, list[Span]] = {}
+    for entry in entries:
+        if entry.version > ordered[0]:
+            era = ordered[bisect_left(ordered, entry.version)]
+            eras.setdefault(entry._replace(version=era, span=NEVER), []).append(entry.span)
+    return {kind._replace(span=span) for kind, spans in eras.items() for span in _few(spans)}
+
+
+def _few(spans: list[Span]) -> list[Span]:
+    """Their union, if need be with the narrower half of its gaps closed."""
+    spans = union(spans)
+    if len(spans) <= MOST_DIRTY_SPANS:
+        return spans
+    gaps = [Span(earlier.stop, later.start) for earlier, later in pairwise(spans)]
+    gaps.sort(key=lambda gap: gap.start - gap.stop)
+    return union(spans + gaps[MOST_DIRTY_SPANS // 2 :])
