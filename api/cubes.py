@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import pandas as pd
 
-from streamcube import rules
 from streamcube.calls import Checked, checking_arguments
 from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
-from streamcube.cluster.engine import Engine
+from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
-from streamcube.cluster.rules.watch import describe_rules
+from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, tables
@@ -31,6 +30,7 @@ from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.events import EventLog
 from streamcube.queries import SqlQuery, warn
+from streamcube.rules import RuleSet
 from streamcube.views import View
 
 
@@ -87,10 +87,16 @@ def create(
 def open(
     path_or_url: str | os.PathLike[str], *, cluster: Any = None, token: str | None = None
 ) -> "Cube":
-    """Open a cube's folder. Any number of processes may have it open at once.
+    """Open a cube's folder, or the URL of a running service. Any number of processes may do so.
 
-    A folder needs no `token`. See `create` for `cluster`.
+    A service may need a `token`, by default STREAMCUBE_TOKEN. See `create` for `cluster`.
     """
+    if isinstance(path_or_url, str) and path_or_url.lower().startswith(("http://", "https://")):
+        from streamcube.remote.cubes import RemoteCube
+
+        if cluster is not None:
+            raise StreamCubeError("A service has its own cluster. Give it to `streamcube serve`.")
+        return RemoteCube(path_or_url, token)
     cluster = checked_cluster(cluster)
     return Cube(Engine(Store(_folder(path_or_url)), cluster))
 
@@ -101,6 +107,8 @@ class Cube(Checked):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._store = engine.store
+        self._schema = engine.store.schema
+        self._location: Path | str = engine.store.folder
 
     def ingest(self, data: Any, **options: Any) -> IngestReport:
         """Add readings, all or none, durably. Sending a reading again changes nothing.
@@ -166,7 +174,10 @@ class Cube(Checked):
 
     def query(self, text: str) -> SqlQuery:
         """Like `sql`, but as a query that can be materialized, scheduled or watched by a rule."""
-        spec = SqlSpec.checked(text)
+        return self._query(text, confined=False)
+
+    def _query(self, text: str, *, confined: bool) -> SqlQuery:
+        spec = SqlSpec.checked(text, confined=confined)
         with self._engine.reading(None) as session:
             spec.plan(session).check()
         return SqlQuery(self._engine, spec)
@@ -198,7 +209,7 @@ class Cube(Checked):
         """
         tables.check_name(name, "A rule")
         options = {"where": where, "hold": hold, "clear": clear, "since": since}
-        rules.add(self, {name: rules.rule_of(self, on, priority=priority, then=then, **options)})
+        self._add_rules(RuleSet({name: {"on": on, "priority": priority, "then": then, **options}}))
 
     def try_rule(
         self,
@@ -213,12 +224,22 @@ class Cube(Checked):
 
         It covers all of history unless `since` is given, stores nothing and runs no action.
         """
-        rule = rules.rule_of(self, on, where=where, hold=hold, clear=clear, since=since)
-        return rules.replay(self, {"": rule}).drop(columns="rule")
+        rule = {"on": on, "where": where, "hold": hold, "clear": clear, "since": since}
+        return self._try_rules(RuleSet({"": rule})).drop(columns="rule")
 
     def load_rules(self, path: str | os.PathLike[str]) -> None:
         """Add the rules of a TOML file, all or none. Those that are unchanged carry on."""
-        rules.add(self, rules.read_rules(self, path))
+        self._add_rules(RuleSet.read(path))
+
+    def _add_rules(self, given: RuleSet) -> None:
+        specs = given.checked(self)
+        with self._engine.writing(Entry("rule", name=", ".join(specs))) as session:
+            watch.add_rules(self._store, session, specs)
+
+    def _try_rules(self, given: RuleSet) -> pd.DataFrame:
+        specs = given.checked(self)
+        with self._engine.reading(Entry("rule", "tried on history")) as session:
+            return to_frame(watch.try_rules(self._store, session, specs))
 
     def refresh(self) -> None:
         """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
@@ -235,10 +256,13 @@ class Cube(Checked):
 
     def delete(self, view: View) -> int:
         """Remove the readings that the view selects, and return how many there were."""
-        if not isinstance(view, View) or view._engine.store.folder != self._store.folder:
+        if not isinstance(view, View) or not view._belongs_to(self):
             raise StreamCubeError(
                 "delete() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
             )
+        return self._delete(view)
+
+    def _delete(self, view: View) -> int:
         if len(view._spec.steps) > 1:
             raise StreamCubeError(
                 "delete() removes readings, and this view shows differences, filled or compacted "
@@ -258,7 +282,7 @@ class Cube(Checked):
         """The cube's settings, measures, tables, counts and sizes."""
         running = {
             "schedules": describe_schedules(self._store),
-            "rules": describe_rules(self._store),
+            "rules": watch.describe_rules(self._store),
             "advice": advice_for_cube(self._store),
         }
         return summarize(self._store.snapshot()) | running
@@ -274,8 +298,8 @@ class Cube(Checked):
         self.close()
 
     def __repr__(self) -> str:
-        schema = self._store.schema
-        return f"<Cube {self._store.folder}: {' > '.join(schema.levels)}, every {schema.unit}>"
+        schema = self._schema
+        return f"<Cube {self._location}: {' > '.join(schema.levels)}, every {schema.unit}>"
 
 
 def _folder(path: object) -> Path:

@@ -95,9 +95,12 @@ class Cooccurrences(Query[CooccurrenceSpec]):
         from streamcube.event_plots import chosen_pattern, plot_pattern
 
         row = chosen_pattern(self.to_pandas(), pattern)
-        log = EventLog(self._engine, self._spec.events)
-        events = log.sel(slice(row["start_time"], row["end_time"])).to_pandas()
-        return plot_pattern(row, events, pd.Timedelta(self._spec.within, "us"))
+        events, within = self._witness(slice(row["start_time"], row["end_time"]))
+        return plot_pattern(row, events, pd.Timedelta(within, "us"))
+
+    def _witness(self, span: slice) -> tuple[pd.DataFrame, int]:
+        """The log's events in `span`, and `within` in microseconds."""
+        return EventLog(self._engine, self._spec.events).sel(span).to_pandas(), self._spec.within
 
 
 def events_of(query: Query[Any], stream: str, item: str, levels: tuple[str, ...]) -> EventLog:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from streamcube.cluster.history import Entry
 from streamcube.cube.errors import StreamCubeError
 from streamcube.mining.lag.spec import LagSpec
@@ -35,7 +37,12 @@ class LagCorrelations(Query[LagSpec]):
             pair = tuple(rows.loc[rows["r"].abs().idxmax(), ["leader", "follower"]])
         if not isinstance(pair, tuple | list) or len(set(map(str, pair))) != 2 or len(pair) != 2:
             raise StreamCubeError(f"pair must be the names of two series, not {pair!r}.")
-        with self._engine.reading(Entry("query", query=self._spec.view)) as session:
-            cells = lag_plots.cells_of(MinedView(session, self._spec.view), list(map(str, pair)))
+        cells = self._cells_of(list(map(str, pair)))
         own = rows[rows["leader"].isin(cells.columns) & rows["follower"].isin(cells.columns)]
         return lag_plots.plot_pair(cells, own, ax)
+
+    def _cells_of(self, names: list[str]) -> pd.DataFrame:
+        from streamcube.lag_plots import cells_of
+
+        with self._engine.reading(Entry("query", query=self._spec.view)) as session:
+            return cells_of(MinedView(session, self._spec.view), names)

@@ -1,7 +1,10 @@
 """What every view and query can do."""
 
 import warnings
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +18,11 @@ from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
 from streamcube.cube.sql_query import SqlSpec
 
+if TYPE_CHECKING:
+    from streamcube.cubes import Cube
+
 Spec = TypeVar("Spec", bound=plan.Query)
+_gathered: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class Query(Checked, Generic[Spec]):
@@ -71,7 +78,13 @@ class Query(Checked, Generic[Spec]):
         return self._spec
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._spec}>"
+        return f"<{type(self).__name__} {self._description()}>"
+
+    def _belongs_to(self, cube: "Cube") -> bool:
+        return self._engine.store.folder == cube._location
+
+    def _description(self) -> str:
+        return str(self._spec)
 
     def _collect(self, **options: Any) -> pa.Table:
         table, finished = self._engine.collect(self._spec, **options)
@@ -89,7 +102,21 @@ class SqlQuery(Query[SqlSpec]):
         return plot_table(self.to_pandas())
 
 
+@contextmanager
+def gathering_warnings() -> Iterator[list[str]]:
+    """Unlike `warnings.catch_warnings`, this leaves other threads alone."""
+    gathered: list[str] = []
+    token = _gathered.set(gathered)
+    try:
+        yield gathered
+    finally:
+        _gathered.reset(token)
+
+
 def warn(messages: list[str], depth: int = 0) -> None:
     """Warn at the user's line, for a method `depth` calls below the one that they called."""
+    if (gathered := _gathered.get()) is not None:
+        gathered += messages
+        return
     for message in messages:
         warnings.warn(message, stacklevel=4 + depth)

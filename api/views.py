@@ -257,6 +257,9 @@ class View(Query[ViewSpec]):
             chunks: "auto", a number of times, or a dict by dimension, for lazy Dask arrays.
                 They show the cube as it is now, whenever they are computed.
         """
+        return self._dataset(chunks)
+
+    def _dataset(self, chunks: Any) -> "xr.Dataset":
         lease = None if chunks is None else self._engine.store.lease()
         with self._engine.reading(Entry("query", query=self._spec)) as session:
             return to_dataset(ViewPlan(session, self._spec), chunks, lease)

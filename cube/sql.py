@@ -12,10 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.sandbox import run_apart
 from streamcube.cube.specs import from_json
+from streamcube.cube.sql_setup import Setup, connect
+from streamcube.cube.sql_syntax import check_stays_inside, parse_select
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.parts import connect, identifier, literal, rows_query, time_literal
+from streamcube.cube.store.parts import identifier, literal, rows_query, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
@@ -33,33 +36,61 @@ _LISTS_TABLES = re.compile(
 
 def run_sql(session: Session, text: str) -> pd.DataFrame:
     check_is_text(text)
-
-    def is_named(name: str) -> bool:
-        return name.replace('"', '""').casefold() in text.casefold() or bool(
-            _LISTS_TABLES.search(text)
-        )
-
-    with database(session, is_named) as connection:
+    with database(session, partial(_is_named, text)) as connection:
         _check_is_query(connection, text)
         return _frame(connection.execute(text))
 
 
+def run_confined(session: Session, text: str, limit: int | None = None) -> pa.Table:
+    """For a stranger's SQL: one SELECT of the cube's tables, in limited time and memory."""
+    check_is_text(text)
+    with _explaining(session), connect(threads=1) as connection:
+        _check_is_query(connection, text)
+        check_stays_inside(parse_select(text, "The service"))
+        setup = _setup(session, partial(_is_named, text), connection)
+        return run_apart(setup, text, limit, partial(session.executor.report, "Querying", 0))
+
+
+def as_sql_frame(rows: pa.Table, timezone: str) -> pd.DataFrame:
+    """The frame that `run_sql` would give for these rows."""
+    with connect(threads=1) as connection:
+        connection.execute(f"set timezone = {literal(timezone)}")
+        connection.register("arriving", rows)
+        return _frame(connection.execute("from arriving"))
+
+
 @contextmanager
 def database(session: Session, wanted: Callable[[str], bool]) -> Iterator[Connection]:
+    with _explaining(session), connect() as connection:
+        _setup(session, wanted, connection).apply(connection)
+        yield connection
+
+
+def _is_named(text: str, name: str) -> bool:
+    return name.replace('"', '""').casefold() in text.casefold() or bool(_LISTS_TABLES.search(text))
+
+
+def _setup(session: Session, wanted: Callable[[str], bool], connection: Connection) -> Setup:
     """Defining a table checks or computes its data, so only the `wanted` ones are there."""
-    definitions = _definitions(session)
-    with connect() as connection:
-        try:
-            connection.execute(f"set timezone = {literal(session.snapshot.schema.timezone)}")
-            connection.execute("attach ':memory:' as _given")
-            for name in filter(wanted, definitions):
-                query = definitions[name](connection)
-                connection.execute(f"create temp view {identifier(name)} as {query}")
-            yield connection
-        except duckdb.Error as error:
-            if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
-                raise unknown("table", missing[1], definitions) from None
-            raise StreamCubeError(f"The query failed. {error}") from None
+    setup = Setup(statements=[f"set timezone = {literal(session.snapshot.schema.timezone)}"])
+    for name, define in _definitions(session, connection).items():
+        if wanted(name):
+            query = define(setup)
+            setup.statements.append(f"create temp view {identifier(name)} as {query}")
+    return setup
+
+
+@contextmanager
+def _explaining(session: Session) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
+            names = [*_BUILT_IN, *session.snapshot.tables, *session.snapshot.logs]
+            raise unknown("table", missing[1], names) from None
+        raise StreamCubeError(f"The query failed. {error}") from None
+    except UnicodeError:
+        raise StreamCubeError("The query is not valid Unicode text.") from None
 
 
 def check_is_text(text: object) -> None:
@@ -85,45 +116,34 @@ def _frame(result: Connection) -> pd.DataFrame:
     return frame
 
 
-def _definitions(session: Session) -> dict[str, Callable[[Connection], str]]:
-    """For each table, what prepares a connection for it and gives its query."""
-    definitions: dict[str, Callable[[Connection], str]] = {
-        "readings": partial(_readings, session),
-        "series": partial(_series, session),
-        "coefficients": partial(_coefficients, session),
-        "alerts": partial(_alerts, session),
+def _definitions(session: Session, connection: Connection) -> dict[str, Callable[[Setup], str]]:
+    """For each table, what adds its needs to a setup and gives its query."""
+    definitions: dict[str, Callable[[Setup], str]] = {
+        name: partial(define, session) for name, define in _BUILT_IN.items()
     }
     for place, table in enumerate(session.snapshot.tables.values()):
-        definitions[table.name] = partial(_named, session, table, f"_part_{place}")
+        definitions[table.name] = partial(_named, session, connection, table, f"_part_{place}")
     for log in session.snapshot.logs:
         definitions[log] = partial(_log, session, log)
     return definitions
 
 
-def _given(connection: Connection, name: str, rows: pa.Table) -> str:
-    """Copy rows to where no listing of tables shows them."""
-    connection.register("_arriving", rows)
-    connection.execute(f"create table _given.main.{name} as from _arriving")
-    connection.unregister("_arriving")
-    return f"from _given.main.{name}"
-
-
-def _series(session: Session, connection: Connection) -> str:
+def _series(session: Session, setup: Setup) -> str:
     series, in_use = session.snapshot.series, session.snapshot.in_use
     order = series.hierarchy[0]
     rows = series.labels.add_column(0, "series", series.names).take(order[in_use[order]])
-    return _given(connection, "_series", rows)
+    return setup.give("_series", rows)
 
 
-def _readings(session: Session, connection: Connection) -> str:
+def _readings(session: Session, setup: Setup) -> str:
     snapshot = session.snapshot
     ids = np.arange(len(snapshot.series), dtype=np.int32)
-    labels = _given(connection, "_labels", snapshot.series.labels.add_column(0, "series", [ids]))
+    labels = setup.give("_labels", snapshot.series.labels.add_column(0, "series", [ids]))
     measures = ["select 0 as series, now() as time, '' as measure, 0::double as value where false"]
     for measure in snapshot.measures:
         if files := snapshot.files_of("readings", measure):
             measures.append(
-                f"select series, time, {literal(measure)}, value {_scan(session, files)}"
+                f"select series, time, {literal(measure)}, value {_scan(session, files, setup)}"
             )
     columns = ", ".join(f"labels.{identifier(name)}" for name in snapshot.schema.labels)
     query = (
@@ -142,35 +162,52 @@ def _within(span: Span) -> str:
     return "false" if span.empty else " and ".join(conditions) or "true"
 
 
-def _log(session: Session, name: str, connection: Connection) -> str:
+def _log(session: Session, name: str, setup: Setup) -> str:
     if files := session.snapshot.files_of("events", name):
         seen = session.snapshot.log_span(session.snapshot.logs[name])
-        return f"select time, stream, item {_scan(session, files)} where {_within(seen)}"
+        return f"select time, stream, item {_scan(session, files, setup)} where {_within(seen)}"
     return "select now() as time, '' as stream, '' as item where false"
 
 
-def _scan(session: Session, files: list[DataFile]) -> str:
-    paths = (literal(glob.escape(str(file.locate(session.snapshot.folder)))) for file in files)
-    return f"from read_parquet([{', '.join(paths)}], hive_partitioning = false)"
+def _scan(session: Session, files: list[DataFile], setup: Setup) -> str:
+    paths = [str(file.locate(session.snapshot.folder)) for file in files]
+    patterns = [glob.escape(path) for path in paths]
+    setup.paths += {*paths, *patterns}
+    return f"from read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
 
 
-def _coefficients(session: Session, connection: Connection) -> str:
+def _coefficients(session: Session, setup: Setup) -> str:
     rows = CoefficientsSpec(ViewSpec(Selection()), None).plan(session).collect()
-    return _given(connection, "_coefficients", rows)
+    return setup.give("_coefficients", rows)
 
 
-def _alerts(session: Session, connection: Connection) -> str:
-    return _given(connection, "_alerts", alerts_table(session.snapshot))
+def _alerts(session: Session, setup: Setup) -> str:
+    return setup.give("_alerts", alerts_table(session.snapshot))
 
 
-def _named(session: Session, table: Table, prefix: str, connection: Connection) -> str:
+def _named(
+    session: Session, connection: Connection, table: Table, prefix: str, setup: Setup
+) -> str:
+    """`connection` serves only to look at the parts' columns."""
     files = session.snapshot.files_of("tables", table.name)
     if not files:
-        return _given(connection, prefix, from_json(table.spec).plan(session).columns.empty_table())
+        return setup.give(prefix, from_json(table.spec).plan(session).columns.empty_table())
     aliases: dict[str, str] = {}
     for file in files:
         if file.path not in aliases:
             aliases[file.path] = f"{prefix}_{len(aliases)}"
             path = literal(file.locate(session.snapshot.folder))
-            connection.execute(f"attach {path} as {aliases[file.path]} (read_only)")
-    return " union all ".join(rows_query(connection, aliases[f.path], f, ALWAYS) for f in files)
+            setup.statements.append(f"attach {path} as {aliases[file.path]} (read_only)")
+            connection.execute(setup.statements[-1])
+    queries = [rows_query(connection, aliases[file.path], file, ALWAYS) for file in files]
+    for alias in aliases.values():
+        connection.execute(f"detach {alias}")
+    return " union all ".join(queries)
+
+
+_BUILT_IN = {
+    "readings": _readings,
+    "series": _series,
+    "coefficients": _coefficients,
+    "alerts": _alerts,
+}

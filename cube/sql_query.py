@@ -1,18 +1,16 @@
 """A SELECT as a query like any other, which can be kept as a table."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
-from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
-from streamcube.cube.sql import check_is_text, database
-from streamcube.cube.store.parts import connect
+from streamcube.cube.sql import check_is_text, database, run_confined
+from streamcube.cube.sql_syntax import parse_select, tables_in
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
@@ -26,19 +24,13 @@ class SqlSpec:
     text: str
     tables: tuple[str, ...]
     """The names that it reads from, in lower case."""
+    confined: bool = False
+    """Whether it came over HTTP, and so is limited each time that it runs."""
 
     @classmethod
-    def checked(cls, text: str) -> "SqlSpec":
+    def checked(cls, text: str, *, confined: bool = False) -> "SqlSpec":
         check_is_text(text)
-        with connect(threads=1) as connection:
-            ((parsed,),) = connection.execute(
-                "select json_serialize_sql(?::text)", [text]
-            ).fetchall()
-        tree = json.loads(parsed)
-        if tree["error"] or len(tree["statements"]) != 1:
-            problem = f": {tree['error_message']}" if tree["error"] else ""
-            raise StreamCubeError(f"query() takes one SELECT, with fixed columns{problem}.")
-        return cls(text, tuple(sorted(set(_tables_in(tree)))))
+        return cls(text, tuple(sorted(tables_in(parse_select(text, "query()")))), confined)
 
     def plan(self, session: Session) -> "SqlPlan":
         return SqlPlan(session, self)
@@ -69,11 +61,11 @@ class SqlPlan(Plan):
         return self._rows()
 
     def explain(self) -> str:
+        summary = f"{self.spec}\nOne DuckDB query of {', '.join(self.spec.tables) or 'no table'}"
+        if self.spec.confined:  # planning already evaluates constant expressions
+            return f"{summary}, in a process with limits on time and memory"
         with database(self.session, self._reads) as connection:
-            plan = connection.sql(self.spec.text).explain()
-        return (
-            f"{self.spec}\nOne DuckDB query of {', '.join(self.spec.tables) or 'no table'}\n{plan}"
-        )
+            return f"{summary}\n{connection.sql(self.spec.text).explain()}"
 
     def stale(self, table: Table) -> list[Span]:
         return [ALWAYS]
@@ -85,9 +77,12 @@ class SqlPlan(Plan):
         return name.casefold() in self.spec.tables
 
     def _rows(self, limit: int | None = None) -> pa.Table:
-        with database(self.session, self._reads) as connection:
-            relation = connection.sql(self.spec.text)
-            rows = (relation if limit is None else relation.limit(limit)).to_arrow_table()
+        if self.spec.confined:
+            rows = run_confined(self.session, self.spec.text, limit)
+        else:
+            with database(self.session, self._reads) as connection:
+                relation = connection.sql(self.spec.text)
+                rows = (relation if limit is None else relation.limit(limit)).to_arrow_table()
         return rows.cast(pa.schema(field.with_type(_plain(field.type)) for field in rows.schema))
 
 
@@ -96,12 +91,3 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind):
         return pa.float64()
     return pa.timestamp("us") if pa.types.is_date(kind) else kind
-
-
-def _tables_in(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if node.get("type") == "BASE_TABLE":
-            yield node["table_name"].casefold()
-        node = list(node.values())
-    for child in node if isinstance(node, list) else ():
-        yield from _tables_in(child)

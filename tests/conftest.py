@@ -45,8 +45,18 @@ def _lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def pytest_generate_tests(metafunc):
+    if "place" in metafunc.fixturenames and (os.environ.get("EVERYTHING_REMOTE")):
+        metafunc.parametrize("place", ["service"], indirect=True)
+
+
 @pytest.fixture
-def new_cube(tmp_path):
+def place(request):
+    return getattr(request, "param", "folder")
+
+
+@pytest.fixture
+def new_cube(tmp_path, place, monkeypatch):
     """Makes cubes that are closed after the test; by default of sensors, every minute."""
     import streamcube as sc
 
@@ -55,7 +65,17 @@ def new_cube(tmp_path):
 
         def create(levels=("sensor",), unit="1min", **options):
             path = tmp_path / f"{next(numbers)}.cube"
-            return cubes.enter_context(sc.create(path, levels=levels, unit=unit, **options))
+            cube = cubes.enter_context(sc.create(path, levels=levels, unit=unit, **options))
+            if place == "folder":
+                return cube
+            from streamcube.service.server.running import serving
+            from streamcube.service.server.settings import Settings
+
+            # As in a folder, nothing runs between a test's calls.
+            idle = "streamcube.service.server.app.keep_current"
+            monkeypatch.setattr(idle, lambda engine, stop: stop.wait())
+            url = cubes.enter_context(serving(cube, Settings(port=0, token="secret")))
+            return cubes.enter_context(sc.open(url, token="secret"))
 
         yield create
 

@@ -29,12 +29,11 @@ def rules() -> None:
 @_since_option
 def add(path: str, rules_file: str, since: str | None) -> None:
     """Add the rules of a file, all or none. Those that are unchanged carry on."""
-    from streamcube import rules as library
+    from streamcube.rules import RuleSet
 
-    cube = open_cube(path)
-    given = library.read_rules(cube, rules_file, **({"since": since} if since else {}))
-    library.add(cube, given)
-    tell(f"Added {', '.join(given)}.")
+    given = RuleSet.read(rules_file, **({"since": since} if since else {}))
+    open_cube(path)._add_rules(given)
+    tell(f"Added {', '.join(given.rules)}.")
 
 
 @rules.command("try")
@@ -47,10 +46,10 @@ def try_rules(
     path: str, rules_file: str, since: str | None, cluster: int | str | None, output: Output
 ) -> None:
     """Show the alerts that a file's rules would have raised. Stores nothing, runs no action."""
-    from streamcube import rules as library
+    from streamcube.rules import RuleSet
 
-    cube = open_cube(path, cluster)
-    output.write(library.replay(cube, library.read_rules(cube, rules_file, since=since, then=())))
+    given = RuleSet.read(rules_file, since=since, then=())
+    output.write(open_cube(path, cluster)._try_rules(given))
 
 
 @rules.command("list")

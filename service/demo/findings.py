@@ -124,9 +124,10 @@ def racks_that_move_together(cube: Cube) -> Finding:
 
 
 def alerts_of_rules(cube: Cube) -> Finding:
-    examples = rules.read_rules(cube, RULES)
-    alerts = rules.replay(cube, examples)
-    alerts = alerts[alerts["rule"].isin([name for name, rule in examples.items() if rule.then])]
+    examples = rules.RuleSet.read(RULES)
+    alerts = cube._try_rules(examples)
+    acting = [name for name, rule in examples.rules.items() if rule.get("then")]
+    alerts = alerts[alerts["rule"].isin(acting)]
     return Finding(
         "Watch: the example rules, tried on this day",
         "cube.load_rules('rules.toml')  # or first: streamcube rules try CUBE rules.toml",

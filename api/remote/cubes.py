@@ -1,0 +1,138 @@
+"""A cube that a service holds."""
+
+import weakref
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from streamcube.cluster.engine import to_frame
+from streamcube.cube.arguments import is_list, listed
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.events import read_event_batches
+from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.readers.report import EventReport, IngestReport
+from streamcube.cube.schema import Schema
+from streamcube.cube.sql import as_sql_frame
+from streamcube.cube.tables import check_name
+from streamcube.cubes import Cube
+from streamcube.remote.connection import Connection
+from streamcube.remote.jobs import RemoteJob
+from streamcube.remote.queries import RemoteQuery, described
+from streamcube.remote.uploads import events_stream, readings_stream
+from streamcube.rules import RuleSet, refuse_source
+
+
+class RemoteCube(Cube):
+    def __init__(self, url: str, token: str | None) -> None:
+        self._connection = Connection(url, token)
+        self._location = self._connection.url
+        self._jobs: weakref.WeakSet[RemoteJob] = weakref.WeakSet()
+        try:
+            about = self._connection.call("GET", "/schema")
+        except BaseException:
+            self._connection.close()
+            raise
+        self._schema = Schema.checked(**{each.name: about[each.name] for each in fields(Schema)})
+        self._most_bytes = about["max_upload_bytes"]
+
+    def ingest(self, data: Any, **options: Any) -> IngestReport:
+        tally = Tally()
+        batches = read_readings(data, self._schema, tally, options)
+        body = readings_stream(batches, self._schema, self._most_bytes)
+        return IngestReport.of(self._upload("/ingest", body, tally), tally)
+
+    def ingest_events(
+        self, name: str, data: Any, *, time: Any = None, stream: str, item: str, **options: Any
+    ) -> IngestReport:
+        check_name(name, "An event log")
+        tally, options = Tally(), options | {"time": time, "stream": stream, "item": item}
+        batches = read_event_batches(data, self._schema.zone, tally, options, lambda share: None)
+        body = events_stream(batches, self._most_bytes)
+        sent = self._upload("/events", body, tally, name=name, stream="stream", item="item")
+        return EventReport.of(sent, tally)
+
+    def _upload(self, path: str, body: bytes, tally: Tally, **names: str) -> int:
+        """Adds the service's own rejections to `tally`, and returns how much it accepted."""
+        report = self._connection.call("POST", path, content=body, params={"time": "time", **names})
+        tally.reasons.update(report["reasons"])
+        for note in report["notes"]:
+            tally.note(note)
+        return report["accepted"]
+
+    def events(self, name: str) -> Any:
+        return described(self, {"events": name})
+
+    def __getitem__(self, measures: str | list[str]) -> Any:
+        names = list(measures) if is_list(measures) else [measures]
+        return described(self, {"measures": names})
+
+    def __contains__(self, measure: object) -> bool:
+        return measure in self._connection.call("GET", "/schema")["measures"]
+
+    def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> Any:
+        return described(self, {"measures": None}).sel(time, exclude, **labels)
+
+    def sql(self, text: str) -> pd.DataFrame:
+        rows = self._connection.table("POST", "/sql", {"sql": text})
+        return as_sql_frame(rows, self._schema.timezone)
+
+    def _query(self, text: str, *, confined: bool) -> Any:
+        return described(self, {"sql": text})
+
+    def _add_rules(self, given: RuleSet) -> None:
+        self._connection.call("POST", "/rules", self._as_body(given))
+
+    def _try_rules(self, given: RuleSet) -> pd.DataFrame:
+        return to_frame(self._connection.table("POST", "/rules/try", self._as_body(given)))
+
+    def _as_body(self, given: RuleSet) -> dict[str, Any]:
+        rules = {
+            name: self._as_data(rule) if isinstance(rule, dict) else rule
+            for name, rule in given.rules.items()
+        }
+        return {"rules": rules, "origin": given.origin}
+
+    def _as_data(self, rule: dict[str, Any]) -> dict[str, Any]:
+        rule = rule | {"then": listed(rule["then"])} if rule.get("then") is not None else rule
+        if any(map(callable, rule.get("then") or ())):
+            raise StreamCubeError(
+                "A function cannot be sent to a service. Name one of the service's own actions, "
+                "which `streamcube serve --webhook NAME=URL` sets up."
+            )
+        on = rule.get("on", "")
+        if isinstance(on, RemoteQuery) and on._belongs_to(self):
+            return {key: value for key, value in rule.items() if key != "on"} | on._recipe
+        return rule if isinstance(on, str | dict) else refuse_source(on)
+
+    def refresh(self) -> None:
+        self._connection.call("POST", "/refresh")
+
+    def jobs(self) -> pd.DataFrame:
+        return self._connection.table("GET", "/jobs").to_pandas()
+
+    def drop(self, name: str) -> None:
+        self._connection.call("POST", "/drop", {"name": name})
+
+    def _delete(self, view: Any) -> int:
+        return self._connection.call("POST", "/delete", view._recipe)["deleted"]
+
+    def verify(self) -> None:
+        self._connection.call("POST", "/verify")
+
+    def backup(self, path: Any) -> None:
+        raise StreamCubeError(
+            "A service writes no files for its clients. On its own machine, open the cube's "
+            "folder and back that up; the service can keep running."
+        )
+
+    def info(self) -> dict[str, Any]:
+        return self._connection.call("GET", "/info") | {"path": self._location}
+
+    def close(self) -> None:
+        for job in list(self._jobs):
+            with suppress(StreamCubeError):
+                job.cancel()
+        self._connection.close()

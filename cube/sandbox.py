@@ -1,0 +1,142 @@
+"""Runs a stranger's SQL in a process of its own, which can be ended.
+
+DuckDB's limits are not enough: one call of a function can allocate past its memory limit, and
+cannot be interrupted.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+import duckdb
+import psutil
+import pyarrow as pa
+
+from streamcube.cube import confinement
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.sql_setup import Setup, connect
+
+MOST_AT_ONCE = 4
+_MOST_RESULT_BYTES = 256 << 20
+_HEADROOM_BYTES = 768 << 20  # for the interpreter, and the result with its pickled copy
+_LOOK_SECONDS = 0.02
+_places = threading.BoundedSemaphore(MOST_AT_ONCE)
+_idle: list["subprocess.Popen[bytes]"] = []
+
+
+def run_apart(setup: Setup, text: str, limit: int | None, on_wait: Callable[[], None]) -> pa.Table:
+    """The query's rows, or its first `limit`. `on_wait` may raise, to give up."""
+    while not _places.acquire(timeout=_LOOK_SECONDS):
+        on_wait()
+    try:
+        process = _take_process()
+        try:
+            answer = _ask(process, (setup, text, limit), on_wait)
+        except BaseException:
+            _end(process)
+            raise
+        _idle.append(process)
+    finally:
+        _places.release()
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _take_process() -> "subprocess.Popen[bytes]":
+    with suppress(IndexError):
+        while (process := _idle.pop()).poll() is not None or _memory(process) > _HEADROOM_BYTES / 2:
+            _end(process)
+        return process
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={name: value for name, value in os.environ.items() if "TOKEN" not in name},
+        start_new_session=True,  # Ctrl-C is for the parent to handle
+    )
+
+
+def _ask(
+    process: "subprocess.Popen[bytes]", request: object, on_wait: Callable[[], None]
+) -> pa.Table | Exception:
+    answer: Future[pa.Table | Exception] = Future()
+
+    def exchange() -> None:
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            answer.set_result(pickle.load(process.stdout))
+        except Exception:
+            answer.set_exception(StreamCubeError("The query crashed DuckDB. Simplify it."))
+
+    threading.Thread(target=exchange, daemon=True).start()
+    deadline = time.monotonic() + confinement.SECONDS
+    while not wait([answer], _LOOK_SECONDS).done:
+        on_wait()
+        if time.monotonic() > deadline:
+            raise confinement.too_slow()
+        if _memory(process) > confinement.MEMORY_BYTES + _HEADROOM_BYTES:
+            raise confinement.too_large()
+    return answer.result()
+
+
+def _memory(process: "subprocess.Popen[bytes]") -> int:
+    with suppress(psutil.Error):
+        return int(psutil.Process(process.pid).memory_info().rss)
+    return 0
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    with suppress(OSError), process:  # closes its pipes, and waits
+        pass
+
+
+def _rows(setup: Setup, text: str, limit: int | None) -> pa.Table:
+    with connect() as connection:
+        setup.apply(connection)
+        with confinement.confined(connection, setup.paths):
+            relation = connection.sql(text)
+            reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(1 << 16)
+            batches, size = [], 0
+            for batch in reader:
+                batches.append(batch)
+                if (size := size + batch.nbytes) > _MOST_RESULT_BYTES:
+                    raise StreamCubeError(
+                        f"The result is over the service's limit of {_MOST_RESULT_BYTES >> 20} MB. "
+                        "Select less, or aggregate."
+                    )
+            return pa.Table.from_batches(batches, reader.schema)
+
+
+def _answer_until_closed() -> None:
+    parent = os.getppid()
+    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+    while sys.stdin.buffer.peek(1):
+        try:
+            answer = _rows(*pickle.load(sys.stdin.buffer))
+        except StreamCubeError as error:
+            answer = error
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            answer = duckdb.Error(str(error))
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        del answer
+
+
+def _exit_after(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _answer_until_closed()

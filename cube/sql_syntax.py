@@ -1,0 +1,103 @@
+"""What a SELECT names, by DuckDB's own parser, and whether a stranger may run it."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.sql_setup import connect
+
+Node = dict[str, Any]
+
+# A CTE can hold COPY or INSERT, so every kind of query and of source must be known.
+_QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
+_TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
+_LISTINGS = ("tables", "__show_tables_expanded")
+_OUTWARD_FUNCTIONS = (
+    "current_setting|getenv|getvariable|write_log|sleep|json_serialize_|duckdb_|pragma_|secret"
+)
+
+
+def parse_select(text: str, caller: str) -> Node:
+    with connect(threads=1) as connection:
+        ((parsed,),) = connection.execute("select json_serialize_sql(?::text)", [text]).fetchall()
+    try:
+        tree = json.loads(parsed)
+    except RecursionError:
+        raise StreamCubeError("The query is nested too deeply. Simplify it.") from None
+    if tree["error"] or len(tree["statements"]) != 1:
+        problem = f": {tree['error_message']}" if tree["error"] else ""
+        raise StreamCubeError(f"{caller} takes one SELECT, with fixed columns{problem}.")
+    return tree
+
+
+def tables_in(tree: Node) -> set[str]:
+    """In lower case."""
+    return {n["table_name"].casefold() for n in _nodes(tree) if n.get("type") == "BASE_TABLE"}
+
+
+def check_stays_inside(tree: Node) -> None:
+    """Refuse whatever could reach past the cube's tables, to files, settings or the catalog."""
+    for node in _nodes(tree):
+        if (outside := _reach(node)) is not None:
+            raise StreamCubeError(
+                f"SQL sent to the service can only read the cube's tables, so {outside} is refused."
+            )
+
+
+def check_condition_stays_inside(condition: str) -> None:
+    try:
+        tree = parse_select(f"select {condition}", "where")
+    except StreamCubeError as error:
+        raise StreamCubeError(f"Cannot use the condition {condition!r}. {error}") from None
+    check_stays_inside(tree)
+
+
+def _reach(node: Node) -> str | None:
+    kind, (views, functions) = str(node.get("type")), _built_in()
+    if kind.endswith("_NODE") and kind not in _QUERIES:
+        return kind.partition("_")[0]
+    if kind == "TABLE_FUNCTION":
+        name = node["function"].get("function_name", "").casefold()
+        return None if name in _TABLE_FUNCTIONS else f"{name}()"
+    if kind == "FUNCTION":
+        return f"{name}()" if (name := node["function_name"].casefold()) in functions else None
+    if kind == "SHOW_REF" and not node.get("query"):
+        name = node["table_name"].strip('"').casefold()
+        return None if name in _LISTINGS else f"SHOW {name}"
+    if kind == "BASE_TABLE":
+        path = [node.get("catalog_name"), node.get("schema_name"), node["table_name"]]
+        path = node.get("qualified_name", {}).get("path") or path
+        *within, name = (part.casefold() for part in path if part)
+        if within == ["information_schema"] and name in ("tables", "columns"):
+            return None
+        if not set(within) <= {"main", "temp"} or name in views or set(name) & set("/\\"):
+            return repr(".".join([*within, name]))
+    return None
+
+
+@cache
+def _built_in() -> tuple[set[str], set[str]]:
+    """DuckDB's own views, and the functions that look outward, also through a macro."""
+    with connect(threads=1) as connection:
+        views = connection.execute(
+            "select view_name from duckdb_views() where schema_name <> 'information_schema'"
+        ).fetchall()
+        functions = connection.execute(
+            "select function_name from duckdb_functions() where function_type in"
+            " ('scalar', 'macro') and regexp_matches(concat(function_name, macro_definition), ?)",
+            [_OUTWARD_FUNCTIONS],
+        ).fetchall()
+    return {name for (name,) in views}, {name for (name,) in functions}
+
+
+def _nodes(tree: Node) -> Iterator[Node]:
+    waiting: list[Any] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node

@@ -1,0 +1,126 @@
+"""`serve`."""
+
+import json
+import logging
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube
+
+_MEGABYTE = 1 << 20
+
+
+def _webhooks(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(name and url for name, _, url in pairs):
+        raise click.BadParameter("Give NAME=URL, such as pager=https://example.org/hook.")
+    return {name: url for name, _, url in pairs}
+
+
+def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError):
+        raise click.BadParameter('Give a JSON object, such as {"columns": "room"}.') from None
+
+
+@click.command()
+@cube_argument
+@click.option("--port", type=click.IntRange(0, 65535), default=8750, show_default=True)
+@click.option("--host", default="127.0.0.1", help="By default loopback. Any other needs a token.")
+@click.option(
+    "--watch",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Ingest the files that appear or grow in this folder.",
+)
+@click.option(
+    "--watch-options",
+    metavar="JSON",
+    default="{}",
+    callback=_json_object,
+    help="Options of ingest for those files.",
+)
+@click.option(
+    "--webhook",
+    "webhooks",
+    metavar="NAME=URL",
+    multiple=True,
+    envvar="STREAMCUBE_WEBHOOKS",
+    callback=_webhooks,
+    help="An action that rules can name. May be repeated.",
+)
+@click.option(
+    "--max-body",
+    metavar="MB",
+    type=click.IntRange(1),
+    default=32,
+    show_default=True,
+    help="The largest body of a query or live write, also once decompressed.",
+)
+@click.option(
+    "--max-upload",
+    metavar="MB",
+    type=click.IntRange(1),
+    default=1024,
+    show_default=True,
+    help="The same for a file or table to ingest.",
+)
+@click.option("--verbose", is_flag=True, help="Log every request, not only those refused.")
+@cluster_option
+def serve(
+    path: str,
+    max_body: int,
+    max_upload: int,
+    verbose: bool,
+    cluster: int | str | None,
+    **chosen: Any,
+) -> None:
+    """Take live data, run schedules and rules, answer queries, and show the dashboard.
+
+    STREAMCUBE_TOKEN sets the token, and STREAMCUBE_READ_TOKEN one that can only read.
+    """
+    stop = stop_on_signals()
+
+    from streamcube.service.server.running import serving
+    from streamcube.service.server.settings import Settings
+
+    if "://" in path:
+        raise click.BadParameter("Give a cube's folder, not a URL.", param_hint="CUBE")
+    settings = Settings(
+        token=os.environ.get("STREAMCUBE_TOKEN"),
+        read_token=os.environ.get("STREAMCUBE_READ_TOKEN"),
+        max_body=max_body * _MEGABYTE,
+        max_upload=max_upload * _MEGABYTE,
+        **chosen,
+    )
+    log = start_log(verbose=verbose)
+    with serving(open_cube(path, cluster), settings) as url:
+        log.info("Serving %s at %s%s", path, url, " with a token" if settings.token else "")
+        stop.wait()
+        log.info("Stopping")
+    log.info("Stopped")
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that SIGTERM or Ctrl-C sets. A second one ends the process at once."""
+    stop = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handle)
+    return stop
+
+
+def start_log(*, verbose: bool = False) -> logging.Logger:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("streamcube")
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    return log

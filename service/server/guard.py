@@ -1,0 +1,118 @@
+"""The gate before every route: who may ask, from which page, and with how large a body."""
+
+import base64
+import hmac
+import re
+
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamcube.remote.connection import is_loopback
+from streamcube.service.server.answers import refusal
+from streamcube.service.server.bodies import too_large
+from streamcube.service.server.settings import Settings
+
+_PUBLIC = re.compile(r"/|/static/.*|/health|/ping|/favicon\.ico")
+# Any other request that is not a GET needs the token for writing.
+_READING = re.compile(r"/api/v1/(query(/\w+)?|sql|jobs(/\w+)?|rules/try|dashboard/.*)")
+_UPLOADS = ("/api/v1/ingest", "/api/v1/events")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app, self._settings = app, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers.setdefault("Cache-Control", "no-store")
+            await send(message)
+
+        settings, headers = self._settings, Headers(scope=scope)
+        most = settings.max_upload if scope["path"] in _UPLOADS else settings.max_body
+        try:
+            self._check_page(scope, headers)
+            self._check_token(scope, headers)
+            if int(headers.get("Content-Length", 0)) > most:
+                raise too_large(most)
+        except HTTPException as error:
+            return await refusal(error)(scope, receive, send_guarded)
+        scope.setdefault("state", {})["most_bytes"] = most
+        await self._app(scope, _limited(receive, most), send_guarded)
+
+    def _check_page(self, scope: Scope, headers: Headers) -> None:
+        """A page from elsewhere gives itself away by Origin, or by Host if it rebinds its name."""
+        host = headers.get("Host", "").casefold()
+        if self._settings.token:
+            host = headers.get("X-Forwarded-Host", host).casefold()
+        elif not is_loopback(re.sub(r":\d*$", "", host).strip("[]") or "localhost"):
+            raise HTTPException(
+                403, "Without a token the service answers only to localhost and 127.0.0.1."
+            )
+        if scope["method"] == "GET" and scope["path"] == "/":  # a link to the dashboard
+            return
+        origin = headers.get("Origin", f"//{host}").casefold().partition("//")[2]
+        if origin != host or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+            raise HTTPException(403, "Pages from another origin may not use this service.")
+
+    def _check_token(self, scope: Scope, headers: Headers) -> None:
+        settings, is_get = self._settings, scope["method"] in ("GET", "HEAD")
+        if not settings.token or (is_get and _PUBLIC.fullmatch(scope["path"])):
+            return
+        given = _token_in(scope, headers)
+        if hmac.compare_digest(given, settings.token.encode()):
+            return
+        if not (settings.read_token and hmac.compare_digest(given, settings.read_token.encode())):
+            problem = "That token is not the service's" if given else "The service needs a token"
+            raise HTTPException(
+                401,
+                f"{problem}. Pass token= to open(), set STREAMCUBE_TOKEN, "
+                "or send the header 'Authorization: Bearer TOKEN'.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        if not is_get and not _READING.fullmatch(scope["path"]):
+            raise HTTPException(403, "This token is read-only. Changes need the token for writing.")
+
+
+def _token_in(scope: Scope, headers: Headers) -> bytes:
+    """Bearer as usual; Token, Basic and the parameter p as InfluxDB's clients send it."""
+    scheme, _, given = headers.get("Authorization", "").partition(" ")
+    if scheme.casefold() in ("bearer", "token"):
+        return given.strip().encode()
+    if scheme.casefold() == "basic":
+        try:
+            return base64.b64decode(given).partition(b":")[2]
+        except ValueError:
+            return b""
+    if scope["path"] in ("/write", "/query"):
+        return QueryParams(scope["query_string"]).get("p", "").encode()
+    return b""
+
+
+def _limited(receive: Receive, most: int) -> Receive:
+    """For a body that is sent in chunks, with no length ahead."""
+    received = 0
+
+    async def receive_limited() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > most:
+            raise too_large(most)
+        return message
+
+    return receive_limited

@@ -1,0 +1,131 @@
+"""The service's own health, metrics and log of requests."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamcube.cluster.rules.watch import describe_rules
+from streamcube.cluster.schedules import describe_schedules
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.spans import is_finite
+from streamcube.cubes import Cube
+
+_log = logging.getLogger("streamcube.service")
+_METHODS = ("GET", "HEAD", "POST", "DELETE")
+
+
+class Metrics(Collector):
+    def __init__(self, cube: Cube, live_stats: Callable[[], dict[str, float]]) -> None:
+        self._cube, self._live_stats = cube, live_stats
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self.requests = Counter(
+            "streamcube_requests",
+            "Requests answered.",
+            ["method", "route", "status"],
+            registry=self.registry,
+        )
+        self.seconds = Histogram(
+            "streamcube_request_seconds", "Time to answer.", ["route"], registry=self.registry
+        )
+        self.uploaded = {"accepted": 0, "rejected": 0}
+
+    def collect(self) -> Iterator[Metric]:
+        live = self._live_stats()
+        for outcome, uploaded in self.uploaded.items():
+            total = uploaded + live.pop(f"readings_{outcome}", 0)
+            yield CounterMetricFamily(
+                f"streamcube_ingest_{outcome}", f"Readings and events {outcome}.", total
+            )
+        for name, value in live.items():
+            yield GaugeMetricFamily(f"streamcube_live_{name}", f"Live input: {name}.", value)
+        try:
+            yield from self._of_cube()
+        except StreamCubeError as error:  # the process's own metrics matter most just then
+            _log.warning("The cube's metrics are left out. %s", error)
+
+    def _of_cube(self) -> Iterator[Metric]:
+        store = self._cube._store
+        snapshot = store.snapshot()
+        yield GaugeMetricFamily("streamcube_series", "Series.", int(snapshot.in_use.sum()))
+        yield GaugeMetricFamily("streamcube_files", "Current data files.", len(snapshot.files))
+        watermark = snapshot.watermark / 1e6 if is_finite(snapshot.watermark) else float("nan")
+        yield GaugeMetricFamily("streamcube_watermark_seconds", "Seconds since 1970.", watermark)
+        schedules, rules = describe_schedules(store), describe_rules(store)
+        families = [
+            ("schedule", schedules, "delay", "delay_seconds", "How long it has been due."),
+            ("schedule", schedules, "seconds", "run_seconds", "The length of its last run."),
+            ("schedule", schedules, "failures", "failures", "Runs in a row that failed."),
+            ("rule", rules, "alerts", "alerts", "Alerts raised."),
+            ("rule", rules, "undelivered", "undelivered", "Deliveries that are waiting."),
+        ]
+        for kind, described, key, name, meaning in families:
+            family = GaugeMetricFamily(f"streamcube_{kind}_{name}", meaning, labels=[kind])
+            for own_name, facts in described.items():
+                family.add_metric([own_name], facts[key])
+            yield family
+
+
+class Measuring:
+    """Counts and times requests, and logs those that were refused. Tokens are never logged."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began, status = time.monotonic(), 500
+
+        async def send_noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_noting)
+        finally:
+            seconds, route = time.monotonic() - began, getattr(scope.get("route"), "path", "none")
+            method = scope["method"] if scope["method"] in _METHODS else "other"
+            self._metrics.requests.labels(method, route, status).inc()
+            self._metrics.seconds.labels(route).observe(seconds)
+            level = logging.DEBUG if status < 400 else logging.INFO
+            _log.log(level, "%s %.200r: %d in %.3f s", method, scope["path"], status, seconds)
+
+
+def router(cube: Cube, metrics: Metrics, is_keeping_current: Callable[[], bool]) -> APIRouter:
+    routes = APIRouter(tags=["Monitoring"])
+
+    @routes.get("/health")
+    def health() -> Response:
+        """Status 200 while the catalog can be read and schedules run, else 503. Needs no token."""
+        try:
+            cube._store.snapshot()
+        except StreamCubeError:
+            return JSONResponse({"status": "the catalog cannot be read"}, 503)
+        if not is_keeping_current():
+            return JSONResponse({"status": "schedules and rules have stopped"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    @routes.get("/metrics")
+    def own_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return routes

@@ -1,0 +1,65 @@
+"""Starts a service on a socket, and stops it cleanly."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cubes import Cube
+from streamcube.service.server.app import create_app
+from streamcube.service.server.settings import Settings
+
+_FINISHING_SECONDS = 3
+"""How long requests under way may take to finish, before they are told to end."""
+_ENDING_SECONDS = 5
+
+
+@contextmanager
+def serving(cube: Cube, settings: Settings) -> Iterator[str]:
+    """Runs the service in a thread of its own, and yields its URL."""
+    app = create_app(cube, settings)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        lifespan="on",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=_FINISHING_SECONDS + _ENDING_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    with _listening(settings) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), name="service")
+        host, port = listener.getsockname()[:2]
+        thread.start()
+        try:
+            while not server.started:
+                if not thread.is_alive():
+                    raise StreamCubeError("The service could not start. Its log says why.")
+                time.sleep(0.005)
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            server.should_exit = True
+            thread.join(_FINISHING_SECONDS)
+            app.state.stopping.set()
+            thread.join()
+
+
+def _listening(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=1024)
+    except (OSError, OverflowError) as error:
+        raise StreamCubeError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error}. Choose another port."
+        ) from None
+    # asyncio sets this only on sockets that name their protocol; without it, answers wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

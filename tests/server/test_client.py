@@ -1,0 +1,119 @@
+"""What is particular to a cube that is opened by URL. Most other tests run through one as well."""
+
+import datetime
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import streamcube as sc
+from support import regular
+
+PAIRS = {"threshold": 0.1, "test": "none"}
+QUERIES = [
+    lambda cube: cube.sel(rack=np.array(["r0"]), exclude={"sensor": {"s1"}}).where(max=np.inf),
+    lambda cube: cube["value"].sel(time=pd.Period("2024-01-01 06", "h")),
+    lambda cube: cube["value"].sel(
+        slice(datetime.date(2024, 1, 1), pd.Period("2024-01-01 06", "h"))
+    ),
+    lambda cube: cube["value"].sel((np.datetime64("2024-01-01T06:10"), None)),
+    lambda cube: cube["value"].sel(pd.Timestamp("2024-01-01 01:10", tz="Europe/Berlin")),
+    lambda cube: cube["value"].sel(sensor=(f"s{n}" for n in range(2))).fill(np.int8(1)).compact(),
+    lambda cube: cube["value"].rollup(window=[pd.Timedelta("1h"), pd.offsets.Minute(5)]),
+    lambda cube: cube["value"].rollup(by="rack", accuracy=[2, "exact"]).rollup(by=None).diff(2),
+    lambda cube: cube["value"].coefficients(2).events(stream="measure", item="region"),
+    lambda cube: cube["value"].correlations(60, **PAIRS).groups(),
+    lambda cube: cube["value"].correlations("1h", **PAIRS).transitions(),
+    lambda cube: cube["value"].lag_correlations(60, max_lag=3, threshold=0.35).windows(),
+    lambda cube: cube["value"].anomalies(method="peers"),
+    lambda cube: cube["value"].changes(slice("2024-01-01 07:00", None)),
+    lambda cube: cube.query("select rack, count(*) as n from readings group by 1 order by 1"),
+    lambda cube: cube.events("seen").cooccurrences(
+        within="1min", period="5min", min_streams=2, size=2
+    ),
+]
+
+
+@pytest.mark.filterwarnings("ignore:More than 20 figures")
+def test_every_kind_of_query_gives_what_a_folder_gives(service):
+    service.remote.ingest_events("seen", regular(16, 3).assign(item=list("ab") * 24), **EVENTS)
+    for make in QUERIES:
+        local, remote = make(service.cube), make(service.remote)
+        assert isinstance(remote, type(local))
+        assert repr(remote) == repr(local)
+        assert len(local.to_pandas())
+        pd.testing.assert_frame_equal(remote.to_pandas(), local.to_pandas())
+        pd.testing.assert_frame_equal(remote.submit().result(), local.to_pandas())
+        assert remote.to_arrow() == local.to_arrow()
+        assert type(remote.plot()) is type(local.plot())
+
+
+EVENTS = {"stream": "rack", "item": "item"}
+
+
+def test_datasets(service):
+    local, remote = (
+        cube["value"].rollup(by="rack", window=["1h", "30min"], accuracy=[2, "exact"])
+        for cube in (service.cube, service.remote)
+    )
+    xr.testing.assert_identical(remote.to_xarray(), local.to_xarray())
+    assert remote.to_xarray(chunks=2).chunks == local.to_xarray(chunks=2).chunks
+
+
+def test_no_public_method_is_left_to_run_on_a_folder(service):
+    for name, _ in inspect.getmembers(sc.Cube, inspect.isfunction):
+        if not name.startswith("_") and name not in vars(type(service.remote)):
+            assert "self._engine" not in inspect.getsource(getattr(sc.Cube, name)), name
+    assert service.remote.info() == service.cube.info() | {"path": service.url}
+    pd.testing.assert_frame_equal(service.remote.jobs(), service.cube.jobs())
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda cube: cube["valeu"],
+        lambda cube: cube["value"].sel(rack=int),
+        lambda cube: cube["value"].rollup(windo="1h"),
+        lambda cube: cube["value"].where(min=float("nan")),
+        lambda cube: cube["value"].correlations(500).to_pandas(),
+        lambda cube: cube["value"].correlations(500).submit().result(),
+        lambda cube: cube.sql("from readngs"),
+        lambda cube: cube.add_rule("hot", on=cube["value"], where="valeu > 1"),
+        lambda cube: cube.ingest(regular(1, 1).drop(columns="rack")),
+        lambda cube: cube.drop("nothing"),
+    ],
+)
+def test_errors_are_those_of_a_folder(service, slip):
+    caught = []
+    for cube in (service.cube, service.remote):
+        with pytest.raises(sc.StreamCubeError) as error:
+            slip(cube)
+        caught.append((error.type, str(error.value)))
+    assert caught[0] == caught[1]
+
+
+def test_a_warning_comes_once(service):
+    with pytest.warns(UserWarning, match="before diff") as caught:
+        service.remote["value"].diff().where(min=0).rollup(window="1h").to_pandas()
+    assert len(caught) == 1
+
+
+def test_files_are_read_by_the_client(service, tmp_path):
+    (tmp_path / "s77.csv").write_text(
+        "time,heat\n2024-01-01 00:00:00.000000001,1\n2024-01-01 00:00:00.000000002,3\n2024-01-02,inf\n"
+    )
+    report = service.remote.ingest(
+        tmp_path / "s77.csv", labels=lambda p: {"rack": "x", "sensor": p.stem}
+    )
+    assert (report.accepted, report.rejected) == (2, 1)
+    assert service.cube["heat"].to_pandas()[["series", "value"]].values.tolist() == [["x/s77", 2]]
+
+
+def test_what_is_no_service_is_named(service):
+    with pytest.raises(sc.StreamCubeError, match="does not answer as a streamcube service"):
+        sc.open(f"{service.url}/elsewhere")
+    service.remote.close()
+    with pytest.raises(sc.StreamCubeError, match="closed"):
+        service.remote.info()
