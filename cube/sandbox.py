@@ -120,9 +120,11 @@ def _rows(setup: Setup, text: str, limit: int | None) -> pa.Table:
 def _answer_until_closed() -> None:
     parent = os.getppid()
     threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
-    while sys.stdin.buffer.peek(1):
+    while True:
         try:
             answer = _rows(*pickle.load(sys.stdin.buffer))
+        except EOFError:
+            return
         except StreamCubeError as error:
             answer = error
         except (duckdb.Error, pa.ArrowException, OSError) as error:

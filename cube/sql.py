@@ -89,12 +89,10 @@ def _explaining(session: Session) -> Iterator[None]:
             names = [*_BUILT_IN, *session.snapshot.tables, *session.snapshot.logs]
             raise unknown("table", missing[1], names) from None
         raise StreamCubeError(f"The query failed. {error}") from None
-    except UnicodeError:
-        raise StreamCubeError("The query is not valid Unicode text.") from None
 
 
 def check_is_text(text: object) -> None:
-    if not isinstance(text, str):
+    if not isinstance(text, str) or re.search(r"[\0\ud800-\udfff]", text):
         raise StreamCubeError(f"A query is SQL as text, not {text!r}.")
 
 

@@ -61,7 +61,7 @@ def _as_json(rows: pa.Table, warnings: list[str]) -> str:
         )
     columns = json_text([{"name": field.name, "type": str(field.type)} for field in rows.schema])
     # SQL can repeat a name; and Python's own integers stay exact beside nulls.
-    numbered = rows.replace_schema_metadata().rename_columns(map(str, range(rows.num_columns)))
+    numbered = pa.table(rows.columns, [str(place) for place in range(rows.num_columns)])
     frame = to_frame(numbered)
     for name, column in zip(numbered.column_names, numbered.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count:

@@ -29,6 +29,8 @@ from streamcube.service.server.answers import refusal
 from streamcube.service.server.guard import Guard
 from streamcube.service.server.settings import Settings
 
+_REFUSED = (HTTPException, StreamCubeError, RequestValidationError, ClientDisconnect, Exception)
+
 
 def create_app(cube: Cube, settings: Settings) -> FastAPI:
     """`app.state.stopping` is an event; once it is set, work under way ends with status 503."""
@@ -85,13 +87,7 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
         pass
     else:
         app.include_router(dashboard_routes.router(cube))
-    for kind in (
-        HTTPException,
-        StreamCubeError,
-        RequestValidationError,
-        ClientDisconnect,
-        Exception,
-    ):
+    for kind in _REFUSED:
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_Interruptible, stopping=stopping)
     app.add_middleware(Guard, settings=settings)
@@ -118,6 +114,8 @@ class _Interruptible:
 
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
+        if "route" not in request.scope:
+            error.detail = f"{request.url.path} is no route of this service. See /openapi.json."
         return refusal(error)
     if isinstance(error, ArgumentError):
         return refusal(HTTPException(400, str(error)), kind="argument")

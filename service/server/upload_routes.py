@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cubes import Cube
 from streamcube.remote.tables import ARROW
@@ -29,8 +30,6 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
     admitted, working = anyio.CapacityLimiter(_MOST_WAITING), anyio.CapacityLimiter(_MOST_AT_ONCE)
 
     async def take(request: Request, ingest: Callable[..., IngestReport]) -> Response:
-        from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
-
         options, most = _options(request), request.state.most_bytes
         if not admitted.available_tokens:
             raise HTTPException(503, "Too many uploads are waiting. Retry.", {"Retry-After": "2"})

@@ -102,7 +102,8 @@ def test_a_warning_comes_once(service):
 
 def test_files_are_read_by_the_client(service, tmp_path):
     (tmp_path / "s77.csv").write_text(
-        "time,heat\n2024-01-01 00:00:00.000000001,1\n2024-01-01 00:00:00.000000002,3\n2024-01-02,inf\n"
+        "time,heat\n2024-01-01 00:00:00.000000001,1\n"
+        "2024-01-01 00:00:00.000000002,3\n2024-01-02,inf\n"
     )
     report = service.remote.ingest(
         tmp_path / "s77.csv", labels=lambda p: {"rack": "x", "sensor": p.stem}
@@ -112,7 +113,7 @@ def test_files_are_read_by_the_client(service, tmp_path):
 
 
 def test_what_is_no_service_is_named(service):
-    with pytest.raises(sc.StreamCubeError, match="does not answer as a streamcube service"):
+    with pytest.raises(sc.StreamCubeError, match="no route of this service"):
         sc.open(f"{service.url}/elsewhere")
     service.remote.close()
     with pytest.raises(sc.StreamCubeError, match="closed"):

@@ -70,7 +70,7 @@ def test_ordinary_sql_gives_what_a_folder_gives(service):
         "from series",
         "from alerts",
         "from coefficients order by time, rank limit 5",
-        "with h as (from hourly) select rack, list(value order by time) from h group by 1 order by 1",
+        "with h as (from hourly) select list(value order by time, rack) from h",
         "select sum(n), 1.5 as d, date '2024-01-01', interval 1 hour, null from range(3) t(n)",
         "select 1 as a, 2 as a, {'b': [1]} as s, unnest([1, null]) as gap",
         "show tables",
