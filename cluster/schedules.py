@@ -10,11 +10,11 @@ from streamcube.cube import tables
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Query
-from streamcube.cube.specs import from_json
-from streamcube.cube.store.change import Change
+from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.snapshot import Schedule, Table
 from streamcube.cube.store.store import Session, Store, storage_errors
 from streamcube.cube.timeline.durations import SECOND, Duration
+from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.timeline.zones import timestamp
 from streamcube.cube.views.spec import ViewSpec
 
@@ -50,13 +50,16 @@ def add_schedule(
     with engine.writing(Entry("schedule", name=str(name), query=query)) as session:
         warnings = tables.materialize(engine.store, session, name, query, schedule)
         # The first run takes all of history, so its length says nothing about keeping up.
-        _record(engine.store, name, LastRun(began + interval.nominal, (now() - began) / SECOND))
+        first = LastRun(began + interval.nominal, (now() - began) / SECOND)
+        _record(engine.store, Table(name, to_json(query), 0, ALWAYS, schedule), first)
     return warnings
 
 
-def run_schedule(store: Store, session: Session, table: Table) -> list[str]:
-    """One run, under the tables' lock. A failure is logged and returned as a warning."""
-    assert table.schedule is not None
+def run_schedule(store: Store, session: Session, name: str) -> list[str]:
+    """One run, under the table's own lock. A failure is logged and returned as a warning."""
+    base = store.snapshot()
+    if (table := base.tables.get(name)) is None or table.schedule is None:
+        return []  # it was dropped or replaced while it waited
     every, began = Duration.parse(table.schedule.every).nominal, now()
     last = last_runs(store).get(table.name, LastRun())
     try:
@@ -65,17 +68,15 @@ def run_schedule(store: Store, session: Session, table: Table) -> list[str]:
             query = replace(query, accuracy=table.schedule.fallback_accuracy)
         entry = Entry("schedule", name=table.name, query=query)
         with logged(store, session.workspace.lease, entry), storage_errors(store.folder):
-            change = Change(store.snapshot())
-            warnings = tables.update(change, session, table, query=query)
-            store.commit(change)
+            warnings = tables.update(store, session, base, name, query)
     except Exception as error:  # whatever is wrong with one schedule must not stop the others
         wait = min(_FIRST_RETRY << min(last.failures, 20), max(every, _LONGEST_RETRY))
         failed = replace(last, due=now() + wait, failures=last.failures + 1, error=str(error))
-        _record(store, table.name, failed)
+        _record(store, table, failed)
         return [f"The schedule {table.name!r} failed, and will be tried again. {error}"]
     took = now() - began
     # A late run is followed by one run, which does all that was missed, and not by several.
-    _record(store, table.name, LastRun(max(began + every, now()), took / SECOND, took > every))
+    _record(store, table, LastRun(max(began + every, now()), took / SECOND, took > every))
     if took > every:
         warnings.append(
             f"The schedule {table.name!r} is falling behind: it runs every {table.schedule.every}, "
@@ -93,12 +94,14 @@ def last_runs(store: Store) -> dict[str, LastRun]:
 
 
 def describe_schedules(store: Store) -> dict[str, dict[str, Any]]:
-    runs, described = last_runs(store), {}
+    """`delay` is the seconds since a run fell due that has not yet finished, or else 0."""
+    runs, moment, described = last_runs(store), now(), {}
     for name, table in store.snapshot().tables.items():
         if table.schedule is not None:
-            last = runs.get(name, LastRun(now()))
-            due = timestamp(store.schema.zone, last.due)
-            described[name] = {"every": table.schedule.every, **vars(last), "due": due}
+            last = runs.get(name, LastRun(moment))
+            due, delay = timestamp(store.schema.zone, last.due), max(0, moment - last.due) / SECOND
+            state = {**vars(last), "due": due, "delay": delay}
+            described[name] = {"every": table.schedule.every, **state}
     return described
 
 
@@ -111,6 +114,13 @@ def _allowing(store: Store, query: Query, accuracy: int) -> ViewSpec:
     return replace(query, shows_accuracy=True)
 
 
-def _record(store: Store, name: str, run: LastRun) -> None:
-    with store.catalog.writing(durable=False) as database:
-        database.execute("replace into runs values (?, ?, ?, ?, ?, ?)", (name, *vars(run).values()))
+def _record(store: Store, table: Table, run: LastRun) -> None:
+    """Unless the schedule has been dropped or replaced meanwhile."""
+    assert table.schedule is not None
+    stored = store.snapshot().tables.get(table.name)
+    if stored is None or stored.schedule is None:
+        return
+    if (stored.spec, stored.schedule.every) == (table.spec, table.schedule.every):
+        with store.catalog.writing(durable=False) as database:
+            values = table.name, *vars(run).values()
+            database.execute("replace into runs values (?, ?, ?, ?, ?, ?)", values)

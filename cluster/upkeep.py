@@ -3,26 +3,30 @@
 import logging
 import threading
 import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 
+from streamcube.cluster.chores import Agenda, Chore, Key, keep_house, update_table
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
-from streamcube.cluster.rules import watch
-from streamcube.cluster.rules.actions import deliver
+from streamcube.cluster.rules import actions, watch
+from streamcube.cluster.rules.book import Book
 from streamcube.cluster.rules.spec import names_read
-from streamcube.cluster.runner import Runner
-from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
+from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.removal import expire
 from streamcube.cube.specs import from_json
-from streamcube.cube.store.change import Change
-from streamcube.cube.store.compaction import compact
-from streamcube.cube.store.files import SUFFIXES
-from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
-from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.store import Session, Store
+from streamcube.cube.store.turns import lock_of
 
-_LOOK_SECONDS = 0.5
-_HOUSEKEEPING_SECONDS = 60
+_LOOK_SECONDS = 0.2
+_STOP_SECONDS = 1.5
+_SLOW_SECONDS = 1.0
+_MOST_AT_ONCE = 8
+_MOST_SLOW_AT_ONCE = 4
+"""Both for each kind of chore."""
 _log = logging.getLogger("streamcube")
 
 
@@ -30,17 +34,17 @@ def refresh(engine: Engine) -> list[str]:
     """Returns warnings. Each table commits by itself, and one that fails stops no other."""
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
-        with store.locked(session, TABLES_LOCK):
-            names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
-            first = [name for name in names if name not in last]
-            warnings, failures = _update_tables(store, session, first, schedules=True)
-            if _is_any_watched(store, last):  # they run twice, and the second run reports
-                _update_tables(store, session, last, schedules=True)
-            warnings += watch.evaluate(store, session, due_only=False)
-            more_warnings, more_failures = _update_tables(store, session, last, schedules=True)
-            warnings, failures = warnings + more_warnings, failures + more_failures
-            _keep_house(store, session)
-        warnings += deliver(store, due_only=False)
+        names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
+        warnings, failures = _update_tables(store, session, [n for n in names if n not in last])
+        if _is_any_watched(store, last):  # they run twice, and the second run reports
+            _update_tables(store, session, last)
+        warnings += _evaluate_rules(store, session)
+        more_warnings, more_failures = _update_tables(store, session, last)
+        warnings, failures = warnings + more_warnings, failures + more_failures
+        keep_house(store, session)
+        waiting = actions.waiting_actions(store, due_only=False)
+        on_each = partial(session.executor.report, "Delivering", 0)
+        warnings += actions.deliver(store, waiting, due_only=False, on_each=on_each)
         if failures:
             raise StreamCubeError("\n".join(failures))
     return warnings
@@ -48,44 +52,101 @@ def refresh(engine: Engine) -> list[str]:
 
 def keep_current(engine: Engine, stop: threading.Event) -> None:
     """Run what falls due until `stop` is set. Problems go to the `streamcube` logger."""
-    kept_house, last_problems = -float("inf"), list[str]()
-    while not stop.is_set():
-        keeps_house = time.monotonic() - kept_house >= _HOUSEKEEPING_SECONDS
+    crew = _Crew(engine)
+    try:
+        while not stop.is_set():
+            crew.start_due()
+            stop.wait(_LOOK_SECONDS)
+    finally:
+        crew.dismiss()
+
+
+@dataclass(frozen=True)
+class _Run:
+    thread: threading.Thread
+    runner: Runner
+    is_slow: bool
+
+
+class _Crew:
+    """Gives each chore a thread. Those that were slow last time leave room for the others."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._agenda = engine, Agenda(engine)
+        self._running: dict[Key, _Run] = {}
+        self._began: dict[Key, float] = {}
+        self._seconds: dict[Key, float] = {}
+        self._problems: dict[Key | None, list[str]] = {}
+
+    def start_due(self) -> None:
+        self._running = {key: run for key, run in self._running.items() if run.thread.is_alive()}
         try:
-            problems = run_due(engine, keeps_house=keeps_house)
-        except StreamCubeError as error:  # such as a full disk, which may pass
-            problems = [str(error)]
+            due = self._agenda.due(self._running)
+            for chore in sorted(due, key=lambda chore: self._began.get(chore.key, 0)):
+                self._start_if_room(chore)
+        except Exception as error:  # the service must outlive whatever goes wrong here
+            self._tell(None, [_described(error)], error)
+        else:
+            self._tell(None, [])
+
+    def dismiss(self) -> None:
+        """A step that cannot be interrupted is left to end by itself."""
+        for run in self._running.values():
+            run.runner.cancelled.set()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for run in self._running.values():
+            run.thread.join(max(0, deadline - time.monotonic()))
+
+    def _start_if_room(self, chore: Chore) -> None:
+        is_slow = self._seconds.get(chore.key, 0) > _SLOW_SECONDS
+        alike = Counter(r.is_slow for key, r in self._running.items() if key[0] == chore.key[0])
+        if alike.total() >= _MOST_AT_ONCE or (is_slow and alike[True] >= _MOST_SLOW_AT_ONCE):
+            return
+        runner, name = Runner(self._engine.workers), f"streamcube-{chore.key[0]}"
+        thread = threading.Thread(target=self._do, args=(chore, runner), name=name, daemon=True)
+        self._began[chore.key] = time.monotonic()
+        thread.start()
+        self._running[chore.key] = _Run(thread, runner, is_slow)
+
+    def _do(self, chore: Chore, runner: Runner) -> None:
+        import dask
+
+        try:
+            # On the cluster, tasks of a chore that was quick last time go ahead of slower ones.
+            with dask.annotate(priority=-int(self._seconds.get(chore.key, 0) / _SLOW_SECONDS)):
+                self._tell(chore.key, chore.work(runner))
+        except Cancelled:
+            pass
+        except BaseException as error:  # even an action that calls sys.exit()
+            self._agenda.rest(chore.key)
+            if not runner.cancelled.is_set():
+                self._tell(chore.key, [_described(error)], error)
+        self._seconds[chore.key] = time.monotonic() - self._began[chore.key]
+
+    def _tell(
+        self, key: Key | None, problems: list[str], error: BaseException | None = None
+    ) -> None:
+        """A problem that lasts is logged once."""
         for problem in problems:
-            if problem not in last_problems:
-                _log.warning(problem)
-        last_problems = problems
-        kept_house = time.monotonic() if keeps_house else kept_house
-        stop.wait(_LOOK_SECONDS)
+            if problem not in self._problems.get(key, []):
+                _log.warning(
+                    problem, exc_info=None if isinstance(error, StreamCubeError) else error
+                )
+        self._problems[key] = problems
 
 
-def run_due(engine: Engine, *, keeps_house: bool = False) -> list[str]:
-    """One round, which returns warnings. No schedule runs twice before each that is due has run."""
-    store, warnings = engine.store, []
-    with store.writing(Runner(engine.workers)) as session:
-        for name in _due(store):
-            # The lock is let go between runs, and another process may have taken a turn.
-            with store.locked(session, TABLES_LOCK):
-                if name in _due(store):
-                    warnings += run_schedule(store, session, store.snapshot().tables[name])
-        with store.locked(session, TABLES_LOCK):
-            if keeps_house:
-                names = tables.in_order_of_need(store.snapshot().tables)
-                warnings += _update_tables(store, session, names, schedules=False)[1]
-            warnings += watch.evaluate(store, session, due_only=True)
-            if keeps_house:
-                _keep_house(store, session)
-    return warnings + deliver(store, due_only=True)
+def _described(error: BaseException) -> str:
+    if isinstance(error, StreamCubeError):
+        return str(error)
+    return f"Keeping the cube current failed, and will be tried again: {error!r}"
 
 
-def _due(store: Store) -> list[str]:
-    all_tables, runs, moment = store.snapshot().tables, last_runs(store), now()
-    names = (name for name in tables.in_order_of_need(all_tables) if all_tables[name].schedule)
-    return [name for name in names if runs.get(name, LastRun()).due <= moment]
+def _evaluate_rules(store: Store, session: Session) -> list[str]:
+    names = Book(store, session.seeing(store.snapshot()), {}).in_order()
+    with ExitStack() as held:
+        for lock in sorted(lock_of("rule", name) for name in names):
+            held.enter_context(store.locked(session, lock))
+        return watch.evaluate(store, session, names)
 
 
 def _fed_by_rules(store: Store) -> list[str]:
@@ -104,29 +165,11 @@ def _is_any_watched(store: Store, names: list[str]) -> bool:
     return any(name.casefold() in watched for name in names)
 
 
-def _update_tables(
-    store: Store, session: Session, names: list[str], *, schedules: bool
-) -> tuple[list[str], list[str]]:
-    """Returns warnings, and the failures of tables that have no schedule to try them again."""
+def _update_tables(store: Store, session: Session, names: list[str]) -> tuple[list[str], list[str]]:
     warnings, failures = [], []
     for name in names:
-        change = Change(store.snapshot())
-        table = change.base.tables[name]
-        if table.schedule is not None:
-            warnings += run_schedule(store, session, table) if schedules else []
-            continue
-        try:
-            warnings += tables.update(change, session, table)
-        except StreamCubeError as error:
-            failures.append(f"The table {name!r} could not be refreshed. {error}")
-        else:
-            store.commit(change)
+        with store.locked(session, lock_of("table", name)):
+            own_warnings, own_failures = update_table(store, session, name)
+        warnings += own_warnings
+        failures += own_failures
     return warnings, failures
-
-
-def _keep_house(store: Store, session: Session) -> None:
-    with store.changing(session, READINGS_LOCK) as change:
-        build_missing(change, session.workspace, session.executor)
-        expire(change, session, watch.needed_from(store, session))
-        compact(change, session, tuple(SUFFIXES), eager=True)
-    store.tidy(thorough=True)

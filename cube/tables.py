@@ -1,9 +1,13 @@
-"""Named tables: materializing a view or query, bringing it up to date, and dropping it."""
+"""Named tables: materializing a view or query, bringing it up to date, and dropping it.
 
-from collections.abc import Mapping
+A table is computed from a snapshot, outside the lock of commits, so a slow one holds up no other.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +21,7 @@ from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
 from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
@@ -25,6 +30,15 @@ from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.states import States
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
+Sink = Callable[[pa.Table, Span], DataFile | None]
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A plan that builds on a table's own rows, and so must see them to redo the stale ones."""
+
+    def resume(self, table: Table, sink: Sink) -> tuple[list[Span], list[DataFile | None]]:
+        """The spans that it has redone, and what the sink made of their rows."""
 
 
 def materialize(
@@ -32,41 +46,96 @@ def materialize(
 ) -> list[str]:
     """Keep the query's result under `name`, replacing any table of that name. Returns warnings."""
     check_name(name, "A table")
-    with store.changing(session, TABLES_LOCK) as change:
-        if change.base.find_log(name):
-            kind = "a rule" if name in change.base.rules else "an event log"
-            raise StreamCubeError(f"{name!r} is {kind}. Give the table another name.")
-        table = Table(name, to_json(query), change.base.version, ALWAYS, schedule)
-        old = _find(change.base, name)
-        in_order_of_need({**change.base.tables, **({old.name: None} if old else {}), name: table})
-        if old is not None and (old.name, old.spec) == (name, table.spec):
-            return update(change, session, replace(old, schedule=schedule), last_run=old)
-        session = session.seeing(change.base)
-        # The old table may be the best source of the new one's states, so it goes only afterwards.
-        states = [_new_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
-        if old is not None:
-            _remove(change, old)
-        change.swap([], [file for files in states for file in files])
-        change.tables[name] = table
-        return _write_rows(change, session.seeing(change.preview()), table, query, [ALWAYS])
+    spec = to_json(query)
+    with store.locked(session, BUILDING_LOCK):
+        if (old := _find(store.snapshot(), name)) and (old.name, old.spec) == (name, spec):
+            with store.locked(session, lock_of("table", name)):
+                change = Change(store.snapshot())
+                if old := change.base.tables.get(name):
+                    warnings = _update(change, session, replace(old, schedule=schedule), old)
+                    _commit_update(store, session, change, name)
+                    return warnings
+        draft = Change(store.snapshot())
+        table = Table(name, spec, draft.base.version, ALWAYS, schedule)
+        _check_fits_in(draft.base, table)
+        warnings = _build(draft, session.seeing(draft.base), table, query)
+        with store.changing(session, TABLES_LOCK) as change:
+            _check_fits_in(change.base, table)
+            _check_sources_remain(draft.base, change.base, table)
+            if old := _find(change.base, name):
+                _remove(change, old)
+            change.swap([], draft.added)
+            change.tables[name] = draft.tables[name]
+    return warnings
 
 
 def update(
-    change: Change,
-    session: Session,
-    table: Table,
-    *,
-    last_run: Table | None = None,
-    query: Query | None = None,
+    store: Store, session: Session, base: Snapshot, name: str, query: Query | None = None
 ) -> list[str]:
-    """Redo just the states and rows that changes since the table's last run have touched.
+    """Bring a table of `base` up to date, under its own lock. Returns warnings.
 
-    `last_run` is the table as it ran, if its schedule has been changed since. `query` computes
-    the new rows in place of its own, and must give the same columns.
+    `query` computes the new rows in place of its own, and must give the same columns.
     """
-    old, own_query = last_run or table, from_json(table.spec)
-    snapshot = _as_seen_by(table, change.base)
-    stale_rows = own_query.plan(session.seeing(_with_time_passed(snapshot, old))).stale(old)
+    change, table = Change(base), base.tables[name]
+    warnings = _update(change, session, table, table, query)
+    _commit_update(store, session, change, name)
+    return warnings
+
+
+def join_parts(store: Store, session: Session, name: str) -> None:
+    """Under the table's own lock."""
+    change = Change(store.snapshot())
+    _compact(change, session, name, eager=True)
+    _commit_update(store, session, change, name)
+
+
+def _commit_update(store: Store, session: Session, change: Change, name: str) -> None:
+    """The work is thrown away if the table was dropped or replaced meanwhile."""
+    if change.empty:
+        return
+    with store.locked(session, TABLES_LOCK):
+        session.executor.report("Committing", 1)  # the last chance to be cancelled
+        then, now = ((s.tables.get(name), _files(s, name)) for s in (change.base, store.snapshot()))
+        if then == now:
+            store.commit(change)
+
+
+def _check_fits_in(snapshot: Snapshot, table: Table) -> None:
+    if snapshot.find_log(table.name):
+        kind = "a rule" if table.name in snapshot.rules else "an event log"
+        raise StreamCubeError(f"{table.name!r} is {kind}. Give the table another name.")
+    old = _find(snapshot, table.name)
+    in_order_of_need({**snapshot.tables, **({old.name: None} if old else {}), table.name: table})
+
+
+def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
+    for name in table.spec.get("tables", ()):
+        was_there, is_there = (bool(_find(s, name) or s.find_log(name)) for s in (then, now))
+        if was_there and not is_there:
+            raise StreamCubeError(f"{name!r} was dropped while {table.name!r} was made from it.")
+
+
+def _build(change: Change, session: Session, table: Table, query: Query) -> list[str]:
+    # The old table may be the best source of the new one's states, so it goes only afterwards.
+    states = [_new_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
+    if old := _find(change.base, table.name):
+        _remove(change, old)
+    change.swap([], [file for files in states for file in files])
+    change.tables[table.name] = table
+    return _write_rows(change, session.seeing(change.preview()), table, query, [ALWAYS])
+
+
+def _update(
+    change: Change, session: Session, table: Table, old: Table, query: Query | None = None
+) -> list[str]:
+    """Redo just the states and rows that changes since its last run, as `old`, have touched."""
+    own_query, snapshot = from_json(table.spec), _as_seen_by(table, change.base)
+    plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old)))
+    resumed: list[DataFile | None] = []
+    if isinstance(plan, Resumable):
+        stale_rows, resumed = plan.resume(old, partial(_write_part, session.workspace, old.name))
+    else:
+        stale_rows = plan.stale(old)
     has_changes = any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs)
     if not (stale_rows or has_changes or table != old):
         return []
@@ -79,11 +148,21 @@ def update(
             change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
         change.swap([], _new_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
+    change.swap([], [file for file in resumed if file is not None])
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(_as_seen_by(table, change.preview()))
-    warnings = _write_rows(change, session, table, query or own_query, stale_rows)
-    compact(change, session, ("states", "tables"), eager=False)
+    left = [] if isinstance(plan, Resumable) else stale_rows
+    warnings = _write_rows(change, session, table, query or own_query, left)
+    _compact(change, session, table.name, eager=False)
     return warnings
+
+
+def _compact(change: Change, session: Session, name: str, *, eager: bool) -> None:
+    """Just this table's files, since others may be changing."""
+    preview = change.preview()
+    own = Change(replace(preview, files=tuple(_files(preview, name))))
+    compact(own, session, ("states", "tables"), eager=eager)
+    change.swap(own.removed, own.added)
 
 
 def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
@@ -104,10 +183,21 @@ def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
 def drop(store: Store, session: Session, name: str) -> None:
     """Remove a table, an event log, or a rule with its log. Its alerts stay."""
     with store.changing(session, TABLES_LOCK) as change:
-        base = change.base
-        for rule in base.rules.values():
-            if str(name).casefold() in set(rule.reads).difference(BUILT_IN):
-                raise StreamCubeError(f"The rule {rule.name!r} watches {name!r}. Drop it first.")
+        base, own = change.base, str(name).casefold()
+        watchers = [r.name for r in base.rules.values() if own in set(r.reads) - set(BUILT_IN)]
+        if watchers:
+            names = ", ".join(map(repr, watchers))
+            raise StreamCubeError(
+                f"The rule {names} watches {name!r}. Drop it first."
+                if len(watchers) == 1
+                else f"The rules {names} watch {name!r}. Drop them first."
+            )
+        readers = [t.name for t in base.tables.values() if own in t.spec.get("tables", ())]
+        if readers and (_find(base, own) or base.find_log(own)):
+            raise StreamCubeError(
+                f"The SQL of {', '.join(map(repr, readers))} reads {name!r}. Drop "
+                f"{'that' if len(readers) == 1 else 'those'} first."
+            )
         if isinstance(name, str) and (table := _find(base, name)):
             _remove(change, table)
         elif isinstance(name, str) and (log := base.find_log(name)):
@@ -132,9 +222,11 @@ def _find(snapshot: Snapshot, name: str) -> Table | None:
 
 def _remove(change: Change, table: Table) -> None:
     change.tables[table.name] = None
-    change.swap(
-        change.base.files_of("states", table.name) + change.base.files_of("tables", table.name)
-    )
+    change.swap(_files(change.base, table.name))
+
+
+def _files(snapshot: Snapshot, name: str) -> set[DataFile]:
+    return {*snapshot.files_of("states", name), *snapshot.files_of("tables", name)}
 
 
 def _as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:

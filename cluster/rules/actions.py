@@ -4,18 +4,18 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from filelock import Timeout
-
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.store.leases import named_lock
-from streamcube.cube.store.store import Store
+from streamcube.cube.store.store import Store, storage_errors
+from streamcube.cube.store.turns import if_free, lock_of
 from streamcube.cube.timeline.durations import SECOND
+from streamcube.cube.timeline.spans import FOREVER
 from streamcube.cube.timeline.zones import timestamp
 
 Action = Callable[[dict[str, Any]], object]
@@ -23,6 +23,7 @@ Action = Callable[[dict[str, Any]], object]
 WEBHOOK_SECONDS = 5.0
 _FIRST_RETRY = 2 * SECOND
 _LONGEST_RETRY = 600 * SECOND
+_DELIVERIES_PER_TURN = 500
 _functions: dict[str, Action] = {}
 _given: dict[tuple[Path, str], dict[str, Action]] = {}
 """For each cube and rule, the functions that this process put in its `then`."""
@@ -38,11 +39,17 @@ class _Unreachable(Exception):
     """The action's other deliveries would fail too, so they wait."""
 
 
-def register_action(name: str, function: Action) -> None:
+def register_action(name: str, function: Action | str) -> None:
+    """A URL in place of a function names a webhook, and is never stored in a cube."""
     if not isinstance(name, str) or not name.strip() or name == "log" or _is_url(name):
         raise StreamCubeError(f"An action needs a name such as 'page', not {name!r}.")
+    if isinstance(function, str) and _is_url(function):
+        _check_url(function)
+        function = partial(_post, function)
     if not callable(function):
-        raise StreamCubeError(f"An action is a function that takes an alert, not {function!r}.")
+        raise StreamCubeError(
+            f"An action is a function that takes an alert, or a webhook's URL, not {function!r}."
+        )
     _functions[name] = function
 
 
@@ -90,45 +97,64 @@ def shown(action: str) -> str:
     return "{0.scheme}://{0.netloc}".format(urlsplit(action)) if _is_url(action) else action
 
 
-def deliver(store: Store, *, due_only: bool) -> list[str]:
-    """Returns warnings. If another process is delivering, it is left to that one."""
-    try:
-        with named_lock(store.folder, "deliveries").acquire(blocking=False):
-            return _deliver(store, due_only)
-    except Timeout:
-        return []
+def waiting_actions(store: Store, *, due_only: bool) -> list[str]:
+    with storage_errors(store.folder), store.catalog.reading() as database:
+        rows = database.execute(
+            "select distinct action from deliveries where due <= ?", (_due_by(due_only),)
+        )
+        return [action for (action,) in rows]
 
 
-def _deliver(store: Store, due_only: bool) -> list[str]:
-    with store.catalog.reading() as database:
-        pending = database.execute(
-            "select deliveries.id, action, attempts, alerts.id, alerts.rule, series, time,"
-            " end_time, priority, labels, row from deliveries join alerts on alerts.id = alert"
-            " where due <= ? or ? order by priority desc, deliveries.id",
-            (time.time_ns() // 1000, not due_only),
-        ).fetchall()
+def deliver(
+    store: Store, actions: list[str], *, due_only: bool, on_each: Callable[[], object]
+) -> list[str]:
+    """Returns warnings. An action that another process is delivering is left to that one."""
+    with storage_errors(store.folder), ExitStack() as held:
+        free = [a for a in actions if held.enter_context(if_free(store, [lock_of("action", a)]))]
+        with store.catalog.reading() as database:
+            pending = database.execute(
+                "select id, rule, action from deliveries"
+                " where due <= ? and action in (select value from json_each(?))"
+                " order by priority desc, id",
+                (_due_by(due_only), json.dumps(free)),
+            ).fetchall()
+        return _deliver(store, pending, _DELIVERIES_PER_TURN if due_only else None, on_each)
+
+
+def _deliver(
+    store: Store, pending: list[tuple[int, str, str]], most: int | None, on_each: Callable
+) -> list[str]:
+    """A turn of `most` attempts is short enough for an urgent alert not to wait for a backlog."""
     warnings: dict[str, str] = {}
-    unreachable: dict[str, Exception] = {}
-    for delivery, action, attempts, *alert in pending:
-        message = _message(store, *alert)
-        own = _given.get((store.folder, message["rule"]), {})
-        function = own.get(action, _functions.get(action))
-        if function is None and action != "log" and not _is_url(action):
+    unreachable, put_off, attempts = set[str](), list[int](), 0
+    for delivery, rule, action in pending:
+        function = _given.get((store.folder, rule), {}).get(action, _functions.get(action))
+        if action in unreachable:
+            put_off.append(delivery)
+        elif function is None and action != "log" and not _is_url(action):
             warnings[action] = (
                 f"Alerts are waiting for the action {action!r}, which this process has not "
                 "registered. In one that refreshes the cube, call streamcube.register_action(), "
                 "or add the rule again with its function."
             )
-            continue
-        error = unreachable.get(action) or _attempt(action, function, message)
-        _record(store, delivery, attempts, error)
-        if isinstance(error, _Unreachable):
-            unreachable[action] = error
-        if error is not None:
+        elif attempts != most and (message := _message(store, delivery)):
+            on_each()
+            attempts += 1
+            if (error := _attempt(action, function, message)) is None:
+                _forget(store, delivery)
+                continue
+            _put_off(store, [delivery])
+            unreachable |= {action} if isinstance(error, _Unreachable) else set()
             warnings[action] = (
                 f"The action {shown(action)!r} failed, and will be tried again: {error}"
             )
+    if put_off:
+        _put_off(store, put_off)
     return list(warnings.values())
+
+
+def _due_by(due_only: bool) -> int:
+    return time.time_ns() // 1000 if due_only else FOREVER
 
 
 def _attempt(action: str, function: Action | None, message: dict[str, Any]) -> Exception | None:
@@ -146,18 +172,31 @@ def _attempt(action: str, function: Action | None, message: dict[str, Any]) -> E
     return None
 
 
-def _record(store: Store, delivery: int, attempts: int, error: Exception | None) -> None:
+def _forget(store: Store, delivery: int) -> None:
     with store.catalog.writing(durable=False) as database:
-        if error is None:
-            database.execute("delete from deliveries where id = ?", (delivery,))
-            return
-        due = time.time_ns() // 1000 + min(_FIRST_RETRY << min(attempts, 20), _LONGEST_RETRY)
+        database.execute("delete from deliveries where id = ?", (delivery,))
+
+
+def _put_off(store: Store, deliveries: list[int]) -> None:
+    with store.catalog.writing(durable=False) as database:
         database.execute(
-            "update deliveries set attempts = attempts + 1, due = ? where id = ?", (due, delivery)
+            "update deliveries set attempts = attempts + 1,"
+            " due = ? + min(? << min(attempts, 20), ?)"
+            " where id in (select value from json_each(?))",
+            (time.time_ns() // 1000, _FIRST_RETRY, _LONGEST_RETRY, json.dumps(deliveries)),
         )
 
 
-def _message(store: Store, *alert: Any) -> dict[str, Any]:
+def _message(store: Store, delivery: int) -> dict[str, Any] | None:
+    """None if its rule has been dropped since."""
+    with store.catalog.reading() as database:
+        alert = database.execute(
+            "select alerts.id, alerts.rule, series, time, end_time, priority, labels, row"
+            " from deliveries join alerts on alerts.id = alert where deliveries.id = ?",
+            (delivery,),
+        ).fetchone()
+    if alert is None:
+        return None
     names = ("id", "rule", "series", "time", "end_time", "priority", "labels", "row")
     message = dict(zip(names, alert, strict=True))
     for name in ("time", "end_time"):

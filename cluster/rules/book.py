@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from streamcube.cluster.rules.episodes import Episode, Episodes
+from streamcube.cluster.rules import silence
+from streamcube.cluster.rules.conditions import Condition
+from streamcube.cluster.rules.episodes import Episodes
 from streamcube.cluster.rules.patterns import Chain, Combination
 from streamcube.cluster.rules.sources import Progress, Source, source_of
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
@@ -46,6 +48,22 @@ class Book:
             sorter.done(order[-1])
         return order
 
+    def families(self) -> list[list[str]]:
+        """The rules that build on one another, and so are evaluated together, each in order."""
+        order, family = self.in_order(), {name: {name} for name in self.specs}
+        for name in order:
+            joined = family[name].union(*(family[parent] for parent in self.parents(name)))
+            family |= dict.fromkeys(joined, joined)
+        in_order = (tuple(other for other in order if other in family[name]) for name in order)
+        return [list(names) for names in dict.fromkeys(in_order)]
+
+    def is_due_by_the_clock(self, name: str) -> bool:
+        """Whether it would fire though nothing has been committed."""
+        on = self.specs[name].on
+        if not isinstance(on, Silence) or (progress := self.progress_if_any(name)) is None:
+            return False
+        return bool(silence.step(on, progress, self.snapshot.newest))
+
     def parents(self, name: str) -> list[str]:
         """The rules that it reads, also by way of tables of SQL."""
         tables = {name.casefold(): table for name, table in self.snapshot.tables.items()}
@@ -59,17 +77,15 @@ class Book:
         spec, schema = self.specs[self._rule(name)], self.snapshot.schema
         on = spec.on
         if isinstance(on, Silence):
-            raise StreamCubeError(
-                f"The rule {name!r} goes by the clock, not by the readings' time, so it has no "
-                "history and no rule can build on it. Give it actions of its own."
-            )
+            return silence.Stoppages(schema)
+        condition = Condition(spec.where, schema.timezone, confined=spec.confined)
         if isinstance(on, Pattern):
-            return Combination(self, schema, on, spec.where)
+            return Combination(self, schema, on, condition)
         if isinstance(on, str):
             if on.casefold() in self._names:
-                return Chain(self, schema, self._rule(on), spec.where)
+                return Chain(self, schema, self._rule(on), condition)
             on = self._named_query(on)
-        return source_of(self.session, on, spec.where)
+        return source_of(self.session, on, condition)
 
     def first_progress(self, name: str) -> Progress:
         """Refuses a rule that cannot work."""
@@ -77,6 +93,11 @@ class Book:
         if isinstance(spec.on, Silence):
             return Progress(time.time_ns() // 1000, self.snapshot.newest)
         source = self.source(name)
+        if micros(spec.hold) and source.by_the_clock:
+            raise StreamCubeError(
+                "An alert on silence ends when it fires, so hold cannot wait for it. "
+                "Add a rule on a longer silence."
+            )
         start = source.through if spec.since is None else spec.since
         progress, dropped = Progress(start, start), self.snapshot.dropped_before
         if spec.since is not None and source.holds_from(progress) < dropped:
@@ -87,7 +108,7 @@ class Book:
         """Moves `progress` on. Gives the alerts that fired or grew, and those that fired."""
         spec = self.specs[name]
         if isinstance(spec.on, Silence):
-            fired = _silence(spec.on, progress, self.snapshot.newest)
+            fired = silence.step(spec.on, progress, self.snapshot.newest)
             return fired, fired
         source = self.source(name)
         episodes = Episodes(source.clock, micros(spec.hold), micros(spec.clear), progress.latest)
@@ -100,27 +121,40 @@ class Book:
         return sorted(episodes.alerts.values(), key=lambda a: (a.time, a.series)), episodes.fired
 
     def progress(self, name: str) -> Progress:
-        ((stored,),) = self._select("select progress from rules where name = ?", self._rule(name))
-        return Progress.from_json(json.loads(stored))
+        if (progress := self.progress_if_any(self._rule(name))) is None:
+            raise StreamCubeError(f"The rule {name!r} has just been dropped.")
+        return progress
+
+    def progress_if_any(self, name: str) -> Progress | None:
+        rows = self._select("select progress from rules where name = ?", name)
+        return Progress.from_json(json.loads(rows[0][0])) if rows else None
 
     def decided(self, name: str) -> int:
-        return self.progress(name).decided
+        progress = self.progress(name)
+        is_silence = isinstance(self.specs[self._rule(name)].on, Silence)
+        return silence.decided(progress) if is_silence else progress.decided
 
-    def alerts(self, name: str, ending_from: int) -> list[Alert]:
+    def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
+        index = "alerts_by_change" if changed_after else "alerts_by_end"
         rows = self._select(
-            "select series, time, end_time, labels, id from alerts indexed by alerts_by_end"
-            " where rule = ? and end_time >= ? order by time, id",
+            f"select series, time, end_time, labels, id from alerts indexed by {index}"
+            " where rule = ? and end_time >= ? and changed > ? order by time, id",
             self._rule(name),
             ending_from,
+            changed_after or 0,
         )
         return [Alert(s, t, end, json.loads(labels), id=n) for s, t, end, labels, n in rows]
 
-    def changed_from(self, name: str, version: int) -> int:
+    def changed_from(self, name: str, version: int, cursor: int) -> int:
+        # An old alert grows at its end: over a pause shorter than `clear`, or cells judged late.
+        spec, source = self.specs[self._rule(name)], self.source(name)
+        grown_from = cursor - micros(spec.clear) - source.cells_revised * source.clock.nominal
         ((first,),) = self._select(
-            "select min(time) from alerts indexed by alerts_by_change"
-            " where rule = ? and changed > ?",
+            "select min(iif(created > ?2, time, max(time, ?3))) from alerts"
+            " indexed by alerts_by_change where rule = ?1 and changed > ?2",
             self._rule(name),
             version,
+            max(-FOREVER, grown_from),
         )
         return FOREVER if first is None else first
 
@@ -164,28 +198,21 @@ class Replay(Book):
     def decided(self, name: str) -> int:
         return self._run(self._rule(name))[0].decided
 
-    def alerts(self, name: str, ending_from: int) -> list[Alert]:
+    def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         return [a for a in self._run(self._rule(name))[1] if a.end_time >= ending_from]
 
-    def changed_from(self, name: str, version: int) -> int:
+    def changed_from(self, name: str, version: int, cursor: int) -> int:
         return -FOREVER
 
     def _run(self, name: str) -> tuple[Progress, list[Alert]]:
         if name not in self._runs:
-            self.source(name)
+            if isinstance(self.specs[name].on, Silence):
+                raise StreamCubeError(
+                    f"The rule {name!r} goes by the clock, not by the readings' time, so it has "
+                    "no history to try it on."
+                )
             since = self._drafts[name].since if name in self._drafts else None
             start = self._earliest if since is None else since
             progress = Progress(start, start)
             self._runs[name] = progress, self.step(name, progress)[0]
         return self._runs[name]
-
-
-def _silence(silence: Silence, progress: Progress, newest: int) -> list[Alert]:
-    """Here `cursor` is the newest reading seen, and `start` when it was first seen."""
-    now = time.time_ns() // 1000
-    if newest != progress.cursor:
-        progress.start, progress.cursor, progress.latest = now, newest, {}
-    if progress.latest or now - progress.start < micros(silence.length):
-        return []
-    progress.latest = {"total": Episode(progress.start, now, True)}
-    return [Alert("total", progress.start, now)]

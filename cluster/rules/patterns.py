@@ -30,25 +30,25 @@ class Rules(Protocol):
 
     def decided(self, name: str) -> int: ...
 
-    def alerts(self, name: str, ending_from: int) -> list[Alert]:
-        """In order of time."""
+    def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
+        """In order of time; if given a commit, those that have fired or grown since."""
 
-    def changed_from(self, name: str, version: int) -> int:
-        """The first start among the alerts that have fired or grown since this commit."""
+    def changed_from(self, name: str, version: int, cursor: int) -> int:
+        """Where its alerts first differ from those of a commit that had reached `cursor`."""
 
 
 class Chain(Source):
     """Another rule's alerts, with their labels, and the columns of its event log."""
 
-    def __init__(self, rules: Rules, schema: Schema, name: str, where: str | None) -> None:
+    def __init__(self, rules: Rules, schema: Schema, name: str, condition: Condition) -> None:
         self.rules, self.schema, self.name = rules, schema, name
         parent = rules.source(name)
         self.clock, self.through, self.labels = parent.clock, parent.through, parent.labels
-        self.condition = Condition(where, schema.timezone).checked(self._rows([]).schema)
+        self.by_the_clock, self.cells_revised = parent.by_the_clock, parent.cells_revised
+        self.condition = condition.checked(self._rows([]).schema)
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
-        changed = self.rules.changed_from(self.name, progress.version)
-        yield self._passing(self.rules.alerts(self.name, max(changed, progress.start)))
+        yield self._passing(self.rules.alerts(self.name, progress.start, progress.version))
         self.through = self.rules.decided(self.name)
 
     def _passing(self, alerts: list[Alert]) -> Matches:
@@ -83,7 +83,9 @@ class _Match(NamedTuple):
 
 
 class Combination(Chain):
-    def __init__(self, rules: Rules, schema: Schema, pattern: Pattern, where: str | None) -> None:
+    def __init__(
+        self, rules: Rules, schema: Schema, pattern: Pattern, condition: Condition
+    ) -> None:
         self.rules, self.schema, self.pattern = rules, schema, pattern
         self.name, self.within = pattern.rules[-1], micros(pattern.within)
         sources = {name: rules.source(name) for name in pattern.rules + pattern.without}
@@ -97,11 +99,11 @@ class Combination(Chain):
         self.clock = Clock(Axis(schema.ticks))
         self.through = min(source.through for source in sources.values())
         self.labels = sources[self.name].labels if pattern.by is None else pattern.by
-        self.condition = Condition(where, schema.timezone).checked(self._rows([]).schema)
+        self.condition = condition.checked(self._rows([]).schema)
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         pattern, rules = self.pattern, self.rules
-        changed = (rules.changed_from(name, progress.version) for name in pattern.rules)
+        changed = (rules.changed_from(n, progress.version, progress.cursor) for n in pattern.rules)
         floor = max(progress.start, min([progress.cursor, *changed]))
         groups = [self._grouped(rules.alerts(name, floor - self.within)) for name in pattern.rules]
         find = _together if pattern.kind == "all" else _in_sequence

@@ -66,6 +66,10 @@ class Source(ABC):
     """Whether it never gives a match from before the cursor."""
     labels: tuple[str, ...] | None = None
     """Those that its alerts have, if that is known."""
+    by_the_clock = False
+    """Whether its times are those of the clock, not of readings."""
+    cells_revised = 256
+    """How many cells after its time a match may yet appear."""
 
     @abstractmethod
     def matches(self, progress: Progress) -> Iterator[Matches]:
@@ -76,10 +80,12 @@ class Source(ABC):
         return FOREVER
 
 
-def source_of(session: Session, query: Query, where: str | None) -> Source:
+def source_of(session: Session, query: Query, condition: Condition) -> Source:
     if isinstance(query, LagSpec):
         query = replace(query, by_window=True)  # the rule makes its own episodes
-    if isinstance(query, CooccurrenceSpec) and not re.search(r"\brepeats\b", where or "", re.I):
+    if isinstance(query, CooccurrenceSpec) and not re.search(
+        r"\brepeats\b", condition.text or "", re.I
+    ):
         query = replace(query, by_period=True)  # the whole log shows a set once, however it recurs
     if isinstance(query, ViewSpec) and (query.listed_windows or query.listed_accuracies):
         raise StreamCubeError("A rule watches one window and accuracy, not a list of them.")
@@ -89,20 +95,20 @@ def source_of(session: Session, query: Query, where: str | None) -> Source:
     plan = query.plan(session)
     windows = getattr(plan, "grid", None)
     if isinstance(plan, ViewPlan):
-        return _Cells(plan, query, where)
+        return _Cells(plan, query, condition)
     if isinstance(windows, WindowGrid) and "region" not in plan.columns.names:
-        return (_Rows if windows.width else _Standing)(plan, query, where)
+        return (_Rows if windows.width else _Standing)(plan, query, condition)
     if time_column(plan.columns) is None:
-        return _Standing(plan, query, where)
+        return _Standing(plan, query, condition)
     if isinstance(query, CooccurrenceSpec) and query.by_period:
-        return _Periods(plan, query, where)
+        return _Periods(plan, query, condition)
     if isinstance(query, SqlSpec | CooccurrenceSpec):
-        return _Whole(plan, query, where)
+        return _Whole(plan, query, condition)
     if isinstance(query, EventsSpec) and isinstance(query.source, StoredEvents):
         is_in_order = query.source.name.casefold() not in map(str.casefold, session.snapshot.rules)
-        return (_Events if is_in_order else _Whole)(plan, query, where)
+        return (_Events if is_in_order else _Whole)(plan, query, condition)
     is_episodic = isinstance(query, EventsSpec) or "end_time" in plan.columns.names
-    return (_Episodes if is_episodic else _Rows)(plan, query, where)
+    return (_Episodes if is_episodic else _Rows)(plan, query, condition)
 
 
 class _Rows(Source):
@@ -110,11 +116,10 @@ class _Rows(Source):
 
     looks_once = True
 
-    def __init__(self, plan: Plan, query: Query, where: str | None) -> None:
+    def __init__(self, plan: Plan, query: Query, condition: Condition) -> None:
         self.plan, self.schema = plan, plan.session.snapshot.schema
         self.clock, self.through = _timing(plan, query)
-        self.condition = Condition(where, self.schema.timezone)
-        self.condition = self.condition.checked(plan.columns, self._measures())
+        self.condition = condition.checked(plan.columns, self._measures())
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         for span in self._batches(Span(progress.cursor, self.through)):
@@ -148,8 +153,8 @@ class _Events(_Rows):
 class _Cells(_Rows):
     plan: ViewPlan
 
-    def __init__(self, plan: ViewPlan, query: Query, where: str | None) -> None:
-        super().__init__(plan, query, where)
+    def __init__(self, plan: ViewPlan, query: Query, condition: Condition) -> None:
+        super().__init__(plan, query, condition)
         self.labels = tuple(plan.outlines[0].groups.labels.column_names)
 
     def holds_from(self, progress: Progress) -> int:
@@ -198,8 +203,8 @@ class _Whole(_Rows):
 class _Periods(_Whole):
     """Co-occurrences. Recent periods are read again, as events of anomalies are found late."""
 
-    def __init__(self, plan: Plan, query: CooccurrenceSpec, where: str | None) -> None:
-        super().__init__(plan, query, where)
+    def __init__(self, plan: Plan, query: CooccurrenceSpec, condition: Condition) -> None:
+        super().__init__(plan, query, condition)
         self.period = query.period
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
@@ -239,8 +244,8 @@ class _Episodes(_Whole):
 class _Standing(_Whole):
     """A result with no time of its own tells how things stand in the last settled tick."""
 
-    def __init__(self, plan: Plan, query: Query, where: str | None) -> None:
-        super().__init__(plan, query, where)
+    def __init__(self, plan: Plan, query: Query, condition: Condition) -> None:
+        super().__init__(plan, query, condition)
         snapshot, ticks = plan.session.snapshot, self.schema.ticks
         stops = _log_stops(snapshot, query) if isinstance(query, SqlSpec) else []
         self.clock = Clock(Axis(ticks))

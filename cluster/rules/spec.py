@@ -57,6 +57,8 @@ class RuleSpec:
     priority: int = 0
     then: tuple[str, ...] = ()
     since: int | None = None
+    confined: bool = False
+    """Whether `where` comes from a stranger, and so has limited time and memory."""
 
     @classmethod
     def checked(
@@ -70,6 +72,7 @@ class RuleSpec:
         priority: Any = 0,
         then: Any = (),
         since: Any = None,
+        confined: bool = False,
     ) -> "RuleSpec":
         if where is not None and (not isinstance(where, str) or not where.strip()):
             raise StreamCubeError(f"where is a SQL condition such as 'value > 35', not {where!r}.")
@@ -86,6 +89,7 @@ class RuleSpec:
             whole_number("priority", priority),
             checked_actions(listed(() if then is None else then)),
             None if since is None else parse_slice(since, schema.zone).start,
+            confined,
         )
 
     @property

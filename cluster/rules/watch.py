@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +11,7 @@ import pyarrow as pa
 from streamcube.cluster.rules.actions import bind, shown
 from streamcube.cluster.rules.book import Book, Replay
 from streamcube.cluster.rules.sources import Progress
-from streamcube.cluster.rules.spec import RuleSpec, Silence
+from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
 from streamcube.cube.specs import from_json, to_json
@@ -26,13 +24,10 @@ from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Sto
 from streamcube.cube.tables import check_name
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER
 
-_last_looks: WeakKeyDictionary[Store, tuple[int, list[str]]] = WeakKeyDictionary()
-"""The commit that each open cube's rules last read, and their failures."""
-
 
 def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
     """All or none. A rule that is added again carries on, unless what it looks for has changed."""
-    with store.changing(session, TABLES_LOCK) as change:
+    with store.locked(session, TABLES_LOCK), store.changing(session, READINGS_LOCK) as change:
         _check_names(change.base, drafts)
         session = session.seeing(change.base)
         for name in drafts.keys() - change.base.rules.keys():
@@ -67,22 +62,15 @@ def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) ->
     return pa.table([[row[place] for row in found] for place in (1, 2, 0, 3)], schema=columns)
 
 
-def evaluate(store: Store, session: Session, *, due_only: bool) -> list[str]:
-    """Under the tables' lock. Each rule commits by itself, and one that fails stops no other."""
-    snapshot = store.snapshot()
-    version, failures = _last_looks.get(store, (-1, []))
-    is_idle = due_only and version == snapshot.version
-    failures = list(failures) if is_idle else []
-    book = Book(store, session.seeing(snapshot), {})
-    for name in book.in_order():
-        if is_idle and not isinstance(book.specs[name].on, Silence):
-            continue
+def evaluate(store: Store, session: Session, names: list[str]) -> list[str]:
+    """Under these rules' own locks. Each commits by itself, and one that fails stops no other."""
+    failures = []
+    for name in names:
         try:
             with storage_errors(store.folder):
                 _evaluate(store, session.seeing(store.snapshot()), name)
         except Exception as error:  # whatever is wrong with one rule must not stop the others
             failures.append(f"The rule {name!r} failed, and will be tried again. {error}")
-    _last_looks[store] = snapshot.version, list(dict.fromkeys(failures))
     return failures
 
 
@@ -118,13 +106,18 @@ def describe_rules(store: Store) -> dict[str, dict[str, Any]]:
 
 def _evaluate(store: Store, session: Session, name: str) -> None:
     book = Book(store, session, {})
-    before = book.progress(name)
-    progress = deepcopy(before)
+    if (before := book.progress_if_any(name)) is None or name not in book.specs:
+        return  # it has been dropped
+    progress = replace(before, latest=dict(before.latest))
     alerts, fired = book.step(name, progress)
     if not alerts and progress == before:
         return
     progress.version = session.snapshot.version
-    with store.changing(session, READINGS_LOCK) as change:
+    # Adding and dropping a rule take both locks. Only its log needs the one that ingest holds.
+    with store.changing(session, READINGS_LOCK if fired else TABLES_LOCK) as change:
+        rule = change.base.rules.get(name)
+        if rule != session.snapshot.rules[name] or book.progress_if_any(name) != before:
+            return
         change.rules[name] = _update(name, book.specs[name], progress, alerts)
         if fired:
             _publish(change, session, name, fired)

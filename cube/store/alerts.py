@@ -44,12 +44,14 @@ def write_rules(
     database: sqlite3.Connection, updates: dict[str, RuleUpdate | None], version: int
 ) -> None:
     for name, update in updates.items():
+        old = database.execute("select spec from rules where name = ?", (name,)).fetchone()
         database.execute("delete from rules where name = ?", (name,))
-        database.execute(
-            "delete from deliveries where rule = ?"
-            " and action not in (select value from json_each(?))",
-            (name, json.dumps(update.actions if update else [])),
-        )
+        if update is None or old != (json.dumps(update.rule.spec),):  # else none can be obsolete
+            database.execute(
+                "delete from deliveries where rule = ?"
+                " and action not in (select value from json_each(?))",
+                (name, json.dumps(update.actions if update else [])),
+            )
         if update is not None:
             texts = map(json.dumps, (update.rule.spec, update.rule.reads, update.progress))
             database.execute("insert into rules values (?, ?, ?, ?)", (name, *texts))

@@ -6,7 +6,6 @@ import pytest
 
 import streamcube as sc
 from naive import rules as naive
-from streamcube.cluster import upkeep
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
 MINUTE = pd.Timedelta("1min")
@@ -145,7 +144,7 @@ def test_retention_leaves_what_a_rule_needs(new_cube):
         cube.add_rule("too_late", on=cube["x"], since=START)
 
 
-def test_a_stopped_feed_raises_one_alert_each_time(new_cube, monkeypatch):
+def test_a_stopped_feed_raises_one_alert_each_time(new_cube, monkeypatch, run_due):
     cube, clock = new_cube(), [pd.Timestamp("2025-01-01").value]
     monkeypatch.setattr("time.time_ns", lambda: clock[0])
     cube.add_rule("stopped", on={"silence": "5min"})
@@ -154,7 +153,7 @@ def test_a_stopped_feed_raises_one_alert_each_time(new_cube, monkeypatch):
         clock[0] += 3 * MINUTE.value
         if arrives:
             cube.ingest(readings(minute, a=[1]))
-        assert upkeep.run_due(cube._engine) == []
+        assert run_due(cube) == []
         counts.append(len(cube.sql("from alerts")))
     assert counts == [0, 0, 1, 1, 1, 1, 2]
 

@@ -13,7 +13,6 @@ import pytest
 from click.testing import CliRunner
 
 import streamcube as sc
-from streamcube.cluster import upkeep
 from streamcube.cluster.rules import actions
 from streamcube.service.cli import main
 from streamcube.service.demo import faults, findings
@@ -81,13 +80,13 @@ def test_actions_go_by_priority_and_one_that_fails_stops_no_other(cube, caplog):
     assert [alert["id"] for alert in got] == [1, 2, 3, 4, 3, 4]
 
 
-def test_a_webhook_is_tried_again_after_an_error_or_a_timeout(cube, server, monkeypatch):
+def test_a_webhook_is_tried_again_after_an_error_or_a_timeout(cube, server, monkeypatch, run_due):
     monkeypatch.setattr(actions, "_FIRST_RETRY", actions._LONGEST_RETRY)
     server.script += [500, 200, None]
     add(cube, "high", then=server.url)
     with pytest.warns(UserWarning, match="status 500"):
         cube.refresh()
-    assert upkeep.run_due(cube._engine) == []  # it is not due yet
+    assert run_due(cube) == []  # it is not due yet
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="timed out"):
         patch.setattr(actions, "WEBHOOK_SECONDS", 0.3)
         cube.refresh()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cluster import schedules, upkeep
+from streamcube.cluster import chores, schedules
 from support import one_series, regular
 
 SENSORS = ["rack", "sensor"]
@@ -24,7 +24,7 @@ def clock(monkeypatch):
             return int(self.seconds * 1e6)
 
     fake = Clock()
-    for module in (schedules, upkeep):
+    for module in (chores, schedules):
         monkeypatch.setattr(module, "now", fake)
     return fake
 
@@ -181,7 +181,7 @@ def test_what_cannot_work_is_refused_when_it_is_added(new_cube, call, message):
     assert cube.info()["tables"] == {}
 
 
-def test_each_runs_when_due_and_missed_runs_do_not_pile_up(new_cube, clock):
+def test_each_runs_when_due_and_missed_runs_do_not_pile_up(new_cube, clock, run_due):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1)))
     cube["value"].schedule("often", every="10s")
@@ -195,25 +195,27 @@ def test_each_runs_when_due_and_missed_runs_do_not_pile_up(new_cube, clock):
     ]:
         before = len(runs(cube))
         clock.seconds += seconds
-        upkeep.run_due(cube._engine)
+        run_due(cube)
         assert runs(cube).name[before:].tolist() == expected
 
 
-def test_a_failure_backs_off_shows_in_jobs_and_stops_no_other(new_cube, clock):
+def test_a_failure_backs_off_shows_in_jobs_and_stops_no_other(new_cube, clock, run_due):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1), ("00:01", 2)))
     cube["value"].materialize("cells")
-    cube.query("select count(*) as n from cells").schedule("broken", every="1s")
+    cube.query("select count(value) as n from cells").schedule("broken", every="1s")
     cube["value"].schedule("sound", every="1h")
-    cube.drop("cells")
+    with pytest.raises(sc.StreamCubeError, match="SQL of 'broken' reads 'Cells'"):
+        cube.drop("Cells")
+    cube.query("select 1 as other").materialize("cells")
     cube.ingest(one_series(("00:02", 3)))
-    with pytest.warns(UserWarning, match="'broken' failed.*Unknown table 'cells'"):
+    with pytest.warns(UserWarning, match="'broken' failed.*value"):
         cube.refresh()
     assert len(cube.sql("from sound")) == cube.sql("from broken").n[0] == 2
     tried_at = []
     for second in range(1, 40):
         clock.seconds += 1
-        tried_at += [second] * len(upkeep.run_due(cube._engine))
+        tried_at += [second] * len(run_due(cube))
     assert tried_at == [5, 15, 35]
     assert (
         (runs(cube).status == "failed").sum() == cube.info()["schedules"]["broken"]["failures"] == 4

@@ -1,0 +1,165 @@
+"""The pieces of work that keep a cube current, and which of them are due."""
+
+import time
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.rules import actions, watch
+from streamcube.cluster.rules.book import Book
+from streamcube.cluster.runner import Runner
+from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
+from streamcube.cube import tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.removal import expire
+from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.turns import BUILDING_LOCK, if_free, lock_of
+
+Key = tuple[Literal["table", "rules", "action", "house"], str]
+_HOUSEKEEPING_SECONDS = 60
+_REST_SECONDS = 5
+"""After a failure, such as a full disk, which may pass."""
+
+
+@dataclass(frozen=True)
+class Chore:
+    key: Key
+    work: Callable[[Runner], list[str]]
+    """Returns warnings. It does nothing if another process is at it."""
+
+
+class Agenda:
+    """A look that finds nothing due reads a few rows of the catalog, and writes nothing."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store = engine, engine.store
+        self._not_before: dict[Key, float] = {}
+        self._read: dict[Key, int] = {}
+        """The commit that each family of rules last read."""
+        self._book: tuple[Book, list[list[str]]] | None = None
+
+    def due(self, running: Container[Key] = ()) -> list[Chore]:
+        """Within each kind, the most urgent comes first."""
+        moment = time.monotonic()
+        self._not_before = {k: t for k, t in self._not_before.copy().items() if t > moment}
+        house = Chore(("house", ""), self._keep_house)
+        chores = [*self._tables(), *self._rules(), *self._deliveries(), house]
+        return [c for c in chores if c.key not in running and c.key not in self._not_before]
+
+    def rest(self, key: Key, seconds: float = _REST_SECONDS) -> None:
+        self._not_before[key] = time.monotonic() + seconds
+
+    def _tables(self) -> Iterator[Chore]:
+        """A table waits for those that it reads, if they fell due no later than it did."""
+        known, runs, moment = self._store.snapshot().tables, last_runs(self._store), now()
+        order = tables.in_order_of_need(known)
+        due = {name: runs.get(name, LastRun()).due for name in order if known[name].schedule}
+        folded = {name.casefold(): time for name, time in due.items()}
+        for name in sorted(due, key=due.__getitem__):
+            reads = known[name].spec.get("tables", ())
+            if due[name] <= moment and all(folded.get(r, moment + 1) > due[name] for r in reads):
+                yield Chore(("table", name), partial(self._run_schedule, name))
+        plain = [name for name in order if name not in due]
+        waiting = {name.casefold() for name in plain if ("table", name) not in self._not_before}
+        for name in plain:
+            if waiting.isdisjoint(known[name].spec.get("tables", ())):
+                yield Chore(("table", name), partial(self._update_table, name))
+
+    def _rules(self) -> Iterator[Chore]:
+        snapshot = self._store.snapshot()
+        if self._book is None or self._book[0].snapshot.version != snapshot.version:
+            # It reads no file, and so needs no lease.
+            workspace, runner = Workspace(snapshot.folder, ""), Runner(self._engine.workers)
+            book = Book(self._store, Session(snapshot, workspace, runner), {})
+            self._book = book, book.families()
+        book, families = self._book
+        for names in families:
+            key: Key = "rules", "\n".join(names)
+            if self._read.get(key) != snapshot.version or any(map(book.is_due_by_the_clock, names)):
+                yield Chore(key, partial(self._evaluate, key, names, snapshot.version))
+
+    def _deliveries(self) -> Iterator[Chore]:
+        for action in actions.waiting_actions(self._store, due_only=True):
+            yield Chore(("action", action), partial(self._deliver, action))
+
+    def _run_schedule(self, name: str, runner: Runner) -> list[str]:
+        store = self._store
+        with if_free(store, [lock_of("table", name)]) as is_free:
+            if not is_free or last_runs(store).get(name, LastRun()).due > now():
+                return []  # another process has taken this turn
+            with store.writing(runner) as session:
+                return run_schedule(store, session, name)
+
+    def _update_table(self, name: str, runner: Runner) -> list[str]:
+        warnings = list[str]()
+        with if_free(self._store, [lock_of("table", name)]) as is_free:
+            if is_free:
+                with self._store.writing(runner) as session:
+                    warnings = update_table(self._store, session, name)[1]
+        self.rest(("table", name), _HOUSEKEEPING_SECONDS)
+        return warnings
+
+    def _evaluate(self, key: Key, names: list[str], version: int, runner: Runner) -> list[str]:
+        with if_free(self._store, [lock_of("rule", name) for name in names]) as is_free:
+            if not is_free:
+                return []
+            with self._store.writing(runner) as session:
+                failures = watch.evaluate(self._store, session, names)
+        if not failures:  # else it is tried again, though nothing may have changed
+            self._read[key] = version
+        else:
+            self.rest(key, 1)
+        return failures
+
+    def _deliver(self, action: str, runner: Runner) -> list[str]:
+        on_each = partial(runner.report, "Delivering", 0)
+        warnings = actions.deliver(self._store, [action], due_only=True, on_each=on_each)
+        if warnings:
+            self.rest(("action", action), 1)
+        return warnings
+
+    def _keep_house(self, runner: Runner) -> list[str]:
+        self.rest(("house", ""), _HOUSEKEEPING_SECONDS)
+        with self._store.writing(runner) as session:
+            keep_house(self._store, session)
+        return []
+
+
+def update_table(store: Store, session: Session, name: str) -> tuple[list[str], list[str]]:
+    """Under its own lock. Returns warnings, and the failure of a table that has no schedule."""
+    base = store.snapshot()
+    if name not in base.tables or base.tables[name].schedule:
+        return run_schedule(store, session, name), []
+    try:
+        return tables.update(store, session, base, name), []
+    except StreamCubeError as error:
+        return [], [f"The table {name!r} could not be refreshed. {error}"]
+
+
+def keep_house(store: Store, session: Session) -> None:
+    """Synopses, retention and compaction. What is in use is left for the next time."""
+    with store.changing(session, READINGS_LOCK) as change:
+        build_missing(change, session.workspace, session.executor)
+    if store.schema.keep_raw is not None:
+        with if_free(store, [BUILDING_LOCK]) as is_free:
+            if is_free:
+                _expire(store, session)
+    with store.changing(session, READINGS_LOCK) as change:
+        compact(change, session, ("readings", "synopses", "events"), eager=True)
+    for name in store.snapshot().tables:
+        with if_free(store, [lock_of("table", name)]) as is_free:
+            if is_free:
+                tables.join_parts(store, session, name)
+    store.tidy(thorough=True)
+
+
+def _expire(store: Store, session: Session) -> None:
+    """A table that is being updated needs no more than its last commit does."""
+    with store.changing(session, READINGS_LOCK) as change:
+        build_missing(change, session.workspace, session.executor)
+        expire(change, session, watch.needed_from(store, session))
