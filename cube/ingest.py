@@ -28,8 +28,14 @@ def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]
     on_progress = partial(session.executor.report, "Reading")
     for batch in read_readings(data, store.schema, tally, options, on_progress):
         staging.add(batch)
-    staging.finish()
+    return commit_staged(store, session, staging, tally, synopses=True)
 
+
+def commit_staged(
+    store: Store, session: Session, staging: Staging, tally: Tally, *, synopses: bool
+) -> IngestReport:
+    """Without `synopses`, those of the blocks that this finishes are left to a refresh."""
+    staging.finish()
     with store.changing(session, READINGS_LOCK) as change:
         gone = Span(-FOREVER, change.base.expired_before)
         expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
@@ -37,7 +43,8 @@ def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]
         if staging.readings > expired:
             ids = _enrol_series(change, staging)
             _merge_staged(change, session, staging, ids, tally)
-            build_missing(change, session.workspace, session.executor)
+            if synopses:
+                build_missing(change, session.workspace, session.executor)
             compact(change, session, ("readings", "synopses"), eager=False)
     return IngestReport.of(staging.readings - expired, tally)
 

@@ -1,0 +1,205 @@
+"""Takes live readings into a cube. Requests that wait together share one commit."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from streamcube import Cube
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.ingest import commit_staged
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.store.staging import Staging
+from streamcube.service.live.admission import Admission, Admitted
+from streamcube.service.live.folder import WatchedFolder
+from streamcube.service.live.samples import Receipt, Samples
+
+T = TypeVar("T")
+
+MOST_QUEUED = 1_000_000
+"""Samples that may wait or be in a commit. A lone request may have more."""
+_LEAST_WEIGHT = 250  # so that empty requests cannot queue without end
+_SWEEP_SECONDS = 600
+_MOST_IDLE_SOURCES = 100_000
+_MOST_WARNINGS = 1000
+_COUNTERS = (
+    "readings_accepted",
+    "readings_rejected",
+    "values_skipped",
+    "requests_refused",
+    "commits",
+    "commit_seconds",
+    "files_ingested",
+    "files_failed",
+)
+_log = logging.getLogger("streamcube")
+
+
+class Unavailable(StreamCubeError):
+    """Nothing is wrong with the request, and the sender should try it again."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    samples: Samples
+    outcome: Future[Receipt] = field(default_factory=Future)
+
+    @property
+    def weight(self) -> int:
+        return max(len(self.samples), _LEAST_WEIGHT)
+
+
+class Intake:
+    """Live input to a cube: samples from requests, and files that appear in the folder `watch`."""
+
+    def __init__(
+        self,
+        cube: Cube,
+        *,
+        watch: Path | None = None,
+        watch_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._store = cube._store
+        self._admission = Admission(self._store)
+        self._swept = time.monotonic()
+        self._changed = threading.Condition()
+        self._waiting: list[_Request] = []
+        self._queued = 0
+        self._is_open = False
+        self._counts = dict.fromkeys(_COUNTERS, 0.0)
+        self._warned: set[str] = set()
+        self._last_fault = ""
+        self._thread = threading.Thread(target=self._run, name="streamcube-intake", daemon=True)
+        self._folder = None
+        if watch is not None:
+            self._folder = WatchedFolder(cube, Path(watch), watch_options or {}, self.count)
+
+    def start(self) -> None:
+        self._is_open = True
+        self._thread.start()
+        if self._folder:
+            self._folder.start()
+
+    def close(self) -> None:
+        """Refuse further requests, and return once those that were taken have been answered."""
+        with self._changed:
+            self._is_open = False
+            self._changed.notify()
+        if self._thread.is_alive():
+            self._thread.join()
+        if self._folder:
+            self._folder.close()
+
+    def stats(self) -> dict[str, float]:
+        """`queued_readings` is a present level. All others are totals since the start."""
+        with self._changed:
+            return self._counts | {"queued_readings": float(self._queued)}
+
+    def count(self, **amounts: float) -> None:
+        with self._changed:
+            for name, amount in amounts.items():
+                self._counts[name] += amount
+
+    def submit(self, samples: Samples) -> Future[Receipt]:
+        """The receipt comes once the readings are durable. Either step may raise `Unavailable`."""
+        request = _Request(samples)
+        with self._changed:
+            if not self._is_open:
+                raise self._refusal("The service is starting or stopping.")
+            if self._queued and self._queued + request.weight > MOST_QUEUED:
+                raise self._refusal("Readings arrive faster than they can be stored.")
+            self._waiting.append(request)
+            self._queued += request.weight
+            self._changed.notify()
+        return request.outcome
+
+    def _refusal(self, why: str) -> Unavailable:
+        self.count(requests_refused=1)
+        return Unavailable(f"{why} Send the request again.")
+
+    def _run(self) -> None:
+        while group := self._next_group():
+            began = time.monotonic()
+            wanted = [each for each in group if each.outcome.set_running_or_notify_cancel()]
+            outcomes = self._outcomes(wanted)
+            self.count(commit_seconds=time.monotonic() - began)
+            with self._changed:
+                self._queued -= sum(request.weight for request in group)
+            for request, outcome in zip(wanted, outcomes, strict=True):
+                self._answer(request, outcome)
+
+    def _next_group(self) -> list[_Request]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or not self._is_open)
+            group, self._waiting = self._waiting, []
+        return group
+
+    def _outcomes(self, group: list[_Request]) -> Sequence[Receipt | Exception]:
+        try:
+            return self._store_group(group)
+        except Exception as error:
+            self._admission.doubt()
+            if len(group) < 2:
+                return [error] * len(group)
+        # Perhaps only one of them meets the fault, such as a damaged file.
+        return [outcome for request in group for outcome in self._outcomes([request])]
+
+    def _store_group(self, group: list[_Request]) -> list[Receipt]:
+        self._sweep()
+        snapshot = self._store.snapshot()
+        admitted = [self._admission.admit(request.samples, snapshot) for request in group]
+        self._admission.save()
+        if any(each.receipt.accepted for each in admitted):
+            self._commit(admitted)
+        return [each.receipt for each in admitted]
+
+    def _commit(self, admitted: list[Admitted]) -> None:
+        """It is no job of the engine's: it stays out of the history, and waits for no worker."""
+        with self._store.writing(_InPlace()) as session:
+            staging = Staging(self._store.schema, session.workspace)
+            for batch in self._admission.batches(admitted):
+                staging.add(batch)
+            commit_staged(self._store, session, staging, Tally(), synopses=False)
+        self.count(commits=1)
+        self._last_fault = ""
+
+    def _sweep(self) -> None:
+        """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
+        if time.monotonic() - self._swept >= _SWEEP_SECONDS:
+            self._swept = time.monotonic()
+            idle, heard = self._admission.count_idle()
+            if idle > max(heard, _MOST_IDLE_SOURCES):
+                self._admission = Admission(self._store)
+
+    def _answer(self, request: _Request, outcome: Receipt | Exception) -> None:
+        if isinstance(outcome, Exception):
+            if str(outcome) != self._last_fault:
+                self._last_fault = str(outcome)
+                trace = None if isinstance(outcome, StreamCubeError) else outcome
+                _log.error("Live readings could not be stored. %s", outcome, exc_info=trace)
+            request.outcome.set_exception(self._refusal(f"Nothing was stored. {outcome}"))
+            return
+        self.count(
+            readings_accepted=outcome.accepted,
+            readings_rejected=outcome.rejected.total(),
+            values_skipped=request.samples.skipped,
+        )
+        for reason in outcome.rejected:
+            if reason.text not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(reason.text)
+                _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
+        request.outcome.set_result(outcome)
+
+
+class _InPlace:
+    def run(
+        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
+    ) -> list[T]:
+        return [task() for task in tasks]
+
+    def report(self, label: str, done: float) -> None:
+        """Nobody watches."""

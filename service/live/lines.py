@@ -1,0 +1,71 @@
+"""Turns InfluxDB's line protocol into samples."""
+
+import time
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.readers.formats import line_protocol
+from streamcube.service.live.samples import Labelled, Reason, Samples
+
+_WRONG_PRECISION = Reason(
+    "the timestamp falls in 1970, so it is probably in a coarser unit. Set precision="
+)
+_SECONDS_TO_2000 = 946_684_800
+_SECONDS_TO_2100 = 4_102_444_800
+_Key = tuple[str, str, tuple[tuple[str, str], ...]]
+
+
+def decode(body: bytes, precision: str | None) -> Samples:
+    """A `precision` of None is inferred. Lines without a timestamp get the present time."""
+    parsed = line_protocol.parse(body, precision=precision, now=time.time_ns() // 1000 * 1000)
+    malformed: Counter[Reason] = Counter()
+    first_with: dict[str, Reason] = {}
+    for line, fault in parsed.bad:
+        if fault not in first_with:
+            first_with[fault] = Reason(f"unable to parse line {line}: {fault}")
+        malformed[first_with[fault]] += 1
+    table = parsed.table
+    if (suspect := _of_coarser_precision(parsed)).any():
+        malformed[_WRONG_PRECISION] = int(suspect.sum())
+        table = table.filter(~suspect)
+    keys, series = _series(table, parsed.tag_sets)
+    micros, nanos = np.divmod(table["time"].cast(pa.int64()).to_numpy(), 1000)
+    return Samples(
+        keys=keys,
+        read_key=_read_key,
+        series=series,
+        time=micros,
+        value=table["value"].to_numpy(),
+        nanos=nanos.astype(np.int16) if nanos.any() else None,
+        malformed=malformed,
+        skipped=parsed.strings,
+    )
+
+
+def _of_coarser_precision(parsed: line_protocol.Parsed) -> np.ndarray:
+    """This century's times, read in a unit a thousand or more times too fine, fall in 1970."""
+    nanoseconds = parsed.table["time"].cast(pa.int64()).to_numpy()
+    earliest = _SECONDS_TO_2000 * line_protocol.NANOSECONDS[parsed.precision or "ns"]
+    return (nanoseconds >= earliest) & (nanoseconds < _SECONDS_TO_2100 * 10**6)
+
+
+def _series(table: pa.Table, tag_sets: list[dict[str, str]]) -> tuple[list[_Key], np.ndarray]:
+    """The distinct keys in the order written, and each row's place among them."""
+    if not len(table):
+        return [], np.empty(0, np.int64)
+    measurement, field = (table[name].combine_chunks() for name in ("measurement", "field"))
+    shape = (len(measurement.dictionary), len(field.dictionary), len(tag_sets))
+    codes = (measurement.indices.to_numpy(), field.indices.to_numpy(), table["tag_set"].to_numpy())
+    coded = pa.array(np.ravel_multi_index(codes, shape)).dictionary_encode()
+    measurements, fields = measurement.dictionary.to_pylist(), field.dictionary.to_pylist()
+    tags = [tuple(tag_set.items()) for tag_set in tag_sets]
+    distinct = np.column_stack(np.unravel_index(coded.dictionary.to_numpy(), shape)).tolist()
+    keys = [(measurements[m], fields[f], tags[t]) for m, f, t in distinct]
+    return keys, coded.indices.to_numpy()
+
+
+def _read_key(key: _Key) -> Labelled:
+    measurement, field, tags = key
+    return Labelled(field, dict(tags), measurement)

@@ -1,0 +1,69 @@
+"""What a request carries, whatever its protocol, and what became of it."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Labelled(NamedTuple):
+    """A sender's series, by its own names."""
+
+    name: str
+    """The metric, or the field of a line."""
+    labels: dict[str, str]
+    measurement: str | None = None
+
+
+class Reason(NamedTuple):
+    """Why samples were not stored."""
+
+    text: str
+    routine: bool = False
+    """Healthy senders cause it, so it does not make their request an error."""
+    expected: bool = False
+    """Not even if the request holds nothing else."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    keys: Sequence[Hashable]
+    """One for each of the sender's series. Equal keys stand for equal names and labels."""
+    read_key: Callable[[Any], Labelled]
+    """Raises ValueError for a malformed key."""
+    series: np.ndarray
+    """Each sample's place in `keys`."""
+    time: np.ndarray
+    """int64: microseconds since 1970 UTC."""
+    value: np.ndarray
+    """float64. NaN is a gap."""
+    nanos: np.ndarray | None = None
+    ends: np.ndarray | None = None
+    """Which samples say that their series has ended."""
+    malformed: Counter[Reason] = field(default_factory=Counter)
+    """Samples or lines that the decoder left out."""
+    skipped: int = 0
+    """Values of kinds that a cube does not hold: text, native histograms and exemplars."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    accepted: int
+    rejected: Counter[Reason]
+
+    @property
+    def complaint(self) -> str | None:
+        """What the sender should be told, if anything."""
+        told = [
+            f"{count:,} rejected: {reason.text}"
+            for reason, count in self.rejected.most_common()
+            if not reason.expected and not (reason.routine and self.accepted)
+        ]
+        if not told:
+            return None
+        return f"partial write: {self.accepted:,} stored; {'; '.join(told[:5])}"
