@@ -1,0 +1,71 @@
+"""What the cube's rules have raised, and what its jobs and schedules are doing."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from streamcube.cubes import Cube
+from streamcube.service.dashboard.catalog import paths_by_name, snapshot_of
+from streamcube.service.dashboard.wire import Answer, plain, records
+
+_SHOWN = 500
+
+
+class AlertQuestion(BaseModel):
+    rule: str | None = None
+    acting: bool = False
+    """Leave out the rules that only supply events to other rules."""
+
+
+class JobQuestion(BaseModel):
+    show: Literal["work", "all", "running", "failed"] = "work"
+
+
+def alerts(cube: Cube, question: AlertQuestion) -> Answer:
+    """Newest first, with the labels of each one's region where it names one."""
+    snapshot, rules = snapshot_of(cube), cube.info()["rules"]
+    read = {name for rule in snapshot.rules.values() for name in rule.reads}
+    helpers = [name for name, rule in rules.items() if name.lower() in read and not rule["then"]]
+    condition = "true"
+    if question.rule is not None:
+        condition = f"rule = {_literal(question.rule)}"
+    elif question.acting and helpers:
+        condition = f"rule not in ({', '.join(map(_literal, helpers))})"
+    found = cube.sql(
+        f"select *, count(*) over () as total from alerts where {condition}"
+        f" order by time desc, id desc limit {_SHOWN}"
+    )
+    paths = paths_by_name(snapshot.series)
+    return {
+        "rules": [plain(rule) | {"name": n, "helper": n in helpers} for n, rule in rules.items()],
+        "total": int(found["total"].max()) if len(found) else 0,
+        "alerts": [
+            alert | {"path": paths.get(alert["series"])}
+            for alert in records(found.drop(columns="total"))
+        ],
+    }
+
+
+def jobs(cube: Cube, question: JobQuestion) -> Answer:
+    history = cube.jobs()
+    status = history["status"]
+    shown = {
+        "all": history,
+        "work": history[~history["kind"].isin(["query", "sql"])],
+        "running": history[status == "running"],
+        "failed": history[status.isin(["failed", "lost"])],
+    }[question.show]
+    info = cube.info()
+    return {
+        "schedules": [
+            plain(schedule) | {"name": name, "query": info["tables"].get(name)}
+            for name, schedule in info["schedules"].items()
+        ],
+        "advice": plain(info["advice"]),
+        "total": len(shown),
+        "jobs": records(shown.iloc[::-1].head(_SHOWN)),
+    }
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,90 @@
+"""Regions against time, in no more cells than the screen can show."""
+
+from itertools import groupby, pairwise, takewhile
+
+import numpy as np
+from pydantic import Field
+
+from streamcube.cubes import Cube
+from streamcube.service.dashboard.catalog import Path, name_of
+from streamcube.service.dashboard.scope import Question, Scope, rows_between
+from streamcube.service.dashboard.wire import Answer, packed
+
+MOST_CELLS = 8_000_000
+"""Computed for one map, before its rows are binned."""
+_FEWEST_COLUMNS = 24
+_ROOM_FOR_CHOSEN_WINDOW = 4
+_EXTREMES = {"min": np.fmin, "max": np.fmax}
+
+
+class RowsQuestion(Question):
+    first_row: str | None = None
+    last_row: str | None = None
+
+
+class MapQuestion(RowsQuestion):
+    columns: int = Field(400, ge=8, le=2000)
+    rows: int = Field(256, ge=1, le=1200)
+
+
+def heat_map(cube: Cube, question: MapQuestion) -> Answer:
+    scope = Scope(cube, question)
+    rows = rows_between(scope.rows(), question.first_row, question.last_row)
+    affordable = max(_FEWEST_COLUMNS, MOST_CELLS // max(1, len(rows)))
+    most = min(_ROOM_FOR_CHOSEN_WINDOW * question.columns, affordable)
+    columns = scope.columns(min(question.columns, affordable), most)
+    answer = {
+        **columns.described(),
+        "level": scope.levels[scope.depth - 1],
+        "latest": [end / 1000 for end in scope.latest],
+        "extent": [end / 1000 for end in scope.snapshot.extent(scope.measure)],
+        "notes": scope.notes,
+        "rows": [],
+    }
+    if not rows:
+        return answer
+    edges = bin_edges(rows, question.rows)
+    values, *errors = (_binned(layer, edges, question.agg) for layer in scope.cells(rows, columns))
+    return answer | {
+        "rows": [_described(rows[start:stop]) for start, stop in pairwise(edges)],
+        "combined": question.agg if question.agg in _EXTREMES else "mean",
+        "values": packed(values),
+        "errors": packed(errors[0]) if errors else None,
+    }
+
+
+def bin_edges(rows: list[Path], most: int) -> list[int]:
+    """Cuts the rows into at most so many runs, which keep within the finest regions that fit."""
+    for depth in range(len(rows[0]), -1, -1):
+        sizes = np.array([len(list(run)) for _, run in groupby(row[:depth] for row in rows)])
+        if len(sizes) <= most:
+            break
+    length = -(-len(rows) // most)
+    while (parts := -(-sizes // length)).sum() > most:
+        length += 1 + length // 16
+    edges = [0]
+    for size, count in zip(sizes.tolist(), parts.tolist(), strict=True):
+        edges += [edges[-1] + size * (part + 1) // count for part in range(count)]
+    return edges
+
+
+def _binned(cells: np.ndarray, edges: list[int], agg: str) -> np.ndarray:
+    """A mean of error bounds also bounds the error of the mean."""
+    if len(edges) > len(cells):
+        return cells
+    if agg in _EXTREMES:
+        return _EXTREMES[agg].reduceat(cells, edges[:-1])
+    present = ~np.isnan(cells)
+    sums = np.add.reduceat(np.where(present, cells, 0), edges[:-1])
+    with np.errstate(invalid="ignore"):
+        return sums / np.add.reduceat(present, edges[:-1], dtype=np.int32)
+
+
+def _described(run: list[Path]) -> Answer:
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(run[0], run[-1], strict=True))
+    return {
+        "path": [label for label, _ in shared],
+        "first": name_of(run[0]),
+        "last": name_of(run[-1]),
+        "count": len(run),
+    }

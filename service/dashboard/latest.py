@@ -1,0 +1,96 @@
+"""The time that is shown until the user picks one: the newest stretch of a measure's readings."""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.cubes import Cube
+from streamcube.service.dashboard.resolution import window_for
+from streamcube.service.dashboard.wire import micros, time_slice
+
+MOST_READINGS = 20_000_000
+_PARTS = 256
+_MOST_ROUNDS = 16
+_LONG_GAP_TICKS = 10_000
+_FEW_READINGS = 10
+
+
+class _Piece(NamedTuple):
+    start: int
+    stop: int
+    readings: int
+
+
+def readable(snapshot: Snapshot, measure: str) -> Span:
+    """From the first reading that has not expired to the last."""
+    return snapshot.extent(measure) & Span(snapshot.expired_before, FOREVER)
+
+
+def latest_span(cube: Cube, snapshot: Snapshot, measure: str) -> Span:
+    """At most about `MOST_READINGS`, and nothing that a long silence sets apart from them."""
+    pieces = _newest_files(snapshot, measure)
+    if not pieces:
+        return snapshot.extent(measure)
+    long_gap = min(_LONG_GAP_TICKS * snapshot.schema.unit.nominal, 366 * DAY)
+    for _ in range(_MOST_ROUNDS):
+        least = max(long_gap, (pieces[-1].stop - pieces[0].start) // 4)
+        finer = [
+            part
+            for piece in pieces
+            for part in (
+                _parts(cube, snapshot.schema.ticks, measure, piece)
+                if piece.stop - piece.start > least
+                else [piece]
+            )
+        ]
+        kept = _beside_gap(finer or pieces, least)
+        if kept == pieces:
+            break
+        pieces = kept
+    return Span(pieces[0].start, pieces[-1].stop)
+
+
+def _newest_files(snapshot: Snapshot, measure: str) -> list[_Piece]:
+    """Readings far ahead of the clock count only where there are no others."""
+    kept = readable(snapshot, measure)
+    plausible = kept & Span(-FOREVER, snapshot.newest + 1)
+    pieces: list[_Piece] = []
+    total = 0
+    for file in reversed(snapshot.files_of("readings", measure)):
+        span = file.span & (kept if plausible.empty else plausible)
+        if not span.empty and (not pieces or total + file.rows <= MOST_READINGS):
+            pieces.append(_Piece(*span, file.rows))
+        total += 0 if span.empty else file.rows
+    return pieces[::-1]
+
+
+@lru_cache(maxsize=64)
+def _parts(cube: Cube, ticks: Grid, measure: str, piece: _Piece) -> list[_Piece]:
+    """Where in a file's span its readings lie. Remembered, since a live map asks again."""
+    window = window_for(ticks.step, piece.stop - piece.start, _PARTS)
+    view = cube[measure].sel(time=time_slice(Span(piece.start, piece.stop)))
+    counts = view.rollup(by=[], window=str(window), agg="count").to_pandas()
+    grid, starts = Grid(window, ticks.zone), micros(counts["time"])
+    stops = grid.start(grid.index(starts) + 1)
+    return [
+        _Piece(max(int(start), piece.start), min(int(stop), piece.stop), int(count))
+        for start, stop, count in zip(starts, stops, counts["value"], strict=True)
+    ]
+
+
+def _beside_gap(pieces: list[_Piece], least: int) -> list[_Piece]:
+    """What follows the last gap of this length, unless that is just a few strays."""
+    cuts = [
+        place + 1
+        for place, (before, after) in enumerate(pairwise(pieces))
+        if after.start - before.stop > least
+    ]
+    if not cuts:
+        return pieces
+    older, newer = pieces[: cuts[-1]], pieces[cuts[-1] :]
+    before, after = (sum(piece.readings for piece in side) for side in (older, newer))
+    return older if after < min(_FEW_READINGS, before / _FEW_READINGS) else newer

@@ -1,0 +1,146 @@
+"""Correlated groups and lag episodes, with settings that suit the cube unless they are given."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+from pydantic import Field
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.grid import Grid
+from streamcube.cubes import Cube
+from streamcube.service.dashboard.catalog import Path
+from streamcube.service.dashboard.scope import Columns, Question, Scope
+from streamcube.service.dashboard.wire import Answer, micros, records
+from streamcube.views import View
+
+MOST_FOR_GROUPS = 2000
+MOST_FOR_LAGS = 200
+_READABLE = 100
+_COLUMNS = 300
+_MOST_COLUMNS = 2000
+_LENGTH = 48
+_SHORTEST = 8
+_THRESHOLDS = (0.9, 0.8, 0.7, 0.6)
+_ENOUGH = 3
+_SHOWN = 300
+
+
+class PairQuestion(Question):
+    compare: Literal["values", "changes"] = "changes"
+    threshold: float | None = Field(None, gt=0, lt=1)
+    length: int | None = Field(None, ge=_SHORTEST, le=_MOST_COLUMNS)
+
+
+class GroupQuestion(PairQuestion):
+    sign: Literal["positive", "negative", "both"] = "positive"
+
+
+class LagQuestion(PairQuestion):
+    max_lag: int = Field(6, ge=1, le=48)
+
+
+@dataclass(frozen=True)
+class _Search:
+    scope: Scope
+    rows: list[Path]
+    columns: Columns
+    view: View
+    length: int
+    thresholds: tuple[float, ...]
+    """Tried in turn, until one finds enough."""
+
+    def timed(self, found: pd.DataFrame) -> pd.DataFrame:
+        """With `start` and `end` as the edges of the cells, in place of the cells' own times."""
+        grid = Grid(self.columns.window, self.scope.snapshot.schema.zone)
+        start, end = micros(found["start_time"]), grid.index(micros(found["end_time"])) + 1
+        found = found.drop(columns=["start_time", "end_time"])
+        return found.assign(start=start / 1000, end=grid.start(end) / 1000)
+
+    def answer(self, threshold: float, found: pd.DataFrame) -> Answer:
+        return {
+            "level": self.scope.levels[len(self.rows[0]) - 1],
+            "series": len(self.rows),
+            "window": str(self.columns.window),
+            "span": [end / 1000 for end in self.columns.span],
+            "length": self.length,
+            "threshold": threshold,
+            "notes": self.scope.notes,
+            "total": len(found),
+            "found": records(found.head(_SHOWN)),
+        }
+
+
+def groups(cube: Cube, question: GroupQuestion) -> Answer:
+    """A row for each set of members, with the periods in which they formed a group."""
+    search = _search(cube, question, MOST_FOR_GROUPS)
+    for threshold in search.thresholds:
+        pairs = search.view.correlations(
+            search.length, threshold=threshold, test="none", sign=question.sign, method="spearman"
+        )
+        found = search.timed(pairs.groups().to_pandas())
+        if len(found) >= _ENOUGH:
+            break
+    periods: dict[tuple[str, ...], list[tuple[float, float]]] = {}
+    for members, start, end in found[["members", "start", "end"]].itertuples(index=False):
+        periods.setdefault(tuple(members), []).append((start, end))
+    ranked = sorted(periods.items(), key=lambda group: (-len(group[1]), -len(group[0])))
+    return search.answer(threshold, pd.DataFrame(ranked, columns=["members", "periods"]))
+
+
+def lags(cube: Cube, question: LagQuestion) -> Answer:
+    """Episodes with a real delay: a pair that agrees best at lag 0 has no leader."""
+    search = _search(cube, question, MOST_FOR_LAGS, question.max_lag)
+    for threshold in search.thresholds:
+        episodes = search.view.lag_correlations(
+            search.length,
+            max_lag=question.max_lag,
+            threshold=threshold,
+            step=max(1, search.length // 8),
+        ).to_pandas()
+        found = search.timed(episodes[episodes["lag"] > 0])
+        if len(found) >= _ENOUGH:
+            break
+    strongest = found.sort_values("r", key=abs, ascending=False, kind="stable")
+    return search.answer(threshold, strongest)
+
+
+def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _Search:
+    scope = Scope(cube, question)
+    rows = scope.rows() if question.level else _readable_rows(scope)
+    if len(rows) < 2:
+        raise StreamCubeError(
+            f"It takes two series of {scope.measure} to compare, and this region has "
+            f"{len(rows)} at this level. Choose a finer level or a wider region."
+        )
+    if len(rows) > most:
+        total, rows = len(rows), _first_rows(rows, most)
+        scope.notes.append(
+            f"Only the first {len(rows):,} of {total:,} series were searched. "
+            "Choose a higher level, or drill into a region on the heat map."
+        )
+    columns = scope.columns(_COLUMNS, _MOST_COLUMNS)
+    view = scope.view(rows, columns)
+    # Whole windows lie on a fixed grid, so only half of the cells are sure to hold one.
+    length = question.length or min(_LENGTH, (len(columns) - 1 - reach) // 2)
+    if length < _SHORTEST:
+        raise StreamCubeError(
+            f"{len(columns)} windows of {columns.window} are too few to search. "
+            "Choose a longer time or a shorter window, or wait for more readings."
+        )
+    thresholds = _THRESHOLDS if question.threshold is None else (question.threshold,)
+    view = view.diff() if question.compare == "changes" else view
+    return _Search(scope, rows, columns, view, length, thresholds)
+
+
+def _readable_rows(scope: Scope) -> list[Path]:
+    """The finest level with few enough regions to read about; or else the first with several."""
+    depths = range(max(1, len(scope.region)), len(scope.levels) + 1)
+    levels = [rows for rows in map(scope.rows, depths) if len(rows) > 1] or [scope.rows()]
+    return next((rows for rows in reversed(levels) if len(rows) <= _READABLE), levels[0])
+
+
+def _first_rows(rows: list[Path], most: int) -> list[Path]:
+    """At most so many, ending with a whole region, so that their labels select just them."""
+    shared = next(at for at in range(len(rows[0])) if rows[0][at] != rows[most][at]) + 1
+    return [row for row in rows[:most] if row[:shared] != rows[most][:shared]]

@@ -1,0 +1,86 @@
+"""The dashboard's files, and the routes from which its pages read. None of them writes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import JSONResponse
+
+from streamcube.cubes import Cube
+from streamcube.service.dashboard import activity, anomalies, lines, pairs, patterns, related
+from streamcube.service.dashboard.catalog import outline, snapshot_of
+from streamcube.service.dashboard.heat_map import MapQuestion, heat_map
+from streamcube.service.dashboard.wire import Answer
+
+PREFIX = "/api/v1/dashboard"
+_STATIC = Path(__file__).with_name("static")
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_AT_ONCE = 2
+_CLIENT_LEFT = 499
+_Answering = Callable[[Cube, Any], Answer]
+_ROUTES: dict[str, tuple[type, _Answering]] = {
+    "map": (MapQuestion, heat_map),
+    "related": (related.BoxQuestion, related.related),
+    "lines": (lines.LinesQuestion, lines.lines),
+    "anomalies": (anomalies.AnomalyQuestion, anomalies.anomalies),
+    "groups": (pairs.GroupQuestion, pairs.groups),
+    "lags": (pairs.LagQuestion, pairs.lags),
+    "patterns": (patterns.PatternQuestion, patterns.patterns),
+    "alerts": (activity.AlertQuestion, activity.alerts),
+    "jobs": (activity.JobQuestion, activity.jobs),
+}
+
+
+def router(cube: Cube) -> APIRouter:
+    """They serve this version's own pages, so they stay out of the OpenAPI description."""
+    routes = APIRouter(include_in_schema=False)
+    files = {
+        path.relative_to(_STATIC).as_posix(): path
+        for path in _STATIC.rglob("*")
+        if path.suffix in _MEDIA_TYPES
+    }
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def turn(request: Request) -> AsyncIterator[None]:
+        """Open pages must not starve ingest, nor cost work for a zoom that is already over."""
+        async with turns:
+            if await request.is_disconnected():
+                raise HTTPException(_CLIENT_LEFT)
+            yield
+
+    @routes.get("/")
+    def page() -> Response:
+        return static("index.html")
+
+    @routes.get("/static/{name:path}")
+    def static(name: str) -> Response:
+        if name not in files:
+            raise HTTPException(404, "The dashboard has no such file.")
+        media_type = _MEDIA_TYPES[files[name].suffix]
+        return Response(files[name].read_bytes(), 200, {"Cache-Control": "no-cache"}, media_type)
+
+    @routes.get(f"{PREFIX}/outline")
+    def changed_outline(since: int | None = None) -> Response:
+        """Empty while the cube is still at version `since`, which makes polling cheap."""
+        snapshot = snapshot_of(cube)
+        if snapshot.version == since:
+            return Response(status_code=204)
+        return JSONResponse(outline(snapshot))
+
+    for name, (model, answer) in _ROUTES.items():
+        routes.get(f"{PREFIX}/{name}", dependencies=[Depends(turn)])(_route(cube, model, answer))
+    return routes
+
+
+def _route(cube: Cube, model: Any, answer: _Answering) -> Callable[..., Response]:
+    def route(question: Annotated[model, Query()]) -> Response:
+        return JSONResponse(answer(cube, question))
+
+    return route

@@ -1,0 +1,38 @@
+// Numbers and counts as text.
+
+const PLAIN = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+
+/** To so many significant digits, but never rounding a whole part. */
+export function number(value, digits = 5) {
+  if (value == null || Number.isNaN(value)) return "–";
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) return value.toExponential(Math.min(digits, 5) - 1);
+  if (size >= 10 ** digits) return PLAIN.format(value);
+  return value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+}
+
+/** The digits that it takes to tell apart values between these two. */
+export function digitsFor(low, high, least = 3) {
+  const spread = (high - low) / Math.max(Math.abs(low), Math.abs(high));
+  return spread > 0 ? Math.min(15, least + Math.max(0, Math.floor(-Math.log10(spread)))) : least + 2;
+}
+
+/** An error bound, rounded up so that it still holds. */
+export function bound(value) {
+  if (!(value > 0 && value < Infinity)) return number(value);
+  const step = 10 ** (Math.floor(Math.log10(value)) - 2);
+  return number(Math.ceil(value / step) * step, 3);
+}
+
+export const signed = (r) => `${r < 0 ? "−" : "+"}${Math.abs(r).toFixed(3)}`;
+
+export function counted(count, one, many = `${one}s`) {
+  return `${PLAIN.format(count)} ${count === 1 ? one : many}`;
+}
+
+const UNITS = [["y", 31556952e3], ["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3], ["ms", 1]];
+
+export function duration(milliseconds) {
+  const [unit, size] = UNITS.find(([, size]) => milliseconds >= size) ?? UNITS.at(-1);
+  return `${number(milliseconds / size, 3)} ${unit}`;
+}

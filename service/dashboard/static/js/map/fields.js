@@ -1,0 +1,47 @@
+// The heat map's settings.
+
+import { ALL_ROWS, measureField, measureOf, timeField } from "../scope.js";
+import { windowField } from "../ui/toolbar.js";
+
+const AGGREGATES = ["sum", "count", "min", "max", "median", "p95", "std", "first", "last"];
+const APPROXIMABLE = [undefined, "mean", "sum", "count"];
+const ACCURACIES = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
+
+export function mapFields({ state, cube, answer }) {
+  const depth = Math.max(state.region.length, cube.levels.indexOf(state.level ?? cube.levels.at(-1)) + 1);
+  const series = cube.measures[measureOf(state, cube)] ?? 0;
+  const accuracies = ACCURACIES.filter((k) => k < series).map((k) => [k, `Top ${k}`]);
+  const colours = [["", "Value"], ["norm", "Each row’s own norm"]];
+  return [
+    measureField(state, cube),
+    {
+      key: "level",
+      label: "Level",
+      value: cube.levels[depth - 1],
+      options: cube.levels.slice(Math.max(0, state.region.length - 1)).map((level) => [level, level]),
+      also: ALL_ROWS,
+    },
+    timeField(state, cube),
+    windowField(state, cube, answer?.window),
+    {
+      key: "agg",
+      label: "Aggregate",
+      value: state.agg,
+      options: [["", "mean"], ...AGGREGATES.filter((agg) => !state.accuracy || APPROXIMABLE.includes(agg)).map((agg) => [agg, agg])],
+    },
+    {
+      key: "accuracy",
+      label: "Accuracy",
+      value: state.accuracy,
+      options: [["", "Exact"], ...accuracies],
+      disabled: !APPROXIMABLE.includes(state.agg) && !state.accuracy,
+    },
+    {
+      key: "colour",
+      label: "Colour by",
+      value: state.colour === "error" && !state.accuracy ? "" : state.colour,
+      options: state.accuracy ? [...colours, ["error", "Error bound"]] : colours,
+    },
+    { key: "marks", label: "Anomalies", value: state.marks, options: [["", "Marked"], ["off", "Hidden"]] },
+  ];
+}

@@ -1,0 +1,21 @@
+// The settings that the groups and lags pages share.
+
+import { measureField, scopeOf, timeField } from "../scope.js";
+import { automatic, windowField } from "../ui/toolbar.js";
+
+export function pairFields({ state, cube, answer }) {
+  return [
+    measureField(state, cube),
+    automatic(state, "level", "Level", cube.levels, answer?.level),
+    timeField(state, cube),
+    windowField(state, cube, answer?.window),
+    automatic(state, "length", "Windows compared", [12, 24, 48, 96, 144], answer?.length),
+    automatic(state, "threshold", "Least r", [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99], answer?.threshold),
+    { key: "compare", label: "Compare", value: state.compare, options: [["", "Changes"], ["values", "Values"]] },
+  ];
+}
+
+export function pairQuestion({ state, cube }) {
+  const { level, window, length, threshold, compare } = state;
+  return { ...scopeOf(state, cube), level, window, length, threshold, compare };
+}

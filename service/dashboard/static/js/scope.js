@@ -1,0 +1,77 @@
+// The choices that pages share: measure, region and time.
+
+import { addressOf, choose } from "./state.js";
+import { duration } from "./format.js";
+import { fromIso, period, toIso } from "./time.js";
+import { h } from "./ui/dom.js";
+
+const RECENT = [6e4, 3e5, 9e5, 36e5, 216e5, 864e5, 6048e5, 2592e6, 31556952e3];
+
+export const NO_BOX = {
+  boxFrom: undefined,
+  boxTo: undefined,
+  boxTop: undefined,
+  boxBottom: undefined,
+  boxWindow: undefined,
+};
+export const ALL_ROWS = { top: undefined, bottom: undefined, ...NO_BOX };
+export const LATEST = { from: undefined, to: undefined, last: undefined };
+
+export const shared = ({ measure, region, from, to, last }) => ({ measure, region, from, to, last });
+export const measureOf = (state, cube) => state.measure ?? cube.measure;
+export const isLive = (state) => state.to === undefined;
+export const between = (start, end) => ({ from: toIso(start), to: toIso(end), last: undefined });
+export const nameOf = (path) => path.map((label) => label.replaceAll("/", "\\/")).join("/");
+
+/** The same as the service takes them. */
+export function scopeOf(state, cube) {
+  const { region, from, to, last } = state;
+  return { measure: measureOf(state, cube), region, start: fromIso(from), end: fromIso(to), last };
+}
+
+export function measureField(state, cube) {
+  return {
+    key: "measure",
+    label: "Measure",
+    value: measureOf(state, cube),
+    options: Object.keys(cube.measures).map((name) => [name, name]),
+    also: ALL_ROWS,
+  };
+}
+
+export function timeField(state, cube) {
+  const tick = cube.windows[0][1];
+  const options = [
+    ["", "Latest readings"],
+    ...RECENT.filter((length) => length >= 10 * tick && length <= 1e6 * tick).map(recent),
+  ];
+  let value = state.last ?? "";
+  if (state.from || state.to) {
+    const ends = [state.from, state.to].map(Date.parse);
+    value = "fixed";
+    options.push([value, ends.some(Number.isNaN) ? "As in the link" : period(...ends)]);
+  } else if (!options.some(([option]) => option === value)) {
+    options.push(recent(Number(value)));
+  }
+  const change = (last) => last !== "fixed" && choose({ ...LATEST, last });
+  return { key: "time", label: "Time", value, options, change };
+}
+
+const recent = (length) => [`${length}`, `Last ${duration(length)}`];
+
+/** The path to the region. Each earlier step is a link that rolls up to it. */
+export function breadcrumb(state, last) {
+  const steps = ["All regions", ...state.region].map((label, depth) => {
+    if (depth === state.region.length && !last) return h("li", { "aria-current": "location" }, label);
+    const href = addressOf({ ...state, ...ALL_ROWS, pick: undefined, region: state.region.slice(0, depth) });
+    return h("li", {}, h("a", { href }, label));
+  });
+  const end = last && h("li", { "aria-current": "location" }, last);
+  return h("nav", { "aria-label": "Region" }, h("ol", { class: "crumbs" }, steps, end));
+}
+
+/** The heat map of a region and its neighbours, with some time on both sides of a period. */
+export function mapAddress(cube, measure, path, start, end) {
+  const margin = Math.max(end - start, 30 * cube.windows[0][1]);
+  return addressOf({ measure, region: path.slice(0, -1), ...between(start - margin, end + margin) });
+}

@@ -1,0 +1,106 @@
+// A card that shows the answer to one question, and is its only way onto the screen.
+
+import { ask } from "../api.js";
+import { addressOf, state } from "../state.js";
+import { fill, h } from "./dom.js";
+import { button, errorState, skeleton } from "./parts.js";
+
+// A live panel rests this many times as long as its last answer took, so it cannot hog the service.
+const REST = 4;
+const open = new Set();
+
+export class Panel {
+  #key = null;
+  #request = null;
+  #pending = null;
+  #answer = null;
+  #isStale = false;
+  #lostTouch = false;
+  #restsUntil = 0;
+
+  /** `draw(answer)` gives the body's content. `follows` is "never", "changes" or "always". */
+  constructor(title, draw, { follows = "never", rest = 0 } = {}) {
+    Object.assign(this, { draw, follows, rest });
+    this.title = h("h2", {}, title);
+    this.summary = h("span", { class: "muted summary" });
+    this.actions = h("div", { class: "actions" });
+    this.body = h("div", { class: "body" });
+    const header = h("header", {}, this.title, this.summary, this.actions);
+    this.element = h("section", { class: "panel", "aria-label": title }, header, this.body);
+    open.add(this);
+  }
+
+  ask(route, question) {
+    this.load(JSON.stringify([route, question]), (signal) => ask(route, question, signal));
+  }
+
+  /** Runs `request(signal)`, unless `key` is that of the last one. */
+  load(key, request) {
+    this.element.hidden = false;
+    if (key === this.#key) return this.redraw();
+    this.#key = key;
+    this.#request = request;
+    this.reload();
+  }
+
+  /** Shows something that takes no request, or with nothing hides the panel. */
+  show(...content) {
+    this.close();
+    this.#key = this.#request = this.#answer = null;
+    this.element.hidden = !content.length;
+    this.element.removeAttribute("aria-busy");
+    fill(this.body, content);
+  }
+
+  redraw() {
+    if (this.#answer && !this.element.hasAttribute("aria-busy")) fill(this.body, this.draw(this.#answer));
+  }
+
+  async reload({ quietly = false } = {}) {
+    this.close();
+    const mine = (this.#pending = new AbortController());
+    const began = performance.now();
+    this.#isStale = this.#lostTouch = false;
+    if (!quietly) this.element.setAttribute("aria-busy", "true");
+    if (!quietly && !this.#answer) fill(this.body, skeleton());
+    const [answer, error] = await this.#request(mine.signal).then((got) => [got], (why) => [null, why]);
+    if (mine.signal.aborted) return; // a newer question has taken its place
+    this.#pending = null;
+    this.#restsUntil = performance.now() + Math.max(this.rest, REST * (performance.now() - began));
+    this.element.removeAttribute("aria-busy");
+    this.#lostTouch = error?.status === 0;
+    if (this.#lostTouch && quietly) return;
+    this.#answer = answer;
+    if (error) this.#fail(error);
+    else this.redraw();
+  }
+
+  refresh(cubeChanged) {
+    this.#isStale ||= cubeChanged;
+    const isDue = this.follows === "always" || (this.follows === "changes" && this.#isStale);
+    const isFree = this.#request && !this.#pending && performance.now() >= this.#restsUntil;
+    if (isFree && (isDue || this.#lostTouch)) this.reload({ quietly: true });
+  }
+
+  close() {
+    this.#pending?.abort();
+    this.#pending = null;
+  }
+
+  #fail({ status, message }) {
+    const isOurs = status >= 400 && status < 500;
+    const reset = h("a", { class: "button", href: addressOf({ page: state().page }) }, "Reset this page");
+    const title = isOurs ? "This cannot be shown" : "The service has a problem";
+    this.summary.textContent = "";
+    this.onError?.();
+    fill(this.body, errorState(title, message, isOurs ? reset : button("Try again", () => this.reload())));
+  }
+}
+
+export const refreshPanels = (cubeChanged) => open.forEach((panel) => panel.refresh(cubeChanged));
+export const redrawPanels = () => open.forEach((panel) => panel.redraw());
+
+export function closePanels() {
+  open.forEach((panel) => panel.close());
+  open.clear();
+}

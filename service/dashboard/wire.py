@@ -1,0 +1,52 @@
+"""Times, numbers and tables as the page reads them. A time is milliseconds since 1970."""
+
+import base64
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamcube.cube.timeline.spans import Span
+
+Answer = dict[str, Any]
+
+
+def micros(times: Any) -> np.ndarray:
+    return pd.DatetimeIndex(times).as_unit("us").asi8
+
+
+def time_slice(span: Span) -> slice:
+    first, last = (pd.Timestamp(end, unit="us", tz="UTC") for end in (span.start, span.stop - 1))
+    return slice(first, last)
+
+
+def packed(values: np.ndarray) -> Answer:
+    """Base64 of little-endian floats: four bytes each, unless that would show."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    fits = not sizes.size or (sizes.max() < 1e5 and sizes.min() > 1e-30)
+    if fits and sizes.size:
+        fits = not 0 < np.ptp(sizes) < 1e-3 * sizes.max()
+    data = np.ascontiguousarray(values, "<f4" if fits else "<f8")
+    return {"bytes": data.itemsize, "data": base64.b64encode(data.tobytes()).decode()}
+
+
+def records(frame: pd.DataFrame) -> list[Answer]:
+    return [plain(row) for row in frame.to_dict("records")]
+
+
+def plain(value: Any) -> Any:
+    """The same in JSON's types, with null for whatever is missing or infinite."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        return int(value.as_unit("us").asm8.view("i8")) / 1000
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    return value if isinstance(value, str | int) else str(value)
