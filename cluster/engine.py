@@ -1,5 +1,7 @@
 """An open cube and its workers: every call that does work runs here, as a logged job."""
 
+import threading
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ from streamcube.cluster.jobs import Job
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.workers import Workers
 from streamcube.cube.plan import Plan, Query
+from streamcube.cube.repair import repair
+from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.layout import CATALOG
 from streamcube.cube.store.store import Session, Store
 
@@ -23,6 +27,7 @@ class Engine:
         self.store = store
         self.workers = Workers(cluster)
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+        self._jobs_lock = threading.Lock()
         try:
             self.workers.join(store.folder / CATALOG)
         except BaseException:
@@ -30,7 +35,9 @@ class Engine:
             raise
 
     def close(self) -> None:
-        for job in list(self._jobs):
+        with self._jobs_lock:
+            jobs = list(self._jobs)
+        for job in jobs:
             job.cancel()
         self.workers.close()
         self.store.close()
@@ -50,6 +57,9 @@ class Engine:
             self.store.writing(Runner(self.workers)) as session,
             logged(self.store, session.workspace.lease, entry),
         ):
+            if entry.kind == "refresh":  # first, since tables build on their own parts
+                for problem in repair(self.store, session):
+                    warnings.warn(problem, stacklevel=6)
             yield session
 
     def collect(
@@ -57,8 +67,15 @@ class Engine:
     ) -> tuple[pa.Table, Plan]:
         entry = Entry("query", query=query)
         with self.reading(entry, runner) as session:
-            plan = query.plan(session)
-            table = plan.collect(**options)
+            try:
+                plan = query.plan(session.seeing(session.snapshot.trusting))
+                table = plan.collect(**options)
+            except DamagedFile as error:
+                if error.file.kind not in DERIVED:
+                    raise
+                error.file.fault(self.store.folder)  # a worker may be the only one to know
+                plan = query.plan(session)
+                table = plan.collect(**options)
             entry.rows = len(table)
             return table, plan
 
@@ -66,7 +83,8 @@ class Engine:
         self.store.snapshot()  # a closed cube is refused now, not in the background
         runner = Runner(self.workers, always_on_cluster=True)
         job = Job(runner, partial(self._frame, query, runner))
-        self._jobs.add(job)
+        with self._jobs_lock:
+            self._jobs.add(job)
         return job
 
     def _frame(self, query: Query, runner: Runner) -> tuple[pd.DataFrame, Plan]:

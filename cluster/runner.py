@@ -1,16 +1,18 @@
 """Runs one job's tasks, in place or on Dask, keeping count and minding cancellation."""
 
+import asyncio
 import threading
-import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from streamcube.cluster.patience import POLL_SECONDS, ClusterLost, Watchdog, begin
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 
@@ -18,8 +20,6 @@ T = TypeVar("T")
 Watcher = Callable[[str, float], None]
 
 _LEAST_WORK_TO_SHARE = 2_000_000
-_POLL_SECONDS = 0.1
-_PATIENCE_SECONDS = 120
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -81,43 +81,51 @@ class Runner:
         prefix, run = label.lower().replace(" ", "_"), uuid.uuid4().hex
         pending: dict[int, Any] = {}
         results: dict[int, T] = {}
+        watchdog = Watchdog(client, self._workers.replace_dead)
+
+        def on_idle() -> None:
+            advance(len(results))
+
         try:
             for place, task in enumerate(tasks):
-                key = f"streamcube_{prefix}-{run}-{place}"
-                pending[place] = client.submit(_attempt, task, key=key, pure=False)
+                pending[place] = _submit(client, task, f"streamcube_{prefix}-{run}-{place}")
             while pending:
-                self._wait(client, pending, lambda: advance(len(results)))
+                _wait_for_any(pending.values(), watchdog, on_idle)
                 done = [place for place, future in pending.items() if future.done()]
-                outcomes = _outcomes(client, [pending[place] for place in done])
+                outcomes = _outcomes(client, [pending[place] for place in done], watchdog, on_idle)
                 for place, outcome in zip(done, outcomes, strict=True):
                     results[place] = outcome
                     pending.pop(place).release()
                 advance(len(results))
-        except BaseException:
-            if client.status == "running":
-                client.cancel(list(pending.values()))
-            raise
+        finally:
+            for future in pending.values():
+                future.release()  # which cancels it, and unlike `cancel` waits for no answer
         return [results[place] for place in range(len(tasks))]
 
-    def _wait(self, client: Any, pending: dict[int, Any], on_idle: Callable[[], None]) -> None:
-        """Wait for any task, but not for a cluster that has gone."""
-        oldest = next(iter(pending.values()))
-        checked = last_staffed = time.monotonic()
-        while not any(future.done() for future in pending.values()):
-            if client.status != "running":
-                raise _lost("the connection to the scheduler was lost")
-            # Not `distributed.wait`, which needs the client to be made Dask's default.
-            with suppress(TimeoutError, CancelledError):
-                oldest.exception(timeout=_POLL_SECONDS)
-            on_idle()
-            if time.monotonic() - checked < 1:
-                continue
-            checked = time.monotonic()
-            self._workers.replace_dead()
-            if client.nthreads():
-                last_staffed = checked
-            elif checked - last_staffed > _PATIENCE_SECONDS:
-                raise _lost(f"it has had no workers for {_PATIENCE_SECONDS} seconds")
+
+def _submit(client: Any, task: Callable[[], object], key: str) -> Any:
+    try:
+        return client.submit(_attempt, task, key=key, pure=False)
+    except Exception:
+        if client.status == "running":
+            raise
+        raise ClusterLost("the connection to the scheduler was lost") from None
+
+
+def _wait_for_any(
+    futures: Collection[Any], watchdog: Watchdog, on_idle: Callable[[], None]
+) -> None:
+    """Not `distributed.wait`, which needs the client to be made Dask's default."""
+    oldest = next(iter(futures))
+    while not any(future.done() for future in futures):
+        watchdog.check()
+        wait([begin(oldest.client, partial(_ended, oldest))], 2 * POLL_SECONDS)
+        on_idle()
+
+
+async def _ended(future: Any) -> None:
+    with suppress(TimeoutError, CancelledError):
+        await asyncio.wait_for(future.exception(asynchronous=True), POLL_SECONDS)
 
 
 def _attempt(task: Callable[[], T]) -> tuple[T | None, Exception | None]:
@@ -128,25 +136,23 @@ def _attempt(task: Callable[[], T]) -> tuple[T | None, Exception | None]:
         return None, error
 
 
-def _outcomes(client: Any, futures: list[Any]) -> list[Any]:
+def _outcomes(
+    client: Any, futures: list[Any], watchdog: Watchdog, on_idle: Callable[[], None]
+) -> list[Any]:
+    """This can take long too: a result is computed again if its worker has died."""
     from distributed import KilledWorker
 
     try:
-        attempts = client.gather(futures)
+        gathering = begin(client, partial(client.gather, futures, asynchronous=True))
+        attempts = watchdog.result(gathering, on_idle)
     except KilledWorker:
-        raise _lost("one task killed several workers, perhaps for lack of memory") from None
+        raise ClusterLost("one task killed several workers, perhaps for lack of memory") from None
     except (CancelledError, OSError) as lost:
-        raise _lost(f"a task was lost ({lost})") from None
+        raise ClusterLost(f"a task was lost ({lost})") from None
     for _, error in attempts:
         if error is not None:
             raise error
     return [result for result, _ in attempts]
-
-
-def _lost(reason: str) -> StreamCubeError:
-    return StreamCubeError(
-        f"The Dask cluster could not finish the job: {reason}. Check it and retry."
-    )
 
 
 class _BlasLimit:

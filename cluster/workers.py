@@ -7,11 +7,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamcube.cluster import patience
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 
@@ -42,6 +44,8 @@ class Workers:
         if self.is_embedded or isinstance(self._cluster, int):
             return
         client = self.client()
+        if client.status != "running":
+            raise patience.ClusterLost("the connection to the scheduler was lost")
         if lacking := _failing(client, find_spec, "streamcube"):
             raise StreamCubeError(
                 f"The workers {lacking} cannot import streamcube. Install it there."
@@ -56,6 +60,9 @@ class Workers:
         with self._lock:
             if self.is_embedded:
                 return _embedded_client()
+            if isinstance(self._cluster, str) and self._client and self._client.status != "running":
+                self._client = None  # its scheduler was lost, and may be back
+                self._cleanup.close()
             if self._client is None:
                 self._client = self._connect()
             if self._client.status in ("closing", "closed"):
@@ -97,7 +104,7 @@ class Workers:
                 f"Cannot reach a Dask scheduler at {self._cluster!r} ({error}). "
                 "Check the address, or leave out cluster= to work in this process."
             ) from None
-        self._cleanup.callback(client.close)
+        self._cleanup.callback(_leave, client)
         return client
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
@@ -135,8 +142,20 @@ def cores() -> int:
 
 
 def _failing(client: "Client", check: Callable[[str], object], argument: str) -> list[str]:
-    answers = client.run(lambda: bool(check(argument)))
+    asking = patience.begin(client, lambda: client.run(lambda: bool(check(argument))))
+    try:
+        answers = asking.result(patience.SILENT_SECONDS)
+    except (OSError, CancelledError):
+        asking.cancel()
+        raise StreamCubeError(
+            "The Dask scheduler, or one of its workers, does not answer. Check them and retry."
+        ) from None
     return sorted(worker for worker, passed in answers.items() if not passed)
+
+
+def _leave(client: "Client") -> None:
+    with suppress(OSError, RuntimeError):  # a frozen scheduler does not say goodbye
+        client.close(timeout=_JOIN_SECONDS / 2)
 
 
 def _stop(processes: list["subprocess.Popen[bytes]"]) -> None:

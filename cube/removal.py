@@ -1,5 +1,6 @@
 """Takes readings out of the cube: those that a user deletes, and those that expire."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.merge import dirty_spans
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
@@ -30,6 +31,8 @@ def delete(store: Store, session: Session, selection: Selection) -> int:
         files = [
             f for m in measures for f in overlapping(base.files_of("readings", m), selection.span)
         ]
+        lost = _give_up_damaged(change, files, selection, chosen)
+        files = [file for file in files if file not in lost]
         tasks = [
             partial(_without, session.workspace, base.schema, f, selection, chosen) for f in files
         ]
@@ -45,8 +48,31 @@ def delete(store: Store, session: Session, selection: Selection) -> int:
                 _dismiss(change, measure, chosen)
         if (newest := _newest_left(change.preview())) != base.newest:
             change.marks["newest"] = newest
-        build_missing(change, session.workspace, session.executor)
-    return sum(removed for _, _, removed in results)
+        with suppress(DamagedFile):  # or two damaged chunks would each keep the other in place
+            build_missing(change, session.workspace, session.executor)
+    return sum(removed for _, _, removed in results) + sum(file.rows for file in lost)
+
+
+def _give_up_damaged(
+    change: Change, files: list[DataFile], selection: Selection, chosen: np.ndarray
+) -> list[DataFile]:
+    """A chunk that cannot be read can still go, if all that can be seen of it is selected."""
+    base = change.base
+    lost = [
+        file
+        for file in files
+        if not selection.filters_values
+        and selection.span.covers(file.span & Span(base.expired_before, FOREVER))
+        and chosen[base.measures[file.owner].series].all()
+        and file.fault(base.folder)
+    ]
+    for file in lost:
+        change.swap([file])
+        seen = file.span & Span(base.expired_before, FOREVER)
+        change.invalidate(file.owner, [base.schema.ticks.widen(seen)])
+        if seen != file.span:  # tables must not take what was held back for them to be whole
+            change.marks["dropped_before"] = base.expired_before
+    return lost
 
 
 def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None:
@@ -63,6 +89,13 @@ def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None
     needed = schema.block_floor(
         min(needed_from, _needed_by_tables(session.seeing(snapshot), horizon))
     )
+    # What is derived from them must be sound, or else they are needed to make it again.
+    due = Span(snapshot.dropped_before, min(horizon, needed))
+    for file in snapshot.files:
+        if file.kind in DERIVED and file.span.overlaps(due) and file.fault(snapshot.folder):
+            if file.span.start < due.start:
+                continue  # it is too late for this one
+            needed = min(needed, schema.block_floor(file.span.start))
     dropped = Span(-FOREVER, max(snapshot.dropped_before, min(horizon, needed)))
     files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
     if not any(file.kind == "synopses" and file.span.start < horizon for file in snapshot.files):
@@ -132,5 +165,7 @@ def _newest_left(snapshot: Snapshot) -> int:
     newest = -FOREVER
     for measure in snapshot.measures:
         for file in overlapping(snapshot.files_of("readings", measure), believed)[-1:]:
-            newest = max(newest, read_chunk(snapshot.folder, file, believed).span.stop - 1)
+            is_whole = believed.covers(file.span)
+            span = file.span if is_whole else read_chunk(snapshot.folder, file, believed).span
+            newest = max(newest, span.stop - 1)
     return newest

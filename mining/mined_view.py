@@ -12,10 +12,14 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.matrix import fill_matrix
 from streamcube.cube.views.pipeline import Feed, Pipeline
+from streamcube.cube.views.planner import occupied_indices
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.tasks import map_cells
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
 from streamcube.mining.series import MinedSeries
 
+MANY_POSITIONS = 1 << 16
+_MOST_RUNS = 256
 _READINGS_PER_PIECE = 1 << 19
 
 
@@ -105,6 +109,29 @@ class MinedView:
     def positions(self) -> range:
         """Along the axis, from the first cell over a selected reading to the last."""
         return self.pipeline.positions()
+
+    def occupied(self, positions: range, *, apart: int = 0) -> list[range]:
+        """Runs of these positions, over `apart` from one another, that hold every cell.
+
+        Finding them takes a pass over the readings, so only a nearly empty view is cut up.
+        """
+        values = len(positions) * len(self.series)
+        if len(positions) < MANY_POSITIONS or values < 8 * self.pipeline.most_readings:
+            return [positions]
+        spans = [self.axis.span(positions)]
+        found = map_cells(self.session, self.pipeline, spans, occupied_indices, share=0.1)
+        cells = self.axis.position(np.unique(np.concatenate([np.empty(0, np.int64), *found])))
+        if not len(cells):
+            return []
+        gaps = np.diff(cells)
+        breaks = np.flatnonzero(gaps > apart + MANY_POSITIONS // 64)
+        breaks = np.sort(breaks[np.argsort(-gaps[breaks], kind="stable")[: _MOST_RUNS - 1]])
+        firsts, lasts = cells[np.append(0, breaks + 1)], cells[np.append(breaks, -1)]
+        return list(map(range, firsts.tolist(), (lasts + 1).tolist()))
+
+    def check_dense(self, cells: int) -> None:
+        """Refuse to scan so many cells of every series, if nearly all are empty."""
+        self.pipeline.check_dense(cells * len(self.series), 8)
 
     def stretch(self, positions: range) -> Stretch:
         feeds = [self.pipeline.feeds[measure] for measure in self.series.measures]

@@ -93,6 +93,24 @@ class WindowGrid:
         )
         return [run for run in runs if run]
 
+    def worth_searching(self, runs: list[range]) -> list[range]:
+        """Without long runs of empty windows, such as lie between a stray timestamp and the rest.
+
+        The window after the last with a cell stays, since links vanish in it.
+        """
+        if self.width is None:
+            return runs
+        found = []
+        for run in runs:
+            for cells in self.view.occupied(self.cells_of(run), apart=self.cells + self.step):
+                first = -((run.start - (cells.start - self.cells + 1)) // self.step)
+                stop = -((run.start - cells.stop) // self.step) + 1
+                found.append(run[max(0, first) : stop])
+        return [run for run in found if run]
+
+    def check_dense(self, runs: list[range]) -> None:
+        self.view.check_dense(sum(len(self.cells_of(run)) for run in runs))
+
     def cells_of(self, starts: range) -> range:
         """The positions of all cells from the first of these windows to the last."""
         return range(starts[0], starts[-1] + self.cells)

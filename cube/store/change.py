@@ -7,7 +7,7 @@ from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import RuleUpdate
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
-from streamcube.cube.timeline.spans import Span, union
+from streamcube.cube.timeline.spans import FOREVER, Span, union
 
 
 @dataclass
@@ -68,6 +68,12 @@ class Change:
         blocks = union(self.base.schema.blocks_over(span) for span in spans)
         added = [file for file in self.added if (file.kind, file.owner) == ("synopses", measure)]
         self.cut_out([*self.kept(self.base.files_of("synopses", measure)), *added], blocks)
+
+    def withdraw_synopses(self, files: Iterable[DataFile], since: int) -> None:
+        """Leave what these files hold from `since` on to be built again."""
+        paths = {file.path for file in files}
+        current = [file for file in self.preview().files if file.path in paths]
+        self.cut_out(current, [Span(since, FOREVER)])
 
     def kept(self, files: Iterable[DataFile]) -> list[DataFile]:
         """Those that are not removed."""

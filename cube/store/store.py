@@ -125,7 +125,14 @@ class Store:
         """A change to the last commit, made under a lock, and committed unless the block raises."""
         with self.locked(session, lock_name):
             change = Change(self.snapshot())
-            yield change
+            try:
+                yield change
+            except DamagedFile as error:
+                if error.file.kind == "synopses" and lock_name == READINGS_LOCK:
+                    mending = Change(change.base)  # so that the next try is not stopped too
+                    mending.withdraw_synopses([error.file], change.base.expired_before)
+                    self.commit(mending)
+                raise
             self.commit(change)
 
     @contextmanager

@@ -56,6 +56,9 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
     view, pipelines = plan.view, plan.pipelines
     groups, measures = pipelines[0].groups, list(pipelines[0].feeds)
     extents = [pipeline.positions() for pipeline in pipelines]
+    for pipeline, extent in zip(pipelines, extents, strict=True):
+        per_time = len(groups) * len(measures) if chunks is None else 1  # a lazy one has its times
+        pipeline.check_dense(len(extent) * per_time, 32)
     check_fits(sum(map(len, extents)), 32, SMALLER)
     starts = [
         p.axis.time(np.arange(e.start, e.stop)) for p, e in zip(pipelines, extents, strict=True)

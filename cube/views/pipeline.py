@@ -6,8 +6,10 @@ from itertools import chain
 
 import numpy as np
 
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import is_too_sparse
 from streamcube.cube.store.chunks import Readings
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, hull
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
@@ -147,6 +149,25 @@ class Pipeline:
     members: dict[str, np.ndarray]
     """For each measure, the groups that have it."""
     accuracy: int | None
+
+    @property
+    def most_readings(self) -> int:
+        """Or states. Whole files count, since their readings may lie anywhere within them."""
+        sources = [source for feed in self.feeds.values() for source in feed.sources]
+        return sum({file.path: file.rows for s in sources for file in s.files}.values())
+
+    def check_dense(self, values: int, bytes_per_value: int) -> None:
+        """Refuse a large grid that would be nearly empty, as one stray timestamp can make it."""
+        if not is_too_sparse(values, bytes_per_value, self.most_readings):
+            return
+        span = hull(feed.extent for feed in self.feeds.values())
+        first, last = (describe_time(self.axis.grid.zone, end) for end in (span[0], span[1] - 1))
+        raise StreamCubeError(
+            f"This needs a grid of {values:,} cells or more, nearly all empty: it has at most "
+            f"{self.most_readings:,} readings of {len(self.groups):,} series, from {first} to "
+            f"{last}. If a time is stray, leave it out with sel(time=...), or delete() it. "
+            "Otherwise use compact(), a longer window or a coarser level."
+        )
 
     def positions(self) -> range:
         """Along the axis, from the first cell over a selected reading to the last."""

@@ -159,11 +159,11 @@ class _Builder:
 
     def _compact(self) -> None:
         if self._session is not None:
-            found = map_cells(self._session, self._so_far(), [ALWAYS], _occupied_indices, share=0.3)
+            found = map_cells(self._session, self._so_far(), [ALWAYS], occupied_indices, share=0.3)
             kept = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
             self._axis = Axis(self._axis.grid, kept)
         self._stages.append(SkipEmpty())
 
 
-def _occupied_indices(measure: str, cells: Cells, span: Span) -> np.ndarray:
+def occupied_indices(measure: str, cells: Cells, span: Span) -> np.ndarray:
     return np.unique(cells.without_gaps().index)

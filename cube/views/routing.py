@@ -1,7 +1,9 @@
 """Chooses the cheapest valid source for each stretch of a view (CHAOS, section 3.7)."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, overlapping
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.store.trees import Leaves
@@ -11,6 +13,7 @@ from streamcube.cube.timeline.spans import (
     Span,
     clip,
     describe_time,
+    hull,
     subtract,
     union,
 )
@@ -37,9 +40,12 @@ def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> l
         return []
     left = [view.selection.span_in(snapshot, measure)]
     sources: list[Source] = []
+    damaged: list[DataFile] = []
     candidates = _cuboids(snapshot, view, groups, measure)
     for cuboid, whole in candidates:
-        valid = cuboid.valid_within(snapshot, view, measure, left)
+        damaged += (own := snapshot.damaged(_used(whole.files, left)))
+        intact = subtract(left, (file.span for file in own))
+        valid = cuboid.valid_within(snapshot, view, measure, intact)
         sources += [whole.within(span) for span in valid]
         left = subtract(left, valid)
 
@@ -56,12 +62,12 @@ def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> l
             )
         whole_ticks = union(Span(ticks.ceil(span.start), ticks.floor(span.stop)) for span in left)
         sources += trees(
-            snapshot, view.selection, measure, whole_ticks, view.accuracy, readable_from
+            snapshot, view.selection, measure, whole_ticks, view.accuracy, readable_from, damaged
         )
         left = subtract(left, whole_ticks)
     unfiltered = bool(is_selected.all()) and not view.selection.filters_values
     readings = FromReadings(extent, tuple(snapshot.files_of("readings", measure)), unfiltered)
-    sources += _unless_expired(snapshot, measure, readings, left, readable_from)
+    sources += _unless_expired(snapshot, measure, readings, left, readable_from, damaged)
     return sorted((s for s in sources if s.files or isinstance(s, Expired)), key=lambda s: s.span)
 
 
@@ -72,6 +78,7 @@ def trees(
     spans: list[Span],
     k: int,
     readable_from: int,
+    damaged: Sequence[DataFile] = (),
 ) -> list[Source]:
     """Stored synopses where they reach `k`, and trees built from readings elsewhere."""
     stored = tuple(
@@ -79,6 +86,8 @@ def trees(
         for file in snapshot.files_of("synopses", measure)
         if not selection.filters_values and (file.accuracy is None or file.accuracy >= k)
     )
+    if own := snapshot.damaged(_used(stored, spans)):
+        stored, damaged = tuple(file for file in stored if file not in own), [*damaged, *own]
     covered = [part for run in union(file.span for file in stored) for part in clip(spans, run)]
     sources = [FromSynopses(span, tuple(overlapping(stored, span)), k) for span in covered]
     if not (left := subtract(spans, covered)):
@@ -86,7 +95,7 @@ def trees(
     files = tuple(snapshot.files_of("readings", measure))
     span = Span(left[0].start, left[-1].stop)
     fresh = FromFreshTrees(span, files, k, snapshot.schema, Leaves.of(snapshot, measure))
-    found = [*sources, *_unless_expired(snapshot, measure, fresh, left, readable_from)]
+    found = [*sources, *_unless_expired(snapshot, measure, fresh, left, readable_from, damaged)]
     return sorted(found, key=lambda source: source.span)
 
 
@@ -121,15 +130,39 @@ def _cuboids(
 
 
 def _unless_expired(
-    snapshot: Snapshot, measure: str, source: Source, spans: list[Span], readable_from: int
+    snapshot: Snapshot,
+    measure: str,
+    source: Source,
+    spans: list[Span],
+    readable_from: int,
+    damaged: Sequence[DataFile],
 ) -> list[Source]:
     found = [source.within(span) for span in clip(spans, Span(readable_from, FOREVER))]
     for span in clip(spans, Span(-FOREVER, readable_from)):
         ticks = snapshot.schema.ticks.widen(span)
         files = overlapping(snapshot.files_of("synopses", measure), ticks)
-        if any(has_ticks_in(snapshot.folder, file, ticks) for file in files):
-            found.append(Expired(span, (), _expiry_message(snapshot, measure, span)))
+        if any(_may_have_ticks(snapshot, file, ticks) for file in files):
+            message = _expiry_message(snapshot, measure, span)
+            for file in overlapping(damaged, span)[:1]:
+                message = (
+                    f"The file {snapshot.folder / file.path} is missing or damaged, and the "
+                    f"readings of {measure!r} behind it have expired. Restore it from a backup, or "
+                    f"select from {describe_time(snapshot.schema.zone, span.stop)} on."
+                )
+            found.append(Expired(span, (), message))
     return found
+
+
+def _may_have_ticks(snapshot: Snapshot, file: DataFile, span: Span) -> bool:
+    try:
+        return has_ticks_in(snapshot.folder, file, span)
+    except DamagedFile:
+        return True
+
+
+def _used(files: Iterable[DataFile], spans: list[Span]) -> Iterator[DataFile]:
+    bounds = hull(spans)
+    return (file for file in files if file.span.overlaps(bounds))
 
 
 def _expiry_message(snapshot: Snapshot, measure: str, span: Span) -> str:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import MOST_CELLS
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store import chunks
 from streamcube.cube.store.store import Session
@@ -22,7 +23,7 @@ from streamcube.cube.views.states import States, join
 
 T = TypeVar("T")
 _WORKING_BYTES_PER_ROW = 120
-_MOST_CELLS = 10**10
+_BYTES_PER_LANDMARK_CELL = 32
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,13 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     gathers = cells <= 2 * chunks.CHUNK_ROWS and _has_few_states(pipeline, feed, needed, pieces)
     if not (gathers or feed.has_landmark):
         spans = [part for span in spans for part in _by_files(span, pieces, grid.floor)]
-    if cells > _MOST_CELLS:
+    if cells > MOST_CELLS:
         raise StreamCubeError(
             f"This view has up to {cells:,} cells of {measure!r}, and the limit is "
-            f"{_MOST_CELLS:,}. Use a longer window or step, a coarser level, or select less."
+            f"{MOST_CELLS:,}. Use a longer window or step, a coarser level, or select less."
         )
+    if feed.has_landmark:  # which has a cell at every step, with or without a reading
+        pipeline.check_dense(cells, _BYTES_PER_LANDMARK_CELL)
     parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
     if parts > 1:
         spans = [part for span in spans for part in _evenly(grid, span, parts)]

@@ -88,7 +88,10 @@ class ViewPlan(Plan):
         if empty:
             extents = [pipeline.positions() for pipeline in self.pipelines]
             widths = [sum(map(len, pipeline.members.values())) for pipeline in self.pipelines]
-            rows = sum(len(extent) * width for extent, width in zip(extents, widths, strict=True))
+            sizes = [len(extent) * width for extent, width in zip(extents, widths, strict=True)]
+            for pipeline, size in zip(self.pipelines, sizes, strict=True):
+                pipeline.check_dense(size, 80)
+            rows = sum(sizes)
         else:
             rows = sum(cut.cells for p in self.pipelines for cut in tasks.cut(p, [ALWAYS]))
         check_fits(rows, 48 + 24 * len(self.columns), SMALLER)

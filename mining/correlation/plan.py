@@ -101,7 +101,7 @@ class PairsPlan(Plan):
     def explain(self) -> str:
         runs, criteria = self.windows_in([ALWAYS]), self.criteria
         self._check_window_fits()
-        windows = len(self.grid.starts)
+        windows = sum(map(len, runs))
         if self._partitions(windows) > 1:
             tasks = f"{self._partitions(windows)} partitions for each window, a task each"
         else:
@@ -116,7 +116,9 @@ class PairsPlan(Plan):
         """A table whose windows have all gone is emptied, but a new query is refused."""
         if spans == [ALWAYS]:
             self.grid.check_any()
-        return self.grid.starting_in(spans)
+        runs = self.grid.worth_searching(self.grid.starting_in(spans))
+        self.grid.check_dense(runs)
+        return runs
 
     def search(self, runs: list[range], use: Callable[[Pairs], T], *, held: bool) -> list[T]:
         """Apply `use`, on the workers, to ordered pieces of these windows' pairs.

@@ -58,22 +58,22 @@ def _shared_out(tiles: list[Tile], count: int) -> list[list[Tile]]:
     return shares
 
 
-def expected_rows(recipe: Recipe, tiles: list[Tile], grid: WindowGrid) -> int:
+def expected_rows(recipe: Recipe, tiles: list[Tile], grid: WindowGrid, run: range) -> int:
     """From a sample of the pairs, in a few stretches of windows."""
     random, sizes = np.random.default_rng(0), np.array([len(tile) for tile in tiles])
     counts = random.multinomial(min(_SAMPLE_PAIRS, 4 * sizes.sum()), sizes / sizes.sum())
     samples = [tile.sample(n, random) for tile, n in zip(tiles, counts, strict=True) if n]
     a, b = np.concatenate([(pairs.a, pairs.b) for pairs in samples], axis=1)
     spare = VALUES_PER_TASK // len(grid.view.series) // grid.step
-    size = min(len(grid.starts), _SAMPLE_WINDOWS, 2 + spare)
+    size = min(len(run), _SAMPLE_WINDOWS, 2 + spare)
     per_pair = []
-    for first in np.unique(np.linspace(0, len(grid.starts) - size, 4).astype(int)).tolist():
-        starts = grid.starts[first : first + size]
+    for first in np.unique(np.linspace(0, len(run) - size, 4).astype(int)).tolist():
+        starts = run[first : first + size]
         values = grid.view.stretch(grid.cells_of(starts)).read_by_pieces()
         scorer = Scorer(values, starts.start, recipe.search, recipe.method)
         r, lag, _ = scorer.scores(Pairs.at_any_lag(a, b), starts)
         passes = ~np.isnan(r)
         goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
         begins = passes[:, 1:] & (recipe.by_window | ~goes_on)
-        per_pair.append(passes.mean() + begins.sum() / max(1, begins.size) * (len(grid.starts) - 1))
+        per_pair.append(passes.mean() + begins.sum() / max(1, begins.size) * (len(run) - 1))
     return round(float(np.mean(per_pair)) * int(sizes.sum()))

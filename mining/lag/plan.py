@@ -63,7 +63,7 @@ class LagPlan(Plan):
         """Workers send numbers, and names are added here, which moves far fewer bytes."""
         if not (runs := self._windows_in([ALWAYS])):
             return self.columns.empty_table()
-        self._check_rows_fit()
+        self._check_rows_fit(runs)
         rows = episodes.concat(self._search(runs, _as_they_are))
         check_fits(len(rows), _BYTES_PER_ROW - rows.itemsize, _FEWER)
         rows = in_order(rows)
@@ -73,15 +73,15 @@ class LagPlan(Plan):
     def explain(self) -> str:
         if not (runs := self._windows_in([ALWAYS])):
             return f"{self.spec}\nThere is no pair of series to search."
-        recipe, series, starts = self._recipe, len(self.view.series), runs[0]
+        recipe, series = self._recipe, len(self.view.series)
+        tasks = sum(len(cutting.cut(recipe, self._tiles, series, run)) for run in runs)
         how = recipe.method + ", after exact pruning" * any(map(recipe.screens, self._tiles))
         how += f", after the lossy shape filter {recipe.shape}" * bool(recipe.shape)
         strength = {"positive": "r", "negative": "-r", "both": "|r|"}[self.spec.options.sign]
         lines = [
             str(self.spec),
-            f"{series:,} series, {sum(map(len, self._tiles)):,} pairs, {len(starts):,} windows of "
-            f"{self.grid.cells:,} cells: {len(cutting.cut(recipe, self._tiles, series, starts)):,} "
-            f"tasks, by {how}",
+            f"{series:,} series, {sum(map(len, self._tiles)):,} pairs, {sum(map(len, runs)):,} "
+            f"windows of {self.grid.cells:,} cells: {tasks:,} tasks, by {how}",
             f"Cut-off: {strength} >= {self.spec.threshold:g} at a lag of {self.spec.min_lag:,} to "
             f"{self.spec.max_lag:,} cells, with n >= {recipe.search.min_overlap:,}",
         ]
@@ -155,6 +155,9 @@ class LagPlan(Plan):
         runs = self.grid.starting_in(spans)
         if not runs or self.grid.cells - self.spec.max_lag < LEAST_OVERLAP or not self._tiles:
             return []
+        if not self._shape:  # which segments whole series
+            runs = self.grid.worth_searching(runs)
+        self.grid.check_dense(runs)
         cells = len(self.view.positions) if self._shape else self.grid.cells
         check_fits((len(self.view.series) + 4) * cells, _BYTES_PER_VALUE, _COARSER)
         return runs
@@ -173,13 +176,15 @@ class LagPlan(Plan):
         if cells and length is None:
             self.spec.check_overlap(cells)
 
-    def _check_rows_fit(self) -> None:
+    def _check_rows_fit(self, runs: list[range]) -> None:
         per_window = sum(map(len, self._tiles))
         if top := self.spec.options.top:
             per_window = min(per_window, top * len(self.view.series))
-        most = per_window * len(self.grid.starts)
+        most = per_window * sum(map(len, runs))
         if most * _BYTES_PER_ROW > psutil.virtual_memory().available:
-            expected = cutting.expected_rows(self._recipe, self._tiles, self.grid)
+            expected = sum(
+                cutting.expected_rows(self._recipe, self._tiles, self.grid, run) for run in runs
+            )
             check_fits(min(most, expected), _BYTES_PER_ROW, _FEWER)
 
     def _search(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:

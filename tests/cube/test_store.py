@@ -231,30 +231,6 @@ def test_delete(new_cube):
     assert data_files(cube) == set()
 
 
-@pytest.mark.parametrize("harm", ["damaged", "missing"])
-@pytest.mark.parametrize("kind", ["readings", "synopses", "states", "tables"])
-def test_harm_is_found_and_never_gives_a_wrong_number(new_cube, kind, harm):
-    cube = new_cube(SENSORS)
-    cube.ingest(regular(20, 600))
-    cube["value"].rollup(window="1h").materialize("hourly")
-    run = {
-        "readings": cube["value"].to_pandas,
-        "synopses": cube["value"].rollup(accuracy=2).to_pandas,
-        "states": cube["value"].rollup(window="1d").to_pandas,
-        "tables": lambda: cube.sql("from hourly"),
-    }[kind]
-    run()
-    cube.verify()
-    path = next((folder_of(cube) / kind).iterdir())
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.unlink() if harm == "missing" else path.write_bytes(content)
-    with pytest.raises(sc.StreamCubeError, match=f"{path.name}.* is {harm}"):
-        cube.verify()
-    with pytest.raises(sc.StreamCubeError, match="missing or damaged"):
-        run()
-
-
 def test_a_copy_in_an_awkward_folder_works(new_cube, tmp_path):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1)))

@@ -1,0 +1,88 @@
+"""Rebuilds derived files that are missing or damaged: synopses, cuboids' states, and rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from streamcube.cube import tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspace
+from streamcube.cube.store.parts import write_part
+from streamcube.cube.store.snapshot import Dirty
+from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.turns import lock_of
+from streamcube.cube.timeline.spans import ALWAYS, Span, describe_time, is_finite, union
+
+
+def repair(store: Store, session: Session) -> list[str]:
+    """Returns what could not be rebuilt, and why. Such files stay, so that they can be restored."""
+    snapshot = store.snapshot()
+    damaged = snapshot.damaged(file for file in snapshot.files if file.kind in DERIVED)
+    problems = _rebuild_synopses(store, session, [f for f in damaged if f.kind == "synopses"])
+    owners = {file.owner for file in damaged if file.kind != "synopses"}
+    for name in filter(owners.__contains__, tables.in_order_of_need(snapshot.tables)):
+        for rebuild in (_rebuild_rows, _rebuild_states):
+            try:
+                with store.locked(session, lock_of("table", name)):
+                    rebuild(store, session, name)
+            except StreamCubeError as error:
+                problems.append(
+                    f"The table {name!r} has a damaged file that cannot be rebuilt. Restore it "
+                    f"from a backup, or drop the table. {error}"
+                )
+    return problems
+
+
+def _rebuild_synopses(store: Store, session: Session, files: list[DataFile]) -> list[str]:
+    if not files:
+        return []
+    try:
+        with store.changing(session, READINGS_LOCK) as change:
+            change.withdraw_synopses(files, change.base.dropped_before)
+            build_missing(change, session.workspace, session.executor)
+    except DamagedFile as error:
+        return [f"Damaged synopses cannot be rebuilt. {error}"]
+    return [
+        f"The file {store.folder / file.path} is missing or damaged, and cannot be rebuilt: the "
+        f"readings of {file.owner!r} from before {describe_time(store.schema.zone, stop)} have "
+        "expired. Restore it from a backup."
+        for file in files
+        if file.span.start < (stop := change.base.dropped_before)
+    ]
+
+
+def _rebuild_states(store: Store, session: Session, name: str) -> None:
+    """To this table alone, the readings under those states seem to have changed."""
+    base = store.snapshot()
+    if damaged := base.damaged(base.files_of("states", name)):
+        seeming = [Dirty(base.version, file.measure, file.span, False) for file in damaged]
+        tables.update(store, session, replace(base, dirty=(*base.dirty, *seeming)), name)
+
+
+def _rebuild_rows(store: Store, session: Session, name: str) -> None:
+    """All of them, so that they are of one moment; but once readings have expired, the lost."""
+    change = Change(base := store.snapshot())
+    files = base.files_of("tables", name)
+    if not (damaged := base.damaged(files)):
+        return
+    table = base.tables[name]
+    spans = union(file.span for file in damaged) if is_finite(base.expired_before) else [ALWAYS]
+    seen = (
+        base if table.spec["type"] == "sql" else replace(base, expired_before=base.dropped_before)
+    )
+    plan = from_json(table.spec).plan(session.seeing(seen.settled() if table.schedule else seen))
+    written = plan.run(spans, partial(_write_rows, session.workspace, name))
+    change.cut_out(files, spans)
+    change.swap([], [file for file in written if file is not None])
+    with store.locked(session, TABLES_LOCK):
+        if store.snapshot().files_of("tables", name) == files:  # or it was replaced meanwhile
+            store.commit(change)
+
+
+def _write_rows(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
+    is_needed = len(rows) or span == ALWAYS  # a whole table is kept for its columns
+    return write_part(workspace, "tables", name, span, rows) if is_needed else None
