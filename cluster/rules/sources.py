@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +27,17 @@ from streamcube.cube.views import tasks
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.mining.anomalies.spec import AnomalySpec, anomalies_behind
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.windows import WindowGrid
 
+if TYPE_CHECKING:
+    from streamcube.mining.anomalies.plan import AnomalyPlan
+
 _CELLS_PER_BATCH = 1 << 20
-_CELLS_LOOKED_BACK = 256
+_LONGEST_REREAD = 2048
+"""The cells of an open episode that are read again. A condition sees a longer one as cut there."""
 _BUCKET = re.compile(r"(?:time_bucket|date_?trunc)\s*\(\s*(?:interval\b)?([\w\s']+)[,:]", re.I)
 
 
@@ -49,6 +54,8 @@ class Progress:
     version: int = 0
     """The commit that it last read."""
     latest: dict[str, Episode] = field(default_factory=dict)
+    searched: int = -FOREVER
+    """How far the cells had settled when it last searched them for anomalies."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
@@ -107,8 +114,9 @@ def source_of(session: Session, query: Query, condition: Condition) -> Source:
     if isinstance(query, EventsSpec) and isinstance(query.source, StoredEvents):
         is_in_order = query.source.name.casefold() not in map(str.casefold, session.snapshot.rules)
         return (_Events if is_in_order else _Whole)(plan, query, condition)
-    is_episodic = isinstance(query, EventsSpec) or "end_time" in plan.columns.names
-    return (_Episodes if is_episodic else _Rows)(plan, query, condition)
+    if isinstance(query, AnomalySpec):
+        return _Anomalies(plan, query, condition)
+    return (_FoundEvents if isinstance(query, EventsSpec) else _Rows)(plan, query, condition)
 
 
 class _Rows(Source):
@@ -120,6 +128,8 @@ class _Rows(Source):
         self.plan, self.schema = plan, plan.session.snapshot.schema
         self.clock, self.through = _timing(plan, query)
         self.condition = condition.checked(plan.columns, self._measures())
+        if (search := anomalies_behind(query)) and search is not query:
+            self.cells_revised = search.cells_revised
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         for span in self._batches(Span(progress.cursor, self.through)):
@@ -217,28 +227,42 @@ class _Periods(_Whole):
         return self.plan.holds_from(self._start(progress))
 
     def _start(self, progress: Progress) -> int:
-        recent = max(progress.start, progress.cursor - _CELLS_LOOKED_BACK * self.clock.nominal)
+        recent = max(progress.start, progress.cursor - self.cells_revised * self.clock.nominal)
         return max(-FOREVER, recent // self.period * self.period)
 
 
-class _Episodes(_Whole):
-    """An episode is found some time after it began, and then grows, so it is read again."""
+class _FoundEvents(_Whole):
+    """An event of a search is found some time after it happened, so recent ones are read again."""
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
-        if not is_finite(self.through):
-            return
-        cursor = min(progress.cursor, self._earlier(progress.start))
-        cursor = progress.cursor if progress.cursor != progress.start else cursor
-        rows = _all_rows(self.plan, Span(cursor, FOREVER))
-        yield self._lasting(rows, progress)
-        (first, last), recent = spans_in(rows, self.schema), self._earlier(self.through)
-        progress.cursor = int(first.min(initial=recent, where=last >= recent))
+        if is_finite(self.through):
+            recent = Span(self._earlier(progress.cursor, self.cells_revised), FOREVER)
+            yield self._lasting(_all_rows(self.plan, recent), progress)
+            progress.cursor = max(progress.cursor, self.through)
 
     def holds_from(self, progress: Progress) -> int:
-        return self.plan.holds_from(self._earlier(progress.cursor))
+        return self.plan.holds_from(self._earlier(progress.cursor, self.cells_revised))
 
-    def _earlier(self, time: int) -> int:
-        return max(-FOREVER, time - _CELLS_LOOKED_BACK * self.clock.nominal)
+    def _earlier(self, time: int, cells: int) -> int:
+        return max(-FOREVER, time - cells * self.clock.nominal)
+
+
+class _Anomalies(_FoundEvents):
+    """An episode grows after it is found, so the cursor waits at the start of an open one."""
+
+    plan: "AnomalyPlan"
+
+    def matches(self, progress: Progress) -> Iterator[Matches]:
+        if not is_finite(self.through) or self.through == progress.searched:
+            return
+        recent = self._earlier(self.through, self.cells_revised)
+        is_first_look = progress.cursor == progress.start
+        rows = self.plan.lasting(self._earlier(progress.cursor, self.cells_revised * is_first_look))
+        yield self._lasting(rows, progress)
+        first, last = spans_in(rows, self.schema)
+        oldest_open = int(first.min(initial=recent, where=last >= recent))
+        progress.cursor = max(oldest_open, self._earlier(self.through, _LONGEST_REREAD))
+        progress.searched = self.through
 
 
 class _Standing(_Whole):

@@ -27,23 +27,29 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER
 
 def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
     """All or none. A rule that is added again carries on, unless what it looks for has changed."""
+    # Checking a condition can be slow. It is done first without the locks, and remembered.
+    _enter(store, session, Change(store.snapshot()), drafts)
     with store.locked(session, TABLES_LOCK), store.changing(session, READINGS_LOCK) as change:
-        _check_names(change.base, drafts)
-        session = session.seeing(change.base)
-        for name in drafts.keys() - change.base.rules.keys():
-            change.logs[name] = Log(name, -FOREVER)
-            change.mark_log_dirty(name, [ALWAYS])
-        old, book = Book(store, session, {}), Book(store, session.seeing(change.preview()), drafts)
-        for name in book.in_order():
-            if name in drafts:
-                spec, before = drafts[name], old.specs.get(name)
-                is_same = before and replace(before, then=spec.then, priority=spec.priority) == spec
-                progress = old.progress(name) if is_same else book.first_progress(name)
-                change.rules[name] = _update(name, spec, progress, [])
-            elif drafts.keys() & book.parents(name):
-                book.source(name)  # it must still work
+        _enter(store, session, change, drafts)
     for name, spec in drafts.items():
         bind(store, name, spec.then)
+
+
+def _enter(store: Store, session: Session, change: Change, drafts: Mapping[str, RuleSpec]) -> None:
+    _check_names(change.base, drafts)
+    session = session.seeing(change.base)
+    for name in drafts.keys() - change.base.rules.keys():
+        change.logs[name] = Log(name, -FOREVER)
+        change.mark_log_dirty(name, [ALWAYS])
+    old, book = Book(store, session, {}), Book(store, session.seeing(change.preview()), drafts)
+    for name in book.in_order():
+        if name in drafts:
+            spec, before = drafts[name], old.specs.get(name)
+            is_same = before and replace(before, then=spec.then, priority=spec.priority) == spec
+            progress = old.progress(name) if is_same else book.first_progress(name)
+            change.rules[name] = _update(name, spec, progress, [])
+        elif drafts.keys() & book.parents(name):
+            book.source(name)  # it must still work
 
 
 def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> pa.Table:

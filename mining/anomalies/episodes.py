@@ -25,20 +25,47 @@ def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, EPISODE), *parts])
 
 
-def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
+def join(parts: Iterable[np.ndarray], pause: int, *, period: int | None = None) -> np.ndarray:
     """Merge those of one region and kind that have at most `pause` cells between them.
 
     The result has the score, value and expectation of the strongest; of equals, the earliest.
+    Given a `period`, it leaves them in pieces: one for each aligned run of so many cells.
     """
+    found, begins = _in_order(parts, pause)
+    if period is not None:
+        begins[1:] |= np.diff(found["first"] // period) != 0
+    return _merged(found, begins, np.zeros(len(found), dtype=bool))
+
+
+def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int) -> np.ndarray:
+    """Like `join`, but only an episode's first `scored` periods can give its score.
+
+    So a long one is extended without reading its past. A piece with no score only extends one.
+    """
+    found, begins = _in_order(pieces, pause)
+    periods = found["first"] // period
+    is_late = periods - periods[begins][np.cumsum(begins) - 1] >= scored
+    whole = _merged(found, begins, is_late)
+    return whole[~np.isnan(whole["score"])]
+
+
+def _in_order(parts: Iterable[np.ndarray], pause: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted, and which of them begin an episode."""
     found = concat(parts)
-    if not len(found):
-        return found
     found = found[np.lexsort((found["first"], found["kind"], found["region"]))]
     earlier, later = found[:-1], found[1:]
     goes_on = (earlier["region"] == later["region"]) & (earlier["kind"] == later["kind"])
-    begins = np.append(True, ~goes_on | (later["first"] - earlier["last"] > pause + 1))
+    goes_on &= (later["kind"] != STUCK) | (earlier["value"] == later["value"])
+    begins = np.ones(len(found), dtype=bool)
+    begins[1:] = ~goes_on | (later["first"] - earlier["last"] > pause + 1)
+    return found, begins
+
+
+def _merged(found: np.ndarray, begins: np.ndarray, is_late: np.ndarray) -> np.ndarray:
+    if not len(found):
+        return found
     heads = np.flatnonzero(begins)
-    joined = found[np.lexsort((-found["score"], np.cumsum(begins)))[heads]]
+    joined = found[np.lexsort((-found["score"], is_late, np.cumsum(begins)))[heads]]
     joined["first"] = found["first"][heads]
     joined["last"] = np.maximum.reduceat(found["last"], heads)
     return joined

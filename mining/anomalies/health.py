@@ -22,6 +22,10 @@ from streamcube.mining.anomalies.baselines import Trail
 from streamcube.mining.anomalies.episodes import SILENT, SPIKE, STUCK, UNLIKE_PEERS, episodes_of
 from streamcube.mining.mined_view import Stretch
 
+PERIOD = 8192
+MARGIN = 2048
+WINDOW = PERIOD + 2 * MARGIN
+"""Each aligned period of cells is judged within so many around it."""
 _BLOCK = 32
 _KEPT = 32
 """Gaps, flat runs and spiking cells per series."""
@@ -36,17 +40,33 @@ _UNLIKE_AT = 8.0
 _LEAST_SHARE_UNLIKE = 0.25
 
 
-def check(stretch: Stretch, first_region: int) -> np.ndarray:
-    """The episodes of one measure, whose series are the regions from `first_region` on."""
+def check(stretch: Stretch, periods: list[range], first_region: int) -> np.ndarray:
+    """The pieces of one measure's episodes in each period, judged against the whole stretch.
+
+    Its series are the regions from `first_region` on.
+    """
     series = stretch.shape[0]
     checks = _Silence(series, stretch.positions), _Flatness(series), _Spikes(series), _Kin(series)
+    lulls = [_Lull(series, period) for period in periods]
     with np.errstate(all="ignore"):
         for first, values in slabs(stretch, _BLOCK):
             for each in checks:
                 each.add(first, values)
+            for lull in lulls:
+                lull.add(first, values)
         silent, stuck, spikes, unlike = (episodes.concat(each.faults()) for each in checks)
-    found = episodes.concat([silent, stuck, _outside(spikes, unlike, series), unlike])
+    whole = episodes.concat([silent, stuck, _outside(spikes, unlike, series), unlike])
+    found = episodes.concat([*(_within(whole, p) for p in periods), *(u.pieces() for u in lulls)])
     found["region"] = np.where(found["region"] < series, found["region"] + first_region, 0)
+    return found
+
+
+def _within(found: np.ndarray, period: range) -> np.ndarray:
+    found = found[(found["first"] < period.stop) & (found["last"] >= period.start)]
+    # It was for earlier periods to judge a silence that began so long ago.
+    found = found[(found["kind"] != SILENT) | (found["first"] > period.start - PERIOD)]
+    found["first"] = np.maximum(found["first"], period.start)
+    found["last"] = np.minimum(found["last"], period.stop - 1)
     return found
 
 
@@ -141,6 +161,27 @@ class _Silence:
         if len(series) == 2:  # the total is this one series
             found["region"] = series[0]
         yield found
+
+
+class _Lull:
+    """The gaps with which a period opens. They are no faults, but a silence goes on over them."""
+
+    def __init__(self, series: int, period: range) -> None:
+        self._period, self._until = period, np.full(series + 1, period.stop)
+
+    def add(self, first: int, values: np.ndarray) -> None:
+        start = max(first, self._period.start)
+        heard = np.isfinite(values[start - first : max(0, self._period.stop - first)])
+        if len(heard):
+            heard = np.column_stack([heard, heard.any(axis=1)])
+            at = np.where(heard.any(axis=0), start + heard.argmax(axis=0), self._period.stop)
+            self._until = np.minimum(self._until, at)
+
+    def pieces(self) -> np.ndarray:
+        series = np.flatnonzero(self._until > self._period.start)
+        ends = {"first": self._period.start, "last": self._until[series] - 1}
+        unscored = dict.fromkeys(("score", "value", "expected"), np.nan)
+        return episodes_of(series, kind=SILENT, **ends, **unscored)
 
 
 class _Flatness:

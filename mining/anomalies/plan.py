@@ -1,61 +1,65 @@
-"""The plans of searches for anomalies. An episode's row is filed under its start."""
+"""What the searches for anomalies share. An episode's row is filed under its start.
+
+An episode may last for ever. Once its score is settled, a table *carries* its row: an update
+moves only its end, and reads none of its past.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcube.cube.plan import Plan, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.parts import read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
 from streamcube.cube.views.spec import Compact
 from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import baselines, episodes, health, history, peers
-from streamcube.mining.anomalies.arrays import slabs
+from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.measures import Measure
 from streamcube.mining.anomalies.regions import Regions
 from streamcube.mining.anomalies.spec import AnomalySpec
-from streamcube.mining.mined_view import MinedView, Stretch
+from streamcube.mining.mined_view import MinedView
 
 T = TypeVar("T")
-VALUES_PER_TASK = 1 << 23
-LOOK_BACKS_PER_TASK = 4
-_WORK_PER_VALUE = 4
+WORK_PER_VALUE = 4
+_NUMBERS = ("score", "value", "expected")
 
 
-@dataclass(frozen=True)
-class _Method:
-    judge: type[history.History] | type[peers.Peers]
-    block: int
-    look_back: int
-    look_ahead: int
-    """The cells around a cell that its verdict can rest on."""
-    pause: int
-    """The most unflagged cells within an episode."""
-
-
-_METHODS = {
-    "history": _Method(history.History, baselines.BLOCK, history.LOOK_BACK, 0, history.PAUSE),
-    "peers": _Method(peers.Peers, peers.BLOCK, peers.BLOCK, peers.BLOCK, 0),
-}
-
-
-class _AnomalyPlan(Plan):
+class AnomalyPlan(Plan):
     def __init__(self, session: Session, spec: AnomalySpec) -> None:
         super().__init__(session)
         self.spec = spec
         self.view = MinedView(session, spec.view)
 
     @abstractmethod
-    def _find(self, wanted: range) -> list[np.ndarray]:
-        """For each measure, at least the episodes that begin in `wanted`, in full."""
+    def _find(self, wanted: range, carried: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        """For each measure, at least the episodes that begin in `wanted` or are carried."""
+
+    @abstractmethod
+    def _lasting(self, since: int) -> list[np.ndarray]: ...
+
+    @abstractmethod
+    def _touched(self, table: Table) -> list[Span]:
+        """Where episodes may begin or end otherwise than at the table's last run."""
+
+    @abstractmethod
+    def _stale_starts(self, touched: Span, tables: list[Table]) -> Span:
+        """It, and the starts of the tables' rows that reach it and are not carried."""
+
+    @abstractmethod
+    def _carried_when(self, touched: Span) -> tuple[int, int]:
+        """A row is carried if it starts before the first time, and lasts until the second."""
+
+    @abstractmethod
+    def _needed_from(self, changed: list[Span]) -> list[Span]:
+        """The cells that are read after changes to these."""
 
     @abstractmethod
     def _describe(self) -> str: ...
@@ -65,7 +69,7 @@ class _AnomalyPlan(Plan):
         return pa.schema(
             [(name, pa.string()) for name in ("region", "level", "measure", "kind")]
             + [(name, time_type(self.session)) for name in ("start_time", "end_time")]
-            + [(name, pa.float64()) for name in ("score", "value", "expected")]
+            + [(name, pa.float64()) for name in _NUMBERS]
         )
 
     @property
@@ -77,22 +81,110 @@ class _AnomalyPlan(Plan):
         results = []
         for span in clip(union(spans), self.extent):
             if wanted := self.view.axis.positions(span):
-                results.append(sink(self._rows(self._find(wanted), wanted), span))
+                results.append(sink(self._rows(_begun_in(self._find(wanted), wanted)), span))
         return results
+
+    def lasting(self, since: int) -> pa.Table:
+        """The episodes that cells from `since` on bear on. Those begun earlier may be cut short."""
+        if not (positions := self.view.positions):
+            return self.columns.empty_table()
+        since = self.view.axis.positions(Span(max(since, self.extent.start), FOREVER)).start
+        return self._rows(self._lasting(min(since, positions.stop)))
 
     def explain(self) -> str:
         size = f"{len(self.view.series):,} series, {counted(len(self.view.positions), 'cell')}"
         lines = [str(self.spec), f"{size}: {self._describe()}", *self.view.describe_sources()]
         return "\n".join(lines)
 
+    def stale(self, table: Table) -> list[Span]:
+        """It leaves out the rows that are carried, as their starts do not change."""
+        whole = hull([table.extent, self.extent])
+        if self._is_indivisible:
+            return union([whole]) if self.view.plan.stale(table) else []
+        tables = [table] if self._is_own(table) else []
+        return clip(union(self._stale_starts(span, tables) for span in self._touched(table)), whole)
+
+    def resume(
+        self, table: Table, sink: Callable[[pa.Table, Span], T]
+    ) -> tuple[list[Span], list[T]]:
+        touched = [] if self._is_indivisible else self._touched(table)
+        carried = [self._carried(table, span) for span in touched]
+        if not any(map(len, carried)):
+            return (spans := self.stale(table)), self.run(spans, sink)
+        # An episode that is carried over a later change may have been broken by the first.
+        span = Span(self._stale_starts(touched[0], [table]).start, FOREVER)
+        span &= hull([table.extent, self.extent])
+        start = self.view.axis.positions(Span(span.start, span.start)).start
+        wanted = range(start, max(start, self.view.positions.stop))
+        seeds = [self._episodes(carried[0], *pair) for pair in self._measures]
+        found = self._find(wanted, seeds)
+        pieces = {} if span.empty else {span: self._rows(_begun_in(found, wanted))}
+        if len(carried[0]):
+            starts = carried[0]["start_time"].cast(pa.int64()).to_numpy()
+            among = Span(int(starts.min()), int(starts.max()) + 1)
+            ended = f"end_time < {time_literal(self._carried_when(touched[0])[1])}"
+            extended = self._rows(list(map(_grown_from, found, seeds)))
+            both = pa.concat_tables([self._stored(table, among, ended), extended])
+            pieces[among] = both.sort_by("start_time")
+        return union(pieces), [sink(rows, own) for own, rows in pieces.items()]
+
+    def holds_from(self, time: int) -> int:
+        plan = self.view.plan
+        if not (changed := plan.affected(Span(time, FOREVER))):
+            return FOREVER
+        is_whole = self._is_indivisible
+        return plan.earliest_needed([ALWAYS] if is_whole else self._needed_from(changed))
+
+    @property
+    def _is_indivisible(self) -> bool:
+        """Whether any change can alter every row."""
+        view = self.spec.view
+        return Compact() in view.steps or view.max_error is not None
+
+    def _is_own(self, table: Table) -> bool:
+        """Otherwise it holds events of the episodes, or what was mined from those."""
+        return bool(from_json(table.spec) == self.spec)
+
+    def _widen(self, span: Span, before: int, after: int) -> Span:
+        return self.view.plan.outlines[0].axis.widen(span, before, after)
+
+    def _time(self, position: int) -> int:
+        return int(self.view.axis.time(np.array(position)))
+
     @cached_property
     def _measures(self) -> list[tuple[Measure, Regions]]:
         return [(measure, measure.regions()) for measure in Measure.all_of(self.view)]
 
-    def _rows(self, found: list[np.ndarray], wanted: range) -> pa.Table:
+    def _carried(self, table: Table, touched: Span) -> pa.Table:
+        if not is_finite(touched.start):
+            return self.columns.empty_table()
+        before, until = self._carried_when(touched)
+        return self._stored(table, Span(-FOREVER, before), f"end_time >= {time_literal(until)}")
+
+    def _stored(self, table: Table, span: Span, condition: str) -> pa.Table:
+        snapshot, parts = self.session.snapshot, [self.columns.empty_table()]
+        for file in snapshot.files_of("tables", table.name):
+            if file.span.overlaps(span):
+                rows = read_part(snapshot.folder, file, span, f"*, {condition} as wanted")
+                parts.append(rows.filter(rows["wanted"]).drop_columns("wanted").cast(self.columns))
+        return pa.concat_tables(parts)
+
+    def _episodes(self, rows: pa.Table, measure: Measure, regions: Regions) -> np.ndarray:
+        """The inverse of `_rows`, for one measure."""
+        rows = rows.filter(pc.equal(rows["measure"], measure.name))
+        known = pc.binary_join_element_wise(regions.levels, regions.names, "/")
+        place = pc.index_in(pc.binary_join_element_wise(rows["level"], rows["region"], "/"), known)
+        rows, axis = rows.filter(place.is_valid()), self.view.axis
+        return episodes.episodes_of(
+            place.drop_null().to_numpy(),
+            kind=pc.index_in(rows["kind"], pa.array(episodes.KINDS)).to_numpy(),
+            first=axis.grid.index(rows["start_time"].cast(pa.int64()).to_numpy()),
+            **{name: rows[name].to_numpy() for name in _NUMBERS},
+        )
+
+    def _rows(self, found: list[np.ndarray]) -> pa.Table:
         tables = [self.columns.empty_table()]
         for (measure, regions), own in zip(self._measures, found, strict=True):
-            own = own[(own["first"] >= wanted.start) & (own["first"] < wanted.stop)]
             own = own[np.lexsort((own["kind"], own["region"]))]
             columns = [
                 regions.names.take(own["region"]),
@@ -100,131 +192,17 @@ class _AnomalyPlan(Plan):
                 pa.repeat(measure.name, len(own)),
                 pa.array(episodes.KINDS).take(own["kind"]),
                 *(self.view.axis.time(own[end]) for end in ("first", "last")),
-                *(pa.array(own[name], from_pandas=True) for name in ("score", "value", "expected")),
+                *(pa.array(own[name], from_pandas=True) for name in _NUMBERS),
             ]
             tables.append(pa.table(columns, schema=self.columns))
         return pa.concat_tables(tables).sort_by("start_time")
 
-    def stale(self, table: Table) -> list[Span]:
-        return union([hull([table.extent, self.extent])]) if self.view.plan.stale(table) else []
 
-    def holds_from(self, time: int) -> int:
-        plan = self.view.plan
-        return plan.earliest_needed([ALWAYS]) if plan.affected(Span(time, FOREVER)) else FOREVER
+def _begun_in(found: list[np.ndarray], wanted: range) -> list[np.ndarray]:
+    return [own[(own["first"] >= wanted.start) & (own["first"] < wanted.stop)] for own in found]
 
 
-class HealthPlan(_AnomalyPlan):
-    """Each series is judged against the whole selection, so any change redoes every row."""
-
-    def _find(self, wanted: range) -> list[np.ndarray]:
-        positions = self.view.positions
-        tasks = [
-            partial(health.check, measure.stretch(positions), int(regions.offsets[-2]))
-            for measure, regions in self._measures
-        ]
-        work = _WORK_PER_VALUE * len(self.view.series) * len(positions)
-        return self.session.executor.run(tasks, "Checking health", work=work)
-
-    def _describe(self) -> str:
-        return f"{counted(len(self._measures), 'task')}, each over the whole selection"
-
-
-class ScanPlan(_AnomalyPlan):
-    """Each cell is judged by the cells near it, so a change redoes only the time around it."""
-
-    @property
-    def _method(self) -> _Method:
-        return _METHODS[self.spec.method]
-
-    @property
-    def _is_indivisible(self) -> bool:
-        view = self.spec.view
-        return Compact() in view.steps or view.max_error is not None
-
-    def stale(self, table: Table) -> list[Span]:
-        if self._is_indivisible:
-            return super().stale(table)
-        starts = (self._starts_touched(span, [table]) for span in self.view.plan.stale(table))
-        return clip(union(starts), hull([table.extent, self.extent]))
-
-    def holds_from(self, time: int) -> int:
-        if self._is_indivisible:
-            return super().holds_from(time)
-        stored, method = self.session.snapshot.tables.values(), self._method
-        tables = [table for table in stored if from_json(table.spec) == self.spec]
-        changed = self.view.plan.affected(Span(time, FOREVER))
-        starts = (self._starts_touched(span, tables) for span in changed)
-        read = [self._widen(span, method.pause + 1 + method.look_back, 0) for span in starts]
-        return self.view.plan.earliest_needed(read)
-
-    def _starts_touched(self, changed: Span, tables: list[Table]) -> Span:
-        """Where episodes start that a change to these cells can make, alter or remove."""
-        method, snapshot = self._method, self.session.snapshot
-        verdicts = self._widen(changed, method.look_ahead, method.look_back)
-        start, stop = near = self._widen(verdicts, method.pause + 1, method.pause + 1)
-        if start == -FOREVER:
-            return near
-        reaching = f"min(epoch_us(start_time)) filter (where end_time >= {time_literal(start)})"
-        earliest = [
-            read_part(snapshot.folder, file, Span(-FOREVER, start), reaching)[0][0].as_py()
-            for table in tables
-            for file in snapshot.files_of("tables", table.name)
-            if file.span.start < start
-        ]
-        return Span(min((time for time in earliest if time is not None), default=start), stop)
-
-    def _widen(self, span: Span, before: int, after: int) -> Span:
-        return self.view.plan.outlines[0].axis.widen(span, before, after)
-
-    def _find(self, wanted: range) -> list[np.ndarray]:
-        positions, pause = self.view.positions, self._method.pause
-        start, stop = max(positions.start, wanted.start - pause - 1), wanted.stop
-        found, stride = self._scan(range(start, stop)), max(self._method.look_back, pause + 1)
-        while stop < positions.stop and any(
-            ((own["first"] < wanted.stop) & (own["last"] + pause + 1 >= stop)).any()
-            for own in found
-        ):
-            more = range(stop, min(positions.stop, stop + stride))
-            found = [
-                episodes.join(parts, pause) for parts in zip(found, self._scan(more), strict=True)
-            ]
-            stop, stride = more.stop, 2 * stride
-        return found
-
-    def _scan(self, cells: range) -> list[np.ndarray]:
-        method, positions = self._method, self.view.positions
-        tasks, owners, work = [], [], 0
-        for measure, regions in self._measures:
-            for own in self._cut(measure, cells):
-                read = range(
-                    max(positions.start, own.start - method.look_back),
-                    min(positions.stop, own.stop + method.look_ahead),
-                )
-                tasks.append(partial(_episodes_in, method, regions, measure.stretch(read), own))
-                owners.append(measure)
-                work += _WORK_PER_VALUE * len(read) * len(measure.groups)
-        self.stats["cells"] = self.stats.get("cells", 0) + len(cells)
-        found = self.session.executor.run(tasks, "Finding anomalies", work=work)
-        parts: dict[Measure, list[np.ndarray]] = {measure: [] for measure, _ in self._measures}
-        for owner, part in zip(owners, found, strict=True):
-            parts[owner].append(part)
-        return [episodes.join(own, method.pause) for own in parts.values()]
-
-    def _cut(self, measure: Measure, cells: range) -> list[range]:
-        least = LOOK_BACKS_PER_TASK * self._method.look_back
-        length = max(1, int(least), VALUES_PER_TASK // len(measure.groups))
-        return [cells[start : start + length] for start in range(0, len(cells), length)]
-
-    def _describe(self) -> str:
-        tasks = sum(len(self._cut(measure, self.view.positions)) for measure, _ in self._measures)
-        return f"{counted(tasks, 'task')}, looking back {self._method.look_back:,} cells"
-
-
-def _episodes_in(method: _Method, regions: Regions, stretch: Stretch, own: range) -> np.ndarray:
-    judge, found = method.judge(regions), []
-    with np.errstate(all="ignore"):
-        for first, values in slabs(stretch, method.block):
-            flags = episodes.concat(judge.flags(first, values))
-            flags = flags[(flags["first"] >= own.start) & (flags["first"] < own.stop)]
-            found.append(episodes.join([flags], method.pause))
-    return episodes.join(found, method.pause)
+def _grown_from(found: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    key = ["region", "kind", "first"]
+    known = set(seeds[key].tolist())
+    return found[np.array([own in known for own in found[key].tolist()], dtype=bool)]

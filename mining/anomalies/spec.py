@@ -31,12 +31,27 @@ class AnomalySpec:
         return cls(view, one_of("method", method, METHODS))
 
     def plan(self, session: Session) -> Plan:
-        from streamcube.mining.anomalies.plan import HealthPlan, ScanPlan
+        from streamcube.mining.anomalies.health_plan import HealthPlan
+        from streamcube.mining.anomalies.scan_plan import ScanPlan
 
         return (HealthPlan if self.method == "health" else ScanPlan)(session, self)
 
+    @property
+    def cells_revised(self) -> int:
+        """How long after its start an episode may be found."""
+        from streamcube.mining.anomalies import health, peers
+
+        return health.WINDOW if self.method == "health" else peers.BLOCK
+
     def __str__(self) -> str:
         return f"{self.view}.anomalies(method={self.method!r})"
+
+
+def anomalies_behind(query: object) -> AnomalySpec | None:
+    """The search that a query is, or whose events it reads."""
+    source = getattr(getattr(query, "events", query), "source", None)
+    query = getattr(source, "query", query)
+    return query if isinstance(query, AnomalySpec) else None
 
 
 @specification("changes")

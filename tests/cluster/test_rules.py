@@ -6,6 +6,9 @@ import pytest
 
 import streamcube as sc
 from naive import rules as naive
+from streamcube.cluster.history import Entry
+from streamcube.cluster.rules import watch
+from streamcube.cluster.rules.spec import RuleSpec
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
 MINUTE = pd.Timedelta("1min")
@@ -224,3 +227,50 @@ def test_room_419_fires_twice(shared_data, new_cube):
     cube.add_rule("once", clear="1h", **hot)
     cube.refresh()
     assert cube.sql("from alerts").rule.value_counts().to_dict() == {"every_run": 2522, "once": 2}
+
+
+def test_rules_build_on_a_stopped_feed(new_cube, monkeypatch):
+    cube, clock = new_cube(), [START.value]
+    monkeypatch.setattr("time.time_ns", lambda: clock[0])
+    cube.add_rule("stopped", on={"silence": "5min"})
+    cube.add_rule("high", on=cube.sel(), where="value > 0")
+    cube.add_rule("relayed", on="stopped")
+    cube.add_rule("burnt", on={"sequence": ["high", "stopped"], "within": "5min", "by": []})
+    with pytest.raises(sc.StreamCubeError, match="longer silence"):
+        cube.add_rule("bad", on="stopped", hold="1h")
+    with pytest.raises(sc.StreamCubeError, match="no history"):
+        cube.try_rule(on="stopped")
+    for minute, values in [(2, [0, 0]), (10, None), (22, [1, 0]), (30, None), (40, None)]:
+        clock[0] = (START + minute * MINUTE).value
+        if values:
+            cube.ingest(readings(minute - 2, a=values))
+        cube.refresh()
+    both = [("total", 2, 10), ("total", 22, 30)]
+    assert alerts(cube, "stopped") == alerts(cube, "relayed") == both
+    assert alerts(cube, "burnt") == [("total", 22, 22)]
+
+
+def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
+    new_cube, tmp_path, monkeypatch
+):
+    def add(name, where):
+        options = {"where": where, "priority": -len(where), "confined": True}
+        spec = RuleSpec.checked(cube._store.schema, on="kept", **options)
+        with cube._engine.writing(Entry("rule")) as session:
+            watch.add_rules(cube._store, session, {name: spec})
+
+    cube = new_cube()
+    cube.ingest(readings(a=[0]))
+    cube["x"].materialize("kept")
+    (own_file := tmp_path / "own.csv").write_text("n\n1\n")
+    with pytest.raises(sc.StreamCubeError, match="Cannot use the condition"):
+        add("reads", f"value in (from read_csv('{own_file}'))")
+    with pytest.raises(sc.StreamCubeError, match="not true or false"):
+        add("sums", "value + 1")
+    add("high", "x > 0 -- by measure")
+    add("endless", "(select sum(hash(n) % 7) from range((value * 1e13)::bigint) as t(n)) < 0")
+    cube.ingest(readings(1, a=[1, 0]))
+    monkeypatch.setattr("streamcube.cube.confinement.SECONDS", 2.0)
+    with pytest.warns(UserWarning, match="'endless' failed.*time limit"):
+        cube.refresh()
+    assert alerts(cube, "high") == [("a", 1, 1)]

@@ -157,3 +157,17 @@ def test_each_example_fires_on_its_own_fault_alone(new_cube, rule):
     assert found.values[:, :2].tolist() == [[rule, fault.region] for fault in planted]
     for fault in planted:
         assert centre.time_of(fault.start) <= found.time[0] < centre.time_of(fault.start + 60)
+
+
+def test_a_webhook_can_be_named_and_its_url_is_not_stored(cube, server):
+    sc.register_action("page", server.url)
+    server.script.append(503)
+    add(cube, "high", then="page")
+    with pytest.warns(UserWarning, match="'page' failed.*status 503"):
+        cube.refresh()
+    cube.refresh()
+    assert [alert["id"] for alert in server.received] == [1, 2, 1]
+    assert "/hook" not in str(cube._store.snapshot().rules)
+    for bad, message in [("ftp://", "http://"), ("page", "function .* or a webhook")]:
+        with pytest.raises(sc.StreamCubeError, match=message):
+            sc.register_action("other", bad)

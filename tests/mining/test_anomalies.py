@@ -68,8 +68,8 @@ def test_refresh_equals_a_fresh_run_however_it_is_cut(new_cube, monkeypatch, met
     whole.ingest(frame)
     fresh = whole["value"].anomalies(method=method).to_pandas()
     monkeypatch.setattr("streamcube.mining.anomalies.arrays.SLAB_VALUES", 24 * 500)
-    monkeypatch.setattr("streamcube.mining.anomalies.plan.VALUES_PER_TASK", 1)
-    monkeypatch.setattr("streamcube.mining.anomalies.plan.LOOK_BACKS_PER_TASK", 1)
+    monkeypatch.setattr("streamcube.mining.anomalies.scan_plan.VALUES_PER_TASK", 1)
+    monkeypatch.setattr("streamcube.mining.anomalies.scan_plan.LOOK_BACKS_PER_TASK", 1)
     cube.ingest(frame.loc[: 24 * 5000])
     cube["value"].anomalies(method=method).materialize("found")
     for batch in (frame.loc[24 * 5050 :], frame.loc[24 * 5000 : 24 * 5050]):

@@ -1,0 +1,154 @@
+"""The plan of `history` and `peers`. A change redoes only the time around it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamcube.cube.store.parts import read_part, time_literal
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.timeline.spans import FOREVER, Span, union
+from streamcube.cube.wording import counted
+from streamcube.mining.anomalies import baselines, episodes, history, peers
+from streamcube.mining.anomalies.arrays import slabs
+from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.plan import WORK_PER_VALUE, AnomalyPlan
+from streamcube.mining.anomalies.regions import Regions
+from streamcube.mining.mined_view import Stretch
+
+VALUES_PER_TASK = 1 << 23
+LOOK_BACKS_PER_TASK = 4
+PERIOD = 2048
+_PERIODS_SCORED = 2
+"""An episode's score is settled once the period after that of its start has passed."""
+_CELLS_UNJUDGED = 2 * baselines.BLOCK
+
+
+@dataclass(frozen=True)
+class _Method:
+    judge: type[history.History] | type[peers.Peers]
+    block: int
+    look_back: int
+    look_ahead: int
+    """The cells around a cell that its verdict can rest on."""
+    pause: int
+    """The most unflagged cells within an episode."""
+
+
+_METHODS = {
+    "history": _Method(history.History, baselines.BLOCK, history.LOOK_BACK, 0, history.PAUSE),
+    "peers": _Method(peers.Peers, peers.BLOCK, peers.BLOCK, peers.BLOCK, 0),
+}
+
+
+class ScanPlan(AnomalyPlan):
+    @property
+    def _method(self) -> _Method:
+        return _METHODS[self.spec.method]
+
+    def _touched(self, table: Table) -> list[Span]:
+        return union(map(self._near, self.view.plan.stale(table)))
+
+    def _near(self, changed: Span) -> Span:
+        """The cells whose verdicts may change, and those that an episode could join to them."""
+        method = self._method
+        verdicts = self._widen(changed, method.look_ahead, method.look_back)
+        return self._widen(verdicts, method.pause + 1, method.pause + 1)
+
+    def _stale_starts(self, touched: Span, tables: list[Table]) -> Span:
+        if touched.start == -FOREVER:
+            return touched
+        snapshot, unsettled = self.session.snapshot, Span(*self._carried_when(touched))
+        reaching = f"filter (where end_time >= {time_literal(touched.start)})"
+        earliest = [
+            read_part(snapshot.folder, file, unsettled, f"min(epoch_us(start_time)) {reaching}")
+            for table in tables
+            for file in snapshot.files_of("tables", table.name)
+            if file.span.overlaps(unsettled)
+        ]
+        starts = [time for part in earliest if (time := part[0][0].as_py()) is not None]
+        return Span(min(starts, default=touched.start), touched.stop)
+
+    def _carried_when(self, touched: Span) -> tuple[int, int]:
+        axis = self.view.plan.outlines[0].axis
+        into_period = axis.positions(Span(touched.start, touched.start)).start % PERIOD
+        settled = self._widen(touched, into_period + (_PERIODS_SCORED - 1) * PERIOD, 0)
+        return settled.start, touched.start
+
+    def _needed_from(self, changed: list[Span]) -> list[Span]:
+        tables = list(filter(self._is_own, self.session.snapshot.tables.values()))
+        starts = (self._stale_starts(self._near(span), tables) for span in changed)
+        reach = self._method.pause + 1 + self._method.look_back
+        return [self._widen(span, reach, 0) for span in starts]
+
+    def _lasting(self, since: int) -> list[np.ndarray]:
+        return self._find(range(since, self.view.positions.stop))
+
+    def _find(self, wanted: range, carried: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        positions, pause = self.view.positions, self._method.pause
+        start = max(positions.start, wanted.start - pause - 1)
+        stop, stride = min(positions.stop, wanted.stop), max(self._method.look_back, pause + 1)
+        pieces = self._scan(range(start, stop))
+        for own, seeds in zip(pieces, carried or [], strict=False):
+            seeds["last"] = np.maximum(seeds["first"], start - 1)
+            own.insert(0, seeds)
+        while True:
+            found = [episodes.assemble(own, pause, PERIOD, _PERIODS_SCORED) for own in pieces]
+            if stop >= positions.stop or not any(
+                ((own["first"] < wanted.stop) & (own["last"] + pause + 1 >= stop)).any()
+                for own in found
+            ):
+                self._warn_if_too_short(found)
+                return found
+            more = range(stop, min(positions.stop, stop + stride))
+            pieces = [own + later for own, later in zip(pieces, self._scan(more), strict=True)]
+            stop, stride = more.stop, 2 * stride
+
+    def _warn_if_too_short(self, found: list[np.ndarray]) -> None:
+        """A schedule just waits for more cells."""
+        cells, is_scheduled = len(self.view.positions), self.session.snapshot.is_settled
+        is_short = self.spec.method == "history" and cells <= _CELLS_UNJUDGED
+        if is_short and not is_scheduled and not any(map(len, found)):
+            self.warnings[:] = [
+                f"The view has {counted(cells, 'cell')}, and method='history' needs about "
+                f"{_CELLS_UNJUDGED} to learn what is usual before it judges any. Use a shorter "
+                "window, more time, or method='peers'."
+            ]
+
+    def _scan(self, cells: range) -> list[list[np.ndarray]]:
+        method, positions = self._method, self.view.positions
+        tasks, owners, work = [], [], 0
+        for measure, regions in self._measures:
+            for own in self._cut(measure, cells):
+                read = range(
+                    max(positions.start, own.start - method.look_back),
+                    min(positions.stop, own.stop + method.look_ahead),
+                )
+                tasks.append(partial(_pieces_in, method, regions, measure.stretch(read), own))
+                owners.append(measure)
+                work += WORK_PER_VALUE * len(read) * len(measure.groups)
+        self.stats["cells"] = self.stats.get("cells", 0) + len(cells)
+        found = self.session.executor.run(tasks, "Finding anomalies", work=work)
+        pieces: dict[Measure, list[np.ndarray]] = {measure: [] for measure, _ in self._measures}
+        for owner, part in zip(owners, found, strict=True):
+            pieces[owner].append(part)
+        return list(pieces.values())
+
+    def _cut(self, measure: Measure, cells: range) -> list[range]:
+        least = LOOK_BACKS_PER_TASK * self._method.look_back
+        length = max(1, int(least), VALUES_PER_TASK // len(measure.groups))
+        return [cells[start : start + length] for start in range(0, len(cells), length)]
+
+    def _describe(self) -> str:
+        tasks = sum(len(self._cut(measure, self.view.positions)) for measure, _ in self._measures)
+        return f"{counted(tasks, 'task')}, looking back {self._method.look_back:,} cells"
+
+
+def _pieces_in(method: _Method, regions: Regions, stretch: Stretch, own: range) -> np.ndarray:
+    judge, found = method.judge(regions), []
+    with np.errstate(all="ignore"):
+        for first, values in slabs(stretch, method.block):
+            flags = episodes.concat(judge.flags(first, values))
+            flags = flags[(flags["first"] >= own.start) & (flags["first"] < own.stop)]
+            found.append(episodes.join([flags], method.pause, period=PERIOD))
+    return episodes.join(found, method.pause, period=PERIOD)
