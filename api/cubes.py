@@ -24,6 +24,7 @@ from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql import run_sql
 from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.store.backup import back_up
 from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
@@ -277,6 +278,11 @@ class Cube(Checked):
         """Check every file against its hash, and raise if one is missing or damaged."""
         with self._engine.reading(Entry("verify")) as session:
             self._store.verify(session)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy the cube as it is now to a new folder, while it stays in use. The copy is a cube."""
+        with self._engine.reading(Entry("backup", str(path))) as session:
+            back_up(self._store, session, _folder(path))
 
     def info(self) -> dict[str, Any]:
         """The cube's settings, measures, tables, counts and sizes."""

@@ -66,8 +66,7 @@ class RuleSet:
         elif not isinstance(on, str | dict):
             refuse_source(on)
         options = {key: table[key] for key in _OPTIONS if key in table}
-        options |= {"confined": True} if self.confined else {}
-        spec = RuleSpec.checked(cube._schema, on=on, **options)
+        spec = RuleSpec.checked(cube._schema, on=on, confined=self.confined, **options)
         if self.confined and spec.where is not None:
             check_condition_stays_inside(spec.where)
         return spec

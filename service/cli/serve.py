@@ -120,7 +120,10 @@ def stop_on_signals() -> threading.Event:
 
 
 def start_log(*, verbose: bool = False) -> logging.Logger:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    for name in ("streamcube", "uvicorn"):  # not the root, where Dask would add its own chatter
+        logging.getLogger(name).handlers = [handler]
     log = logging.getLogger("streamcube")
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     return log

@@ -18,6 +18,9 @@ from streamcube.cluster.upkeep import keep_current
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube
 from streamcube.rules import register_action
+from streamcube.service.dashboard import routes as dashboard_routes
+from streamcube.service.live import routes as live_routes
+from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
     change_routes,
     job_routes,
@@ -38,28 +41,18 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
         register_action(name, url)
     stopping, writable = threading.Event(), cube._store.writable
     upkeep = threading.Thread(target=keep_current, args=(cube._engine, stopping), name="upkeep")
-    # TEMPORARY-BEGIN
-    try:
-        from streamcube.service.live import routes as live_routes
-        from streamcube.service.live.intake import Intake
-    except ImportError:
-        intake = None
-    else:
-        intake = Intake(cube, watch=settings.watch, watch_options=dict(settings.watch_options))
-    # TEMPORARY-END
+    intake = Intake(cube, watch=settings.watch, watch_options=dict(settings.watch_options))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        if intake:
-            intake.start()
+        intake.start()
         if writable:
             upkeep.start()
         try:
             yield
         finally:
             stopping.set()
-            if intake:
-                await run_in_threadpool(intake.close)
+            await run_in_threadpool(intake.close)
             if writable:
                 await run_in_threadpool(upkeep.join)
 
@@ -73,20 +66,14 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.stopping = stopping
-    metrics = monitoring.Metrics(cube, intake.stats if intake else dict)
+    metrics = monitoring.Metrics(cube, intake.stats)
     app.include_router(query_routes.router(cube, settings))
     app.include_router(job_routes.router(cube))
     app.include_router(change_routes.router(cube, settings))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
     app.include_router(monitoring.router(cube, metrics, lambda: upkeep.is_alive() or not writable))
-    if intake:
-        app.include_router(live_routes.router(intake))
-    try:
-        from streamcube.service.dashboard import routes as dashboard_routes
-    except ImportError:
-        pass
-    else:
-        app.include_router(dashboard_routes.router(cube))
+    app.include_router(live_routes.router(intake))
+    app.include_router(dashboard_routes.router(cube))
     for kind in _REFUSED:
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_Interruptible, stopping=stopping)

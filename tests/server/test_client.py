@@ -27,7 +27,7 @@ QUERIES = [
     lambda cube: cube["value"].correlations(60, **PAIRS).groups(),
     lambda cube: cube["value"].correlations("1h", **PAIRS).transitions(),
     lambda cube: cube["value"].lag_correlations(60, max_lag=3, threshold=0.35).windows(),
-    lambda cube: cube["value"].anomalies(method="peers"),
+    lambda cube: cube["value"].anomalies(method="health"),
     lambda cube: cube["value"].changes(slice("2024-01-01 07:00", None)),
     lambda cube: cube.query("select rack, count(*) as n from readings group by 1 order by 1"),
     lambda cube: cube.events("seen").cooccurrences(
@@ -39,6 +39,7 @@ QUERIES = [
 @pytest.mark.filterwarnings("ignore:More than 20 figures")
 def test_every_kind_of_query_gives_what_a_folder_gives(service):
     service.remote.ingest_events("seen", regular(16, 3).assign(item=list("ab") * 24), **EVENTS)
+    service.remote.ingest(regular(1, 1, start="2024-01-01 01:00").assign(value=500))
     for make in QUERIES:
         local, remote = make(service.cube), make(service.remote)
         assert isinstance(remote, type(local))
