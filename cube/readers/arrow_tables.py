@@ -1,19 +1,15 @@
-"""Arrow tables and streams, Polars frames and Parquet files as sources."""
+"""Arrow tables and streams, and Polars frames, as sources."""
 
 import ast
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import is_text, text_of
-from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.cells import text_of
 from streamcube.cube.readers.source import (
     IN_MEMORY,
     SAMPLE_ROWS,
@@ -26,15 +22,13 @@ from streamcube.cube.readers.source import (
     rows_per_piece,
 )
 
-_PARQUET_BUFFER_BYTES = 1 << 16
-
 Batches = Callable[[Collection[int]], Iterable[pa.RecordBatch]]
 
 
-def table_source(data: pa.Table | pa.RecordBatch) -> Source:
+def table_source(data: pa.Table | pa.RecordBatch, first_row: int = 0) -> Source:
     batches = data.to_batches() if isinstance(data, pa.Table) else [data]
     top = next((batch for batch in batches if len(batch)), None)
-    return arrow_source(IN_MEMORY, data.schema, top, lambda _: batches, len(data))
+    return arrow_source(IN_MEMORY, data.schema, top, lambda _: batches, len(data), first_row)
 
 
 def stream_source(data: Any) -> Source:
@@ -62,50 +56,13 @@ def polars_source(data: Any) -> Source:
     return arrow_source(IN_MEMORY, table.schema, top, batches, None if lazy else len(data))
 
 
-def parquet_source(path: Path, options: Options) -> Source:
-    if options.header:
-        raise StreamCubeError(f"header= is for text files, and {path} is Parquet.")
-    with _opened_parquet(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-        top = next(file.iter_batches(SAMPLE_ROWS), None)
-
-    def batches(typed: Collection[int]) -> Iterator[pa.RecordBatch]:
-        texts = [schema.field(each).name for each in typed if is_text(schema.field(each).type)]
-        with _opened_parquet(path, read_dictionary=texts) as file:
-            # A group at a time, or the reader holds on to all that it has read.
-            for group in range(file.num_row_groups):
-                yield from file.iter_batches(rows_per_piece(len(schema)), row_groups=[group])
-
-    return arrow_source(str(path), schema, top, batches, rows)
-
-
-@contextmanager
-def _opened_parquet(path: Path, **settings: Any) -> Iterator[Any]:
-    import pyarrow.parquet as pq
-
-    # Until pandas has handed Arrow a period, Arrow reads saved ones as bare integers.
-    pa.array(pd.array([], dtype="period[D]"))
-    try:
-        with pq.ParquetFile(
-            path,
-            pre_buffer=False,
-            buffer_size=_PARQUET_BUFFER_BYTES,
-            page_checksum_verification=True,
-            # Nanoseconds, the default, wrap around outside the years 1678 to 2261.
-            coerce_int96_timestamp_unit="us",
-            **settings,
-        ) as file:
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise StreamCubeError(f"Cannot read {path} as Parquet; is it complete? {error}") from error
-
-
 def arrow_source(
     name: str,
     schema: pa.Schema,
     top: pa.RecordBatch | None,
     batches: Batches,
     rows: int | None = None,
+    first_row: int = 0,
 ) -> Source:
     """`top` has the first rows of `batches`, if there are any; `rows` is their total, if known."""
     kinds = arrow_kinds(schema.types)
@@ -113,7 +70,7 @@ def arrow_source(
     def pieces(typed: Collection[int]) -> Iterator[Piece]:
         done = 0
         for batch in _evened(batches(typed), rows_per_piece(len(kinds))):
-            positions = counted_from(done, len(batch))
+            positions = counted_from(first_row + done, len(batch))
             done += len(batch)
             yield ArrowPiece(kinds, positions, done / rows if rows else 0.0, batch)
 

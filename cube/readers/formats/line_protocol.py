@@ -1,6 +1,7 @@
 """Parses InfluxDB's line protocol into a long table."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ REASONS = {
 _MEASUREMENT = re.compile(r"(?s)(?:[^\\,]++|\\.)++")
 _TAG = re.compile(r"(?s),((?:[^\\,=]++|\\.)++)=((?:[^\\,=]++|\\.)++)")
 _ESCAPED_IN_MEASUREMENT = re.compile(r"\\([\\, ])")
+_ESCAPED_IN_STRING = re.compile(r'\\([\\"])')
 _ESCAPED = re.compile(r"\\([\\,= ])")
 
 
@@ -64,10 +66,13 @@ class Parsed:
     """As given or inferred; None if there was no timestamp to infer it from."""
 
 
-def parse(data: bytes, *, precision: str | None, now: int | None) -> Parsed:
+def parse(
+    data: bytes, *, precision: str | None, now: int | None, as_tags: Collection[str] = ()
+) -> Parsed:
     """`precision` is the timestamps' unit; None infers it from their size.
 
     `now`, in nanoseconds since 1970, is the time of lines that have none; None makes them bad.
+    String fields named in `as_tags` count as tags; a point that has no others gets a NaN row.
     """
     precision = None if precision is None else _checked(precision)
     scan = scanner.scan(data.removeprefix(b"\xef\xbb\xbf"))
@@ -78,6 +83,12 @@ def parse(data: bytes, *, precision: str | None, now: int | None) -> Parsed:
 
     fine = (fault == scanner.FINE)[scan.point]
     kept = fine & (scan.kind != scanner.STRING)
+    strings = fine & ~kept
+    for name in set(as_tags).intersection(field.dictionary.to_pylist()):
+        own = strings & (field.indices.to_numpy() == field.dictionary.index(name).as_py())
+        _add_tag(name, scan.text.filter(pa.array(own)), scan.point[own], tag_set, tag_sets)
+        has_row = np.bincount(scan.point[kept], minlength=len(fault)) > 0
+        kept, strings = kept | (own & ~has_row[scan.point]), strings & ~own
     point = scan.point[kept]
     columns = {
         "time": pa.array(time[point], pa.timestamp("ns", "UTC")),
@@ -90,7 +101,7 @@ def parse(data: bytes, *, precision: str | None, now: int | None) -> Parsed:
     faulty = np.flatnonzero(fault)
     reasons = [REASONS[code] for code in fault[faulty].tolist()]
     bad = list(map(BadLine, scan.line[faulty].tolist(), reasons))
-    return Parsed(pa.table(columns), tag_sets, bad, int(fine.sum() - kept.sum()), precision)
+    return Parsed(pa.table(columns), tag_sets, bad, int(strings.sum()), precision)
 
 
 def _checked(precision: str) -> str:
@@ -139,6 +150,29 @@ def _taken_apart(key: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     return name, tuple(sorted(tags))
 
 
+def _add_tag(
+    name: str,
+    cells: pa.Array,
+    points: np.ndarray,
+    tag_set: np.ndarray,
+    tag_sets: list[dict[str, str]],
+) -> None:
+    known = {tuple(tags.items()): code for code, tags in enumerate(tag_sets)}
+    coded = cells.dictionary_encode()
+    texts = [each.decode(errors="backslashreplace") for each in coded.dictionary.to_pylist()]
+    pairs = tag_set[points].astype(np.int64) * len(texts) + coded.indices.to_numpy()
+    distinct, codes = np.unique(pairs, return_inverse=True)
+    widened = []
+    for earlier, text in (divmod(pair, len(texts)) for pair in distinct.tolist()):
+        tags = sorted(
+            ({name: _ESCAPED_IN_STRING.sub(r"\1", texts[text])} | tag_sets[earlier]).items()
+        )
+        widened.append(known.setdefault(tuple(tags), len(tag_sets)))
+        if widened[-1] == len(tag_sets):
+            tag_sets.append(dict(tags))
+    tag_set[points] = np.array(widened, np.int32)[codes]
+
+
 def _field_names(scan: scanner.Scan, fault: np.ndarray) -> pa.Array:
     coded = scan.name.dictionary_encode()
     names: dict[str, int] = {}
@@ -161,8 +195,8 @@ def _coded(codes: np.ndarray, texts: dict[str, int]) -> pa.Array:
 
 def _values(scan: scanner.Scan) -> np.ndarray:
     numeric = scan.kind <= scanner.UNSIGNED
-    values = (scan.kind == scanner.TRUE).astype(np.float64)
-    texts = scan.number if numeric.all() else scan.number.filter(pa.array(numeric))
+    values = np.where(scan.kind == scanner.STRING, np.nan, scan.kind == scanner.TRUE)
+    texts = scan.text if numeric.all() else scan.text.filter(pa.array(numeric))
     values[numeric] = texts.view(pa.large_string()).cast(pa.float64()).to_numpy()
     return values
 
@@ -173,7 +207,7 @@ def _times(
     absent = stamps == scanner.NO_TIME
     sizes = np.abs(np.where(absent, 0, stamps))
     if precision is None:
-        precision = _inferred(sizes[~absent & (fault == scanner.FINE)])
+        precision = inferred_precision(sizes[~absent & (fault == scanner.FINE)])
     unit = NANOSECONDS[precision or "ns"]
     _blame(fault, sizes > np.iinfo(np.int64).max // unit, _TIME_RANGE)
     if now is None:
@@ -181,7 +215,8 @@ def _times(
     return np.where(absent, now or 0, stamps * unit), precision
 
 
-def _inferred(sizes: np.ndarray) -> str | None:
+def inferred_precision(sizes: np.ndarray) -> str | None:
+    """The unit in which the middle one of these timestamps falls between 1973 and 5138."""
     if not len(sizes):
         return None
     middle = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]

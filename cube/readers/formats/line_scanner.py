@@ -31,8 +31,8 @@ class Scan:
     """For each field of the points without a fault, its point."""
     kind: np.ndarray
     name: pa.Array
-    number: pa.Array
-    """As text, without suffix; empty where the field is no number."""
+    text: pa.Array
+    """A number without its suffix, or a string without its quotes."""
 
 
 def scan(data: bytes) -> Scan:
@@ -49,7 +49,7 @@ def scan(data: bytes) -> Scan:
         point=fields[:, 0].copy(),
         kind=fields[:, 1].copy(),
         name=_spans(text, fields, 2),
-        number=_spans(text, fields, 4),
+        text=_spans(text, fields, 4),
     )
 
 
@@ -96,8 +96,8 @@ def _scan(text: np.ndarray, points: np.ndarray, fields: np.ndarray) -> tuple[int
                     break
                 fields[field, 0], fields[field, 1] = point, kind
                 fields[field, 2], fields[field, 3] = at, equals
-                fields[field, 4] = equals + 1
-                fields[field, 5] = equals + 1 if kind > UNSIGNED else end - (kind != FLOAT)
+                fields[field, 4] = equals + 1 + (kind == STRING)
+                fields[field, 5] = end - (kind != FLOAT)
                 field += 1
                 breaks += crossed
                 fault, more = FINE, text[end] == _COMMA

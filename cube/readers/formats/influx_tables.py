@@ -1,0 +1,202 @@
+"""Sorts the columns of a table from InfluxDB into time, tags and fields."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.cells import as_text, flags, parse_numbers, texts_of
+from streamcube.cube.readers.formats.line_protocol import NANOSECONDS, inferred_precision
+from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.formats.tagged import TaggedReadings
+from streamcube.cube.readers.source import Source
+
+_BOOKKEEPING = ("", "table", "_start", "_stop")
+_NUMERIC = ("double", "long", "unsignedLong", "boolean", "field")
+_PACKED_TAG = re.compile(r"((?:[^\\,=]|\\.)+)=((?:[^\\,]|\\.)*)")
+_UTC = pa.timestamp("ns", "UTC")
+
+
+@dataclass
+class Table:
+    columns: dict[str, pa.Array]
+    """As text, empty where there is no value."""
+    counted_in: str
+    """What a message puts before a row's number, such as "a.csv, line"."""
+    rows: np.ndarray
+    types: dict[str, str] = field(default_factory=dict)
+    grouped: Collection[str] = ()
+
+    def place(self, row: int) -> str:
+        return f"{self.counted_in} {self.rows[row]}"
+
+
+class InfluxReadings:
+    def __init__(self, file: File, request: Request) -> None:
+        self._file = file
+        self._request = request
+        self._readings = TaggedReadings(file, request)
+
+    def source(self) -> Source:
+        return self._readings.source()
+
+    def add(self, table: Table) -> None:
+        time = self._time_column(table)
+        times, timed = _times(table, time)
+        tags, fields = self._roles(table, time)
+        codes, distinct = _combinations([table.columns[name] for name in tags], len(times))
+        described = [_described(table, dict(zip(tags, own, strict=True))) for own in distinct]
+        for name in fields:
+            values = self._values(table, name, timed)
+            kept = ~np.isnan(values)
+            numbers = np.zeros(len(described), np.int32)
+            for code in np.unique(codes[kept]).tolist():
+                measurement, named, own_tags = described[code]
+                full = ".".join(each for each in (named, name) if each not in ("", "_value"))
+                numbers[code] = self._readings.series(measurement, full or "value", own_tags)
+            self._readings.add(numbers[codes[kept]], times[kept], values[kept], table.rows[kept])
+
+    def _time_column(self, table: Table) -> str:
+        dated = [name for name, kind in table.types.items() if kind.startswith("dateTime")]
+        dated = [name for name in dated if name not in _BOOKKEEPING]
+        for name in self._request.options.time or ("_time", "time", *dated[-1:]):
+            if name in table.columns:
+                return name
+        raise StreamCubeError(
+            f"The table at {table.place(0)} has no time among its columns "
+            f"{list(filter(None, table.columns))}. Name one with time=, as in time='_stop'."
+        )
+
+    def _roles(self, table: Table, time: str) -> tuple[list[str], list[str]]:
+        tags, fields = [], []
+        is_pivoted = "_value" not in table.columns
+        has_key = bool(set(table.grouped) - set(_BOOKKEEPING))
+        for name in table.columns:
+            kind = table.types.get(name) or self._guessed_type(table, name)
+            if name in (*_BOOKKEEPING, time, "_time") or kind.startswith(("dateTime", "ignore")):
+                continue
+            is_label = self._request.label_names and self._request.label_named(name)
+            is_key = name in (*table.grouped, "result", "_field", "_measurement")
+            if name == "_value" or (kind in _NUMERIC and not is_label and not is_key):
+                fields.append(name)
+            elif is_label or is_key or not (kind == "string" and is_pivoted and has_key):
+                tags.append(name)
+            else:
+                self._request.tally.note(f"Passed over field {name!r}, which holds no numbers.")
+        return tags, fields
+
+    def _guessed_type(self, table: Table, name: str) -> str:
+        if "_value" in table.columns and name != "_value":
+            return "tag"
+        values, words = parse_numbers(table.columns[name], self._request.options.missing)
+        return "tag" if words.sum() > np.count_nonzero(~np.isnan(values)) else "field"
+
+    def _values(self, table: Table, name: str, timed: np.ndarray) -> np.ndarray:
+        cells, request = table.columns[name], self._request
+        values, words = parse_numbers(cells, request.options.missing)
+        if table.types.get(name) == "string":
+            request.tally.note(f"Passed over the string fields of {self._file.name}.")
+            return np.full(len(cells), np.nan)
+        for bad, reason in ((words, "not a number"), (~timed & ~np.isnan(values), "no time")):
+            for row in np.flatnonzero(bad).tolist():
+                request.reject(f"{table.place(row)}, column {name!r}", reason)
+        return np.where(timed, values, np.nan)
+
+
+def _described(table: Table, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:
+    """A series' measurement, its field if a column names it, and its tags."""
+    own = [name for name in texts if table.types.get(name) == "measurement"]
+    measurement = texts.pop(own[0] if own else "_measurement", "")
+    if texts.get("result") == "_result":
+        del texts["result"]
+    if table.types.get("tags") == "packed":
+        for pair in _PACKED_TAG.findall(texts.pop("tags")):
+            name, text = (re.sub(r"\\([, =])", r"\1", each) for each in pair)
+            texts[name] = text
+    return measurement, texts.pop("_field", ""), texts
+
+
+def _combinations(columns: list[pa.Array], rows: int) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    codes = np.zeros(rows, np.int64)
+    for cells in columns:
+        coded = cells.dictionary_encode()
+        mixed = codes * len(coded.dictionary) + coded.indices.to_numpy()
+        codes = pa.array(mixed).dictionary_encode().indices.to_numpy().astype(np.int64)
+    first = np.unique(codes, return_index=True)[1]
+    texts = [cells.take(first).to_pylist() for cells in columns]
+    return codes, list(zip(*texts, strict=True)) or [()]
+
+
+def _times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Nanoseconds since 1970, and which rows have a time."""
+    cells = pc.utf8_trim_whitespace(table.columns[name])
+    timed = flags(pc.not_equal(cells, ""))
+    cells = pc.if_else(timed, cells, None)
+    try:
+        if not pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():
+            return cells.cast(_UTC).cast(pa.int64()).fill_null(0).to_numpy(), timed
+        counts = cells.cast(pa.int64()).fill_null(0)
+        unit = NANOSECONDS[inferred_precision(np.abs(counts.to_numpy()[timed])) or "ns"]
+        return pc.multiply_checked(counts, unit).to_numpy(), timed
+    except pa.ArrowInvalid:
+        row = next((row for row in range(len(cells)) if not _is_time(cells[row])), 0)
+        raise StreamCubeError(
+            f"In {table.place(row)}, cannot read {cells[row].as_py()!r} as a time. InfluxDB writes "
+            "times like 2024-03-01T12:00:00Z; export the data again, and do not edit it."
+        ) from None
+
+
+def _is_time(cell: pa.Scalar) -> bool:
+    try:
+        cell.cast(_UTC)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def is_query_answer(document: Any) -> bool:
+    """Whether this JSON is the answer to a query in InfluxQL."""
+    results = document.get("results") if isinstance(document, dict) else None
+    first = results[0] if isinstance(results, list) and results else None
+    return isinstance(first, dict) and ("statement_id" in first or "series" in first)
+
+
+def query_answer_source(documents: list[Any], file: File, request: Request) -> Source:
+    readings = InfluxReadings(file, request)
+    try:
+        for result in (each for document in documents for each in document["results"]):
+            if "error" in result:
+                raise failed_query(file, result["error"])
+            for series in result.get("series", []):
+                if series.get("values"):
+                    readings.add(_answer_table(series, file))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StreamCubeError(
+            f"{file.name} is not laid out as InfluxDB answers a query: {error!r}"
+        ) from error
+    return readings.source()
+
+
+def _answer_table(series: dict[str, Any], file: File) -> Table:
+    rows, name = series["values"], series.get("name", "")
+    cells = dict(zip(series["columns"], zip(*rows, strict=True), strict=True))
+    columns = {column: texts_of(own).fill_null("") for column, own in cells.items()}
+    types = {
+        column: "tag" if any(isinstance(cell, str) for cell in own) else "field"
+        for column, own in cells.items()
+    }
+    for tag, text in {**series.get("tags", {}), "_measurement": name}.items():
+        columns[tag], types[tag] = as_text(pa.repeat(text or "", len(rows))), "tag"
+    return Table(columns, f"{file.name}, series {name!r}, row", 1 + np.arange(len(rows)), types)
+
+
+def failed_query(file: File, message: object) -> StreamCubeError:
+    return StreamCubeError(
+        f"{file.name} holds an error in place of data: {str(message)[:300]!r}. "
+        "Put the query right and export again."
+    )

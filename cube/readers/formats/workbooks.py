@@ -1,0 +1,186 @@
+"""Excel and OpenDocument workbooks as sources.
+
+A sheet is written out as text, a line for each row, so that titles, units and footers are found
+as in any other table.
+"""
+
+import csv
+import datetime as dt
+import io
+import re
+import subprocess
+import sys
+import zipfile
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers import delimited
+from streamcube.cube.readers.formats import parts, xlsx_cells
+from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.formats.unpacking import Scratch
+from streamcube.cube.readers.source import Source
+
+Rows = list[list[Any]]
+
+_MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_COMMA_NUMBER = re.compile(r"\s*-?[\d.]*\d,\d+\s*$")
+_LINE_BREAK = re.compile(r"\s*[\r\n\0]+\s*")
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+_TOO_MANY_CELLS = re.compile(rb"memory allocation|Cell limit exceeded")
+_BYTES_PER_CELL = 8
+_LEAST_TRIAL_BYTES = 1 << 29
+_TRIAL_BYTES_PER_BYTE = 8
+# The parser makes room for every cell up to the last, and ends its process if there is none.
+_TRIAL = """
+import contextlib, sys
+import python_calamine as calamine
+with contextlib.suppress(ImportError, ValueError, OSError):
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
+with contextlib.suppress(Exception), open(sys.argv[1], "rb") as file:
+    book = calamine.load_workbook(file)
+    for name in book.sheet_names:
+        try:
+            rows, columns = book.get_sheet_by_name(name).end or (0, 0)
+            print((rows + 1) * (columns + 1))
+        except Exception as error:
+            print(error, file=sys.stderr)
+"""
+
+
+def is_workbook(members: Collection[str]) -> bool:
+    return not _MARKERS.isdisjoint(members)
+
+
+def sources_in(file: File, request: Request) -> list[Source]:
+    import python_calamine as calamine
+
+    _try_in_another_process(file, request)
+    try:
+        # Given a path, the parser would go by its suffix.
+        with file.stored.open("rb") as opened, calamine.load_workbook(opened) as book:
+            names = _sheet_names(book, file, request)
+            sheets = {name: _rows(book.get_sheet_by_name(name), file, request) for name in names}
+    except calamine.CalamineError as error:
+        if isinstance(error, calamine.PasswordError) or _ENCRYPTED in file.stored.read_bytes():
+            raise StreamCubeError(
+                f"{file.name} is encrypted. Save it without a password."
+            ) from error
+        raise StreamCubeError(
+            f"Cannot read {file.name} as an Excel workbook; is it complete? {error}"
+        ) from error
+    found = [
+        parts.Part(name, _data_rows(rows), cache(partial(_source, name, rows, file, request)))
+        for name, (rows, _) in sheets.items()
+        if any(cell != "" for row in rows for cell in row)
+    ]
+    if not found:
+        raise StreamCubeError(f"{file.name} is empty: no sheet of it has any cells.")
+    sources = parts.chosen(found, "sheet", file, request)
+    for name, (_, faults) in sheets.items():
+        if any(source.name == _shown(name, file) for source in sources):
+            for cell, reason in faults:
+                request.reject(f"{_shown(name, file)}, cell {cell}", reason)
+    return sources
+
+
+def _try_in_another_process(file: File, request: Request) -> None:
+    import psutil
+
+    limit = request.allowance.limit
+    memory = psutil.virtual_memory().available if limit is None else _TRIAL_BYTES_PER_BYTE * limit
+    memory = max(memory, _LEAST_TRIAL_BYTES)
+    command = [sys.executable, "-P", "-c", _TRIAL, str(file.stored), str(memory)]
+    trial = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    cells = sum(map(int, trial.stdout.split()))
+    is_huge = _TOO_MANY_CELLS.search(trial.stderr) or cells * _BYTES_PER_CELL > memory
+    request.allowance.spend(memory if is_huge else cells * _BYTES_PER_CELL, file.name)
+    if is_huge:
+        raise StreamCubeError(
+            f"A sheet of {file.name} is too large for memory. Delete stray cells far below or to "
+            "the right of the data, or save it as CSV."
+        )
+    if trial.returncode:
+        raise StreamCubeError(f"Cannot read {file.name} as an Excel workbook: it is damaged.")
+
+
+def _sheet_names(book: Any, file: File, request: Request) -> list[str]:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    if (wanted := parts.named(book.sheet_names, "sheet", file, request)) is not None:
+        return [wanted]
+    sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+    for sheet in sheets:
+        if sheet.visible != SheetVisibleEnum.Visible:
+            request.tally.note(f"Passed over the hidden {_shown(sheet.name, file)}.")
+    return [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+
+
+def _shown(sheet: str, file: File) -> str:
+    return f"sheet {sheet!r} of {file.name}"
+
+
+def _rows(sheet: Any, file: File, request: Request) -> tuple[Rows, list[tuple[str, str]]]:
+    """The cells from A1 on, and those that hold an error, with the reason."""
+    rows = sheet.to_python(skip_empty_area=False)
+    faults: list[tuple[str, str]] = []
+    if zipfile.is_zipfile(file.stored):
+        faults = xlsx_cells.complete(rows, file, sheet.name)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        if top < len(rows) and left < len(rows[top]):
+            # A title across the top is no header.
+            is_alone = sum(cell != "" for cell in rows[top]) == 1
+            if not (is_alone and left <= (sheet.start or (0, 0))[1]):
+                for row in rows[top : bottom + 1]:
+                    row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
+    return rows, faults
+
+
+def _data_rows(rows: Rows) -> int:
+    def is_data(cell: Any) -> bool:
+        return not isinstance(cell, str) or cell[:1].isdigit()
+
+    return sum(any(map(is_data, row)) for row in rows)
+
+
+def _source(sheet: str, rows: Rows, file: File, request: Request) -> Source:
+    options = request.options
+    # Numbers that were typed as text may have commas, whose meaning is then open.
+    has_commas = any(isinstance(c, str) and _COMMA_NUMBER.match(c) for row in rows for c in row)
+    decimal = options.decimal or (None if has_commas else ".")
+    columns = [_texts(cells, decimal or ".") for cells in zip(*rows, strict=True)]
+    scratch = Scratch()
+    with scratch.appending() as raw, io.TextIOWrapper(raw, "utf-8", newline="") as text:
+        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    options = replace(options, separator=",", decimal=decimal, encoding="utf-8", sheet=None)
+    return file.kept_in(scratch).owning(
+        delimited.csv_source(scratch.path, options, _shown(sheet, file))
+    )
+
+
+def _texts(cells: tuple[Any, ...], decimal: str) -> list[str]:
+    # Midnight comes as a date alone.
+    midnight = " 00:00:00" if any(isinstance(cell, dt.datetime) for cell in cells) else ""
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", decimal)
+        if isinstance(cell, str):
+            return _LINE_BREAK.sub(" ", cell)
+        if isinstance(cell, bool):
+            return "TRUE" if cell else "FALSE"
+        if isinstance(cell, dt.timedelta):
+            return _clock(cell)
+        is_date = isinstance(cell, dt.date) and not isinstance(cell, dt.datetime)
+        return f"{cell}{midnight}" if is_date else str(cell)
+
+    return [text(cell) for cell in cells]
+
+
+def _clock(span: dt.timedelta) -> str:
+    hours, rest = divmod(abs(span), dt.timedelta(hours=1))
+    return f"{'-' * (span.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
