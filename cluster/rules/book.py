@@ -116,8 +116,8 @@ class Book:
             episodes.add(matches)
         if is_finite(source.through):
             progress.decided = max(progress.decided, episodes.undecided_from(source.through))
-        if source.looks_once and is_finite(progress.cursor):
-            episodes.forget_before(progress.cursor)
+        if source.is_orderly and is_finite(closed := source.closed_before(progress)):
+            episodes.forget_before(closed)
         return sorted(episodes.alerts.values(), key=lambda a: (a.time, a.series)), episodes.fired
 
     def progress(self, name: str) -> Progress:
@@ -145,10 +145,11 @@ class Book:
         )
         return [Alert(s, t, end, json.loads(labels), id=n) for s, t, end, labels, n in rows]
 
-    def changed_from(self, name: str, version: int, cursor: int) -> int:
-        # An old alert grows at its end: over a pause shorter than `clear`, or cells judged late.
-        spec, source = self.specs[self._rule(name)], self.source(name)
-        grown_from = cursor - micros(spec.clear) - source.cells_revised * source.clock.nominal
+    def reach(self, name: str, source: Source) -> int:
+        own = micros(self.specs[self._rule(name)].clear)
+        return own + source.cells_revised * source.clock.nominal + source.reach
+
+    def changed_from(self, name: str, version: int, grown_from: int) -> int:
         ((first,),) = self._select(
             "select min(iif(created > ?2, time, max(time, ?3))) from alerts"
             " indexed by alerts_by_change where rule = ?1 and changed > ?2",
@@ -201,7 +202,7 @@ class Replay(Book):
     def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         return [a for a in self._run(self._rule(name))[1] if a.end_time >= ending_from]
 
-    def changed_from(self, name: str, version: int, cursor: int) -> int:
+    def changed_from(self, name: str, version: int, grown_from: int) -> int:
         return -FOREVER
 
     def _run(self, name: str) -> tuple[Progress, list[Alert]]:

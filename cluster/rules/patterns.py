@@ -33,8 +33,11 @@ class Rules(Protocol):
     def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         """In order of time; if given a commit, those that have fired or grown since."""
 
-    def changed_from(self, name: str, version: int, cursor: int) -> int:
-        """Where its alerts first differ from those of a commit that had reached `cursor`."""
+    def reach(self, name: str, source: Source) -> int:
+        """How long ago an alert may have ended and yet grow: over a pause, or cells judged late."""
+
+    def changed_from(self, name: str, version: int, grown_from: int) -> int:
+        """Where its alerts first differ from those of a commit. None grew before `grown_from`."""
 
 
 class Chain(Source):
@@ -44,12 +47,16 @@ class Chain(Source):
         self.rules, self.schema, self.name = rules, schema, name
         parent = rules.source(name)
         self.clock, self.through, self.labels = parent.clock, parent.through, parent.labels
-        self.by_the_clock, self.cells_revised = parent.by_the_clock, parent.cells_revised
+        self.by_the_clock, self.is_orderly = parent.by_the_clock, parent.is_orderly
+        self.reach = rules.reach(name, parent)
         self.condition = condition.checked(self._rows([]).schema)
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         yield self._passing(self.rules.alerts(self.name, progress.start, progress.version))
         self.through = self.rules.decided(self.name)
+
+    def closed_before(self, progress: Progress) -> int:
+        return self.through - self.reach if is_finite(self.through) else self.through
 
     def _passing(self, alerts: list[Alert]) -> Matches:
         rows = self._rows(alerts)
@@ -98,12 +105,15 @@ class Combination(Chain):
                 )
         self.clock = Clock(Axis(schema.ticks))
         self.through = min(source.through for source in sources.values())
+        self.is_orderly = all(source.is_orderly for source in sources.values())
+        self.reach = self.within + max(map(rules.reach, sources, sources.values()))
         self.labels = sources[self.name].labels if pattern.by is None else pattern.by
         self.condition = condition.checked(self._rows([]).schema)
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         pattern, rules = self.pattern, self.rules
-        changed = (rules.changed_from(n, progress.version, progress.cursor) for n in pattern.rules)
+        grown_from = progress.cursor - self.reach
+        changed = (rules.changed_from(name, progress.version, grown_from) for name in pattern.rules)
         floor = max(progress.start, min([progress.cursor, *changed]))
         groups = [self._grouped(rules.alerts(name, floor - self.within)) for name in pattern.rules]
         find = _together if pattern.kind == "all" else _in_sequence

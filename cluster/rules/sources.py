@@ -69,18 +69,24 @@ class Source(ABC):
     clock: Clock
     through: int
     """Rows before this time are all there."""
-    looks_once = False
-    """Whether it never gives a match from before the cursor."""
     labels: tuple[str, ...] | None = None
     """Those that its alerts have, if that is known."""
     by_the_clock = False
     """Whether its times are those of the clock, not of readings."""
     cells_revised = 256
     """How many cells after its time a match may yet appear."""
+    reach = 0
+    """How much further back the alerts that it builds on may yet grow."""
+    is_orderly = False
+    """Whether its matches come in order of time, so that old episodes can be forgotten."""
 
     @abstractmethod
     def matches(self, progress: Progress) -> Iterator[Matches]:
         """What is new since `progress`, whose cursor it moves, and perhaps what is not."""
+
+    def closed_before(self, progress: Progress) -> int:
+        """If it is orderly: no match to come ends before this time."""
+        return progress.cursor
 
     def holds_from(self, progress: Progress) -> int:
         """The earliest reading that it may yet need."""
@@ -122,7 +128,7 @@ def source_of(session: Session, query: Query, condition: Condition) -> Source:
 class _Rows(Source):
     """Each row is one cell, and is read once, when it has settled."""
 
-    looks_once = True
+    is_orderly = True
 
     def __init__(self, plan: Plan, query: Query, condition: Condition) -> None:
         self.plan, self.schema = plan, plan.session.snapshot.schema
@@ -193,7 +199,7 @@ class _Cells(_Rows):
 class _Whole(_Rows):
     """A result that can only be computed whole, whose rows may last until an `end_time`."""
 
-    looks_once = False
+    is_orderly = False
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         yield self._lasting(self.plan.collect(), progress)

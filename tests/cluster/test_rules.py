@@ -1,5 +1,7 @@
 """Rules against a cell-by-cell twin, however the readings arrive."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -274,3 +276,23 @@ def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
     with pytest.warns(UserWarning, match="'endless' failed.*time limit"):
         cube.refresh()
     assert alerts(cube, "high") == [("a", 1, 1)]
+
+
+def test_rules_on_rules_forget_what_is_over_and_extend_what_is_not(new_cube):
+    cube = new_cube()
+    cube.add_rule("high", on=cube.sel(), where="value > 0", clear="10h")
+    cube.add_rule("next", on="high")
+    cube.add_rule("both", on={"all": ["high", "next"], "within": 0})
+    values = np.zeros((2, 3000))
+    values[0, 5] = values[1, 5::500] = 1
+    for start in range(0, 3000, 300):
+        a, b = values[:, start : start + 300]
+        cube.ingest(readings(start, a=a, b=b))
+        cube.refresh()
+    with cube._store.catalog.reading() as database:
+        kept = [
+            json.loads(own)["latest"] for (own,) in database.execute("select progress from rules")
+        ]
+    assert [list(latest) for latest in kept] == [["b"]] * 3
+    for rule in ("high", "next", "both"):
+        assert alerts(cube, rule) == [("a", 5, 5), ("b", 5, 2505)]
