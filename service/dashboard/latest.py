@@ -23,6 +23,8 @@ class _Piece(NamedTuple):
     start: int
     stop: int
     readings: int
+    is_rough: bool = False
+    """Whether its readings may lie well inside its ends."""
 
 
 def readable(snapshot: Snapshot, measure: str) -> Span:
@@ -35,23 +37,23 @@ def latest_span(cube: Cube, snapshot: Snapshot, measure: str) -> Span:
     pieces = _newest_files(snapshot, measure)
     if not pieces:
         return snapshot.extent(measure)
-    long_gap = min(_LONG_GAP_TICKS * snapshot.schema.unit.nominal, 366 * DAY)
+    ticks = snapshot.schema.ticks
+    long_gap = min(_LONG_GAP_TICKS * ticks.step.nominal, 366 * DAY)
     for _ in range(_MOST_ROUNDS):
         least = max(long_gap, (pieces[-1].stop - pieces[0].start) // 4)
-        finer = [
-            part
-            for piece in pieces
-            for part in (
-                _parts(cube, snapshot.schema.ticks, measure, piece)
-                if piece.stop - piece.start > least
-                else [piece]
-            )
-        ]
+        finer: list[_Piece] = []
+        for piece in pieces:
+            may_hide_gap = piece.stop - piece.start > least
+            finer += _parts(cube, ticks, measure, piece) if may_hide_gap else [piece]
         kept = _beside_gap(finer or pieces, least)
         if kept == pieces:
             break
         pieces = kept
-    return Span(pieces[0].start, pieces[-1].stop)
+    first, last = (
+        (end.is_rough and _parts(cube, ticks, measure, end)) or [end]
+        for end in (pieces[0], pieces[-1])
+    )
+    return Span(first[0].start, last[-1].stop)
 
 
 def _newest_files(snapshot: Snapshot, measure: str) -> list[_Piece]:
@@ -77,7 +79,7 @@ def _parts(cube: Cube, ticks: Grid, measure: str, piece: _Piece) -> list[_Piece]
     grid, starts = Grid(window, ticks.zone), micros(counts["time"])
     stops = grid.start(grid.index(starts) + 1)
     return [
-        _Piece(max(int(start), piece.start), min(int(stop), piece.stop), int(count))
+        _Piece(max(int(start), piece.start), min(int(stop), piece.stop), int(count), True)
         for start, stop, count in zip(starts, stops, counts["value"], strict=True)
     ]
 

@@ -1,6 +1,8 @@
 """Correlated groups and lag episodes, with settings that suit the cube unless they are given."""
 
+import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
 import pandas as pd
@@ -16,12 +18,14 @@ from streamcube.views import View
 
 MOST_FOR_GROUPS = 2000
 MOST_FOR_LAGS = 200
-_READABLE = 100
+_READABLE = (3, 100)
 _COLUMNS = 300
 _MOST_COLUMNS = 2000
 _LENGTH = 48
 _SHORTEST = 8
-_THRESHOLDS = (0.9, 0.8, 0.7, 0.6)
+_THRESHOLDS = (0.9, 0.8, 0.7)
+_CHANCE = 0.05
+_SPEARMAN_VARIANCE = 1.06
 _ENOUGH = 3
 _SHOWN = 300
 
@@ -97,6 +101,7 @@ def lags(cube: Cube, question: LagQuestion) -> Answer:
             max_lag=question.max_lag,
             threshold=threshold,
             step=max(1, search.length // 8),
+            method="spearman",
         ).to_pandas()
         found = search.timed(episodes[episodes["lag"] > 0])
         if len(found) >= _ENOUGH:
@@ -107,7 +112,7 @@ def lags(cube: Cube, question: LagQuestion) -> Answer:
 
 def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _Search:
     scope = Scope(cube, question)
-    rows = scope.rows() if question.level else _readable_rows(scope)
+    rows = scope.rows(None if question.level else scope.readable_depth(*_READABLE))
     if len(rows) < 2:
         raise StreamCubeError(
             f"It takes two series of {scope.measure} to compare, and this region has "
@@ -128,16 +133,19 @@ def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _S
             f"{len(columns)} windows of {columns.window} are too few to search. "
             "Choose a longer time or a shorter window, or wait for more readings."
         )
-    thresholds = _THRESHOLDS if question.threshold is None else (question.threshold,)
+    comparisons = math.comb(len(rows), 2) * (2 * reach + 1) * len(columns) / length
+    thresholds = (
+        (question.threshold,) if question.threshold else _beyond_chance(length, comparisons)
+    )
     view = view.diff() if question.compare == "changes" else view
     return _Search(scope, rows, columns, view, length, thresholds)
 
 
-def _readable_rows(scope: Scope) -> list[Path]:
-    """The finest level with few enough regions to read about; or else the first with several."""
-    depths = range(max(1, len(scope.region)), len(scope.levels) + 1)
-    levels = [rows for rows in map(scope.rows, depths) if len(rows) > 1] or [scope.rows()]
-    return next((rows for rows in reversed(levels) if len(rows) <= _READABLE), levels[0])
+def _beyond_chance(length: int, comparisons: float) -> tuple[float, ...]:
+    """The round thresholds that noise is unlikely to pass even once (Fisher's z, Bonferroni)."""
+    z = -NormalDist().inv_cdf(_CHANCE / (2 * max(1, comparisons)))
+    least = math.tanh(z * math.sqrt(_SPEARMAN_VARIANCE / (length - 3)))
+    return tuple(r for r in _THRESHOLDS if r >= least) or (math.ceil(least * 1000) / 1000,)
 
 
 def _first_rows(rows: list[Path], most: int) -> list[Path]:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from streamcube.cubes import Cube
+from streamcube.queries import gathering_warnings
 from streamcube.service.dashboard import activity, anomalies, lines, pairs, patterns, related
 from streamcube.service.dashboard.catalog import outline, snapshot_of
 from streamcube.service.dashboard.heat_map import MapQuestion, heat_map
@@ -81,6 +82,9 @@ def router(cube: Cube) -> APIRouter:
 
 def _route(cube: Cube, model: Any, answer: _Answering) -> Callable[..., Response]:
     def route(question: Annotated[model, Query()]) -> Response:
-        return JSONResponse(answer(cube, question))
+        with gathering_warnings() as warnings:
+            found = answer(cube, question)
+        notes = dict.fromkeys([*found.get("notes", []), *warnings])
+        return JSONResponse(found | {"notes": list(notes)})
 
     return route

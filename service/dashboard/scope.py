@@ -19,6 +19,7 @@ from streamcube.service.dashboard.resolution import window_for
 from streamcube.service.dashboard.wire import micros, time_slice
 from streamcube.views import View
 
+_READABLE_ROWS = (12, 160)
 Time = Annotated[float, Field(ge=EARLIEST / 1000, le=LATEST / 1000)]
 
 
@@ -67,8 +68,20 @@ class Scope:
             raise unknown("level", question.level, self.levels)
         if len(self.region) > len(self.levels):
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
-        asked = self.levels.index(question.level or self.levels[-1]) + 1
-        self.depth = max(asked, len(self.region))
+
+    @cached_property
+    def depth(self) -> int:
+        """How many labels name a row."""
+        if self.question.level is None:
+            return self.readable_depth(*_READABLE_ROWS)
+        return max(self.levels.index(self.question.level) + 1, len(self.region))
+
+    def readable_depth(self, fewest: int, most: int) -> int:
+        """The finest level that has about so many regions; or else the first that has more."""
+        depths = range(min(len(self.region) + 1, len(self.levels)), len(self.levels) + 1)
+        counts = {depth: len(self.rows(depth)) for depth in depths}
+        enough = [depth for depth in depths if counts[depth] >= fewest] or [depths[-1]]
+        return next((depth for depth in reversed(enough) if counts[depth] <= most), enough[0])
 
     @cached_property
     def latest(self) -> Span:

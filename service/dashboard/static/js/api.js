@@ -39,7 +39,12 @@ export function ask(route, question, signal) {
 
 export function runSql(sql, signal) {
   const headers = { "Content-Type": "application/json" };
-  return send("api/v1/sql", { method: "POST", headers, body: JSON.stringify({ sql }), signal });
+  return send("api/v1/sql", { method: "POST", headers, body: JSON.stringify({ sql }), signal }, wholeIntegers);
+}
+
+/** A JavaScript number would round a long integer. */
+function wholeIntegers(_, value, { source = "" } = {}) {
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
 }
 
 /** The floats of a `{bytes, data}` that the service packed. */
@@ -50,7 +55,7 @@ export function unpack({ bytes, data }) {
   return bytes === 4 ? new Float32Array(raw.buffer) : new Float64Array(raw.buffer);
 }
 
-async function send(address, options) {
+async function send(address, options, reviver) {
   const headers = { Accept: "application/json", ...options.headers };
   // A header cannot hold other characters, and no token has them.
   const token = sessionStorage.getItem(TOKEN)?.replace(/[^ -~]/g, "?");
@@ -62,17 +67,15 @@ async function send(address, options) {
   } catch {
     throw new ServiceError("The service did not answer.", 0);
   }
-  if (response.ok) return text ? JSON.parse(text) : null;
+  if (response.ok) return text ? JSON.parse(text, reviver) : null;
   if (response.status === 401) onRefused();
   throw new ServiceError(reasonIn(text) ?? `The service answered ${response.status}.`, response.status);
 }
 
 function reasonIn(text) {
   try {
-    const { error, detail } = JSON.parse(text);
-    if (!Array.isArray(detail)) return error ?? detail;
-    return detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}.`).join("\n");
+    return JSON.parse(text).error;
   } catch {
-    return undefined;
+    return undefined; // a proxy's own page
   }
 }

@@ -30,9 +30,19 @@ export function counted(count, one, many = `${one}s`) {
   return `${PLAIN.format(count)} ${count === 1 ? one : many}`;
 }
 
-const UNITS = [["y", 31556952e3], ["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3], ["ms", 1]];
+const UNITS = [["y", 31536e6], ["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]];
 
 export function duration(milliseconds) {
-  const [unit, size] = UNITS.find(([, size]) => milliseconds >= size) ?? UNITS.at(-1);
-  return `${number(milliseconds / size, 3)} ${unit}`;
+  if (milliseconds < 1e3) return `${number(milliseconds, 3)} ms`;
+  if (milliseconds < 6e4) return `${number(milliseconds / 1e3, 3)} s`;
+  const at = UNITS.findIndex(([, size]) => milliseconds >= size);
+  const [[unit, size], [finer, finerSize]] = UNITS.slice(at);
+  const rest = Math.floor((milliseconds % size) / finerSize);
+  return `${Math.floor(milliseconds / size)} ${unit}${rest ? ` ${rest} ${finer}` : ""}`;
+}
+
+/** Any value of a table's cell, in full. */
+export function cellText(value) {
+  if (typeof value !== "object") return `${value}`;
+  return JSON.stringify(value, (_, item) => (typeof item === "bigint" ? `${item}` : item));
 }

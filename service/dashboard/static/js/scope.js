@@ -5,7 +5,7 @@ import { duration } from "./format.js";
 import { fromIso, period, toIso } from "./time.js";
 import { h } from "./ui/dom.js";
 
-const RECENT = [6e4, 3e5, 9e5, 36e5, 216e5, 864e5, 6048e5, 2592e6, 31556952e3];
+const RECENT = [6e4, 3e5, 9e5, 36e5, 216e5, 864e5, 6048e5, 2592e6, 31536e6];
 
 export const NO_BOX = {
   boxFrom: undefined,
@@ -73,5 +73,6 @@ export function breadcrumb(state, last) {
 /** The heat map of a region and its neighbours, with some time on both sides of a period. */
 export function mapAddress(cube, measure, path, start, end) {
   const margin = Math.max(end - start, 30 * cube.windows[0][1]);
-  return addressOf({ measure, region: path.slice(0, -1), ...between(start - margin, end + margin) });
+  const level = cube.levels[Math.min(path.length, cube.levels.length - 1)];
+  return addressOf({ measure, region: path.slice(0, -1), level, ...between(start - margin, end + margin) });
 }

@@ -40,6 +40,7 @@ export function moment(time) {
 }
 
 export function period(start, end) {
+  if (start === end) return moment(start);
   const [from, to] = [wall(start), wall(end)];
   const isOneDay = Math.floor(from / DAY) === Math.floor(to / DAY);
   return `${moment(start)} – ${isOneDay ? clockOf(to) : moment(end)}`;

@@ -11,7 +11,7 @@ import { axisLabels, surface, swatch, whenSized } from "./canvas.js";
  * A line is `{name, values, colour}`, and may have `errors`, be `bold`, or be drawn `earlier` by
  * some cells. `standardise` gives each line mean 0 and deviation 1; `shaded` lists periods.
  */
-export function lineChart(edges, lines, { label, standardise = false, shaded = [], legend = true }) {
+export function lineChart(edges, lines, { label, standardise = false, shaded = [], legend = true, low: isLow = false }) {
   const drawn = lines.map((line) => ({ ...line, ys: standardise ? standardised(line.values) : line.values }));
   const [low, high] = rangeOf(drawn);
   const levels = roundValues(low, high);
@@ -59,7 +59,7 @@ export function lineChart(edges, lines, { label, standardise = false, shaded = [
 
   whenSized(plot, paint);
   const keys = legend && h("div", { class: "legend" }, lines.map((line) => h("span", {}, swatch(line.colour), line.name)));
-  return h("div", { class: "chart" }, scale, plot, axis, keys);
+  return h("div", { class: isLow ? "chart low" : "chart" }, scale, plot, axis, keys);
 }
 
 function drawLine(pen, { ys, errors, bold, earlier = 0, colour: name }, x, y, cellWidth) {
@@ -105,7 +105,7 @@ function rangeOf(lines) {
 }
 
 function roundValues(low, high) {
-  const rough = (high - low) / 5;
+  const rough = (high - low) / 6;
   const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => (first + at) * step + 0);

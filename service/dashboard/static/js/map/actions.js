@@ -8,7 +8,7 @@ import { panned, zoomed } from "./gestures.js";
 
 const FEWEST_TICKS = 8;
 
-/** `now` holds the page's current `state`, `cube`, `answer`, `grid` and `view()`. */
+/** `now` holds the page's current `state`, `cube`, `answer`, `grid`, `view()` and `preview(view)`. */
 export function mapActions(now) {
   function drill(region) {
     const { levels } = now.cube;
@@ -43,6 +43,7 @@ export function mapActions(now) {
     const [first, last] = [extent[0], Math.max(extent[1], latest[1])];
     const length = Math.ceil(Math.max(FEWEST_TICKS * tick, Math.min(end - start, last - first)) / tick) * tick;
     const stop = clamp((start + end + length) / 2, Math.min(first + length, last), last);
+    now.preview([stop - length, stop]);
     if (Math.abs(stop - latest[1]) <= length / 100) choose({ ...LATEST, last: Math.round(length) });
     else choose(between(Math.round(stop / tick) * tick - length, Math.round(stop / tick) * tick));
   }

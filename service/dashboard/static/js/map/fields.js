@@ -1,26 +1,20 @@
 // The heat map's settings.
 
 import { ALL_ROWS, measureField, measureOf, timeField } from "../scope.js";
-import { windowField } from "../ui/toolbar.js";
+import { automatic, windowField } from "../ui/toolbar.js";
 
 const AGGREGATES = ["sum", "count", "min", "max", "median", "p95", "std", "first", "last"];
 const APPROXIMABLE = [undefined, "mean", "sum", "count"];
 const ACCURACIES = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
 
 export function mapFields({ state, cube, answer }) {
-  const depth = Math.max(state.region.length, cube.levels.indexOf(state.level ?? cube.levels.at(-1)) + 1);
+  const levels = cube.levels.slice(Math.max(0, state.region.length - 1));
   const series = cube.measures[measureOf(state, cube)] ?? 0;
   const accuracies = ACCURACIES.filter((k) => k < series).map((k) => [k, `Top ${k}`]);
   const colours = [["", "Value"], ["norm", "Each row’s own norm"]];
   return [
     measureField(state, cube),
-    {
-      key: "level",
-      label: "Level",
-      value: cube.levels[depth - 1],
-      options: cube.levels.slice(Math.max(0, state.region.length - 1)).map((level) => [level, level]),
-      also: ALL_ROWS,
-    },
+    { ...automatic(state, "level", "Level", levels, answer?.level), also: ALL_ROWS },
     timeField(state, cube),
     windowField(state, cube, answer?.window),
     {

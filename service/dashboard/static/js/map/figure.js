@@ -44,7 +44,9 @@ export class Figure {
     this.rowHeight = clamp(Math.round(height / grid.height), roomy, TALLEST_ROW);
     this.plot.style.height = `${this.rowHeight * grid.height}px`;
     this.lines = grid.bands(depth + 1).map((band) => band.top).slice(1);
+    const hadFocus = this.gutter.contains(document.activeElement);
     fill(this.gutter, gutterColumns(grid, { depth, rowHeight: this.rowHeight, room: width * 0.28, ...this.actions }));
+    if (hadFocus && !this.gutter.contains(document.activeElement)) this.plot.focus({ preventScroll: true });
     if (this.plot.isConnected) this.paint();
   }
 
@@ -98,7 +100,7 @@ export class Figure {
     };
     const box = this.draft ?? this.box;
     if (box) {
-      Object.assign(pen, { fillStyle: colour("surface"), globalAlpha: 0.35 }).fillRect(0, 0, width, height);
+      Object.assign(pen, { fillStyle: colour("surface"), globalAlpha: 0.15 }).fillRect(0, 0, width, height);
       pen.clearRect(...rectangle(box));
       pen.globalAlpha = 1;
     }

@@ -61,11 +61,11 @@ export function relatedPanel(now) {
     const lines = found.map((entry, place) => ({ name: nameOf(entry), values: unpack(entry.values), colour: seriesColour(place) }));
     const box = { name: "The box", values: unpack(values), colour: "text", bold: true };
     const link = (entry) => {
-      const href = addressOf({ measure: entry.measure, region: entry.path, level: now.state.level, ...between(edges[0], edges.at(-1)) });
+      const href = addressOf({ measure: entry.measure, region: entry.path, level: now.cube.levels[entry.path.length - 1], ...between(edges[0], edges.at(-1)) });
       return [swatch(seriesColour(found.indexOf(entry))), h("a", { href }, nameOf(entry))];
     };
     const columns = [["Series", link], ["r", ({ r }) => signed(r), "number"], ["Windows", ({ n }) => `${n}`, "number"]];
-    const chart = lineChart(edges, [box, ...lines], { label: title, standardise: true, legend: false });
+    const chart = lineChart(edges, [box, ...lines], { label: title, standardise: true, legend: false, low: true });
     return h("section", {}, h("h3", {}, title), chart, table(title, columns, found));
   }
 

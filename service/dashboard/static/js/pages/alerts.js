@@ -54,7 +54,7 @@ function alertColumns({ state, cube }) {
     ["Series", region],
     ["First true", (row) => moment(row.time)],
     ["Last true", (row) => moment(row.end_time)],
-    ["Apart", (row) => (row.end_time > row.time ? duration(row.end_time - row.time) : "–"), "number"],
+    ["Lasted", (row) => (row.end_time > row.time ? duration(row.end_time - row.time) : "–"), "number"],
   ];
 }
 

@@ -4,7 +4,7 @@ import { counted, duration, number } from "../format.js";
 import { moment } from "../time.js";
 import { h } from "../ui/dom.js";
 import { Panel } from "../ui/panel.js";
-import { badge, emptyState, intro, muted, notes } from "../ui/parts.js";
+import { badge, emptyState, intro, muted } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { Toolbar } from "../ui/toolbar.js";
 
@@ -46,7 +46,8 @@ export function jobsPage() {
 
   function draw(answer) {
     const none = muted("None yet. Any view or query is kept current by ", h("code", {}, '.schedule("name", every="5min")'), ".");
-    schedules.show(notes(answer.advice), answer.schedules.length ? table("Schedules", SCHEDULE_COLUMNS, answer.schedules) : none);
+    const tips = answer.advice.map((text) => muted(badge("tip", "cool"), " ", text));
+    schedules.show(answer.schedules.length ? table("Schedules", SCHEDULE_COLUMNS, answer.schedules) : none, tips);
     const cut = answer.total > answer.jobs.length ? ` (the newest ${answer.jobs.length} are listed)` : "";
     jobs.summary.textContent = counted(answer.total, "job") + cut;
     return answer.total ? table("Jobs", JOB_COLUMNS, answer.jobs) : emptyState("No such jobs", "Ingests, scheduled runs and queries are listed here as they start.");

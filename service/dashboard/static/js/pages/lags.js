@@ -50,7 +50,7 @@ export const lagsPage = () =>
     drawDetail(_, { lag, delay }, { edges, lines }) {
       const [leader, follower] = lines.map(({ name, values }, place) => ({ name, values: unpack(values), colour: `series-${place}` }));
       const moved = { ...follower, name: `${follower.name}, ${duration(delay)} later`, earlier: lag };
-      const chart = (label, second) => [h("h3", {}, label), lineChart(edges, [leader, second], { label, standardise: true })];
+      const chart = (label, second) => [h("h3", {}, label), lineChart(edges, [leader, second], { label, standardise: true, low: true })];
       return [
         muted(`${period(edges[0], edges.at(-1))}. Each line is scaled to its own mean and deviation.`),
         chart("As they happened", follower),

@@ -22,14 +22,18 @@ const COLUMN_WIDTH = 3;
 const MOST_LINES = 8;
 
 export function mapPage() {
-  const now = { view: () => (now.grid ? figure.view : [now.answer.edges[0], now.answer.edges.at(-1)]) };
+  const now = {
+    view: () => (now.grid ? figure.view : [now.answer.edges[0], now.answer.edges.at(-1)]),
+    preview: (view) => now.grid && figure.preview(view),
+  };
   const actions = mapActions(now);
   const figure = new Figure(actions);
   const toolbar = new Toolbar();
   const panel = new Panel("Heat map", draw);
   const related = relatedPanel(now);
   const [above, below, markCount] = [h("div"), h("div", { class: "legend" }), h("span")];
-  const chart = h("div");
+  const [crumbs, chart] = [h("div"), h("div")];
+  panel.title.replaceWith(crumbs);
   // Anomalies come by a request of their own, so that the map need not wait for them.
   const marks = new Panel("Anomalies", drawMarks, { rest: 5000 });
   marks.onError = () => setMarks([], "Anomalies are not available here");
@@ -41,7 +45,7 @@ export function mapPage() {
   function update(state, cube) {
     Object.assign(now, { state, cube });
     toolbar.set(mapFields(now));
-    fill(panel.title, breadcrumb(state, state.top && `${state.top} … ${state.bottom}`));
+    fill(crumbs, breadcrumb(state, state.top && `${state.top} … ${state.bottom}`));
     panel.follows = marks.follows = isLive(state) ? "changes" : "never";
     const rows = { ...scopeOf(state, cube), level: state.level, first_row: state.top, last_row: state.bottom };
     const { width, height } = room();

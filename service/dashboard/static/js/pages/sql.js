@@ -1,7 +1,7 @@
 // The SQL console.
 
 import { runSql } from "../api.js";
-import { counted } from "../format.js";
+import { cellText, counted } from "../format.js";
 import { addressOf, choose } from "../state.js";
 import { csvButton } from "../ui/csv.js";
 import { fill, h } from "../ui/dom.js";
@@ -55,6 +55,5 @@ export function sqlPage() {
 }
 
 function cell(value) {
-  if (value === null) return h("span", { class: "muted" }, "NULL");
-  return typeof value === "object" ? JSON.stringify(value) : `${value}`;
+  return value === null ? h("span", { class: "muted" }, "NULL") : cellText(value);
 }

@@ -1,12 +1,13 @@
 // Saves a table as CSV that a spreadsheet will not run.
 
+import { cellText } from "../format.js";
 import { h } from "./dom.js";
 import { button } from "./parts.js";
 
 function field(value) {
   if (value == null) return "";
-  if (typeof value === "number" || typeof value === "boolean") return `${value}`;
-  const text = typeof value === "string" ? value : JSON.stringify(value);
+  const text = cellText(value);
+  if (typeof value !== "string" && typeof value !== "object") return text;
   const inert = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/.test(text) ? `'${text}` : text;
   return `"${inert.replaceAll('"', '""')}"`;
 }

@@ -8,6 +8,7 @@ import { button, errorState, skeleton } from "./parts.js";
 // A live panel rests this many times as long as its last answer took, so it cannot hog the service.
 const REST = 4;
 const open = new Set();
+const isSame = (one, other) => other !== null && JSON.stringify(one) === JSON.stringify(other);
 
 export class Panel {
   #key = null;
@@ -69,7 +70,7 @@ export class Panel {
     this.#restsUntil = performance.now() + Math.max(this.rest, REST * (performance.now() - began));
     this.element.removeAttribute("aria-busy");
     this.#lostTouch = error?.status === 0;
-    if (this.#lostTouch && quietly) return;
+    if (quietly && (this.#lostTouch || (answer && isSame(answer, this.#answer)))) return;
     this.#answer = answer;
     if (error) this.#fail(error);
     else this.redraw();

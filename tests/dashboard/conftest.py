@@ -1,0 +1,94 @@
+import base64
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from playwright.sync_api import expect, sync_playwright
+
+import streamcube as sc
+from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
+from streamcube.service.server.app import create_app
+from streamcube.service.server.running import serving
+from streamcube.service.server.settings import Settings
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PATIENCE = 120_000  # the first query may have kernels to compile
+
+
+@pytest.fixture(scope="package")
+def demo_readings():
+    return DataCentre(next_stage="zone2/rack1").readings()
+
+
+@pytest.fixture(scope="package")
+def demo(demo_readings, tmp_path_factory):
+    with sc.create(tmp_path_factory.mktemp("demo") / "demo.cube", levels=LEVELS, unit=UNIT) as cube:
+        cube.ingest(demo_readings)
+        yield cube
+
+
+class Routes:
+    """The dashboard's data routes, without a socket."""
+
+    def __init__(self, cube):
+        self.client = TestClient(create_app(cube, Settings()), base_url="http://127.0.0.1")
+
+    def get(self, route, **question):
+        return self.client.get(f"/api/v1/dashboard/{route}", params=question)
+
+    def __call__(self, route, **question):
+        response = self.get(route, **question)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    @staticmethod
+    def floats(packed, rows=None):
+        values = np.frombuffer(base64.b64decode(packed["data"]), f"<f{packed['bytes']}")
+        return values if rows is None else values.reshape(len(rows), -1)
+
+
+@pytest.fixture
+def routes():
+    return Routes
+
+
+@pytest.fixture
+def serve(new_cube):
+    """Asks for `new_cube` so that services stop before their cubes close."""
+    with ExitStack() as services:
+        yield lambda cube, **settings: services.enter_context(
+            serving(cube, Settings(port=0, **settings))
+        )
+
+
+@pytest.fixture(scope="package")
+def browser(chromium):
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, serve):
+    """Its clock is in a zone of its own. Script errors and outside requests fail the test."""
+    context = browser.new_context(
+        viewport={"width": 1440, "height": 900}, timezone_id="Asia/Tokyo", reduced_motion="reduce"
+    )
+    context.set_default_timeout(PATIENCE)
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+    yield page
+    context.close()
+    assert faults == []
