@@ -38,7 +38,9 @@ def sources_of(
 def _of_paths(
     data: Any, options: Options, label_names: Collection[str], tally: Tally
 ) -> Iterator[tuple[Source, float]]:
-    files = expand([data] if isinstance(data, str | os.PathLike) else list(data), tally)
+    files = expand(
+        [data] if isinstance(data, str | os.PathLike) else list(data), label_names, tally
+    )
     if isinstance(options.labels, str | os.PathLike) and len(files) > 1:
         table = Path(options.labels).expanduser().resolve()
         files = [file for file in files if file.path.resolve() != table]

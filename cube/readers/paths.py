@@ -3,9 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
@@ -23,6 +24,7 @@ _NOT_DATA = re.compile(
     r"|\.(?:md|rst|pdf|docx?|odt|pptx?|rtf|png|jpe?g|gif|svg|py|r|sh|ipynb|ya?ml|toml|ini|cfg"
     r"|md5|sha\d+|crc|names|bak|tmp)$"
 )
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES_NOTED = 5
 
 
@@ -33,19 +35,22 @@ class Found(NamedTuple):
     """Where the pattern goes on into an archive, the rest of it."""
 
 
-def expand(patterns: Sequence[str | os.PathLike[str]], tally: Tally) -> list[Found]:
+def expand(
+    patterns: Sequence[str | os.PathLike[str]], label_names: Collection[str], tally: Tally
+) -> list[Found]:
     """The files in the order given, each pattern's in natural order, with their labels."""
     if not patterns:
         raise StreamCubeError("The list of paths is empty.")
     expanded = [os.path.expanduser(os.fspath(each)) for each in patterns]
-    return [file for pattern in expanded for file in _files(pattern, tally)]
+    return [file for pattern in expanded for file in _files(pattern, label_names, tally)]
 
 
-def _files(pattern: str, tally: Tally) -> list[Found]:
+def _files(pattern: str, label_names: Collection[str], tally: Tally) -> list[Found]:
     if os.path.isfile(pattern):
         return [Found(Path(pattern), {})]
     if os.path.isdir(pattern):
-        found = _in_folder(Path(pattern), tally)
+        names = _in_folder(Path(pattern), tally)
+        found = [Found(Path(pattern, name), _partitions(name, label_names)) for name in names]
     else:
         found = _matching(pattern) or _in_archives(Path(pattern))
     if not found:
@@ -71,7 +76,7 @@ def _in_archives(pattern: Path) -> list[Found]:
     return []
 
 
-def _in_folder(folder: Path, tally: Tally) -> list[Found]:
+def _in_folder(folder: Path, tally: Tally) -> list[str]:
     def refuse(error: OSError) -> None:
         raise StreamCubeError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
@@ -82,7 +87,17 @@ def _in_folder(folder: Path, tally: Tally) -> list[Found]:
         folders[:] = [name for name in folders if not os.path.exists(Path(parent, name, CATALOG))]
         found = [Path(parent, name) for name in files]
         names += [path.relative_to(folder).as_posix() for path in found if path.is_file()]
-    return [Found(folder / name, {}) for name in data_among(names, str(folder), tally)]
+    return data_among(names, str(folder), tally)
+
+
+def _partitions(name: str, label_names: Collection[str]) -> dict[str, str]:
+    """The labels in folders such as room=413, which a partitioned table leaves out of its files."""
+    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
+    return {
+        label: "" if text == _NULL_PARTITION else unquote(text)
+        for label, text in pairs
+        if label in label_names
+    }
 
 
 def is_litter(name: str) -> bool:

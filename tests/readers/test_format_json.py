@@ -103,8 +103,10 @@ def test_bad_lines_are_counted(read, write, any_pieces):
         ("[" * 100_000, "nested too deeply"),
         (lines(RECORDS) + '{"a":' * 100_000 + "1" + "}" * 100_000 + "\n", "nested too deeply"),
         ('[{"room": "é"}]'.encode("cp1252"), "encoding="),
+        ("// saved\n" + json.dumps(RECORDS), "At line 1, column 1"),
+        (lines({f"k{n}": 1} for n in range(5000)), "5,000 rows need 5,000 columns"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_what_is_no_table(read, write, text, message):
     with pytest.raises(StreamCubeError, match=message):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.formats import cf_times
 from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
@@ -111,6 +112,19 @@ def test_ragged_stations(read, tmp_path, layout):
     xr.Dataset(data).to_netcdf(tmp_path / "data")
     expected = [("v", "a", HOURS[0], 1), ("v", "a", HOURS[1], 2), ("v", "b", HOURS[0], 3)]
     assert read(tmp_path / "data", ["station"]).rows == expected
+
+
+def test_a_file_for_one_moment(read, tmp_path):
+    coordinates = {"time": np.datetime64("2024-03-01T01"), "room": ["a", "b"]}
+    xr.Dataset({"v": ("room", [1.0, 2])}, coordinates).to_netcdf(tmp_path / "data")
+    assert read(tmp_path / "data").rows == [("v", "a", HOURS[1], 1), ("v", "b", HOURS[1], 2)]
+
+
+def test_a_saved_view_reads_back(read, tmp_path):
+    with sc.create(tmp_path / "cube", levels=["station"], unit="1h", timezone="Asia/Tokyo") as cube:
+        cube.ingest(stations(tmp_path / "data"))
+        cube[["temp", "rain"]].to_xarray().to_netcdf(tmp_path / "view")
+    assert sorted(read(tmp_path / "view", ["station"], zone="Asia/Tokyo").rows) == sorted(ROWS)
 
 
 def test_groups_are_the_users_choice(read, tmp_path):

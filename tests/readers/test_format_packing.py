@@ -187,6 +187,11 @@ def test_a_folder_is_its_data_files(read, write, tmp_path):
             assert cube.ingest(tmp_path, labels=tmp_path / "rooms.csv").accepted == 6
 
 
+def test_a_partitioned_folder(read, tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["room"], index=False)
+    assert sorted(read(tmp_path).rows) == sorted(read(FRAME).rows)
+
+
 def test_temporary_files_are_removed(read, write, tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))

@@ -34,7 +34,10 @@ _REFUSED = {
 _MARKUP = re.compile(r"(?i)<(?:!doctype|!--|\?xml|(?:html|head|body|table|h1|title|div)[\s>])")
 _WEB_PAGE = re.compile(r"(?i)<(?:!doctype html|html|body|title|h1)")
 _TITLE = re.compile(r"(?is)<title[^>]*>\s*([^<]{1,100})")
-_JSON = re.compile(r'\{\s*(?:"(?:[^"\\\n]|\\.)*"\s*:|\})|\[\s*[\[{\]]')
+_JSON = re.compile(
+    r"(?:(?:#|//|```).*\n\s*)*+"  # No JSON, but the JSON reader can best say so.
+    r'(?:\{\s*(?:"(?:[^"\\\n]|\\.)*"\s*:|\})|\[\s*[\[{\]])'
+)
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1e]")
 _NAME = r'(?:[^\\\s,="]|\\.)++'
 _POINT = re.compile(

@@ -6,7 +6,6 @@ Only at its end is it known which keys there are.
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -86,7 +85,7 @@ def _pieces(batch: pa.RecordBatch, names: list[str], share: float) -> Iterator[P
 
 
 def _by_arrow(chunk: bytes, line: int) -> tuple[Columns, np.ndarray] | None:
-    """None unless every line is a record without lists, and each key keeps its type."""
+    """None unless every line is a record without lists, with keys and types as in the first few."""
     text = np.frombuffer(chunk, np.uint8)
     starts = np.append(0, np.flatnonzero(text[:-1] == ord("\n")) + 1)
     if b"[" in chunk or (text[starts] != ord("{")).any():
@@ -96,46 +95,49 @@ def _by_arrow(chunk: bytes, line: int) -> tuple[Columns, np.ndarray] | None:
         return None
     top = chunk[: chunk.find(b"\n", _LINES_FOR_SCHEMA_BYTES) + 1 or None]
     try:
-        table = _parsed(chunk, _texts_only(_parsed(top, None).schema))
-        while any(pa.types.is_struct(kind) for kind in table.schema.types):
-            table = table.flatten()
-        table.validate(full=True)
-        names = table.column_names
-    except (pa.ArrowException, UnicodeError):
+        first = _parsed(top, None)
+        if _flat(first).num_columns * len(starts) > len(chunk):
+            return None
+        schema = pa.schema({n: _lenient(first[n].combine_chunks()) for n in first.column_names})
+        table = _flat(_parsed(chunk, schema))
+        columns = {name: table[name].combine_chunks() for name in table.column_names}
+    except (pa.ArrowException, UnicodeError, KeyError):
         return None
-    if (
-        len(table) != len(starts)
-        or len(set(names)) < len(names)
-        or not all(map(_is_as_written, table.columns))
-    ):
+    floats = (cells for cells in columns.values() if pa.types.is_floating(cells.type))
+    if len(table) != len(starts) or not all(map(_is_exact_as_float, floats)):
         return None
-    columns = {name: table[name].combine_chunks() for name in names}
     return columns, np.arange(line, line + len(table))
 
 
-def _parsed(chunk: bytes, texts: pa.Schema | None) -> pa.Table:
-    return arrow_json.read_json(
+def _parsed(chunk: bytes, schema: pa.Schema | None) -> pa.Table:
+    table = arrow_json.read_json(
         pa.BufferReader(chunk),
         arrow_json.ReadOptions(use_threads=False, block_size=len(chunk) + 1),
-        arrow_json.ParseOptions(explicit_schema=texts),
+        arrow_json.ParseOptions(schema, False, "infer" if schema is None else "error"),
     )
+    table.validate(full=True)
+    return table
 
 
-def _texts_only(fields: Any) -> pa.Schema:
-    """Left to itself, Arrow turns text into times and forgets whether they had a zone."""
-    kept = []
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            kept.append(field.with_type(pa.struct(_texts_only(field.type))))
-        elif pa.types.is_timestamp(field.type) or pa.types.is_string(field.type):
-            kept.append(field.with_type(pa.string()))
-    return pa.schema(kept)
+def _flat(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
-def _is_as_written(cells: pa.ChunkedArray) -> bool:
-    if pa.types.is_floating(cells.type):  # A long number may be a label or a time.
-        return not (np.abs(cells.to_numpy()) >= 2**53).any()
-    return not pa.types.is_timestamp(cells.type)
+def _lenient(cells: pa.Array) -> pa.DataType:
+    """A type for the rest of a column that starts with these."""
+    kind = cells.type
+    if pa.types.is_struct(kind):
+        return pa.struct(zip(kind.names, map(_lenient, cells.flatten()), strict=True))
+    if pa.types.is_timestamp(kind):  # Arrow would forget whether each had a zone.
+        return pa.string()
+    return pa.float64() if pa.types.is_integer(kind) and _is_exact_as_float(cells) else kind
+
+
+def _is_exact_as_float(cells: pa.Array) -> bool:
+    """A long number may be a label or a time."""
+    return not (np.abs(cells.to_numpy(zero_copy_only=False)) >= 2**53).any()
 
 
 def _by_python(

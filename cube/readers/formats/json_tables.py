@@ -15,6 +15,8 @@ Columns = dict[str, pa.Array]
 Record = dict[str, Any]
 
 _TIME_KEY = re.compile(r"-?\d{9,}(?:\.\d+)?$|\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d\d")
+_CELLS_ALWAYS_ALLOWED = 20_000_000
+_MOST_CELLS_PER_VALUE = 100
 _NESTED = (dict, list)
 _ROW_NUMBERS = re.compile(r"\d{1,8}$")
 
@@ -95,6 +97,7 @@ def _of_mappings(node: Record) -> Columns | None:
     inner_keys = list(dict.fromkeys(key for inner in node.values() for key in inner))
     outer, inner = _likeness_to_rows(list(node)), _likeness_to_rows(inner_keys)
     if inner > outer:
+        _refuse_sparse(len(inner_keys), len(node), sum(map(len, node.values())))
         columns = {
             name: cells_of([own.get(key) for key in inner_keys]) for name, own in node.items()
         }
@@ -144,6 +147,7 @@ def of_records(records: Iterable[Record | None]) -> tuple[Columns, list[int]]:
                 rows.append(row)
                 origins.append(number)
     names = dict.fromkeys(name for row in rows for name in row)
+    _refuse_sparse(len(rows), len(names), sum(map(len, rows)))
     return {name: cells_of([row.get(name) for row in rows]) for name in names}, origins
 
 
@@ -162,6 +166,7 @@ def _spread(record: Record) -> list[Record]:
         raise ValueError(f"a record holds several lists of records, {list(lists)}")
     spread = [flat]
     for place, rows in lists.items():
+        _refuse_sparse(len(rows) * len(spread), len(spread[0]), len(rows) + len(spread))
         spread = [
             outer
             | {
@@ -172,6 +177,11 @@ def _spread(record: Record) -> list[Record]:
             for row in rows
         ]
     return spread
+
+
+def _refuse_sparse(rows: int, columns: int, written: int) -> None:
+    if rows * columns > max(_CELLS_ALWAYS_ALLOWED, _MOST_CELLS_PER_VALUE * written):
+        raise ValueError(f"its keys differ so much that {rows:,} rows need {columns:,} columns")
 
 
 def _leaves(record: Record, place: str) -> Iterator[tuple[str, Any]]:

@@ -53,7 +53,7 @@ def _series_in(document: Any, file: File, request: Request) -> list[Any]:
 
 
 def _add(series: dict[str, Any], readings: TaggedReadings, file: File, request: Request) -> None:
-    tags = {name: str(text) for name, text in series["metric"].items()}
+    tags = {name: str(text) for name, text in series["metric"].items() if text is not None}
     name = tags.pop("__name__", "") or "value"
     if histograms := len(series.get("histograms", [])) + ("histogram" in series):
         request.reject(f"{file.name}, series {name!r}", "native histogram", histograms)

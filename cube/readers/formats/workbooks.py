@@ -27,7 +27,7 @@ Rows = list[list[Any]]
 
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _COMMA_NUMBER = re.compile(r"\s*-?[\d.]*\d,\d+\s*$")
-_LINE_BREAK = re.compile(r"\s*[\r\n\0]+\s*")
+_LINE_BREAK = re.compile(r"[\r\n\0]+")
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _TOO_MANY_CELLS = re.compile(rb"memory allocation|Cell limit exceeded")
 _BYTES_PER_CELL = 8
