@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +31,7 @@ class Workers:
     def __init__(self, cluster: Any) -> None:
         self._cluster = checked_cluster(cluster)
         self._client: Client | None = None
+        self._joining: Future[Client] | None = None
         self._processes: list[subprocess.Popen[bytes]] = []
         self._cleanup = ExitStack()
         self._lock = threading.RLock()
@@ -84,7 +85,9 @@ class Workers:
             processes, self._processes = self._processes, []
             _stop(processes)
             self._cleanup.close()
-            self._client = None
+            if joining := self._joining:
+                joining.add_done_callback(_leave_if_joined)
+            self._client = self._joining = None
             atexit.unregister(self.close)
 
     def _connect(self) -> "Client":
@@ -98,14 +101,26 @@ class Workers:
             atexit.register(self.close)
             return self._client
         try:
-            client = Client(self._cluster, timeout=_JOIN_SECONDS, set_as_default=False)
+            client = self._joined()
         except (OSError, ValueError, TypeError) as error:
             raise StreamCubeError(
-                f"Cannot reach a Dask scheduler at {self._cluster!r} ({error}). "
+                f"Cannot reach a Dask scheduler at {self._cluster!r} "
+                f"({str(error) or 'no answer'}). "
                 "Check the address, or leave out cluster= to work in this process."
             ) from None
         self._cleanup.callback(_leave, client)
         return client
+
+    def _joined(self) -> "Client":
+        """Dask greets a frozen scheduler for good, so that is left to a thread, one at a time."""
+        if self._joining is None:
+            self._joining = Future()
+            arguments = self._cluster, self._joining
+            threading.Thread(target=_join, args=arguments, daemon=True).start()
+        joining = self._joining
+        if wait([joining], _JOIN_SECONDS + 1).done:
+            self._joining = None
+        return joining.result(0)
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         """A new interpreter, not multiprocessing, which would run the user's script again."""
@@ -151,6 +166,20 @@ def _failing(client: "Client", check: Callable[[str], object], argument: str) ->
             "The Dask scheduler, or one of its workers, does not answer. Check them and retry."
         ) from None
     return sorted(worker for worker, passed in answers.items() if not passed)
+
+
+def _join(address: str, outcome: Future["Client"]) -> None:
+    from distributed import Client
+
+    try:
+        outcome.set_result(Client(address, timeout=_JOIN_SECONDS, set_as_default=False))
+    except Exception as error:
+        outcome.set_exception(error)
+
+
+def _leave_if_joined(joining: Future["Client"]) -> None:
+    if joining.exception() is None:
+        _leave(joining.result())
 
 
 def _leave(client: "Client") -> None:

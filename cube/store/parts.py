@@ -1,7 +1,9 @@
 """Parts: immutable DuckDB databases that each hold one table."""
 
+import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +15,8 @@ from streamcube.cube.store.files import DataFile, Kind, Workspace
 from streamcube.cube.timeline.spans import ALWAYS, Span
 
 _TIME = "TIMESTAMP WITH TIME ZONE"
-_idle: list[duckdb.DuckDBPyConnection] = []  # connecting costs far more than attaching
+# Connecting costs far more than attaching. By process id: closing its parent's aborts a child.
+_idle: dict[int, list[duckdb.DuckDBPyConnection]] = defaultdict(list)
 
 
 def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -96,7 +99,7 @@ def read_part(folder: Path, file: DataFile, span: Span, columns: str = "*") -> p
 @contextmanager
 def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
-        connection = _idle.pop()
+        connection = _idle[os.getpid()].pop()
     except IndexError:
         connection = connect(threads=1)
     try:
@@ -108,4 +111,4 @@ def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
         if isinstance(error, duckdb.IOException):
             raise OSError(str(error)) from error
         raise
-    _idle.append(connection)
+    _idle[os.getpid()].append(connection)

@@ -16,7 +16,14 @@ from streamcube.cube.limits import check_measures
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.catalog import Catalog, catalog_error
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import SCRATCH, SUFFIXES, DamagedFile, Workspace, lease_of
+from streamcube.cube.store.files import (
+    SCRATCH,
+    SUFFIXES,
+    DamagedFile,
+    DataFile,
+    Workspace,
+    lease_of,
+)
 from streamcube.cube.store.layout import create_layout, make_folders
 from streamcube.cube.store.leases import Lease, census, named_lock
 from streamcube.cube.store.snapshot import Snapshot
@@ -129,9 +136,7 @@ class Store:
                 yield change
             except DamagedFile as error:
                 if error.file.kind == "synopses" and lock_name == READINGS_LOCK:
-                    mending = Change(change.base)  # so that the next try is not stopped too
-                    mending.withdraw_synopses([error.file], change.base.expired_before)
-                    self.commit(mending)
+                    self._withdraw_damaged_synopses(error.file)
                 raise
             self.commit(change)
 
@@ -183,6 +188,14 @@ class Store:
         if faults:
             advice = f"The cube {self.folder} has been damaged. Restore these files from a backup:"
             raise StreamCubeError("\n".join([advice, *faults]))
+
+    def _withdraw_damaged_synopses(self, found: DataFile) -> None:
+        """So that they do not stop the next try too."""
+        found.fault(self.folder)  # a worker may be the only one to know
+        change = Change(base := self.snapshot())
+        damaged = base.damaged(file for file in base.files if file.kind == "synopses")
+        change.withdraw_synopses(damaged, base.expired_before)
+        self.commit(change)
 
     def _current_paths(self) -> set[str]:
         return {file.path for file in self.snapshot().files}
