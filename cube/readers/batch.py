@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +32,16 @@ class Batch:
 class Tally:
     """Readings that were rejected, and what the readers assumed or passed over."""
 
+    EXAMPLES_PER_REASON: ClassVar[int] = 5
+    NOTES_ON_FILES: ClassVar[int] = 10
+
     reasons: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    """For each reason, the first few places in files at which it applied."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each column whose cells had one."""
+    _notes_on_files: int = 0
 
     def reject(self, reason: str, readings: int) -> None:
         if readings:
@@ -41,3 +50,16 @@ class Tally:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_on_file(self, text: str) -> None:
+        """A note that each of a thousand files might earn."""
+        self._notes_on_files += 1
+        few = self._notes_on_files <= self.NOTES_ON_FILES
+        self.note(text if few else "Further notes on single files are left out.")
+
+    def wants_example(self, reason: str) -> bool:
+        return len(self.examples.get(reason, ())) < self.EXAMPLES_PER_REASON
+
+    def example(self, reason: str, text: str) -> None:
+        if self.wants_example(reason) and text not in self.examples.get(reason, ()):
+            self.examples.setdefault(reason, []).append(text)

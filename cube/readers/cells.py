@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 GAP_SPELLINGS = frozenset(
     {"", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n", "#n/a", "#na", "<na>"}
     | {"n.a.", "n/a", "na", "nan", "-nan", "nat", "nil", "none", "null", "(null)", "missing"}
+    | {"undefined", "no data", "nodata", "#nv", "n/d", "k.a.", "1.#qnan", "-1.#ind", "-nan(ind)"}
 )
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _LARGEST_WHOLE_LABEL = 1e18

@@ -14,9 +14,11 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import dates
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import (
+    NUMBER,
     Sentinels,
     as_text,
     distinct_texts,
+    flags,
     is_number,
     parse_numbers,
     plain,
@@ -26,7 +28,7 @@ from streamcube.cube.readers.cells import (
 from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.local_times import Fault, Times, in_utc
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.source import SAMPLE_ROWS, Piece, Source
 from streamcube.cube.readers.stamps import (
     SECOND,
     NumberedTimes,
@@ -35,12 +37,11 @@ from streamcube.cube.readers.stamps import (
     days_from,
     from_typed,
 )
-from streamcube.cube.readers.time_columns import part_named
+from streamcube.cube.readers.time_columns import holds_clocks, likely_times, part_named
+from streamcube.cube.readers.time_names import dayfirst_in, zone_in
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.zones import parse_zone
 
-_ZONE_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])\s*([+-][01]?\d(?::?[0-5]\d)?)?")
 _FOLLOWING = {
     "year": "month",
     "month": "day",
@@ -83,24 +84,45 @@ class ColumnClock:
         self._tally = tally
         self._written_as_numbers: bool | None = None
         names = " ".join(source.names[column] for column in columns)
-        self._numbered = NumberedTimes(called_epoch=bool(re.search("(?i)epoch|unix", names)))
-        self._zone = options.timezone or zone
-        if options.timezone is None and (named := _ZONE_IN_NAME.search(names)):
-            self._zone = parse_zone(named[1] or "UTC")
+        self._numbered = NumberedTimes(bool(re.search("(?i)epoch|unix", names)), names)
+        said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
+        self._zone = (
+            options.timezone
+            or zone_in(said, zone, tally)
+            or zone_in(source.stated_zone, zone, tally)
+            or zone
+        )
+        if self._dayfirst is None:
+            self._dayfirst = dayfirst_in(said)
+        self._year_first: bool | None = None
+        self.first_error = ""
+        """What is wrong with the first time that could not be read."""
 
     def read(self, piece: Piece, groups: Groups) -> Times:
-        try:
-            return in_utc(self._stamps(piece), self._zone)
-        except UnreadableTime as fault:
-            column = self.columns[fault.part]
-            value = as_text(piece.column(column).slice(fault.row, 1))[0].as_py()
-            raise StreamCubeError(
-                f"{self._source.cell(piece, fault.row, column)}: cannot read {value!r} as a time. "
-                f"{fault.advice}"
-            ) from None
-
-    def _stamps(self, piece: Piece) -> Stamps:
         cells = [plain(piece.column(column)) for column in self.columns]
+        unreadable = np.zeros(len(piece), dtype=bool)
+        while True:
+            try:
+                times = in_utc(self._stamps(cells), self._zone)
+            except UnreadableTime as fault:
+                error = f"In {self.complaint(piece, fault.row, fault.part)}. {fault.advice}"
+                if fault.fatal or not self._source.is_file or unreadable[fault.bad].all():
+                    raise StreamCubeError(error) from None
+                self.first_error = self.first_error or error
+                unreadable |= fault.bad
+                cells = [pc.if_else(pa.array(unreadable), None, each) for each in cells]
+            else:
+                times.faults[unreadable] = Fault.UNREADABLE
+                return times
+
+    def complaint(self, piece: Piece, row: int, part: int | None = None) -> str:
+        """Of one part of a row's time, or of them all."""
+        columns = self.columns if part is None else [self.columns[part]]
+        texts = (as_text(piece.column(column).slice(row, 1))[0].as_py() for column in columns)
+        shown = " ".join(filter(None, texts))[:80]
+        return f"{self._source.place(piece, row, columns[0])}: cannot read {shown!r} as a time"
+
+    def _stamps(self, cells: list[pa.Array]) -> Stamps:
         if "date" in self._parts:
             stamps = self._whole(cells[0])
             if len(cells) > 1 and (odd := (stamps.micros % DAY != 0) & ~stamps.empty).any():
@@ -123,17 +145,44 @@ class ColumnClock:
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return self._from_numbers(cells)
         texts = as_text(cells)
-        as_it_is = self._written_as_numbers is False and not self._missing.texts
+        as_it_is = not self._written_as_numbers and not self._missing.texts
         if as_it_is and (stamps := dates.read_iso(texts)):
+            self._written_as_numbers = False
             return stamps
         texts, empty = _trimmed(texts, self._missing)
         if empty.all():
             return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._written_as_numbers is None:
-            self._written_as_numbers = is_number(texts[int(empty.argmin())].as_py())
+            first = [
+                *self._source.sample(self.columns[0]).to_pylist(),
+                texts[empty.argmin()].as_py(),
+            ]
+            self._written_as_numbers = _are_numbers([text_of(each) or "" for each in first])
         if self._written_as_numbers:
             return self._from_numbers(_numbers_in(texts))
-        return dates.read_iso(texts) or dates.read_dates(texts, empty, self._day_comes_first)
+        if stamps := dates.read_iso(texts):
+            return stamps
+        if self._year_comes_first(texts):
+            texts = dates.with_century_first(texts)
+        return dates.read_dates(texts, empty, self._day_comes_first)
+
+    def _year_comes_first(self, texts: pa.Array) -> bool:
+        """Settled once. A logger's 16/06/21 that is followed by 16/06/22 is not a year later."""
+        source = self._source
+        if self._year_first is None:
+            self._year_first = dates.year_comes_first(texts)
+            if self._year_first is None and source.repeatable:
+                self._year_first = _year_first_in(source, self.columns[0], texts.drop_null()[:1])
+            timed = len(self.columns) > 1 or pc.match_substring(texts, ":").true_count > 0
+            if self._year_first and timed:
+                self._tally.note("Two-digit years were read as the first part of a date.")
+            elif self._year_first and self._dayfirst is None:
+                date = texts.drop_null()[0].as_py()
+                raise _open_order(
+                    source, date, "If its year comes first, write that in full; if not"
+                )
+            self._year_first = bool(self._year_first) and timed
+        return self._year_first
 
     def _from_numbers(self, cells: pa.Array) -> Stamps:
         numbers = cells.fill_null(0).to_numpy()
@@ -181,7 +230,10 @@ class ColumnClock:
         part = self._parts[position]
         counts, bad = typed_numbers(cells), np.zeros(len(cells), dtype=bool)
         if counts is None:
-            counts, bad = parse_numbers(as_text(cells), self._missing)
+            texts = as_text(cells)
+            if part == "second":
+                texts = pc.replace_substring(texts, ",", ".")
+            counts, bad = parse_numbers(texts, self._missing)
         if part == "month" and bad.any():
             codes, names = distinct_texts(cells)
             months = [dates.month_number((name or "").strip()) for name in names.to_pylist()]
@@ -274,12 +326,11 @@ def _parts_of(source: Source, columns: Sequence[int]) -> list[str]:
             return [part]
         if len(columns) == 1:
             return ["date"]
-        text = next(
-            filter(None, (each.strip() for each in as_text(cells.drop_null()).to_pylist())), ""
-        )
-        if pa.types.is_duration(cells.type) or dates.looks_like_clock(text):
+        texts = likely_times(as_text(cells))
+        text = next(iter(texts), "")
+        if pa.types.is_duration(cells.type) or holds_clocks(source, column, texts):
             part = "clock"
-        elif dates.looks_like_date(text) or re.fullmatch(r"\d{8}", text):
+        elif dates.looks_like_date(text) or re.fullmatch(r"\d{8}|\d{5}", text):
             part = "date"
         elif part is None and not re.search("(?i)week|quarter|qtr|season|time", name):
             part = _FOLLOWING.get(parts[-1]) if parts else "year"
@@ -309,14 +360,41 @@ def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]
 
 def _numbers_in(texts: pa.Array) -> pa.Array:
     """As integers where that works, since float64 cannot hold epoch nanoseconds."""
+    if len(first := texts.drop_null()):
+        if (
+            pc.match_substring_regex(
+                first[:SAMPLE_ROWS], r"^\d([.,]\d{1,5})?E\+(09|1\d)$"
+            ).false_count
+            == 0
+        ):
+            advice = "A spreadsheet has rounded these epoch numbers. Export them with all digits."
+            raise UnreadableTime(flags(texts.is_valid()), advice, fatal=True)
+        if pc.match_substring(first, ",").true_count:
+            texts = pc.replace_substring(texts, ",", ".")
     for kind in (pa.int64(), pa.float64()):
         try:
             texts.drop_null()[:1].cast(kind)  # Failing on one cell is quicker than on all.
             return texts.cast(kind)
         except pa.ArrowInvalid:
             continue
-    bad = [text is not None and not is_number(text) for text in texts.to_pylist()]
-    raise UnreadableTime(np.array(bad), "Other rows hold epoch numbers. Use one form throughout.")
+    bad = flags(pc.invert(pc.match_substring_regex(texts, NUMBER)))
+    raise UnreadableTime(bad, "Other rows hold epoch numbers. Use one form throughout.")
+
+
+def _are_numbers(texts: list[str]) -> bool:
+    """Rather than dates; what is neither has no say."""
+    numbers = sum(is_number(text.strip().replace(",", ".")) for text in texts)
+    return numbers > 0 and (
+        2 * numbers > len(texts) or numbers > sum(map(dates.looks_like_date, texts))
+    )
+
+
+def _year_first_in(source: Source, column: int, first: pa.Array) -> bool:
+    for piece in source.pieces(range(len(source.names))):
+        shown = dates.year_comes_first(pa.concat_arrays([first, as_text(piece.column(column))]))
+        if shown is not None:
+            return shown
+    return False
 
 
 def _order_of(source: Source, column: int, date: str) -> bool:
@@ -325,7 +403,7 @@ def _order_of(source: Source, column: int, date: str) -> bool:
     )
     if shown is None and not source.repeatable:
         raise _open_order(source, date, "A stream cannot be searched for a date that tells")
-    for piece in source.pieces([column]) if shown is None else []:
+    for piece in source.pieces(range(len(source.names))) if shown is None else []:
         shown, matters_here = dates.order_shown(distinct_texts(plain(piece.column(column)))[1])
         matters |= matters_here
         if shown is not None:

@@ -1,5 +1,6 @@
 """Dates and times written as text."""
 
+import contextlib
 import datetime as dt
 import functools
 import re
@@ -18,17 +19,53 @@ _CLOCK = (
     r"\s*(?:(?P<half>[ap])\.?m\.?)?"
     r"\s*(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?(?: utc)?"
 )
-_DATE_AND_CLOCK = rf"(?i)^(?P<date>.+?)(?:(?:t|_|,?\s+(?:at\s+)?){_CLOCK})?$"
+_DATE_AND_CLOCK = rf"(?i)^(?P<date>.+?)(?:(?:t|_|,?\s+(?:at\s+|-\s+)?){_CLOCK})?$"
 _CLOCK_ALONE = rf"(?i)^{_CLOCK}$"
 _ISO = re.compile(
-    r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d[:\d]*(\.(?P<digits>\d+))?(?P<zone>Z|[+-].+)?)?"
+    r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d[:\d]*(\.(?P<digits>\d+))?(?P<zone>Z|[+-][\d:]+)?)?"
 )
 
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
 _MONTHS += ["september", "october", "november", "december"]
+_FOREIGN_MONTHS = [
+    "januar jänner janvier enero gennaio januari janeiro",
+    "februar février fevrier febrero febbraio februari fevereiro",
+    "märz mrz mars marzo maart mrt março",
+    "avril abril aprile",
+    "mai mayo maggio mei maio maj",
+    "juni juin junio giugno junho",
+    "juli juillet julio luglio julho",
+    "août aout agosto augustus augusti",
+    "septembre septiembre settembre setembro",
+    "oktober octobre octubre ottobre outubro",
+    "novembre noviembre novembro",
+    "dezember décembre decembre diciembre dicembre dezembro",
+]
+HOURS_AHEAD = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+HOURS_AHEAD |= {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3}
+HOURS_AHEAD |= {"JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+"""Of UTC, for the abbreviations that are not commonly used for several zones."""
+# Rarer spellings, and how to make usual ones of them. They suit both Python and Arrow.
+_RESPELLINGS = [
+    ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " "),
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
+    (r"(\d) ?(?:h|时|時) ?(\d\d) ?(?:min|m|分) ?(\d\d) ?(?:s|秒)", r"\1:\2:\3"),
+    (r"(\d)h(\d\d)$", r"\1:\2"),
+    (r"(?:上午|午前|오전) ?([\d:]+)$", r"\1 am"),
+    (r"(?:下午|午後|오후) ?([\d:]+)$", r"\1 pm"),
+    (r"(?i) (?:a\. m\.|vorm\.)$", " am"),
+    (r"(?i) (?:p\. m\.|nachm\.)$", " pm"),
+    (r" Uhr$", ""),
+    (r"(?i)(^|\s)(\d\d?) ?([ap]m)$", r"\1\2:00 \3"),
+    (r"^(\d\d?/\w{3}/\d{4}):", r"\1 "),
+    (r"(:\d\d:\d\d):(\d{3})\b", r"\1.\2"),
+    (r"^(\w{3} \w{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$", r"\1 \2 \4 \3"),
+    (r"([+-]\d\d:?\d\d)(?: \(.*\)| [A-Z]{3,4}|\[.*\])$", r"\1"),
+]
+_ZONE_NAME = re.compile(r"(?<=\d) [A-Z]{3,4}$")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
 _EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
-_DAY, _MONTH_NAME = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
+_DAY, _MONTH_NAME = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[^\W\d_]{3,10})\.?"
 _FIXED_ORDER = [
     re.compile(pattern)
     for pattern in (
@@ -37,7 +74,7 @@ _FIXED_ORDER = [
         r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
         r"(?P<month>\d\d?)/(?P<year>\d{4})",
         rf"(?P<year>\d{{4}})[- /]{_MONTH_NAME}(?:[- /]{_DAY})?",
-        rf"{_DAY}[- /]?{_MONTH_NAME},?[- /]?(?P<year>\d{{4}}|\d\d)",
+        rf"{_DAY}(?:[- /]| de )?{_MONTH_NAME},?(?:[- /]| de )?(?P<year>\d{{4}}|\d\d)",
         rf"{_MONTH_NAME}[- /](?:{_DAY},?[- /])?(?P<year>\d{{4}})",
     )
 ]
@@ -50,10 +87,24 @@ _ADVICE = (
 
 def looks_like_date(text: str) -> bool:
     """Whether it starts with a date. Bare numbers do not count."""
-    text = text.strip().lower()
-    if not 6 <= len(text) <= 64 or text.isdigit() or not _could_be_date(text):
+    text = text.strip()
+    if not 6 <= len(text) <= 80 or text.isdigit() or not _could_be_date(text):
         return False
-    date = re.split(r"(?:t|_|,?\s+(?:at\s+)?)\d\d?[:.]?\d\d(?!\d\d\b)|t\d", text)[0]
+    return _starts_with_date(text.lower()) or is_just_a_date(text)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_just_a_date(text: str) -> bool:
+    """Whether nothing but a time of day follows the date that it starts with."""
+    if _ISO.fullmatch(text) and _days(text[:10], False) is not None:
+        return True
+    text = _respelled_text(_ZONE_NAME.sub("", text))
+    found = re.match(_DATE_AND_CLOCK, text)
+    return found is not None and any(_days(found["date"], o) is not None for o in (True, False))
+
+
+def _starts_with_date(text: str) -> bool:
+    date = re.split(r"(?:t|_|,?\s+(?:at\s+|-\s+)?)\d\d?[:.]?\d\d(?!\d\d\b)|t\d", text)[0]
     return any(_days(each, order) is not None for each in (text, date) for order in (True, False))
 
 
@@ -61,7 +112,25 @@ _could_be_date = re.compile(r"\d{4}|\d\d?\W.*\d\d").search
 
 
 def looks_like_clock(text: str) -> bool:
-    return re.match(_CLOCK_ALONE, text.strip()) is not None and (":" in text or text.count(".") > 1)
+    if len(text) > 40 or not re.search(r"\d", text):
+        return False
+    text = _respelled_text(text.strip())
+    return re.match(_CLOCK_ALONE, text) is not None and (":" in text or text.count(".") > 1)
+
+
+def _respelled_text(text: str) -> str:
+    for pattern, usual in _RESPELLINGS:
+        text = re.sub(pattern, usual, text)
+    return text
+
+
+def _respelled(texts: pa.Array) -> pa.Array:
+    for pattern, usual in _RESPELLINGS:
+        texts = pc.replace_substring_regex(texts, pattern, usual)
+    zones = pc.extract_regex(texts, r" (?P<zone>[A-Z]{3,4})$").drop_null().field(0).unique()
+    for zone in HOURS_AHEAD.keys() & zones.to_pylist():
+        texts = pc.replace_substring(texts, f" {zone}", f" {HOURS_AHEAD[zone]:+03}")
+    return texts
 
 
 def read_iso(texts: pa.Array) -> Stamps | None:
@@ -80,11 +149,18 @@ def read_iso(texts: pa.Array) -> Stamps | None:
 
 def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
     """Trimmed texts in any usual form. `dayfirst` is asked about a date such as 03/04/2024."""
+    first = texts[int(empty.argmin())].as_py()
+    if _respelled_text(first) == first and first.rpartition(" ")[2] not in HOURS_AHEAD:
+        with contextlib.suppress(UnreadableTime):
+            return _read_dates(texts, empty, dayfirst)
+    return _read_dates(_respelled(texts), empty, dayfirst)
+
+
+def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
     parts = pc.extract_regex(_unpacked_iso(texts), _DATE_AND_CLOCK)
     codes, dates = distinct_texts(pc.struct_field(parts, "date"))
     days = np.zeros(len(dates), dtype=np.int64)
     real = np.zeros(len(dates), dtype=bool)
-    advice = _ADVICE
     for code, date in enumerate(dates.to_pylist()):
         open_order = _EITHER_ORDER.fullmatch(_without_weekday(date or ""))
         order = dayfirst(open_order[0]) if open_order else False
@@ -92,10 +168,11 @@ def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], boo
         days[code], real[code] = found or 0, found is not None
         if found is None and open_order and _days(date, not order) is not None:
             advice = f"Dates are being read with dayfirst={order}. Use one order throughout."
+            raise UnreadableTime(codes == code, advice, fatal=True)
     stamps, real_clock = _clocks(parts, empty)
     bad = ~(real[codes] & real_clock) & ~empty
     if bad.any():
-        raise UnreadableTime(bad, advice)
+        raise UnreadableTime(bad, _ADVICE)
     stamps.micros += days[codes] * DAY
     return stamps
 
@@ -103,6 +180,8 @@ def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], boo
 def read_clocks(texts: pa.Array, empty: np.ndarray) -> Stamps:
     """Trimmed times of day, as times on 1970-01-01."""
     parts = pc.extract_regex(texts, _CLOCK_ALONE)
+    if parts.null_count > texts.null_count:
+        parts = pc.extract_regex(_respelled(texts), _CLOCK_ALONE)
     stamps, real = _clocks(parts, empty)
     bad = ~(real & flags(parts.is_valid())) & ~empty
     if bad.any():
@@ -114,9 +193,24 @@ def order_shown(texts: pa.Array) -> tuple[bool | None, bool]:
     """Whether the day comes first, by the first date that tells; and whether it matters at all."""
     found = pc.extract_regex(texts, r"^\D*(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d").drop_null()
     first, second = _integers(found, "a"), _integers(found, "b")
-    telling = (first > 12) != (second > 12)
+    telling = ((first > 12) != (second > 12)) & (first * second > 0) & (first + second < 44)
     shown = bool(first[telling.argmax()] > 12) if telling.any() else None
     return shown, bool((first != second).any())
+
+
+def year_comes_first(texts: pa.Array) -> bool | None:
+    """Whether dates such as 16/06/21 advance in their last part; None if these cannot tell."""
+    pattern = r"^\s*(?P<a>\d\d)[-/.](?P<b>\d\d)[-/.](?P<c>\d\d)(?:\D|$)"
+    found = pc.extract_regex(texts, pattern).drop_null()
+    first, second, third = (_integers(found, name) for name in "abc")
+    if not len(found) or np.median(second) > 12 or np.median(third) > 31:
+        return False
+    steps = [np.count_nonzero(np.diff(part)) for part in (first, second, third)]
+    return bool(steps[2] > steps[0] + steps[1]) if any(steps) else None
+
+
+def with_century_first(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"^(\d\d)[-/.](\d\d)[-/.](\d\d)\b", r"20\1-\2-\3")
 
 
 def _unpacked_iso(texts: pa.Array) -> pa.Array:
@@ -151,11 +245,15 @@ def _days(date: str, dayfirst: bool) -> int | None:
 
 
 def month_number(month: str) -> int:
-    """From digits or an English name; 0 if it is neither."""
+    """From digits, or a name in a Western European language; 0 if it is neither."""
     if month.isdecimal():
         return int(month)
-    named = (n for n, name in enumerate(_MONTHS, 1) if name.startswith(month.lower()))
-    return next(named, 0) if len(month) >= 3 else 0
+    named = {
+        number
+        for number, (english, others) in enumerate(zip(_MONTHS, _FOREIGN_MONTHS, strict=True), 1)
+        if any(name.startswith(month.lower()) for name in (english, *others.split()))
+    }
+    return named.pop() if len(month) >= 3 and len(named) == 1 else 0
 
 
 def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Stamps, np.ndarray]:

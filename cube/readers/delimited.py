@@ -1,39 +1,32 @@
 """CSV and its kin as a source.
 
 The file is cut into chunks here and each is parsed by Arrow. That bounds memory, lets a chunk be
-parsed again when a column turns out to hold text, and gives every row its line.
+parsed again when it holds a surprise, and gives every row its line.
 """
 
-import csv
-import functools
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv as arrow_csv
+import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import source as sources
-from streamcube.cube.readers.cells import GAP_SPELLINGS, is_number
-from streamcube.cube.readers.dialect import (
-    WHITESPACE,
-    Dialect,
-    ragged,
-    records,
-    single_spaced,
-    sniff,
-)
+from streamcube.cube.readers.cells import GAP_SPELLINGS, NUMBER, flags
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import ArrowPiece, Kind, Piece, Source, joined_names
-from streamcube.cube.readers.text_files import chunks_of, decoded
+from streamcube.cube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
+from streamcube.cube.readers.text import parsing
+from streamcube.cube.readers.text.decoding import TextFile
+from streamcube.cube.readers.text.dialect import sniff
+from streamcube.cube.readers.text.numerals import Cells, Numerals
+from streamcube.cube.readers.text.parsing import ColumnParser, GridParser, Misfit
+from streamcube.cube.readers.text.sieve import Sieve
 
 _MOST_BYTES_PER_CELL = 16
-_LONGEST_QUOTED_BYTES = 1 << 20
-_SMALLEST_BLOCK_BYTES = 1 << 20
-_BLOCK_BYTES_PER_COLUMN = 1 << 12
-_COLUMNS_RETYPED_SINGLY = 3
+_SAMPLE_CELLS = 200_000
+_STATED_ZONE = re.compile(r"(?i)\btime ?zone\W+(.+)")
 
 
 def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
@@ -42,156 +35,127 @@ def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
     A caller that wrote the file itself says how, in the options `separator`, `decimal` and
     `encoding`.
     """
-    dialect = sniff(path, options)
-    names = joined_names(dialect.header_rows)
-    gaps = GAP_SPELLINGS | {text.lower() for text in options.missing.texts}
-    kinds = np.full(len(names), Kind.DOUBLE, dtype=np.uint8)
-    for row in dialect.sample:
-        kinds[[not (is_number(cell) or cell.lower() in gaps) for cell in row]] = Kind.OTHER
-
-    def pieces(typed: Collection[int]) -> Iterator[Piece]:
-        guess = kinds.copy()
-        guess[list(typed)] = Kind.OTHER
-        return _Reader(path, dialect, guess, options).pieces()
-
-    def sample(column: int) -> pa.Array:
-        return pa.array([row[column] for row in dialect.sample], pa.string())
-
-    return Source(
-        name or str(path),
-        names,
-        kinds,
-        sample,
-        pieces,
-        header_rows=dialect.header_rows if len(dialect.header_rows) > 1 else [],
-        index=frozenset(range(dialect.index_columns)),
-        is_text=True,
-    )
+    return _Table(TextFile(path, name or str(path), options.encoding), options).source
 
 
-class _Reader:
-    """One pass over a file. Columns are parsed as numbers for as long as that works."""
+class _Table:
+    def __init__(self, file: TextFile, options: Options) -> None:
+        self._file = file
+        self._options = options
+        self._dialect = dialect = sniff(file, options)
+        head, width = dialect.head, dialect.width
+        rows = dialect.sample[: max(2, _SAMPLE_CELLS // width)]
+        self._sample = pa.array([cell for row in rows for cell in row], pa.string())
+        spellings = pa.array([*GAP_SPELLINGS, *(text.lower() for text in options.missing.texts)])
+        self._is_gap = flags(pc.is_in(pc.utf8_lower(self._sample), spellings))
+        first_rows = dialect.sample[:SAMPLE_ROWS]
+        stated = (_STATED_ZONE.search(row.text) for row in head.passed_over)
+        self.source = Source(
+            file.name,
+            joined_names(head.rows) if len(head.rows) > 1 else head.rows[0],
+            self._kinds("."),
+            lambda column: pa.array([row[column] for row in first_rows], pa.string()),
+            self._pieces,
+            header_rows=head.rows if len(head.rows) > 1 else [],
+            header_names=head.row_names,
+            index=frozenset(range(head.index_columns)),
+            is_text=True,
+            units=head.units,
+            stated_zone=next((found[1] for found in stated if found), ""),
+        )
 
-    def __init__(self, path: Path, dialect: Dialect, kinds: np.ndarray, options: Options) -> None:
-        self._path = path
-        self._dialect = dialect
-        self._names = [str(column) for column in range(len(kinds))]
-        # In a file of one column, a blank line is an empty cell and takes up a tick.
-        self._keeps_blanks = len(kinds) == 1
+    def _kinds(self, mark: str) -> np.ndarray:
+        pattern = NUMBER.replace(r"\.", re.escape(mark))
+        fits = flags(pc.match_substring_regex(self._sample, pattern)) | self._is_gap
+        numeric = fits.reshape(-1, self._dialect.width).all(axis=0)
+        return np.where(numeric, Kind.DOUBLE, Kind.OTHER).astype(np.uint8)
+
+    def _pieces(self, typed: Collection[int]) -> Iterator[Piece]:
+        free = np.ones(self._dialect.width, dtype=bool)
+        free[list(typed)] = False
+        columns = np.flatnonzero(free)
+        sampled = np.flatnonzero(np.tile(free, len(self._sample) // len(free)))
+
+        def everything() -> Iterator[Cells]:
+            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._sieve()):
+                yield piece.texts(columns), np.repeat(columns, len(piece))
+
+        numerals = Numerals(
+            self.source,
+            self._options,
+            self._dialect.splitter.separator,
+            (self._sample.take(sampled), sampled % len(free)),
+            everything,
+        )
+        mark, sieve = numerals.mark or ".", self._sieve()
+        kinds = self.source.kinds if mark == "." else self._kinds(mark)
+        kinds = np.where(free & bool(numerals.mark), kinds, Kind.OTHER).astype(np.uint8)
+        for piece in self._pass(kinds, mark, sieve):
+            piece.numerals = numerals.read
+            yield piece
+        self.source.left_out.adopt(sieve.finish())
+        if self._file.fell_back:
+            self.source.left_out.note(
+                f"{self._file.name} is not UTF-8 and was read as Windows-1252. "
+                "If its labels look wrong, give encoding=."
+            )
+
+    def _sieve(self) -> Sieve:
+        return Sieve(self._file.name, self._dialect, self._options)
+
+    def _pass(self, kinds: np.ndarray, mark: str, sieve: Sieve) -> Iterator[Piece]:
         # Arrow builds a search tree of these for every column, so list only the likely ones.
-        seen = {cell for row in dialect.sample for cell in row if cell.lower() in GAP_SPELLINGS}
-        self._gaps = ["", *seen, *options.missing.texts]
-        self._retype(kinds)
-
-    def pieces(self) -> Iterator[Piece]:
-        line, skip = 1, self._dialect.skipped_lines
+        seen = self._sample.filter(self._is_gap).unique().to_pylist()
+        gaps = list({"", *seen, *self._options.missing.texts})
+        kind = GridParser if len(kinds) >= parsing.WIDE else ColumnParser
+        parser = kind(self._dialect.splitter, kinds, mark, gaps)
+        line, rest = self._dialect.skipped_lines + 1, b""
         for chunk, share in self._chunks():
-            while line <= skip and chunk:
-                chunk, line = chunk.partition(b"\n")[2], line + 1
-            if self._dialect.separator == WHITESPACE:
-                chunk = single_spaced(chunk)
-            lines = np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
-            batch = self._parse(chunk, line) if lines else None
-            if batch is not None and len(batch) == lines:
-                yield ArrowPiece(self._kinds, sources.counted_from(line, len(batch)), share, batch)
-            elif batch is not None:
-                positions = functools.cache(functools.partial(self._lines, chunk, line))
-                if b'"' in chunk:
-                    positions()  # Rows may be short because a stray quote swallowed them.
-                yield ArrowPiece(self._kinds, positions, share, batch)
-            line += int(lines)
+            chunk, final = rest + chunk, not chunk
+            if not chunk:
+                return
+            lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+            piece, rest = self._as_it_is(parser, chunk, line, lines, share), b""
+            if piece is None:
+                rows, positions, text = sieve.rows_in(chunk.decode(), line, final)
+                piece, rest = self._sifted(parser, rows, positions, share), text.encode()
+            if piece is not None and (piece := sieve.without_strays(piece)) is not None:
+                yield piece
+            line += lines - rest.count(b"\n")
 
     def _chunks(self) -> Iterator[tuple[bytes, float]]:
-        """Chunks that do not end inside a quoted cell."""
-        cells = [len(cell) + 1 for row in self._dialect.sample[:3] for cell in row]
-        per_cell = min(sum(cells) / max(1, len(cells)), _MOST_BYTES_PER_CELL)
-        waiting = b""
-        for chunk, share in chunks_of(self._path, int(sources.PIECE_CELLS * max(2, per_cell))):
-            chunk, waiting = waiting + chunk, b""
-            if self._ends_in_quotes(chunk):
-                waiting = chunk
-            else:
-                yield chunk, share
-        if waiting:
-            yield waiting, 1.0
+        """The lines below the header as regular CSV, and at the end an empty chunk."""
+        lengths = pc.binary_length(self._sample)
+        per_cell = min(1 + (pc.mean(lengths).as_py() or 0), _MOST_BYTES_PER_CELL)
+        skip = self._dialect.skipped_lines
+        for chunk, share in self._file.chunks(int(sources.PIECE_CELLS * max(2, per_cell))):
+            if skip:
+                *skipped, chunk = chunk.split(b"\n", skip)
+                skip -= len(skipped)
+            if chunk:
+                yield self._dialect.splitter.regular(chunk), share
+        yield b"", 1.0
 
-    def _ends_in_quotes(self, chunk: bytes) -> bool:
-        if b'"' not in chunk or chunk.count(b'"') % 2 == 0:
-            return False
-        # A quote in the middle of a cell, as in 5", opens nothing.
-        start = b"(?<![^\n" + re.escape(self._dialect.separator.encode()) + b"])"
-        for cell in re.finditer(start + rb'"(?:[^"]++|"")*+("?)', chunk):
-            if not cell[1]:
-                return len(cell[0]) < _LONGEST_QUOTED_BYTES
-        return False
-
-    def _retype(self, kinds: np.ndarray) -> None:
-        self._kinds = kinds
-        number, text = pa.float64(), pa.string()
-        types = [text if kind == Kind.OTHER else number for kind in kinds.tolist()]
-        self._conversion = arrow_csv.ConvertOptions(
-            column_types=dict(zip(self._names, types, strict=True)),
-            null_values=self._gaps,
-            strings_can_be_null=False,
-        )
-
-    def _parse(self, chunk: bytes, line: int) -> pa.RecordBatch | None:
-        retyped, checked = 0, False
-        while True:
-            try:
-                return self._parse_as_typed(chunk, in_blocks=not checked)
-            except pa.ArrowInvalid as error:
-                column = re.search(r"column #(\d+).*conversion error to double", str(error))
-                kinds = self._kinds.copy()
-                if column and kinds.any():
-                    singly = retyped < _COLUMNS_RETYPED_SINGLY
-                    kinds[int(column[1]) if singly else slice(None)] = Kind.OTHER
-                    self._retype(kinds)
-                    retyped += 1
-                elif checked:
-                    raise StreamCubeError(
-                        f"Cannot read {self._path} as CSV from line {line} on: {error}"
-                    ) from error
-                else:
-                    self._lines(chunk, line)
-                    # No row is at fault, so it was a line of spaces or one longer than a block.
-                    spaces = b"[ ]" if self._dialect.separator == "\t" else b"[ \t]"
-                    chunk, checked = re.sub(b"(?m)^" + spaces + b"+$", b"", chunk), True
-
-    def _parse_as_typed(self, chunk: bytes, in_blocks: bool) -> pa.RecordBatch | None:
-        block = max(_SMALLEST_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self._names))
-        # Arrow's threads let go of their input late. Were it Python's, that could abort an exit.
-        copy = pa.allocate_buffer(len(chunk))
-        memoryview(copy).cast("B")[:] = chunk
-        table = arrow_csv.read_csv(
-            pa.BufferReader(copy),
-            arrow_csv.ReadOptions(
-                column_names=self._names,
-                block_size=min(block, len(chunk) + 1) if in_blocks else len(chunk) + 1,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=self._dialect.separator,
-                newlines_in_values=b'"' in chunk,
-                ignore_empty_lines=not self._keeps_blanks,
-            ),
-            self._conversion,
-        )
-        return table.combine_chunks().to_batches()[0] if len(table) else None
-
-    def _lines(self, chunk: bytes, first: int) -> np.ndarray:
-        """The line on which each row starts, by a slow and strict reading that names any fault."""
-        text = decoded(chunk, self._path, first)
-        lines, line = [], first
+    def _as_it_is(
+        self, parser: ColumnParser | GridParser, chunk: bytes, line: int, lines: int, share: float
+    ) -> Piece | None:
+        """The quick way, if every line is a row."""
+        last = chunk[chunk.rfind(b"\n", 0, -1) + 1 : -1]
+        if not self._dialect.splitter.is_closed(last.decode()):
+            return None
         try:
-            for last, cells in records(text, self._dialect.separator, strict=True):
-                if cells and len(cells) != len(self._names):
-                    raise ragged(self._path, line, len(cells), len(self._names))
-                if cells or self._keeps_blanks:
-                    lines.append(line)
-                line = first + last
-        except csv.Error as error:
+            return parser.parse(chunk, sources.counted_from(line, lines), share, sifted=False)
+        except Misfit:
+            return None
+
+    def _sifted(
+        self, parser: ColumnParser | GridParser, rows: list[str], lines: np.ndarray, share: float
+    ) -> Piece | None:
+        if not rows:
+            return None
+        try:
+            return parser.parse("\n".join([*rows, ""]).encode(), lambda: lines, share, sifted=True)
+        except Misfit as misfit:
             raise StreamCubeError(
-                f"In {self._path}, line {line} has a quote that is not closed where its cell ends. "
-                'Close it, and write a quote inside a quoted cell as "".'
-            ) from error
-        return np.array(lines)
+                f"Cannot read {self._file.name} as CSV from line {lines[0]} on: {misfit}"
+            ) from misfit

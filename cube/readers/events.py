@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.chunks import Events
+from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import Sentinels, distinct_texts, flags, text_of
 from streamcube.cube.readers.clocks import ColumnClock
-from streamcube.cube.readers.groups import blank_as_null
+from streamcube.cube.readers.groups import blank_as_null, single_valued
 from streamcube.cube.readers.inputs import sources_of
-from streamcube.cube.readers.local_times import Fault
+from streamcube.cube.readers.names import matched
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.rows import Rows, timed_rows
+from streamcube.cube.readers.rows import timed_rows
 from streamcube.cube.readers.source import Piece, Source
 from streamcube.cube.readers.time_columns import find_time
 
@@ -71,6 +71,7 @@ def _read(
 ) -> Iterator[tuple[Events, float]]:
     if not source.names:
         return
+    source = matched(source, [*(names.values() - source.path_labels.keys()), *options.time])
     for label in source.path_labels.keys() & names.values() & set(source.names):
         raise StreamCubeError(
             f"For {source.name}, both the path and a column give {label!r}. Rename it in the path."
@@ -80,7 +81,9 @@ def _read(
     clock = ColumnClock(source, time_columns, zone, options, tally)
     # Row order tells the two passes of a repeated hour apart within each stream.
     keys = {role: column for role, column in columns.items() if role == "stream"}
-    for rows in timed_rows(_keeping_as_typed(source, list(columns.values())), clock, keys):
+    account = Account(source, clock, tally)
+    for rows in timed_rows(source.keeping_as_typed(range(len(source.names))), clock, keys):
+        account.count(rows)
         labels = {
             role: _labels(source, rows.piece, columns[role], options.missing)
             if role in columns
@@ -94,25 +97,17 @@ def _read(
         events = Events(rows.times.micros, stream, item, streams, items)
         if rows.times.nanos is not None and rows.times.nanos.any():
             tally.note("Times were rounded down to whole microseconds.")
-        yield events[_usable(rows, events, tally)], rows.piece.share
-
-
-def _keeping_as_typed(source: Source, columns: list[int]) -> Source:
-    """So that the label 007 is not read as the number 7."""
-    return replace(source, pieces=lambda others: source.pieces({*others, *columns}))
+        faults = {"no stream": stream < 0, "no item": item < 0}
+        keep = account.sift(rows, np.arange(len(events)), np.ones(len(events), dtype=bool), faults)
+        yield events[keep], rows.piece.share
+    account.close(readings_per_row=1)
 
 
 def _labels(
     source: Source, piece: Piece, column: int, missing: Sentinels
 ) -> tuple[np.ndarray, pa.Array]:
     """Each row's place among the distinct labels, or -1 if it has none."""
-    cells = piece.column(column)
-    if pa.types.is_nested(cells.type):
-        raise StreamCubeError(
-            f"In {source.name}, column {source.names[column]!r} holds several values in a cell. "
-            "Give each event a row of its own, as pandas' explode() does."
-        )
-    codes, texts = distinct_texts(cells)
+    codes, texts = distinct_texts(single_valued(piece.column(column), source.names[column]))
     texts = blank_as_null(texts, source.is_text)
     if sentinels := [*missing.texts, *map(text_of, missing.numbers)]:
         texts = pc.if_else(pa.array(flags(pc.is_in(texts, pa.array(sentinels)))), None, texts)
@@ -127,15 +122,3 @@ def _note_doubtful(role: str, labels: pa.Array, tally: Tally) -> None:
         is_noted = any(n.startswith(f"The {role} ") and n.endswith(advice) for n in tally.notes)
         if len(doubtful) and not is_noted:
             tally.note(f"The {role} {doubtful[0].as_py()!r} was kept as typed. {advice}")
-
-
-def _usable(rows: Rows, events: Events, tally: Tally) -> np.ndarray:
-    faults = rows.times.faults
-    keep = np.ones(len(events), dtype=bool) if rows.settled else faults != Fault.REPEATED
-    reasons = {fault.reason: faults == fault for fault in Fault if fault != Fault.NONE}
-    for reason, bad in (
-        reasons | {"no stream": events.stream < 0, "no item": events.item < 0}
-    ).items():
-        tally.reject(reason, int(np.count_nonzero(keep & bad)))
-        keep &= ~bad
-    return keep

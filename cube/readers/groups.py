@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import distinct_texts
 from streamcube.cube.readers.source import Piece
 
@@ -31,13 +32,23 @@ def group_rows(piece: Piece, columns: Mapping[str, int], trim: bool) -> Groups:
     codes, count = np.zeros(len(piece), dtype=np.int64), 1
     texts: dict[str, pa.Array] = {}
     for name, column in columns.items():
-        own_codes, own_texts = distinct_texts(piece.column(column))
+        own_codes, own_texts = distinct_texts(single_valued(piece.column(column), name))
         same, own_texts = distinct_texts(blank_as_null(own_texts, trim))
         codes, pairs = pd.factorize(codes * len(own_texts) + same[own_codes])
         earlier, own = np.divmod(pairs, len(own_texts))
         texts = {other: values.take(earlier) for other, values in texts.items()}
         texts[name], count = own_texts.take(own), len(pairs)
     return Groups(codes, count, texts)
+
+
+def single_valued(cells: pa.Array, name: str) -> pa.Array:
+    """Refuses lists and the like, whose printed form would otherwise pass for a label."""
+    if pa.types.is_nested(cells.type):
+        raise StreamCubeError(
+            f"The column for {name!r} holds several values in a cell. "
+            "Give each a row of its own, as pandas' explode() does."
+        )
+    return cells
 
 
 def blank_as_null(texts: pa.Array, trim: bool = False) -> pa.Array:

@@ -1,8 +1,9 @@
 """Completes the labels found in the data with constants, paths and a table."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import as_text, flags, text_of
-from streamcube.cube.readers.groups import blank_as_null
+from streamcube.cube.readers.groups import blank_as_null, single_valued
 from streamcube.cube.readers.inputs import sources_of
+from streamcube.cube.readers.names import matched, respelled, with_header_rows_matched
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.source import Source, folded
 from streamcube.cube.schema import Schema
 
 Columns = dict[str, pa.Array]
@@ -44,14 +46,27 @@ class Labels:
         self._schema = schema
         self._tally = tally
         self._table: Columns = {}
+        self._last_called: tuple[Path, Any] | None = None
         if given is not None and not isinstance(given, Mapping) and not callable(given):
-            self._table = _read_table(given, tally)
+            self._table = _read_table(given, schema.labels, tally)
+            names = respelled(list(self._table), schema.labels)
+            self._table = dict(zip(names, self._table.values(), strict=True))
             self._given = None
             if not set(self._table) & set(schema.labels):
                 raise StreamCubeError(
                     f"The labels table has none of the cube's labels {list(schema.labels)} "
                     f"among its columns {list(self._table)}. Rename them to match."
                 )
+
+    def matched(self, source: Source, options: Options) -> Source:
+        """With its columns and header rows called as the cube and the options call them."""
+        given = {*self._constants(source), *options.columns}
+        labels = [name for name in self._schema.labels if name not in given]
+        source = with_header_rows_matched(source, options, labels)
+        asked = [*options.time, *options.measures, *filter(None, [options.measure])]
+        source = matched(source, [*labels, *asked])
+        has_key = {*source.names, *given} & set(self._table)
+        return source if has_key else matched(source, self._table)
 
     def of(self, source: Source, in_header: tuple[str, ...]) -> "Labeller":
         """`in_header` are the labels that wide data has in its header rows."""
@@ -96,7 +111,9 @@ class Labels:
                 raise StreamCubeError(
                     "labels= can be a function only for files. Pass a dict or a table."
                 )
-            given = given(source.path)
+            if self._last_called is None or self._last_called[0] != source.path:
+                self._last_called = source.path, given(source.path)
+            given = self._last_called[1]
             if not isinstance(given, Mapping):
                 raise StreamCubeError(
                     f"The labels function gave {given!r} for {source.path}. It must return a dict."
@@ -194,20 +211,24 @@ def _disagreement(source_name: str, name: str, own: object, given: object) -> St
     )
 
 
-def _read_table(given: Any, tally: Tally) -> Columns:
+def _read_table(given: Any, labels: Collection[str], tally: Tally) -> Columns:
     is_frame = hasattr(given, "__arrow_c_stream__") or hasattr(given, "collect_schema")
     if not (is_frame or hasattr(given, "npartitions") or isinstance(given, str | os.PathLike)):
         raise StreamCubeError(
             f"labels= takes a dict, a table or a function of a path, not {given!r}."
         )
-    sources = [source for source, _ in sources_of(given, Options(), (), tally)]
+    sources = [source for source, _ in sources_of(given, Options(is_lookup=True), (), tally)]
     if len(sources) > 1:
         raise StreamCubeError(f"labels= takes one table, but {given} matches {len(sources)} files.")
     source = sources[0]
     parts = {name: [pa.nulls(0, pa.string())] for name in source.names if name}
     columns = {name: source.find(name) for name in parts}
+    own = set(map(folded, labels))
     for piece in source.pieces(range(len(source.names))):
         for name, column in columns.items():
-            parts[name].append(as_text(piece.column(column)))
+            cells = piece.column(column)
+            parts[name].append(
+                as_text(single_valued(cells, name) if folded(name) in own else cells)
+            )
     trim = source.is_text
     return {name: blank_as_null(pa.concat_arrays(texts), trim) for name, texts in parts.items()}

@@ -11,12 +11,15 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import Sentinels, as_text, parse_numbers
 from streamcube.cube.readers.groups import blank_as_null
+from streamcube.cube.readers.names import NAMES_FOR_MEASURE
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.source import Source, folded
+from streamcube.cube.readers.text.spellings import spelling_of
 
 _COUNTER_NAME = re.compile(r"(?i)(?:^|[\W_])(?:index|row|step|tick|time|date|day|week|month)$")
-_UNNAMED = re.compile(r"(?:Unnamed: \d+)?")
-_NAMES_FOR_MEASURE = {"metric", "metric_name", "variable", "parameter", "field", "_field"}
+_UNNAMED = re.compile(r"(?:Unnamed: \d+|#)?")
+_COLUMNS_SEARCHED = 256
+_NAMES_FOR_VALUE = ("value", "val", "reading", "result", "measurevalue", "metricvalue", "wert")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def header_labels(source: Source, options: Options, labels: Collection[str]) -> 
     raise StreamCubeError(
         f"The columns of {source.name} have {depth} header row{'s' * (depth > 1)}. Say what each "
         "holds with columns=[...]: a label's name, or 'measure'."
+        + " Or give skip=, the number of lines above the one to use."
+        * source.is_text
     )
 
 
@@ -66,8 +71,8 @@ def lay_out(
             tally.note(f"Passed over the index {source.names[column]!r}.")
     if in_header:
         return _wide(source, options, in_header, free, measure or "value", tally)
-    if "measure" in source.names and "value" in source.names:
-        return _named_by_row(source, free, measure, tally)
+    if long := _long_form(source, options, free, measure):
+        return _named_by_row(source, free, *long, tally)
     if options.measures:
         columns = [source.find(name) for name in options.measures if _expected(source, name)]
         for column in set(columns) & set(taken):
@@ -78,7 +83,6 @@ def lay_out(
         columns = [c for c in np.flatnonzero(free).tolist() if _is_named(source, c, tally)]
         _refuse_repeats(source, [source.names[column] for column in columns])
     names = [source.names[column] for column in columns]
-    _refuse_measures_by_row(source, columns)
     if measure is not None:
         columns, names = [_only_measure(source, columns, measure)], [measure]
     return Layout(
@@ -108,22 +112,64 @@ def _refuse_repeats(source: Source, names: list[str]) -> None:
             seen.add(name)
 
 
-def _refuse_measures_by_row(source: Source, columns: list[int]) -> None:
-    """Passing over such a column would let one measure overwrite another."""
-    if not any(source.names[column].lower() in ("value", "_value") for column in columns):
-        return
-    for column in columns:
-        name = source.names[column]
-        if name.lower() in {"measure", *_NAMES_FOR_MEASURE} and _is_words(source, column):
+def _long_form(
+    source: Source, options: Options, free: np.ndarray, measure: str | None
+) -> tuple[int, int] | None:
+    """The column that names each row's measure and the one with its value, if there are such."""
+    names = source.names
+    if "measure" in names and "value" in names and measure in (None, "value", "measure"):
+        return source.find("measure"), source.find("value")
+    if "measure" in names and "value" in names and measure not in names:
+        raise StreamCubeError(
+            f"The 'measure' column of {source.name} names its measures, so leave out measure=."
+        )
+    naming = _naming_column(source, free, measure)
+    if naming is None:
+        unasked = None if measure is None else _naming_column(source, free, None)
+        if unasked is not None and not options.measures and "value" in map(folded, names):
             raise StreamCubeError(
-                f"In {source.name}, column {name!r} seems to name each row's measure. Call it "
-                "'measure' and the numbers 'value', or leave it out by listing measures=[...]."
+                f"In {source.name}, column {names[unasked]!r} seems to name each row's measure. "
+                "Leave out measure=, or pass over that column by listing measures=[...]."
             )
+        return None
+    told = names[naming] == measure
+    others = [c for c in np.flatnonzero(free).tolist() if c != naming and names[c]]
+    asked = [column for column in others if names[column] in options.measures]
+    if asked and not told:
+        return None
+    called = [c for name in _NAMES_FOR_VALUE for c in others if folded(names[c]) == name]
+    values = (asked if told else []) or called[:1]
+    values = values or [column for column in others if not _is_words(source, column)]
+    if len(values) == 1:
+        return naming, values[0]
+    if told:
+        raise StreamCubeError(
+            f"Column {measure!r} names the measures of {source.name}, but {len(values)} columns "
+            "could hold their values. Choose one with measures=."
+        )
+    return None
+
+
+def _naming_column(source: Source, free: np.ndarray, measure: str | None) -> int | None:
+    """The column that measure= points to, or with no measure= one that is called such."""
+    if measure is not None:
+        column = source.find(measure) if measure in source.names else None
+        if column is None or not free[column]:
+            return None
+        rest = (c for c in np.flatnonzero(free).tolist() if c != column and source.names[c])
+        is_name = _is_words(source, column) or folded(measure) in NAMES_FOR_MEASURE
+        return column if is_name and any(not _is_words(source, c) for c in rest) else None
+    columns = np.flatnonzero(free[:_COLUMNS_SEARCHED]).tolist()
+    called = {folded(source.names[column]): column for column in columns}
+    found = (called[name] for name in NAMES_FOR_MEASURE if name in called)
+    return next((column for column in found if _is_words(source, column)), None)
 
 
 def _is_words(source: Source, column: int) -> bool:
     values, words = parse_numbers(as_text(source.sample(column)), Sentinels())
-    return bool(words.any() and np.isnan(values).all())
+    texts = as_text(source.sample(column)).filter(words).to_pylist()
+    spelled = source.is_text and any(spelling_of(text.strip()) for text in texts)
+    return bool(words.any() and np.isnan(values).all() and not spelled)
 
 
 def _only_measure(source: Source, columns: list[int], measure: str) -> int:
@@ -135,23 +181,23 @@ def _only_measure(source: Source, columns: list[int], measure: str) -> int:
         )
     if measure in source.names and source.names[numeric[0]] != measure:
         raise StreamCubeError(
-            f"measure= names the values, but {measure!r} is another column of {source.name}. "
-            "If that names each row's measure, call it 'measure' and the numbers 'value'."
+            f"The name {measure!r} is for the values, but is also another column of {source.name}."
         )
     return numeric[0]
 
 
-def _named_by_row(source: Source, free: np.ndarray, measure: str | None, tally: Tally) -> Layout:
-    if measure not in (None, "value"):
-        raise StreamCubeError(
-            f"The 'measure' column of {source.name} names its measures, so leave out measure=."
-        )
+def _named_by_row(
+    source: Source, free: np.ndarray, naming: int, values: int, tally: Tally
+) -> Layout:
+    names = source.names
     for column in np.flatnonzero(free).tolist():
-        if source.names[column] not in ("measure", "value", "series"):
-            tally.note(f"Passed over column {source.names[column]!r}: the readings are in 'value'.")
-    columns = np.array([source.find("value")])
-    axes = tuple(source.find(name) for name in ("window", "accuracy") if name in source.names)
-    return Layout(columns, {}, measure_column=source.find("measure"), asked_for=True, constant=axes)
+        if column not in (naming, values) and names[column] not in ("", "series"):
+            tally.note(
+                f"Passed over column {names[column]!r}: the readings are in {names[values]!r}."
+            )
+    ours = ("window", "accuracy") if names[naming] == "measure" else ()
+    axes = tuple(source.find(name) for name in ours if name in names)
+    return Layout(np.array([values]), {}, measure_column=naming, asked_for=True, constant=axes)
 
 
 def _wide(
@@ -163,9 +209,12 @@ def _wide(
     tally: Tally,
 ) -> Layout:
     rows = dict(zip(in_header, source.header_rows or [source.names], strict=True))
-    by_row = "measure" in source.names and "measure" not in rows
-    if by_row:
-        free[source.find("measure")] = False
+    naming = None if "measure" in rows else _naming_column(source, free, options.measure)
+    if "measure" in source.names and "measure" not in rows:
+        naming = source.find("measure")
+    by_row = naming is not None
+    if naming is not None:
+        free[naming] = False
     if options.measures and not by_row:
         free &= _chosen(source, options.measures, rows.get("measure"), measure)
     elif free[0] and _is_row_counter(source, options):
@@ -178,7 +227,7 @@ def _wide(
         name: blank_as_null(pa.array(row, pa.string()).take(columns)) for name, row in rows.items()
     }
     if by_row:
-        return Layout(columns, {}, header, measure_column=source.find("measure"))
+        return Layout(columns, {}, header, measure_column=naming)
     if "measure" not in header:
         return Layout(columns, {measure: np.arange(len(columns))}, header)
     positions: dict[str, list[int]] = {}

@@ -23,6 +23,7 @@ class Fault(IntEnum):
     OUT_OF_RANGE = 2
     SKIPPED = 3
     REPEATED = 4
+    UNREADABLE = 5
 
     @property
     def reason(self) -> str:
@@ -34,6 +35,7 @@ _REASONS = {
     Fault.OUT_OF_RANGE: "time outside the years 1000 to 2999",
     Fault.SKIPPED: "local time does not exist",
     Fault.REPEATED: "local time is ambiguous",
+    Fault.UNREADABLE: "unreadable time",
 }
 
 

@@ -33,10 +33,12 @@ class Options:
     separator: str | None = None
     encoding: str | None = None
     skip: int | None = None
+    is_lookup: bool = field(default=False, metadata={"internal": True})
+    """Whether a table of labels is being read, in which a row of words is a row like any other."""
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Options":
-        known = [each.name for each in fields(cls)]
+        known = [each.name for each in fields(cls) if not each.metadata]
         for name in given:
             if name not in known:
                 raise unknown("ingest option", name, known)
@@ -141,7 +143,7 @@ def _separator(value: Any) -> str:
         if len(value) == 1 and value.isascii() and not value.isalnum() and value not in '"\r\n\0':
             return str(value)
     raise StreamCubeError(
-        f"separator= is one character, such as ';', 'tab', or ' ' for runs of spaces, not {value!r}."
+        f"separator= is one character, such as ';', 'tab' or ' ' for runs of spaces, not {value!r}."
     )
 
 

@@ -20,6 +20,8 @@ from streamcube.cube.readers.source import (
     rows_per_piece,
 )
 
+_COLLECTIONS = (list, tuple, set, frozenset, dict, np.ndarray)
+
 
 @dataclass
 class PandasPiece(Piece):
@@ -81,6 +83,10 @@ def to_arrow(values: Any) -> pa.Array:
     objects = np.asarray(values, dtype=object)
     if pd.api.types.infer_dtype(objects, skipna=False) == "string":
         return pa.array(objects, pa.string())
+    if any(issubclass(kind, _COLLECTIONS) for kind in set(map(type, objects))):
+        # Only that they are nested matters, and Arrow cannot hold every mixture.
+        texts = texts_of(objects)
+        return pa.StructArray.from_arrays([texts], ["cell"], mask=texts.is_null())
     return texts_of(objects)
 
 

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Batch, Tally
+from streamcube.cube.readers.cells import flags
 from streamcube.cube.readers.clocks import ColumnClock, TickClock
 from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.labels import Labelled, Labeller, Labels
 from streamcube.cube.readers.layout import Layout, header_labels, lay_out
-from streamcube.cube.readers.local_times import Fault
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import Rows, timed_rows
 from streamcube.cube.readers.source import Source
@@ -63,6 +65,7 @@ class _Reading:
         schema, options = self._schema, self._options
         if not source.names:
             return
+        source = self._labels.matched(source, options)
         in_header = header_labels(source, options, schema.labels)
         labeller = self._labels.of(source, in_header)
         clock = self._clock(source, labeller)
@@ -72,19 +75,40 @@ class _Reading:
         layout = lay_out(source, options, in_header, taken, measure, self._tally)
         if layout.measure_column is not None:
             keys["measure"] = layout.measure_column
-        cutter = _Cutter(layout, labeller, self._tally)
-        for rows in timed_rows(source, clock, keys, schema.attributes):
+        account = Account(source, clock, self._tally)
+        cutter = _Cutter(layout, labeller, account)
+        unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
+        for rows in timed_rows(source.keeping_as_typed(unread), clock, keys, schema.attributes):
             if not len(layout.columns):
                 raise StreamCubeError(
                     f"There are no readings in {source.name}: it has only a time and labels. "
                     "Add a column per measure."
                 )
-            block = self._values.read(source, rows.piece, layout)
-            if layout.measure_column is None:
-                batches = cutter.by_column(rows, block)
-            else:
-                batches = cutter.by_row(rows, block, self._wanted(rows.groups))
-            yield batches, None if rows.settled else rows.piece.share
+            account.count(rows)
+            yield (
+                self._cut(source, layout, cutter, rows),
+                None if rows.settled else rows.piece.share,
+            )
+        account.close(self._values.per_row())
+
+    def _cut(
+        self, source: Source, layout: Layout, cutter: "_Cutter", rows: Rows
+    ) -> Iterator[Batch]:
+        # Rows that come again, once their time is settled, have been counted.
+        counted = np.full(len(rows.piece), not rows.settled)
+        if layout.measure_column is None:
+            return cutter.by_column(rows, self._values.read(source, rows.piece, layout, counted))
+        named = rows.groups.texts["measure"]
+        self._measures_in_rows.update(named.drop_null().unique().to_pylist())
+        # measures= may have chosen the column of values instead.
+        self._measures_in_rows.update(
+            source.names[column] for column in layout.columns[:1].tolist()
+        )
+        wanted = set(self._options.measures) - {source.names[layout.columns[0]], "value"}
+        if wanted:
+            counted &= flags(pc.is_in(named, pa.array(wanted)))[rows.groups.codes]
+        block = self._values.read(source, rows.piece, layout, counted)
+        return cutter.by_row(rows, block, lambda name: not wanted or name in wanted)
 
     def _clock(self, source: Source, labeller: Labeller) -> ColumnClock | TickClock:
         schema, options = self._schema, self._options
@@ -95,29 +119,20 @@ class _Reading:
         alike = frozenset(labeller.constants.items()), frozenset(source.names)
         return self._tick_clocks.setdefault(alike, TickClock(schema.ticks, schema.zone, options))
 
-    def _wanted(self, groups: Groups) -> Callable[[str], bool]:
-        self._measures_in_rows.update(groups.texts["measure"].drop_null().unique().to_pylist())
-        wanted = self._options.measures
-        return lambda name: wanted in ((), ("value",)) or name in wanted
-
     def _finish(self) -> None:
-        values = self._values
         if self._measures_in_rows and self._options.measures != ("value",):
             for name in set(self._options.measures) - self._measures_in_rows:
                 raise unknown("measure", name, sorted(self._measures_in_rows))
-        for name, error in values.textual.items():
-            if not values.numeric:
-                raise StreamCubeError(f"No column holds numbers. {error}")
-            self._tally.note(f"Passed over column {name!r}, which holds no numbers.")
+        self._values.finish(self._tally)
 
 
 class _Cutter:
     """Cuts a block of values into a batch per measure, and counts what it must reject."""
 
-    def __init__(self, layout: Layout, labeller: Labeller, tally: Tally) -> None:
+    def __init__(self, layout: Layout, labeller: Labeller, account: Account) -> None:
         self._layout = layout
         self._labeller = labeller
-        self._tally = tally
+        self._account = account
         self._labelled: dict[str | None, Labelled] = {}
         self._groups: Groups | None = None
 
@@ -180,25 +195,13 @@ class _Cutter:
         nanos = None if times.nanos is None else per_reading(times.nanos)
         keep = np.isfinite(value)
         if not keep.all() or times.faults.any() or labelled.lacking or not measure:
-            keep = ~np.isnan(value)
-            if times.faults.any():
-                self._reject_times(keep, per_reading(times.faults), rows.settled)
+            faults = {}
             for level, lacking in labelled.lacking.items():
-                self._reject(keep, lacking.reshape(-1, width)[groups].ravel(), f"no {level} label")
-            self._reject(keep, np.array(not measure), "no measure name")
-            self._reject(keep, np.isinf(value), "infinite value")
+                faults[f"no {level} label"] = lacking.reshape(-1, width)[groups].ravel()
+            faults |= {"no measure name": np.array(not measure), "infinite value": np.isinf(value)}
+            row_of = per_reading(np.arange(len(rows.piece)))
+            keep = self._account.sift(rows, row_of, ~np.isnan(value), faults)
             series, time, value = series[keep], time[keep], value[keep]
             nanos = None if nanos is None else nanos[keep]
         if len(value):
             yield Batch(measure, labelled.table, series, time, value, nanos)
-
-    def _reject_times(self, keep: np.ndarray, faults: np.ndarray, settled: bool) -> None:
-        if not settled:
-            keep &= faults != Fault.REPEATED
-        for fault in Fault:
-            if fault != Fault.NONE:
-                self._reject(keep, faults == fault, fault.reason)
-
-    def _reject(self, keep: np.ndarray, bad: np.ndarray, reason: str) -> None:
-        self._tally.reject(reason, int(np.count_nonzero(keep & bad)))
-        keep &= ~bad

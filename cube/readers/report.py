@@ -15,14 +15,21 @@ class IngestReport:
     """How many readings were rejected for each reason."""
     notes: tuple[str, ...]
     """What was assumed or passed over."""
+    examples: tuple[str, ...] = ()
+    """The file, line and fault of the first few rejections for each reason."""
 
     @classmethod
     def of(cls, accepted: int, tally: Tally) -> Self:
-        return cls(accepted, sum(tally.reasons.values()), dict(tally.reasons), tuple(tally.notes))
+        rejected = sum(tally.reasons.values())
+        examples = tuple(
+            text for reason in tally.reasons for text in tally.examples.get(reason, ())
+        )
+        return cls(accepted, rejected, dict(tally.reasons), tuple(tally.notes), examples)
 
     def __str__(self) -> str:
         lines = [f"{self.accepted:,} readings accepted, {self.rejected:,} rejected"]
         lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
+        lines += [f"  In {example}" for example in self.examples]
         return "\n".join([*lines, *self.notes])
 
 

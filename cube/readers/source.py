@@ -1,8 +1,9 @@
 """The one shape that every kind of input is brought to: a table that is read in pieces."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.readers.batch import Tally
 
 PIECE_CELLS = 1_000_000
 SAMPLE_ROWS = 50
@@ -35,6 +37,8 @@ class Piece(ABC):
     """Each row's line or number in the source. It is worked out only when asked for."""
     share: float
     """Roughly how much of the source has been read by the end of this piece."""
+    numerals: Callable[[int, pa.Array], np.ndarray] | None = field(default=None, kw_only=True)
+    """Reads a column's texts as its file spells numbers, such as 1.234,5. NaN for the rest."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -45,6 +49,10 @@ class Piece(ABC):
     @abstractmethod
     def numbers(self, columns: np.ndarray) -> np.ndarray:
         """Numeric columns as float64 (rows, columns), NaN where empty. Never write to it."""
+
+    def texts(self, columns: np.ndarray) -> pa.Array:
+        """Columns of text, end to end."""
+        return pa.concat_arrays([self.column(column) for column in columns.tolist()])
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> "Piece":
@@ -76,7 +84,35 @@ class ArrowPiece(Piece):
 
     def take(self, rows: np.ndarray) -> Piece:
         positions = self.positions()[rows]
-        return ArrowPiece(self.kinds, lambda: positions, self.share, self.batch.take(rows))
+        return replace(self, positions=lambda: positions, batch=self.batch.take(rows))
+
+
+@dataclass
+class LeftOut:
+    """What reading a file to its end showed, beyond its rows."""
+
+    lines: Counter[str] = field(default_factory=Counter)
+    """How many lines were damaged in each way."""
+    examples: list[tuple[str, str]] = field(default_factory=list)
+    """The reason, and the place and fault, for the first few of them."""
+    notes: list[str] = field(default_factory=list)
+    units: dict[int, str] = field(default_factory=dict)
+    """For columns whose cells had units, the one that their numbers are now in."""
+
+    def reject(self, reason: str, example: str) -> None:
+        self.lines[reason] += 1
+        if self.lines[reason] <= Tally.EXAMPLES_PER_REASON:
+            self.examples.append((reason, example))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def adopt(self, finished: "LeftOut") -> None:
+        """The findings of one pass, which another pass would only repeat."""
+        self.lines, self.examples = finished.lines, finished.examples
+        for note in finished.notes:
+            self.note(note)
 
 
 @dataclass
@@ -107,6 +143,20 @@ class Source:
     """Whether other columns of the same data are in other sources."""
     path: Path | None = None
     path_labels: dict[str, str] = field(default_factory=dict)
+    units: list[str] = field(default_factory=list)
+    """What the rows below the header say of each column, as far as they go."""
+    stated_zone: str = ""
+    """What the lines above the header say of the time zone."""
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    @property
+    def is_file(self) -> bool:
+        """A bad cell in a file is rejected. In a frame, which is easily mended, it is an error."""
+        return self.is_text or self.path is not None
+
+    def keeping_as_typed(self, columns: Collection[int]) -> "Source":
+        """So that the label 007 is not read as the number 7."""
+        return replace(self, pieces=lambda others: self.pieces({*others, *columns}))
 
     def find(self, name: str) -> int:
         """The position of the one column with this name."""
@@ -119,13 +169,18 @@ class Source:
     def repeated_column(self, name: str) -> StreamCubeError:
         advice = "Rename or remove one"
         if self.is_text:
-            advice += ", or if the file has no header, name its columns with header=[...]"
+            advice += "; if the file has no header, name its columns with header=[...]"
+            advice += "; if it has several header rows, say what each holds with columns=[...]"
         return StreamCubeError(f"In {self.name}, several columns are named {name!r}. {advice}.")
 
-    def cell(self, piece: Piece, row: int, column: int) -> str:
-        """Where a cell is, to start a message with."""
-        place = f"{'line' if self.is_text else 'row'} {piece.positions()[row]}"
-        return f"In {self.name}, {place}, column {self.names[column]!r}"
+    def place(self, piece: Piece, row: int, column: int | None = None) -> str:
+        place = f"{self.name}, {'line' if self.is_text else 'row'} {piece.positions()[row]}"
+        return place if column is None else f"{place}, column {self.names[column]!r}"
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case, spaces and underscores."""
+    return "".join(name.casefold().replace("_", " ").split())
 
 
 def rows_per_piece(columns: int) -> int:

@@ -1,5 +1,6 @@
 """Times as written, before any zone is applied, from typed cells and from numbers."""
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -18,12 +19,19 @@ SMALLEST_EPOCH = 1e8
 _EPOCH_UNITS = ((1e10, "s"), (1e13, "ms"), (1e16, "us"), (np.inf, "ns"))
 _PACKED_DIGITS = (6, 8, 10, 12, 14)
 _PACKED_YEARS = (1700, 2100)
+SERIAL = "serial"
+"""Days since 1899-12-30, as spreadsheets count them."""
+_SERIAL_OF_1970 = 25_569
+_SERIAL_OF_2050 = 54_789
 
 
 class UnreadableTime(Exception):
     """A cell that is no time. The caller knows where the row is."""
 
-    def __init__(self, bad: np.ndarray, advice: str, part: int = 0) -> None:
+    def __init__(self, bad: np.ndarray, advice: str, part: int = 0, fatal: bool = False) -> None:
+        """It is `fatal` if it casts doubt on the other rows."""
+        self.bad = bad
+        self.fatal = fatal
         self.row = int(np.argmax(bad))
         self.advice = advice
         self.part = part
@@ -95,8 +103,9 @@ def clock_from(
 class NumberedTimes:
     """Reads epoch numbers, or packed dates such as 20240301, in one way throughout a source."""
 
-    def __init__(self, called_epoch: bool) -> None:
+    def __init__(self, called_epoch: bool, name: str = "") -> None:
         self._called_epoch = called_epoch
+        self._name = name
         self._form: str | int | None = None
         self._recent = np.empty(0)
 
@@ -104,13 +113,15 @@ class NumberedTimes:
         if empty.all():
             return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._form is None:
-            self._form = form_of(numbers[~empty], self._called_epoch)
+            self._form = form_of(numbers[~empty], self._called_epoch, self._name)
         if self._form is None:
             advice = (
                 "It is too small for an epoch number. Convert the column to dates, "
                 "or, for readings, give start= to have one row per tick."
             )
             raise UnreadableTime(~empty, advice)
+        if self._form == SERIAL:
+            return _from_serials(numbers, empty)
         if isinstance(self._form, int):
             micros, valid = _unpacked(numbers, self._form)
             if not (valid | empty).all():
@@ -125,16 +136,20 @@ class NumberedTimes:
         seen = np.concatenate([self._recent, sizes[telling]])
         if not len(seen):
             return
+        usual = seen[0] if len(self._recent) else np.sort(seen)[(len(seen) - 1) // 2]
         if seen.max() > 300 * seen.min():
             ordered = np.unique(seen)
             for jump in np.flatnonzero(ordered[1:] > 300 * ordered[:-1]):
-                odd = telling & ((sizes > ordered[jump]) != (seen[0] > ordered[jump]))
+                odd = telling & ((sizes > ordered[jump]) != (usual > ordered[jump]))
                 raise UnreadableTime(odd, "Other rows count in another unit. Use one throughout.")
+        cut_short = ~empty & (sizes < SMALLEST_EPOCH)
+        if seen.min() > 5 * SMALLEST_EPOCH and cut_short.any() and not self._called_epoch:
+            raise UnreadableTime(cut_short, "Other rows hold far larger epoch numbers.")
         self._recent = seen[-1:]
 
 
-def form_of(numbers: np.ndarray, called_epoch: bool = False) -> str | int | None:
-    """The unit of epoch numbers, or the digits of packed dates, or None if they are neither."""
+def form_of(numbers: np.ndarray, called_epoch: bool = False, name: str = "") -> str | int | None:
+    """The unit of epoch numbers, the digits of packed dates, SERIAL, or None for none of these."""
     sizes = np.abs(numbers.astype(np.float64))
     typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
     digits = len(f"{typical:.0f}")
@@ -147,8 +162,30 @@ def form_of(numbers: np.ndarray, called_epoch: bool = False) -> str | int | None
     ):
         return digits
     if typical < SMALLEST_EPOCH and not called_epoch:
-        return None
+        return SERIAL if _are_serials(numbers, typical, name) else None
     return next((unit for limit, unit in _EPOCH_UNITS if typical < limit), "ns")
+
+
+def _are_serials(numbers: np.ndarray, typical: float, name: str) -> bool:
+    """They might count seconds, unless they are called dates or are whole seconds as days."""
+    if not _SERIAL_OF_1970 <= typical < _SERIAL_OF_2050 or not np.isfinite(numbers).all():
+        return False
+    if re.search("(?i)(?<!up)date|datum|fecha|serial|excel", name):
+        return True
+    seconds = numbers * 86_400.0
+    is_endless = np.abs(numbers - np.round(numbers, 4)) > 1e-7
+    return bool(is_endless.any() and (np.abs(seconds - np.rint(seconds)) < 0.005).all())
+
+
+def _from_serials(numbers: np.ndarray, empty: np.ndarray) -> Stamps:
+    odd = ~empty & ~((numbers > 366) & (numbers < 2 * _SERIAL_OF_2050))
+    if odd.any():
+        raise UnreadableTime(odd, "Other rows hold a spreadsheet's day numbers.")
+    seconds = (np.where(empty, 0, numbers) - _SERIAL_OF_1970) * 86_400.0
+    # Seven decimals of a day leave a few milliseconds of noise.
+    seconds = np.where(np.abs(seconds - np.rint(seconds)) < 0.005, np.rint(seconds), seconds)
+    micros = np.rint(seconds * 1000).astype(np.int64) * 1000
+    return Stamps(micros, empty, True, dates_only=numbers.dtype.kind != "f")
 
 
 def _unpacked(numbers: np.ndarray, digits: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,34 +5,68 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import Sentinels, as_text, is_number, is_text, plain
 from streamcube.cube.readers.dates import looks_like_clock, looks_like_date
 from streamcube.cube.readers.source import Kind, Source
-from streamcube.cube.readers.stamps import form_of
+from streamcube.cube.readers.stamps import SERIAL, form_of
 
 PARTS = {
-    "year": ("year", "yr", "yyyy", "yy"),
-    "month": ("month", "mon", "mo", "mnth"),
+    "year": ("year", "yr", "yyyy", "yy", "jahr"),
+    "month": ("month", "mon", "mo", "mnth", "monat"),
     "day": ("day", "dy", "dd", "dayofmonth"),
     "day of the year": ("doy", "dayofyear", "yday", "jday", "julianday"),
     "hour": ("hour", "hr", "hh"),
     "minute": ("minute", "min", "mn"),
     "second": ("second", "sec", "ss"),
 }
+_CELLS_TRIED = 9
 _PART_BY_NAME = {name: part for part, names in PARTS.items() for name in names}
 _PLAIN_NAME = re.compile(
     r"(?i)[\W_]*(?:(?:unix|epoch|utc|local)[\W_]*)?"
-    r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix)"
+    r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix"
+    r"|date[\W_]*(?:and|&)?[\W_]*time|datum(?:[\W_]*(?:uhr)?zeit)?|(?:uhr)?zeit(?:stempel|punkt)?"
+    r"|date[\W_]*heure|heure|horodatage|fecha(?:[\W_]*(?:y )?(?:hora|tiempo))?|hora|tijd"
+    r"|data[\W_]*h?ora|ora|日期[\W_]*时间|日期|时间|日時|日付|時刻)"
     r"(?:[\W_]*(?:utc|gmt|local|epoch|unix|s|sec|seconds|ms|millis|us|ns))?[\W_]*"
 )
 _PART_OF_YEAR = re.compile(r"(?i)day|week|wk|quarter|qtr|season|period")
+_DATE_WORD = re.compile(r"(?i)date|datum|data\b|fecha")
 _HINT = re.compile(r"(?i)date|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
 
 
 def is_time_name(name: str) -> bool:
-    return _PLAIN_NAME.fullmatch(name) is not None
+    """Also with a zone or a format after it."""
+    return _PLAIN_NAME.fullmatch(re.sub(r"(?<=\w{3}) ?[,(\[].*", "", name)) is not None
+
+
+def likely_times(cells: pa.Array) -> list[str]:
+    """A sample's cells, without gaps, and without the odd ones if most are times."""
+    gaps = Sentinels().are_gaps(pc.utf8_trim_whitespace(cells))
+    texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
+    for test in (looks_like_date, looks_like_clock, _is_number):
+        if 2 * sum(map(test, texts[:_CELLS_TRIED])) >= len(texts[:_CELLS_TRIED]):
+            return texts[next((at for at, text in enumerate(texts) if test(text)), 0) :]
+    return texts
+
+
+def holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
+    """14.03.24 is a time of day only if its column, or another that is called a date, shows it."""
+    if not texts or not looks_like_clock(texts[0]):
+        return False
+    dotted = [text for text in texts if re.fullmatch(r"\d\d?\.\d\d\.\d\d", text)]
+    if 2 * len(dotted) < len(texts):
+        return True
+    if _DATE_WORD.search(source.names[column]):
+        return False
+    beside_date = any(map(_DATE_WORD.search, source.names)) and is_time_name(source.names[column])
+    return beside_date or 4 * sum(not looks_like_date(text) for text in dotted) > len(dotted)
+
+
+def _is_number(text: str) -> bool:
+    return is_number(text.replace(",", "."))
 
 
 def part_named(name: str) -> str | None:
@@ -62,6 +96,7 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
     if not dated and "year" in parts and "day of the year" in parts and len(found) < 3:
         found = [parts["year"], parts["day of the year"]]
     called = [c for c in contents if is_time_name(names[c]) and len(names[c]) > 1]
+    called = [c for c in called if _PLAIN_NAME.fullmatch(names[c]) or not found]
     if found:
         found = found + _clock_beside(source, clocks, parts)
         # Left out, a finer part would make the rows of a day or year replace each other.
@@ -87,9 +122,14 @@ def _hinted(source: Source) -> set[int]:
     if source.header_rows or source.names[:1] == [""]:
         hinted.add(0)
     for column, name in enumerate(source.names):
-        if _HINT.search(name) or (len(name) < 16 and name[-1:] != "T" and is_time_name(name)):
+        if _HINT.search(name) or (_may_be_time_name(name) and is_time_name(name)):
             hinted.add(column)
     return hinted
+
+
+def _may_be_time_name(name: str) -> bool:
+    """T is a temperature. Names that end in a digit, as in wide data, are passed quickly."""
+    return name != "T" and not name[-1:].isdigit()
 
 
 def _content(source: Source, column: int, hinted: bool) -> str | None:
@@ -106,24 +146,26 @@ def _content(source: Source, column: int, hinted: bool) -> str | None:
         return "clock"
     if not (is_text(kind) or hinted):
         return None
-    cells = as_text(cells)
-    gaps = Sentinels().are_gaps(cells)
-    texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
+    texts = likely_times(as_text(cells))
     if not texts:
         return None
+    if holds_clocks(source, column, texts):
+        return "clock"
     if looks_like_date(texts[0]):
         return "date" if all(_at_midnight(text) for text in texts) else "time"
-    if looks_like_clock(texts[0]):
-        return "clock"
-    if hinted and is_number(texts[0]):
-        form = form_of(np.array([float(text) for text in texts if is_number(text)]))
-        return None if form is None else "date" if form in (6, 8) else "time"
+    if hinted and _is_number(texts[0]):
+        numbers = np.array([float(text.replace(",", ".")) for text in texts if _is_number(text)])
+        form = form_of(numbers, name=source.names[column])
+        if form == SERIAL and not is_time_name(source.names[column]):
+            return None
+        whole_days = form in (6, 8) or (form == SERIAL and not (numbers % 1).any())
+        return None if form is None else "date" if whole_days else "time"
     return None
 
 
 def _at_midnight(text: str) -> bool:
-    return not re.search(r"\d:\d\d|[ T]\d+\.\d\d\.", text) or bool(
-        re.search(r"[ T]0?0:00[:0.]*$", text)
+    return not re.search(r"(?i)\d:\d\d|[ T]\d+\.\d\d\.|\d ?(?:[ap]m|[h时時] ?\d)", text) or bool(
+        re.search(r"(?i)[ T](?:0?0:00[:0.]*|12:00[:0.]* ?am)$", text)
     )
 
 

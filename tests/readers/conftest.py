@@ -17,6 +17,7 @@ class Outcome:
     batches: list
     rejected: dict
     notes: list
+    examples: list
 
     @property
     def series(self):
@@ -49,7 +50,8 @@ def _read(data, levels=("room",), attributes=(), unit="1min", zone="UTC", **opti
         for series, time, value in zip(batch.series, batch.time, batch.value, strict=True):
             shown = pd.Timestamp(np.datetime64(int(time), "us")).isoformat(" ")
             rows.append((batch.measure, names[series], shown, float(value)))
-    return Outcome(rows, batches, dict(tally.reasons), tally.notes)
+    examples = [text for texts in tally.examples.values() for text in texts]
+    return Outcome(rows, batches, dict(tally.reasons), tally.notes, examples)
 
 
 @pytest.fixture(scope="session")

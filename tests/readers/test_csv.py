@@ -49,6 +49,22 @@ def test_tables_in_random_dialects_read_back(read, write, seed):
         f"time,room,v,,\n{DAY},a,1,,\n",
         f",time,room,v\n0,{DAY},a,1\n",
         f'time,room,v,note\n{DAY},a,1,5" pipe\n',
+        f'time, room, v\n{DAY}, "a", 1\n',
+        f"'time','room','v'\n'{DAY}','a',1\n",
+        f"time room v\n{DAY} 00:00:00 a 1\n",
+        f"Time series report\n# time room v\n{DAY} a 1\n",
+        f"# made by hand, twice, badly\n# time,room,v\n{ROW}# the end\n",
+        f"Serial,1234,\nExported,2023-01-01,\n{HEADER}UTC,,°C\n{ROW}Average,,1\n",
+        f"Details,,Values\n{HEADER},,-\n{ROW},Total,1\nMade with care,,\n",
+        f"```csv\n{HEADER}{ROW}```\n",
+        f"| time | room | v |\n|:--|---|--:|\n| {DAY} | a | 1 |\n",
+        f" time       | room | v\n------------+------+---\n {DAY} | a    | 1\n(1 row)\n",
+        f'"time","room","v"\n"1",{DAY},"a",1\n',
+        f"time\t\troom\tv\n{DAY}\ta\t1\n",
+        f"time,room,v\n{DAY},a,1,\n",
+        f"time,room,v,\n{DAY},a,1\n",
+        f"time,room,v,comment\n{DAY},a\0,1\n\x1a",
+        f"{HEADER}{ROW}\ufeff{HEADER}",
     ],
 )
 def test_loose_layouts(read, write, text):
@@ -73,47 +89,83 @@ def test_gaps_booleans_and_infinities(read, write):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("line", "reason", "message"),
     [
-        (f"{DAY},a,oops\n", ", column 'v': 'oops' is not a number"),
-        (f"{DAY},a,0x10\n", ", column 'v': '0x10' is not a number"),
-        ("Total,a,1\n", ", column 'time': cannot read 'Total'"),
-        (f"{DAY},a\n", " has 2 cells"),
-        (f"{DAY},a,1,5\n", " has 4 cells"),
-        (f'{DAY},a,"1\n', " has a quote that is not closed"),
-        (f"{DAY},caf\xe9,1\n", " is not UTF-8"),
+        (f"{DAY},a,oops\n", "not a number", ", column 'v': 'oops' is not a number"),
+        (f"{DAY},a,0x10\n", "not a number", ", column 'v': '0x10' is not a number"),
+        (f"{DAY},a,45%\n", "not a number", ", column 'v': '45%' is not a number"),
+        (f"{DAY},a,#DIV/0!\n", "not a number", ", column 'v': '#DIV/0!' is not a number"),
+        ("soon,a,1\n", "unreadable time", ", column 'time': cannot read 'soon'"),
+        ("2024-02-30,a,1\n", "unreadable time", ", column 'time': cannot read '2024-02-30'"),
+        (",a,1\n", "no time", ": no time"),
+        (f"{DAY},,1\n", "no room label", ": no room label"),
+        (f"{DAY},a,inf\n", "infinite value", ": infinite value"),
+        (f"{DAY},a\n", "wrong number of cells", " has 2 cells"),
+        ("2024-0\n", "wrong number of cells", " has 1 cell"),
+        (f"{DAY},a,1,5\n", "wrong number of cells", " has 4 cells"),
+        (f'{DAY},a,"1\n', "unclosed quote", " has a quote that is not closed"),
     ],
 )
-def test_faults_name_their_line(read, write, line, message):
-    before = HEADER + f'{DAY},"two\nlines",1\n\n' + ROW * 100
-    with pytest.raises(StreamCubeError, match=f"data.csv, line 105{message}"):
-        read(write((before + line + ROW * 3).encode("latin-1")))
+@pytest.mark.parametrize(("before", "after"), [(0, 30), (30, 3), (30, 0)])
+def test_faults_are_rejected_and_name_their_line(read, write, line, reason, message, before, after):
+    text = HEADER + ROW * before + line + ROW * after + f'\n{DAY},"two\nlines",1\n' * bool(after)
+    outcome = read(write(text))
+    assert (len(outcome.rows), outcome.rejected) == (before + after + bool(after), {reason: 1})
+    (example,) = outcome.examples
+    assert f"data.csv, line {before + 2}{message}" in example
 
 
-def test_a_stray_quote_does_not_swallow_rows(read, write):
-    with pytest.raises(StreamCubeError, match="line 2 has a quote"):
-        read(write(f'time,v,room\n{DAY},1,"a\n{DAY},2,b\n{DAY},3,"c"\n'))
+def test_lines_are_counted_through_titles_blanks_and_quoted_line_ends(read, write):
+    text = f'Report\n\n{HEADER}{DAY},"two\nlines",1\n\n{ROW * 9}noise\n{ROW}'
+    assert "line 16 has 1 cell" in read(write(text)).examples[0]
 
 
-def test_text_in_one_file_and_numbers_in_another_is_an_error(read, write):
+def test_a_damaged_line_counts_for_each_measure(read, write):
+    rows = f"{DAY},a,1,2,ok\n" * 3
+    outcome = read(write(f"time,room,v,w,note\n{rows}{DAY},a,1"))
+    assert (len(outcome.rows), outcome.rejected) == (6, {"wrong number of cells": 2})
+
+
+def test_stray_quotes_do_not_swallow_rows(read, write):
+    rows = f'{DAY},1,"a\n{DAY},2,b\n{DAY},3,"c"\n{DAY},4,"d\n{DAY},5,e"\n'
+    outcome = read(write("time,v,room\n" + rows))
+    assert (outcome.values, outcome.rejected) == ([2, 3, 5], {"unclosed quote": 2})
+
+
+def test_text_in_one_file_and_numbers_in_another_is_rejected(read, write):
     paths = [write(f"time,room,v,w\n{DAY},a,1,{w}\n", f"{w}.csv") for w in ("off", 2)]
-    with pytest.raises(StreamCubeError, match=r"off\.csv, line 2, column 'w'"):
-        read(paths)
+    outcome = read(paths)
+    assert outcome.rejected == {"not a number": 1}
+    assert "off.csv, line 2, column 'w'" in outcome.examples[0]
+
+
+def test_a_number_among_remarks_is_no_reading(read, write):
+    remarks = ["door open", "checked", "12", "new battery", ""]
+    outcome = read(write("time,room,v,remark\n" + "".join(f"{DAY},a,1,{r}\n" for r in remarks)))
+    assert (outcome.measures, outcome.rejected) == (["v"], {})
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (f"time;room;v;n\n{DAY};a;1,5;1\n", "decimal point"),
-        (f"time,room,v,n\n{DAY},a,45%,1\n", "no units"),
-        (f'time, room, v\n{DAY}, "a", 1\n', "space before"),
-        ("Report\n" + HEADER + ROW, "line 2 has 3 cells"),
-        (HEADER + "UTC,,°C\n" + ROW, "line 2"),
+        (HEADER + ROW + f"{DAY},a,1,5\n" * 2, "line 3 has 4 cells.*2 of its 3 rows"),
+        (HEADER + ROW + "soon,a,1\n" * 2, "line 3, column 'time'.*2 of its 3 rows"),
+        (HEADER + ROW + f"{DAY},a,off\n" * 2, "line 3, column 'v'.*missing='off'"),
+        (f"time,room,Temp, C,RH\n{DAY},a,1,2\n{DAY},b,1,2\n", "has 4 cells but the header has 5"),
+        (f"time,room,v,w\n{DAY},a,1,2\ntime,room,w,v\n{DAY},a,2,1\n", "line 3.*another table"),
+        (f"{HEADER}{ROW}\ntime,room,v,w\n{DAY},a,2,1\n", "line 4.*another table"),
+        (HEADER + "13/03/2024,a,1\n" * 3 + "03/14/2024,a,1\n", "line 5.*one order"),
+        (HEADER + "03/04/2024,a,1\n", "dayfirst="),
+        (HEADER + "1.71043E+12,a,1\n", "spreadsheet has rounded"),
+        (HEADER + "45365.25,a,1\n", "too small"),
+        (f"time (IST),room,v\n{DAY},a,1\n", "timezone="),
+        (f"when,room,v\nthen,hall,w\n{ROW}", "skip="),
+        ((HEADER + f"{DAY},Кухня,1\n").encode("cp1251"), "encoding="),
+        ((HEADER + ROW).encode("utf-16")[:-1], "is it complete"),
         (ROW, "header="),
         ("", "is empty"),
-        ('{"time": 1}', "JSON"),
-        ((HEADER + ROW).encode("utf-16"), "UTF-16"),
-        (b"PK\x03\x04....", "Excel"),
+        ("<?xml version='1.0'?>\n<a/>", "XML"),
+        (bytes(range(1, 200)), "text"),
         (gzip.compress((HEADER + ROW).encode(), mtime=0)[:-9], "is it complete"),
         (b"PAR1....", "as Parquet"),
     ],
@@ -121,6 +173,42 @@ def test_text_in_one_file_and_numbers_in_another_is_an_error(read, write):
 def test_what_is_not_understood_is_refused(read, write, content, message):
     with pytest.raises(StreamCubeError, match=message):
         read(write(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ((HEADER + f"{DAY},Кухня,1\n").encode("cp1251"), {"encoding": "cp1251"}),
+        (f"time~room~v\n{DAY}~Кухня~1\n", {"separator": "~"}),
+        (f"then,hall,w\nwhen,room,v\n{DAY},Кухня,1\n", {"skip": 1}),
+        (f"time;room;v\n{DAY};Кухня;1,000\n", {"decimal": ","}),
+        (f"WHEN,Room,V\n{DAY},Кухня,1\n", {"time": "when", "measures": "v"}),
+    ],
+)
+def test_options_settle_what_a_file_cannot(read, write, content, options):
+    assert read(write(content), **options).rows == [("v", "Кухня", f"{DAY} 00:00:00", 1)]
+
+
+@pytest.mark.parametrize(
+    "option", [{"decimal": ";"}, {"separator": "ab"}, {"encoding": "zlib"}, {"skip": -1}]
+)
+def test_bad_dialect_options(read, write, option):
+    with pytest.raises(StreamCubeError, match=f"{next(iter(option))}= is"):
+        read(write(HEADER + ROW), **option)
+
+
+def test_with_start_no_row_loses_its_tick(read, write):
+    options = {"start": DAY, "labels": {"room": "a"}}
+    outcome = read(write("Run 4\nv,w\n°C,%\nERR,-\n,\n3,4\n5,6\nTotal,10\n"), **options)
+    assert outcome.times == [f"{DAY} 00:02:00", f"{DAY} 00:03:00"] * 2
+    with pytest.raises(StreamCubeError, match=r"line 3 has 1 cell.*takes up a tick"):
+        read(write("v,w\n1,2\n3\n5,6\n"), **options)
+
+
+def test_a_labels_file_keeps_its_rows_of_words(read, write):
+    rooms = write("Rooms\nRoom;Floor\na;m\nTotal;s\nc;1\n", "rooms.csv")
+    data = write(f"{HEADER}{ROW}{DAY},Total,2\n")
+    assert read(data, ["floor", "room"], labels=rooms).series == ["m/a", "s/Total"]
 
 
 def test_header_names_the_columns_of_a_file_without_them(read, write):

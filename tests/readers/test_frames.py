@@ -163,9 +163,36 @@ def test_measures_choose_columns_or_rows(read):
             read(frame, measures=["tmp"])
 
 
-def test_measures_named_in_another_column_do_not_overwrite_each_other(read):
+@pytest.mark.parametrize("naming", ["variable", "Metric", "_field", "parameter", "MEASURE"])
+@pytest.mark.parametrize("values", ["value", "_value", "Reading", "x"])
+def test_long_tables_name_their_measures_in_a_column(read, naming, values):
+    frame = long().melt(["time", "room"], var_name=naming, value_name=values).assign(unit="u")
+    assert sorted(read(frame).rows) == CO2 + TEMP
+    assert sorted(read(frame, measures="temp").rows) == TEMP
+
+
+def test_measure_may_point_to_the_column_that_names_measures(read):
+    frame = long().melt(["time", "room"], var_name="what", value_name="x")
+    assert sorted(read(frame, measure="what").rows) == CO2 + TEMP
+    with pytest.raises(StreamCubeError, match="Choose one with measures="):
+        read(frame.assign(quality=1), measure="what")
+    assert sorted(read(frame.assign(quality=1), measure="what", measures="x").rows) == CO2 + TEMP
+
+
+def test_a_column_that_names_measures_may_be_a_level_or_be_left_out(read):
+    frame = long().melt(["time", "room"])
+    assert read(frame, levels=["room", "variable"]).measures == ["value"]
+    assert read(frame, measures="value").measures == ["value"]
     with pytest.raises(StreamCubeError, match="'variable' seems to name"):
-        read(long().melt(["time", "room"]))
+        read(frame, measure="heat")
+
+
+@pytest.mark.parametrize("cell", [["a", "b"], ("a",), {"a"}, {"a": 1}, np.array([1, 2])])
+def test_several_labels_in_a_cell_are_refused(read, cell):
+    frame = with_values([1, 2]).assign(room=pd.Series(["a", cell], dtype=object))
+    with pytest.raises(StreamCubeError, match="'room' holds several values"):
+        read(frame)
+    assert read(frame.rename(columns={"room": "tags"}), labels={"room": "a"}).values == [1, 2]
 
 
 def test_a_result_with_several_windows_is_refused(read):

@@ -65,3 +65,32 @@ def test_petshop(shared_data):
     expected = pd.read_csv(path, header=[0, 1, 2], index_col=0)
     columns = ["service", "measure", "statistic"]
     assert assert_same_values(path, ["service", "statistic"], expected, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "for_pandas", "options", "first"),
+    [
+        (
+            "AirQualityUCI.csv",
+            {"sep": ";", "decimal": ",", "usecols": range(2, 15), "na_values": [-200]},
+            {"missing": -200},
+            "2004-03-10T18:00:00",
+        ),
+        ("HOBO_RH_logger.csv", {"skiprows": 1, "usecols": [2, 3]}, {}, "2016-06-21T16:50:13"),
+        ("SkiSF_MetData.dat", {"skiprows": [0, 2, 3], "index_col": 0}, {}, "2024-04-06T13:30:00"),
+        ("grafana-export.csv", {"index_col": 0}, {}, "2024-09-05T18:43:00"),
+        (
+            "sql-server-export.txt.gz",
+            {"sep": "\t", "nrows": 8497, "usecols": range(2, 14)},
+            {},
+            "2025-10-31T09:00:00",
+        ),
+        ("yfinance.csv", {"skiprows": [1, 2], "index_col": 0}, {}, "2015-01-05T00:00:00"),
+    ],
+)
+def test_exports(shared_data, name, for_pandas, options, first):
+    path, options = shared_data / "untidy" / name, options | {"labels": {"s": "x"}}
+    expected = pd.read_csv(path, float_precision="round_trip", **for_pandas)
+    assert assert_same_values(path, ["s"], expected, **options)
+    batch = next(read_readings(path, Schema.checked(levels=["s"], unit="1d"), Tally(), options))
+    assert batch.time[0].astype("datetime64[us]") == np.datetime64(first)

@@ -84,7 +84,7 @@ def test_doubtful_times_are_refused(read, columns, time, message):
     ("good", "bad"),
     [
         (WHEN, "2024-02-30 10:00:00"),
-        (WHEN, "2024-03-14 15:09 EST"),
+        (WHEN, "2024-03-14 15:09 IST"),
         (WHEN, "soon"),
         (EPOCH, EPOCH * 1000),
         (str(EPOCH), WHEN),

@@ -1,0 +1,380 @@
+"""Finds a file's header among its titles, units and comments, and where its data begins."""
+
+import functools
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.cells import is_number
+from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.source import folded
+from streamcube.cube.readers.stamps import SMALLEST_EPOCH
+from streamcube.cube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
+from streamcube.cube.readers.text.separators import spread
+from streamcube.cube.readers.time_columns import is_time_name, part_named
+
+_COLUMNS_TRIED = 64
+_ROWS_TRIED = 24
+# What libraries of market data call the rows of their headers.
+_LEVEL_NAMES = {"price", "ticker", "attributes", "symbols"}
+
+
+@dataclass
+class Row:
+    line: int
+    last_line: int
+    cells: list[str]
+    """Trimmed."""
+
+    @functools.cached_property
+    def looks(self) -> list[Look]:
+        return [look_of(cell) for cell in self.cells[:_COLUMNS_TRIED]]
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, self.cells[:_COLUMNS_TRIED]))
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+@dataclass
+class Head:
+    rows: list[list[str]]
+    """The header."""
+    above: list[Row]
+    """All that comes before the data, the header included."""
+    passed_over: list[Row]
+    body: "Body"
+    index_columns: int = 0
+    """The leading columns that pandas wrote from its index, under several header rows."""
+    row_names: list[str | None] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+
+
+class Body:
+    """What the rows of data look like."""
+
+    def __init__(self, rows: list[Row], options: Options) -> None:
+        tried = [row for row in spread(rows, _ROWS_TRIED) if not is_comment(row.text)]
+        valued = [row for row in tried if any(look.is_value for look in row.looks)]
+        self.time = None if options.start is not None else _time_column(valued)
+        """The column that most likely holds the time."""
+        self._is_numbered = self.time is None and options.start is None
+        if self._is_numbered:
+            self.time = _called_time(rows)
+        typical = [row for row in valued if self.is_timed(row)] or valued or tried or rows
+        widths: Counter[int] = Counter()
+        for row in typical:
+            widths[len(row.cells)] += 1 + sum(look.is_value for look in row.looks)
+        self.width = widths.most_common(1)[0][0]
+        self.widest = max(widths)
+        typical = [row for row in typical if len(row.cells) == self.width]
+        seen = {
+            column: Counter(looks)
+            for column, looks in enumerate(zip(*(row.looks for row in typical), strict=True))
+            if column != self.time
+        }
+        self.numeric = [c for c, own in seen.items() if own[Look.NUMBER] >= max(1, own[Look.WORD])]
+        self.used = [c for c, own in seen.items() if own[Look.GAP] < own.total()] or list(seen)
+
+    def is_timed(self, row: Row) -> bool:
+        cell = row.cell(self.time)
+        return look_of(cell) is Look.NUMBER if self._is_numbered else _is_time(cell)
+
+    def numeric_looks(self, row: Row) -> list[Look]:
+        return [look_of(row.cell(column)) for column in self.numeric]
+
+    def holds(self, row: Row) -> bool:
+        """Whether this is surely a row of data."""
+        if len(row.cells) < self.width or is_comment(row.text):
+            return False
+        looks = self.numeric_looks(row)
+        if self.time is None:
+            return looks.count(Look.NUMBER) > looks.count(Look.WORD)
+        return self.is_timed(row) and (Look.NUMBER in looks if looks else self.coverage(row) > 0.5)
+
+    def coverage(self, row: Row) -> float:
+        """The share of the columns in use that this row has something for."""
+        return sum(bool(row.cell(c)) for c in self.used) / len(self.used) if self.used else 1.0
+
+    def is_units(self, row: Row) -> bool:
+        return are_units([row.cell(column) for column in self.numeric] or row.cells)
+
+
+def find_head(name: str, rows: list[Row], options: Options, spaced: bool) -> Head:
+    """`rows` are the first that are not blank. `spaced` says that spaces set their cells apart."""
+    return _Search(name, rows, options, spaced).head()
+
+
+class _Search:
+    def __init__(self, name: str, rows: list[Row], options: Options, spaced: bool) -> None:
+        self._name = name
+        self._rows = rows
+        self._options = options
+        self._spaced = spaced
+        self._body = body = Body(rows, options)
+        self._start = next((at for at, row in enumerate(rows) if body.holds(row)), None)
+        self._asked = {folded(name) for name in (*options.time, *options.measures)}
+
+    def head(self) -> Head:
+        if self._options.header:
+            return self._under_given_names()
+        if self._options.is_lookup:
+            first = self._first_full()
+            return self._head([first], first + 1)
+        chosen = self._several() if len(self._options.columns) > 1 else self._likeliest()
+        end = chosen[-1] + 1
+        index = self._index_names(end) if len(chosen) > 1 else []
+        head = self._head(chosen, self._past_units(end + bool(index)))
+        if len(chosen) > 1:
+            head.row_names = [row[max(0, len(index) - 1)] or None for row in head.rows]
+            if index or folded(head.rows[0][0]) in _LEVEL_NAMES:
+                head.rows = [(index or [""]) + row[len(index) or 1 :] for row in head.rows]
+                head.index_columns = len(index) or 1
+                head.passed_over = [row for row in head.passed_over if row.text != " ".join(index)]
+            else:
+                head.rows = _unmerged(head.rows)
+        self._refuse_data_as_header(head.rows[0])
+        self._refuse_table_above(chosen[0])
+        return head
+
+    def _head(self, chosen: list[int], end: int) -> Head:
+        rows = self._rows
+        width = max(len(rows[at].cells) for at in chosen)
+        names = [rows[at].cells + [""] * (width - len(rows[at].cells)) for at in chosen]
+        if len(names) == 1:
+            names = [self._uncommented(names[0])]
+        others = [row for at, row in enumerate(rows[:end]) if at not in chosen]
+        below = [row.cells for row in rows[chosen[-1] + 1 : end]]
+        units = [" ".join(cells) for cells in itertools.zip_longest(*below, fillvalue="")]
+        return Head(names, rows[:end], others, self._body, units=units)
+
+    def _uncommented(self, names: list[str]) -> list[str]:
+        if self._spaced and names[0] == "#" and len(names) > self._body.width:
+            return names[1:]
+        bare = names[0].lstrip("# ")
+        is_time = is_time_name(bare) or part_named(bare) or folded(bare) in self._asked
+        return [bare, *names[1:]] if is_time else names
+
+    def _under_given_names(self) -> Head:
+        body, names, end = self._body, list(self._options.header), 0
+        for row in self._rows[: self._start or 0] if self._options.skip is None else []:
+            looks = body.numeric_looks(row)
+            if len(row.cells) == len(names) and not is_comment(row.text):
+                if body.is_timed(row) or (Look.WORD not in looks and body.coverage(row) > 0.5):
+                    break
+                if self._options.start is not None and not _same(row.cells, names):
+                    raise StreamCubeError(
+                        f"In {self._name}, cannot tell whether line {row.line} is a header or "
+                        "takes up a tick. Say how many lines are above the data with skip=."
+                    )
+            end += 1
+        end += end < len(self._rows) and _same(self._rows[end].cells, names)
+        above = self._rows[:end]
+        return Head([names], above, [row for row in above if not _same(row.cells, names)], body)
+
+    def _first_full(self) -> int:
+        """The first row that is no title."""
+        for at, row in enumerate(self._rows if self._options.skip is None else []):
+            if self._body.coverage(row) > 0.5 and not (is_comment(row.text) or is_rule(row.text)):
+                return at
+        return 0
+
+    def _candidates(self, end: int | None) -> list[int]:
+        rows = enumerate(self._rows[:end])
+        return [at for at, row in rows if not (self._body.is_timed(row) or is_rule(row.text))]
+
+    def _several(self) -> list[int]:
+        body, depth = self._body, len(self._options.columns)
+        if body.time is not None and self._options.skip is None:
+            named = [at for at in self._candidates(self._start) if body.coverage(self._rows[at])]
+            while len(named) > depth and body.is_units(self._rows[named[-1]]):
+                named.pop()
+            while len(named) > depth and Look.NUMBER in body.numeric_looks(self._rows[named[-1]]):
+                if any(self._rows[at].cells[1:2] != [""] for at in named[:-depth]):
+                    named.pop()
+                else:
+                    break
+            if len(named) >= depth:
+                return named[-depth:]
+        first = self._first_full()
+        if first + depth > len(self._rows):
+            raise StreamCubeError(f"{self._name} ends within its header.")
+        return list(range(first, first + depth))
+
+    def _likeliest(self) -> list[int]:
+        body, rows, options = self._body, self._rows, self._options
+        if options.skip is not None:
+            return self._from_pandas() if self._from_pandas()[:1] == [0] else [0]
+        if several := self._from_pandas():
+            return several
+        candidates = self._candidates(self._start)
+        if body.time is None and self._start is None:
+            named = (at for at in candidates if any(map(is_time_name, rows[at].cells)))
+            return [next(named, self._first_full())]
+        if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
+            if body.time is None and not (options.columns or options.measures):
+                candidates = self._candidates(_ROWS_TRIED)  # Details, as in "Serial,1234", first.
+                candidates = [at for at in candidates if set(rows[at].looks) == {Look.WORD}]
+            if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
+                named = (at for at in candidates if self._rank(rows[at])[2])
+                return [next(named, self._first_full())]
+        ranks = {at: self._rank(rows[at]) for at in candidates}
+        best = max(ranks.values())
+        chosen = [max(at for at, rank in ranks.items() if rank == best)]
+        # Of rows that are equally fit, none may be dropped: the caller must say what they hold.
+        at = chosen[0]
+        while not best[2] and at - 1 in ranks and self._follows(at):
+            at -= 1
+            chosen = [at] * (ranks[at] == best) + chosen
+        return chosen
+
+    def _rank(self, row: Row) -> tuple[bool, ...]:
+        body = self._body
+        cells = self._uncommented(row.cells)[:_COLUMNS_TRIED]
+        gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
+        over_time = cells if body.time is None else cells[body.time : body.time + 1]
+        return (
+            body.coverage(row) > 0.5,
+            not self._spaced or len(cells) == min(body.width, _COLUMNS_TRIED),
+            any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
+            or any(folded(cell) in self._asked for cell in cells),
+            not any(look.is_value for look in row.looks),
+            not body.is_units(row),
+            not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
+            not gaps,
+            body.coverage(row) == 1,
+            all(over_time),
+        )
+
+    def _follows(self, at: int) -> bool:
+        return self._rows[at - 1].last_line + 1 == self._rows[at].line
+
+    def _from_pandas(self) -> list[int]:
+        """Header rows that start with their own names, as pandas writes them."""
+        body, rows = self._body, self._rows
+        candidates = self._candidates(self._start)
+        named = [at for at in candidates if folded(rows[at].cells[0]) in _LEVEL_NAMES]
+        if len(named) == 2 and named[0] + 1 == named[1]:
+            return named
+        if body.time is None or not candidates:
+            return []
+        end = first = candidates[-1]
+        if not body.time < len(self._index_names(end)) <= max(body.used, default=0):
+            return []
+        while first and self._follows(first) and len(rows[first - 1].cells) == body.width:
+            if not body.coverage(rows[first - 1]):
+                break
+            first -= 1
+        if end - first < 2 or any(is_time_name(row.cell(body.time)) for row in rows[first:end]):
+            return []
+        return list(range(first, end))
+
+    def _index_names(self, at: int) -> list[str]:
+        """pandas names its index in a row of its own below several header rows."""
+        cells = self._rows[at].cells if at < len(self._rows) else []
+        names = list(itertools.takewhile(bool, cells))
+        if any(cells[len(names) :]) or len(names) == len(cells):
+            return []
+        return [] if any(look_of(name).is_value for name in names) else names
+
+    def _past_units(self, end: int) -> int:
+        while end < len(self._rows) and self._describes_columns(self._rows[end]):
+            end += 1
+        return end
+
+    def _describes_columns(self, row: Row) -> bool:
+        body = self._body
+        if body.is_timed(row) or Look.DATE in row.looks:
+            return False
+        looks = body.numeric_looks(row)
+        if is_rule(row.text) and (Look.WORD in row.looks or self._options.start is None):
+            return True
+        if self._options.start is None and set(row.looks) == {Look.GAP}:
+            return len(row.cells) <= _COLUMNS_TRIED
+        if Look.NUMBER in looks:
+            return body.time is not None and looks.count(Look.NUMBER) < len(looks) / 2 < (
+                looks.count(Look.WORD) * body.is_units(row)
+            )
+        if self._options.start is not None:  # A row of faulty readings takes up a tick.
+            return bool(looks) and body.is_units(row)
+        over_time = row.cell(body.time)
+        return Look.WORD in looks or are_units([over_time]) or (not looks and are_units(row.cells))
+
+    def _refuse_table_above(self, header: int) -> None:
+        """Its rows would be passed over as titles."""
+        for upper, lower in itertools.pairwise(self._rows[:header]):
+            is_named = len(upper.cells) > 1 and is_time_name(upper.cell(self._body.time))
+            if is_named and self._body.is_timed(lower) and not is_comment(lower.text):
+                raise StreamCubeError(
+                    f"In {self._name}, line {self._rows[header].line} is the header of another "
+                    f"table than that of line {upper.line}. Give each table a file of its own, "
+                    "or pass over the first with skip=."
+                )
+
+    def _refuse_data_as_header(self, names: list[str]) -> None:
+        options, body = self._options, self._body
+        first = names[:_COLUMNS_TRIED]
+        numeric = any(first) and all(look_of(name) is Look.NUMBER for name in first if name)
+        dated = any(
+            look_of(name) is Look.DATE for at, name in enumerate(first) if at in (0, body.time)
+        )
+        timed = body.time is not None and any(map(_is_time, first[body.time : body.time + 1]))
+        # Numbers are fair names for the members of a level, and for measures that are asked for.
+        if dated or ((numeric or timed) and not options.columns and not options.measures):
+            raise StreamCubeError(
+                f"{self._name} seems to have no header: it starts with {', '.join(names[:3])}. "
+                "Name its columns with header=[...], or if those are its columns' names "
+                "and members of a level, name the level with columns=."
+            )
+
+
+def _is_time(cell: str) -> bool:
+    return look_of(cell) is Look.DATE or (is_number(cell) and float(cell) >= SMALLEST_EPOCH)
+
+
+def _time_column(rows: list[Row]) -> int | None:
+    """The first in which a fair share of these rows have a date, or failing that an epoch."""
+    for test in (lambda cell: look_of(cell) is Look.DATE, _is_time):
+        counts = Counter(
+            column
+            for row in reversed(rows)
+            for column, cell in enumerate(row.cells[:_COLUMNS_TRIED])
+            if test(cell)
+        )
+        for column, count in counts.most_common(1):
+            if 4 * count >= len(rows) and any(
+                test(row.cell(column)) for row in rows[len(rows) // 3 :]
+            ):
+                return column
+    return None
+
+
+def _called_time(rows: list[Row]) -> int | None:
+    """For years and other small numbers, which only a name shows to be times."""
+    for at, row in enumerate(rows[:_ROWS_TRIED]):
+        for column, cell in enumerate(row.cells[:_COLUMNS_TRIED]):
+            if len(cell) > 1 and (is_time_name(cell) or part_named(cell) == "year"):
+                below = [look_of(other.cell(column)) for other in rows[at + 1 :][:_ROWS_TRIED]]
+                if 3 * below.count(Look.NUMBER) > len(below) and Look.NUMBER not in row.looks:
+                    return column
+    return None
+
+
+def _same(cells: list[str], names: list[str]) -> bool:
+    return len(cells) == len(names) and list(map(folded, cells)) == list(map(folded, names))
+
+
+def _unmerged(rows: list[list[str]]) -> list[list[str]]:
+    """A spreadsheet writes a cell that spans several columns only in the first of them."""
+    lowest = [name for name in rows[-1] if name]
+    if len(set(lowest)) == len(lowest):
+        return rows
+    for row in rows[:-1]:
+        for column in range(2, len(row)):
+            if not row[column] and rows[-1][column] and not re.match("Unnamed", rows[-1][column]):
+                row[column] = row[column - 1]
+    return rows

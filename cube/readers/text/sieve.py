@@ -1,0 +1,240 @@
+"""Separates a file's rows from the lines that are none: remarks, footers and damage."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.cells import flags
+from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.source import Kind, LeftOut, Piece, folded
+from streamcube.cube.readers.text.dialect import Dialect
+from streamcube.cube.readers.text.looks import (
+    COMMENT,
+    ROW_COUNT,
+    RULE,
+    TOTAL,
+    Look,
+    is_comment,
+    is_remark,
+    look_of,
+    quoted,
+)
+from streamcube.cube.readers.text.splitting import Quoting
+from streamcube.cube.wording import counted
+
+_LONGEST_FOOTER = 100
+_LINES_SHOWN = 3
+_RAGGED = "wrong number of cells"
+_UNCLOSED = "unclosed quote"
+
+
+class Sieve:
+    """For one pass over a file."""
+
+    def __init__(self, name: str, dialect: Dialect, options: Options) -> None:
+        self._name = name
+        self._dialect = dialect
+        self._ticking = options.start is not None
+        self._is_lookup = options.is_lookup
+        self._left_out = LeftOut()
+        head = dialect.head
+        self._above = {_key(row.cells) for row in head.above} | set(map(_key, head.rows))
+        self._anchor = (
+            next(iter(head.body.numeric), 0) if head.body.time is None else head.body.time
+        )
+        self._anchor = min(self._anchor, dialect.width - 1)
+        self._openings = {row[0] for row in dialect.sample if row[0]}
+        self._doubtful: list[tuple[int, str, str]] = []
+        """Odd lines that are a footer unless a row follows them."""
+        self._passed_over = 0
+        self._shown: list[tuple[int, str]] = []
+        for row in head.passed_over:
+            self._pass_over(row.line, row.text)
+
+    def rows_in(self, text: str, first: int, final: bool) -> tuple[list[str], np.ndarray, str]:
+        """The records of the right width, the line of each, and the text that is left over."""
+        splitter, width = self._dialect.splitter, self._dialect.width
+        rows, lines, rest = [], [], ""
+        for before, record, quoting in splitter.records(text, final):
+            line = first + before
+            if quoting is Quoting.PENDING:
+                rest = record + "\n"
+                break
+            cells = splitter.cells(record)
+            if quoting is Quoting.STRAY:
+                self._odd(line, record, cells, _UNCLOSED)
+                continue
+            if len(cells) != width:
+                if not any(map(str.strip, cells)):
+                    continue
+                if not self._fits(cells):
+                    self._odd(line, record, cells, _RAGGED)
+                    continue
+                record = splitter.joined((cells + [""] * width)[:width])
+            rows.append(record)
+            lines.append(line)
+        return rows, np.array(lines, dtype=np.int64), rest
+
+    def without_strays(self, piece: Piece) -> Piece | None:
+        """Drops totals, repeated headers and the like that have as many cells as a row."""
+        suspects = self._suspects(piece)
+        if len(suspects) and not self._is_lookup:
+            keep = np.ones(len(piece), dtype=bool)
+            keep[suspects] = ~self._strays(piece.take(suspects))
+            if not keep.all():
+                piece = piece.take(np.flatnonzero(keep))
+        if not len(piece):
+            return None
+        if self._doubtful:
+            self._condemn(before=int(piece.positions()[-1]))
+        return piece
+
+    def finish(self) -> LeftOut:
+        for line, record, _ in self._doubtful:
+            self._pass_over(line, record)
+        if self._passed_over:
+            shown = "; ".join(f"line {line}, {quoted(text)}" for line, text in sorted(self._shown))
+            self._left_out.note(
+                f"Passed over {counted(self._passed_over, 'line')} of {self._name} outside its "
+                f"table: {shown}{'; ...' * (self._passed_over > len(self._shown))}"
+            )
+        return self._left_out
+
+    def _fits(self, cells: list[str]) -> bool:
+        width = self._dialect.width
+        if len(cells) > width:
+            return not any(map(str.strip, cells[width:])) and not self._is_pushed(cells)
+        return len(cells) in self._dialect.short_widths
+
+    def _is_pushed(self, cells: Sequence[str]) -> bool:
+        """Whether a surplus empty cell may be the last column's, which is often empty."""
+        sample = self._dialect.sample
+        return bool(cells[self._dialect.width - 1].strip()) and any(not row[-1] for row in sample)
+
+    def _odd(self, line: int, record: str, cells: list[str], reason: str) -> None:
+        first = cells[0].strip().strip('"')
+        is_known = any(opening.startswith(first) for opening in self._openings) and bool(first)
+        is_timed = any(look_of(cell.strip()) is Look.DATE for cell in cells[self._anchor :][:1])
+        is_aside = is_remark(record) and not is_known and (is_comment(record) or not is_timed)
+        if _key(cells) in self._above or is_aside:
+            self._pass_over(line, record)
+        elif is_known or is_timed or self._starts_like_a_row(first, cells):
+            self._reject(line, record, reason)
+        else:
+            self._refuse_other_header(line, cells)
+            self._doubtful.append((line, record, reason))
+            if len(self._doubtful) > _LONGEST_FOOTER:
+                self._condemn(before=line + 1)
+
+    def _starts_like_a_row(self, first: str, cells: list[str]) -> bool:
+        if first[:1].isdigit() and not re.search(r" [^\W\d]{4}", first):
+            return True
+        numbers = sum(look_of(cell.strip()) is Look.NUMBER for cell in cells[:64])
+        return numbers > 1 or (numbers == 1 and len(cells) > 2)
+
+    def _condemn(self, before: int) -> None:
+        for line, record, reason in self._doubtful:
+            if line < before:
+                self._reject(line, record, reason)
+        self._doubtful = [odd for odd in self._doubtful if odd[0] >= before]
+
+    def _reject(self, line: int, record: str, reason: str) -> None:
+        cells, width = len(self._dialect.splitter.cells(record)), self._dialect.width
+        fault = f"has {counted(cells, 'cell')} but the header has {width}"
+        if reason == _UNCLOSED:
+            fault = "has a quote that is not closed where its cell ends"
+        example = f"{self._name}, line {line} {fault}: {quoted(record)}"
+        if self._ticking:
+            raise StreamCubeError(
+                f"In {example}. With start=, every row takes up a tick: mend or remove this one."
+            )
+        if self._is_lookup:
+            raise StreamCubeError(f"In {example}. Mend or remove this row of the labels table.")
+        self._left_out.reject(reason, example)
+
+    def _pass_over(self, line: int, text: str) -> None:
+        self._passed_over += 1
+        if len(self._shown) < _LINES_SHOWN:
+            self._shown.append((line, text.strip()))
+
+    def _suspects(self, piece: Piece) -> np.ndarray:
+        """The rows that have no time, or with no clock a word, where others do."""
+        suspect = np.zeros(len(piece), dtype=bool)
+        if piece.kinds[self._anchor] == Kind.OTHER:
+            suspect = ~_start_with_digits(piece.column(self._anchor))
+            if suspect.any():
+                timed = r"^\s*([-+.]?\d|[A-Za-z]{3,9}\.?,? +([A-Za-z]{3} +)?\d)"
+                suspect &= ~flags(pc.match_substring_regex(piece.column(self._anchor), timed))
+        elif self._dialect.head.body.time is not None:
+            suspect = flags(piece.column(self._anchor).is_null())
+        return np.flatnonzero(suspect)
+
+    def _strays(self, suspects: Piece) -> np.ndarray:
+        columns = [suspects.column(column) for column in range(min(self._dialect.width, 256))]
+        texts = [pc.utf8_trim_whitespace(each.cast(pa.string()).fill_null("")) for each in columns]
+        anchor, clocked = texts[self._anchor], self._dialect.head.body.time is not None
+        filled = sum(flags(pc.not_equal(cells, "")).astype(int) for cells in texts)
+        stray = _matching([anchor], TOTAL)
+        if clocked:
+            stray |= _matching([pc.binary_join_element_wise(*texts[:2], " ")], ROW_COUNT)
+            stray |= _matching(texts, TOTAL) & ~_matching([anchor], r"\d")
+            stray |= _matching([anchor], RULE) & (_matching(texts[-1:], RULE) | (filled == 1))
+            stray |= _matching(texts[:1], COMMENT) & ~_matching(texts[:1], "^#[A-Z/0]+[!?]?$")
+            stray |= (filled == 1) & _matching(texts[:1], r"\pL") & (len(texts) > 1)
+        elif not self._ticking:
+            stray |= _matching(texts[:1], TOTAL)
+        known = pa.array(
+            {key[self._anchor] for key in self._above if len(key) > self._anchor}, "str"
+        )
+        alike = flags(
+            pc.is_in(pc.replace_substring_regex(pc.utf8_lower(anchor), r"[\s_]", ""), known)
+        )
+        lines = suspects.positions()
+        for row in np.flatnonzero(stray | (alike & (filled > 0)) | (filled > 1) & _wordy(texts)):
+            cells = [each[row].as_py() for each in texts]
+            stray[row] |= any(_key(cells) == key[: len(texts)] for key in self._above)
+            if stray[row]:
+                self._pass_over(int(lines[row]), " ".join(filter(None, cells)))
+            else:
+                self._refuse_other_header(int(lines[row]), cells)
+        return stray | ((filled == 0) & (not self._ticking) & (len(texts) == self._dialect.width))
+
+    def _refuse_other_header(self, line: int, cells: list[str]) -> None:
+        """The rows below it would be read under the wrong names."""
+        own, names = _key(cells), _key(self._dialect.head.rows[-1])
+        anchor = names[self._anchor] if self._anchor < len(names) else ""
+        if len(own) > 1 and anchor and anchor in own and not is_remark(cells[0]):
+            if self._dialect.head.body.time is None and len(set(own) & set(names)) < 2:
+                return
+            raise StreamCubeError(
+                f"In {self._name}, line {line} is the header of another table, with other "
+                f"columns: {quoted(', '.join(cells))}. Give each table a file of its own."
+            )
+
+
+def _key(cells: Iterable[str]) -> tuple[str, ...]:
+    key = [folded(cell) for cell in cells]
+    while key and not key[-1]:
+        key.pop()
+    return tuple(key)
+
+
+def _matching(columns: list[pa.Array], pattern: str) -> np.ndarray:
+    return np.any([flags(pc.match_substring_regex(cells, pattern)) for cells in columns], axis=0)
+
+
+def _wordy(columns: list[pa.Array]) -> np.ndarray:
+    return ~_matching(columns, r"^[-+]?[\d.,]+$")
+
+
+def _start_with_digits(cells: pa.Array) -> np.ndarray:
+    _, offsets, data = cells.buffers()
+    if not data:
+        return np.zeros(len(cells), dtype=bool)
+    starts = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
+    first = np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
+    return (first >= ord("0")) & (first <= ord("9")) & (starts[1:] > starts[:-1])
