@@ -1,16 +1,20 @@
 """One ingest: read and check everything, merge it into the chunks, then commit once."""
 
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import IngestReport
+from streamcube.cube.store import chunks
+from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.merge import Changes, merge, portions
@@ -22,12 +26,13 @@ from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.wording import counted
 
+_MOST_BATCHES_AHEAD = 8
+
 
 def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]) -> IngestReport:
     tally, staging = Tally(), Staging(store.schema, session.workspace)
     on_progress = partial(session.executor.report, "Reading")
-    for batch in read_readings(data, store.schema, tally, options, on_progress):
-        staging.add(batch)
+    _stage(staging, read_readings(data, store.schema, tally, options, on_progress))
     return commit_staged(store, session, staging, tally, synopses=True)
 
 
@@ -44,9 +49,25 @@ def commit_staged(
             ids = _enrol_series(change, staging)
             _merge_staged(change, session, staging, ids, tally)
             if synopses:
-                build_missing(change, session.workspace, session.executor)
+                build_missing(change, session.workspace, session.executor, for_expiry=False)
             compact(change, session, ("readings", "synopses"), eager=False)
     return IngestReport.of(staging.readings - expired, tally)
+
+
+def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
+    """Once there is much, a second thread stages a batch while the next ones are read."""
+    for batch in batches:
+        staging.add(batch)
+        if staging.readings > chunks.CHUNK_ROWS // 4:
+            break
+    ahead: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as stager:
+        for batch in batches:
+            ahead.append(stager.submit(staging.add, batch))
+            if len(ahead) > _MOST_BATCHES_AHEAD:
+                ahead.popleft().result()
+        for staged in ahead:
+            staged.result()
 
 
 def _enrol_series(change: Change, staging: Staging) -> np.ndarray:
@@ -75,26 +96,28 @@ def _merge_staged(
     base = change.base
     accepted = Span(base.expired_before, FOREVER)
     believable_until = time.time_ns() // 1000 + DAY
-    measures, tasks, work = [], [], 0
+    measures, jobs = [], []
     for measure, runs in staging.runs.items():
         for portion in portions(
             base.schema, base.files_of("readings", measure), runs, accepted.start
         ):
             sent = [run.narrowed(portion.span) for run in runs if run.span.overlaps(portion.span)]
             arguments = (base.schema, measure, portion, sent, ids, accepted, believable_until)
-            tasks.append(partial(merge, session.workspace, *arguments))
+            jobs.append((partial(merge, *arguments), portion.rows))
             measures.append(measure)
-            work += portion.rows
-    results = session.executor.run(tasks, "Storing readings", work=work, share=0.5)
+    results = run_bundled(session.executor, session.workspace, jobs, "Storing readings", 0.5)
 
     changes: dict[str, list[Changes]] = {}
     for measure, merged in zip(measures, results, strict=True):
-        change.swap(merged.old, merged.new)
         if merged.changes is not None:
             changes.setdefault(measure, []).append(merged.changes)
     for measure, found in changes.items():
         change.invalidate(measure, [span for part in found for span in part.spans])
         _update_measure(change, measure, found)
+    change.swap(
+        (file for merged in results for file in merged.old),
+        (file for merged in results for file in merged.new),
+    )
     newest = max((part.newest for found in changes.values() for part in found), default=-FOREVER)
     if newest > base.newest:
         change.marks["newest"] = newest
@@ -106,10 +129,20 @@ def _merge_staged(
         )
 
 
+def _is_known(measure: Measure, changes: Changes) -> bool:
+    """Whether all these series were in the measure's tree by then, as is usual for a feed."""
+    places = np.searchsorted(measure.series, changes.series).clip(max=len(measure.series) - 1)
+    has_joined = measure.joined[places] <= changes.first_times  # each is the start of a tick
+    is_member = measure.series[places] == changes.series
+    return changes.latest_offset <= measure.latest_offset and bool((has_joined & is_member).all())
+
+
 def _update_measure(change: Change, name: str, found: list[Changes]) -> None:
     """A new series joins the tree after the ticks already stored, or at its own first reading."""
     ticks = change.base.schema.ticks
     old = change.base.measures.get(name)
+    if old and all(_is_known(old, part) for part in found):
+        return
     stored_until = ticks.ceil(change.base.extent(name).stop) if old else -FOREVER
     before = np.full(len(change.series or change.base.series), FOREVER)
     if old:

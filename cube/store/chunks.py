@@ -14,6 +14,12 @@ from streamcube.cube.timeline.spans import ALWAYS, Span
 
 CHUNK_ROWS = 1 << 20
 _ROW_GROUP_ROWS = 1 << 16
+_TIME = pa.timestamp("us", "UTC")
+_COLUMNS = pa.schema(
+    pa.field(name, kind, nullable=False)
+    for name, kind in (("series", pa.int32()), ("time", _TIME), ("value", pa.float64()))
+)
+_NANOS = pa.field("nanos", pa.int16(), nullable=False)
 _ENCODINGS = {
     "series": "DELTA_BINARY_PACKED",
     "time": "DELTA_BINARY_PACKED",
@@ -61,9 +67,11 @@ class Readings:
         return cls(table["series"].to_numpy(), time, table["value"].to_numpy(), nanos)
 
     def to_arrow(self) -> pa.Table:
-        time = pa.array(self.time, pa.timestamp("us", "UTC"))
-        columns = {"series": self.series, "time": time, "value": self.value}
-        return pa.table(columns if self.nanos is None else columns | {"nanos": self.nanos})
+        time = pa.array(self.time, _TIME)
+        if self.nanos is None:
+            return pa.Table.from_arrays([self.series, time, self.value], schema=_COLUMNS)
+        columns = [self.series, time, self.value, self.nanos]
+        return pa.Table.from_arrays(columns, schema=_COLUMNS.append(_NANOS))
 
     @property
     def span(self) -> Span:
@@ -131,6 +139,7 @@ def write_chunks(
             use_dictionary=False,
             column_encoding=_ENCODINGS,
             write_statistics=["series", "time"],
+            store_schema=False,
         )
 
     return [workspace.write("readings", measure, readings.span, len(readings), write)]

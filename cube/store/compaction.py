@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from streamcube.cube.events.chunks import join_events
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
+from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import Readings, read_chunk, write_chunks
 from streamcube.cube.store.files import DataFile, Kind, Workspace
@@ -28,11 +30,13 @@ def compact(change: Change, session: Session, kinds: tuple[Kind, ...], *, eager:
         if file.kind in kinds:
             shelves[file.kind, file.owner, file.measure, file.variant].append(file)
     least = 2 if eager else FILES_PER_JOIN
-    runs = [run for files in shelves.values() for run in _runs(files, least)]
-    tasks = [partial(_join, session.workspace, change.base.schema, run) for run in runs]
-    work = sum(file.rows for run in runs for file in run)
-    for run, joined in zip(runs, session.executor.run(tasks, "Compacting", work=work), strict=True):
-        change.swap(run, joined)
+    for files in shelves.values():
+        if not eager and files[0].kind == "readings":
+            files.pop()  # the next append may well rewrite the newest, so it should stay small
+    runs = [run for files in shelves.values() if len(files) >= least for run in _runs(files, least)]
+    jobs = [(partial(_join, change.base.schema, run), sum(f.rows for f in run)) for run in runs]
+    joined = run_bundled(session.executor, session.workspace, jobs, "Compacting")
+    change.swap(chain.from_iterable(runs), chain.from_iterable(joined))
 
 
 def _runs(files: list[DataFile], least: int) -> Iterator[list[DataFile]]:
@@ -68,7 +72,7 @@ def _may_adjoin(earlier: DataFile, later: DataFile) -> bool:
     return earlier.span.stop == later.span.start and earlier.accuracy == later.accuracy
 
 
-def _join(workspace: Workspace, schema: Schema, files: list[DataFile]) -> list[DataFile]:
+def _join(schema: Schema, files: list[DataFile], workspace: Workspace) -> list[DataFile]:
     first = files[0]
     if first.kind == "synopses":
         return [join_synopses(workspace, files)]

@@ -4,7 +4,7 @@ Chunks that gain or change a reading are rewritten. So every reading is stored o
 never overlap in time, which spares each query the work of choosing between versions.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -12,9 +12,10 @@ import numpy as np
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.chunks import Readings, nearby_edge, read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.sorting import in_storage_order
 from streamcube.cube.store.staging import Run
-from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.cube.timeline.spans import FOREVER, Span, hull
 
 _MOST_DIRTY_SPANS = 64
 
@@ -52,7 +53,7 @@ class Merged:
 
 def portions(schema: Schema, old: list[DataFile], runs: list[Run], since: int) -> list[Portion]:
     """Cut the time from `since` on into portions that each fit in memory."""
-    old = [file for file in old if file.span.stop > since]
+    old = overlapping(old, hull(run.span for run in runs) & Span(since, FOREVER))
     edges = np.array([since, *(max(edge, since) for file in old for edge in file.span), FOREVER])
     arriving = sum(np.diff(np.searchsorted(run.open().time, edges)) for run in runs)
     found: list[Portion] = []
@@ -94,7 +95,6 @@ def _split(schema: Schema, portion: Portion, runs: list[Run], since: int) -> lis
 
 
 def merge(
-    workspace: Workspace,
     schema: Schema,
     measure: str,
     portion: Portion,
@@ -102,10 +102,11 @@ def merge(
     ids: np.ndarray,
     accepted: Span,
     believable_until: int,
+    workspace: Workspace,
 ) -> Merged:
     """`ids` maps staged series to the cube's. Staged readings outside `accepted` are left out."""
-    sent = Readings.concat([run.read(portion.span & accepted) for run in runs])
-    sent, contradictions = _last_of_each(replace(sent, series=ids[sent.series]))
+    parts = [run.read(portion.span & accepted) for run in runs]
+    sent, contradictions = _last_of_each(in_storage_order(parts, ids))
     old = [read_chunk(workspace.folder, file, portion.span) for file in portion.old]
     merged, changed = _overlay(old, sent)
     if not len(changed) and not portion.shares_old:
@@ -115,14 +116,20 @@ def merge(
         for part in _apart_from_settled(merged, changed)
         for file in write_chunks(workspace, schema, measure, part)
     ]
-    changes = _describe(schema, changed, believable_until) if len(changed) else None
+    if not len(changed):
+        return Merged(portion.old, files, None, contradictions)
+    # Staged runs are in order of time, where most repeats of a time are neighbours.
+    times = [_without_repeats(part.time) for part in parts] if changed is sent else [changed.time]
+    changes = _describe(schema, changed, np.concatenate(times), believable_until)
     return Merged(portion.old, files, changes, contradictions)
 
 
 def dirty_spans(schema: Schema, ticks: np.ndarray) -> list[Span]:
     """A few spans that hold these ticks: runs of them, joined across all but the widest gaps."""
-    lowest = ticks.min()
-    if ticks.max() - lowest < 4 * len(ticks):
+    lowest, highest = ticks.min(), ticks.max()
+    if highest - lowest < 2:
+        return [schema.ticks.span_of(range(lowest, highest + 1))]
+    if highest - lowest < 4 * len(ticks):
         ticks = np.flatnonzero(np.bincount(ticks - lowest)) + lowest
     else:
         ticks = np.unique(ticks)
@@ -135,10 +142,9 @@ def dirty_spans(schema: Schema, ticks: np.ndarray) -> list[Span]:
 
 
 def _last_of_each(sent: Readings) -> tuple[Readings, int]:
-    if not len(sent):
-        return sent, 0
-    sent = sent[sent.storage_order()]
     repeats = sent.repeats_previous()
+    if not repeats.any():
+        return sent, 0
     contradictions = np.count_nonzero(repeats & (sent.value[1:] != sent.value[:-1]))
     return sent.keeping(np.append(~repeats, True)), int(contradictions)
 
@@ -160,18 +166,31 @@ def _apart_from_settled(merged: Readings, changed: Readings) -> list[Readings]:
     """Split off a long unchanged start, so that a feed that runs a little late rewrites little."""
     if len(changed) and len(merged) > len(changed):
         settled = merged.time < changed.time.min()
-        if np.count_nonzero(settled) > max(chunks.CHUNK_ROWS // 16, len(merged) * 7 // 8):
+        if np.count_nonzero(settled) > max(chunks.CHUNK_ROWS // 32, len(merged) * 2 // 3):
             return [merged[settled], merged[~settled]]
     return [merged]
 
 
-def _describe(schema: Schema, changed: Readings, believable_until: int) -> Changes:
-    ticks = schema.ticks.index(changed.time)
-    firsts = np.flatnonzero(np.diff(changed.series, prepend=-1))
+def _without_repeats(times: np.ndarray) -> np.ndarray:
+    return times[_run_starts(times)]
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    is_start = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
+
+
+def _describe(
+    schema: Schema, changed: Readings, times: np.ndarray, believable_until: int
+) -> Changes:
+    """`times` holds each time of the `changed` readings at least once."""
+    grid = schema.ticks
+    ticks, firsts = grid.index(times), _run_starts(changed.series)
     return Changes(
         spans=dirty_spans(schema, ticks),
         series=changed.series[firsts],
         first_times=changed.time[firsts],
-        latest_offset=int((changed.time - schema.ticks.start(ticks)).max()),
-        newest=int(changed.time.max(initial=-FOREVER, where=changed.time <= believable_until)),
+        latest_offset=int((times - grid.start(ticks)).max()),
+        newest=int(times.max(initial=-FOREVER, where=times <= believable_until)),
     )

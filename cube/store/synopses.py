@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,33 +13,50 @@ import pyarrow.parquet as pq
 
 from streamcube.cube.executor import Executor
 from streamcube.cube.schema import Schema
+from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.chunks import read_chunk
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.stretches import Stretch, bare_stretches
 from streamcube.cube.store.trees import Leaves, Synopsis, TickTable, tick_tables
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract, union
+from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 from streamcube.reduction.tree import TopK
 
 _SHARED_COLUMNS = ["start", "times", "series", "forks", "count_places", "count_changes"]
 _TOP_FIELDS = [field.name for field in fields(TopK)]
 _ASCENDING = ("times", "series", "count_places")
+_PASSED_OVER = 0
 
 
-def build_missing(change: Change, workspace: Workspace, executor: Executor) -> None:
-    """Add the synopses of all finished blocks that have none."""
+def build_missing(
+    change: Change, workspace: Workspace, executor: Executor, *, for_expiry: bool = True
+) -> None:
+    """Add the synopses of all finished blocks that have none.
+
+    Very sparse blocks get a file of accuracy 0, which serves no query and spares a second look.
+    If `for_expiry`, those whose readings `keep_raw` is about to drop are built all the same.
+    """
+    horizon = _expiring_before(change.preview()) if for_expiry else -FOREVER
+    if is_finite(horizon):
+        passed_over = [file for file in change.preview().files if file.accuracy == _PASSED_OVER]
+        change.cut_out(passed_over, [Span(-FOREVER, horizon)])
     snapshot = change.preview()
-    k = snapshot.schema.stored_accuracy(int(snapshot.in_use.sum()))
-    tasks, work = [], 0
-    for measure in snapshot.measures:
-        spans = _missing(snapshot, measure)
-        leaves = Leaves.of(snapshot, measure) if spans else None
-        for span in spans:
-            files = overlapping(snapshot.files_of("readings", measure), span)
-            if files and leaves:
-                tasks.append(partial(_build, workspace, snapshot.schema, leaves, files, span, k))
-                work += sum(file.rows_in(span) for file in files)
-    change.swap([], executor.run(tasks, "Building difference trees", work=work))
+    schema, stretches = snapshot.schema, list(bare_stretches(snapshot))
+    doubtful = [s for s in stretches if s.span.start >= horizon and s.may_be_sparse(schema)]
+    looks = [partial(stretch.is_sparse, workspace.folder, schema) for stretch in doubtful]
+    work = sum(stretch.rows for stretch in doubtful)
+    verdicts = executor.run(looks, "Counting ticks", work=work, share=0.1)
+    sparse = set(compress(doubtful, verdicts))
+
+    k = schema.stored_accuracy(int(snapshot.in_use.sum()))
+    leaves = cache(partial(Leaves.of, snapshot))
+    jobs = [
+        (partial(_pass_over, schema, stretch), 1)
+        if stretch in sparse
+        else (partial(_build, schema, leaves(stretch.measure), stretch, k), stretch.rows)
+        for stretch in stretches
+    ]
+    change.swap([], run_bundled(executor, workspace, jobs, "Building difference trees"))
 
 
 def read_synopses(
@@ -80,40 +98,39 @@ def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile:
     )
 
 
-def _missing(snapshot: Snapshot, measure: str) -> list[Span]:
-    """Runs of finished blocks with no synopsis, about a chunk each."""
-    schema, files = snapshot.schema, snapshot.files_of("readings", measure)
-    finished = Span(-FOREVER, schema.block_floor(snapshot.watermark))
-    bare = subtract(
-        clip((file.span for file in files), finished),
-        (file.span for file in snapshot.files_of("synopses", measure)),
-    )
-    spans: list[Span] = []
-    for run in union(schema.blocks_over(span) for span in bare):
-        cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
-        edges = sorted({*run, *(cut for cut in cuts if cut > run.start)})
-        spans += map(Span, edges, edges[1:])
-    return spans
+def _expiring_before(snapshot: Snapshot) -> int:
+    schema = snapshot.schema
+    if schema.keep_raw is None or not is_finite(snapshot.watermark):
+        return -FOREVER
+    return schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
 
 
 def _build(
-    workspace: Workspace, schema: Schema, leaves: Leaves, files: list[DataFile], span: Span, k: int
+    schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
 ) -> DataFile:
-    chunks = (read_chunk(workspace.folder, file, span) for file in files)
     rows, readings, accuracy = [], 0, None
-    for table in tick_tables(schema, leaves, chunks):
+    for table in tick_tables(schema, leaves, stretch.chunks(workspace.folder)):
         rows.append(_encode(table, k, schema.baseline))
-        readings += int(np.broadcast_to(table.counts, table.values.shape).sum())
+        readings += int(table.counts.sum()) * (len(table.times) // len(table.counts))
         if k < len(table.series) - 1:
             accuracy = k
     # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
-    template = rows[0] if rows else _encode(_ONE_VALUE, k, schema.baseline)
+    table = _as_table(rows, schema)
+    return _write(workspace, stretch.measure, stretch.span, readings, table, accuracy)
+
+
+def _pass_over(schema: Schema, stretch: Stretch, workspace: Workspace) -> DataFile:
+    return _write(workspace, stretch.measure, stretch.span, 0, _as_table([], schema), _PASSED_OVER)
+
+
+def _as_table(rows: list[dict[str, np.ndarray]], schema: Schema) -> pa.Table:
+    template = rows[0] if rows else _encode(_ONE_VALUE, 1, schema.baseline)
     columns = {"start": pa.array([row["times"][0] for row in rows], pa.int64())}
     for name, example in template.items():
         offsets = np.cumsum([0, *(len(row[name]) for row in rows)])
         values = np.concatenate([example[:0], *(row[name] for row in rows)])
         columns[name] = pa.LargeListArray.from_arrays(offsets, values)
-    return _write(workspace, files[0].owner, span, readings, pa.table(columns), accuracy)
+    return pa.table(columns)
 
 
 _ONE_VALUE = TickTable(

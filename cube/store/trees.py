@@ -1,5 +1,6 @@
 """Turns readings into the tables of tick values over which difference trees are taken."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -7,10 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.reduction.arrays import read_only
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import TopK, top_coefficients
 
@@ -87,6 +90,9 @@ class _TickSums(NamedTuple):
     readings: np.ndarray
 
 
+_KINDS = (np.uint8, np.int32, np.float64, np.int32)
+
+
 def tick_tables(schema: Schema, leaves: Leaves, chunks: Iterable[Readings]) -> Iterator[TickTable]:
     """The chunks must come in time order and make up whole blocks. One block is held at a time."""
     leaf_of = np.zeros(int(leaves.series.max()) + 1, np.int32)
@@ -109,25 +115,23 @@ def _sums_by_block(
 ) -> Iterator[tuple[int, _TickSums, float]]:
     if not len(readings):
         return
+    if readings.series.max() >= len(leaf_of):
+        raise ValueError("a chunk has a series that its measure lacks")
     ticks = schema.ticks.index(readings.time)
-    blocks = ticks // BLOCK_TICKS
-    first, last = int(blocks.min()), int(blocks.max())
-    edges = [0, len(ticks)]
-    if first < last:
-        order = np.argsort((blocks - first).astype(np.min_scalar_type(last - first)), kind="stable")
-        readings, ticks, blocks = readings[order], ticks[order], blocks[order]
-        edges[1:1] = (np.flatnonzero(np.diff(blocks)) + 1).tolist()
-    for start, stop in pairwise(edges):
-        tick = ticks[start:stop].astype(np.uint8)  # wraps around at BLOCK_TICKS
-        series, value = readings.series[start:stop], readings.value[start:stop]
-        is_first = np.append(True, (tick[1:] != tick[:-1]) | (series[1:] != series[:-1]))
-        count = np.broadcast_to(np.int32(1), len(tick))
-        largest = float(np.abs(value).max())
-        if not is_first.all():
-            firsts = np.flatnonzero(is_first)
-            count = np.diff(firsts, append=len(tick)).astype(np.int32)
-            tick, series, value = tick[firsts], series[firsts], np.add.reduceat(value, firsts)
-        yield int(blocks[start]), _TickSums(tick, leaf_of[series], value, count), largest
+    first, last = int(ticks.min()) // BLOCK_TICKS, int(ticks.max()) // BLOCK_TICKS
+    if last - first < len(ticks):
+        blocks = np.arange(first, last + 1)
+        ticks -= first * BLOCK_TICKS
+    else:  # close up the empty blocks
+        blocks, ranks = np.unique(ticks // BLOCK_TICKS, return_inverse=True)
+        ticks = ranks * BLOCK_TICKS + ticks % BLOCK_TICKS
+    sums = _TickSums(*(np.empty(len(ticks), kind) for kind in _KINDS))
+    (starts, stops), largest = np.zeros((2, len(blocks)), np.int64), np.zeros(len(blocks))
+    series, value = read_only(readings.series, np.int32), read_only(readings.value)
+    _sum_ticks(leaf_of, series, ticks, value, *sums, starts, stops, largest)
+    for at in np.flatnonzero(stops > starts).tolist():
+        own = _TickSums(*(column[starts[at] : stops[at]] for column in sums))
+        yield int(blocks[at]), own, float(largest[at])
 
 
 def _block_tables(
@@ -135,10 +139,11 @@ def _block_tables(
 ) -> Iterator[TickTable]:
     parts = _with_whole_ticks(parts)
     width = len(leaves.series)
-    ticks = np.flatnonzero(sum(np.bincount(part.tick, minlength=BLOCK_TICKS) for part in parts))
+    is_occupied, (present, totals) = np.zeros(BLOCK_TICKS, bool), np.zeros((2, width))
+    for part in parts:
+        _tally(*part, is_occupied, present, totals)
+    ticks = np.flatnonzero(is_occupied)
     times = schema.ticks.start(block * BLOCK_TICKS + ticks)
-    present = sum(np.bincount(part.leaf, minlength=width) for part in parts)
-    totals = sum(np.bincount(part.leaf, part.total / part.readings, width) for part in parts)
     baseline = totals / np.maximum(present, 1)
 
     joins = leaves.joined[(leaves.joined > times[0]) & (leaves.joined <= times[-1])]
@@ -151,7 +156,7 @@ def _block_tables(
         yield TickTable(
             times[start:stop],
             leaves.series[keep],
-            keep_leaves(leaves.forks, keep),
+            leaves.forks if keep.all() else keep_leaves(leaves.forks, keep),
             counts[:1] if (counts == counts[0]).all() else counts,
             baseline[keep],
             values,
@@ -171,7 +176,7 @@ def _with_whole_ticks(parts: list[_TickSums]) -> list[_TickSums]:
         tick, leaf, total, count = map(np.concatenate, zip(*halves, strict=True))
         inside = tick == shared
         counts = np.bincount(leaf[inside], count[inside]).astype(np.int32)
-        present = np.flatnonzero(counts)
+        present = np.flatnonzero(counts).astype(np.int32)
         totals = np.bincount(leaf[inside], total[inside])[present]
         joined = _TickSums(np.full(len(present), shared), present, totals, counts[present])
         before, after = (_TickSums(*(c[half.tick != shared] for c in half)) for half in halves)
@@ -185,12 +190,77 @@ def _dense(parts: list[_TickSums], ticks: np.ndarray, width: int) -> tuple[np.nd
     row_start = np.full(BLOCK_TICKS, -1)
     row_start[ticks] = np.arange(len(ticks)) * width
     for part in parts:
-        first, last = part.tick.min(), part.tick.max()
-        if last < ticks[0] or first > ticks[-1]:
-            continue
-        if first < ticks[0] or last > ticks[-1]:
-            inside = row_start[part.tick] >= 0
-            part = _TickSums(*(column[inside] for column in part))
-        cells = row_start[part.tick] + part.leaf
-        values[cells], counts[cells] = part.total / part.readings, part.readings
+        if len(parts) == 1 or (part.tick.max() >= ticks[0] and part.tick.min() <= ticks[-1]):
+            _spread(*part, row_start, values, counts)
     return values.reshape(-1, width), counts.reshape(-1, width)
+
+
+@njit(nogil=True, cache=True)
+def _sum_ticks(
+    leaf_of: np.ndarray,
+    series: np.ndarray,
+    ticks: np.ndarray,
+    value: np.ndarray,
+    tick: np.ndarray,
+    leaf: np.ndarray,
+    total: np.ndarray,
+    readings: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    largest: np.ndarray,
+) -> None:
+    """Each block's sums go between its start and its stop. `ticks` count from the first block."""
+    for row in range(len(ticks)):
+        stops[ticks[row] // BLOCK_TICKS] += 1
+    place, excess = 0, 0.0
+    for block in range(len(stops)):
+        starts[block] = place
+        place += stops[block]
+        stops[block] = starts[block]
+    for row in range(len(ticks)):
+        block = ticks[row] // BLOCK_TICKS
+        if row == 0 or ticks[row] != ticks[row - 1] or series[row] != series[row - 1]:
+            place = stops[block]
+            stops[block] = place + 1
+            tick[place], leaf[place] = ticks[row] % BLOCK_TICKS, leaf_of[series[row]]
+            total[place], readings[place], excess = value[row], 1, 0.0
+        else:  # Kahan's sum, so that rounding does not grow with the readings in a tick
+            term = value[row] - excess
+            summed = total[place] + term
+            excess = (summed - total[place]) - term if math.isfinite(summed) else 0.0
+            total[place] = summed
+            readings[place] += 1
+        if abs(value[row]) > largest[block]:
+            largest[block] = abs(value[row])
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _tally(
+    tick: np.ndarray,
+    leaf: np.ndarray,
+    total: np.ndarray,
+    readings: np.ndarray,
+    is_occupied: np.ndarray,
+    present: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    for row in range(len(tick)):
+        is_occupied[tick[row]] = True
+        present[leaf[row]] += 1
+        totals[leaf[row]] += total[row] / readings[row]
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _spread(
+    tick: np.ndarray,
+    leaf: np.ndarray,
+    total: np.ndarray,
+    readings: np.ndarray,
+    row_start: np.ndarray,
+    values: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    for row in range(len(tick)):
+        if row_start[tick[row]] >= 0:
+            cell = row_start[tick[row]] + leaf[row]
+            values[cell], counts[cell] = total[row] / readings[row], readings[row]

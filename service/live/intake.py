@@ -14,7 +14,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.ingest import commit_staged
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.store.staging import Staging
-from streamcube.service.live.admission import Admission, Admitted
+from streamcube.service.live.admission import Admission
 from streamcube.service.live.folder import WatchedFolder
 from streamcube.service.live.samples import Receipt, Samples
 
@@ -124,48 +124,47 @@ class Intake:
     def _run(self) -> None:
         while group := self._next_group():
             began = time.monotonic()
-            wanted = [each for each in group if each.outcome.set_running_or_notify_cancel()]
-            outcomes = self._outcomes(wanted)
+            self._handle(group)
             self.count(commit_seconds=time.monotonic() - began)
-            with self._changed:
-                self._queued -= sum(request.weight for request in group)
-            for request, outcome in zip(wanted, outcomes, strict=True):
-                self._answer(request, outcome)
 
     def _next_group(self) -> list[_Request]:
+        """All that wait, unless they were withdrawn. Empty once the intake is closed."""
+        group: list[_Request] = []
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or not self._is_open)
-            group, self._waiting = self._waiting, []
+            while not group and (self._waiting or self._is_open):
+                self._changed.wait_for(lambda: self._waiting or not self._is_open)
+                group = [r for r in self._waiting if r.outcome.set_running_or_notify_cancel()]
+                self._waiting = []
+                self._queued = sum(request.weight for request in group)
         return group
 
-    def _outcomes(self, group: list[_Request]) -> Sequence[Receipt | Exception]:
+    def _handle(self, group: list[_Request]) -> None:
         try:
-            return self._store_group(group)
+            self._store_group(group)
         except Exception as error:
             self._admission.doubt()
-            if len(group) < 2:
-                return [error] * len(group)
-        # Perhaps only one of them meets the fault, such as a damaged file.
-        return [outcome for request in group for outcome in self._outcomes([request])]
+            for request in (each for each in group if not each.outcome.done()):
+                if len(group) == 1:
+                    self._fail(request, error)
+                else:  # perhaps only one of them meets the fault, such as a damaged file
+                    self._handle([request])
 
-    def _store_group(self, group: list[_Request]) -> list[Receipt]:
-        self._sweep()
-        snapshot = self._store.snapshot()
-        admitted = [self._admission.admit(request.samples, snapshot) for request in group]
-        self._admission.save()
-        if any(each.receipt.accepted for each in admitted):
-            self._commit(admitted)
-        return [each.receipt for each in admitted]
-
-    def _commit(self, admitted: list[Admitted]) -> None:
+    def _store_group(self, group: list[_Request]) -> None:
         """It is no job of the engine's: it stays out of the history, and waits for no worker."""
+        self._sweep()
+        # Replaced files are removed as the session ends, which senders need not wait for.
         with self._store.writing(_InPlace()) as session:
-            staging = Staging(self._store.schema, session.workspace)
-            for batch in self._admission.batches(admitted):
-                staging.add(batch)
-            commit_staged(self._store, session, staging, Tally(), synopses=False)
-        self.count(commits=1)
-        self._last_fault = ""
+            admitted = [self._admission.admit(each.samples, session.snapshot) for each in group]
+            self._admission.save()
+            if any(each.receipt.accepted for each in admitted):
+                staging = Staging(self._store.schema, session.workspace)
+                for batch in self._admission.batches(admitted):
+                    staging.add(batch)
+                commit_staged(self._store, session, staging, Tally(), synopses=False)
+                self.count(commits=1)
+                self._last_fault = ""
+            for request, each in zip(group, admitted, strict=True):
+                self._acknowledge(request, each.receipt)
 
     def _sweep(self) -> None:
         """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
@@ -175,24 +174,30 @@ class Intake:
             if idle > max(heard, _MOST_IDLE_SOURCES):
                 self._admission = Admission(self._store)
 
-    def _answer(self, request: _Request, outcome: Receipt | Exception) -> None:
-        if isinstance(outcome, Exception):
-            if str(outcome) != self._last_fault:
-                self._last_fault = str(outcome)
-                trace = None if isinstance(outcome, StreamCubeError) else outcome
-                _log.error("Live readings could not be stored. %s", outcome, exc_info=trace)
-            request.outcome.set_exception(self._refusal(f"Nothing was stored. {outcome}"))
-            return
+    def _acknowledge(self, request: _Request, receipt: Receipt) -> None:
         self.count(
-            readings_accepted=outcome.accepted,
-            readings_rejected=outcome.rejected.total(),
+            readings_accepted=receipt.accepted,
+            readings_rejected=receipt.rejected.total(),
             values_skipped=request.samples.skipped,
         )
-        for reason in outcome.rejected:
+        for reason in receipt.rejected:
             if reason.text not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(reason.text)
                 _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
-        request.outcome.set_result(outcome)
+        self._release(request)
+        request.outcome.set_result(receipt)
+
+    def _fail(self, request: _Request, error: Exception) -> None:
+        if (fault := str(error.__cause__ or error).partition(": '")[0]) != self._last_fault:
+            self._last_fault = fault  # without the name of the file, which is new each time
+            trace = None if isinstance(error, StreamCubeError) else error
+            _log.error("Live readings could not be stored. %s", error, exc_info=trace)
+        self._release(request)
+        request.outcome.set_exception(self._refusal(f"Nothing was stored. {error}"))
+
+    def _release(self, request: _Request) -> None:
+        with self._changed:
+            self._queued -= request.weight
 
 
 class _InPlace:
