@@ -45,9 +45,19 @@ def _lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+ALSO_THROUGH_A_SERVICE = {
+    "cube/test_cases.py",
+    "cube/test_dataset.py",
+    "cube/test_errors.py",
+    "cube/test_views.py",
+    "mining/test_changes.py",
+}
+
+
 def pytest_generate_tests(metafunc):
-    if "place" in metafunc.fixturenames and (os.environ.get("EVERYTHING_REMOTE")):
-        metafunc.parametrize("place", ["service"], indirect=True)
+    file = metafunc.definition.path.relative_to(Path(__file__).parent).as_posix()
+    if "place" in metafunc.fixturenames and file in ALSO_THROUGH_A_SERVICE:
+        metafunc.parametrize("place", ["folder", "service"], indirect=True)
 
 
 @pytest.fixture

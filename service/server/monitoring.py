@@ -53,8 +53,10 @@ class Metrics(Collector):
             yield CounterMetricFamily(
                 f"streamcube_ingest_{outcome}", f"Readings and events {outcome}.", total
             )
-        for name, value in live.items():
-            yield GaugeMetricFamily(f"streamcube_live_{name}", f"Live input: {name}.", value)
+        queued = live.pop("queued_readings")
+        yield GaugeMetricFamily("streamcube_live_queued_readings", "Waiting to be stored.", queued)
+        for name, total in live.items():
+            yield CounterMetricFamily(f"streamcube_live_{name}", f"Live input: {name}.", total)
         try:
             yield from self._of_cube()
         except StreamCubeError as error:  # the process's own metrics matter most just then
