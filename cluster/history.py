@@ -15,6 +15,7 @@ from streamcube.cube.store.leases import census
 from streamcube.cube.store.store import Store, storage_errors
 
 _JOBS_KEPT = 10_000
+_JOBS_PER_PRUNING = 100
 _LONGEST_TEXT = 2000
 _COLUMNS = {
     "id": "int64",
@@ -49,7 +50,7 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
         " values (?, ?, ?, 'running', ?, ?, ?)",
         (entry.kind, entry.name, description, time.time_ns() // 1000, spec, lease),
     )
-    if job and job % 100 == 0:
+    if job and job % _JOBS_PER_PRUNING == 0:
         _write(store, "delete from jobs where id <= ?", (job - _JOBS_KEPT,))
     status, problem = "finished", None
     try:

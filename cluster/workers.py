@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -183,8 +183,10 @@ def _leave_if_joined(joining: Future["Client"]) -> None:
 
 
 def _leave(client: "Client") -> None:
-    with suppress(OSError, RuntimeError):  # a frozen scheduler does not say goodbye
+    try:
         client.close(timeout=_JOIN_SECONDS / 2)
+    except (OSError, RuntimeError):  # a frozen scheduler does not say goodbye
+        client.status = "closed"  # or the garbage collector would wait for it again
 
 
 def _stop(processes: list["subprocess.Popen[bytes]"]) -> None:

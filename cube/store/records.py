@@ -4,6 +4,7 @@ import json
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -13,9 +14,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.seals import (
-    Row,
-)
+from streamcube.cube.store.seals import FILES_REMEMBERED, Row
 from streamcube.cube.store.snapshot import Dirty, Log, Measure, Schedule, Table
 from streamcube.cube.timeline.spans import NEVER, Span, union
 
@@ -61,10 +60,13 @@ def write_measures(database: sqlite3.Connection, change: Change) -> None:
 
 
 def files_of(rows: list[Row]) -> tuple[DataFile, ...]:
-    return tuple(
-        DataFile(kind, owner, path, Span(start, stop), *rest)
-        for kind, owner, path, start, stop, *rest in rows
-    )
+    return tuple(map(_file_of, rows))
+
+
+@lru_cache(FILES_REMEMBERED)
+def _file_of(row: Row) -> DataFile:
+    kind, owner, path, start, stop, *rest = row
+    return DataFile(kind, owner, path, Span(start, stop), *rest)
 
 
 def write_files(database: sqlite3.Connection, change: Change, version: int) -> None:

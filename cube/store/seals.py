@@ -9,11 +9,14 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
 SEALED = ("cube", "series", "measures", "files", "dirty", "tables", "logs", "rules", "alerts")
 Row = tuple[Any, ...]
+FILES_REMEMBERED = 1 << 15
+"""After another process's commit, nearly all rows of files are as they were."""
 _MODULUS = 1 << 63
 _EVENTS = {"insert": ["new"], "delete": ["old"], "update": ["old", "new"]}
 
@@ -26,7 +29,8 @@ def read_seals(database: sqlite3.Connection) -> dict[str, int]:
 
 def checked_rows(database: sqlite3.Connection, table: str, seal: int | None) -> list[Row]:
     rows = database.execute(f"select * from {table} order by rowid").fetchall()
-    if seal is not None and seal != _seal_of(rows):
+    checksum = _remembered_checksum if table == "files" else _checksum
+    if seal is not None and seal != sum(map(checksum, rows)) % _MODULUS:
         raise sqlite3.DatabaseError(f"its table {table!r} is damaged")
     return rows
 
@@ -118,6 +122,11 @@ def _noting(table: str, side: str, columns: list[str]) -> str:
 
 def _seal_of(rows: Iterable[Row]) -> int:
     return sum(map(_checksum, rows)) % _MODULUS
+
+
+@lru_cache(FILES_REMEMBERED)
+def _remembered_checksum(row: Row) -> int:
+    return _checksum(row)
 
 
 def _checksum(row: Row) -> int:
