@@ -66,6 +66,19 @@ def false_alarms() -> None:
     print(f"False alarms in a day with a shared cycle: {', '.join(counts)} series")
 
 
+def false_alarms_in_rough_noise() -> None:
+    random, shape, counts = np.random.default_rng(0), (1440, 200), []
+    for name, values in {
+        "Laplace": random.laplace(size=shape),
+        "Student's t with 3 degrees of freedom": random.standard_t(3, shape),
+        "random walks": random.normal(size=shape).cumsum(axis=0),
+    }.items():
+        with new_cube(["sensor"]) as cube:
+            cube.ingest(pd.DataFrame(values).rename(columns=str), start=START, columns="sensor")
+            counts.append(f"{len(cube['value'].anomalies().to_pandas())} in {name}")
+    print(f"False alarms in a day of 200 series: {', '.join(counts)}")
+
+
 def petshop(data: Path) -> None:
     def read(path: Path) -> pd.DataFrame:
         return pd.read_csv(path, header=[0, 1, 2], index_col=0)
@@ -133,6 +146,7 @@ def keti(data: Path) -> None:
 if __name__ == "__main__":
     simulated()
     false_alarms()
+    false_alarms_in_rough_noise()
     public = Path(__file__).resolve().parents[2] / "shared" / "data"
     folder = Path(sys.argv[1]) if sys.argv[1:] else public
     if not folder.is_dir():

@@ -1,6 +1,7 @@
 """Keeps a cube current: everything at once, or each thing as it falls due."""
 
 import logging
+import re
 import threading
 import time
 from collections import Counter
@@ -126,13 +127,13 @@ class _Crew:
     def _tell(
         self, key: Key | None, problems: list[str], error: BaseException | None = None
     ) -> None:
-        """A problem that lasts is logged once."""
-        for problem in problems:
-            if problem not in self._problems.get(key, []):
-                _log.warning(
-                    problem, exc_info=None if isinstance(error, StreamCubeError) else error
-                )
-        self._problems[key] = problems
+        """A problem that lasts is logged once, though its figures may change."""
+        gists = [re.sub(r"\d+", "", problem) for problem in problems]
+        trace = None if isinstance(error, StreamCubeError) else error
+        for problem, gist in zip(problems, gists, strict=True):
+            if gist not in self._problems.get(key, []):
+                _log.warning(problem, exc_info=trace)
+        self._problems[key] = gists
 
 
 def _described(error: BaseException) -> str:

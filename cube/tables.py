@@ -301,6 +301,9 @@ def _write_rows(
         logs = {name: session.snapshot.log_span(log).stop for name, log in snapshot.logs.items()}
         schedule = replace(table.schedule, watermark=snapshot.watermark, log_stops=logs)
         table = replace(table, schedule=schedule)
+    if table.spec["type"] == "sql":  # it has no columns to show until it has been written
+        others = {name: other for name, other in snapshot.tables.items() if name != table.name}
+        session = session.seeing(replace(session.snapshot, tables=others))
     plan = query.plan(session)
     written = plan.run(spans, partial(_write_part, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])

@@ -265,3 +265,13 @@ def test_advice_names_the_cuboid_that_would_help_the_log(new_cube):
     assert advice in hourly.explain() and cube.info()["tables"] == {}
     hourly.materialize("hourly")
     assert cube.info()["advice"] == []
+
+
+def test_confined_sql_may_mention_its_own_tables_name(new_cube):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1), ("00:01", 2)))
+    query = cube._query("select max(value) as peak from readings", confined=True)
+    query.schedule("peak", every="1min")
+    cube.ingest(one_series(("00:02", 3)))
+    cube.refresh()
+    assert cube.sql("from peak").peak.tolist() == [2]

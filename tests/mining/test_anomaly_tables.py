@@ -153,3 +153,25 @@ def test_too_short_a_history_warns(new_cube):
     cube.ingest(faulty(0)[:20], columns="sensor")
     with pytest.warns(UserWarning, match="20 cells.*needs about 32"):
         assert cube["value"].anomalies().to_pandas().empty
+
+
+@pytest.mark.parametrize("method", ["peers", "health"])
+def test_a_schedule_of_two_measures_follows_one_that_pauses(new_cube, method):
+    frames = {"steady": faulty(4, 2400), "pausing": faulty(5)[:1900]}
+    racks = pd.DataFrame({"sensor": frames["steady"].columns, "rack": list("aaaaabbbbbcccc")})
+    cube, whole = new_cube(["rack", "sensor"], keep_raw="6h"), new_cube(["rack", "sensor"])
+    for start, stop in pairwise([0, 500, 1010, 1030, 1800, 2400]):
+        first, last = START + start * MINUTE, START + (stop - 1) * MINUTE
+        for each in (cube, whole):
+            for measure, frame in frames.items():
+                if len(rows := frame[first:last]):
+                    each.ingest(rows, columns="sensor", measure=measure, labels=racks)
+        if not start:
+            cube.sel().anomalies(method=method).schedule("found", every="1min")
+        cube.refresh()
+        settled = whole.sel(time=slice(None, last - MINUTE)).anomalies(method=method)
+        fresh, kept = (
+            rows.sort_values([*KEYS, "measure"], ignore_index=True)
+            for rows in (settled.to_pandas(), cube.sql("from found"))
+        )
+        pd.testing.assert_frame_equal(kept, fresh, check_exact=True, check_dtype=False)
