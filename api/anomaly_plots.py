@@ -55,6 +55,8 @@ def _axes(ax: Axes | None, names: list[str], total: int, if_empty: str) -> Axes:
         _, ax = plt.subplots(figsize=(9, 1.5 + 0.25 * len(names)), layout="constrained")
     ax.set_yticks(range(len(names)), [name.replace("$", r"\$") for name in names])
     ax.set_ylim(max(1, len(names)) - 0.5, -0.5)
+    if not total:
+        ax.set_axis_off()
     if total > len(names) or not total:
         ax.set_title(f"The {len(names)} highest scores of {total:,}" if total else if_empty)
     return ax

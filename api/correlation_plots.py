@@ -15,7 +15,7 @@ _R_COLOURS: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
 
 
 def plot_pairs(pairs: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    ax = _axes(ax)
+    ax = _axes(ax, pairs)
     if pairs.empty:
         return _nothing(ax, "No correlated pairs")
     if pairs["start_time"].nunique() == 1:
@@ -28,7 +28,7 @@ def plot_pairs(pairs: pd.DataFrame, ax: "Axes | None") -> "Axes":
 
 
 def plot_groups(groups: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    ax = _axes(ax)
+    ax = _axes(ax, groups)
     if groups.empty:
         return _nothing(ax, "No correlated groups")
     members = groups.assign(size=groups["members"].map(len)).explode("members")
@@ -40,7 +40,7 @@ def plot_groups(groups: pd.DataFrame, ax: "Axes | None") -> "Axes":
 
 
 def plot_transitions(transitions: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    ax = _axes(ax)
+    ax = _axes(ax, transitions)
     if transitions.empty:
         return _nothing(ax, "No pairs appear or vanish")
     for change, direction, colour in (("appeared", 1, "C0"), ("vanished", -1, "C3")):
@@ -53,14 +53,16 @@ def plot_transitions(transitions: pd.DataFrame, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: "Axes | None", rows: pd.DataFrame) -> "Axes":
     import matplotlib.pyplot as plt
 
-    return plt.subplots(figsize=(9, 7), layout="constrained")[1] if ax is None else ax
+    size = (9, 7 if len(rows) else 1)
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
 def _nothing(ax: "Axes", title: str) -> "Axes":
-    ax.set(title=title, xticks=[], yticks=[])
+    ax.set_title(title)
+    ax.set_axis_off()
     return ax
 
 

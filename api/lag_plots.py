@@ -29,7 +29,7 @@ def cells_of(view: MinedView, names: list[str]) -> pd.DataFrame:
 
 
 def plot_nothing(ax: Axes | None) -> Axes:
-    ax = _axes(ax)
+    ax = _axes(ax, height=1)
     ax.text(0.5, 0.5, "No series follows another", ha="center", transform=ax.transAxes)
     ax.set_axis_off()
     return ax
@@ -90,5 +90,5 @@ def _delay(delay: pd.Timedelta) -> str:
     return " ".join(f"{amount} {name}" for amount, name in parts if amount)
 
 
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(figsize=(10, 4.5), layout="constrained")[1] if ax is None else ax
+def _axes(ax: Axes | None, height: float = 4.5) -> Axes:
+    return plt.subplots(figsize=(10, height), layout="constrained")[1] if ax is None else ax

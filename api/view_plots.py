@@ -7,22 +7,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
 
 _MOST_LINES = 10
-_MOST_NAMED_ROWS = 30
+_MOST_NAMED_ROWS = 20
+_MOST_BARS = 40
 
 
 def plot_cells(cells: pd.DataFrame) -> Any:
     """`cells` must include the empty ones, so that gaps show as gaps."""
     panels = _panels(cells, [name for name in ("measure", "window", "accuracy") if name in cells])
     for axes, own in panels:
-        names = own["series"].unique()
-        if len(names) <= _MOST_LINES:
-            _draw_lines(axes, own)
-        else:
-            _draw_heat_map(axes, own, names)
+        _draw(axes, own, bars=cells["time"].nunique() == 1)
     return _one_or_all(panels)
 
 
@@ -38,7 +36,8 @@ def plot_coefficients(rows: pd.DataFrame) -> Any:
             chosen = own[node == name]
             axes.plot(chosen["time"], chosen["value"], ".", markersize=3, label=name)
         axes.set_ylabel("coefficient")
-        _add_legend(axes)
+        _heighten(axes, 1.2)
+        _add_legend(axes, anchor=(0, -0.15))
     return _one_or_all(panels)
 
 
@@ -54,12 +53,20 @@ def plot_table(rows: pd.DataFrame) -> Any:
     labels = rows.select_dtypes("string").fillna("")
     names = labels.agg("/".join, axis=1) if len(labels.columns) else pd.Series("", rows.index)
     if not times:
-        return rows[numbers].set_index(names).plot.barh()
-    cells = rows[numbers].assign(_time=rows[times[0]], _series=names).sort_values("_time")
+        _, axes = plt.subplots(figsize=(10, 3.8), layout="constrained")
+        _draw_bars(axes, rows[numbers].set_index(names))
+        return axes
+    cells = (
+        rows[numbers]
+        .assign(_time=rows[times[0]], _series=names)
+        .dropna(subset="_time")
+        .sort_values("_time")
+    )
     cells = cells.melt(["_time", "_series"], var_name="_measure", value_name="_value")
     panels = _panels(cells.rename(columns=lambda name: name[1:]), ["measure"])
     for axes, own in panels:
-        _draw_lines(axes, own.assign(series=own["series"].replace("", "all")))
+        own = own.assign(series=own["series"].replace("", "all"))
+        _draw(axes, own, bars=len(own) == own["series"].nunique() and cells["_time"].nunique() == 1)
     return _one_or_all(panels)
 
 
@@ -80,6 +87,40 @@ def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]
     return [(axes, own) for axes, (_, own) in zip(grid[:, 0], groups, strict=True)]
 
 
+def _draw(axes: Axes, cells: pd.DataFrame, *, bars: bool) -> None:
+    """Cells that are all at one time get `bars`, since a line needs two."""
+    if bars:
+        _draw_bars(axes, cells.set_index("series")[["value"]], cells.get("error"))
+        axes.set_xlabel(f"at {cells['time'].iloc[0]}")
+    elif cells["series"].nunique() <= _MOST_LINES:
+        _draw_lines(axes, cells)
+    else:
+        _draw_heat_map(axes, cells)
+
+
+def _draw_bars(axes: Axes, rows: pd.DataFrame, errors: pd.Series | None = None) -> None:
+    """A bar for each column of the first rows, which are named by their index."""
+    shown = rows.head(_MOST_BARS).astype(float)
+    places, each = np.arange(len(shown)), 0.8 / len(rows.columns)
+    reach = None if errors is None else errors.head(_MOST_BARS).fillna(0)
+    for turn, (name, values) in enumerate(shown.items()):
+        axes.barh(places - 0.4 + each * (turn + 0.5), values, each, xerr=reach, label=str(name))
+    axes.xaxis.set_major_locator(AutoLocator())
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.set_yticks(places, shown.index, fontsize="small", parse_math=False)
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    _heighten(axes, max(0, 0.18 * len(shown) - 2.8))
+    if len(shown) < len(rows):
+        axes.set_title(f"The first {len(shown)} of {len(rows):,}", loc="right")
+    if list(rows.columns) != ["value"]:
+        _add_legend(axes)
+
+
+def _heighten(axes: Axes, inches: float) -> None:
+    figure = axes.figure.figure
+    figure.set_figheight(figure.get_figheight() + inches)
+
+
 def _draw_lines(axes: Axes, cells: pd.DataFrame) -> None:
     for name, own in cells.groupby("series", sort=False):
         # Markers keep a cell between two gaps visible.
@@ -92,10 +133,13 @@ def _draw_lines(axes: Axes, cells: pd.DataFrame) -> None:
     _add_legend(axes)
 
 
-def _draw_heat_map(axes: Axes, cells: pd.DataFrame, names: Any) -> None:
-    values = cells["value"].to_numpy().reshape(-1, len(names)).T
+def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
+    row, names = pd.factorize(cells["series"])
+    column, times = pd.factorize(cells["time"], sort=True, use_na_sentinel=False)
+    values = np.full((len(names), len(times)), np.nan)
+    values[row, column] = cells["value"].astype(float)
     low, high = _bulk(values[np.isfinite(values)])
-    times, rows = cells["time"].iloc[:: len(names)], np.arange(len(names))
+    rows = np.arange(len(names))
     mesh = axes.pcolormesh(
         times, rows, values, vmin=low, vmax=high, shading="nearest", rasterized=True
     )
@@ -114,8 +158,9 @@ def _bulk(values: np.ndarray) -> tuple[float, float]:
     return max(least, low - reach), min(most, high + reach)
 
 
-def _add_legend(axes: Axes) -> None:
-    legend = axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+def _add_legend(axes: Axes, anchor: tuple[float, float] = (1, 1)) -> None:
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "markerscale": 2}
+    legend = axes.legend(loc="upper left", bbox_to_anchor=anchor, **style)
     for text in legend.get_texts():
         text.set_parse_math(False)
 

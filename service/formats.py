@@ -52,7 +52,7 @@ TEXT_FORMATS = {"table": table_lines, "csv": csv_lines, "json": json_lines}
 def json_text(value: Any, indent: int | None = None) -> str:
     if type(value) is float and math.isfinite(value):
         return repr(value)
-    return json.dumps(_plain(value), ensure_ascii=False, indent=indent)
+    return json.dumps(plain(value), ensure_ascii=False, indent=indent)
 
 
 def record_text(record: Mapping[str, Any]) -> str:
@@ -97,7 +97,7 @@ def _texts(column: pd.Series, cell: Callable[[Any], str]) -> list[str]:
     return np.array([*map(cell, distinct.tolist()), cell(None)], dtype=object)[codes].tolist()
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The value in JSON's types. A gap is None; JSON has no infinity, so that is text."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = pd.Series([value]).iloc[0]
@@ -112,9 +112,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, datetime.timedelta):
         return pd.Timedelta(value).isoformat()
     if isinstance(value, datetime.date | datetime.time):
@@ -123,7 +123,7 @@ def _plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    value = _plain(value)
+    value = plain(value)
     return "" if value is None else value if isinstance(value, str) else json_text(value)
 
 
@@ -156,7 +156,10 @@ def _shown(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value))}]"
     is_time = isinstance(value, datetime.datetime | datetime.timedelta) and value is not pd.NaT
-    text = str(value) if is_time else _text(value)
+    return printable(str(value) if is_time else _text(value))
+
+
+def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

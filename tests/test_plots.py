@@ -1,8 +1,13 @@
+import re
+
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import streamcube as sc
+from streamcube import notebooks
+from streamcube.cube_plots import plot_cube
 from support import regular
 
 
@@ -46,3 +51,53 @@ def test_sql_is_drawn_as_lines_or_bars(new_cube):
     bars = cube.query("select rack, count(*) from readings group by all").plot().patches
     assert [bar.get_width() for bar in bars] == [40, 40]
     plt.close("all")
+
+
+def test_one_time_is_drawn_as_bars(view):
+    daily = view.rollup(window="1d")
+    widths = [bar.get_width() for bar in daily.plot().patches]
+    assert widths == daily.to_pandas()["value"].tolist()
+
+
+def test_large_sql_results_stay_legible(new_cube):
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(regular(64, 5))
+    (mesh,) = cube.query("select time, rack, sensor, value from readings").plot().collections
+    assert mesh.get_array().shape == (64, 5)
+    axes = cube.query("select rack, sensor, max(value) from readings group by all").plot()
+    assert (len(axes.patches), axes.get_title("right")) == (40, "The first 40 of 64")
+    plt.close("all")
+
+
+def test_a_cube_is_drawn_at_a_level_and_window_that_fit(new_cube, monkeypatch):
+    monkeypatch.setattr("streamcube.cube_plots._MOST_SERIES", 10)
+    monkeypatch.setattr("streamcube.cube_plots._MOST_CELLS", 30)
+    cube = new_cube(["rack", "sensor"])
+    with pytest.raises(sc.StreamCubeError, match="nothing to plot"):
+        plot_cube(cube)
+    cube.ingest(regular(16, 120))
+    axes = plot_cube(cube)
+    assert axes.figure.get_suptitle() == "Means of 4min by rack"
+    assert [len(line.get_ydata()) for line in axes.lines] == [30, 30]
+    plt.close("all")
+
+
+def test_notebooks_get_escaped_html_without_any_query(new_cube):
+    cube, label = new_cube(["<i>"]), "<script>"
+    assert "0 readings" in notebooks.cube_html(cube.info())
+    rows = pd.DataFrame({"time": ["2024-03-01"], "<i>": label, "<u>": 1.0, "<s>": "words"})
+    report = cube.ingest(rows)
+    view = cube["<u>"].sel(**{"<i>": label})
+    view.schedule("kept", every="1h")
+    (job := view.submit()).result()
+    jobs = len(cube.jobs())
+    pages = {
+        "kept (every 1h)": notebooks.cube_html(cube.info()),
+        "&lt;script&gt;": notebooks.query_html(type(view), view._description()),
+        "finished": notebooks.job_html(job),
+        "&lt;s&gt;": notebooks.ingest_html(report),
+    }
+    for expected, page in pages.items():
+        assert expected in page and not re.search("<(i|u|s|script)>", page)
+    assert ".rollup()" in pages["&lt;script&gt;"]
+    assert len(cube.jobs()) == jobs

@@ -6,6 +6,7 @@ Its modules import the library only inside a command, so that `--help` is instan
 import click
 
 from streamcube.service.cli import (
+    analyze,
     anomalies,
     cooccur,
     correlate,
@@ -15,6 +16,7 @@ from streamcube.service.cli import (
     query,
     rules,
     schedule,
+    serve,
     upkeep,
 )
 from streamcube.service.cli.program import Program
@@ -25,12 +27,15 @@ from streamcube.service.cli.program import Program
 def main() -> None:
     """Slice, roll up and mine hierarchies of sensors and metrics.
 
-    A cube is a folder. To see one built and queried, run `streamcube demo`.
+    A cube is a folder. To see one built and queried, run `streamcube demo`; to try your own
+    files, `streamcube analyze FILE...`.
     """
 
 
 # Help lists the commands in this order.
 main.add_command(demo.demo)
+main.add_command(analyze.analyze)
+main.add_command(serve.serve)
 main.add_command(load.create)
 main.add_command(load.ingest)
 main.add_command(cooccur.ingest_events)
@@ -47,5 +52,6 @@ main.add_command(rules.rules)
 main.add_command(upkeep.jobs)
 main.add_command(upkeep.refresh)
 main.add_command(upkeep.verify)
+main.add_command(upkeep.backup)
 main.add_command(upkeep.drop)
 main.add_command(upkeep.delete)

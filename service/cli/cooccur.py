@@ -8,12 +8,12 @@ import click
 from streamcube.service.cli.flags import (
     cluster_option,
     cube_argument,
-    list_option,
     open_cube,
     time_option,
 )
 from streamcube.service.cli.output import Output, Result, output_options, result_options
 from streamcube.service.cli.progress import progress
+from streamcube.service.cli.reading_flags import event_reading_options, given_only
 
 
 @click.command("ingest-events")
@@ -22,11 +22,7 @@ from streamcube.service.cli.progress import progress
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
 @click.option("--stream", required=True, metavar="COLUMN", help="Where something was seen.")
 @click.option("--item", required=True, metavar="COLUMN", help="What was seen.")
-@list_option("--time", metavar="COLUMN,...", help="The time's columns, if they are not obvious.")
-@list_option("--missing", metavar="VALUE,...", help="Values that stand for a gap, such as NOREAD.")
-@click.option("--timezone", metavar="ZONE", help="The zone of times that have none.")
-@click.option("--dayfirst/--no-dayfirst", default=None, help="Whether 03/04/2024 is in April.")
-@list_option("--header", help="The column names of a file that has none.")
+@event_reading_options
 @output_options
 @cluster_option
 def ingest_events(
@@ -37,14 +33,14 @@ def ingest_events(
     cluster: int | str | None,
     **options: Any,
 ) -> None:
-    """Add the events of CSV or Parquet files to a log, all or none.
+    """Add the events of files to a log, all or none.
 
     Sending an event again changes nothing.
 
     \b
     streamcube ingest-events city.cube passes cameras.csv --stream crossing --item plate
     """
-    given = {name: value for name, value in options.items() if value not in (None, [])}
+    given = given_only(options)
     cube = open_cube(path, cluster)
     with progress("Reading"):
         report = cube.ingest_events(log, list(files), **given)

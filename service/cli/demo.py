@@ -1,5 +1,6 @@
 """`demo`."""
 
+import os
 import shlex
 import tempfile
 from pathlib import Path
@@ -7,49 +8,103 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamcube.service.cli.analyze import report_option
 from streamcube.service.cli.flags import cluster_option
-from streamcube.service.cli.program import tell
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.progress import announcing_compilation, progress
+from streamcube.service.cli.serve import start_log, stop_on_signals
 
 if TYPE_CHECKING:
+    from streamcube.cubes import Cube
     from streamcube.service.demo.findings import Finding
-
-_COMPILING = "(Compiling kernels. This first run takes a while; later ones take seconds.)"
 
 
 @click.command()
 @click.argument("path", metavar="[CUBE]", required=False, type=click.Path(file_okay=False))
+@report_option
+@click.option("--live", is_flag=True, help="Serve the dashboard, and keep feeding it.")
+@click.option("--port", type=click.IntRange(0, 65535), help="For --live; by default 8750.")
 @cluster_option
-def demo(path: str | None, cluster: int | str | None) -> None:
+def demo(
+    path: str | None, page: Path | None, live: bool, port: int | None, cluster: int | str | None
+) -> None:
     """Simulate a data centre, build its cube and show what it finds.
 
-    The cube is kept only if a folder CUBE is given.
+    It also writes demo-report.html. The cube is kept only if a folder CUBE is given.
     """
+    if live and (path or page):
+        raise click.UsageError("--live keeps nothing, so leave out CUBE and --report.")
+    if port is not None and not live:
+        raise click.UsageError("--port goes with --live.")
+    if live:
+        _serve(port, cluster)
+    else:
+        _tour(path, page or Path("demo-report.html"), cluster)
+
+
+def _empty_cube(path: str | None, cluster: int | str | None) -> "Cube":
     from streamcube.service.demo import tour
-    from streamcube.service.demo.data_centre import DataCentre
-    from streamcube.service.demo.findings import FINDINGS
 
     keep = click.get_current_context().with_resource
-    keep(tour.on_first_compilation(lambda: tell(_COMPILING)))
+    keep(announcing_compilation())
     folder = path or keep(tempfile.TemporaryDirectory(prefix="streamcube-demo-"))
-    cube = keep(tour.demo_cube(Path(folder).expanduser(), cluster))
+    return keep(tour.demo_cube(Path(folder).expanduser(), cluster))
 
-    centre = DataCentre()
-    click.echo(tour.introduction(centre))
+
+def _fill(cube: "Cube") -> None:
+    from streamcube.service.demo import tour
+
+    click.echo(tour.introduction(tour.CENTRE))
     with progress("Simulating"):
-        report = cube.ingest(centre.readings())
-    click.echo(f"Ingested {report.accepted:,} readings.")
+        ingested = tour.fill(cube, tour.CENTRE)
+    click.echo(ingested)
+
+
+def _tour(path: str | None, page: Path, cluster: int | str | None) -> None:
+    from streamcube.service.demo import tour
+    from streamcube.service.demo.findings import FINDINGS
+    from streamcube.service.report.page import Report
+    from streamcube.service.report.scope import Scope, Tuning
+
+    _fill(cube := _empty_cube(path, cluster))
     for find in FINDINGS:
         with progress():
             finding = find(cube)
         _show(finding)
-    _show(tour.planted(centre))
-
+    _show(tour.planted(tour.CENTRE))
+    with progress("Writing the report"):
+        report = Report.of(Scope(cube, Tuning()), "A simulated data centre")
+    page = report.write(page, f"serve {shlex.quote(path)}" if path else "demo --live")
+    click.echo(f"\nThe same day with charts: {page}")
+    click.echo("To watch it run in a dashboard: streamcube demo --live")
     if path:
         example = "temperature --sel zone=zone3 --by rack --window 6h"
-        click.echo(f"\nNow try: streamcube query {shlex.quote(path)} {example}")
+        click.echo(f"Now try: streamcube query {shlex.quote(path)} {example}")
     else:
-        click.echo("\nTo keep the cube and query it yourself: streamcube demo demo.cube")
+        click.echo("To keep the cube and query it yourself: streamcube demo demo.cube")
+
+
+def _serve(port: int | None, cluster: int | str | None) -> None:
+    stop = stop_on_signals()
+
+    from streamcube.service.demo import live, tour
+    from streamcube.service.server.running import serving
+    from streamcube.service.server.settings import Settings
+
+    settings = Settings(
+        port=Settings.port if port is None else port,
+        token=os.environ.get("STREAMCUBE_TOKEN"),
+        read_token=os.environ.get("STREAMCUBE_READ_TOKEN"),
+    )
+    _fill(cube := _empty_cube(None, cluster))
+    if stop.is_set():
+        return
+    live.start_watching(cube, tour.CENTRE)
+    start_log()
+    with serving(cube, settings) as url:
+        click.echo(
+            f"The dashboard is at {url}\nA simulated minute passes each second. Ctrl-C stops."
+        )
+        live.feed(cube, tour.CENTRE, stop)
 
 
 def _show(finding: "Finding") -> None:

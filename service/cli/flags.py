@@ -62,6 +62,15 @@ labels_option = functools.partial(parsed_option, parse=split_labels, metavar="LA
 time_option = functools.partial(parsed_option, parse=split_time, metavar="FROM..TO")
 
 
+def stacked(*parameters: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for parameter in reversed(parameters):
+            command = parameter(command)
+        return command
+
+    return decorate
+
+
 def bundled(name: str, bundle: type, *parameters: Decorator) -> Decorator:
     """Adds `parameters` to a command, which gets them as one dataclass in its argument `name`."""
 
@@ -71,10 +80,7 @@ def bundled(name: str, bundle: type, *parameters: Decorator) -> Decorator:
             values = {field.name: given.pop(field.name) for field in fields(bundle)}
             return command(*positional, **given, **{name: bundle(**values)})
 
-        decorated: Callable[..., Any] = gather
-        for parameter in reversed(parameters):
-            decorated = parameter(decorated)
-        return decorated
+        return stacked(*parameters)(gather)
 
     return decorate
 
@@ -93,7 +99,7 @@ cluster_option = click.option(
 
 
 def open_cube(path: str, cluster: int | str | None = None) -> "Cube":
-    """The cube, which is closed when the command ends."""
+    """The cube in a folder or at a service's URL. It is closed when the command ends."""
     from streamcube.cubes import open
 
     return click.get_current_context().with_resource(open(path, cluster=cluster))

@@ -1,6 +1,5 @@
 """`create` and `ingest`."""
 
-import os
 from dataclasses import asdict
 from typing import Any
 
@@ -11,11 +10,11 @@ from streamcube.service.cli.flags import (
     cube_argument,
     list_option,
     open_cube,
-    split_labels,
 )
 from streamcube.service.cli.output import Output, output_options
 from streamcube.service.cli.program import tell
 from streamcube.service.cli.progress import progress
+from streamcube.service.cli.reading_flags import given_only, reading_options
 
 
 @click.command()
@@ -56,47 +55,16 @@ def create(path: str, **settings: Any) -> None:
     tell(f"Created {path}.")
 
 
-def _constants_or_table(texts: tuple[str, ...]) -> dict[str, str] | str | None:
-    tables = [text for text in texts if "=" not in text or os.path.isfile(text)]
-    if tables and len(texts) > 1:
-        raise click.BadParameter("Give LABEL=VALUE pairs, or else one file of labels.")
-    if tables:
-        return tables[0]
-    labels = split_labels(texts)
-    for name, values in labels.items():
-        if len(values) > 1:
-            raise click.BadParameter(f"{name} can have only one value, not {', '.join(values)}.")
-    return {name: values[0] for name, values in labels.items()} or None
-
-
 @click.command()
 @cube_argument
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
-@list_option("--time", metavar="COLUMN,...", help="The time's columns, if they are not obvious.")
-@click.option("--start", metavar="TIME", help="For data with no clock: a row per tick from TIME.")
-@list_option("--measures", help="The columns to keep. By default, every numeric one.")
-@list_option(
-    "--columns",
-    metavar="LEVEL,...",
-    help="Wide data: each column is a member of this level. Several read several header rows.",
-)
-@click.option("--measure", metavar="NAME", help="What the values of wide data are called.")
-@list_option(
-    "--labels",
-    parse=_constants_or_table,
-    metavar="LABEL=VALUE,...|FILE",
-    help="Constant labels, or a table of labels to join.",
-)
-@list_option("--missing", metavar="VALUE,...", help="Values that stand for a gap, such as -999.")
-@click.option("--timezone", metavar="ZONE", help="The zone of times that have none.")
-@click.option("--dayfirst/--no-dayfirst", default=None, help="Whether 03/04/2024 is in April.")
-@list_option("--header", help="The column names of a file that has none.")
+@reading_options
 @output_options
 @cluster_option
 def ingest(
     path: str, files: tuple[str, ...], output: Output, cluster: int | str | None, **options: Any
 ) -> None:
-    """Add the readings of CSV or Parquet files, all or none.
+    """Add the readings of files, all or none.
 
     A FILE may be a glob, or a pattern that names labels. Sending a reading again changes nothing.
 
@@ -104,7 +72,7 @@ def ingest(
     streamcube ingest building.cube readings.csv
     streamcube ingest building.cube 'logs/{room}.csv' --labels rooms.csv
     """
-    given = {name: value for name, value in options.items() if value not in (None, [])}
+    given = given_only(options)
     cube = open_cube(path, cluster)
     with progress("Reading"):
         report = cube.ingest(files[0] if len(files) == 1 else list(files), **given)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from streamcube.queries import Query
 
-_FORMAT_OF_SUFFIX = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
+_FORMAT_OF_SUFFIX = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".xlsx": "xlsx"}
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Output:
         """Refuse now what would otherwise fail after the work."""
         if self.file is not None and not self.file.parent.is_dir():
             raise click.UsageError(f"--output: there is no folder {self.file.parent}.")
-        if self.format == "parquet" and self.file is None and sys.stdout.isatty():
-            raise click.UsageError("Parquet is binary. Add --output FILE, or redirect it.")
+        if self.format in ("parquet", "xlsx") and self.file is None and sys.stdout.isatty():
+            name = self.format.capitalize()
+            raise click.UsageError(f"{name} is binary. Add --output FILE, or redirect it.")
 
     @property
     def format(self) -> str:
@@ -45,12 +46,21 @@ class Output:
         return self.given_format or _FORMAT_OF_SUFFIX.get(suffix, "table")
 
     def write(self, frame: "pd.DataFrame") -> None:
-        from streamcube.service import formats
+        from streamcube.service import formats, workbooks
 
         if self.format == "parquet":
             self.write_parquet(formats.arrow_table(frame))
             return
+        if self.format == "xlsx":
+            with self._opened() as stream:
+                workbooks.write_workbook(frame, stream)
+            return
         self.write_text(formats.TEXT_FORMATS[self.format](frame))
+        if self.format == "csv" and (formula := workbooks.first_formula(frame)):
+            tell(
+                f"Warning: a spreadsheet would take {formula[:40]!r} for a formula. "
+                "To open this result in one, use --format xlsx."
+            )
         if self.format == "table" and frame.empty:
             tell("No rows.")
 
@@ -157,7 +167,7 @@ _OUTPUT = (
     click.option(
         "--format",
         "given_format",
-        type=click.Choice(["table", "csv", "json", "parquet"]),
+        type=click.Choice(["table", "csv", "json", "parquet", "xlsx"]),
         help="By default a table, or what the suffix of --output says.",
     ),
     click.option(

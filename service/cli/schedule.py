@@ -45,6 +45,8 @@ def run(path: str, cluster: int | str | None) -> None:
     """Run schedules, rules and retention as they fall due, until stopped."""
     from streamcube.cluster.upkeep import keep_current
 
+    if "://" in path:
+        raise click.BadParameter("A service runs its own schedules.", param_hint="CUBE")
     cube, stop = open_cube(path, cluster), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     tell(f"Keeping {path} current. Ctrl-C stops.")

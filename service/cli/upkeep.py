@@ -52,9 +52,20 @@ def verify(path: str, cluster: int | str | None) -> None:
 
 @click.command()
 @cube_argument
+@click.argument("target", type=click.Path())
+def backup(path: str, target: str) -> None:
+    """Copy a cube to a new folder, even while it is in use."""
+    cube = open_cube(path)
+    with progress("Copying"):
+        cube.backup(target)
+    tell(f"Copied {path} to {target}.")
+
+
+@click.command()
+@cube_argument
 @click.argument("name")
 def drop(path: str, name: str) -> None:
-    """Remove a materialized table."""
+    """Remove a table, schedule, event log or rule."""
     open_cube(path).drop(name)
     tell(f"Dropped {name!r}.")
 

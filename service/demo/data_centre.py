@@ -46,6 +46,10 @@ class DataCentre:
     """Regions that run one job, so that their loads move together."""
     faults: tuple[Fault, ...] = FAULTS
     seed: int = 0
+    next_stage: str | None = None
+    """A region that takes up the shared job's output, so that its load follows theirs."""
+    delay: int = 15
+    """In minutes, for `next_stage`."""
 
     @cached_property
     def sensors(self) -> pd.DataFrame:
@@ -101,6 +105,9 @@ class DataCentre:
         job = 8 * _wander(random, self.minutes, 1)
         for region in self.shared_job:
             load[:, self.sensors_in(region)[1::2]] += job
+        if self.next_stage is not None:
+            late = np.maximum(np.arange(self.minutes) - self.delay, 0)
+            load[:, self.sensors_in(self.next_stage)[1::2]] += job[late]
         return load.clip(0, 100)
 
     def _temperature(self, random: np.random.Generator, load: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 from streamcube import rules
 from streamcube.cubes import Cube
 from streamcube.queries import Query
+from streamcube.service.demo.alarms import LOG
 
 TABLES = ("racks_5min", "linked_racks")
 """The tables that findings leave in the cube."""
@@ -123,6 +124,25 @@ def racks_that_move_together(cube: Cube) -> Finding:
     )
 
 
+def racks_that_follow(cube: Cube) -> Finding:
+    changes = cube["load"].rollup(by="rack", window="5min").diff()
+    query = changes.lag_correlations(max_lag="1h", threshold=0.8)
+    rows = query.to_pandas().query("lag > 0")
+    table = rows[["leader", "follower"]].assign(
+        minutes=rows["delay"] // pd.Timedelta("1min"), r=rows["r"].round(2)
+    )
+    return Finding("Mine: racks whose load follows that of others", _call(query), table)
+
+
+def alarms_that_come_together(cube: Cube) -> Finding:
+    query = cube.events(LOG).cooccurrences(within="60s", period="1h", min_streams=3)
+    rows = query.to_pandas()
+    table = rows[["items"]].assign(
+        servers=rows["support"], first=_clock(rows["start_time"]), last=_clock(rows["end_time"])
+    )
+    return Finding("Mine: alarms that come together, on server after server", _call(query), table)
+
+
 def alerts_of_rules(cube: Cube) -> Finding:
     examples = rules.RuleSet.read(RULES)
     alerts = cube._try_rules(examples)
@@ -155,13 +175,15 @@ FINDINGS: list[Callable[[Cube], Finding]] = [
     missing_readings,
     cuboid_and_plan,
     racks_that_move_together,
+    racks_that_follow,
+    alarms_that_come_together,
     anomalies_by_region,
     alerts_of_rules,
 ]
 
 
 def _call(query: Query[Any]) -> str:
-    return str(query._spec)
+    return query._description()
 
 
 def _clock(times: pd.Series) -> pd.Series:

@@ -11,12 +11,14 @@ from numba.core import event
 
 from streamcube import cubes
 from streamcube.cube.errors import StreamCubeError
+from streamcube.service.demo import alarms
 from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
 from streamcube.service.demo.findings import TABLES, Finding
 from streamcube.service.formats import table_lines
 
 # Only a cube that holds this file is ever reused, so made-up readings never join real ones.
 _MARKER = "made-by-demo"
+CENTRE = DataCentre(next_stage="zone2/rack1")
 
 
 def demo_cube(folder: Path, cluster: int | str | None) -> cubes.Cube:
@@ -33,6 +35,13 @@ def demo_cube(folder: Path, cluster: int | str | None) -> cubes.Cube:
     cube = cubes.create(folder, levels=LEVELS, unit=UNIT, cluster=cluster)
     (folder / _MARKER).touch()
     return cube
+
+
+def fill(cube: cubes.Cube, centre: DataCentre) -> str:
+    """Ingests the readings and alarms, and says how many there were."""
+    readings = cube.ingest(centre.readings())
+    raised = alarms.ingest(cube, alarms.raised_in(centre))
+    return f"Ingested {readings.accepted:,} readings and {raised.accepted:,} alarms."
 
 
 def introduction(centre: DataCentre) -> str:
@@ -54,8 +63,16 @@ def planted(centre: DataCentre) -> Finding:
         }
         for fault in centre.faults
     ]
-    remark = f"Also, {', '.join(centre.shared_job)} run the same job." if centre.shared_job else ""
-    return Finding("What was planted, unknown to the queries above", "", pd.DataFrame(rows), remark)
+    remarks = [f"Also, {', '.join(centre.shared_job)} run the same job."] * bool(centre.shared_job)
+    if centre.next_stage:
+        remarks.append(f"{centre.next_stage} takes up their output {centre.delay} minutes later.")
+    update = alarms.BAD_UPDATE
+    remarks.append(
+        f"From {centre.time_of(update.start):%H:%M}, a bad update raises "
+        f"{', '.join(update.alarms)} on {update.servers} servers."
+    )
+    title = "What was planted, unknown to the queries above"
+    return Finding(title, "", pd.DataFrame(rows), "\n".join(remarks))
 
 
 def worded(finding: Finding) -> str:

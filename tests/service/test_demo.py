@@ -1,17 +1,23 @@
 """The simulator plants what it says, and the demo finds it."""
 
+import os
 import shlex
+import signal
+import subprocess
+import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 import numba
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.service.demo import faults, findings, tour
+from streamcube.service.demo import alarms, faults, findings, live, tour
 from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
 
 MEASURES = ["temperature", "humidity", "load"]
@@ -30,7 +36,7 @@ def healthy():
 
 def cube_of(centre, folder):
     cube = sc.create(folder, levels=LEVELS, unit=UNIT)
-    cube.ingest(centre.readings())
+    tour.fill(cube, centre)
     return cube
 
 
@@ -82,6 +88,7 @@ def test_findings_follow_the_faults_to_other_places(tmp_path):
         replace(faults.SILENT_SENSOR, region="zone3/rack1/server8/outlet", start=60),
     )
     centre = DataCentre(faults=planted, shared_job=("zone1/rack3", "zone3/rack2"), seed=5)
+    centre = replace(centre, next_stage="zone4/rack2", delay=25)
     with cube_of(centre, tmp_path) as cube:
         found = {find: find(cube) for find in findings.FINDINGS}
     bodies = {find: finding.body for find, finding in found.items()}
@@ -96,21 +103,34 @@ def test_findings_follow_the_faults_to_other_places(tmp_path):
     linked = found[findings.racks_that_move_together]
     assert linked.body[["a", "b"]].values.tolist() == [list(centre.shared_job)]
     assert "cuboid 'racks_5min'" in linked.remark
+    assert bodies[findings.racks_that_follow].values[:, :3].tolist() == [
+        [leader, "zone4/rack2", 25] for leader in centre.shared_job
+    ]
+    ((items, servers, *_),) = bodies[findings.alarms_that_come_together].values
+    assert (tuple(items), servers) == (alarms.BAD_UPDATE.alarms, alarms.BAD_UPDATE.servers)
 
 
 def test_a_healthy_day_has_no_findings(tmp_path):
     searches = [findings.top_coefficients, findings.missing_readings]
-    with cube_of(replace(HEALTHY, shared_job=()), tmp_path) as cube:
+    searches += [findings.racks_that_follow, findings.alarms_that_come_together]
+    centre = replace(HEALTHY, shared_job=())
+    with sc.create(tmp_path, levels=LEVELS, unit=UNIT) as cube:
+        cube.ingest(centre.readings())
+        alarms.ingest(cube, alarms.raised_in(centre, outbreak=None))
         for find in [*searches, findings.racks_that_move_together]:
             assert "Nothing." in tour.worded(find(cube))
 
 
-def test_the_demo_finds_every_fault_and_leaves_nothing_behind(cli, tmp_path, monkeypatch):
+def test_the_demo_finds_every_fault_and_leaves_only_its_report(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     found, planted = cli("demo").stdout.split("What was planted")
     for fault in faults.FAULTS:
         assert f"  {fault.region}  " in found and f"  {fault.region}  " in planted
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir()) == [tmp_path / "demo-report.html"]
+    findings = Path("demo-report.html").read_text().partition('<section id="unusual">')[0]
+    assert [fault.region for fault in faults.FAULTS if f" {fault.region} " not in findings] == []
+    assert "in zone2/rack1 followed" in findings and "by 15 minutes" in findings
+    assert "disk_timeout, network_reset and raid_error turned up" in findings
 
 
 def test_the_demo_can_run_twice_in_one_folder_and_its_hint_works(cli):
@@ -137,3 +157,37 @@ def test_compiling_is_announced_once():
     with tour.on_first_compilation(lambda: notices.append("again")):
         kernel(1)
     assert notices == ["first"]
+
+
+def test_later_days_follow_on_with_faults_elsewhere():
+    days = live.later_days(tour.CENTRE)
+    second, third = next(days), next(days)
+    assert second.time_of(0) == tour.CENTRE.time_of(1440) == third.time_of(-1440)
+    assert {fault.kind for fault in second.faults} == {fault.kind for fault in faults.FAULTS}
+    assert [fault.region for fault in second.faults] != [fault.region for fault in third.faults]
+
+
+def test_the_live_demo_feeds_a_dashboard_until_it_is_stopped(tmp_path):
+    line = [sys.executable, "-m", "streamcube", "demo", "--live", "--port", "0"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            url = next(text for text in process.stdout if "http://127.0.0.1" in text).split()[-1]
+            assert "<html" in httpx.get(url, trust_env=False).text
+            with sc.open(url) as cube:
+                deadline = time.monotonic() + 180
+                second_day = tour.CENTRE.time_of(1442)
+                while cube.info()["last"] < second_day or len(cube.sql("from alerts")) < 4:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.5)
+                assert list(cube.info()["schedules"]) == ["linked_racks"]
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(120) == 0
+        finally:
+            process.kill()
+    assert list(tmp_path.glob("streamcube-demo-*")) == []
+
+
+@pytest.mark.parametrize("flags", ["--port 1", "a.cube --live", "--live --report a.html"])
+def test_flags_that_do_not_go_together_are_refused(cli, flags):
+    assert "--live" in cli(f"demo {flags}", code=2).stderr

@@ -6,10 +6,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from python_calamine import CalamineWorkbook
 
-from streamcube.service import formats
+from streamcube.service import formats, workbooks
 from streamcube.service.cli.output import Output
 
 LABELS = ["[red]a[/red]", ":smile:", 'say "hi", twice', "two\nlines", "a\rb", "\x1b[2J", "室温"]
@@ -102,3 +104,30 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         Output(None, file).write_text(pieces())
     assert list(tmp_path.iterdir()) == [file]
     assert file.read_text() == "old"
+
+
+def test_a_workbook_keeps_labels_as_text(tmp_path):
+    labels = ["=1+1", "@SUM(A1)", "-2+3", "007", "1-2", " a<b>&", "_x0041_", *LABELS]
+    time = pd.Timestamp("2024-07-01 12:30", tz="Europe/Berlin")
+    frame = pd.DataFrame({"=name": labels, "time": time, "gap": np.nan, "v": -0.1, "big": 2**60})
+    Output(None, file := tmp_path / "a.xlsx").write(frame)
+    header, *rows = CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()
+    assert header == list(frame)
+    assert rows == [[label, time.tz_localize(None), "", -0.1, str(2**60)] for label in labels]
+    assert {cell.data_type for cell in openpyxl.load_workbook(file).active["A"]} == {"s"}
+
+
+def test_a_workbook_refuses_more_rows_than_a_sheet_holds(cli, building, monkeypatch):
+    monkeypatch.setattr(workbooks, "MOST_ROWS", 10)
+    assert "A sheet holds 10 rows" in cli("query b.cube -o a.xlsx", code=1).stderr
+    assert not Path("a.xlsx").exists()
+
+
+@pytest.mark.parametrize(
+    ("label", "warns"),
+    [("=cmd()", True), ("+a", True), ("\t@a", True), ("-3.5", False), ("a=", False)],
+)
+def test_csv_is_left_as_it_is_but_a_formula_warns(cli, building, label, warns):
+    result = cli("sql b.cube --format csv", f"select '{label}' as label, -1 as n")
+    assert result.stdout == f"label,n\n{label},-1\n"
+    assert ("--format xlsx" in result.stderr) == warns

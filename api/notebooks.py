@@ -1,0 +1,107 @@
+"""How objects show themselves in a notebook. All text is escaped, and no HTML runs a query."""
+
+import inspect
+import re
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from streamcube.cube.wording import counted
+
+if TYPE_CHECKING:
+    from streamcube.cluster.jobs import Job
+    from streamcube.cube.readers.report import IngestReport
+
+_MOST_LISTED = 20
+# The styles are inline, since notebooks drop style sheets; and inherit colours, for dark themes.
+_BOX = "border-left:3px solid #2f74d0;padding:2px 12px;margin:4px 0;overflow-wrap:anywhere"
+_ROW = "display:flex;gap:12px"
+_NAME = "flex:0 0 7em;opacity:.65"
+_COMMON = {"explain", "materialize", "plot", "schedule", "submit", "to_arrow", "to_pandas"}
+
+
+def cube_html(info: Mapping[str, Any]) -> str:
+    """From the result of `cube.info()`."""
+    span = f"{_time(info['first'])} to {_time(info['last'])}" if info["readings"] else ""
+    logs = [f"{name} ({log['events']:,})" for name, log in info["events"].items()]
+    schedules = [f"{name} (every {own['every']})" for name, own in info["schedules"].items()]
+    rules = [f"{name} ({counted(own['alerts'], 'alert')})" for name, own in info["rules"].items()]
+    held = f"{counted(info['readings'], 'reading')} of {info['series']:,} series"
+    facts = {
+        "levels": " > ".join(info["levels"]),
+        "attributes": _listed(info["attributes"]),
+        "unit": f"{info['unit']}, in {info['timezone']}",
+        "measures": _listed(info["measures"]),
+        "holds": f"{held}, in {_size(sum(info['bytes'].values()))}",
+        "time": span,
+        "event logs": _listed(logs),
+        "tables": _listed(name for name in info["tables"] if name not in info["schedules"]),
+        "schedules": _listed(schedules),
+        "rules": _listed(rules),
+        "advice": " ".join(info["advice"]),
+    }
+    return _box("Cube", _code(info["path"]), facts)
+
+
+def query_html(kind: type, description: str) -> str:
+    """For a view or query of this class, with the calls that made it."""
+    methods = [name for name, _ in inspect.getmembers(kind, callable) if name[0] != "_"]
+    about = " ".join((inspect.getdoc(kind) or "").partition("\n\n")[0].split())
+    facts = {
+        "gives": re.sub("`", "", about),
+        "go on with": ", ".join(f".{n}()" for n in methods if n not in _COMMON and n[:3] != "to_"),
+        "run it with": ", ".join(f".{n}()" for n in methods if n in _COMMON or n[:3] == "to_"),
+    }
+    return _box(kind.__name__, _code(description), facts)
+
+
+def job_html(job: "Job") -> str:
+    """As it is at this moment."""
+    status, share = job.status, job.progress
+    bar = f'{escape(status)} <progress max="1" value="{share:.3f}"></progress> {share:.0%}'
+    facts = {name.replace("_", " "): _number(value) for name, value in job.stats.items()}
+    return _box("Job", bar, facts)
+
+
+def ingest_html(report: "IngestReport") -> str:
+    heading, *details = str(report).splitlines()
+    lines = "".join(f"<div>{escape(line.strip())}</div>" for line in details)
+    return _box("Ingested", escape(heading) + lines, {})
+
+
+def _box(title: str, heading: str, facts: Mapping[str, str]) -> str:
+    """`heading` is HTML. Facts that are empty are left out."""
+    rows = "".join(
+        f'<div style="{_ROW}"><span style="{_NAME}">{escape(name)}</span>'
+        f"<span>{escape(text)}</span></div>"
+        for name, text in facts.items()
+        if text
+    )
+    # The classes keep MathJax from reading a label with dollar signs as a formula.
+    opening = f'<div class="tex2jax_ignore mathjax_ignore" style="{_BOX}">'
+    return f"{opening}<div><b>{escape(title)}</b> {heading}</div>{rows}</div>"
+
+
+def _code(text: object) -> str:
+    return f'<code style="white-space:pre-wrap">{escape(str(text))}</code>'
+
+
+def _listed(items: Iterable[str]) -> str:
+    names = list(items)
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _time(time: Any) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _size(count: int) -> str:
+    scale, unit = next((s, u) for s, u in ((1e9, "GB"), (1e6, "MB"), (0, "kB")) if count >= s)
+    return f"{count / (scale or 1e3):,.1f} {unit}"

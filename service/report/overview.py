@@ -1,0 +1,40 @@
+"""Each measure at a glance."""
+
+from streamcube.cube.wording import counted
+from streamcube.service.report import charts
+from streamcube.service.report.scope import Scope
+from streamcube.service.report.sections import Card, Section
+from streamcube.service.report.wording import number
+
+_MOST_CARDS = 12
+_MOST_ROWS = 200
+
+
+def measures(scope: Scope) -> Section:
+    section = Section(columns=("Measure", "Series", "Readings", "Least", "Mean", "Greatest"))
+    for name, own in scope.totals.head(_MOST_ROWS).iterrows():
+        counts = (f"{own[column]:,.0f}" for column in ("series", "readings"))
+        values = (number(own[column], 4) for column in ("least", "mean", "most"))
+        section.rows.append((str(name), *counts, *values))
+    section.summary = f"{counted(len(scope.totals), 'measure')}."
+    section.cards = [_card(scope, name) for name in scope.measures[:_MOST_CARDS]]
+    if section.cards:
+        section.method = (
+            f"Each point is the mean of {scope.clock.length(scope.paired.window.nominal)}."
+        )
+        section.method += " Blank stretches have no readings."
+    return section
+
+
+def _card(scope: Scope, measure: str) -> Card:
+    cells, own = scope.grid[measure], scope.totals.loc[measure]
+    if len(cells.columns) <= charts.MOST_LINES:
+        chart = charts.line_chart(dict(cells.items()), scope.clock)
+    else:
+        chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time")
+    text = f"From {number(own['least'])} to {number(own['most'])}, mean {number(own['mean'])}"
+    return Card(
+        measure,
+        text + (f", in {own['series']:,.0f} series." if own["series"] > 1 else "."),
+        [chart],
+    )

@@ -1,0 +1,118 @@
+"""Runs each section of the report on a cube, and writes the page."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.wording import counted
+from streamcube.service.report import charts, groups, leads, overview, patterns, unusual
+from streamcube.service.report.assumptions import Assumption
+from streamcube.service.report.files import unused
+from streamcube.service.report.scope import Scope
+from streamcube.service.report.sections import Section
+
+_MARK = '<meta name="generator" content="streamcube">'
+
+
+@dataclass(frozen=True)
+class Part:
+    anchor: str
+    title: str
+    find: Callable[[Scope], Section]
+    needs: str = "readings"
+    headlines: int = 2
+
+
+PARTS = (
+    Part("unusual", "Unusual episodes", unusual.departures, headlines=4),
+    Part("health", "Sensor health", unusual.health, headlines=4),
+    Part("groups", "Moving together", groups.together),
+    Part("leads", "Leads and lags", leads.leads),
+    Part("patterns", "Event patterns", patterns.patterns, needs="events"),
+    Part("measures", "The data", overview.measures, headlines=0),
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    scope: Scope
+    sections: dict[Part, Section]
+    assumptions: list[Assumption]
+    remarks: Sequence[str]
+
+    @classmethod
+    def of(
+        cls,
+        scope: Scope,
+        title: str,
+        assumptions: Sequence[Assumption] = (),
+        remarks: Sequence[str] = (),
+    ) -> "Report":
+        sections = {part: _attempt(part, scope) for part in PARTS if scope.info[part.needs]}
+        return cls(title, scope, sections, [*assumptions, *scope.assumptions], remarks)
+
+    @property
+    def extent(self) -> str:
+        info, held = self.scope.info, []
+        if info["readings"]:
+            measures = counted(len(info["measures"]), "measure")
+            places = f" in {info['series']:,} series" if info["series"] > 1 else ""
+            held.append(f"{counted(info['readings'], 'reading')} of {measures}{places}")
+        if info["events"]:
+            held.append(counted(sum(log["events"] for log in info["events"].values()), "event"))
+        clock = self.scope.clock
+        zone = f" ({info['timezone']})" if clock.has_dates and not clock.unit.on_calendar else ""
+        return f"{', and '.join(held)}, {clock.between(self.scope.first, self.scope.last)}{zone}."
+
+    @property
+    def headlines(self) -> dict[Part, list[str]]:
+        found = {part: own.findings[: part.headlines] for part, own in self.sections.items()}
+        return {part: sentences for part, sentences in found.items() if sentences}
+
+    def html(self, command: str) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.globals |= {"WIDTH": charts.WIDTH, "RIGHT": charts.RIGHT, "TOP": charts.TOP}
+        return environment.get_template("report.html").render(report=self, command=command)
+
+    def write(self, wanted: Path, command: str) -> Path:
+        """Replaces an earlier report, but takes another name if any other file is there.
+
+        `command` is what to type after `streamcube` to see the cube in the dashboard.
+        """
+        text, path = self.html(command), unused(wanted, _is_report)
+        partial = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            partial.write_text(text, "utf-8", "backslashreplace")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        return path
+
+
+def _attempt(part: Part, scope: Scope) -> Section:
+    try:
+        with warnings.catch_warnings():
+            # The library's advice is for those who write the calls. The section says what it did.
+            warnings.simplefilter("ignore", UserWarning)
+            return part.find(scope)
+    except StreamCubeError as error:
+        return Section(summary=f"Skipped. {error}")
+
+
+def _is_report(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _MARK.encode() in file.read(512)

@@ -1,0 +1,91 @@
+"""Items that keep turning up together in an event log."""
+
+from typing import Any
+
+import pandas as pd
+
+from streamcube.cube.store.parts import identifier
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.wording import counted
+from streamcube.service.report.charts import Chart, heat_map
+from streamcube.service.report.scope import Scope
+from streamcube.service.report.sections import Card, Section
+from streamcube.service.report.ticks import window_for
+from streamcube.service.report.wording import duration, listing
+
+MOST_EVENTS = 500_000
+_MOST_PATTERNS = 20_000
+_MOST_ROWS = 40
+_MOST_STREAMS_SHOWN = 60
+_BINS = 150
+
+
+def patterns(scope: Scope) -> Section:
+    name, facts = max(scope.info["events"].items(), key=lambda log: log[1]["events"])
+    log, tuning, remark = scope.cube.events(name), scope.tuning, ""
+    if facts["events"] > MOST_EVENTS:
+        text = (
+            f"select time from {identifier(name)} order by time desc limit 1 offset {MOST_EVENTS}"
+        )
+        log = log.sel(slice(scope.cube.sql(text)["time"].item(), None))
+        remark = f"Only the latest {MOST_EVENTS:,} events were searched."
+    tries = [
+        (tuning.period or p, tuning.min_streams or n) for p, n in (("1h", 3), ("1d", 3), ("1d", 2))
+    ]
+    for period, streams in dict.fromkeys(tries):
+        query = log.cooccurrences(
+            within=tuning.within, period=period, min_streams=streams, max_patterns=_MOST_PATTERNS
+        )
+        if len(rows := query.to_pandas()):
+            break
+    within, period = (duration(Duration.parse(each).nominal) for each in (tuning.within, period))
+    section = Section(
+        columns=("Items", "Streams", "Repeats", "One example"), call=query._description()
+    )
+    section.summary = (
+        f"{counted(len(rows), 'set')} of items seen together in several streams."
+        if len(rows)
+        else "No items keep turning up together."
+    )
+    section.method = (
+        f"A set counts if its items fall within {within} of each other in at least {streams} "
+        f"streams, all in {period}. {remark}"
+    )
+    for row in rows.head(_MOST_ROWS).itertuples():
+        when = scope.clock.between(row.start_time, row.end_time)
+        section.rows.append(
+            (listing(list(row.items), 10), str(row.support), str(row.repeats), when)
+        )
+    section.findings = [_sentence(scope, row, within, streams) for row in rows.head(3).itertuples()]
+    events = log.to_pandas()
+    for row, sentence in zip(rows.itertuples(), section.findings, strict=False):
+        own = events["item"].isin(row.items) & events["stream"].isin(row.streams)
+        own &= events["time"].between(row.start_time, row.end_time)
+        chart = _activity(scope, events[own])
+        section.cards.append(Card(listing(list(row.items), 3), sentence, [chart]))
+    text = f"{len(events):,} events of {counted(events['item'].nunique(), 'item')}."
+    section.cards.append(Card("The busiest streams", text, [_activity(scope, events)]))
+    return section
+
+
+def _sentence(scope: Scope, row: Any, within: str, least_streams: int) -> str:
+    # Many streams in one stretch count as several repeats, too.
+    again = " They did so at other times too." * (row.repeats * least_streams > row.support)
+    return (
+        f"{listing(list(row.items))} turned up within {within} of each other in {row.support} "
+        f"places ({listing(list(row.streams), 3)}), "
+        f"{scope.clock.between(row.start_time, row.end_time)}.{again}"
+    )
+
+
+def _activity(scope: Scope, events: pd.DataFrame) -> Chart:
+    first, last = events["time"].min(), events["time"].max()
+    micros = window_for(Duration.parse("1s"), (last - first) / pd.Timedelta(1, "us"), _BINS).nominal
+    step = pd.Timedelta(micros, "us")
+    busiest = events["stream"].value_counts().head(_MOST_STREAMS_SHOWN).index
+    own = events[events["stream"].isin(busiest)]
+    counts = own.groupby([(own["time"] - first) // step, "stream"]).size().unstack()
+    counts = counts.reindex(range((last - first) // step + 1))
+    chart = heat_map(counts.set_axis(first + step * counts.index), scope.clock, "Events over time")
+    chart.caption = f"Events in steps of {duration(micros)}"
+    return chart

@@ -1,0 +1,101 @@
+"""Reads files through once without storing them, and keeps enough to choose a cube's shape."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from streamcube.cube.readers.batch import Batch, Tally
+from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.schema import Schema
+from streamcube.service.report.tables import Table, paths_in
+
+FILE = "(file)"
+"""The column with the number of each reading's file."""
+_SENTINELS = (-99999.0, -9999.0, -999.9, -999.0, -200.0, -99.9, -99.0, -1.0, 9999.0, 99999.0)
+_SAMPLE_READINGS = 400_000
+_MOST_PER_SERIES = 400
+_LEAST_PER_SERIES = 12
+_LEAST_SENTINELS = 3
+
+
+@dataclass
+class Trial:
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The first readings of each series: FILE, the labels, measure, time and value."""
+    spans: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """The first and last time of each file that has readings."""
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The least and greatest value of each measure, apart from likely sentinels."""
+    suspects: dict[float, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def sentinels(self) -> list[float]:
+        """Customary codes for a gap that, in every measure that has them, lie far from the rest."""
+        return [
+            code
+            for code, counts in self.suspects.items()
+            if counts.total() >= _LEAST_SENTINELS
+            and all(self._is_foreign(code, measure) for measure in counts)
+        ]
+
+    def _is_foreign(self, code: float, measure: str) -> bool:
+        if measure not in self.ranges:
+            return True
+        low, high = self.ranges[measure]
+        if code == -1:  # Also a fair reading, as of a frost or a direction.
+            return low >= 0 and high > 10 and self.suspects[code][measure] >= 30
+        return code < 0 <= low or max(low - code, code - high) > high - low
+
+    def note(self, number: int, batch: Batch) -> None:
+        first, last = int(batch.time.min()), int(batch.time.max())
+        known = self.spans.get(number, (first, last))
+        self.spans[number] = min(first, known[0]), max(last, known[1])
+        suspect = np.isin(batch.value, _SENTINELS)
+        for code, count in zip(*np.unique(batch.value[suspect], return_counts=True), strict=True):
+            self.suspects[float(code)][batch.measure] += int(count)
+        if len(values := batch.value[~suspect]):
+            low, high = self.ranges.get(batch.measure, (np.inf, -np.inf))
+            self.ranges[batch.measure] = min(low, values.min()), max(high, values.max())
+
+
+def try_reading(tables: Sequence[Table], labels: Sequence[str], unit: str, zone: str) -> Trial:
+    """As attributes, `labels` may be empty or absent without a reading being rejected."""
+    schema = Schema.checked(levels=[FILE], unit=unit, timezone=zone)
+    in_paths = next(iter(tables[0].members.values()))
+    schema = replace(schema, attributes=tuple(dict.fromkeys([*labels, *in_paths])))
+    trial, samples = Trial(), []
+    numbers = {path: {FILE: str(number)} for number, path in enumerate(paths_in(tables))}
+    for table in tables:
+        options = table.ingest_options() | {"labels": table.labelling(numbers)}
+        budget = _SAMPLE_READINGS // len(tables)
+        batches = len(table.members) * (1 if "columns" in options else max(1, len(table.numbers)))
+        share = budget // batches
+        seen: dict[str, set[int]] = defaultdict(set)
+        for batch in read_readings(table.data(), schema, Tally(), options):
+            number = int(batch.labels[FILE][0].as_py())
+            trial.note(number, batch)
+            if budget > -4 * _SAMPLE_READINGS and len(own := _sample(batch, seen, share)):
+                samples.append(own.assign(**{FILE: number}))
+                budget -= len(own)
+    if samples:
+        trial.rows = pd.concat(samples, ignore_index=True)
+        trial.rows = trial.rows.reindex(columns=[FILE, *labels, "measure", "time", "value"])
+    return trial
+
+
+def _sample(batch: Batch, seen: dict[str, set[int]], share: int) -> pd.DataFrame:
+    """The first readings of the series that are new, so that a file's order matters little."""
+    labels = batch.labels.to_pandas()
+    keys = pd.util.hash_pandas_object(labels, index=False).to_numpy()
+    known = seen[batch.measure]
+    is_new = np.array([key not in known for key in keys.tolist()])
+    known.update(keys[np.unique(batch.series)].tolist())
+    each = np.clip(share // len(labels), _LEAST_PER_SERIES, _MOST_PER_SERIES)
+    rows = np.flatnonzero(is_new[batch.series])
+    series = pd.Series(batch.series[rows])
+    rows = rows[series.groupby(series).cumcount().to_numpy() < each]
+    return labels.take(batch.series[rows]).assign(
+        measure=batch.measure, time=batch.time[rows], value=batch.value[rows]
+    )

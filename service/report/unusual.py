@@ -1,0 +1,142 @@
+"""Episodes: departures from a series' own past, and signs of a broken sensor."""
+
+from typing import Any
+
+import pandas as pd
+
+from streamcube.cube.wording import counted
+from streamcube.service.report.charts import line_chart
+from streamcube.service.report.scope import Scope
+from streamcube.service.report.sections import Card, Section
+from streamcube.service.report.ticks import window_for
+from streamcube.service.report.wording import contrasted, listing, number
+
+_MOST_CARDS = 6
+_MOST_ROWS = 40
+_SLIGHT = 0.02
+_FEWEST_CELLS_AROUND = 120
+_KINDS = {
+    "silent": ("gap", "gaps"),
+    "stuck": ("stuck run", "stuck runs"),
+    "spike": ("spike", "spikes"),
+    "unlike_peers": ("series unlike its peers", "series unlike their peers"),
+}
+_WHEN = ["region", "kind", "start_time", "end_time"]
+
+
+def departures(scope: Scope) -> Section:
+    query = scope.watched.view.anomalies(method="history")
+    rows = query.to_pandas()
+    rows = rows[_size(scope, rows) >= _SLIGHT]
+    # A long episode matters more than a blip that goes as far.
+    cells = _length(scope, rows) / scope.watched.window.nominal
+    section = _section(scope, rows.assign(weight=_size(scope, rows) * cells**0.25), "measure")
+    section.summary = (
+        f"{counted(len(rows), 'episode')} in which a series or region left its usual range."
+        if len(rows)
+        else "No series left its usual range."
+    )
+    section.method = (
+        "Each series is compared with its own recent past, after taking out what its neighbours "
+        f"share, in steps of {_step(scope)}. {scope.watched.remark}"
+    )
+    section.call = query._description()
+    return section
+
+
+def health(scope: Scope) -> Section:
+    query = scope.watched.view.anomalies(method="health")
+    rows = query.to_pandas()
+    lasting = rows["kind"].isin(["silent", "stuck"])
+    weight = _length(scope, rows).where(lasting, _size(scope, rows))
+    section = _section(scope, rows.assign(weight=weight), "kind")
+    counts = rows["kind"].value_counts()
+    found = [
+        f"{counts[k]:,} {words[int(counts[k] > 1)]}" for k, words in _KINDS.items() if k in counts
+    ]
+    section.summary = f"{listing(found)}." if found else "No series fell silent, stuck or spiked."
+    section.method = (
+        "These often mean a fault in a sensor or its feed, more than in what it measures. "
+        f"Judged in steps of {_step(scope)}. {scope.watched.remark}"
+    )
+    section.call = query._description()
+    return section
+
+
+def _step(scope: Scope) -> str:
+    return scope.clock.length(scope.watched.window.nominal)
+
+
+def _size(scope: Scope, rows: pd.DataFrame) -> pd.Series:
+    """Unlike the score, this is not huge for any stir of a series that is mostly still."""
+    return (rows["value"] - rows["expected"]).abs() / rows["measure"].map(scope.spreads).astype(
+        float
+    )
+
+
+def _length(scope: Scope, rows: Any) -> Any:
+    micros = (rows["end_time"] - rows["start_time"]) / pd.Timedelta(1, "us")
+    return micros + scope.watched.window.nominal
+
+
+def _section(scope: Scope, rows: pd.DataFrame, varied: str) -> Section:
+    """The weightiest first, but with turns for each value of the column `varied`."""
+    section = Section(columns=("Where", "What", "When", "Lasted", "Value", "Usual"))
+    if rows.empty:
+        return section
+    rows = rows.sort_values("weight", ascending=False, kind="stable")
+    rows["repeats"] = rows.groupby(["region", "measure", "kind"])["score"].transform("size") - 1
+    at_once = rows.groupby(_WHEN, sort=False)["measure"].agg(list)
+    rows = rows.drop_duplicates(_WHEN).assign(measures=at_once.to_numpy())
+    firsts = rows.drop_duplicates(["region", "measure"])
+    if len(scope.members) > _MOST_CARDS:
+        firsts = firsts.drop_duplicates(["region", "kind"])
+    turn = firsts.groupby(varied).cumcount()
+    if varied == "measure":
+        turn = -firsts["weight"] / (1 + turn) ** 0.5
+    chosen = firsts.loc[turn.sort_values(kind="stable").index].head(_MOST_CARDS)
+    spare = rows.drop(chosen.index)
+    for _, row in pd.concat([chosen, spare.head(max(0, 2 - len(chosen)))]).iterrows():
+        section.findings.append(sentence := _sentence(scope, row))
+        section.cards.append(_card(scope, row, sentence))
+    spare = spare.loc[spare.groupby(varied).cumcount().sort_values(kind="stable").index]
+    for _, row in pd.concat([chosen, spare]).head(_MOST_ROWS).iterrows():
+        when, lasted = scope.clock.at(row["start_time"]), scope.clock.length(_length(scope, row))
+        what, values = row["kind"].replace("_", " "), contrasted(row["value"], row["expected"])
+        section.rows.append((_subject(scope, row), what, when, lasted, *values))
+    return section
+
+
+def _subject(scope: Scope, row: pd.Series) -> str:
+    return scope.called(listing(row["measures"], 2), row["region"])
+
+
+def _sentence(scope: Scope, row: pd.Series) -> str:
+    when = scope.clock.between(row["start_time"], row["end_time"])
+    lasted = scope.clock.length(_length(scope, row))
+    value, usual = contrasted(row["value"], row["expected"])
+    # The values are of one measure alone.
+    subject = scope.called(row["measure"], row["region"])
+    also = f" Likewise {listing(others, 2)}." if (others := row["measures"][1:]) else ""
+    if row["kind"] == "silent":
+        return f"There were no readings of {_subject(scope, row)} for {lasted}, {when}."
+    return {
+        "high": f"{subject} rose to {value}, against a usual {usual}, {when}.",
+        "low": f"{subject} fell to {value}, against a usual {usual}, {when}.",
+        "stuck": f"{subject} stayed at {number(row['value'])} for {lasted}, {when}.",
+        "spike": f"{subject} jumped briefly from about {usual} to {value} {when}.",
+        "unlike_peers": f"{subject} read {value} where its peers read {usual}, {when}.",
+    }[row["kind"]] + also
+
+
+def _card(scope: Scope, row: pd.Series, sentence: str) -> Card:
+    start, end, window = row["start_time"], row["end_time"], scope.watched.window
+    around = max(1.5 * _length(scope, row), _FEWEST_CELLS_AROUND * window.nominal)
+    margin = pd.Timedelta(min(around, (scope.last - scope.first) / pd.Timedelta(1, "us")), "us")
+    first, last = max(scope.first, start - margin), min(scope.last, end + margin)
+    window = window_for(window, (last - first) / pd.Timedelta(1, "us"), 5000)
+    line = scope.line(row["measure"], row["region"], slice(first, last), window)
+    name = scope.called(row["measure"], row["region"])
+    if row["repeats"]:
+        sentence += f" It had {counted(row['repeats'], 'other such episode')}."
+    return Card(name, sentence, [line_chart({name: line}, scope.clock, marked=[(start, end)])])

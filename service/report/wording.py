@@ -1,0 +1,105 @@
+"""Numbers, times and lists as people write them."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from streamcube.cube.timeline.durations import DAY, SECOND, Duration
+from streamcube.cube.wording import counted
+
+_MONTH = Duration(1, "mo").nominal
+_UNITS = {
+    "year": 12 * _MONTH,
+    "month": _MONTH,
+    "day": DAY,
+    "hour": 3600 * SECOND,
+    "minute": 60 * SECOND,
+    "second": SECOND,
+    "millisecond": 1000,
+}
+
+
+def number(value: float, digits: int = 3) -> str:
+    if not math.isfinite(value):
+        return ""
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value + 0:.{digits}g}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def contrasted(first: float, second: float) -> tuple[str, str]:
+    """With as many digits as tell them apart."""
+    digits = next((n for n in range(3, 12) if number(first, n - 1) != number(second, n - 1)), 3)
+    return number(first, digits), number(second, digits)
+
+
+def listing(items: Sequence[str], most: int = 6) -> str:
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def duration(micros: float) -> str:
+    fitting = (name for name, size in _UNITS.items() if micros >= 2 * size or _near(micros, size))
+    name = next(fitting, "millisecond")
+    amount = micros / _UNITS[name]
+    rounded = round(amount) if amount >= 10 or name == "month" else round(amount, 1)
+    return f"{rounded:,g} {name}{'' if rounded == 1 else 's'}"
+
+
+def _near(micros: float, size: int) -> bool:
+    return abs(micros / size - 1) < (0.1 if size == _MONTH else 0.01)
+
+
+def shared_start(lists: Sequence[Sequence[str]]) -> int:
+    """How many leading items all the lists have in common."""
+    alike = [len(set(items)) == 1 for items in zip(*lists, strict=False)]
+    return [*alike, False].index(False)
+
+
+def labels_of(name: str) -> list[str]:
+    """The labels in the name of a series."""
+    return [part.replace("\\/", "/") for part in re.split(r"(?<!\\)/", name)]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Words the times of a cube. Those of data without dates are numbers of rows."""
+
+    unit: Duration
+    first: pd.Timestamp
+    has_dates: bool = True
+
+    def row(self, time: pd.Timestamp) -> int:
+        return (time - self.first) // pd.Timedelta(self.unit.nominal, "us") + 1
+
+    def at(self, time: pd.Timestamp) -> str:
+        if not self.has_dates:
+            return f"row {self.row(time):,}"
+        if self.unit.kind == "mo":
+            return f"{time:%b %Y}"
+        day = f"{time.day} {time:%b %Y}"
+        return day if self.unit.on_calendar else f"{day}, {self._time_of_day(time)}"
+
+    def _time_of_day(self, time: pd.Timestamp) -> str:
+        return f"{time:%H:%M}" if self.unit.nominal >= 60 * SECOND else f"{time:%H:%M:%S}"
+
+    def between(self, start: pd.Timestamp, end: pd.Timestamp) -> str:
+        """Such as "on 2 Jun 2025, 03:00 to 04:59", for use within a sentence."""
+        first, last = self.at(start), self.at(end)
+        word = "at" if not self.has_dates else "in" if self.unit.kind == "mo" else "on"
+        if first == last:
+            return f"{word} {first}"
+        if self.has_dates and start.date() == end.date():
+            return f"on {first} to {self._time_of_day(end)}"
+        return f"from {first} to {last}"
+
+    def length(self, micros: float) -> str:
+        if self.has_dates:
+            return duration(micros)
+        return counted(round(micros / self.unit.nominal), "row")

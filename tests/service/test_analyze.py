@@ -1,0 +1,227 @@
+"""What `analyze` makes of files: every reading ends up in the cube, under the right labels."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import streamcube as sc
+from streamcube.service.report import loading
+from streamcube.service.report.recipe import Choices, infer
+
+TIMES = pd.date_range("2024-03-01", periods=60, freq="5min")
+
+
+def noise(count, mean=20):
+    return np.random.default_rng(count).normal(mean, 1, count).round(3)
+
+
+def crossed(**labels):
+    index = pd.MultiIndex.from_product([TIMES, *labels.values()], names=["time", *labels])
+    return index.to_frame(index=False).assign(heat=noise(len(index)))
+
+
+@pytest.fixture
+def made(tmp_path, monkeypatch):
+    """Writes files, and gives the `info()` of the cube that is made of them."""
+    monkeypatch.chdir(tmp_path)
+
+    def make(files, *patterns, **choices):
+        for name, frame in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            text = frame if isinstance(frame, str) else frame.to_csv(index=False)
+            Path(name).write_text(text)
+        recipe = infer(patterns or list(files), Choices(**choices))
+        cube, remarks = loading.load(
+            recipe, tmp_path / f"{len(list(tmp_path.glob('*.cube')))}.cube"
+        )
+        with cube:
+            said = "\n".join([*map(str, recipe.assumptions), *remarks])
+            return cube.info() | {"said": said, "members": cube.sql("from series")}
+
+    return make
+
+
+def shape(info):
+    return info["levels"], info["series"], sorted(info["measures"]), info["readings"]
+
+
+def test_levels_nest_by_the_data_and_a_status_is_none(made):
+    rows = crossed(room=[413, 415, 510, 511])
+    rows = rows.assign(floor=rows["room"] // 100, owner=rows["room"].map("owner {}".format))
+    rows["status"] = np.where(rows["heat"] > 20, "warm", "cool")
+    info = made({"a.csv": rows.drop(columns="owner")})
+    assert shape(info) == (["floor", "room"], 4, ["heat"], 240)
+    assert info["unit"] == "5min"
+    info = made({"b.csv": rows})
+    assert (info["levels"], info["attributes"]) == (["floor", "room"], ["owner"])
+
+
+def test_crossed_labels_keep_the_order_of_the_columns(made):
+    rows = crossed(zone=["a", "b", "c"], side=["in", "out"]).sort_values(["zone", "side"])
+    assert shape(made({"a.csv": rows})) == (["zone", "side"], 6, ["heat"], 360)
+
+
+def test_whole_numbers_are_labels_only_if_rows_need_them(made):
+    rows = crossed(q=[1, 2, 3]).assign(people=np.random.default_rng(0).integers(0, 9, 180))
+    assert shape(made({"a.csv": rows})) == (["q"], 3, ["heat", "people"], 360)
+
+
+def test_series_that_never_share_a_time_are_told_apart(made):
+    rows = crossed(probe=["a", "b", "c"])
+    rows["time"] += pd.to_timedelta(np.arange(180) % 3 * 17, unit="s")
+    info = made({"a.csv": rows})
+    assert (info["levels"], info["unit"]) == (["probe"], "5min")
+
+
+def test_measures_in_a_column_and_reserved_names(made):
+    rows = crossed(window=["north", "south"], Metric=["co2", "damp"]).rename(
+        columns={"heat": "Value"}
+    )
+    assert shape(made({"a.csv": rows})) == (["window_name"], 2, ["co2", "damp"], 240)
+
+
+def test_columns_are_series_if_they_are_alike_or_if_told(made):
+    alike = pd.DataFrame({"time": TIMES} | {f"probe{n}": noise(60) for n in range(3)})
+    assert shape(made({"a.csv": alike})) == (["column"], 3, ["value"], 180)
+    assert shape(made({}, "a.csv", levels=["probe"])) == (["probe"], 3, ["value"], 180)
+    assert shape(made({}, "a.csv", wide=False))[1:3] == (1, ["probe0", "probe1", "probe2"])
+    unlike = alike.set_axis(["time", "heat", "co2", "damp"], axis=1)
+    assert shape(made({"b.csv": unlike})) == (["source"], 1, ["co2", "damp", "heat"], 180)
+
+
+def test_folders_and_files_are_labels_unless_they_follow_on(made):
+    rows = crossed()
+    rooms = {f"a/{floor}/room_{room}_log.csv": rows for floor in "45" for room in "xy"}
+    info = made(rooms, "a")
+    assert shape(info) == (["folder", "file"], 4, ["heat"], 240)
+    assert set(info["members"]["file"]) == {"x", "y"}
+    assert made({}, "a", levels=["floor", "room"])["levels"] == ["floor", "room"]
+    assert made({}, "a/{floor}/room_{room}_log.csv")["levels"] == ["floor", "room"]
+    with pytest.raises(sc.StreamCubeError, match="also differ by 'folder'"):
+        made({}, "a", levels=["room"])
+    parts = {f"b/{room}/part{n}.csv": rows[30 * n : 30 * n + 30] for room in "xy" for n in (0, 1)}
+    assert shape(made(parts, "b")) == (["folder"], 2, ["heat"], 120)
+    assert "follow one another" in made({}, "b/x")["said"]
+
+
+def test_files_that_overlap_only_late_do_not_replace_each_other(made):
+    rows = pd.DataFrame(
+        {"time": pd.date_range("2024", periods=3000, freq="1min"), "v": noise(3000)}
+    )
+    assert made({"1.csv": rows, "2.csv": rows[2000:]})["readings"] == 4000
+
+
+def test_an_archive_is_like_a_folder(made):
+    with zipfile.ZipFile("logs.zip", "w") as archive:
+        for name in ("a", "b"):
+            archive.writestr(f"{name}.csv", crossed().to_csv(index=False))
+    assert shape(made({}, "logs.zip")) == (["file"], 2, ["heat"], 120)
+
+
+def test_an_arrays_dimensions_are_levels(made):
+    cells = noise(180).reshape(60, 3)
+    data = xr.Dataset({"heat": (("time", "depth"), cells)}, {"time": TIMES, "depth": [5, 10, 20]})
+    data.to_netcdf("sea.nc")
+    assert shape(made({}, "sea.nc")) == (["depth"], 3, ["heat"], 180)
+
+
+def test_a_table_beside_the_data_gives_further_labels(made):
+    rooms = pd.DataFrame({"room": ["a", "b", "c"], "wing": ["east", "east", "west"]})
+    files = {f"d/{room}.csv": crossed() for room in "abc"} | {"d/rooms.csv": rooms}
+    assert shape(made(files, "d")) == (["wing", "room"], 3, ["heat"], 180)
+    long = {"long.csv": crossed(room=list("abc"))}
+    assert made(long, labels="d/rooms.csv")["levels"] == ["wing", "room"]
+
+
+def test_sentinels_are_gaps_but_a_frost_is_not(made):
+    rows = crossed().assign(outside=np.arange(60) % 7 - 3.0)
+    rows.loc[5:9, "heat"] = -999
+    info = made({"a.csv": rows})
+    assert info["readings"] == 115 and "A value of -999 stands" in info["said"]
+    assert made({}, "a.csv", options={"missing": ["none"]})["readings"] == 120
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])
+def test_an_open_order_of_day_and_month_is_guessed(made, form):
+    times = pd.date_range("2024-03-01", periods=60, freq="4h")
+    info = made({"a.csv": pd.DataFrame({"time": times.strftime(form), "v": noise(60)})})
+    assert info["last"] == times[-1].tz_localize("UTC") and "seems to come first" in info["said"]
+
+
+def test_files_without_a_header_or_a_clock(made):
+    bare = pd.DataFrame({"a": noise(60), "b": noise(60, 500)}).to_csv(index=False, header=False)
+    assert shape(made({"a.csv": bare})) == (["source"], 1, ["column1", "column2"], 120)
+    dated = crossed().to_csv(index=False, header=False)
+    assert made({"b.csv": dated})["last"] == TIMES[-1].tz_localize("UTC")
+    counted = pd.DataFrame({"time": range(60), "v": noise(60)})
+    info = made({"c.csv": counted}, unit="1d", options={"start": "2020-01-01"})
+    assert f"{info['last']:%F}" == "2020-02-29"
+    assert made({}, "c.csv")["measures"] == ["v"]
+
+
+def test_rows_without_numbers_are_events(made):
+    rows = crossed(door=["a", "b"], badge=["x", "y", "z"]).drop(columns="heat")
+    info = made({"a.csv": rows})
+    assert info["events"]["events"]["events"] == 360
+    assert "one 'badge' seen at one 'door'" in info["said"]
+
+
+def test_a_file_that_does_not_fit_is_named(made):
+    info = made({"a.csv": crossed(), "notes.txt": "Call the plumber.\n"})
+    assert info["readings"] == 60 and "Left out" in info["said"] and "notes.txt" in info["said"]
+
+
+def test_a_second_run_replaces_only_its_own_report(cli):
+    crossed(room=["a", "b"]).to_csv("a.csv", index=False)
+    Path("a.html").write_text("mine")
+    assert "Report: a-2.html\nCube:   a.cube" in cli("analyze a.csv").stdout
+    cli("query a.cube --materialize kept")
+    assert "Report: a-2.html\nCube:   a-2.cube" in cli("analyze . --cube a.cube").stdout
+    assert Path("a.html").read_text() == "mine"
+    assert "kept" in cli("info a.cube").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("", "", "a.csv"),
+        ("time,v\n", "", "no readings"),
+        ("time,room,v\n2024-03-01,a,1\n", "--levels rom", "Did you mean 'room'"),
+        ("time,v\n2024-03-01,1\n", "--unit soon", "not a duration"),
+        ("time,v\n2024-03-01,1\n", "--unit 1h --window 90min", "whole number of ticks"),
+        ("time,v\n2024-03-01,1\n", "--time when", "Unknown column 'when'"),
+        ("time,v\n2024-03-01,1\n", "--stream v", "--item"),
+    ],
+)
+def test_bad_input_is_explained_and_leaves_nothing(cli, tmp_path, text, flags, message):
+    Path("a.csv").write_text(text)
+    assert message in cli(f"analyze a.csv {flags}", code=1).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "unit", "series"),
+    [
+        ("noaa-land-ocean", ["file"], "1mo", 2),
+        ("petshop/noissue", ["microservice", "statistic"], "5min", 246),
+        ("sp500-2003", ["sector", "symbol"], "1min", 452),
+        ("los-loop/los_speed.csv.gz", ["column"], "1min", 207),
+        ("untidy/AirQualityUCI.csv", ["source"], "1h", 1),
+        ("untidy/HOBO_RH_logger.csv", ["source"], "1h", 1),
+        ("untidy/SkiSF_MetData.dat", ["source"], "15min", 1),
+        ("untidy/bird-migration.line", ["id"], "6h", 8),
+        ("untidy/grafana-export.csv", ["source"], "30s", 1),
+        ("untidy/prometheus-range.json", ["source"], "1s", 1),
+        ("untidy/sgpmetE13.b1.20190101.000000.cdf", ["source"], "1min", 1),
+        ("untidy/sql-server-export.txt.gz", ["name"], "1h", 1),
+        ("untidy/yfinance.csv", ["Ticker"], "1d", 1),
+    ],
+)
+def test_public_files_need_no_flags(made, shared_data, name, levels, unit, series):
+    info = made({}, str(shared_data / name))
+    assert (info["levels"], info["unit"], info["series"]) == (levels, unit, series)
+    assert "Rejected" not in info["said"]

@@ -1,0 +1,175 @@
+"""The report finds what was planted, invents nothing, and stands alone."""
+
+import logging
+import re
+import shlex
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from streamcube.service.report import scope as scopes
+from streamcube.service.report.page import Report
+from streamcube.service.report.scope import Scope, Tuning
+from streamcube.service.server.running import serving
+
+WALKTHROUGH = (Path(__file__).resolve().parents[2] / "docs" / "walkthrough.md").read_text("utf-8")
+TIMES = pd.date_range("2024-03-01", periods=1000, freq="10min")
+
+
+def steps(names="abcdef"):
+    random = np.random.default_rng(1)
+    return pd.DataFrame(random.normal(size=(len(TIMES), len(names))), TIMES, list(names))
+
+
+@pytest.fixture
+def report_of(new_cube):
+    def make(cells, unit="10min", **tuning):
+        cube = new_cube(unit=unit)
+        cube.ingest(cells, columns="sensor")
+        return Report.of(Scope(cube, Tuning(**tuning)), "test")
+
+    return make
+
+
+def sections(report):
+    return {part.anchor: section for part, section in report.sections.items()}
+
+
+def test_planted_faults_and_links_are_put_in_words(report_of):
+    cells = steps()
+    cells["b"] = 0.2 * cells["b"] - cells["a"]
+    cells["d"] = 0.3 * cells["d"] + cells["c"].shift(3)
+    cells.loc["2024-03-05 10:00":"2024-03-05 11:50", "e"] = 30 + cells["e"]
+    cells.loc["2024-03-03", "f"] = np.nan
+    found = sections(report_of(cells))
+    assert re.fullmatch(
+        r"e rose to 3\d.*, on 5 Mar 2024, 10:00 to 1[12]:\d0\.", found["unusual"].findings[0]
+    )
+    assert found["health"].findings[0] == (
+        "There were no readings of f for 1 day, on 3 Mar 2024, 00:00 to 23:50."
+    )
+    r = cells["a"].rank().corr(cells["b"].rank())
+    assert found["groups"].findings == [f"a and b move in opposite directions (r = {r:.2f})."]
+    r = cells["c"].shift(3).corr(cells["d"])
+    assert found["leads"].findings == [
+        f"d followed c by 30 minutes, moving the same way (r = {r:.2f})."
+    ]
+
+
+def test_drift_daily_cycles_and_chance_spikes_make_no_links(report_of):
+    walks = steps("abcdefghijkl").cumsum()
+    found = sections(report_of(walks))
+    assert found["groups"].findings == found["leads"].findings == []
+    assert sections(report_of(walks, diff=False))["groups"].findings
+    spiky = steps()
+    spiky.iloc[500, 0] = spiky.iloc[504, 1] = 200
+    assert sections(report_of(spiky))["leads"].findings == []
+    daily = steps()
+    daily.loc[TIMES.hour == 6, "a"] += 6
+    daily.loc[TIMES.hour == 8, "b"] += 6
+    assert sections(report_of(daily, diff=False))["leads"].findings == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        (steps("a"), "only one"),
+        (steps()[:5], "there are 5"),
+        (0 * steps(), "ever changes"),
+        (steps()[:1], "there are 1"),
+    ],
+)
+def test_a_section_is_skipped_with_a_reason(report_of, cells, reason):
+    report = report_of(cells)
+    assert re.match(f"Skipped.*{reason}", sections(report)["leads"].summary)
+    assert not re.search(r"[ ML\"]-?(nan|inf)\b", report.html("serve a"))
+
+
+def test_the_work_is_bounded_and_the_report_says_how(new_cube, monkeypatch):
+    monkeypatch.setattr(scopes, "MOST_PAIRED_SERIES", 10)
+    monkeypatch.setattr(scopes, "MOST_PAIRED_CELLS", 2000)
+    cells = steps([f"s{n}" for n in range(40)])
+    flat = new_cube(unit="10min")
+    flat.ingest(cells, columns="sensor")
+    scope = Scope(flat, Tuning())
+    assert scope.grid.shape == (167, 10) and "10 of the 40 series" in scope.paired.remark
+    racks = new_cube(["rack", "sensor"], unit="10min")
+    labels = pd.DataFrame({"sensor": cells.columns, "rack": np.arange(40) // 5})
+    racks.ingest(cells, columns="sensor", labels=labels)
+    scope = Scope(racks, Tuning())
+    assert scope.grid.shape[1] == 8 and "each rack is one" in scope.paired.remark
+
+
+def test_a_stray_date_does_not_coarsen_the_search(report_of):
+    cells = steps().rename(index={TIMES[0]: pd.Timestamp("1970-01-01")})
+    report = report_of(cells)
+    assert str(report.scope.watched.window) == "10min"
+    assert "stray dates" in report.assumptions[0].text
+
+
+def test_labels_stay_text_and_the_page_asks_for_nothing(report_of, chromium, tmp_path):
+    name = '</title></svg><img src=x onerror="document.title=1">/{{7*7}}'
+    cells = steps([name, *"bcdefgh"])
+    cells["b"] = cells[name]
+    page = report_of(cells).write(tmp_path / "a.html", "serve a")
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page()
+        seen = []
+        tab.on("request", lambda request: seen.append(request.url))
+        tab.on("console", lambda message: seen.append(message.text))
+        tab.set_viewport_size({"width": 400, "height": 800})
+        tab.goto(page.as_uri())
+        assert name in tab.inner_text("#findings")
+        assert tab.locator("img, script").count() == 0 < tab.locator("svg image").count()
+        assert tab.evaluate("document.documentElement.scrollWidth") == 400
+    assert [each for each in seen if not each.startswith("data:")] == [page.as_uri()]
+
+
+def test_known_lags_are_found_without_flags(cli, shared_data):
+    furnace = cli("analyze", shared_data / "known-lags" / "gas-furnace.csv").stdout
+    assert "CO2 followed InputGasRate by 5 rows, moving the other way" in furnace
+    fish = cli("analyze", *(shared_data / "known-lags" / f"{n}.csv" for n in ("rec", "soi"))).stdout
+    assert "rec followed soi by 6 months, moving the other way (r = -0.60)" in fish
+
+
+def test_the_walkthrough_runs_and_shows_what_it_says(cli, serve_briefly):
+    printed = ""
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", WALKTHROUGH, re.DOTALL):
+        if kind == "python":
+            exec(text, {})
+        elif kind == "toml":
+            Path("rules.toml").write_text(text)
+        elif kind == "text":
+            assert [line for line in text.splitlines() if line not in printed] == []
+        else:
+            lines = [shlex.split(line)[1:] for line in text.replace("\\\n", "").splitlines()]
+            printed = "".join(cli("", *words).stdout for words in lines)
+    assert serve_briefly == ["pumps.cube"]
+
+
+@pytest.fixture
+def serve_briefly(monkeypatch):
+    """Makes `serve` take a free port, and stop once it has shown the dashboard."""
+    served = []
+
+    @contextmanager
+    def briefly(cube, settings):
+        with serving(cube, replace(settings, port=0)) as url:
+            assert "<html" in httpx.get(url, trust_env=False).text
+            served.append(Path(cube.info()["path"]).name)
+            yield url
+
+    (stop := threading.Event()).set()
+    monkeypatch.setattr("streamcube.service.cli.serve.stop_on_signals", lambda: stop)
+    monkeypatch.setattr(
+        "streamcube.service.cli.serve.start_log", lambda **_: logging.getLogger("test")
+    )
+    monkeypatch.setattr("streamcube.service.server.running.serving", briefly)
+    return served
