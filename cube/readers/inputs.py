@@ -55,7 +55,7 @@ def _of_paths(
 def _columns_of(labels: Any) -> list[str]:
     if labels is None or isinstance(labels, Mapping) or callable(labels):
         return []
-    table, _ = next(sources_of(labels, Options(), (), Tally()))
+    table, _ = next(sources_of(labels, Options(is_lookup=True), (), Tally()))
     return [name for name in table.names if name]
 
 

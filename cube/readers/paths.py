@@ -112,7 +112,9 @@ def data_among(names: list[str], holder: str, tally: Tally) -> list[str]:
     if len(others) == len(names):
         raise StreamCubeError(f"{holder} holds no data files.")
     if others:
-        listed = ", ".join(others[:_MOST_NAMES_NOTED]) + ", ..." * (len(others) > _MOST_NAMES_NOTED)
+        listed = ", ".join(others[:_MOST_NAMES_NOTED]) + " and more" * (
+            len(others) > _MOST_NAMES_NOTED
+        )
         tally.note(f"Passed over files in {holder} that are not named like data: {listed}.")
     return [name for name in names if not _NOT_DATA.search(name)]
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats import cf_times
+from streamcube.cube.readers.formats import cf_times, netcdf_checks
 from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4"]
@@ -210,6 +210,16 @@ def test_an_upload_cannot_reach_another_file(read, tmp_path, reference):
     call("H5Fclose", file)
     with at_most(1 << 20), pytest.raises(StreamCubeError, match="refers to other files"):
         read(path, ["station"])
+
+
+def test_a_damaged_upload_cannot_hang_the_reader(read, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(netcdf_checks, "_TRIAL_SECONDS", 2)
+    content = bytearray(stations(tmp_path / "whole").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    # An object of no size in the heap of strings, from which the library never moves on.
+    content[first_object : first_object + 16] = bytes(16)
+    with at_most(1 << 20), pytest.raises(StreamCubeError, match="as NetCDF"):
+        read(write(bytes(content)), ["station"])
 
 
 def test_public_weather_station(read, shared_data):

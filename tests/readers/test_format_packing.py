@@ -16,7 +16,10 @@ import pytest
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
+from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.schema import Schema
 
 FRAME = pd.DataFrame(
     {
@@ -185,6 +188,30 @@ def test_a_folder_is_its_data_files(read, write, tmp_path):
     with sc.create(tmp_path / "my.cube", levels=["floor", "room"], unit="1min") as cube:
         for _ in range(2):
             assert cube.ingest(tmp_path, labels=tmp_path / "rooms.csv").accepted == 6
+
+
+def test_rejections_name_the_member_and_the_place(write):
+    members = {
+        "a.lp": as_lines(FRAME) + b"air,room=a co2=x 1\nair co2=1 1709251200000000000\n",
+        "b.jsonl": FORMATS["jsonl"](FRAME) + b"oops\n",
+        "c.xlsx": FORMATS["xlsx"](FRAME.assign(co2=[1, 2, "#REF!", 4, 5, 6])),
+    }
+    path, tally = write(zipped(members), "logs.zip"), Tally()
+    list(
+        read_readings(
+            path,
+            Schema.checked(levels=["room"], attributes=(), unit="1min", timezone="UTC"),
+            tally,
+            {},
+        )
+    )
+    places = [text.split(": ")[0] for own in tally.examples.values() for text in own]
+    assert places == [
+        f"{path}/a.lp, line 7",
+        f"{path}/a.lp, row 8",
+        f"{path}/b.jsonl, line 7",
+        f"sheet 'Sheet1' of {path}/c.xlsx, cell C4",
+    ]
 
 
 def test_a_partitioned_folder(read, tmp_path):

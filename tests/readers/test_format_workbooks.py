@@ -112,6 +112,15 @@ def test_a_cell_in_the_far_corner_does_not_end_the_process(read, workbook):
         read(path)
 
 
+def test_a_number_too_large_for_its_format(read, workbook):
+    def edit(book):
+        book["Data"]["C2"] = 1e12
+        book["Data"]["C2"].number_format = "[h]:mm"
+
+    with pytest.raises(StreamCubeError, match="too large"):
+        read(workbook(edit, Data=TABLE))
+
+
 def test_open_document(read, tmp_path):
     def cell(value):
         if isinstance(value, str):

@@ -169,7 +169,7 @@ def _without_asides(data: Any, along: set[Any], taken: list[Any], request: Reque
         asides["have a dimension that is no label"] = wide
     for reason, own in asides.items():
         if own:
-            listed = ", ".join(map(repr, own[:4])) + ", ..." * (len(own) > 4)
+            listed = ", ".join(map(repr, own[:4])) + " and more" * (len(own) > 4)
             request.tally.note(f"Passed over variables that {reason}: {listed}.")
     return data.drop_vars({name for own in asides.values() for name in own})
 

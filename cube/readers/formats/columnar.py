@@ -18,6 +18,15 @@ from streamcube.cube.readers.source import SAMPLE_ROWS, Source, rows_per_piece
 
 _PARQUET_BUFFER_BYTES = 1 << 16
 _BYTES_PER_CELL = 8
+_DAMAGE = (
+    pa.ArrowException,
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    struct.error,
+)
 
 
 def parquet_sources(file: File, request: Request) -> list[Source]:
@@ -61,14 +70,7 @@ def _reading(file: File, kind: str) -> Iterator[None]:
     pa.array(pd.array([], dtype="period[D]"))
     try:
         yield
-    except (
-        pa.ArrowException,
-        OSError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        struct.error,
-    ) as error:
+    except _DAMAGE as error:
         raise StreamCubeError(
             f"Cannot read {file.name} as {kind}; is it complete? {error}"
         ) from error

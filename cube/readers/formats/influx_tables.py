@@ -100,7 +100,7 @@ class InfluxReadings:
         cells, request = table.columns[name], self._request
         values, words = parse_numbers(cells, request.options.missing)
         if table.types.get(name) == "string":
-            request.tally.note(f"Passed over the string fields of {self._file.name}.")
+            request.tally.note("Passed over string fields, which hold no numbers.")
             return np.full(len(cells), np.nan)
         for bad, reason in ((words, "not a number"), (~timed & ~np.isnan(values), "no time")):
             for row in np.flatnonzero(bad).tolist():

@@ -38,7 +38,7 @@ def sources_in(file: File, request: Request) -> list[sources.Source]:
     if is_empty and first_fault:
         raise StreamCubeError(f"No line of this line protocol can be read. {first_fault}")
     if strings:
-        request.tally.note(f"Passed over {strings:,} string fields of {file.name}.")
+        request.tally.note_on_file(f"Passed over {strings:,} string fields of {file.name}.")
     return [readings.source()]
 
 

@@ -26,11 +26,11 @@ def sources_in(file: File, request: Request) -> list[Source]:
     request.refuse_text_options(file, "NetCDF")
     with file.stored.open("rb") as opened:
         is_classic = opened.read(3) == b"CDF"
+    if is_classic:
+        netcdf_checks.refuse_truncated(file)
+    elif request.allowance.limit is not None:
+        netcdf_checks.refuse_unsafe(file, request.allowance.limit)
     with _in_library(file):
-        if is_classic:
-            netcdf_checks.refuse_truncated(file)
-        elif request.allowance.is_bounded:
-            netcdf_checks.refuse_outside_references(file)
         groups = _groups(file, request)
     if (wanted := parts.named(groups, "group", file, request)) is not None:
         groups = [wanted]

@@ -1,19 +1,23 @@
-"""What the NetCDF library lets pass: files cut short, and files that point to other files."""
+"""What the NetCDF library lets pass: files that are cut short, damaged, or point to others."""
 
-import ctypes
 import math
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.formats import hdf5_trial
 from streamcube.cube.readers.formats.request import File
 
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
-_HARD_LINK, _SOFT_LINK = 0, 1
-_DATASET = 5
-_VIRTUAL_LAYOUT = 3
-_ID = ctypes.c_int64
+_TRIAL_SECONDS = 30
+_VERDICTS = {
+    hdf5_trial.REFERS_OUTSIDE: "refers to other files. Send one that holds all its data.",
+    hdf5_trial.CANNOT_TELL: "is NetCDF-4, which cannot be checked for links to other files on this "
+    "system. Send it as classic NetCDF or Parquet.",
+}
 
 
 def refuse_truncated(file: File) -> None:
@@ -87,62 +91,28 @@ def _padded(size: int) -> int:
     return (size + 3) // 4 * 4
 
 
-def refuse_outside_references(file: File) -> None:
-    """An HDF5 link or dataset may name any file, which opening it as NetCDF would then read.
-
-    HDF5's own listing follows neither. Call this with the library's lock held.
-    """
-    hdf5 = _hdf5(file)
-    opened = _ID(hdf5.H5Fopen(os.fsencode(file.stored), 0, _ID(0)))
-    if opened.value < 0:
+def refuse_unsafe(file: File, most_bytes: int) -> None:
+    """For a stranger's NetCDF-4 file, which could otherwise hang or end this process."""
+    command = [
+        sys.executable,
+        "-P",
+        hdf5_trial.__file__,
+        str(file.stored.resolve()),
+        str(most_bytes),
+    ]
+    try:
+        status = subprocess.run(
+            command,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=_TRIAL_SECONDS,
+            check=False,
+        ).returncode
+    except subprocess.TimeoutExpired:
+        raise StreamCubeError(
+            f"{file.name} could not be opened as NetCDF in {_TRIAL_SECONDS} seconds; is it damaged?"
+        ) from None
+    if status in _VERDICTS:
+        raise StreamCubeError(f"{file.name} {_VERDICTS[status]}")
+    if status:
         raise StreamCubeError(f"Cannot read {file.name} as NetCDF; is it complete?")
-
-    @ctypes.CFUNCTYPE(
-        ctypes.c_int, _ID, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int), ctypes.c_void_p
-    )
-    def stops_at(group: int, name: bytes, link_type: Any, _: object) -> int:
-        if link_type[0] != _HARD_LINK:
-            return int(link_type[0] != _SOFT_LINK)
-        return int(_is_stored_outside(hdf5, _ID(group), name))
-
-    try:
-        outcome = hdf5.H5Lvisit2(opened, 0, 0, stops_at, None)
-    finally:
-        hdf5.H5Fclose(opened)
-    if outcome:
-        raise StreamCubeError(
-            f"{file.name} refers to other files, or is damaged. Send one that holds all its data."
-        )
-
-
-def _hdf5(file: File) -> Any:
-    """The copy of the library that netCDF4 itself uses."""
-    import netCDF4
-
-    try:
-        hdf5 = ctypes.CDLL(vars(netCDF4)["_netCDF4"].__file__)
-        for function in (hdf5.H5Fopen, hdf5.H5Oopen, hdf5.H5Dget_create_plist):
-            function.restype = _ID
-        hdf5.H5Lvisit2.restype = ctypes.c_int
-    except (OSError, AttributeError, KeyError) as error:
-        raise StreamCubeError(
-            f"{file.name} is NetCDF-4, which cannot be checked for links to other files on this "
-            "system. Send it as classic NetCDF or Parquet."
-        ) from error
-    hdf5.H5Eset_auto2(_ID(0), None, None)
-    return hdf5
-
-
-def _is_stored_outside(hdf5: Any, group: Any, name: bytes) -> bool:
-    found = _ID(hdf5.H5Oopen(group, name, _ID(0)))
-    if found.value < 0:
-        return True
-    try:
-        if hdf5.H5Iget_type(found) != _DATASET:
-            return False
-        settings = _ID(hdf5.H5Dget_create_plist(found))
-        layout, files = hdf5.H5Pget_layout(settings), hdf5.H5Pget_external_count(settings)
-        hdf5.H5Pclose(settings)
-        return not 0 <= layout < _VIRTUAL_LAYOUT or files != 0
-    finally:
-        hdf5.H5Oclose(found)

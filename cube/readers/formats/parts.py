@@ -44,7 +44,7 @@ def chosen(parts: list[Part], noun: str, file: File, request: Request) -> list[S
         )
     for part in parts:
         if part not in tables:
-            request.tally.note(
+            request.tally.note_on_file(
                 f"Passed over {noun} {part.name!r} of {file.name}, in which no time was found."
             )
     if request.options.sheet == EVERY_PART:

@@ -41,7 +41,7 @@ def _series_in(document: Any, file: File, request: Request) -> list[Any]:
     if isinstance(document, list):
         return document
     for warning in document.get("warnings") or []:
-        request.tally.note(f"Prometheus warned in {file.name}: {warning}")
+        request.tally.note_on_file(f"Prometheus warned in {file.name}: {warning}")
     data = document.get("data", document)
     if data["resultType"] == "scalar":
         return [{"metric": {}, "value": data["result"]}]

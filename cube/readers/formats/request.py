@@ -12,7 +12,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.formats.unpacking import Allowance, Scratch
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.source import Piece, Source, folded
 
 _TEXT_OPTIONS = ("header", "skip", "separator")
 
@@ -44,10 +44,12 @@ class Request:
         """The label that a column, tag or dimension of this name gives, whatever its case."""
         if not self.label_names or name in self.label_names:
             return name
-        return next((each for each in self.label_names if each.casefold() == name.casefold()), None)
+        return next((each for each in self.label_names if folded(each) == folded(name)), None)
 
     def reject(self, place: str, reason: str, count: int = 1) -> None:
-        self.tally.reject(reason, count)
+        if count:
+            self.tally.reject(reason, count)
+            self.tally.example(reason, f"{place}: {reason}")
 
     def refuse_text_options(self, file: "File", kind: str) -> None:
         for option in _TEXT_OPTIONS:

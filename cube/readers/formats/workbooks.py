@@ -65,6 +65,11 @@ def sources_in(file: File, request: Request) -> list[Source]:
         with file.stored.open("rb") as opened, calamine.load_workbook(opened) as book:
             names = _sheet_names(book, file, request)
             sheets = {name: _rows(book.get_sheet_by_name(name), file, request) for name in names}
+    except OverflowError as error:
+        raise StreamCubeError(
+            f"In {file.name}, a cell that is formatted as a time holds a number too large for one. "
+            "Give it a number format."
+        ) from error
     except calamine.CalamineError as error:
         if isinstance(error, calamine.PasswordError) or _ENCRYPTED in file.stored.read_bytes():
             raise StreamCubeError(
@@ -116,7 +121,7 @@ def _sheet_names(book: Any, file: File, request: Request) -> list[str]:
     sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     for sheet in sheets:
         if sheet.visible != SheetVisibleEnum.Visible:
-            request.tally.note(f"Passed over the hidden {_shown(sheet.name, file)}.")
+            request.tally.note_on_file(f"Passed over the hidden {_shown(sheet.name, file)}.")
     return [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
 
 
