@@ -26,6 +26,8 @@ import streamcube as sc
 SOAK_SHARDS = 10
 HISTORY_SECONDS = 64
 REPORTS = 10
+RATE_CASES = ((5, 1, 200), (20, 1, 200), (20, 4, 400))
+"""Senders, ticks in a request, and ticks in all."""
 
 
 def get(port: int, path: str, **parameters: str) -> httpx.Response:
@@ -119,13 +121,17 @@ def flood(port: int, shards: list[Shard], bodies: list[list[bytes]]) -> float:
     return time.perf_counter() - began
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
 def rate(folder: Path) -> None:
     prometheus = shutil.which("prometheus") or sys.exit("The rival, prometheus, is not on PATH.")
     (folder / "empty.yml").touch()
     print(f"\n### The highest rate for {SERIES:,} series, in samples a second\n")
-    print("| Senders | Samples a request | streamcube | Prometheus | Times faster |")
-    print("|---:" * 5 + "|")
-    for senders, ticks_each, ticks in ((5, 1, 300), (20, 1, 200), (20, 4, 400)):
+    print("| Senders | Samples a request | streamcube | Prometheus | Times faster | By CPU time |")
+    print("|---:" * 6 + "|")
+    for senders, ticks_each, ticks in RATE_CASES:
         first = int(time.time()) - 3000
         warm_up, timed = range(first - 300, first - 296), range(first, first + ticks)
         shards = [Shard(number, senders) for number in range(senders)]
@@ -133,13 +139,15 @@ def rate(folder: Path) -> None:
         starts = timed[::ticks_each]
         bodies = [[s.request(range(at, at + ticks_each)) for at in starts] for s in shards]
         path = folder / f"{senders}-{ticks_each}"
-        with sc.create(path, levels=LEVELS, unit="1s") as cube, service(path) as (port, _):
+        with sc.create(path, levels=LEVELS, unit="1s") as cube, service(path) as (port, process):
             with sc.open(f"http://127.0.0.1:{port}") as served:
                 flood(port, shards, opening)
                 served.refresh()
+                our_cpu = -cpu_seconds(process)
                 ours, began = flood(port, shards, bodies), time.perf_counter()
                 served.refresh()  # the synopses, which the service builds once a minute
                 ours += time.perf_counter() - began
+                our_cpu += cpu_seconds(process)
             check_stored(cube, [*warm_up, *timed])
         command = [
             prometheus,
@@ -149,14 +157,16 @@ def rate(folder: Path) -> None:
             "--web.enable-remote-write-receiver",
             "--web.listen-address=127.0.0.1:",
         ]
-        with server(command, "/-/ready") as (port, _):
+        with server(command, "/-/ready") as (port, process):
             flood(port, shards, opening)
+            their_cpu = -cpu_seconds(process)
             theirs = flood(port, shards, bodies)
+            their_cpu += cpu_seconds(process)
             answer = get(port, "/api/v1/query", query="sum(count_over_time(load[2h]))").json()
             assert int(answer["data"]["result"][0]["value"][1]) == (ticks + len(warm_up)) * SERIES
         print(
             f"| {senders} | {SERIES // senders * ticks_each:,} | {ticks * SERIES / ours:,.0f} "
-            f"| {ticks * SERIES / theirs:,.0f} | {theirs / ours:.2f} |",
+            f"| {ticks * SERIES / theirs:,.0f} | {theirs / ours:.2f} | {their_cpu / our_cpu:.2f} |",
             flush=True,
         )
     print("\nstreamcube syncs to disk before each answer, and Prometheus does not.")

@@ -170,6 +170,8 @@ class Intake:
         """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
         if time.monotonic() - self._swept >= _SWEEP_SECONDS:
             self._swept = time.monotonic()
+            if len(self._warned) >= _MOST_WARNINGS:
+                self._warned.clear()
             idle, heard = self._admission.count_idle()
             if idle > max(heard, _MOST_IDLE_SOURCES):
                 self._admission = Admission(self._store)

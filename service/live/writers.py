@@ -8,7 +8,7 @@ import numpy as np
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.service.live.ledger import Ledger
-from streamcube.service.live.turns import Turn, Turns, Writer
+from streamcube.service.live.turns import Turn, Turns, Writer, differing
 
 Target = tuple[str, ...]
 """A measure, and then the levels of a series."""
@@ -34,6 +34,7 @@ class Writers:
         self._targets: list[Target] = []
         self._turns: list[Turns] = []
         self._latest = np.empty(0, _STATE)
+        self._logged: set[tuple[str, ...]] = set()
 
     def feed(self, target: Target, writer: Writer, snapshot: Snapshot) -> int:
         if target not in self._numbers:
@@ -96,10 +97,16 @@ class Writers:
         if turn.writer == writer:
             self._latest[number] = (feed, turn.first, turn.last, -FOREVER)
         if previous and turn is not previous:
-            _log.debug("%s passed from %s to %s.", self._targets[number], previous.writer, writer)
+            self._log_handover(self._targets[number], previous.writer, writer)
         saved = [(turn.writer, turn.first, turn.last) for turn in turns.taken]
         self._ledger.set(json.dumps(self._targets[number]), saved)
         return None
+
+    def _log_handover(self, target: Target, old: Writer, new: Writer) -> None:
+        if (kind := (target[0], *differing(old, new))) not in self._logged:
+            self._logged.add(kind)
+            message = "%r of %r now comes with the labels %s, not %s. Like changes are not logged."
+            _log.warning(message, target[0], "/".join(target[1:]), dict(new), dict(old))
 
 
 def with_room(array: np.ndarray, place: int) -> np.ndarray:

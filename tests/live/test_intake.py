@@ -176,7 +176,7 @@ def test_series_that_differ_in_a_dropped_label_do_not_merge(new_cube, started):
     assert stored(cube) == [0] * 10
 
 
-def test_a_restarted_sender_carries_on_and_two_at_once_do_not(new_cube, started):
+def test_a_restarted_sender_carries_on_and_two_at_once_do_not(new_cube, started, caplog):
     cube = new_cube()
     intake = started(cube)
     old, new = {"instance": "old:1"}, {"instance": "new:1"}
@@ -186,6 +186,7 @@ def test_a_restarted_sender_carries_on_and_two_at_once_do_not(new_cube, started)
         assert "differ only in instance" in send(intake, (old, second, -1)).complaint
         send(intake, (new, second + 10, 4))
     assert stored(cube) == [0, 1, 2, 3, 4, 4]
+    assert caplog.text.count("now comes with the labels {'instance': 'new:1'}") == 1
 
 
 @pytest.mark.parametrize("ending", [[({"version": "1"}, 15, STALE)], []])
