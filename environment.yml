@@ -6,6 +6,8 @@ channels:
 dependencies:
   - python>=3.11
   - pip
+  - anyio>=4
+  - cftime>=1.6
   - click>=8.2
   - cramjam>=2.9
   - dask-core>=2025.1
@@ -24,12 +26,14 @@ dependencies:
   - prometheus_client>=0.21
   - psutil>=6
   - pyarrow>=19
+  - pydantic>=2.9
   - python-calamine>=0.5
   - python-duckdb>=1.5
   - python-tzdata
   - pywavelets>=1.8
   - rich>=13
   - scipy>=1.14
+  - starlette>=0.46
   - threadpoolctl>=3.5
   - uvicorn>=0.34
   - xarray>=2025.1

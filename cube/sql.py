@@ -15,7 +15,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.sandbox import run_apart
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql_setup import Setup, connect
-from streamcube.cube.sql_syntax import check_stays_inside, parse_select
+from streamcube.cube.sql_syntax import check_stays_inside, lists_tables, parse_select, tables_in
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import identifier, literal, rows_query, time_literal
@@ -46,8 +46,9 @@ def run_confined(session: Session, text: str, limit: int | None = None) -> pa.Ta
     check_is_text(text)
     with _explaining(session), connect(threads=1) as connection:
         _check_is_query(connection, text)
-        check_stays_inside(parse_select(text, "The service"))
-        setup = _setup(session, partial(_is_named, text), connection)
+        check_stays_inside(tree := parse_select(text, "The service"))
+        named, lists_all = tables_in(tree), lists_tables(tree)
+        setup = _setup(session, lambda name: lists_all or name.casefold() in named, connection)
         return run_apart(setup, text, limit, partial(session.executor.report, "Querying", 0))
 
 

@@ -37,6 +37,14 @@ def tables_in(tree: Node) -> set[str]:
     return {n["table_name"].casefold() for n in _nodes(tree) if n.get("type") == "BASE_TABLE"}
 
 
+def lists_tables(tree: Node) -> bool:
+    return any(
+        (node.get("type") == "SHOW_REF" and not node.get("query"))
+        or (node.get("type") == "BASE_TABLE" and "information_schema" in _path(node)[:-1])
+        for node in _nodes(tree)
+    )
+
+
 def check_stays_inside(tree: Node) -> None:
     """Refuse whatever could reach past the cube's tables, to files, settings or the catalog."""
     for node in _nodes(tree):
@@ -67,14 +75,18 @@ def _reach(node: Node) -> str | None:
         name = node["table_name"].strip('"').casefold()
         return None if name in _LISTINGS else f"SHOW {name}"
     if kind == "BASE_TABLE":
-        path = [node.get("catalog_name"), node.get("schema_name"), node["table_name"]]
-        path = node.get("qualified_name", {}).get("path") or path
-        *within, name = (part.casefold() for part in path if part)
+        *within, name = _path(node)
         if within == ["information_schema"] and name in ("tables", "columns"):
             return None
         if not set(within) <= {"main", "temp"} or name in views or set(name) & set("/\\"):
             return repr(".".join([*within, name]))
     return None
+
+
+def _path(table: Node) -> list[str]:
+    """DuckDB 1.5 gives the parts of a name one by one."""
+    parts = [table.get("catalog_name"), table.get("schema_name"), table["table_name"]]
+    return [p.casefold() for p in table.get("qualified_name", {}).get("path") or parts if p]
 
 
 @cache
