@@ -29,7 +29,9 @@ from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube_plots import plot_cube
 from streamcube.events import EventLog
+from streamcube.notebooks import cube_html
 from streamcube.queries import SqlQuery, warn
 from streamcube.rules import RuleSet
 from streamcube.views import View
@@ -293,6 +295,10 @@ class Cube(Checked):
         }
         return summarize(self._store.snapshot()) | running
 
+    def plot(self) -> Any:
+        """A first picture: the means of its measures over time. Gives Matplotlib axes."""
+        return plot_cube(self)
+
     def close(self) -> None:
         """Cancel running jobs, and stop the worker processes that this cube started."""
         self._engine.close()
@@ -302,6 +308,9 @@ class Cube(Checked):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _repr_html_(self) -> str:
+        return cube_html(self.info())
 
     def __repr__(self) -> str:
         schema = self._schema

@@ -17,6 +17,7 @@ from streamcube.cluster.jobs import Job
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
 from streamcube.cube.sql_query import SqlSpec
+from streamcube.notebooks import query_html
 
 if TYPE_CHECKING:
     from streamcube.cubes import Cube
@@ -79,6 +80,9 @@ class Query(Checked, Generic[Spec]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._description()}>"
+
+    def _repr_html_(self) -> str:
+        return query_html(type(self), self._description())
 
     def _belongs_to(self, cube: "Cube") -> bool:
         return self._engine.store.folder == cube._location
