@@ -19,6 +19,10 @@ LARGEST_SPARSE_BYTES = 1 << 29
 """A dense grid may exceed one of these two, but not both."""
 
 
+class TooSparse(StreamCubeError):
+    """Trees would be built over far more cells than there are readings."""
+
+
 def check_series(count: int) -> None:
     if count > MOST_SERIES:
         raise StreamCubeError(

@@ -36,10 +36,6 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EP
 _COMMITS_PER_CONDENSING = 64
 
 
-class Overtaken(StreamCubeError):
-    """A reader with no lease lost a file to a writer."""
-
-
 @dataclass(frozen=True)
 class Session:
     """What a job works with: a snapshot that stays readable, a place to write, and workers."""
@@ -105,7 +101,7 @@ class Store:
                 yield Session(self.snapshot(), workspace, executor)
             except DamagedFile as error:
                 if lease is None and error.file.path not in self._current_paths():
-                    raise Overtaken(
+                    raise StreamCubeError(
                         f"A writer changed {self.folder} during the query. To hold on to its "
                         "files, a reader must be able to write to the folder. Try again."
                     ) from None

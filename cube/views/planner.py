@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import TooSparse
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span
@@ -49,7 +50,11 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
         return at(None)
     too_low = 0
     enough = min(stored_accuracy(snapshot, measure, view.selection.span) for measure in exact.feeds)
-    if (least := largest_error(session, best := at(enough), spans)) > limit:
+    try:
+        best = at(enough)
+    except TooSparse:
+        return at(None)
+    if (least := largest_error(session, best, spans)) > limit:
         if has_expired:
             raise StreamCubeError(
                 f"max_error={limit} cannot be met: the readings have expired, and the highest "

@@ -1,12 +1,19 @@
 """Chooses the cheapest valid source for each stretch of a view (CHAOS, section 3.7)."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import TooSparse, is_too_sparse
+from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DamagedFile, DataFile, overlapping
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.store.trees import Leaves
+from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import (
     ALWAYS,
     FOREVER,
@@ -30,6 +37,9 @@ from streamcube.cube.views.sources import (
     Source,
 )
 from streamcube.cube.views.spec import ViewSpec
+
+_BYTES_PER_TREE_CELL = 4
+"""Trees are built a few at a time, so this stands for their cost in time."""
 
 
 def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> list[Source]:
@@ -94,9 +104,33 @@ def trees(
         return [*sources]
     files = tuple(snapshot.files_of("readings", measure))
     span = Span(left[0].start, left[-1].stop)
+    _check_dense(snapshot, measure, clip(left, Span(readable_from, FOREVER)))
     fresh = FromFreshTrees(span, files, k, snapshot.schema, Leaves.of(snapshot, measure))
     found = [*sources, *_unless_expired(snapshot, measure, fresh, left, readable_from, damaged)]
     return sorted(found, key=lambda source: source.span)
+
+
+def _check_dense(snapshot: Snapshot, measure: str, spans: list[Span]) -> None:
+    """A tree has a cell for every series, at each tick that has any reading."""
+    ticks, width = snapshot.schema.ticks, len(snapshot.measures[measure].series)
+    shelf = snapshot.files_of("readings", measure)
+    parts = [(file, file.span & span) for span in spans for file in overlapping(shelf, span)]
+    readings = sum(file.rows for file in {file for file, _ in parts})
+    at_most = sum(min(file.rows, len(ticks.starting_in(span)) + 1) for file, span in parts)
+    if not is_too_sparse(at_most * width, _BYTES_PER_TREE_CELL, readings):
+        return
+    found = sum(_occupied_ticks(snapshot.folder, ticks, file, span) for file, span in parts)
+    if is_too_sparse(found * width, _BYTES_PER_TREE_CELL, readings):
+        raise TooSparse(
+            f"This needs trees of {width:,} series at {found:,} ticks, nearly all empty: "
+            f"{measure!r} has at most {readings:,} readings there. Use accuracy='exact', which is "
+            "quicker here, or select less time."
+        )
+
+
+@lru_cache(maxsize=1024)
+def _occupied_ticks(folder: Path, ticks: Grid, file: DataFile, span: Span) -> int:
+    return len(pc.unique(ticks.index(read_chunk(folder, file, span).time)))
 
 
 def stored_accuracy(snapshot: Snapshot, measure: str, span: Span) -> int:

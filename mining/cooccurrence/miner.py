@@ -80,14 +80,38 @@ class Miner:
         stats = Counter(events=events)
         if self.spec.method == "exact":
             parts = parts if paths else min(parts, 2)
-            tasks = [partial(_search, self.spec, index, rules, n, parts) for n in range(parts)]
-            found = self.executor.run(tasks, "Mining patterns", work=events * WORK_PER_EVENT)
+            found = self._search_parts(index, rules, parts, events * WORK_PER_EVENT)
         else:
             found = self._replay_sizes(index, rules, stats)
         for path in paths or []:
             path.unlink(missing_ok=True)
         check_count(self.spec, sum(len(part.facts) for part in found))
         return Mined(_rows(self.columns, found, items, streams, since), stats)
+
+    def _search_parts(self, index: Shared, rules: Rules, parts: int, work: int) -> list[Found]:
+        """Each gets little more than its share of `max_patterns`, so an explosion shows soon.
+
+        If that settles nothing, the parts that ran out are searched again, with all that is left.
+        """
+        found: dict[int, Found] = {}
+        todo, room = (
+            list(range(parts)),
+            min(rules.max_patterns, rules.max_patterns * 5 // (4 * parts)),
+        )
+        while todo:
+            limited = rules._replace(max_patterns=room)
+            tasks = [partial(_search, self.spec, index, limited, n, parts) for n in todo]
+            results = self.executor.run(tasks, "Mining patterns", work=work)
+            found |= {
+                n: r for n, r in zip(todo, results, strict=True) if r.status == search.FINISHED
+            }
+            todo, certain = (
+                [n for n in todo if n not in found],
+                sum(len(f.facts) for f in found.values()),
+            )
+            check_count(self.spec, certain + len(todo) * (room + 1))
+            room = rules.max_patterns - certain
+        return [found[part] for part in range(parts)]
 
     def _replay_sizes(self, index: Shared, rules: Rules, stats: Counter[str]) -> list[Found]:
         """The paper's algorithms need a size. Without one, each is tried until none is frequent."""
@@ -154,8 +178,6 @@ def _index(
 
 def _search(spec: CooccurrenceSpec, index: Shared, rules: Rules, part: int, parts: int) -> Found:
     found = search.search(open_index(index), rules, part, parts)
-    if found.status == search.TOO_MANY:
-        raise _too_many(spec)
     if found.status == search.TOO_LONG:
         raise StreamCubeError(
             f"The search passed {rules.max_steps:,} frequent sets of one item, which is as far as "

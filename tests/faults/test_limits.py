@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,10 @@ def test_many_sparse_series_get_no_dense_grid(new_cube):
     for ask in [*DENSE.values(), lambda view: view.correlations(60).to_pandas()]:
         with pytest.raises(sc.StreamCubeError, match=r"nearly all empty.*50,000 series"):
             ask(view)
+    for needs_trees in (view.rollup(by=[], accuracy=4), view.coefficients(1)):
+        with pytest.raises(sc.StreamCubeError, match="trees of 50,000 series"):
+            needs_trees.to_pandas()
+    assert set(values(view.rollup(by=[], max_error=0.1))) == {1}
     assert len(view.rollup(window="1h").fill(1).to_pandas()) == series
     assert sum(values(view.rollup(by=[], window="1d", agg="sum"))) == series
     assert view.to_xarray(chunks=10)["value"][0].sum().compute() == (offsets == "0min").sum()
@@ -129,3 +134,14 @@ def test_the_catalog_stays_small_under_a_table_left_stale(new_cube, monkeypatch,
     assert lazy is None or lazy["value"].sum().compute() == 0
     cube.refresh()
     assert cube.sql("from stale order by time").value.tolist() == expected.tolist()
+
+
+def test_max_patterns_is_exact_however_unevenly_tasks_find_them(new_cube, monkeypatch):
+    monkeypatch.setattr("streamcube.mining.cooccurrence.miner.EVENTS_PER_PART", 2)
+    cube, seen = new_cube(), [(feed.START, stream, item) for stream in "xy" for item in "abcdef"]
+    cube.ingest_events("log", pd.DataFrame(seen, columns=["time", "s", "i"]), stream="s", item="i")
+    mine = partial(cube.events("log").cooccurrences, within="1s", period="1h", min_streams=2)
+    assert len(mine(keep="all", max_patterns=57).to_pandas()) == 57 == 2**6 - 6 - 1
+    for too_few in (1, 30, 56):
+        with pytest.raises(sc.StreamCubeError, match=f"more than {too_few} patterns"):
+            mine(keep="all", max_patterns=too_few).to_pandas()

@@ -7,14 +7,8 @@ import pytest
 from faults import actors, feed
 
 import streamcube as sc
-from streamcube.cube.store.backup import back_up
 
 BATCHES = 16
-
-
-def backup(cube, target):
-    with cube._engine.reading(None) as session:
-        back_up(cube._store, session, target)
 
 
 def test_processes_lose_no_write_and_read_whole_commits(start, tmp_path):
@@ -26,7 +20,7 @@ def test_processes_lose_no_write_and_read_whole_commits(start, tmp_path):
         for turn in range(BATCHES // 2):
             acknowledged = {writer.hear() for writer in writers}
             if turn % 3 == 1:
-                backup(cube, tmp_path / f"backup {turn}")
+                cube.backup(tmp_path / f"backup {turn}")
                 with sc.open(tmp_path / f"backup {turn}") as copy:
                     copy.verify()
                     assert acknowledged <= set(feed.batches_in(copy)) and not feed.leftovers(copy)
@@ -64,7 +58,7 @@ def test_a_backup_carries_on_by_itself(tmp_path):
         feed.sums(cube).schedule("kept", every="1h")
         cube.add_rule("high", on=cube["up"], where="value > 1")
         (tmp_path / "empty").mkdir()
-        backup(cube, tmp_path / "empty")
+        cube.backup(tmp_path / "empty")
         with sc.open(tmp_path / "empty") as copy:
             for number in (1, 2, 3):
                 copy.ingest(feed.batch(number))
@@ -82,8 +76,8 @@ def test_a_backup_that_fails_leaves_nothing(tmp_path):
             (tmp_path / ("long" * 99), "Cannot back up"),
         ]:
             with pytest.raises(sc.StreamCubeError, match=reason):
-                backup(cube, target)
+                cube.backup(target)
         next((tmp_path / "cube" / "readings").iterdir()).write_bytes(b"?")
         with pytest.raises(sc.StreamCubeError, match=r"cube/readings/.* is missing or damaged"):
-            backup(cube, tmp_path / "copy")
+            cube.backup(tmp_path / "copy")
         assert [path.name for path in tmp_path.iterdir()] == ["cube"]
