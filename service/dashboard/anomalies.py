@@ -9,7 +9,6 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path, paths_by_name
 from streamcube.service.dashboard.heat_map import RowsQuestion
-from streamcube.service.dashboard.resolution import window_for
 from streamcube.service.dashboard.scope import Scope, rows_between
 from streamcube.service.dashboard.wire import Answer, micros, records, time_slice
 
@@ -59,7 +58,7 @@ def _episodes(scope: Scope, method: str) -> tuple[pd.DataFrame, Grid]:
         view = view.sel(**dict(zip(scope.levels, scope.region, strict=False)))
         series = len(scope.rows(len(scope.levels)))
     columns = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, MOST_CELLS // series))
-    grid = Grid(window_for(schema.unit, scope.span.stop - scope.span.start, columns), schema.zone)
+    grid = Grid(scope.window(columns), schema.zone)
     ahead = min(_LOOK_BACK, columns // 2) * grid.step.nominal
     start = max(scope.span.start - ahead, grid.ceil(scope.snapshot.expired_before))
     span = grid.widen(Span(min(start, scope.span.stop - 1), scope.span.stop))

@@ -36,7 +36,7 @@ def heat_map(cube: Cube, question: MapQuestion) -> Answer:
     answer = {
         **columns.described(),
         "level": scope.levels[scope.depth - 1],
-        "latest": [end / 1000 for end in scope.latest],
+        "latest": [end / 1000 for end in scope.latest.span],
         "extent": [end / 1000 for end in scope.snapshot.extent(scope.measure)],
         "notes": scope.notes,
         "rows": [],

@@ -19,6 +19,12 @@ _LONG_GAP_TICKS = 10_000
 _FEW_READINGS = 10
 
 
+class Latest(NamedTuple):
+    span: Span
+    spacing: float
+    """Microseconds from one reading of a series to its next, on average."""
+
+
 class _Piece(NamedTuple):
     start: int
     stop: int
@@ -27,16 +33,16 @@ class _Piece(NamedTuple):
     """Whether its readings may lie well inside its ends."""
 
 
-def readable(snapshot: Snapshot, measure: str) -> Span:
+def _readable(snapshot: Snapshot, measure: str) -> Span:
     """From the first reading that has not expired to the last."""
     return snapshot.extent(measure) & Span(snapshot.expired_before, FOREVER)
 
 
-def latest_span(cube: Cube, snapshot: Snapshot, measure: str) -> Span:
+def latest_readings(cube: Cube, snapshot: Snapshot, measure: str) -> Latest:
     """At most about `MOST_READINGS`, and nothing that a long silence sets apart from them."""
     pieces = _newest_files(snapshot, measure)
     if not pieces:
-        return snapshot.extent(measure)
+        return Latest(snapshot.extent(measure), 0)
     ticks = snapshot.schema.ticks
     long_gap = min(_LONG_GAP_TICKS * ticks.step.nominal, 366 * DAY)
     for _ in range(_MOST_ROUNDS):
@@ -53,12 +59,14 @@ def latest_span(cube: Cube, snapshot: Snapshot, measure: str) -> Span:
         (end.is_rough and _parts(cube, ticks, measure, end)) or [end]
         for end in (pieces[0], pieces[-1])
     )
-    return Span(first[0].start, last[-1].stop)
+    span = ticks.widen(Span(first[0].start, last[-1].stop))
+    each = sum(piece.readings for piece in pieces) / len(snapshot.measures[measure].series)
+    return Latest(span, (span.stop - span.start) / each)
 
 
 def _newest_files(snapshot: Snapshot, measure: str) -> list[_Piece]:
     """Readings far ahead of the clock count only where there are no others."""
-    kept = readable(snapshot, measure)
+    kept = _readable(snapshot, measure)
     plausible = kept & Span(-FOREVER, snapshot.newest + 1)
     pieces: list[_Piece] = []
     total = 0

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Literal
 
 import pandas as pd
@@ -25,7 +24,6 @@ _LENGTH = 48
 _SHORTEST = 8
 _THRESHOLDS = (0.9, 0.8, 0.7)
 _CHANCE = 0.05
-_SPEARMAN_VARIANCE = 1.06
 _ENOUGH = 3
 _SHOWN = 300
 
@@ -51,6 +49,7 @@ class _Search:
     columns: Columns
     view: View
     length: int
+    step: int
     thresholds: tuple[float, ...]
     """Tried in turn, until one finds enough."""
 
@@ -100,7 +99,7 @@ def lags(cube: Cube, question: LagQuestion) -> Answer:
             search.length,
             max_lag=question.max_lag,
             threshold=threshold,
-            step=max(1, search.length // 8),
+            step=search.step,
             method="spearman",
         ).to_pandas()
         found = search.timed(episodes[episodes["lag"] > 0])
@@ -133,19 +132,24 @@ def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _S
             f"{len(columns)} windows of {columns.window} are too few to search. "
             "Choose a longer time or a shorter window, or wait for more readings."
         )
-    comparisons = math.comb(len(rows), 2) * (2 * reach + 1) * len(columns) / length
+    step = max(1, length // 8) if reach else length
+    comparisons = math.comb(len(rows), 2) * (2 * reach + 1) * len(columns) / step
     thresholds = (
         (question.threshold,) if question.threshold else _beyond_chance(length, comparisons)
     )
     view = view.diff() if question.compare == "changes" else view
-    return _Search(scope, rows, columns, view, length, thresholds)
+    return _Search(scope, rows, columns, view, length, step, thresholds)
 
 
 def _beyond_chance(length: int, comparisons: float) -> tuple[float, ...]:
-    """The round thresholds that noise is unlikely to pass even once (Fisher's z, Bonferroni)."""
-    z = -NormalDist().inv_cdf(_CHANCE / (2 * max(1, comparisons)))
-    least = math.tanh(z * math.sqrt(_SPEARMAN_VARIANCE / (length - 3)))
-    return tuple(r for r in _THRESHOLDS if r >= least) or (math.ceil(least * 1000) / 1000,)
+    """The round thresholds that noise is unlikely to pass even once (Student's t, Bonferroni)."""
+    from scipy.special import stdtrit
+
+    t = -stdtrit(length - 2, _CHANCE / (2 * max(1, comparisons)))
+    least = t / math.sqrt(length - 2 + t**2)
+    return tuple(r for r in _THRESHOLDS if r >= least) or (
+        min(0.999, math.ceil(least * 1000) / 1000),
+    )
 
 
 def _first_rows(rows: list[Path], most: int) -> list[Path]:

@@ -9,7 +9,7 @@ from streamcube.cubes import Cube
 from streamcube.events import EventLog
 from streamcube.service.dashboard.anomalies import MOST_CELLS
 from streamcube.service.dashboard.catalog import snapshot_of
-from streamcube.service.dashboard.resolution import round_duration, window_for
+from streamcube.service.dashboard.resolution import round_duration
 from streamcube.service.dashboard.scope import Question, Scope
 from streamcube.service.dashboard.wire import Answer, micros, plain, records, time_slice
 
@@ -111,10 +111,10 @@ def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:
     taken = sizes.iloc[: max(2, (sizes.cumsum() <= _MOST_SERIES).sum())].head(20)
     if len(taken) < len(sizes):
         notes.append(f"Only the {len(taken)} largest of {len(sizes)} measures were searched.")
-    span = Scope(cube, Question(measure=taken.index[0])).latest
+    scope = Scope(cube, Question(measure=taken.index[0]))
     columns = min(1000, max(96, MOST_CELLS // taken.sum()))
-    window = window_for(snapshot.schema.unit, span.stop - span.start, columns)
-    view = cube[list(taken.index)].sel(time=time_slice(span)).rollup(window=str(window))
+    window = scope.window(int(columns))
+    view = cube[list(taken.index)].sel(time=time_slice(scope.span)).rollup(window=str(window))
     log = view.anomalies().events(stream="region", item="measure")
     return log, round_duration(3 * window.nominal)
 

@@ -14,12 +14,14 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path, name_of, regions, snapshot_of
-from streamcube.service.dashboard.latest import latest_span
+from streamcube.service.dashboard.latest import Latest, latest_readings
 from streamcube.service.dashboard.resolution import window_for
 from streamcube.service.dashboard.wire import micros, time_slice
 from streamcube.views import View
 
 _READABLE_ROWS = (12, 160)
+_FILLED_SHARE = 0.7
+_FEWEST_COLUMNS = 8
 Time = Annotated[float, Field(ge=EARLIEST / 1000, le=LATEST / 1000)]
 
 
@@ -27,14 +29,16 @@ class Question(BaseModel):
     """Times are milliseconds since 1970. With none, it is about the newest readings."""
 
     measure: str
-    region: list[str] = Field([], description="Labels, from the top level down.")
+    region: list[str] = Field(default=[], description="Labels, from the top level down.")
     level: str | None = None
     start: Time | None = None
     end: Time | None = None
-    last: float | None = Field(None, gt=0, le=1e13, description="So long, up to the newest.")
+    last: float | None = Field(
+        default=None, gt=0, le=1e13, description="So long, up to the newest."
+    )
     window: str | None = None
     agg: str = "mean"
-    accuracy: int | None = Field(None, ge=1)
+    accuracy: int | None = Field(default=None, ge=1)
 
 
 @dataclass(frozen=True)
@@ -84,17 +88,16 @@ class Scope:
         return next((depth for depth in reversed(enough) if counts[depth] <= most), enough[0])
 
     @cached_property
-    def latest(self) -> Span:
-        span = latest_span(self.cube, self.snapshot, self.measure)
-        return self.snapshot.schema.ticks.widen(span)
+    def latest(self) -> Latest:
+        return latest_readings(self.cube, self.snapshot, self.measure)
 
     @cached_property
     def span(self) -> Span:
         question = self.question
-        stop = self.latest.stop if question.end is None else round(question.end * 1000)
+        stop = self.latest.span.stop if question.end is None else round(question.end * 1000)
         if question.last is not None:
             return Span(max(EARLIEST, stop - max(1, round(question.last * 1000))), stop)
-        start = self.latest.start if question.start is None else round(question.start * 1000)
+        start = self.latest.span.start if question.start is None else round(question.start * 1000)
         if start >= stop:
             raise StreamCubeError("The time range ends before it starts. Swap its two ends.")
         return Span(start, stop)
@@ -102,15 +105,26 @@ class Scope:
     def rows(self, depth: int | None = None) -> list[Path]:
         return regions(self.snapshot, self.measure, depth or self.depth, self.region)
 
-    def columns(self, wanted: int, most: int, span: Span | None = None) -> Columns:
+    def window(self, columns: int) -> Duration:
+        """For at most so many columns; and long enough that most of them hold a reading."""
+        length = self.span.stop - self.span.start
+        filled = min(_FILLED_SHARE * self.latest.spacing, length / _FEWEST_COLUMNS)
+        return window_for(self.snapshot.schema.unit, max(length, int(filled * columns)), columns)
+
+    def columns(self, wanted: int, most: int) -> Columns:
         """About `wanted` at most; or, for a window that was asked for, the newest `most`."""
-        schema, span, given = self.snapshot.schema, span or self.span, self.question.window
-        window = window_for(schema.unit, span.stop - span.start, wanted)
+        schema, span, given = self.snapshot.schema, self.span, self.question.window
+        window = self.window(wanted)
         if given is not None:
             window = Duration.parse(given, "window")
             self.cube[self.measure].rollup(window=given)  # refuses one that would cut a tick
         grid = Grid(window, schema.zone)
         first, last = grid.index([span.start, span.stop - 1]).tolist()
+        expired = self.snapshot.expired_before
+        if self.question.accuracy is None and grid.start(first) < expired <= grid.start(last):
+            first = int(grid.index(expired - 1)) + 1
+            if span.start < expired:
+                self.notes.append("Earlier readings have expired. Choose an accuracy to see them.")
         if given is not None and last - first >= most:
             first = last - most + 1
             self.notes.append(

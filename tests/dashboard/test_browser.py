@@ -146,7 +146,7 @@ def test_drill_change_accuracy_and_drag_a_box_on_keti(page, serve, new_cube, sha
     assert chosen(page)["region"] == ["4"]
     assert_accuracy_changes(page, shown, "4/415", shown.index[90])
     boxed = list(shown.columns[1:4])
-    sides = assert_box_is_answered(page, shown, rooms, boxed, *shown.index[[62, 74]])
+    sides = assert_box_is_answered(page, shown, rooms, boxed, *shown.index[[40, 48]])
     assert min(map(len, sides.values())) > 0
 
 
@@ -194,6 +194,23 @@ def test_a_new_cube_goes_live_until_the_user_looks_back(page, serve, new_cube):
     assert set(asked) == {"/api/v1/dashboard/outline"}
     click(page, "button", "Live")
     expect(shown).to_contain_text("01:30 \N{EN DASH} 02:00")
+
+
+def test_zooming_makes_windows_and_binned_rows_finer(page, serve, new_cube):
+    cube = new_cube()
+    cube.ingest(regular(600, 600).drop(columns="rack"))
+    visit(page, f"{serve(cube)}/?marks=off")
+    window, plot = page.get_by_label("Window", exact=True), page.get_by_role("application")
+    expect(window).to_contain_text("Auto (2min)")
+    expect(page.get_by_text("600 series, as 200 rows")).to_be_visible()
+    plot.hover()
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    expect(window).to_contain_text("Auto (1min)")
+    expect(page.get_by_role("button", name="Live")).to_have_attribute("aria-pressed", "false")
+    plot.click(position={"x": 5, "y": 1})
+    expect(page.get_by_text("9 series", exact=True)).to_be_visible()
 
 
 def test_the_keyboard_alone_draws_a_box_and_drills(page, serve, new_cube):

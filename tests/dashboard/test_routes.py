@@ -107,6 +107,27 @@ def test_the_default_view_of_a_long_history_is_its_end(new_cube, routes, monkeyp
     assert 50 <= len(edges) - 1 <= 100
 
 
+def test_expired_readings_are_left_out_unless_an_accuracy_is_chosen(new_cube, routes):
+    cube = new_cube(RACKS, keep_raw="2d")
+    cube.ingest(regular(4, 7 * 1440))
+    cube.refresh()
+    ask, expired = routes(cube), cube.info()["expired_before"].timestamp() * 1000
+    assert ask("map", measure="value", window="7h")["edges"][0] >= expired
+    week = {"measure": "value", "start": ms("2024-01-01")}
+    assert "expired" in ask("map", **week)["notes"][0]
+    assert ask("anomalies", **week)["window"] is not None
+    assert not np.isnan(ask.floats(ask("map", **week, accuracy=2)["values"])).any()
+
+
+def test_a_feed_slower_than_the_tick_fills_its_windows(new_cube, routes):
+    cube = new_cube(RACKS, "1s")
+    cube.ingest(regular(4, 24, unit="15s"))
+    ask = routes(cube)
+    answer = ask("map", measure="value")
+    assert answer["window"] == "15s"
+    assert not np.isnan(ask.floats(answer["values"])).any()
+
+
 def test_days_follow_the_cubes_calendar(new_cube, routes):
     cube = new_cube(RACKS, "1h", timezone="Europe/Berlin")
     cube.ingest(regular(1, 71, start="2024-03-29 23:00", unit="1h"))
@@ -189,6 +210,21 @@ def test_lags_need_no_settings_and_say_what_they_left_out(new_cube, routes):
     best = answer["found"][0]
     assert (best["leader"], best["follower"], best["delay"]) == ("s2", "s7", 180_000)
     assert "first 200 of 230" in answer["notes"][0]
+
+
+@pytest.mark.parametrize("ticks", [30, 290])
+def test_noise_gives_no_groups_and_no_lags(new_cube, routes, ticks):
+    cube = new_cube()
+    walks = np.random.default_rng(0).normal(size=(ticks, 60)).cumsum(axis=0)
+    cube.ingest(wide(walks), columns="sensor")
+    assert [routes(cube)(page, measure="value")["total"] for page in ("groups", "lags")] == [0, 0]
+
+
+def test_a_line_can_be_the_whole_cube(demo, demo_readings, routes):
+    ask = routes(demo)
+    (line,) = ask("lines", measure="load", name="total", window="1h")["lines"]
+    expected = demo_readings.groupby(demo_readings.time.dt.hour).load.mean()
+    np.testing.assert_allclose(ask.floats(line["values"]), expected, rtol=1e-6)
 
 
 def test_patterns_need_no_settings(new_cube, routes):

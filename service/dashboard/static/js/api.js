@@ -39,12 +39,18 @@ export function ask(route, question, signal) {
 
 export function runSql(sql, signal) {
   const headers = { "Content-Type": "application/json" };
-  return send("api/v1/sql", { method: "POST", headers, body: JSON.stringify({ sql }), signal }, wholeIntegers);
+  return send(
+    "api/v1/sql",
+    { method: "POST", headers, body: JSON.stringify({ sql }), signal },
+    wholeIntegers,
+  );
 }
 
 /** A JavaScript number would round a long integer. */
 function wholeIntegers(_, value, { source = "" } = {}) {
-  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source)
+    ? BigInt(source)
+    : value;
 }
 
 /** The floats of a `{bytes, data}` that the service packed. */
@@ -69,7 +75,10 @@ async function send(address, options, reviver) {
   }
   if (response.ok) return text ? JSON.parse(text, reviver) : null;
   if (response.status === 401) onRefused();
-  throw new ServiceError(reasonIn(text) ?? `The service answered ${response.status}.`, response.status);
+  throw new ServiceError(
+    reasonIn(text) ?? `The service answered ${response.status}.`,
+    response.status,
+  );
 }
 
 function reasonIn(text) {

@@ -6,7 +6,8 @@ const PLAIN = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 export function number(value, digits = 5) {
   if (value == null || Number.isNaN(value)) return "–";
   const size = Math.abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-4)) return value.toExponential(Math.min(digits, 5) - 1);
+  if (size >= 1e15 || (size > 0 && size < 1e-4))
+    return value.toExponential(Math.min(digits, 5) - 1);
   if (size >= 10 ** digits) return PLAIN.format(value);
   return value.toLocaleString("en-US", { maximumSignificantDigits: digits });
 }
@@ -14,7 +15,9 @@ export function number(value, digits = 5) {
 /** The digits that it takes to tell apart values between these two. */
 export function digitsFor(low, high, least = 3) {
   const spread = (high - low) / Math.max(Math.abs(low), Math.abs(high));
-  return spread > 0 ? Math.min(15, least + Math.max(0, Math.floor(-Math.log10(spread)))) : least + 2;
+  return spread > 0
+    ? Math.min(15, least + Math.max(0, Math.floor(-Math.log10(spread))))
+    : least + 2;
 }
 
 /** An error bound, rounded up so that it still holds. */
@@ -30,7 +33,13 @@ export function counted(count, one, many = `${one}s`) {
   return `${PLAIN.format(count)} ${count === 1 ? one : many}`;
 }
 
-const UNITS = [["y", 31536e6], ["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]];
+const UNITS = [
+  ["y", 31536e6],
+  ["d", 864e5],
+  ["h", 36e5],
+  ["min", 6e4],
+  ["s", 1e3],
+];
 
 export function duration(milliseconds) {
   if (milliseconds < 1e3) return `${number(milliseconds, 3)} ms`;

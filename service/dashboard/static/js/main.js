@@ -60,7 +60,8 @@ function render() {
   if (isLocked || !cube) return;
   const page = PAGES.get(name);
   document.title = [page?.title, cube.name, "streamcube"].filter(Boolean).join(" · ");
-  const isEmpty = cube.measure === null && (page?.needsReadings || (name === "patterns" && !cube.logs.length));
+  const isEmpty =
+    cube.measure === null && (page?.needsReadings || (name === "patterns" && !cube.logs.length));
   show(page ? (isEmpty ? firstReadings : page.make) : noSuchPage);
 }
 
@@ -81,7 +82,8 @@ async function poll() {
 function adopt(outline) {
   part("offline").hidden = true;
   if (outline) {
-    const choices = (about) => JSON.stringify([about?.measures, about?.logs, about?.tables, about?.rules]);
+    const choices = (about) =>
+      JSON.stringify([about?.measures, about?.logs, about?.tables, about?.rules]);
     const hasNewChoices = choices(outline) !== choices(cube);
     if (!cube) setZone(outline.timezone, outline.offset);
     cube = Object.assign(cube ?? {}, outline);

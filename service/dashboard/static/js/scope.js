@@ -17,7 +17,13 @@ export const NO_BOX = {
 export const ALL_ROWS = { top: undefined, bottom: undefined, ...NO_BOX };
 export const LATEST = { from: undefined, to: undefined, last: undefined };
 
-export const shared = ({ measure, region, from, to, last }) => ({ measure, region, from, to, last });
+export const shared = ({ measure, region, from, to, last }) => ({
+  measure,
+  region,
+  from,
+  to,
+  last,
+});
 export const measureOf = (state, cube) => state.measure ?? cube.measure;
 export const isLive = (state) => state.to === undefined;
 export const between = (start, end) => ({ from: toIso(start), to: toIso(end), last: undefined });
@@ -62,8 +68,14 @@ const recent = (length) => [`${length}`, `Last ${duration(length)}`];
 /** The path to the region. Each earlier step is a link that rolls up to it. */
 export function breadcrumb(state, last) {
   const steps = ["All regions", ...state.region].map((label, depth) => {
-    if (depth === state.region.length && !last) return h("li", { "aria-current": "location" }, label);
-    const href = addressOf({ ...state, ...ALL_ROWS, pick: undefined, region: state.region.slice(0, depth) });
+    if (depth === state.region.length && !last)
+      return h("li", { "aria-current": "location" }, label);
+    const href = addressOf({
+      ...state,
+      ...ALL_ROWS,
+      pick: undefined,
+      region: state.region.slice(0, depth),
+    });
     return h("li", {}, h("a", { href }, label));
   });
   const end = last && h("li", { "aria-current": "location" }, last);
@@ -74,5 +86,10 @@ export function breadcrumb(state, last) {
 export function mapAddress(cube, measure, path, start, end) {
   const margin = Math.max(end - start, 30 * cube.windows[0][1]);
   const level = cube.levels[Math.min(path.length, cube.levels.length - 1)];
-  return addressOf({ measure, region: path.slice(0, -1), level, ...between(start - margin, end + margin) });
+  return addressOf({
+    measure,
+    region: path.slice(0, -1),
+    level,
+    ...between(start - margin, end + margin),
+  });
 }

@@ -3,7 +3,8 @@
 const KEY = "streamcube-theme";
 const system = matchMedia("(prefers-color-scheme: dark)");
 
-export const isDark = () => (localStorage.getItem(KEY) ?? (system.matches ? "dark" : "")) === "dark";
+export const isDark = () =>
+  (localStorage.getItem(KEY) ?? (system.matches ? "dark" : "")) === "dark";
 
 /** A colour of the style sheet, in a form that a canvas takes. */
 export function colour(name) {

@@ -31,7 +31,11 @@ export function setZone(timeZone, offset) {
 const wall = (time) => new Date(time + offsetAt(time));
 const fromWall = (shown) => shown - offsetAt(shown - offsetAt(shown));
 const dayOf = (date) => `${date.getUTCDate()} ${MONTHS[date.getUTCMonth()]}`;
-const clockOf = (date) => date.toISOString().slice(-13, -1).replace(/(:00)?\.000$/, "");
+const clockOf = (date) =>
+  date
+    .toISOString()
+    .slice(-13, -1)
+    .replace(/(:00)?\.000$/, "");
 
 export function moment(time) {
   if (time == null) return "–";
@@ -78,5 +82,6 @@ function* wallTimes(first, last, step) {
   }
   const months = Math.round(step / MONTH);
   let month = Math.floor((new Date(first).getUTCFullYear() * 12) / months) * months;
-  for (; Date.UTC(2000, month - 24000) <= last; month += months) yield Date.UTC(2000, month - 24000);
+  for (; Date.UTC(2000, month - 24000) <= last; month += months)
+    yield Date.UTC(2000, month - 24000);
 }

@@ -19,14 +19,19 @@ export function surface(canvas) {
 export function axisLabels(start, end, width, shareOf = (time) => (time - start) / (end - start)) {
   return ticks(start, end, Math.max(2, width / TICK_ROOM))
     .filter(({ time, label }) => (1 - shareOf(time)) * width > 7 * label.length + 4)
-    .map(({ time, label, isDay }) => h("span", { class: isDay && "day", style: { left: percent(shareOf(time)) } }, label));
+    .map(({ time, label, isDay }) =>
+      h("span", { class: isDay && "day", style: { left: percent(shareOf(time)) } }, label),
+    );
 }
 
 /** Calls `paint` once the element is laid out, and whenever its size changes. */
 export function whenSized(element, paint) {
-  const observer = new ResizeObserver(() => (element.isConnected ? paint() : observer.disconnect()));
+  const observer = new ResizeObserver(() =>
+    element.isConnected ? paint() : observer.disconnect(),
+  );
   observer.observe(element);
 }
 
 export const seriesColour = (place) => `series-${place % 8}`;
-export const swatch = (name) => h("i", { class: "swatch", style: { background: `var(--${name})` } });
+export const swatch = (name) =>
+  h("i", { class: "swatch", style: { background: `var(--${name})` } });

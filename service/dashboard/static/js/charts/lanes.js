@@ -4,7 +4,7 @@ import { moment } from "../time.js";
 import { fill, h, percent } from "../ui/dom.js";
 import { axisLabels, seriesColour, swatch, whenSized } from "./canvas.js";
 
-const MOST_LANES = 24;
+const MOST_LANES = 14;
 
 export function lanes({ items, streams, start_time: first, end_time: last }, events) {
   const margin = (last - first) / 25 || 6e4;
@@ -19,13 +19,17 @@ export function lanes({ items, streams, start_time: first, end_time: last }, eve
     return h("i", { style, title: `${item}, ${moment(time)}` });
   };
   const byStream = Map.groupBy(events, (event) => event.stream);
-  const rows = [...byStream].slice(0, MOST_LANES).map(([stream, own]) => [
-    h("span", { title: stream }, stream),
-    h("div", { class: "lane" }, own.map(dot)),
-  ]);
+  const rows = [...byStream]
+    .slice(0, MOST_LANES)
+    .map(([stream, own]) => [
+      h("span", { title: stream }, stream),
+      h("div", { class: "lane" }, own.map(dot)),
+    ]);
   const axis = h("div", { class: "axis" });
   whenSized(axis, () => fill(axis, axisLabels(start, end, axis.clientWidth)));
   const keys = items.map((item, place) => h("span", {}, swatch(seriesColour(place)), item));
-  const more = streams.length > rows.length && h("span", { class: "hint" }, `${rows.length} of ${streams.length} streams`);
+  const more =
+    streams.length > rows.length &&
+    h("span", { class: "hint" }, `${rows.length} of ${streams.length} streams`);
   return [h("div", { class: "lanes" }, rows, axis), h("div", { class: "legend" }, keys, more)];
 }

@@ -11,18 +11,41 @@ import { axisLabels, surface, swatch, whenSized } from "./canvas.js";
  * A line is `{name, values, colour}`, and may have `errors`, be `bold`, or be drawn `earlier` by
  * some cells. `standardise` gives each line mean 0 and deviation 1; `shaded` lists periods.
  */
-export function lineChart(edges, lines, { label, standardise = false, shaded = [], legend = true, low: isLow = false }) {
-  const drawn = lines.map((line) => ({ ...line, ys: standardise ? standardised(line.values) : line.values }));
+export function lineChart(
+  edges,
+  lines,
+  { label, standardise = false, shaded = [], legend = true, low: isLow = false },
+) {
+  const drawn = lines.map((line) => ({
+    ...line,
+    ys: standardise ? standardised(line.values) : line.values,
+  }));
   const [low, high] = rangeOf(drawn);
   const levels = roundValues(low, high);
-  const names = levels.map((level) => (standardise ? `${number(level, 3)}σ` : number(level, digitsFor(low, high))));
+  const names = levels.map((level) =>
+    standardise ? `${number(level, 3)}σ` : number(level, digitsFor(low, high)),
+  );
   const down = (value) => (high - value) / (high - low);
-  const scale = h("div", { class: "scale", style: { width: `${Math.max(...names.map((name) => name.length)) + 2}ch` } });
-  fill(scale, levels.map((level, at) => h("span", { style: { top: percent(down(level)) } }, names[at])));
+  const scale = h("div", {
+    class: "scale",
+    style: { width: `${Math.max(...names.map((name) => name.length)) + 2}ch` },
+  });
+  fill(
+    scale,
+    levels.map((level, at) => h("span", { style: { top: percent(down(level)) } }, names[at])),
+  );
 
-  const [canvas, axis] = [h("canvas", { role: "img", "aria-label": label }), h("div", { class: "axis" })];
+  const [canvas, axis] = [
+    h("canvas", { role: "img", "aria-label": label }),
+    h("div", { class: "axis" }),
+  ];
   const rule = h("div", { class: "rule", hidden: true });
-  const plot = h("div", { class: "plot", onpointermove: point, onpointerleave: leave }, canvas, rule);
+  const plot = h(
+    "div",
+    { class: "plot", onpointermove: point, onpointerleave: leave },
+    canvas,
+    rule,
+  );
   const count = edges.length - 1;
   const across = (time) => (time - edges[0]) / (edges[count] - edges[0]);
   const middle = (cell) => across((edges[cell] + edges[cell + 1]) / 2);
@@ -30,11 +53,18 @@ export function lineChart(edges, lines, { label, standardise = false, shaded = [
   function paint() {
     const { pen, width, height } = surface(canvas);
     pen.fillStyle = colour("accent-soft");
-    for (const [start, end] of shaded) pen.fillRect(across(start) * width, 0, (across(end) - across(start)) * width, height);
+    for (const [start, end] of shaded)
+      pen.fillRect(across(start) * width, 0, (across(end) - across(start)) * width, height);
     pen.fillStyle = colour("line");
     for (const level of levels) pen.fillRect(0, Math.round(down(level) * height), width, 1);
     for (const line of drawn.toReversed()) {
-      drawLine(pen, line, (cell) => middle(cell) * width, (value) => down(value) * height, width / count);
+      drawLine(
+        pen,
+        line,
+        (cell) => middle(cell) * width,
+        (value) => down(value) * height,
+        width / count,
+      );
     }
     fill(axis, axisLabels(edges[0], edges[count], width));
   }
@@ -42,14 +72,29 @@ export function lineChart(edges, lines, { label, standardise = false, shaded = [
   function point({ clientX, clientY }) {
     const { left, width } = plot.getBoundingClientRect();
     const time = edges[0] + ((clientX - left) / width) * (edges[count] - edges[0]);
-    const cell = clamp(edges.findLastIndex((edge) => edge <= time), 0, count - 1);
+    const cell = clamp(
+      edges.findLastIndex((edge) => edge <= time),
+      0,
+      count - 1,
+    );
     rule.hidden = false;
     rule.style.left = percent(middle(cell));
     const readings = lines.map(({ name, values, errors, colour, earlier = 0 }) => {
       const error = errors?.[cell] > 0 && ` ± ${bound(errors[cell])}`;
-      return h("div", { class: "pair" }, swatch(colour), name, h("b", {}, number(values[cell + earlier]), error));
+      return h(
+        "div",
+        { class: "pair" },
+        swatch(colour),
+        name,
+        h("b", {}, number(values[cell + earlier]), error),
+      );
     });
-    showTooltip(clientX, clientY, h("div", { class: "muted" }, period(edges[cell], edges[cell + 1])), readings);
+    showTooltip(
+      clientX,
+      clientY,
+      h("div", { class: "muted" }, period(edges[cell], edges[cell + 1])),
+      readings,
+    );
   }
 
   function leave() {
@@ -58,7 +103,13 @@ export function lineChart(edges, lines, { label, standardise = false, shaded = [
   }
 
   whenSized(plot, paint);
-  const keys = legend && h("div", { class: "legend" }, lines.map((line) => h("span", {}, swatch(line.colour), line.name)));
+  const keys =
+    legend &&
+    h(
+      "div",
+      { class: "legend" },
+      lines.map((line) => h("span", {}, swatch(line.colour), line.name)),
+    );
   return h("div", { class: isLow ? "chart low" : "chart" }, scale, plot, axis, keys);
 }
 
@@ -76,9 +127,10 @@ function drawLine(pen, { ys, errors, bold, earlier = 0, colour: name }, x, y, ce
   for (let cell = earlier; cell < ys.length; cell++) {
     if (!Number.isFinite(ys[cell])) continue;
     const [across, down] = [x(cell - earlier), y(ys[cell])];
-    // The small step makes a value between two gaps show as a dot.
-    if (cell === earlier || !Number.isFinite(ys[cell - 1])) pen.moveTo(across - 0.5, down);
-    pen.lineTo(across, down);
+    const isFirst = cell === earlier || !Number.isFinite(ys[cell - 1]);
+    if (isFirst) pen.moveTo(across, down);
+    else pen.lineTo(across, down);
+    if (isFirst && !Number.isFinite(ys[cell + 1])) pen.fillRect(across - 1.5, down - 1.5, 3, 3);
   }
   pen.stroke();
 }
@@ -86,7 +138,9 @@ function drawLine(pen, { ys, errors, bold, earlier = 0, colour: name }, x, y, ce
 function standardised(values) {
   const known = Array.from(values).filter(Number.isFinite);
   const mean = known.reduce((sum, value) => sum + value, 0) / known.length;
-  const spread = Math.sqrt(known.reduce((sum, value) => sum + (value - mean) ** 2, 0) / known.length);
+  const spread = Math.sqrt(
+    known.reduce((sum, value) => sum + (value - mean) ** 2, 0) / known.length,
+  );
   return Array.from(values, (value) => (value - mean) / (spread || 1));
 }
 
@@ -100,13 +154,21 @@ function rangeOf(lines) {
     });
   }
   if (low > high) return [0, 1];
-  const margin = Math.max(0.06 * (high - low), 1e-12 * Math.abs(high)) * (high > low) || Math.abs(high) / 10 || 1;
+  const margin =
+    Math.max(0.06 * (high - low), 1e-12 * Math.abs(high)) * (high > low) ||
+    Math.abs(high) / 10 ||
+    1;
   return [low - margin, high + margin];
 }
 
 function roundValues(low, high) {
   const rough = (high - low) / 6;
-  const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
+  const step = [1, 2, 5, 10]
+    .map((factor) => factor * 10 ** Math.floor(Math.log10(rough)))
+    .find((size) => size >= rough);
   const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => (first + at) * step + 0);
+  return Array.from(
+    { length: Math.floor(high / step) - first + 1 },
+    (_, at) => (first + at) * step + 0,
+  );
 }

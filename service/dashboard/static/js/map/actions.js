@@ -28,7 +28,8 @@ export function mapActions(now) {
     let depth = state.region.length + 1;
     while (depth < path.length && grid.bands(depth).length === 1) depth++;
     if (depth <= path.length) drill(path.slice(0, depth));
-    else if (grid.series > grid.height) zoomRows(Math.max(0, row - 2), Math.min(grid.height - 1, row + 2));
+    else if (grid.series > grid.height)
+      zoomRows(Math.max(0, row - 2), Math.min(grid.height - 1, row + 2));
   }
 
   function rollUp() {
@@ -41,7 +42,8 @@ export function mapActions(now) {
     const { latest, extent } = now.answer;
     const tick = now.cube.windows[0][1];
     const [first, last] = [extent[0], Math.max(extent[1], latest[1])];
-    const length = Math.ceil(Math.max(FEWEST_TICKS * tick, Math.min(end - start, last - first)) / tick) * tick;
+    const length =
+      Math.ceil(Math.max(FEWEST_TICKS * tick, Math.min(end - start, last - first)) / tick) * tick;
     const stop = clamp((start + end + length) / 2, Math.min(first + length, last), last);
     now.preview([stop - length, stop]);
     if (Math.abs(stop - latest[1]) <= length / 100) choose({ ...LATEST, last: Math.round(length) });
@@ -72,7 +74,9 @@ export function mapActions(now) {
     pan: (share) => showTime(panned(now.view(), share)),
     toggleLive() {
       const [start, end] = now.view();
-      choose(isLive(now.state) ? between(start, end) : { ...LATEST, last: Math.round(end - start) });
+      choose(
+        isLive(now.state) ? between(start, end) : { ...LATEST, last: Math.round(end - start) },
+      );
     },
   };
 }

@@ -22,7 +22,13 @@ export function scaleOf(grid, mode) {
   const range = extremes(grid.values);
   if (mode === "norm") {
     const ends = [`−${DEVIATIONS}σ`, `+${DEVIATIONS}σ from the row’s median`];
-    return { stops: ramps.norm, layer: grid.values, range, ends, shareOf: (row) => againstNorm(grid.rowOf(row)) };
+    return {
+      stops: ramps.norm,
+      layer: grid.values,
+      range,
+      ends,
+      shareOf: (row) => againstNorm(grid.rowOf(row)),
+    };
   }
   const layer = (mode === "error" && grid.errors) || grid.values;
   const sorted = sortedSample(layer);
@@ -30,8 +36,17 @@ export function scaleOf(grid, mode) {
   const [least, most] = extremes(layer);
   if (low === high) [low, high] = [least, most];
   const digits = digitsFor(low, high);
-  const ends = [`${least < low ? "≤ " : ""}${number(low, digits)}`, `${most > high ? "≥ " : ""}${number(high, digits)}`];
-  return { stops: ramps.value, layer, range, ends, shareOf: () => (value) => (high > low ? (value - low) / (high - low) : 0.5) };
+  const ends = [
+    `${least < low ? "≤ " : ""}${number(low, digits)}`,
+    `${most > high ? "≥ " : ""}${number(high, digits)}`,
+  ];
+  return {
+    stops: ramps.value,
+    layer,
+    range,
+    ends,
+    shareOf: () => (value) => (high > low ? (value - low) / (high - low) : 0.5),
+  };
 }
 
 /** A canvas with a pixel for each cell. Gaps are transparent. */
@@ -43,7 +58,8 @@ export function cellImage(grid, { stops, layer, shareOf }) {
     const share = shareOf(row);
     grid.rowOf(row, layer).forEach((value, column) => {
       if (Number.isNaN(value)) return;
-      pixels[row * grid.width + column] = palette[Math.max(0, Math.min(255, Math.round(255 * share(value))))];
+      pixels[row * grid.width + column] =
+        palette[Math.max(0, Math.min(255, Math.round(255 * share(value))))];
     });
   }
   const canvas = new OffscreenCanvas(grid.width, grid.height);
@@ -72,7 +88,10 @@ function againstNorm(values) {
 function sortedSample(values) {
   const known = Float64Array.from(values).filter(Number.isFinite);
   const stride = Math.max(1, known.length / SAMPLE);
-  return Float64Array.from({ length: known.length / stride }, (_, at) => known[Math.floor(at * stride)]).sort();
+  return Float64Array.from(
+    { length: known.length / stride },
+    (_, at) => known[Math.floor(at * stride)],
+  ).sort();
 }
 
 const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))];

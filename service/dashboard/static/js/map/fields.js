@@ -11,7 +11,10 @@ export function mapFields({ state, cube, answer }) {
   const levels = cube.levels.slice(Math.max(0, state.region.length - 1));
   const series = cube.measures[measureOf(state, cube)] ?? 0;
   const accuracies = ACCURACIES.filter((k) => k < series).map((k) => [k, `Top ${k}`]);
-  const colours = [["", "Value"], ["norm", "Each row’s own norm"]];
+  const colours = [
+    ["", "Value"],
+    ["norm", "Each row’s own norm"],
+  ];
   return [
     measureField(state, cube),
     { ...automatic(state, "level", "Level", levels, answer?.level), also: ALL_ROWS },
@@ -21,7 +24,13 @@ export function mapFields({ state, cube, answer }) {
       key: "agg",
       label: "Aggregate",
       value: state.agg,
-      options: [["", "mean"], ...AGGREGATES.filter((agg) => !state.accuracy || APPROXIMABLE.includes(agg)).map((agg) => [agg, agg])],
+      options: [
+        ["", "mean"],
+        ...AGGREGATES.filter((agg) => !state.accuracy || APPROXIMABLE.includes(agg)).map((agg) => [
+          agg,
+          agg,
+        ]),
+      ],
     },
     {
       key: "accuracy",
@@ -36,6 +45,14 @@ export function mapFields({ state, cube, answer }) {
       value: state.colour === "error" && !state.accuracy ? "" : state.colour,
       options: state.accuracy ? [...colours, ["error", "Error bound"]] : colours,
     },
-    { key: "marks", label: "Anomalies", value: state.marks, options: [["", "Marked"], ["off", "Hidden"]] },
+    {
+      key: "marks",
+      label: "Anomalies",
+      value: state.marks,
+      options: [
+        ["", "Marked"],
+        ["off", "Hidden"],
+      ],
+    },
   ];
 }

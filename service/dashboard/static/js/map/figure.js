@@ -8,7 +8,6 @@ import { clamp, fill, h } from "../ui/dom.js";
 import { cellImage, scaleOf } from "./colours.js";
 import { gutterColumns } from "./gutter.js";
 
-const MARK = "#e6007e";
 const TALLEST_ROW = 44;
 const KEYS =
   "Arrow keys move between cells, and with Shift draw a box. Enter drills down, or correlates " +
@@ -25,7 +24,12 @@ export class Figure {
     this.actions = actions;
     this.cells = h("canvas", { class: "cells" });
     this.overlay = h("canvas");
-    const about = { role: "application", tabindex: 0, "data-key": "plot", "aria-label": `Heat map. ${KEYS}` };
+    const about = {
+      role: "application",
+      tabindex: 0,
+      "data-key": "plot",
+      "aria-label": `Heat map. ${KEYS}`,
+    };
     this.plot = h("div", { class: "plot", ...about }, this.cells, this.overlay);
     this.gutter = h("div", { class: "gutter", role: "group", "aria-label": "Regions" });
     this.axis = h("div", { class: "axis", "aria-hidden": "true" });
@@ -40,13 +44,25 @@ export class Figure {
     this.view = grid.span;
     this.scale = scaleOf(grid, mode);
     this.image = cellImage(grid, this.scale);
-    const roomy = grid.height <= 64 ? 13 : 2;
+    const roomy = grid.height <= 64 ? 12 : 2;
     this.rowHeight = clamp(Math.round(height / grid.height), roomy, TALLEST_ROW);
     this.plot.style.height = `${this.rowHeight * grid.height}px`;
-    this.lines = grid.bands(depth + 1).map((band) => band.top).slice(1);
+    this.lines = grid
+      .bands(depth + 1)
+      .map((band) => band.top)
+      .slice(1);
     const hadFocus = this.gutter.contains(document.activeElement);
-    fill(this.gutter, gutterColumns(grid, { depth, rowHeight: this.rowHeight, room: width * 0.28, ...this.actions }));
-    if (hadFocus && !this.gutter.contains(document.activeElement)) this.plot.focus({ preventScroll: true });
+    fill(
+      this.gutter,
+      gutterColumns(grid, {
+        depth,
+        rowHeight: this.rowHeight,
+        room: width * 0.28,
+        ...this.actions,
+      }),
+    );
+    if (hadFocus && !this.gutter.contains(document.activeElement))
+      this.plot.focus({ preventScroll: true });
     if (this.plot.isConnected) this.paint();
   }
 
@@ -67,7 +83,11 @@ export class Figure {
     const [first, last] = this.view.map((time) => this.grid.columnAt(time));
     return {
       row: clamp(Math.floor((clientY - top) / this.rowHeight), 0, this.grid.height - 1),
-      column: clamp(Math.floor(first + ((clientX - left) / width) * (last - first)), 0, this.grid.width - 1),
+      column: clamp(
+        Math.floor(first + ((clientX - left) / width) * (last - first)),
+        0,
+        this.grid.width - 1,
+      ),
     };
   }
 
@@ -80,7 +100,10 @@ export class Figure {
     if (height / (this.lines.length + 1) >= 12) {
       for (const row of this.lines) pen.fillRect(0, row * this.rowHeight - 1, width, 1);
     }
-    fill(this.axis, axisLabels(...this.view, width, (time) => this.shareOf(this.grid.columnAt(time))));
+    fill(
+      this.axis,
+      axisLabels(...this.view, width, (time) => this.shareOf(this.grid.columnAt(time))),
+    );
     this.paintOverlay();
   }
 
@@ -93,18 +116,25 @@ export class Figure {
       (right + 1 - left) * unit + 2 * margin,
       (bottom + 1 - top) * this.rowHeight + 2 * margin,
     ];
+    const halo = colour("surface");
     const outline = (area, style, margin, thickness) => {
-      for (const [stroke, lineWidth] of [[colour("surface"), thickness + 2], [style, thickness]]) {
-        Object.assign(pen, { strokeStyle: stroke, lineWidth }).strokeRect(...rectangle(area, margin));
+      for (const [stroke, lineWidth] of [
+        [halo, thickness + 2],
+        [style, thickness],
+      ]) {
+        Object.assign(pen, { strokeStyle: stroke, lineWidth }).strokeRect(
+          ...rectangle(area, margin),
+        );
       }
     };
     const box = this.draft ?? this.box;
     if (box) {
-      Object.assign(pen, { fillStyle: colour("surface"), globalAlpha: 0.15 }).fillRect(0, 0, width, height);
+      Object.assign(pen, { fillStyle: halo, globalAlpha: 0.15 }).fillRect(0, 0, width, height);
       pen.clearRect(...rectangle(box));
       pen.globalAlpha = 1;
     }
-    for (const mark of this.marks) outline(this.areaOf(mark), MARK, this.rowHeight < 8 ? 2 : 0, 1.5);
+    for (const mark of this.marks)
+      outline(this.areaOf(mark), colour("mark"), this.rowHeight < 8 ? 2 : 0, 1.5);
     if (box) outline(box, colour("text"), 1, 2);
     if (this.cursor && !this.draft) {
       const { row, column } = this.cursor;
@@ -120,7 +150,9 @@ export class Figure {
   /** What the tooltip shows, and a screen reader says, of a cell. */
   describe({ row, column }) {
     const { grid } = this;
-    const [value, error] = [grid.values, grid.errors].map((layer) => layer?.[row * grid.width + column]);
+    const [value, error] = [grid.values, grid.errors].map(
+      (layer) => layer?.[row * grid.width + column],
+    );
     const { count } = grid.rows[row];
     const digits = grid.values.BYTES_PER_ELEMENT === 4 ? 5 : digitsFor(...this.scale.range, 5);
     const reading = number(value, digits) + (error > 0 ? ` ± ${bound(error)}` : "");
@@ -133,9 +165,15 @@ export class Figure {
       h("div", { class: "muted" }, period(grid.edges[column], grid.edges[column + 1])),
       h("div", { class: "big" }, Number.isNaN(value) ? "No readings" : reading),
       count > 1 && h("div", { class: "muted" }, `The ${grid.combined} of ${counted(count, "row")}`),
-      ...touching.slice(0, 3).map(({ region, kind, value, expected }) =>
-        h("div", { class: "flag" }, `${region} was ${kind}: ${number(value, 4)}, where ${number(expected, 4)} was expected`),
-      ),
+      ...touching
+        .slice(0, 3)
+        .map(({ region, kind, value, expected }) =>
+          h(
+            "div",
+            { class: "flag" },
+            `${region} was ${kind}: ${number(value, 4)}, where ${number(expected, 4)} was expected`,
+          ),
+        ),
     ].filter(Boolean);
   }
 }

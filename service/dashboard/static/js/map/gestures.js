@@ -18,7 +18,8 @@ export const zoomed = ([start, end], factor, share = 0.5) => {
   const fixed = start + share * (end - start);
   return [fixed - (fixed - start) * factor, fixed + (end - fixed) * factor];
 };
-export const panned = ([start, end], share) => [start, end].map((time) => time + share * (end - start));
+export const panned = ([start, end], share) =>
+  [start, end].map((time) => time + share * (end - start));
 
 export function listen(figure, actions) {
   listenToPointer(figure, actions);
@@ -40,19 +41,27 @@ function listenToPointer(figure, actions) {
     if (event.button !== 0) return;
     event.currentTarget.setPointerCapture(event.pointerId);
     const pans = event.shiftKey || event.currentTarget === figure.axis;
-    drag = { x: event.clientX, y: event.clientY, cell: figure.cellAt(event), view: figure.view, pans };
+    drag = {
+      x: event.clientX,
+      y: event.clientY,
+      cell: figure.cellAt(event),
+      view: figure.view,
+      pans,
+    };
     figure.isHeld = true;
   };
   const move = (event) => {
     if (!drag) {
-      if (event.currentTarget === figure.plot) pointAt(figure, figure.cellAt(event), event.clientX, event.clientY);
+      if (event.currentTarget === figure.plot)
+        pointAt(figure, figure.cellAt(event), event.clientX, event.clientY);
       return;
     }
     drag.hasMoved ||= Math.hypot(event.clientX - drag.x, event.clientY - drag.y) >= LEAST_DRAG;
     if (!drag.hasMoved) return;
     if (!drag.pans) figure.draft = boxOf(drag.cell, figure.cellAt(event));
     pointAt(figure, null);
-    if (drag.pans) figure.preview(panned(drag.view, (drag.x - event.clientX) / figure.plot.clientWidth));
+    if (drag.pans)
+      figure.preview(panned(drag.view, (drag.x - event.clientX) / figure.plot.clientWidth));
   };
   const release = (event) => {
     if (!drag) return;
@@ -85,7 +94,11 @@ function listenToWheel(figure, actions) {
     const { left, width } = figure.plot.getBoundingClientRect();
     const factor = Math.exp(clamp(event.deltaY, -40, 40) / 100);
     figure.isHeld = true;
-    figure.preview(zooms ? zoomed(figure.view, factor, (event.clientX - left) / width) : panned(figure.view, event.deltaX / width));
+    figure.preview(
+      zooms
+        ? zoomed(figure.view, factor, (event.clientX - left) / width)
+        : panned(figure.view, event.deltaX / width),
+    );
     hideTooltip();
     clearTimeout(pause);
     pause = setTimeout(() => {
@@ -103,12 +116,23 @@ function listenToKeys(figure, actions) {
     const { grid, plot, rowHeight } = figure;
     const from = figure.cursor ?? { row: 0, column: grid.width - 1 };
     const [rows, columns] = figure.cursor ? [down, across] : [0, 0];
-    const cell = { row: clamp(from.row + rows, 0, grid.height - 1), column: clamp(from.column + columns, 0, grid.width - 1) };
+    const cell = {
+      row: clamp(from.row + rows, 0, grid.height - 1),
+      column: clamp(from.column + columns, 0, grid.width - 1),
+    };
     anchor = extend ? (anchor ?? from) : null;
     figure.draft = anchor && boxOf(anchor, cell);
     const { left, top, width } = plot.getBoundingClientRect();
-    pointAt(figure, cell, left + figure.shareOf(cell.column) * width, top + (cell.row + 1) * rowHeight);
-    figure.speech.textContent = figure.describe(cell).map((line) => line.textContent).join(". ");
+    pointAt(
+      figure,
+      cell,
+      left + figure.shareOf(cell.column) * width,
+      top + (cell.row + 1) * rowHeight,
+    );
+    figure.speech.textContent = figure
+      .describe(cell)
+      .map((line) => line.textContent)
+      .join(". ");
   };
   const forget = () => {
     anchor = figure.draft = null;
@@ -132,7 +156,13 @@ function listenToKeys(figure, actions) {
   };
 
   figure.plot.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !(event.key in MOVES || event.key in commands)) return;
+    if (
+      event.ctrlKey ||
+      event.metaKey ||
+      event.altKey ||
+      !(event.key in MOVES || event.key in commands)
+    )
+      return;
     event.preventDefault();
     if (event.key in MOVES) step(MOVES[event.key], event.shiftKey);
     else commands[event.key]();

@@ -23,7 +23,11 @@ export class Grid {
 
   /** The fractional column of a time. Columns are drawn equally wide, though months are not. */
   columnAt(time) {
-    const column = clamp(this.edges.findLastIndex((edge) => edge <= time), 0, this.width - 1);
+    const column = clamp(
+      this.edges.findLastIndex((edge) => edge <= time),
+      0,
+      this.width - 1,
+    );
     return column + (time - this.edges[column]) / (this.edges[column + 1] - this.edges[column]);
   }
 

@@ -10,29 +10,48 @@ export function gutterColumns(grid, { depth, rowHeight, room, drill, zoomRows })
   const deepest = Math.max(...grid.rows.map((row) => row.path.length));
   const columns = [];
   for (let level = Math.min(depth + 1, Math.max(1, deepest)); level <= deepest; level++) {
-    const bands = grid.bands(level).filter(({ top, bottom }) => (bottom - top + 1) * rowHeight >= LABEL_HEIGHT);
+    const bands = grid
+      .bands(level)
+      .filter(({ top, bottom }) => (bottom - top + 1) * rowHeight >= LABEL_HEIGHT);
     const covered = bands.reduce((rows, { top, bottom }) => rows + bottom - top + 1, 0);
     if (covered < grid.height / 2) break;
-    columns.push(bands.map((band) => ({ ...band, label: band.path.at(-1), open: () => drill(band.path) })));
+    columns.push(
+      bands.map((band) => ({ ...band, label: band.path.at(-1), open: () => drill(band.path) })),
+    );
   }
-  if (!columns.some((bands) => bands.length > 1) && grid.height > 1) columns.push(slices(grid, rowHeight, zoomRows));
+  if (!columns.some((bands) => bands.length > 1) && grid.height > 1)
+    columns.push(slices(grid, rowHeight, zoomRows));
   return columns.map((bands) => column(bands, rowHeight, room / columns.length));
 }
 
 /** Where regions are too thin to label, even runs of rows stand in for them. */
 function slices(grid, rowHeight, zoomRows) {
-  const length = Math.ceil(SLICE_HEIGHT / rowHeight);
-  return Array.from({ length: Math.ceil(grid.height / length) }, (_, at) => {
-    const [top, bottom] = [at * length, Math.min(grid.height, (at + 1) * length) - 1];
+  const count = clamp(Math.floor((grid.height * rowHeight) / SLICE_HEIGHT), 1, grid.height);
+  const edge = (at) => Math.round((at * grid.height) / count);
+  return Array.from({ length: count }, (_, at) => {
+    const [top, bottom] = [edge(at), edge(at + 1) - 1];
     const [first, last] = [grid.rows[top].first, grid.rows[bottom].last];
-    return { top, bottom, label: `${first} …`, name: `${first} to ${last}`, open: () => zoomRows(top, bottom) };
+    return {
+      top,
+      bottom,
+      label: `${first} …`,
+      name: `${first} to ${last}`,
+      open: () => zoomRows(top, bottom),
+    };
   });
 }
 
 function column(bands, rowHeight, room) {
-  const width = clamp(16 + CHARACTER * Math.max(...bands.map(({ label }) => label.length)), 36, Math.max(36, room));
+  const width = clamp(
+    16 + CHARACTER * Math.max(...bands.map(({ label }) => label.length)),
+    36,
+    Math.max(36, room),
+  );
   const buttons = bands.map(({ top, bottom, label, name, open }) => {
-    const style = { top: `${top * rowHeight}px`, height: `${(bottom - top + 1) * rowHeight - 1}px` };
+    const style = {
+      top: `${top * rowHeight}px`,
+      height: `${(bottom - top + 1) * rowHeight - 1}px`,
+    };
     const about = { title: name, "aria-label": `Drill into ${name}`, "data-key": name };
     return h("button", { type: "button", style, onclick: open, ...about }, label);
   });

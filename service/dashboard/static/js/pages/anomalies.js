@@ -9,7 +9,11 @@ import { fill, h } from "../ui/dom.js";
 import { findingsPage } from "../ui/findings.js";
 import { badge, emptyState, muted } from "../ui/parts.js";
 
-const METHODS = [["", "Its own past"], ["peers", "Its peers, tick by tick"], ["health", "Sensor health"]];
+const METHODS = [
+  ["", "Its own past"],
+  ["peers", "Its peers, tick by tick"],
+  ["health", "Sensor health"],
+];
 const TONES = { high: "warm", low: "cool" };
 
 export const anomaliesPage = () =>
@@ -27,7 +31,8 @@ export const anomaliesPage = () =>
     ],
     rows: ({ answer }) => answer.episodes,
     keyOf: ({ region, kind, start }) => `${region} ${kind} ${toIso(start)}`,
-    summary: ({ answer }) => (answer.window ? `${counted(answer.total, "episode")}, in windows of ${answer.window}` : ""),
+    summary: ({ answer }) =>
+      answer.window ? `${counted(answer.total, "episode")}, in windows of ${answer.window}` : "",
     columns: () => [
       ["Region", (row) => row.region],
       ["Kind", ({ kind }) => badge(kind.replace("_", " "), TONES[kind] ?? "bad")],
@@ -38,24 +43,48 @@ export const anomaliesPage = () =>
       ["Expected", (row) => number(row.expected, 4), "number"],
     ],
     exported: {
-      ...Object.fromEntries(["region", "level", "measure", "kind", "score", "value", "expected"].map((key) => [key, (row) => row[key]])),
+      ...Object.fromEntries(
+        ["region", "level", "measure", "kind", "score", "value", "expected"].map((key) => [
+          key,
+          (row) => row[key],
+        ]),
+      ),
       start: (row) => toIso(row.start),
       end: (row) => toIso(row.end),
     },
-    nothing: () => emptyState("Nothing unusual", "No region stands out in this time. Try another measure, or another way to judge."),
+    nothing: () =>
+      emptyState(
+        "Nothing unusual",
+        "No region stands out in this time. Try another measure, or another way to judge.",
+      ),
 
     explain({ cube }, { region, path, measure, start, end }, panel) {
       const margin = Math.max(2 * (end - start), 60 * cube.windows[0][1]);
       panel.title.textContent = region;
-      fill(panel.actions, h("a", { class: "button", href: mapAddress(cube, measure, path, start, end) }, "Show on heat map"));
+      fill(
+        panel.actions,
+        h(
+          "a",
+          { class: "button", href: mapAddress(cube, measure, path, start, end) },
+          "Show on heat map",
+        ),
+      );
       panel.ask("lines", { measure, name: region, start: start - margin, end: end + margin });
     },
 
     drawDetail(_, { measure, start, end, expected }, { edges, lines: [line], window }) {
       const values = unpack(line.values);
       const lines = [{ name: measure, values, colour: "series-0" }];
-      if (expected != null) lines.push({ name: "expected at the strongest point", values: values.map(() => expected), colour: "muted" });
-      const chart = lineChart(edges, lines, { label: `${measure} around the episode`, shaded: [[start, end]] });
+      if (expected != null)
+        lines.push({
+          name: "expected at the strongest point",
+          values: values.map(() => expected),
+          colour: "muted",
+        });
+      const chart = lineChart(edges, lines, {
+        label: `${measure} around the episode`,
+        shaded: [[start, end]],
+      });
       return [muted(`${period(start, end)} is shaded. Means of ${window}.`), chart];
     },
   });

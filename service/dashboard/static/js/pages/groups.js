@@ -11,43 +11,86 @@ import { chips, emptyState, muted, track } from "../ui/parts.js";
 import { pairFields, pairQuestion } from "./pair_fields.js";
 
 const MOST_LINES = 8;
-const SIGNS = [["", "Together"], ["negative", "Opposite"], ["both", "Either"]];
+const SIGNS = [
+  ["", "Together"],
+  ["negative", "Opposite"],
+  ["both", "Either"],
+];
 
 export const groupsPage = () =>
   findingsPage({
     title: "Correlation groups",
-    about: "Series that are linked by a strong rank correlation, directly or through one another. The most lasting groups come first.",
+    about:
+      "Series that are linked by a strong rank correlation, directly or through one another. The most lasting groups come first.",
     listTitle: "Groups",
     route: "groups",
     question: (now) => ({ ...pairQuestion(now), sign: now.state.sign }),
-    fields: (now) => [...pairFields(now), { key: "sign", label: "Direction", value: now.state.sign, options: SIGNS }],
+    fields: (now) => [
+      ...pairFields(now),
+      { key: "sign", label: "Direction", value: now.state.sign, options: SIGNS },
+    ],
     rows: ({ answer }) => answer.found,
     keyOf: ({ members, periods }) => `${members[0]} ${toIso(periods[0][0])}`,
-    summary: ({ answer }) => `${counted(answer.total, "group")} among ${counted(answer.series, "series", "series")}`,
+    summary: ({ answer }) =>
+      `${counted(answer.total, "group")} among ${counted(answer.series, "series", "series")}`,
     columns: ({ answer }) => [
       ["Members", ({ members }) => chips(members), "wraps"],
       ["Size", ({ members }) => `${members.length}`, "number"],
       ["Periods", ({ periods }) => `${periods.length}`, "number"],
-      ["When", ({ periods }) => track(answer.span, periods, periods.slice(0, 6).map((one) => period(...one)).join("\n"))],
+      [
+        "When",
+        ({ periods }) =>
+          track(
+            answer.span,
+            periods,
+            periods
+              .slice(0, 6)
+              .map((one) => period(...one))
+              .join("\n"),
+          ),
+      ],
     ],
-    exported: { members: (row) => row.members, periods: (row) => row.periods.map((one) => one.map(toIso)) },
+    exported: {
+      members: (row) => row.members,
+      periods: (row) => row.periods.map((one) => one.map(toIso)),
+    },
     nothing: ({ answer }) =>
-      emptyState("No groups", `No two series reach r = ${answer.threshold} over ${answer.length} windows. Try a lower r, a longer window or another level.`),
+      emptyState(
+        "No groups",
+        `No two series reach r = ${answer.threshold} over ${answer.length} windows. Try a lower r, a longer window or another level.`,
+      ),
 
     explain({ state, cube, answer }, { members, periods }, panel) {
       const [start, end] = [periods[0][0], periods.at(-1)[1]];
       panel.title.textContent = `A group of ${members.length}`;
-      panel.ask("lines", { measure: measureOf(state, cube), name: members.slice(0, MOST_LINES), window: answer.window, start, end });
+      panel.ask("lines", {
+        measure: measureOf(state, cube),
+        name: members.slice(0, MOST_LINES),
+        window: answer.window,
+        start,
+        end,
+      });
     },
 
     drawDetail(_, { members, periods }, { edges, lines }) {
-      const drawn = lines.map(({ name, values }, place) => ({ name, values: unpack(values), colour: seriesColour(place) }));
+      const drawn = lines.map(({ name, values }, place) => ({
+        name,
+        values: unpack(values),
+        colour: seriesColour(place),
+      }));
       const hasBreaks = periods.some(([start], at) => at && start > periods[at - 1][1]);
       const about = [
         `${period(edges[0], edges.at(-1))}. Each line is scaled to its own mean and deviation.`,
         hasBreaks && " The group’s periods are shaded.",
         members.length > lines.length && ` The first ${lines.length} members are drawn.`,
       ];
-      return [muted(about), lineChart(edges, drawn, { label: "The group’s members", standardise: true, shaded: hasBreaks ? periods : [] })];
+      return [
+        muted(about),
+        lineChart(edges, drawn, {
+          label: "The group’s members",
+          standardise: true,
+          shaded: hasBreaks ? periods : [],
+        }),
+      ];
     },
   });

@@ -8,11 +8,19 @@ import { badge, emptyState, intro, muted } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { Toolbar } from "../ui/toolbar.js";
 
-const SHOWN = [["", "All but queries"], ["all", "Everything"], ["running", "Running"], ["failed", "Failed"]];
+const SHOWN = [
+  ["", "All but queries"],
+  ["all", "Everything"],
+  ["running", "Running"],
+  ["failed", "Failed"],
+];
 const TONES = { finished: "good", running: "cool", failed: "bad", lost: "bad" };
 
 const toSecond = (time) => moment(Math.floor(time / 1000) * 1000);
-const work = (text, error) => [h("code", { title: text }, text), error && h("div", { class: "wrong", title: error }, error)];
+const work = (text, error) => [
+  h("code", { title: text }, text),
+  error && h("div", { class: "wrong", title: error }, error),
+];
 
 function health({ failures, behind }) {
   if (failures) return badge(`failed ${counted(failures, "time")}`, "bad");
@@ -45,12 +53,25 @@ export function jobsPage() {
   schedules.show();
 
   function draw(answer) {
-    const none = muted("None yet. Any view or query is kept current by ", h("code", {}, '.schedule("name", every="5min")'), ".");
+    const none = muted(
+      "None yet. Any view or query is kept current by ",
+      h("code", {}, '.schedule("name", every="5min")'),
+      ".",
+    );
     const tips = answer.advice.map((text) => muted(badge("tip", "cool"), " ", text));
-    schedules.show(answer.schedules.length ? table("Schedules", SCHEDULE_COLUMNS, answer.schedules) : none, tips);
-    const cut = answer.total > answer.jobs.length ? ` (the newest ${answer.jobs.length} are listed)` : "";
+    schedules.show(
+      answer.schedules.length ? table("Schedules", SCHEDULE_COLUMNS, answer.schedules) : none,
+      tips,
+    );
+    const cut =
+      answer.total > answer.jobs.length ? ` (the newest ${answer.jobs.length} are listed)` : "";
     jobs.summary.textContent = counted(answer.total, "job") + cut;
-    return answer.total ? table("Jobs", JOB_COLUMNS, answer.jobs) : emptyState("No such jobs", "Ingests, scheduled runs and queries are listed here as they start.");
+    return answer.total
+      ? table("Jobs", JOB_COLUMNS, answer.jobs)
+      : emptyState(
+          "No such jobs",
+          "Ingests, scheduled runs and queries are listed here as they start.",
+        );
   }
 
   function update({ show }) {
@@ -58,5 +79,12 @@ export function jobsPage() {
     jobs.ask("jobs", { show });
   }
 
-  return { nodes: [intro("Jobs", "What every process has been doing with this cube."), schedules.element, jobs.element], update };
+  return {
+    nodes: [
+      intro("Jobs", "What every process has been doing with this cube."),
+      schedules.element,
+      jobs.element,
+    ],
+    update,
+  };
 }

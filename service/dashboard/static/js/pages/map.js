@@ -1,6 +1,5 @@
 // The heat map of regions against time.
 
-import { ask } from "../api.js";
 import { seriesColour } from "../charts/canvas.js";
 import { lineChart } from "../charts/lines.js";
 import { bound, counted } from "../format.js";
@@ -20,6 +19,7 @@ import { Toolbar } from "../ui/toolbar.js";
 
 const COLUMN_WIDTH = 3;
 const MOST_LINES = 8;
+const MOST_MARKS = 40;
 
 export function mapPage() {
   const now = {
@@ -40,22 +40,39 @@ export function mapPage() {
   panel.onError = () => fill(panel.actions);
   listen(figure, actions);
 
-  const room = () => ({ width: panel.body.clientWidth - 32, height: clamp(innerHeight - 290, 300, 1200) });
+  const room = () => ({
+    width: panel.body.clientWidth - 32,
+    height: clamp(innerHeight - 290, 300, 1200),
+  });
 
   function update(state, cube) {
     Object.assign(now, { state, cube });
     toolbar.set(mapFields(now));
     fill(crumbs, breadcrumb(state, state.top && `${state.top} … ${state.bottom}`));
     panel.follows = marks.follows = isLive(state) ? "changes" : "never";
-    const rows = { ...scopeOf(state, cube), level: state.level, first_row: state.top, last_row: state.bottom };
+    const rows = {
+      ...scopeOf(state, cube),
+      level: state.level,
+      first_row: state.top,
+      last_row: state.bottom,
+    };
     const { width, height } = room();
     // Steps of 32 keep a scroll bar, or a nudge of the window, from asking again.
-    const size = { columns: clamp(32 * Math.floor(width / COLUMN_WIDTH / 32), 96, 2000), rows: Math.max(256, 64 * Math.floor(height / 128)) };
+    const size = {
+      columns: clamp(32 * Math.floor(width / COLUMN_WIDTH / 32), 96, 2000),
+      rows: Math.max(256, 64 * Math.floor(height / 128)),
+    };
     const key = state.marks === "off" ? null : JSON.stringify(rows);
-    if (key !== now.marksKey) setMarks([], null);
+    if (key !== now.marksKey) setMarks([], key && "Looking for anomalies…");
     now.marksKey = key;
-    panel.ask("map", { ...rows, ...size, window: state.window, agg: state.agg, accuracy: state.accuracy });
-    if (key) marks.load(key, (signal) => ask("anomalies", rows, signal));
+    panel.ask("map", {
+      ...rows,
+      ...size,
+      window: state.window,
+      agg: state.agg,
+      accuracy: state.accuracy,
+    });
+    if (key) marks.ask("anomalies", rows);
     else marks.show();
     related.update();
   }
@@ -70,19 +87,30 @@ export function mapPage() {
     panel.summary.textContent = `${period(answer.edges[0], answer.edges.at(-1))} (${cube.timezone})`;
     if (!now.grid) return nothingHere(answer, state, cube);
     figure.box = boxOn(grid, state);
-    if (figure.cursor && (figure.cursor.row >= grid.height || figure.cursor.column >= grid.width)) figure.cursor = null;
+    if (figure.cursor && (figure.cursor.row >= grid.height || figure.cursor.column >= grid.width))
+      figure.cursor = null;
     figure.marks = now.marks;
     figure.set(grid, { mode: state.colour, depth: state.region.length, ...room() });
     fill(above, notes(answer.notes));
     fill(below, legend(figure, markCount));
     fill(chart, grid.height <= MOST_LINES && linesOf(grid));
-    return [answer.notes.length > 0 && above, figure.element, below, chart.hasChildNodes() && chart];
+    return [
+      answer.notes.length > 0 && above,
+      figure.element,
+      below,
+      chart.hasChildNodes() && chart,
+    ];
   }
 
   function drawMarks({ episodes, total }) {
     const href = addressOf({ page: "anomalies", ...shared(now.state) });
-    const text = counted(total, "anomaly", "anomalies") + (total > episodes.length ? `, the ${episodes.length} strongest marked` : "");
-    setMarks(episodes, [h("i", { class: "key mark" }), h("a", { href }, text)]);
+    const text =
+      counted(total, "anomaly", "anomalies") +
+      (total > MOST_MARKS ? `, the ${MOST_MARKS} strongest marked` : "");
+    setMarks(episodes.slice(0, MOST_MARKS), [
+      h("i", { class: "key mark" }),
+      h("a", { href }, text),
+    ]);
   }
 
   function setMarks(episodes, caption) {
@@ -93,7 +121,15 @@ export function mapPage() {
     figure.paintOverlay();
   }
 
-  return { nodes: [h("h1", { class: "unseen" }, "Heat map"), toolbar.element, panel.element, related.element], update };
+  return {
+    nodes: [
+      h("h1", { class: "unseen" }, "Heat map"),
+      toolbar.element,
+      panel.element,
+      related.element,
+    ],
+    update,
+  };
 }
 
 function errorBadge(grid) {
@@ -103,25 +139,45 @@ function errorBadge(grid) {
 }
 
 function timeButtons(actions, state) {
-  const square = (sign, label, action) => button(sign, action, { class: "square", "aria-label": label, title: label });
+  const square = (sign, label, action) =>
+    button(sign, action, { class: "square", "aria-label": label, title: label });
   return [
     square("‹", "Earlier", () => actions.pan(-0.5)),
     square("−", "Zoom out", () => actions.zoom(2)),
     square("+", "Zoom in", () => actions.zoom(0.5)),
     square("›", "Later", () => actions.pan(0.5)),
-    button("Live", actions.toggleLive, { class: "live", "aria-pressed": `${isLive(state)}`, title: "Follow new readings" }),
+    button("Live", actions.toggleLive, {
+      class: "live",
+      "aria-pressed": `${isLive(state)}`,
+      title: "Follow new readings",
+    }),
   ];
 }
 
 function legend({ grid, scale }, markCount) {
-  const ramp = h("i", { class: "ramp", style: { background: `linear-gradient(90deg, ${scale.stops})` } });
-  const binned = grid.series > grid.height ? `, as ${grid.height} rows that each show a ${grid.combined}` : "";
+  const ramp = h("i", {
+    class: "ramp",
+    style: { background: `linear-gradient(90deg, ${scale.stops})` },
+  });
+  const binned =
+    grid.series > grid.height ? `, as ${grid.height} rows that each show a ${grid.combined}` : "";
   return [
-    h("span", {}, scale.layer === grid.errors && "Error bound", h("span", {}, scale.ends[0]), ramp, scale.ends[1]),
+    h(
+      "span",
+      {},
+      scale.layer === grid.errors && "Error bound",
+      h("span", {}, scale.ends[0]),
+      ramp,
+      scale.ends[1],
+    ),
     h("span", {}, h("i", { class: "key gap" }), "No readings"),
     markCount,
     h("span", {}, counted(grid.series, "series", "series") + binned),
-    h("span", { class: "hint" }, "Click to drill down · drag a box to correlate · Ctrl + scroll to zoom"),
+    h(
+      "span",
+      { class: "hint" },
+      "Click to drill down · drag a box to correlate · Ctrl + scroll to zoom",
+    ),
   ];
 }
 
@@ -139,15 +195,28 @@ function boxOn(grid, { boxTop, boxBottom, boxFrom, boxTo }) {
   const top = grid.rows.findIndex((row) => row.first === boxTop);
   const bottom = grid.rows.findIndex((row) => row.last === boxBottom);
   if (top < 0 || bottom < 0) return null;
-  return { top, bottom, left: grid.columnAt(Date.parse(boxFrom)), right: grid.columnAt(Date.parse(boxTo)) - 1 };
+  return {
+    top,
+    bottom,
+    left: grid.columnAt(Date.parse(boxFrom)),
+    right: grid.columnAt(Date.parse(boxTo)) - 1,
+  };
 }
 
 function nothingHere({ rows, latest }, state, cube) {
   const { measure } = scopeOf(state, cube);
   if (!rows.length) {
     const everywhere = button("Show all regions", () => choose({ ...ALL_ROWS, region: [] }));
-    return emptyState(`No ${measure} in this region`, "None of its series has this measure.", everywhere);
+    return emptyState(
+      `No ${measure} in this region`,
+      "None of its series has this measure.",
+      everywhere,
+    );
   }
   const newest = button("Show the latest readings", () => choose(LATEST));
-  return emptyState("No readings at this time", `The latest readings of ${measure} cover ${period(...latest)}.`, newest);
+  return emptyState(
+    "No readings at this time",
+    `The latest readings of ${measure} cover ${period(...latest)}.`,
+    newest,
+  );
 }

@@ -10,8 +10,22 @@ export function pairFields({ state, cube, answer }) {
     timeField(state, cube),
     windowField(state, cube, answer?.window),
     automatic(state, "length", "Windows compared", [12, 24, 48, 96, 144], answer?.length),
-    automatic(state, "threshold", "Least r", [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99], answer?.threshold),
-    { key: "compare", label: "Compare", value: state.compare, options: [["", "Changes"], ["values", "Values"]] },
+    automatic(
+      state,
+      "threshold",
+      "Least r",
+      [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99],
+      answer?.threshold,
+    ),
+    {
+      key: "compare",
+      label: "Compare",
+      value: state.compare,
+      options: [
+        ["", "Changes"],
+        ["values", "Values"],
+      ],
+    },
   ];
 }
 

@@ -11,7 +11,8 @@ import { table } from "../ui/table.js";
 
 const MOST_ROWS = 1000;
 
-const quoted = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+const quoted = (name) =>
+  /^[a-z_][a-z0-9_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
 const sample = (name) => `select *\nfrom ${quoted(name)}\nlimit 100`;
 
 export function sqlPage() {
@@ -19,7 +20,7 @@ export function sqlPage() {
   const editor = h("textarea", { rows: 6, spellcheck: "false", "aria-label": "SQL", onkeydown });
   const tables = h("div", { class: "chips" });
   const query = new Panel("Query");
-  const result = new Panel("Result", draw);
+  const result = new Panel("Result", draw, { resets: false });
   let running = null;
   result.element.classList.add("console");
   result.onError = () => fill(result.actions);
@@ -33,8 +34,16 @@ export function sqlPage() {
   }
 
   function update(state, cube) {
-    const names = ["readings", "series", "alerts", ...cube.tables, ...cube.logs.filter((log) => !cube.rules.includes(log))];
-    const links = names.map((name) => h("a", { class: "chip", href: addressOf({ ...state, sql: sample(name) }) }, name));
+    const names = [
+      "readings",
+      "series",
+      "alerts",
+      ...cube.tables,
+      ...cube.logs.filter((log) => !cube.rules.includes(log)),
+    ];
+    const links = names.map((name) =>
+      h("a", { class: "chip", href: addressOf({ ...state, sql: sample(name) }) }, name),
+    );
     fill(tables, h("span", { class: "muted" }, "Tables:"), links);
     const sql = state.sql ?? sample("series");
     if (sql !== running) editor.value = running = sql;
@@ -42,15 +51,31 @@ export function sqlPage() {
   }
 
   function draw({ columns, rows, warnings = [] }) {
-    const cut = rows.length > MOST_ROWS ? ` (the first ${MOST_ROWS.toLocaleString("en-US")} are listed; the export has all)` : "";
+    const cut =
+      rows.length > MOST_ROWS
+        ? ` (the first ${MOST_ROWS.toLocaleString("en-US")} are listed; the export has all)`
+        : "";
     result.summary.textContent = counted(rows.length, "row") + cut;
-    fill(result.actions, rows.length > 0 && csvButton("result", columns.map(({ name }) => name), () => rows));
+    fill(
+      result.actions,
+      rows.length > 0 &&
+        csvButton(
+          "result",
+          columns.map(({ name }) => name),
+          () => rows,
+        ),
+    );
     if (!rows.length) return emptyState("No rows", "The query ran, and nothing matched it.");
-    const shown = columns.map(({ name }, at) => [name, (row) => cell(row[at]), rows.some((row) => typeof row[at] === "number") && "number"]);
+    const shown = columns.map(({ name }, at) => [
+      name,
+      (row) => cell(row[at]),
+      rows.some((row) => typeof row[at] === "number") && "number",
+    ]);
     return [notes(warnings), table("Result", shown, rows.slice(0, MOST_ROWS))];
   }
 
-  const about = "DuckDB’s SQL over the cube’s tables. It can only read, and runs under a limit of time and memory.";
+  const about =
+    "DuckDB’s SQL over the cube’s tables. It can only read, and runs under a limit of time and memory.";
   return { nodes: [intro("SQL", about), query.element, result.element], update };
 }
 

@@ -4,28 +4,53 @@ import { hasToken, setToken } from "../api.js";
 import { fill, h } from "../ui/dom.js";
 import { emptyState, errorState, skeleton } from "../ui/parts.js";
 
-const card = (...content) => h("section", { class: "panel" }, h("header"), h("div", { class: "body" }, content));
+const card = (...content) =>
+  h("section", { class: "panel" }, h("header"), h("div", { class: "body" }, content));
 
 export const connecting = () => ({ nodes: [card(skeleton())] });
 
 export const unreachable = () => ({
-  nodes: [card(errorState("The service does not answer", "Check that streamcube serve is running. This page keeps trying."))],
+  nodes: [
+    card(
+      errorState(
+        "The service does not answer",
+        "Check that streamcube serve is running. This page keeps trying.",
+      ),
+    ),
+  ],
 });
 
 export const noSuchPage = () => ({
-  nodes: [card(emptyState("There is no such page", "The link may be cut short.", h("a", { class: "button", href: "." }, "Go to the heat map")))],
+  nodes: [
+    card(
+      emptyState(
+        "There is no such page",
+        "The link may be cut short.",
+        h("a", { class: "button", href: "." }, "Go to the heat map"),
+      ),
+    ),
+  ],
 });
 
 export function signIn(wasRefused, onToken) {
-  const input = h("input", { type: "password", required: true, autocomplete: "off", placeholder: "Token", "aria-label": "Token" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    placeholder: "Token",
+    "aria-label": "Token",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     setToken(input.value.trim());
     onToken();
   };
   const form = h("form", { onsubmit }, input, h("button", { class: "primary" }, "Open"));
-  const refusal = wasRefused && h("p", { class: "wrong", role: "alert" }, "The service did not accept that token.");
-  const about = "A read-only token is enough. It is kept for this tab only, and is never part of a link.";
+  const refusal =
+    wasRefused &&
+    h("p", { class: "wrong", role: "alert" }, "The service did not accept that token.");
+  const about =
+    "A read-only token is enough. It is kept for this tab only, and is never part of a link.";
   return { nodes: [card(emptyState("This cube needs a token", about, form, refusal))] };
 }
 
@@ -41,10 +66,25 @@ export function firstReadings() {
       h("p", {}, "Send it from a shell,"),
       h("pre", {}, curl),
       h("p", {}, "or from Python."),
-      h("pre", {}, `import streamcube as sc\nsc.open("${service.slice(0, -1)}"${hasToken() ? ", token=token" : ""}).ingest("readings.csv")`),
-      h("p", {}, "Prometheus remote write and InfluxDB line protocol work too. The heat map appears with the first reading."),
+      h(
+        "pre",
+        {},
+        `import streamcube as sc\nsc.open("${service.slice(0, -1)}"${hasToken() ? ", token=token" : ""}).ingest("readings.csv")`,
+      ),
+      h(
+        "p",
+        {},
+        "Prometheus remote write and InfluxDB line protocol work too. The heat map appears with the first reading.",
+      ),
     ];
-    fill(place, emptyState("This cube has no readings yet", "A file needs a time, a column for each level, and one for each measure:", steps));
+    fill(
+      place,
+      emptyState(
+        "This cube has no readings yet",
+        "A file needs a time, a column for each level, and one for each measure:",
+        steps,
+      ),
+    );
   };
   return { nodes: [card(place)], update };
 }

@@ -32,14 +32,22 @@ export function findingsPage(page) {
     const exported = () => rows.map((row) => values.map((value) => value(row)));
     const cut = answer.total > rows.length ? ` (the first ${rows.length} are listed)` : "";
     list.summary.textContent = page.summary(now) + cut;
-    fill(list.actions, again, rows.length > 0 && csvButton(page.route, Object.keys(page.exported), exported));
+    fill(
+      list.actions,
+      again,
+      rows.length > 0 && csvButton(page.route, Object.keys(page.exported), exported),
+    );
     if (!rows.length) {
       detail.show();
       return [notes(answer.notes ?? []), page.nothing(now)];
     }
     now.picked = rows.find((row) => page.keyOf(row) === now.state.pick) ?? rows[0];
     page.explain(now, now.picked, detail);
-    const picking = { keyOf: page.keyOf, picked: page.keyOf(now.picked), pick: (pick) => choose({ pick }) };
+    const picking = {
+      keyOf: page.keyOf,
+      picked: page.keyOf(now.picked),
+      pick: (pick) => choose({ pick }),
+    };
     return [notes(answer.notes ?? []), table(page.listTitle, page.columns(now), rows, picking)];
   }
 

@@ -19,9 +19,12 @@ export class Panel {
   #lostTouch = false;
   #restsUntil = 0;
 
-  /** `draw(answer)` gives the body's content. `follows` is "never", "changes" or "always". */
-  constructor(title, draw, { follows = "never", rest = 0 } = {}) {
-    Object.assign(this, { draw, follows, rest });
+  /**
+   * `draw(answer)` gives the body's content. `follows` is "never", "changes" or "always", with at
+   * least `rest` milliseconds between. `resets` offers the page's defaults after a refusal.
+   */
+  constructor(title, draw, { follows = "never", rest = 0, resets = true } = {}) {
+    Object.assign(this, { draw, follows, rest, resets });
     this.title = h("h2", {}, title);
     this.summary = h("span", { class: "muted summary" });
     this.actions = h("div", { class: "actions" });
@@ -54,7 +57,8 @@ export class Panel {
   }
 
   redraw() {
-    if (this.#answer && !this.element.hasAttribute("aria-busy")) fill(this.body, this.draw(this.#answer));
+    if (this.#answer && !this.element.hasAttribute("aria-busy"))
+      fill(this.body, this.draw(this.#answer));
   }
 
   async reload({ quietly = false } = {}) {
@@ -64,7 +68,10 @@ export class Panel {
     this.#isStale = this.#lostTouch = false;
     if (!quietly) this.element.setAttribute("aria-busy", "true");
     if (!quietly && !this.#answer) fill(this.body, skeleton());
-    const [answer, error] = await this.#request(mine.signal).then((got) => [got], (why) => [null, why]);
+    const [answer, error] = await this.#request(mine.signal).then(
+      (got) => [got],
+      (why) => [null, why],
+    );
     if (mine.signal.aborted) return; // a newer question has taken its place
     this.#pending = null;
     this.#restsUntil = performance.now() + Math.max(this.rest, REST * (performance.now() - began));
@@ -90,11 +97,22 @@ export class Panel {
 
   #fail({ status, message }) {
     const isOurs = status >= 400 && status < 500;
-    const reset = h("a", { class: "button", href: addressOf({ page: state().page }) }, "Reset this page");
+    const reset = h(
+      "a",
+      { class: "button", href: addressOf({ page: state().page }) },
+      "Reset this page",
+    );
     const title = isOurs ? "This cannot be shown" : "The service has a problem";
     this.summary.textContent = "";
     this.onError?.();
-    fill(this.body, errorState(title, message, isOurs ? reset : button("Try again", () => this.reload())));
+    fill(
+      this.body,
+      errorState(
+        title,
+        message,
+        isOurs ? this.resets && reset : button("Try again", () => this.reload()),
+      ),
+    );
   }
 }
 

@@ -4,12 +4,19 @@ import { h } from "./dom.js";
 
 /** A column is `[heading, row => content, class]`. `picking` is `{keyOf, picked, pick}`. */
 export function table(label, columns, rows, picking) {
-  const headings = columns.map(([heading, , kind]) => h("th", { scope: "col", class: kind }, heading));
+  const headings = columns.map(([heading, , kind]) =>
+    h("th", { scope: "col", class: kind }, heading),
+  );
   const body = rows.map((row) => {
     const cells = columns.map(([, content, kind]) => cell(content(row), kind));
     return h("tr", picking ? pickable(row, picking) : {}, cells);
   });
-  const whole = h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body));
+  const whole = h(
+    "table",
+    { "aria-label": label },
+    h("thead", {}, h("tr", {}, headings)),
+    h("tbody", {}, body),
+  );
   return h("div", { class: "scroller" }, whole);
 }
 
@@ -28,6 +35,10 @@ function pickable(row, { keyOf, picked, pick }) {
     else pick(key);
   };
   const isPicked = key === picked;
-  const attributes = { "data-key": key, "aria-current": isPicked && "true", tabindex: isPicked ? 0 : -1 };
+  const attributes = {
+    "data-key": key,
+    "aria-current": isPicked && "true",
+    tabindex: isPicked ? 0 : -1,
+  };
   return { ...attributes, onclick: () => pick(key), onkeydown };
 }

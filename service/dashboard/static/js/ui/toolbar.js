@@ -20,13 +20,17 @@ export class Toolbar {
 }
 
 function field({ key, label, value = "", options, also, change, disabled }) {
-  const known = options.some(([option]) => `${option}` === value) ? options : [...options, [value, value]];
+  const known = options.some(([option]) => `${option}` === value)
+    ? options
+    : [...options, [value, value]];
   const onchange = ({ target }) => {
     const chosen = target.value || undefined;
     if (change) change(chosen);
     else choose({ pick: undefined, ...also, [key]: chosen });
   };
-  const list = known.map(([option, text]) => h("option", { value: option, selected: `${option}` === value }, text));
+  const list = known.map(([option, text]) =>
+    h("option", { value: option, selected: `${option}` === value }, text),
+  );
   const select = h("select", { onchange, disabled, "aria-label": label, "data-key": key }, list);
   return h("label", {}, h("span", {}, label), select);
 }
@@ -34,9 +38,20 @@ function field({ key, label, value = "", options, also, change, disabled }) {
 /** A field that the service fills in unless it is set. `used` is what it took. */
 export function automatic(state, key, label, values, used) {
   const auto = state[key] === undefined && used != null ? `Auto (${used})` : "Auto";
-  return { key, label, value: state[key], options: [["", auto], ...values.map((one) => [one, one])] };
+  return {
+    key,
+    label,
+    value: state[key],
+    options: [["", auto], ...values.map((one) => [one, one])],
+  };
 }
 
 export function windowField(state, cube, used) {
-  return automatic(state, "window", "Window", cube.windows.map(([name]) => name), used);
+  return automatic(
+    state,
+    "window",
+    "Window",
+    cube.windows.map(([name]) => name),
+    used,
+  );
 }

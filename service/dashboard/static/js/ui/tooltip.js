@@ -9,7 +9,8 @@ export function showTooltip(x, y, ...content) {
   fill(tooltip, content);
   tooltip.hidden = false;
   tooltip.style.left = tooltip.style.top = "0";
-  const beside = (at, size, room) => Math.max(4, at + GAP + size > room ? at - GAP - size : at + GAP);
+  const beside = (at, size, room) =>
+    Math.max(4, at + GAP + size > room ? at - GAP - size : at + GAP);
   const { width, height } = tooltip.getBoundingClientRect();
   tooltip.style.left = `${beside(x, width, document.documentElement.clientWidth)}px`;
   tooltip.style.top = `${beside(y, height, innerHeight)}px`;
