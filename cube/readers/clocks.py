@@ -25,6 +25,7 @@ from streamcube.cube.readers.cells import (
     text_of,
     typed_numbers,
 )
+from streamcube.cube.readers.date_order import DateOrder
 from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.local_times import Fault, Times, in_utc
 from streamcube.cube.readers.options import Options
@@ -37,20 +38,11 @@ from streamcube.cube.readers.stamps import (
     days_from,
     from_typed,
 )
-from streamcube.cube.readers.time_columns import holds_clocks, likely_times, part_named
-from streamcube.cube.readers.time_names import dayfirst_in, zone_in
+from streamcube.cube.readers.time_names import dayfirst_in, zone_of
+from streamcube.cube.readers.time_parts import parts_of
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
 
-_FOLLOWING = {
-    "year": "month",
-    "month": "day",
-    "date": "hour",
-    "day": "hour",
-    "day of the year": "hour",
-    "hour": "minute",
-    "minute": "second",
-}
 _RANGES = {
     "year": (100, 9999),
     "month": (1, 12),
@@ -74,27 +66,21 @@ class ColumnClock:
         options: Options,
         tally: Tally,
     ) -> None:
-        parts = _parts_of(source, columns)
+        parts = parts_of(source, columns)
         date_first = sorted(range(len(parts)), key=lambda position: parts[position] != "date")
         self.columns = [columns[position] for position in date_first]
         self._parts = [parts[position] for position in date_first]
         self._source = source
         self._missing = options.missing
-        self._dayfirst = options.dayfirst
-        self._tally = tally
         self._written_as_numbers: bool | None = None
         names = " ".join(source.names[column] for column in columns)
-        self._numbered = NumberedTimes(bool(re.search("(?i)epoch|unix", names)), names)
-        said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
-        self._zone = (
-            options.timezone
-            or zone_in(said, zone, tally)
-            or zone_in(source.stated_zone, zone, tally)
-            or zone
+        self._numbered = NumberedTimes(
+            bool(re.search("(?i)epoch|unix", names)), names, source.is_file
         )
-        if self._dayfirst is None:
-            self._dayfirst = dayfirst_in(said)
-        self._year_first: bool | None = None
+        said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
+        self._zone = options.timezone or zone_of(said, source.stated_zone, zone, tally)
+        dayfirst = dayfirst_in(said) if options.dayfirst is None else options.dayfirst
+        self._order = DateOrder(source, self.columns[0], dayfirst, tally)
         self.first_error = ""
         """What is wrong with the first time that could not be read."""
 
@@ -162,27 +148,9 @@ class ColumnClock:
             return self._from_numbers(_numbers_in(texts))
         if stamps := dates.read_iso(texts):
             return stamps
-        if self._year_comes_first(texts):
+        if self._order.year_comes_first(texts, has_clock_beside=len(self.columns) > 1):
             texts = dates.with_century_first(texts)
-        return dates.read_dates(texts, empty, self._day_comes_first)
-
-    def _year_comes_first(self, texts: pa.Array) -> bool:
-        """Settled once. A logger's 16/06/21 that is followed by 16/06/22 is not a year later."""
-        source = self._source
-        if self._year_first is None:
-            self._year_first = dates.year_comes_first(texts)
-            if self._year_first is None and source.repeatable:
-                self._year_first = _year_first_in(source, self.columns[0], texts.drop_null()[:1])
-            timed = len(self.columns) > 1 or pc.match_substring(texts, ":").true_count > 0
-            if self._year_first and timed:
-                self._tally.note("Two-digit years were read as the first part of a date.")
-            elif self._year_first and self._dayfirst is None:
-                date = texts.drop_null()[0].as_py()
-                raise _open_order(
-                    source, date, "If its year comes first, write that in full; if not"
-                )
-            self._year_first = bool(self._year_first) and timed
-        return self._year_first
+        return dates.read_dates(texts, empty, self._order.day_comes_first)
 
     def _from_numbers(self, cells: pa.Array) -> Stamps:
         numbers = cells.fill_null(0).to_numpy()
@@ -219,8 +187,12 @@ class ColumnClock:
             return Stamps(micros, np.isnan(counts), True)
         if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
             return from_typed(cells)
+        texts, empty = _trimmed(as_text(cells), self._missing)
+        if not pc.match_substring(texts, ":").true_count:
+            texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+            texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)$", r"\1:\2")
         try:
-            return dates.read_clocks(*_trimmed(as_text(cells), self._missing))
+            return dates.read_clocks(texts, empty)
         except UnreadableTime as fault:
             fault.part = position
             raise
@@ -248,17 +220,6 @@ class ColumnClock:
             advice = f"The {part} must be a number from {least} to {int(most)}."
             raise UnreadableTime(bad, advice, position)
         return counts
-
-    def _day_comes_first(self, date: str) -> bool:
-        """Settled once, by the first date anywhere in the source that can tell."""
-        source = self._source
-        if re.search(r"\D\d\d$", date):
-            if self._dayfirst is None and re.fullmatch(r"\d\d-\d\d-\d\d", date):
-                raise _open_order(source, date, "Its year may even come first")
-            self._tally.note("Two-digit years were read as the last part of a date, 1969 to 2068.")
-        if self._dayfirst is None:
-            self._dayfirst = _order_of(source, self.columns[0], date)
-        return self._dayfirst
 
 
 class TickClock:
@@ -316,41 +277,6 @@ def _instant(start: Any, zone: dt.tzinfo, options: Options) -> int:
     return int(times.micros[0])
 
 
-def _parts_of(source: Source, columns: Sequence[int]) -> list[str]:
-    """What each column adds to the time: by its name or content, else by what it follows."""
-    parts: list[str] = []
-    for column in columns:
-        name, cells = source.names[column], plain(source.sample(column))
-        part = part_named(name)
-        if part == "year" and len(columns) == 1 and not pa.types.is_temporal(cells.type):
-            return [part]
-        if len(columns) == 1:
-            return ["date"]
-        texts = likely_times(as_text(cells))
-        text = next(iter(texts), "")
-        if pa.types.is_duration(cells.type) or holds_clocks(source, column, texts):
-            part = "clock"
-        elif dates.looks_like_date(text) or re.fullmatch(r"\d{8}|\d{5}", text):
-            part = "date"
-        elif part is None and not re.search("(?i)week|quarter|qtr|season|time", name):
-            part = _FOLLOWING.get(parts[-1]) if parts else "year"
-        parts.append(part or ("clock" if not is_number(text) else "unknown"))
-    if not _add_up(parts):
-        raise StreamCubeError(
-            f"In {source.name}, cannot make a time of {[source.names[c] for c in columns]}. "
-            "List a date and a time of day, or year, month, day, hour, minute and second "
-            "as far as they go."
-        )
-    return parts
-
-
-def _add_up(parts: list[str]) -> bool:
-    whole_days = [{"date"}, {"year", "month", "day"}, {"year", "day of the year"}]
-    clocks = [set(), {"clock"}, {"hour"}, {"hour", "minute"}, {"hour", "minute", "second"}]
-    known = [{"year", "month"}] + [day | clock for day in whole_days for clock in clocks]
-    return len(set(parts)) == len(parts) and set(parts) in known
-
-
 def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]:
     """Without the spaces around them and null where they stand for none; and where that is."""
     texts = pc.utf8_trim_whitespace(texts)
@@ -386,35 +312,4 @@ def _are_numbers(texts: list[str]) -> bool:
     numbers = sum(is_number(text.strip().replace(",", ".")) for text in texts)
     return numbers > 0 and (
         2 * numbers > len(texts) or numbers > sum(map(dates.looks_like_date, texts))
-    )
-
-
-def _year_first_in(source: Source, column: int, first: pa.Array) -> bool:
-    for piece in source.pieces(range(len(source.names))):
-        shown = dates.year_comes_first(pa.concat_arrays([first, as_text(piece.column(column))]))
-        if shown is not None:
-            return shown
-    return False
-
-
-def _order_of(source: Source, column: int, date: str) -> bool:
-    shown, matters = dates.order_shown(
-        pa.concat_arrays([as_text(source.sample(column)), pa.array([date])])
-    )
-    if shown is None and not source.repeatable:
-        raise _open_order(source, date, "A stream cannot be searched for a date that tells")
-    for piece in source.pieces(range(len(source.names))) if shown is None else []:
-        shown, matters_here = dates.order_shown(distinct_texts(plain(piece.column(column)))[1])
-        matters |= matters_here
-        if shown is not None:
-            break
-    if shown is None and matters:
-        raise _open_order(source, date, "No date in it tells")
-    return bool(shown)
-
-
-def _open_order(source: Source, date: str, why: str) -> StreamCubeError:
-    return StreamCubeError(
-        f"In {source.name}, dates such as {date!r} may have the day or the month first. {why}: "
-        "say dayfirst=True or dayfirst=False."
     )

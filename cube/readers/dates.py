@@ -62,6 +62,7 @@ _RESPELLINGS = [
     (r"^(\w{3} \w{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$", r"\1 \2 \4 \3"),
     (r"([+-]\d\d:?\d\d)(?: \(.*\)| [A-Z]{3,4}|\[.*\])$", r"\1"),
 ]
+_FIXED_WIDTH = re.compile(r"\d\d([-/.])\d\d\1\d{4}( \d\d:\d\d(:\d\d)?)?", re.ASCII)
 _ZONE_NAME = re.compile(r"(?<=\d) [A-Z]{3,4}$")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
 _EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
@@ -150,14 +151,39 @@ def read_iso(texts: pa.Array) -> Stamps | None:
 def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
     """Trimmed texts in any usual form. `dayfirst` is asked about a date such as 03/04/2024."""
     first = texts[int(empty.argmin())].as_py()
+    if _FIXED_WIDTH.fullmatch(first) and (stamps := _read_fixed_width(texts, first, dayfirst)):
+        return stamps
     if _respelled_text(first) == first and first.rpartition(" ")[2] not in HOURS_AHEAD:
         with contextlib.suppress(UnreadableTime):
             return _read_dates(texts, empty, dayfirst)
     return _read_dates(_respelled(texts), empty, dayfirst)
 
 
+def _read_fixed_width(
+    texts: pa.Array, first: str, dayfirst: Callable[[str], bool]
+) -> Stamps | None:
+    """The quick way for 14.03.2024 15:09 throughout: its bytes are moved into ISO's order."""
+    lengths = pc.min_max(pc.binary_length(texts)).as_py()
+    if texts.null_count or lengths["min"] != lengths["max"]:
+        return None
+    fixed = texts.cast(pa.binary(len(first)))
+    rows = np.frombuffer(fixed.buffers()[1], np.uint8)[fixed.offset * len(first) :]
+    rows = rows[: len(texts) * len(first)].reshape(len(texts), -1)
+    if (rows[:, [2, 5]] != ord(first[2])).any():
+        return None
+    month, day = (3, 0) if dayfirst(first[:10]) else (0, 3)
+    iso = rows.take([6, 7, 8, 9, 2, month, month + 1, 5, day, day + 1, *range(10, len(first))], 1)
+    iso[:, [4, 7]] = ord("-")
+    if iso.max() > 127:
+        return None
+    moved = pa.Array.from_buffers(fixed.type, len(texts), [None, pa.py_buffer(iso)])
+    return read_iso(moved.cast(pa.binary()).cast(pa.string()))
+
+
 def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
-    parts = pc.extract_regex(_unpacked_iso(texts), _DATE_AND_CLOCK)
+    # Long tables give each time once for every series.
+    coded = texts.dictionary_encode()
+    parts = pc.extract_regex(_unpacked_iso(coded.dictionary), _DATE_AND_CLOCK).take(coded.indices)
     codes, dates = distinct_texts(pc.struct_field(parts, "date"))
     days = np.zeros(len(dates), dtype=np.int64)
     real = np.zeros(len(dates), dtype=bool)
@@ -204,6 +230,9 @@ def year_comes_first(texts: pa.Array) -> bool | None:
     found = pc.extract_regex(texts, pattern).drop_null()
     first, second, third = (_integers(found, name) for name in "abc")
     if not len(found) or np.median(second) > 12 or np.median(third) > 31:
+        return False
+    # Yearly figures, for 01/01 or 31/12, advance in their last part too.
+    if (first * second == 1).all() or np.median(first) > dt.date.today().year % 100 + 1:
         return False
     steps = [np.count_nonzero(np.diff(part)) for part in (first, second, third)]
     return bool(steps[2] > steps[0] + steps[1]) if any(steps) else None

@@ -26,6 +26,7 @@ from streamcube.cube.readers.text.sieve import Sieve
 
 _MOST_BYTES_PER_CELL = 16
 _SAMPLE_CELLS = 200_000
+_COLUMNS_TOLD_APART = 256
 _STATED_ZONE = re.compile(r"(?i)\btime ?zone\W+(.+)")
 
 
@@ -63,6 +64,11 @@ class _Table:
             units=head.units,
             stated_zone=next((found[1] for found in stated if found), ""),
         )
+        if options.start is not None and first_rows and set(first_rows[0]) == {"-"}:
+            self.source.left_out.note(
+                f"The row of dashes below the header of {file.name} was read as gaps, "
+                "and took up a tick. If it stands for units, remove it."
+            )
 
     def _kinds(self, mark: str) -> np.ndarray:
         pattern = NUMBER.replace(r"\.", re.escape(mark))
@@ -84,7 +90,7 @@ class _Table:
             self.source,
             self._options,
             self._dialect.splitter.separator,
-            (self._sample.take(sampled), sampled % len(free)),
+            (self._sample.take(sampled), np.minimum(sampled % len(free), _COLUMNS_TOLD_APART)),
             everything,
         )
         mark, sieve = numerals.mark or ".", self._sieve()

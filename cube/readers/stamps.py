@@ -103,7 +103,9 @@ def clock_from(
 class NumberedTimes:
     """Reads epoch numbers, or packed dates such as 20240301, in one way throughout a source."""
 
-    def __init__(self, called_epoch: bool, name: str = "") -> None:
+    def __init__(self, called_epoch: bool, name: str = "", may_be_cut: bool = False) -> None:
+        """Numbers in a file `may_be_cut` short, and must not then pass for times in 1970."""
+        self._may_be_cut = may_be_cut
         self._called_epoch = called_epoch
         self._name = name
         self._form: str | int | None = None
@@ -142,8 +144,8 @@ class NumberedTimes:
             for jump in np.flatnonzero(ordered[1:] > 300 * ordered[:-1]):
                 odd = telling & ((sizes > ordered[jump]) != (usual > ordered[jump]))
                 raise UnreadableTime(odd, "Other rows count in another unit. Use one throughout.")
-        cut_short = ~empty & (sizes < SMALLEST_EPOCH)
-        if seen.min() > 5 * SMALLEST_EPOCH and cut_short.any() and not self._called_epoch:
+        cut_short = ~empty & (sizes < SMALLEST_EPOCH) & (sizes > 0)
+        if seen.min() > 5 * SMALLEST_EPOCH and cut_short.any() and self._may_be_cut:
             raise UnreadableTime(cut_short, "Other rows hold far larger epoch numbers.")
         self._recent = seen[-1:]
 

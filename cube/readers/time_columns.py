@@ -108,8 +108,8 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
                 raise _doubt(source, column)
         return found
     # Reading a column that is called the time shows what is wrong with it.
-    if len(called) == 1:
-        return called
+    if len(called) == 1 or (called and not len(source.sample(called[0]))):
+        return called[:1]
     raise StreamCubeError(
         f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
         "with time=. For readings with no clock, give start= to have one row per tick."

@@ -34,8 +34,15 @@ _OF_SEVERAL_PLACES = {"CST", "IST", "BST", "AST"}
 _WINTER_NAMES = {"EST", "MST", "PST", "CET", "EET", "WET", "AEST", "NZST"}
 
 
-def zone_in(text: str, default: dt.tzinfo, tally: Tally) -> dt.tzinfo | None:
-    """The zone that a header names, if any. `default` is the cube's."""
+def zone_of(header: str, stated: str, default: dt.tzinfo, tally: Tally) -> dt.tzinfo:
+    """The zone in the `header`, else the one `stated` above it, else the cube's `default`."""
+    zone = _zone_in(header, default, tally) or _zone_in(stated, default, tally)
+    if zone is None and stated:
+        tally.note(f"The zone {stated!r} is unknown, so the cube's was used. Or give timezone=.")
+    return zone or default
+
+
+def _zone_in(text: str, default: dt.tzinfo, tally: Tally) -> dt.tzinfo | None:
     words = set(re.findall(r"(?<![A-Za-z])[A-Z]{3,4}(?![A-Za-z])", text))
     for pair, region in _WITH_SUMMER_TIME.items():
         if pair <= words:

@@ -126,6 +126,13 @@ def test_a_damaged_line_counts_for_each_measure(read, write):
     assert (len(outcome.rows), outcome.rejected) == (6, {"wrong number of cells": 2})
 
 
+@pytest.mark.parametrize(("more", "end"), [(";;", ";;"), (";note", ";")])
+def test_a_stray_separator_does_not_shift_values(read, write, more, end):
+    rows = [f"{DAY};a;1;2{end}\n"] * 9 + [f"{DAY};a;1;5;2{end}\n"]
+    outcome = read(write("".join([f"time;room;v;w{more}\n", *rows])))
+    assert (set(outcome.values), outcome.rejected) == ({1, 2}, {"wrong number of cells": 2})
+
+
 def test_stray_quotes_do_not_swallow_rows(read, write):
     rows = f'{DAY},1,"a\n{DAY},2,b\n{DAY},3,"c"\n{DAY},4,"d\n{DAY},5,e"\n'
     outcome = read(write("time,v,room\n" + rows))

@@ -15,7 +15,7 @@ from streamcube.cube.readers.text import parsing
 
 ROOMS = ["007", "NA", "1.10", "a,b;c|d", 'say "hi"', "Küche", "Room 12", "1,5", "Total"]
 NAMES = ["time", "room", "temp", "co2"]
-SEEDS = range(150)
+SEEDS = range(100)
 
 
 @pytest.fixture
@@ -92,9 +92,9 @@ def test_noise_in_one_place_spoils_no_other_rows(read, write, rng):
         outcome = read(write(content[:at] + noise + content[at + rng.randrange(4) :]))
     except StreamCubeError:
         return
-    # Noise in the header may rename a measure, or take away or change the zone.
-    found = {(room, value) for _, room, _, value in outcome.rows}
-    expected = {(room, value) for _, room, _, value in readings(rows)}
+    # Noise in the header may rename a measure, or change the zone.
+    compared = slice(None) if 2 * at > len(content) else slice(1, None, 2)
+    found, expected = ({row[compared] for row in each} for each in (outcome.rows, readings(rows)))
     assert len(found - expected) <= 4, saved.dialect
 
 

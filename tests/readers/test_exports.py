@@ -23,7 +23,8 @@ EXPORTS = {
     "HOBO in German, year first": f""""Diagrammtitel: 1"
 "#";"Datum Zeit, GMT+01:00";"Temp., °C {SERIALS}";"Dateiende (LGR S/N: 1)"
 1;24.03.14 04:00:00 nachm.;1,500;
-2;24.03.15 04:00:00 nachm.;2,250;Protokolliert""",
+2;24.03.14 04:10:00 nachm.;;Protokolliert
+3;24.03.15 04:00:00 nachm.;2,250;Protokolliert""",
     "HOBO with the time apart": """"Titre de tracé : 1"
 "#"\t"Date"\t"Heure, GMT+02:00"\t"Temp., °C"
 1\t14/03/24\t17h00min00s\t1,5
@@ -90,6 +91,7 @@ Completion time: 2025-10-31T10:37:15.7213492-04:00""",
     "zone above the header": "Time zone: Asia/Tokyo\ntime,v\n2024-03-14 24:00,1.5\n2024-03-16,2.25",
     "order in the header": "Date (dd/mm/yyyy),Time,v\n14/03/2024,3 PM,1.5\n15/03/2024,3 PM,2.25",
     "month names": "Datum;v\n14. März 2024 16:00 MEZ;1,5\n15 mars 2024 15h00;2,25",
+    "statistics below": f"time,v\n{T0},1.5\n{T1},2.25\n\nStatistics,\nMean,2\nMade on,2024-05-01",
     "yfinance": f"Price,Close\nTicker,X\nDatetime,\n{T0}+00:00,1.5\n{T1}+00:00,2.25",
     "yfinance by ticker": f"Ticker,X\nPrice,Close\nDate,\n{T0},1.5\n{T1},2.25",
     "yfinance, index reset": f"Date,Close\n,X\n{T0},1.5\n{T1},2.25",
@@ -132,6 +134,22 @@ def test_merged_header_cells_span_their_columns(read, write):
 def test_a_file_given_names_may_have_titles(read, write):
     text = f"Logger 7\n\n{T0},1\n{T1},2\n\n2 rows selected.\n"
     assert read(write(text), header=["time", "v"], **ONE).values == [1, 2]
+
+
+def test_a_long_table_may_have_a_unit_for_each_measure(read, write):
+    text = f"Time,Metric,Value\n{T0},cpu,50%\n{T0},memory,2 KiB\n{T0},users,3\n"
+    assert read(write(text), **ONE).values == [50, 2048, 3]
+
+
+def test_packed_clocks_are_read_when_listed(read, write):
+    text = "date,time,v\n20240314,1500,1\n20240315,1500,2\n"
+    assert read(write(text), time=["date", "time"], **ONE).times == [T0, T1]
+
+
+@pytest.mark.parametrize("day", ["01/01", "31/12"])
+def test_yearly_dates_are_not_taken_for_year_first(read, write, day):
+    outcome = read(write(f"time,v\n{day}/22 00:00,1\n{day}/23 00:00,2\n"), **ONE)
+    assert [time[:4] for time in outcome.times] == ["2022", "2023"]
 
 
 def test_the_report_shows_a_few_of_the_rejected_cells(write, tmp_path):

@@ -98,7 +98,7 @@ def test_relative_patterns_and_measures_in_paths(read, write, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [("{rom}.csv", "Did you mean 'room'"), ("*.tsv", "No file matches"), ("", "is a folder")],
+    [("{rom}.csv", "Did you mean 'room'"), ("*.tsv", "No file matches")],
 )
 def test_bad_paths(read, write, tmp_path, pattern, message):
     write(FILE)

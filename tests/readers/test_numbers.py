@@ -34,6 +34,7 @@ def column(cells, separator=";"):
         (",", ["250 ms", "1.5 s", "2 mins"], [0.25, 1.5, 120]),
         (",", ["512 MiB", "1.5 GiB", "0 B"], [2**29, 1.5 * 2**30, 0]),
         (",", ["950", "1.25 K", "2 Mil"], [950, 1250, 2e6]),
+        (",", ["1.5 furlongs", "2 furlongs"], [1.5, 2]),
         (",", ["293 K", "294 K"], [293, 294]),
     ],
 )
@@ -87,7 +88,7 @@ def test_units_must_not_change_from_file_to_file(read, write):
 
 
 def test_names_and_addresses_are_no_numbers(read, write):
-    text = "time,room,v,door,host\n2024-03-01,a,1.234,3A,192.168.100.200\n"
+    text = "time,room,v,wing,door,host\n2024-03-01,a,1.234,4 West,3A,192.168.100.200\n"
     assert read(write(text)).values == [1.234]
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.text.body import Row
 from streamcube.cube.readers.text.decoding import TextFile
-from streamcube.cube.readers.text.headers import Head, Row, find_head
+from streamcube.cube.readers.text.headers import Head, find_head
 from streamcube.cube.readers.text.looks import Look, is_comment, is_remark
 from streamcube.cube.readers.text.separators import choose_splitter
 from streamcube.cube.readers.text.splitting import Splitter
@@ -31,8 +32,8 @@ class Dialect:
     """The lines before the data."""
     width: int
     """The number of columns, of which the last may have no name."""
-    short_widths: frozenset[int]
-    """Lesser numbers of cells that whole rows have, since empty ones were left off their ends."""
+    other_widths: frozenset[int]
+    """Other numbers of cells that are usual, for empty ones are left off or added at the end."""
     sample: list[list[str]]
     """The first rows of data."""
 
@@ -50,16 +51,19 @@ def sniff(file: TextFile, options: Options) -> Dialect:
     head = find_head(file.name, rows, options, spaced=splitter.cutter is not None)
     data = [row for row in rows[len(head.above) :] if not _is_aside(row, head)]
     _name_row_numbers(head, data)
-    width, short_widths = _widths(head, data, options, spaced=splitter.cutter is not None)
+    width, other_widths = _widths(head, data, options, spaced=splitter.cutter is not None)
     head.rows = [row[:width] + [""] * (width - len(row)) for row in head.rows]
+    counts = Counter(len(row.cells) for row in data)
+    other_widths |= {
+        n for n, count in counts.items() if n > width and 4 * count >= max(8, len(data))
+    }
     sample = [
         (row.cells + [""] * (width - len(row.cells)))[:width]
         for row in data
-        if (len(row.cells) >= width and not any(row.cells[width:]))
-        or len(row.cells) in short_widths
+        if len(row.cells) in (width, *other_widths) and not any(row.cells[width:])
     ]
     skipped = head.above[-1].last_line if head.above else skip
-    return Dialect(splitter, head, skipped, width, short_widths, sample)
+    return Dialect(splitter, head, skipped, width, other_widths, sample)
 
 
 def _opening(file: TextFile, skip: int) -> list[str]:

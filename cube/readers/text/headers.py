@@ -1,43 +1,18 @@
 """Finds a file's header among its titles, units and comments, and where its data begins."""
 
-import functools
 import itertools
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import is_number
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import folded
-from streamcube.cube.readers.stamps import SMALLEST_EPOCH
+from streamcube.cube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
 from streamcube.cube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
-from streamcube.cube.readers.text.separators import spread
 from streamcube.cube.readers.time_columns import is_time_name, part_named
 
-_COLUMNS_TRIED = 64
-_ROWS_TRIED = 24
 # What libraries of market data call the rows of their headers.
 _LEVEL_NAMES = {"price", "ticker", "attributes", "symbols"}
-
-
-@dataclass
-class Row:
-    line: int
-    last_line: int
-    cells: list[str]
-    """Trimmed."""
-
-    @functools.cached_property
-    def looks(self) -> list[Look]:
-        return [look_of(cell) for cell in self.cells[:_COLUMNS_TRIED]]
-
-    @property
-    def text(self) -> str:
-        return " ".join(filter(None, self.cells[:_COLUMNS_TRIED]))
-
-    def cell(self, column: int | None) -> str:
-        return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
 @dataclass
@@ -47,61 +22,11 @@ class Head:
     above: list[Row]
     """All that comes before the data, the header included."""
     passed_over: list[Row]
-    body: "Body"
+    body: Body
     index_columns: int = 0
     """The leading columns that pandas wrote from its index, under several header rows."""
     row_names: list[str | None] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
-
-
-class Body:
-    """What the rows of data look like."""
-
-    def __init__(self, rows: list[Row], options: Options) -> None:
-        tried = [row for row in spread(rows, _ROWS_TRIED) if not is_comment(row.text)]
-        valued = [row for row in tried if any(look.is_value for look in row.looks)]
-        self.time = None if options.start is not None else _time_column(valued)
-        """The column that most likely holds the time."""
-        self._is_numbered = self.time is None and options.start is None
-        if self._is_numbered:
-            self.time = _called_time(rows)
-        typical = [row for row in valued if self.is_timed(row)] or valued or tried or rows
-        widths: Counter[int] = Counter()
-        for row in typical:
-            widths[len(row.cells)] += 1 + sum(look.is_value for look in row.looks)
-        self.width = widths.most_common(1)[0][0]
-        self.widest = max(widths)
-        typical = [row for row in typical if len(row.cells) == self.width]
-        seen = {
-            column: Counter(looks)
-            for column, looks in enumerate(zip(*(row.looks for row in typical), strict=True))
-            if column != self.time
-        }
-        self.numeric = [c for c, own in seen.items() if own[Look.NUMBER] >= max(1, own[Look.WORD])]
-        self.used = [c for c, own in seen.items() if own[Look.GAP] < own.total()] or list(seen)
-
-    def is_timed(self, row: Row) -> bool:
-        cell = row.cell(self.time)
-        return look_of(cell) is Look.NUMBER if self._is_numbered else _is_time(cell)
-
-    def numeric_looks(self, row: Row) -> list[Look]:
-        return [look_of(row.cell(column)) for column in self.numeric]
-
-    def holds(self, row: Row) -> bool:
-        """Whether this is surely a row of data."""
-        if len(row.cells) < self.width or is_comment(row.text):
-            return False
-        looks = self.numeric_looks(row)
-        if self.time is None:
-            return looks.count(Look.NUMBER) > looks.count(Look.WORD)
-        return self.is_timed(row) and (Look.NUMBER in looks if looks else self.coverage(row) > 0.5)
-
-    def coverage(self, row: Row) -> float:
-        """The share of the columns in use that this row has something for."""
-        return sum(bool(row.cell(c)) for c in self.used) / len(self.used) if self.used else 1.0
-
-    def is_units(self, row: Row) -> bool:
-        return are_units([row.cell(column) for column in self.numeric] or row.cells)
 
 
 def find_head(name: str, rows: list[Row], options: Options, spaced: bool) -> Head:
@@ -115,8 +40,8 @@ class _Search:
         self._rows = rows
         self._options = options
         self._spaced = spaced
-        self._body = body = Body(rows, options)
-        self._start = next((at for at, row in enumerate(rows) if body.holds(row)), None)
+        self._body = Body(rows, options)
+        self._start = self._first_sure_row()
         self._asked = {folded(name) for name in (*options.time, *options.measures)}
 
     def head(self) -> Head:
@@ -140,6 +65,16 @@ class _Search:
         self._refuse_data_as_header(head.rows[0])
         self._refuse_table_above(chosen[0])
         return head
+
+    def _first_sure_row(self) -> int | None:
+        """Below the time's name, a row need only have a time and be full to be data."""
+        body, is_named = self._body, False
+        for at, row in enumerate(self._rows):
+            is_full = len(row.cells) >= body.width and body.coverage(row) > 0.5
+            if body.holds(row) or (is_named and is_full and body.is_timed(row)):
+                return at
+            is_named |= is_full and is_time_name(row.cell(body.time))
+        return None
 
     def _head(self, chosen: list[int], end: int) -> Head:
         rows = self._rows
@@ -193,11 +128,13 @@ class _Search:
             named = [at for at in self._candidates(self._start) if body.coverage(self._rows[at])]
             while len(named) > depth and body.is_units(self._rows[named[-1]]):
                 named.pop()
-            while len(named) > depth and Look.NUMBER in body.numeric_looks(self._rows[named[-1]]):
-                if any(self._rows[at].cells[1:2] != [""] for at in named[:-depth]):
-                    named.pop()
-                else:
-                    break
+            # A row of numbers with no time is faulty data, unless the header needs it.
+            while (
+                len(named) > depth
+                and Look.NUMBER in body.numeric_looks(self._rows[named[-1]])
+                and body.coverage(self._rows[named[-depth - 1]]) == 1
+            ):
+                named.pop()
             if len(named) >= depth:
                 return named[-depth:]
         first = self._first_full()
@@ -217,7 +154,7 @@ class _Search:
             return [next(named, self._first_full())]
         if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
             if body.time is None and not (options.columns or options.measures):
-                candidates = self._candidates(_ROWS_TRIED)  # Details, as in "Serial,1234", first.
+                candidates = self._candidates(ROWS_TRIED)  # Details, as in "Serial,1234", first.
                 candidates = [at for at in candidates if set(rows[at].looks) == {Look.WORD}]
             if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
                 named = (at for at in candidates if self._rank(rows[at])[2])
@@ -234,18 +171,18 @@ class _Search:
 
     def _rank(self, row: Row) -> tuple[bool, ...]:
         body = self._body
-        cells = self._uncommented(row.cells)[:_COLUMNS_TRIED]
+        cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
         gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
         over_time = cells if body.time is None else cells[body.time : body.time + 1]
         return (
             body.coverage(row) > 0.5,
-            not self._spaced or len(cells) == min(body.width, _COLUMNS_TRIED),
+            not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
             any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
             or any(folded(cell) in self._asked for cell in cells),
             not any(look.is_value for look in row.looks),
-            not body.is_units(row),
-            not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
             not gaps,
+            not body.is_units(row) or all(len(cell) == 1 and cell.isalpha() for cell in cells),
+            not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
             body.coverage(row) == 1,
             all(over_time),
         )
@@ -294,7 +231,7 @@ class _Search:
         if is_rule(row.text) and (Look.WORD in row.looks or self._options.start is None):
             return True
         if self._options.start is None and set(row.looks) == {Look.GAP}:
-            return len(row.cells) <= _COLUMNS_TRIED
+            return len(row.cells) <= COLUMNS_TRIED
         if Look.NUMBER in looks:
             return body.time is not None and looks.count(Look.NUMBER) < len(looks) / 2 < (
                 looks.count(Look.WORD) * body.is_units(row)
@@ -308,7 +245,7 @@ class _Search:
         """Its rows would be passed over as titles."""
         for upper, lower in itertools.pairwise(self._rows[:header]):
             is_named = len(upper.cells) > 1 and is_time_name(upper.cell(self._body.time))
-            if is_named and self._body.is_timed(lower) and not is_comment(lower.text):
+            if is_named and self._body.is_timed(lower) and Look.NUMBER in lower.looks:
                 raise StreamCubeError(
                     f"In {self._name}, line {self._rows[header].line} is the header of another "
                     f"table than that of line {upper.line}. Give each table a file of its own, "
@@ -317,12 +254,12 @@ class _Search:
 
     def _refuse_data_as_header(self, names: list[str]) -> None:
         options, body = self._options, self._body
-        first = names[:_COLUMNS_TRIED]
+        first = names[:COLUMNS_TRIED]
         numeric = any(first) and all(look_of(name) is Look.NUMBER for name in first if name)
         dated = any(
             look_of(name) is Look.DATE for at, name in enumerate(first) if at in (0, body.time)
         )
-        timed = body.time is not None and any(map(_is_time, first[body.time : body.time + 1]))
+        timed = body.time is not None and any(map(is_time, first[body.time : body.time + 1]))
         # Numbers are fair names for the members of a level, and for measures that are asked for.
         if dated or ((numeric or timed) and not options.columns and not options.measures):
             raise StreamCubeError(
@@ -330,38 +267,6 @@ class _Search:
                 "Name its columns with header=[...], or if those are its columns' names "
                 "and members of a level, name the level with columns=."
             )
-
-
-def _is_time(cell: str) -> bool:
-    return look_of(cell) is Look.DATE or (is_number(cell) and float(cell) >= SMALLEST_EPOCH)
-
-
-def _time_column(rows: list[Row]) -> int | None:
-    """The first in which a fair share of these rows have a date, or failing that an epoch."""
-    for test in (lambda cell: look_of(cell) is Look.DATE, _is_time):
-        counts = Counter(
-            column
-            for row in reversed(rows)
-            for column, cell in enumerate(row.cells[:_COLUMNS_TRIED])
-            if test(cell)
-        )
-        for column, count in counts.most_common(1):
-            if 4 * count >= len(rows) and any(
-                test(row.cell(column)) for row in rows[len(rows) // 3 :]
-            ):
-                return column
-    return None
-
-
-def _called_time(rows: list[Row]) -> int | None:
-    """For years and other small numbers, which only a name shows to be times."""
-    for at, row in enumerate(rows[:_ROWS_TRIED]):
-        for column, cell in enumerate(row.cells[:_COLUMNS_TRIED]):
-            if len(cell) > 1 and (is_time_name(cell) or part_named(cell) == "year"):
-                below = [look_of(other.cell(column)) for other in rows[at + 1 :][:_ROWS_TRIED]]
-                if 3 * below.count(Look.NUMBER) > len(below) and Look.NUMBER not in row.looks:
-                    return column
-    return None
 
 
 def _same(cells: list[str], names: list[str]) -> bool:

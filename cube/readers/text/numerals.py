@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import GAP_SPELLINGS
+from streamcube.cube.readers.names import NAMES_FOR_MEASURE
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.source import Source, folded
 from streamcube.cube.readers.text.spellings import (
     Spelling,
     numbers_in,
@@ -24,7 +25,7 @@ from streamcube.cube.readers.text.spellings import (
     spelling_of,
     trimmed,
 )
-from streamcube.cube.readers.text.units import COUNT, DATA_SIZES, Unit, unit_named
+from streamcube.cube.readers.text.units import COUNT, DATA_SIZES, Unit, is_unit, unit_named
 
 Cells = tuple[pa.Array, np.ndarray]
 """Texts, and the column of each."""
@@ -61,7 +62,7 @@ class _Survey:
         self.columns: defaultdict[int, _Evidence] = defaultdict(_Evidence)
         for cells, columns in batches:
             codes, shapes = shapes_of(trimmed(cells))
-            spellings = [spelling_of(shape) for shape in shapes]
+            spellings = [spelling_of(shape, any_unit=True) for shape in shapes]
             pairs, counts = np.unique(columns * len(shapes) + codes, return_counts=True)
             for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
                 column, code = divmod(pair, len(shapes))
@@ -102,7 +103,7 @@ class Numerals:
         order = np.argsort(codes, kind="stable")
         ends = np.cumsum(np.bincount(codes)).tolist()
         for shape, begin, end in zip(shapes, [0, *ends], ends, strict=False):
-            if (spelling := spelling_of(shape)) is None:
+            if (spelling := spelling_of(shape, any_unit=True)) is None:
                 continue
             rows = order[begin:end]
             own = cells.take(rows)
@@ -173,28 +174,38 @@ class Numerals:
 
     def _scale(self, column: int, written: str) -> float:
         """What a number in this unit is multiplied by; NaN if the unit is a stranger here."""
-        own, unit = self._survey.columns[column], _unit(written)
+        own, file, unit = self._survey.columns[column], self._survey.file, _unit(written)
+        name = self._source.names[column]
         bases: Counter[str] = Counter()
-        for name, count in own.units.items():
-            bases[_unit(name).base] += count
-        if bases.most_common(1)[0][0] != unit.base or own.words > own.units.total():
+        for each, count in own.units.items():
+            bases[_unit(each).base] += count
+        # The values of a long table are of several measures.
+        is_mixed = folded(name) == "value" and len(bases) > 1 and self._has_measure_column
+        if not is_unit(written) and (set(own.units) != {written} or not own.marks):
+            return np.nan  # As likely an address as a quantity.
+        if own.words > own.units.total() or not (
+            is_mixed or bases.most_common()[0][0] == unit.base
+        ):
             return np.nan
         if unit.base == COUNT:
             # K alone may be kelvin.
-            converted = set(own.units) != {"K"} or bool(
-                {"Mil", "Bil"} & set(self._survey.file.units)
-            )
+            converted = set(own.units) != {"K"} or bool({"Mil", "Bil"} & set(file.units))
         else:
-            kin = {_unit(name) for name in self._survey.file.units if _unit(name).base == unit.base}
-            converted = len(kin) > 1 or unit.base in DATA_SIZES
-            if converted and own.units[""]:
+            kin = {_unit(each) for each in file.units if _unit(each).base == unit.base}
+            converted = len(kin) > 1 or unit.base in DATA_SIZES or is_mixed
+            if converted and own.units[""] and not is_mixed:
                 raise StreamCubeError(
-                    f"In {self._source.name}, column {self._source.names[column]!r} has numbers "
-                    f"in {written} and others with no unit. Export the values unformatted."
+                    f"In {self._source.name}, column {name!r} has numbers in {written} and others "
+                    "with no unit. Export the values unformatted."
                 )
-        self._source.left_out.units[column] = unit.base if converted else written
+        stored = unit.base if converted else written
+        self._source.left_out.units[column] = "units with no prefix" if is_mixed else stored
         return unit.scale if converted else 1.0
+
+    @functools.cached_property
+    def _has_measure_column(self) -> bool:
+        return any(folded(name) in NAMES_FOR_MEASURE for name in self._source.names)
 
 
 def _unit(name: str) -> Unit:
-    return unit_named(name) or Unit(COUNT, 1.0)
+    return unit_named(name) or Unit(name, 1.0)

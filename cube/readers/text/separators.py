@@ -73,7 +73,7 @@ class _Trial:
     def improves_on(self, other: "_Trial") -> bool:
         """Cutting less often is always more regular, so it must not hide values."""
         is_neater = (self.headed, self.agreeing) > (other.headed, other.agreeing)
-        return is_neater and self.bared > 0.7 * other.bared
+        return is_neater and self.bared > 0.85 * other.bared
 
     @classmethod
     def of(cls, splitter: Splitter, lines: list[str], options: Options) -> "_Trial":
@@ -123,7 +123,8 @@ def _is_one_column(lines: list[str], options: Options) -> bool:
     if options.header or len(lines) < 2 or any(each in lines[0] for each in _SEPARATORS):
         return False
     looks = [look_of(line.strip().strip('"')) for line in spread(lines[1:], _LINES_TRIED)]
-    return 2 * looks.count(Look.WORD) < len(looks) and Look.NUMBER in looks
+    is_title = looks[0] is Look.WORD and any(each in lines[1] for each in _SEPARATORS)
+    return 2 * looks.count(Look.WORD) < len(looks) and Look.NUMBER in looks and not is_title
 
 
 def _with_quote(splitter: Splitter, lines: list[str]) -> Splitter:

@@ -1,7 +1,7 @@
 """Separates a file's rows from the lines that are none: remarks, footers and damage."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import flags
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Kind, LeftOut, Piece, folded
+from streamcube.cube.readers.source import SAMPLE_ROWS, Kind, LeftOut, Piece, folded
 from streamcube.cube.readers.text.dialect import Dialect
 from streamcube.cube.readers.text.looks import (
     COMMENT,
@@ -27,7 +27,9 @@ from streamcube.cube.readers.text.splitting import Quoting
 from streamcube.cube.wording import counted
 
 _LONGEST_FOOTER = 100
+_COLUMNS_COMPARED = 256
 _LINES_SHOWN = 3
+_SPREADSHEET_ERROR = "^#[A-Z/0]+[!?]?$|^#+$"
 _RAGGED = "wrong number of cells"
 _UNCLOSED = "unclosed quote"
 
@@ -105,15 +107,22 @@ class Sieve:
         return self._left_out
 
     def _fits(self, cells: list[str]) -> bool:
-        width = self._dialect.width
-        if len(cells) > width:
-            return not any(map(str.strip, cells[width:])) and not self._is_pushed(cells)
-        return len(cells) in self._dialect.short_widths
+        dialect = self._dialect
+        if any(map(str.strip, cells[dialect.width :])):
+            return False
+        is_usual = len(cells) in dialect.other_widths
+        return is_usual or (len(cells) > dialect.width and not self._may_be_pushed(cells))
 
-    def _is_pushed(self, cells: Sequence[str]) -> bool:
-        """Whether a surplus empty cell may be the last column's, which is often empty."""
-        sample = self._dialect.sample
-        return bool(cells[self._dialect.width - 1].strip()) and any(not row[-1] for row in sample)
+    def _may_be_pushed(self, cells: list[str]) -> bool:
+        """Whether a stray separator, and not a trailing one, may have made a row too long."""
+        names = self._dialect.head.rows[-1]
+        last = max((column for column, name in enumerate(names) if name), default=0)
+        if any(map(str.strip, cells[last + 1 :])):
+            return True
+        if last < len(names) - 1 or not cells[last].strip():
+            return False
+        usual = {look_of(row[last]) for row in self._dialect.sample[:SAMPLE_ROWS]}
+        return Look.GAP in usual or look_of(cells[last].strip()) not in usual
 
     def _odd(self, line: int, record: str, cells: list[str], reason: str) -> None:
         first = cells[0].strip().strip('"')
@@ -174,50 +183,60 @@ class Sieve:
         return np.flatnonzero(suspect)
 
     def _strays(self, suspects: Piece) -> np.ndarray:
-        columns = [suspects.column(column) for column in range(min(self._dialect.width, 256))]
+        width = self._dialect.width
+        columns = (suspects.column(column) for column in range(min(width, _COLUMNS_COMPARED)))
         texts = [pc.utf8_trim_whitespace(each.cast(pa.string()).fill_null("")) for each in columns]
-        anchor, clocked = texts[self._anchor], self._dialect.head.body.time is not None
-        filled = sum(flags(pc.not_equal(cells, "")).astype(int) for cells in texts)
-        stray = _matching([anchor], TOTAL)
-        if clocked:
-            stray |= _matching([pc.binary_join_element_wise(*texts[:2], " ")], ROW_COUNT)
-            stray |= _matching(texts, TOTAL) & ~_matching([anchor], r"\d")
-            stray |= _matching([anchor], RULE) & (_matching(texts[-1:], RULE) | (filled == 1))
-            stray |= _matching(texts[:1], COMMENT) & ~_matching(texts[:1], "^#[A-Z/0]+[!?]?$")
-            stray |= (filled == 1) & _matching(texts[:1], r"\pL") & (len(texts) > 1)
-        elif not self._ticking:
-            stray |= _matching(texts[:1], TOTAL)
-        known = pa.array(
-            {key[self._anchor] for key in self._above if len(key) > self._anchor}, "str"
-        )
-        alike = flags(
-            pc.is_in(pc.replace_substring_regex(pc.utf8_lower(anchor), r"[\s_]", ""), known)
-        )
-        lines = suspects.positions()
-        for row in np.flatnonzero(stray | (alike & (filled > 0)) | (filled > 1) & _wordy(texts)):
+        filled = np.sum([flags(pc.not_equal(cells, "")) for cells in texts], axis=0)
+        stray, lines = self._remarks(texts, filled), suspects.positions()
+        for row in np.flatnonzero(stray | self._may_be_headers(texts)).tolist():
             cells = [each[row].as_py() for each in texts]
-            stray[row] |= any(_key(cells) == key[: len(texts)] for key in self._above)
+            stray[row] |= _key(cells) in self._above
             if stray[row]:
                 self._pass_over(int(lines[row]), " ".join(filter(None, cells)))
             else:
                 self._refuse_other_header(int(lines[row]), cells)
-        return stray | ((filled == 0) & (not self._ticking) & (len(texts) == self._dialect.width))
+        is_blank = (filled == 0) & (len(texts) == width)
+        return stray if self._ticking else stray | is_blank
+
+    def _remarks(self, texts: list[pa.Array], filled: np.ndarray) -> np.ndarray:
+        """Totals, rules, comments and footers. `filled` counts each row's cells."""
+        anchor, first = [texts[self._anchor]], texts[:1]
+        remarks = _matching(anchor, TOTAL)
+        body = self._dialect.head.body
+        if body.time is None:
+            return remarks if self._ticking else remarks | _matching(first, TOTAL)
+        remarks |= _matching([pc.binary_join_element_wise(*texts[:2], " ")], ROW_COUNT)
+        remarks |= _matching(texts, TOTAL) & ~_matching(anchor, r"\d")
+        remarks |= _matching(anchor, RULE) & (_matching(texts[-1:], RULE) | (filled == 1))
+        remarks |= _matching(first, COMMENT) & ~_matching(first, _SPREADSHEET_ERROR)
+        if numeric := [texts[column] for column in body.numeric if column < len(texts)]:
+            is_label = _matching(anchor, r"^\D*\pL\D*$") & _matching(first, r"\pL")
+            remarks |= is_label & ~_matching(numeric, r"^\W*\d[\d.,]*(\s|$)") & (filled < 3)
+        return remarks | ((filled == 1) & _matching(first, r"\pL") & (len(texts) > 1))
+
+    def _may_be_headers(self, texts: list[pa.Array]) -> np.ndarray:
+        """The rows that repeat, in any column, a cell from above the times."""
+        known = {key[self._anchor] for key in self._above if len(key) > self._anchor} - {""}
+        names = pa.array(known, pa.string())
+        cells = (pc.replace_substring_regex(pc.utf8_lower(each), r"[\s_]", "") for each in texts)
+        return np.any([flags(pc.is_in(each, names)) for each in cells], axis=0)
 
     def _refuse_other_header(self, line: int, cells: list[str]) -> None:
         """The rows below it would be read under the wrong names."""
         own, names = _key(cells), _key(self._dialect.head.rows[-1])
-        anchor = names[self._anchor] if self._anchor < len(names) else ""
-        if len(own) > 1 and anchor and anchor in own and not is_remark(cells[0]):
-            if self._dialect.head.body.time is None and len(set(own) & set(names)) < 2:
-                return
+        place = slice(self._anchor, self._anchor + 1)
+        anchor, shared = "".join(names[place]), len(set(own) & set(names) - {""})
+        in_place = own[place] == names[place] and self._dialect.head.body.time is not None
+        is_worded = not any(look_of(cell.strip()).is_value for cell in cells[:2]) or shared > 1
+        if len(own) > 1 and anchor and anchor in own and (in_place or shared > 1) and is_worded:
             raise StreamCubeError(
                 f"In {self._name}, line {line} is the header of another table, with other "
                 f"columns: {quoted(', '.join(cells))}. Give each table a file of its own."
             )
 
 
-def _key(cells: Iterable[str]) -> tuple[str, ...]:
-    key = [folded(cell) for cell in cells]
+def _key(cells: Sequence[str]) -> tuple[str, ...]:
+    key = [folded(cell) for cell in cells[:_COLUMNS_COMPARED]]
     while key and not key[-1]:
         key.pop()
     return tuple(key)
@@ -225,10 +244,6 @@ def _key(cells: Iterable[str]) -> tuple[str, ...]:
 
 def _matching(columns: list[pa.Array], pattern: str) -> np.ndarray:
     return np.any([flags(pc.match_substring_regex(cells, pattern)) for cells in columns], axis=0)
-
-
-def _wordy(columns: list[pa.Array]) -> np.ndarray:
-    return ~_matching(columns, r"^[-+]?[\d.,]+$")
 
 
 def _start_with_digits(cells: pa.Array) -> np.ndarray:

@@ -45,7 +45,8 @@ def other_mark(mark: str) -> str:
     return _OTHER[mark]
 
 
-def spelling_of(text: str) -> Spelling | None:
+def spelling_of(text: str, any_unit: bool = False) -> Spelling | None:
+    """With `any_unit`, a word after a space counts as one."""
     found = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
     if found is None:
         return None
@@ -53,7 +54,9 @@ def spelling_of(text: str) -> Spelling | None:
     unit, digits = found["unit"] or "", found["digits"]
     # With no space, 3A is more likely a name than a current.
     is_name = len(unit) == 1 and unit.isalpha() and not found["space"]
-    if len(signs) > 1 or (unit and (found["money"] or is_name or not is_unit(unit))):
+    is_name &= not (unit in "kKM" and "." in digits)
+    is_known = is_unit(unit) or (any_unit and found["space"] and re.fullmatch(r"\S+", unit))
+    if len(signs) > 1 or (unit and (found["money"] or is_name or not is_known)):
         return None
     dress = slice(*found.span("digits")), signs not in ([], ["+"]), unit or found["money"] or ""
     if either := _EITHER.fullmatch(digits):

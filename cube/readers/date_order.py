@@ -1,0 +1,87 @@
+"""Settles the order of day, month and year in a column of dates, once for a whole source."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers import dates
+from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.cells import (
+    as_text,
+    distinct_texts,
+    plain,
+)
+from streamcube.cube.readers.source import Source
+
+
+class DateOrder:
+    def __init__(self, source: Source, column: int, dayfirst: bool | None, tally: Tally) -> None:
+        self._source = source
+        self._column = column
+        self._dayfirst = dayfirst
+        self._tally = tally
+        self._year_first: bool | None = None
+
+    def day_comes_first(self, date: str) -> bool:
+        """By the first date anywhere in the source that can tell."""
+        source = self._source
+        if re.search(r"\D\d\d$", date):
+            if self._dayfirst is None and re.fullmatch(r"\d\d-\d\d-\d\d", date):
+                raise _open_order(source, date, "Its year may even come first")
+            self._tally.note("Two-digit years were read as the last part of a date, 1969 to 2068.")
+        if self._dayfirst is None:
+            self._dayfirst = _order_of(source, self._column, date)
+        return self._dayfirst
+
+    def year_comes_first(self, texts: pa.Array, has_clock_beside: bool) -> bool:
+        """A logger's 16/06/21 that is followed by 16/06/22 is not a year later."""
+        if self._year_first is None:
+            cells = texts.drop_null()
+            seems = dates.year_comes_first(cells)
+            if seems is None and self._source.repeatable:
+                seems = _year_first_in(self._source, self._column, cells[:1])
+            self._year_first = bool(seems) and (has_clock_beside or self._is_sub_daily(cells))
+            if self._year_first:
+                self._tally.note("Two-digit years were read as the first part of a date.")
+            elif seems and self._dayfirst is None:
+                why = "If its year comes first, write that in full; if not"
+                raise _open_order(self._source, cells[0].as_py(), why)
+        return self._year_first
+
+    def _is_sub_daily(self, cells: pa.Array) -> bool:
+        sample = pc.utf8_trim_whitespace(as_text(self._source.sample(self._column)).drop_null())
+        distinct = pa.concat_arrays([sample, cells]).unique()
+        return len(pc.utf8_slice_codeunits(distinct, 0, 8).unique()) < len(distinct)
+
+
+def _year_first_in(source: Source, column: int, first: pa.Array) -> bool:
+    for piece in source.pieces(range(len(source.names))):
+        shown = dates.year_comes_first(pa.concat_arrays([first, as_text(piece.column(column))]))
+        if shown is not None:
+            return shown
+    return False
+
+
+def _order_of(source: Source, column: int, date: str) -> bool:
+    shown, matters = dates.order_shown(
+        pa.concat_arrays([as_text(source.sample(column)), pa.array([date])])
+    )
+    if shown is None and not source.repeatable:
+        raise _open_order(source, date, "A stream cannot be searched for a date that tells")
+    for piece in source.pieces(range(len(source.names))) if shown is None else []:
+        shown, matters_here = dates.order_shown(distinct_texts(plain(piece.column(column)))[1])
+        matters |= matters_here
+        if shown is not None:
+            break
+    if shown is None and matters:
+        raise _open_order(source, date, "No date in it tells")
+    return bool(shown)
+
+
+def _open_order(source: Source, date: str, why: str) -> StreamCubeError:
+    return StreamCubeError(
+        f"In {source.name}, dates such as {date!r} may have the day or the month first. {why}: "
+        "say dayfirst=True or dayfirst=False."
+    )
