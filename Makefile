@@ -24,7 +24,7 @@ typecheck-tree:
 
 bench: $(VENV)/.installed-dev
 	$(PIP_INSTALL) '.[bench]'
-	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit 1; done
+	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
