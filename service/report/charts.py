@@ -103,7 +103,7 @@ def heat_map(cells: pd.DataFrame, clock: Clock, description: str) -> Chart:
     chart.left = max(_LEFT, 10 + 6 * max(map(len, names)))
     _label_times(chart, cells.index[0], cells.index[-1], clock)
     pixels = _pooled(_pooled(cells, RIGHT - chart.left).T, _MOST_IMAGE_ROWS).to_numpy()
-    least, lower, upper, most = np.nanpercentile(pixels, [0.5, 25, 75, 99.5])
+    least, lower, upper, most = np.nanpercentile(pixels, [0.5, 25, 75, 99.5], method="nearest")
     reach = 3 * (upper - lower) or np.inf  # One broken sensor would wash out all the others.
     low, high = max(least, lower - reach), min(most, upper + reach)
     colours = colormaps["viridis"].with_extremes(bad="#0000")((pixels - low) / (high - low or 1))

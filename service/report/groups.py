@@ -116,16 +116,18 @@ def described(scope: Scope, names: list[str], most: int = 4) -> str:
         return listing(measures, most)
     if len(names) <= 2 and len(measures) == len(places) == len(names):
         return listing([scope.called(*key) for key in keys])
-    paths = [labels_of(place) for place in places]
-    least = shared_start(paths)
-    for depth in range(len(paths[0]), max(0, least - 1), -1):
-        regions = list(dict.fromkeys("/".join(path[:depth]) for path in paths))
-        if len(regions) <= most + 1 and (depth > 1 or len(paths[0]) == 1):
-            break
-    else:
-        regions = ["/".join(path) for path in paths]
-    where = listing(regions, most)
+    where = _where([labels_of(place) for place in places], most)
     return where if measures == ["value"] else f"{listing(measures, most)} in {where}"
+
+
+def _where(paths: list[list[str]], most: int) -> str:
+    if len(paths[0]) == 2 and len(paths) > 2 and shared_start(paths) == 1:
+        return f"{paths[0][0]} ({listing([path[1] for path in paths], most)})"
+    for depth in range(len(paths[0]), 1, -1):
+        regions = list(dict.fromkeys("/".join(path[:depth]) for path in paths))
+        if len(regions) <= most + 1:
+            return listing(regions, most)
+    return listing(["/".join(path) for path in paths], most)
 
 
 def _sentence(names: str, members: list[str], links: pd.DataFrame, typical: float) -> str:

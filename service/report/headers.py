@@ -12,6 +12,7 @@ from streamcube.cube.readers.cells import Sentinels, as_text, is_number, parse_n
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.stamps import SMALLEST_EPOCH
 from streamcube.service.report.assumptions import Assumption, quoted
 
 MEASURE_NAME = re.compile(
@@ -63,6 +64,8 @@ def _without_names(path: str, given: dict[str, Any]) -> tuple[dict[str, Any], li
         first = [
             text for c in range(len(source.names)) for text in source.sample(c)[:1].to_pylist()
         ]
+        if not first:
+            continue
         if "separator" not in given and _are_spaced_numbers(first):
             needed, assumptions = _without_names(path, given | {"separator": " "})
             return needed | {"separator": " "}, assumptions
@@ -101,7 +104,10 @@ def _are_identifiers(source: Source) -> bool:
 
 
 def _calendar_parts(source: Source) -> list[str]:
-    """Leading columns that count years, months and days."""
+    """Leading columns that count years, months and days, or seconds since 1970."""
+    first = _numbers(source, 0)
+    if len(source.names) > 1 and (first >= SMALLEST_EPOCH).all() and (np.diff(first) >= 0).all():
+        return ["time"]
     parts = []
     ranges = {"year": (1600, 2200), "month": (1, 12), "day": (1, 31)}
     order = np.zeros(1)

@@ -44,6 +44,7 @@ class Choices:
 
 @dataclass
 class Recipe:
+    title: str
     tables: list[Table]
     timezone: str
     unit: str = "1min"
@@ -65,10 +66,6 @@ class Recipe:
         return paths_in(self.tables)
 
     @property
-    def title(self) -> str:
-        return files.title_of([table.path for table in self.tables])
-
-    @property
     def has_dates(self) -> bool:
         return self.tables[0].has_clock or (
             self.tables[0].options.get("start") is not choosing.NO_CLOCK_START
@@ -79,10 +76,10 @@ class Recipe:
 
 
 def infer(patterns: Sequence[str], choices: Choices) -> Recipe:
-    tables, others, errors = choosing.tables_of(
-        files.data_files(patterns), choices.options, choices.levels
-    )
-    recipe = Recipe(tables, choices.timezone or "UTC", left_out=errors)
+    found = files.data_files(patterns)
+    tables, others, errors = choosing.tables_of(found, choices.options, choices.levels)
+    title = files.title_of([file.path for file in found])
+    recipe = Recipe(title, tables, choices.timezone or "UTC", left_out=errors)
     if choices.stream or choices.item or (not choices.levels and choosing.is_event_log(tables[0])):
         _as_events(recipe, choices)
     else:

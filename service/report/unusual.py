@@ -124,7 +124,7 @@ def _sentence(scope: Scope, row: pd.Series) -> str:
         "high": f"{subject} rose to {value}, against a usual {usual}, {when}.",
         "low": f"{subject} fell to {value}, against a usual {usual}, {when}.",
         "stuck": f"{subject} stayed at {number(row['value'])} for {lasted}, {when}.",
-        "spike": f"{subject} jumped briefly from about {usual} to {value} {when}.",
+        "spike": f"{subject} jumped briefly to {value}, against about {usual}, {when}.",
         "unlike_peers": f"{subject} read {value} where its peers read {usual}, {when}.",
     }[row["kind"]] + also
 

@@ -157,6 +157,8 @@ def test_files_without_a_header_or_a_clock(made):
     assert shape(made({"a.csv": bare})) == (["source"], 1, ["column1", "column2"], 120)
     dated = crossed().to_csv(index=False, header=False)
     assert made({"b.csv": dated})["last"] == TIMES[-1].tz_localize("UTC")
+    epochs = crossed().assign(time=TIMES.as_unit("s").asi8).to_csv(index=False, header=False)
+    assert made({"e.csv": epochs})["last"] == TIMES[-1].tz_localize("UTC")
     counted = pd.DataFrame({"time": range(60), "v": noise(60)})
     info = made({"c.csv": counted}, unit="1d", options={"start": "2020-01-01"})
     assert f"{info['last']:%F}" == "2020-02-29"

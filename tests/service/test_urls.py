@@ -48,7 +48,7 @@ def test_commands_that_write_reach_the_cube(cli, building, url):
     cli(f"refresh {url}")
     info = building.info()
     assert [list(info[kind]) for kind in ("events", "schedules", "rules")] == [
-        ["doors"],
+        ["doors", "hot"],
         ["hourly"],
         ["hot"],
     ]
