@@ -47,6 +47,10 @@ def with_header_rows_matched(source: Source, options: Options, labels: Collectio
     if not source.is_text or not source.header_rows or len(options.columns) > 1:
         return source
     names = respelled([name or "" for name in source.header_names], [*labels, *options.columns])
+    others = [at for at, name in enumerate(names) if folded(name) not in _NAMES_FOR_MEASURE_ROW]
+    lacking = options.columns or [label for label in labels if label not in source.names]
+    if len(names) == 2 and len(others) == len(lacking) == 1 and names[others[0]]:
+        names[others[0]] = lacking[0]  # The row "Ticker" can only be the level "symbol".
     rows = []
     for name, row in zip(names, source.header_rows, strict=True):
         own = {cell for column, cell in enumerate(row) if cell and column not in source.index}

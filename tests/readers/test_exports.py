@@ -92,6 +92,7 @@ Completion time: 2025-10-31T10:37:15.7213492-04:00""",
     "order in the header": "Date (dd/mm/yyyy),Time,v\n14/03/2024,3 PM,1.5\n15/03/2024,3 PM,2.25",
     "month names": "Datum;v\n14. März 2024 16:00 MEZ;1,5\n15 mars 2024 15h00;2,25",
     "statistics below": f"time,v\n{T0},1.5\n{T1},2.25\n\nStatistics,\nMean,2\nMade on,2024-05-01",
+    "pages of comments": "# Made by hand, 2 of 3\n" * 4000 + f"time,v\n{T0},1.5\n{T1},2.25",
     "yfinance": f"Price,Close\nTicker,X\nDatetime,\n{T0}+00:00,1.5\n{T1}+00:00,2.25",
     "yfinance by ticker": f"Ticker,X\nPrice,Close\nDate,\n{T0},1.5\n{T1},2.25",
     "yfinance, index reset": f"Date,Close\n,X\n{T0},1.5\n{T1},2.25",
@@ -116,9 +117,10 @@ def test_exports_need_only_labels(read, write, export):
         "Attributes,Close,Close,Open,Open\nSymbols,A,B,A,B\n",
     ],
 )
-def test_header_rows_that_name_a_level_need_no_option(read, write, header):
+@pytest.mark.parametrize("level", [["ticker"], ["stock"]])
+def test_header_rows_that_name_a_level_need_no_option(read, write, header, level):
     path = write(f"{header}{T0},1,2,3,4\n")
-    outcome = read(path, ["symbols" if "Symbols" in header else "ticker"])
+    outcome = read(path, level)
     expected = [("Close", "A", 1), ("Close", "B", 2), ("Open", "A", 3), ("Open", "B", 4)]
     assert [(measure, label, value) for measure, label, _, value in outcome.rows] == expected
     with pytest.raises(StreamCubeError, match="2 header rows"):
@@ -129,6 +131,11 @@ def test_merged_header_cells_span_their_columns(read, write):
     text = f"Site report,,,,\n,a,,b,\ntime,v,w,v,w\n,°C,%,°C,%\n{T0},1,2,3,4\n"
     outcome = read(write(text), columns=["room", "measure"])
     assert (outcome.series, outcome.values) == (["a", "b", "a", "b"], [1, 3, 2, 4])
+
+
+def test_a_title_as_wide_as_the_table_is_set_off_by_a_blank_line(read, write):
+    text = f"Export,Site A,March\n\nwhen,kWh,volts\n{T0},1,2\n"
+    assert read(write(text), **ONE).measures == ["kWh", "volts"]
 
 
 def test_a_file_given_names_may_have_titles(read, write):

@@ -90,7 +90,7 @@ def test_petshop(shared_data):
 )
 def test_exports(shared_data, name, for_pandas, options, first):
     path, options = shared_data / "untidy" / name, options | {"labels": {"s": "x"}}
-    expected = pd.read_csv(path, float_precision="round_trip", **for_pandas)
+    expected = pd.read_csv(path, **for_pandas)
     assert assert_same_values(path, ["s"], expected, **options)
     batch = next(read_readings(path, Schema.checked(levels=["s"], unit="1d"), Tally(), options))
     assert batch.time[0].astype("datetime64[us]") == np.datetime64(first)

@@ -38,6 +38,7 @@ class Body:
     """What the rows of data look like."""
 
     def __init__(self, rows: list[Row], options: Options) -> None:
+        rows = [row for row in rows if not row.cells[0].startswith(("# ", "//"))] or rows
         tried = [row for row in spread(rows, ROWS_TRIED) if not is_comment(row.text)]
         valued = [row for row in tried if any(look.is_value for look in row.looks)]
         self.time = None if options.start is not None else _time_column(valued, rows)

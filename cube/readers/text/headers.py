@@ -159,7 +159,9 @@ class _Search:
             if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
                 named = (at for at in candidates if self._rank(rows[at])[2])
                 return [next(named, self._first_full())]
-        ranks = {at: self._rank(rows[at]) for at in candidates}
+        last = max(at for at in candidates if body.coverage(rows[at]) > 0.5)
+        near = next((at for at in range(last, 0, -1) if not self._follows(at)), 0)
+        ranks = {at: self._rank(rows[at], is_near=at >= near) for at in candidates}
         best = max(ranks.values())
         chosen = [max(at for at, rank in ranks.items() if rank == best)]
         # Of rows that are equally fit, none may be dropped: the caller must say what they hold.
@@ -169,7 +171,8 @@ class _Search:
             chosen = [at] * (ranks[at] == best) + chosen
         return chosen
 
-    def _rank(self, row: Row) -> tuple[bool, ...]:
+    def _rank(self, row: Row, is_near: bool = True) -> tuple[bool, ...]:
+        """How fit a row is to be the header. One that `is_near` has no blank line below it."""
         body = self._body
         cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
         gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
@@ -181,6 +184,7 @@ class _Search:
             or any(folded(cell) in self._asked for cell in cells),
             not any(look.is_value for look in row.looks),
             not gaps,
+            is_near,
             not body.is_units(row) or all(len(cell) == 1 and cell.isalpha() for cell in cells),
             not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
             body.coverage(row) == 1,

@@ -77,7 +77,8 @@ class _Trial:
 
     @classmethod
     def of(cls, splitter: Splitter, lines: list[str], options: Options) -> "_Trial":
-        rows = [_cells(splitter, line) for line in spread(lines, _LINES_TRIED)]
+        plain = [line for line in lines if not line.startswith(("# ", "#\t", "//"))] or lines
+        rows = [_cells(splitter, line) for line in spread(plain, _LINES_TRIED)]
         sizes = [_bared(row) for row in rows]
         valued = [row for row, size in zip(rows, sizes, strict=True) if size] or rows
         widths = Counter(len(row) for row in valued if len(row) > 1)
