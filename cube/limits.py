@@ -14,6 +14,8 @@ LONGEST_LABEL = 4096
 """In characters; also for the names of measures, and the streams and items of events."""
 MOST_CELLS = 10**10
 """Of one measure in a view."""
+MOST_LAG_PAIRS = 10**10
+"""Of series, each of which a search for lags must look at."""
 MOST_CELLS_PER_READING = 100
 LARGEST_SPARSE_BYTES = 1 << 29
 """A dense grid may exceed one of these two, but not both."""

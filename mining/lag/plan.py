@@ -10,6 +10,7 @@ import psutil
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import MOST_LAG_PAIRS
 from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
@@ -139,7 +140,14 @@ class LagPlan(Plan):
 
     @cached_property
     def _tiles(self) -> list[Tile]:
-        return tiles_of(self.view.series.classes(self.spec.options.same), self._of)
+        classes = self.view.series.classes(self.spec.options.same)
+        sizes = np.bincount(classes)
+        if self._of is None and (pairs := int((sizes * (sizes - 1) // 2).sum())) > MOST_LAG_PAIRS:
+            raise StreamCubeError(
+                f"{len(classes):,} series make {pairs:,} pairs, and the limit is "
+                f"{MOST_LAG_PAIRS:,}. Use of= or same=, a coarser level, or select fewer series."
+            )
+        return tiles_of(classes, self._of)
 
     @cached_property
     def _maker(self) -> RowMaker:

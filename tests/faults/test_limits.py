@@ -52,6 +52,16 @@ def test_series_and_measures_have_a_most(new_cube, monkeypatch):
     assert len(values(cube.sel())) == 20
 
 
+def test_a_search_for_lags_has_a_most_pairs(new_cube, monkeypatch):
+    monkeypatch.setattr("streamcube.mining.lag.plan.MOST_LAG_PAIRS", 56)
+    cube = new_cube(SENSORS)
+    cube.ingest(regular(16, 30))
+    lags = partial(cube["value"].lag_correlations, max_lag=2, threshold=0.5)
+    assert "56 pairs" in lags(same="rack").explain() and "15 pairs" in lags(of="r0/s0").explain()
+    with pytest.raises(sc.StreamCubeError, match="120 pairs, and the limit is 56"):
+        lags().to_pandas()
+
+
 @pytest.mark.parametrize("year", ["1970", "2200"])
 def test_a_stray_timestamp_is_skipped_or_named(new_cube, year):
     frame = regular(6, 400)
