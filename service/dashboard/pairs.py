@@ -121,7 +121,7 @@ def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _S
         total, rows = len(rows), _first_rows(rows, most)
         scope.notes.append(
             f"Only the first {len(rows):,} of {total:,} series were searched. "
-            "Choose a higher level, or drill into a region on the heat map."
+            "Choose a higher level, drill into a region, or search them all from Python."
         )
     columns = scope.columns(_COLUMNS, _MOST_COLUMNS)
     view = scope.view(rows, columns)
@@ -133,15 +133,17 @@ def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _S
             "Choose a longer time or a shorter window, or wait for more readings."
         )
     step = max(1, length // 8) if reach else length
+    # Neighbouring changes of noise are anticorrelated, so three of them count as two.
+    independent = length / 1.5 if question.compare == "changes" else length
     comparisons = math.comb(len(rows), 2) * (2 * reach + 1) * len(columns) / step
     thresholds = (
-        (question.threshold,) if question.threshold else _beyond_chance(length, comparisons)
+        (question.threshold,) if question.threshold else _beyond_chance(independent, comparisons)
     )
     view = view.diff() if question.compare == "changes" else view
     return _Search(scope, rows, columns, view, length, step, thresholds)
 
 
-def _beyond_chance(length: int, comparisons: float) -> tuple[float, ...]:
+def _beyond_chance(length: float, comparisons: float) -> tuple[float, ...]:
     """The round thresholds that noise is unlikely to pass even once (Student's t, Bonferroni)."""
     from scipy.special import stdtrit
 

@@ -30,6 +30,9 @@ class PatternQuestion(BaseModel):
 
 
 def patterns(cube: Cube, question: PatternQuestion) -> Answer:
+    if question.log is None and len(snapshot_of(cube).measures) < 2:
+        note = "It takes two measures for their anomalies to come together."
+        return {"events": 0, "notes": [note], "total": 0, "found": []}
     notes: list[str] = []
     usual: Duration | None = None
     if question.log is None:
@@ -105,8 +108,6 @@ def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:
     """An event for each anomaly, seen in its region; and how near is together."""
     snapshot = snapshot_of(cube)
     sizes = pd.Series({name: len(m.series) for name, m in snapshot.measures.items()}, dtype=int)
-    if sizes.empty:
-        raise StreamCubeError("This cube has no readings yet. Choose an event log.")
     sizes = sizes.sort_values(ascending=False, kind="stable")
     taken = sizes.iloc[: max(2, (sizes.cumsum() <= _MOST_SERIES).sum())].head(20)
     if len(taken) < len(sizes):
