@@ -36,10 +36,8 @@ def test_a_failed_ingest_leaves_nothing(new_cube, tmp_path, small_chunks):
     cube.ingest(regular(2, 10))
     before = cube.info(), data_files(cube)
     regular(9, 300).to_csv(tmp_path / "1.csv", index=False)
-    (tmp_path / "2.csv").write_text(
-        "time,rack,sensor,value\n2024-02-01,r,s,1\n2024-02-02,r,s,oops\n"
-    )
-    with pytest.raises(sc.StreamCubeError, match="oops"):
+    (tmp_path / "2.csv").write_text("time,value\n2024-02-01,1\n2024-02-02,2\n")
+    with pytest.raises(sc.StreamCubeError, match="rack"):
         cube.ingest(tmp_path / "*.csv")
     assert (cube.info(), data_files(cube)) == before
 
