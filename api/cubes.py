@@ -120,8 +120,9 @@ class Cube(Checked):
             data: A pandas, Polars, Arrow or Dask table, an xarray object, a path, a glob, a
                 pattern such as "logs/{room}.csv", or a list of paths.
             **options: `time`, `start`, `measures`, `columns`, `measure`, `labels`, `missing`,
-                `timezone`, `dayfirst` and `header`. The usual form needs none: a time column or
-                index, a column per label, and a column per measure.
+                `timezone`, `dayfirst` and `header`; and for a file that does not tell, `decimal`,
+                `separator`, `encoding`, `skip` and `sheet`. The usual form needs none: a time
+                column or index, a column per label, and a column per measure.
         """
         is_path = isinstance(data, str | os.PathLike)
         entry = Entry("ingest", str(data) if is_path else type(data).__name__)
@@ -140,7 +141,8 @@ class Cube(Checked):
             time: The time's column or columns, which are found unasked if they are obvious.
             stream: The column that says where something was seen.
             item: The column that says what was seen.
-            **options: `missing`, `timezone`, `dayfirst` and `header`, as for `ingest`.
+            **options: `missing`, `timezone`, `dayfirst`, `header` and those for files, as for
+                `ingest`.
         """
         is_path = isinstance(data, str | os.PathLike)
         entry = Entry("ingest", str(data) if is_path else type(data).__name__, name=str(name))
