@@ -74,9 +74,9 @@ def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]
     if rows.empty:
         raise StreamCubeError("There is nothing to plot: the result has no rows. Select more.")
     groups = list(rows.groupby(by, sort=False))
-    size = (10, 1 + 2.8 * len(groups))
+    size, is_over_time = (10, 1 + 2.8 * len(groups)), bool(rows["time"].nunique() > 1)
     _, grid = plt.subplots(
-        len(groups), sharex=True, squeeze=False, figsize=size, layout="constrained"
+        len(groups), sharex=is_over_time, squeeze=False, figsize=size, layout="constrained"
     )
     locator = dates.AutoDateLocator(tz=(zone := rows["time"].dt.tz))
     for axes, (keys, _) in zip(grid[:, 0], groups, strict=True):
