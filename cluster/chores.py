@@ -14,6 +14,7 @@ from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.removal import expire
+from streamcube.cube.repair import repair
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
@@ -126,8 +127,9 @@ class Agenda:
     def _keep_house(self, runner: Runner) -> list[str]:
         self.rest(("house", ""), _HOUSEKEEPING_SECONDS)
         with self._store.writing(runner) as session:
+            problems = repair(self._store, session)
             keep_house(self._store, session)
-        return []
+        return problems
 
 
 def update_table(store: Store, session: Session, name: str) -> tuple[list[str], list[str]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import check_measures
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import IngestReport
@@ -42,6 +43,7 @@ def commit_staged(
     """Without `synopses`, those of the blocks that this finishes are left to a refresh."""
     staging.finish()
     with store.changing(session, READINGS_LOCK) as change:
+        check_measures(change.base.measures.keys() | staging.runs.keys())
         gone = Span(-FOREVER, change.base.expired_before)
         expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
         tally.reject("expired: older than keep_raw allows", expired)

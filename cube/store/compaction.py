@@ -14,7 +14,7 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import Readings, read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Kind, Workspace
+from streamcube.cube.store.files import DamagedFile, DataFile, Kind, Workspace
 from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import join_synopses
@@ -34,7 +34,9 @@ def compact(change: Change, session: Session, kinds: tuple[Kind, ...], *, eager:
         if not eager and files[0].kind == "readings":
             files.pop()  # the next append may well rewrite the newest, so it should stay small
     runs = [run for files in shelves.values() if len(files) >= least for run in _runs(files, least)]
-    jobs = [(partial(_join, change.base.schema, run), sum(f.rows for f in run)) for run in runs]
+    jobs = [
+        (partial(_join_if_sound, change.base.schema, run), sum(f.rows for f in run)) for run in runs
+    ]
     joined = run_bundled(session.executor, session.workspace, jobs, "Compacting")
     change.swap(chain.from_iterable(runs), chain.from_iterable(joined))
 
@@ -70,6 +72,19 @@ def _may_adjoin(earlier: DataFile, later: DataFile) -> bool:
     if earlier.kind != "synopses":
         return True
     return earlier.span.stop == later.span.start and earlier.accuracy == later.accuracy
+
+
+def _join_if_sound(schema: Schema, files: list[DataFile], workspace: Workspace) -> list[DataFile]:
+    """A damaged file must not stop ingests. Whatever needs its content will report it."""
+    try:
+        return _join(schema, files, workspace)
+    except DamagedFile as error:
+        place = files.index(error.file)
+        before, after = (
+            _join_if_sound(schema, side, workspace) if len(side) > 1 else side
+            for side in (files[:place], files[place + 1 :])
+        )
+        return [*before, error.file, *after]
 
 
 def _join(schema: Schema, files: list[DataFile], workspace: Workspace) -> list[DataFile]:

@@ -42,6 +42,8 @@ class ChangesPlan(Plan):
         if not spans:
             return []
         during, before = self._periods()
+        before = [part for run in before for part in self.view.occupied(run)] or before[:1]
+        self.view.check_dense(len(during) + sum(map(len, before)))
         measures = Measure.all_of(self.view) if during and before else []
         tasks = [
             partial(_compare, measure.stretch(during), [measure.stretch(run) for run in before])

@@ -43,6 +43,7 @@ class HealthPlan(AnomalyPlan):
     def _windows(self, cells: range) -> dict[range, list[range]]:
         """The periods over these cells, by window. One is moved to lie within the selection."""
         first, end = self.view.positions.start, self.view.positions.stop
+        self.view.check_dense(cells.stop - max(first, cells.start))
         windows = defaultdict(list)
         for edge in range(_floor(max(first, cells.start)), cells.stop, health.PERIOD):
             start = max(first, min(edge - health.MARGIN, end - health.WINDOW))

@@ -118,8 +118,10 @@ class ScanPlan(AnomalyPlan):
     def _scan(self, cells: range) -> list[list[np.ndarray]]:
         method, positions = self._method, self.view.positions
         tasks, owners, work = [], [], 0
+        runs = self.view.occupied(cells, apart=method.look_back + method.look_ahead)
+        self.view.check_dense(sum(map(len, runs)))
         for measure, regions in self._measures:
-            for own in self._cut(measure, cells):
+            for own in (own for run in runs for own in self._cut(measure, run)):
                 read = range(
                     max(positions.start, own.start - method.look_back),
                     min(positions.stop, own.stop + method.look_ahead),

@@ -155,3 +155,19 @@ def test_max_patterns_is_exact_however_unevenly_tasks_find_them(new_cube, monkey
     for too_few in (1, 30, 56):
         with pytest.raises(sc.StreamCubeError, match=f"more than {too_few} patterns"):
             mine(keep="all", max_patterns=too_few).to_pandas()
+
+
+@pytest.mark.parametrize("year", ["1970", "2200"])
+def test_anomalies_skip_or_name_a_stray_timestamp(new_cube, year):
+    frame = regular(6, 900)
+    frame.loc[(frame.sensor == "s3") & frame.time.dt.hour.eq(8), "value"] += 30
+    cube = new_cube(SENSORS)
+    cube.ingest(frame)
+    view = cube["value"]
+    queries = [view.anomalies(), view.anomalies(method="peers"), view.changes("2024-01-01 08")]
+    expected = [query.to_pandas().iloc[:, 0].tolist()[:1] for query in queries]
+    cube.ingest(frame[:1].assign(time=pd.Timestamp(year, tz="UTC")))
+    assert [query.to_pandas().iloc[:, 0].tolist()[:1] for query in queries] == expected
+    assert expected[0] == expected[2] == ["r0/s3"]
+    with pytest.raises(sc.StreamCubeError, match=f"nearly all empty.*{year}-01-01"):
+        view.anomalies(method="health").to_pandas()
