@@ -8,9 +8,11 @@ import numpy as np
 from numba import njit
 
 from streamcube.reduction.arrays import kernel_input
+from streamcube.reduction.compiling import quickest
 
 _DIGIT_RUN = re.compile("[0-9]+")
 _MAX_LEVELS = 256  # A fork is one byte.
+SECONDS_PER_NODE = 1e-4  # To split and schedule a tree, uncompiled, with room to spare.
 
 
 def natural_key(label: str) -> tuple[str, str]:
@@ -95,7 +97,8 @@ class Tree:
         nodes = len(forks) - 1
         spans = np.empty((4, nodes), np.int32)
         children = np.empty((nodes, 2), np.uint32)
-        depth = _split(forks, spans, children, np.empty((4, nodes), np.int32))
+        split = quickest(_split, nodes * SECONDS_PER_NODE)
+        depth = int(split(forks, spans, children, np.empty((4, nodes), np.int32)))
         spans.flags.writeable = children.flags.writeable = False
         return cls(len(forks), depth, spans[0], spans[1], spans[2], spans[3], children)
 

@@ -14,7 +14,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numba import njit
 
-from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.compiling import quickest
+from streamcube.reduction.hierarchy import SECONDS_PER_NODE, Tree
 
 # These are compiled into the sweep's kernels, whose cache must be cleared if they change.
 TILE = 512
@@ -56,12 +57,14 @@ def _build(tree: Tree) -> Schedule:
     tiles = np.zeros((nodes // TILE + 3, 5), np.int64)
     plan = Schedule(left, right, share, scale, exports, tiles, singles, task_of, node_of)
     tile_of = np.empty(2 * nodes + 1, np.uint32)
-    _count(tree.start, tree.stop, tree.children, tile_of, tiles)
+    seconds = nodes * SECONDS_PER_NODE
+    quickest(_count, seconds)(tree.start, tree.stop, tree.children, tile_of, tiles)
     tiles[:, [TASK, EXPORT]] = tiles[:, [TASK, EXPORT]].cumsum(axis=0)
     tiles[:, LEAF] = np.minimum(np.arange(len(tiles)) * TILE, tree.leaves)
     tiles[:, ROW] = TILE
     tiles[-2, ROW] = 2 * TILE + tiles[-1, EXPORT]
-    _fill(plan, tree.start, tree.middle, tree.stop, tree.children, tile_of, tiles.copy())
+    fill = quickest(_fill, seconds)
+    fill(plan, tree.start, tree.middle, tree.stop, tree.children, tile_of, tiles.copy())
     if tree.leaves == 1:
         singles[0] = exports[0] = 0
     elif tree.leaves <= TILE:

@@ -343,7 +343,8 @@ def _list_flagged(plan: Schedule, flags: np.ndarray, rank: Ranking) -> int:
 @_helper
 def _sampled_floor(found: np.ndarray, rank: Ranking, lane: int, want: int) -> float:
     """A floor that a few more than `want` of a lane's coefficients very probably exceed."""
-    keys, stride, count = rank.keys, (len(found) // _SAMPLE) | 1, 0
+    keys, stride = rank.keys, (len(found) // _SAMPLE) | 1
+    count = np.int64(0)  # Not a literal, for which the sort would be compiled a second time.
     for task in range(stride // 2, len(found), stride):
         size = abs(found[task, lane])
         keys[count] = np.float64(size).view(np.int64)

@@ -9,6 +9,7 @@ dropped nodes move it by at most min(max |c| * |a|_1, |c|_2 * |a|_2).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -28,8 +29,9 @@ _NODE, _GROUP, _LEFT, _RIGHT, _NEXT = range(5)
 # Columns of the table of groups.
 _READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
-_helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Nothing here allocates, and counting references would cost time to run and to compile.
+_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+_helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def rebuild(
@@ -40,7 +42,10 @@ def rebuild(
     present = _per_tick("present", present, np.bool_, len(mean), tree.leaves)
     rebuilt = np.empty((len(mean), tree.leaves))
     baseline = baseline_input(baseline, tree.leaves)
-    _rebuild(tree.children, mean, nodes, values, present, baseline, rebuilt)
+    work = np.zeros(tree.leaves), np.zeros(2 * tree.leaves - 1)
+    _rebuild(
+        tree.children, _unweighed(tree), mean, nodes, values, present, baseline, rebuilt, *work
+    )
     return rebuilt
 
 
@@ -51,32 +56,110 @@ def group_sums(
     groups: np.ndarray,
     group_count: int,
     baseline: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's sum of readings, their number, and a bound on the sum's error.
+) -> np.ndarray:
+    """`Grouping.sums`, for a single synopsis."""
+    return Grouping(tree, groups, group_count).sums(Summable.of(tree, top, counts, baseline))
 
-    `counts` (ticks, leaves) holds the readings behind each value, 0 for a gap; a single row
-    stands for every tick. `groups` (leaves,) holds each leaf's group, or -1 for none.
-    The results are (ticks, group_count), and 0 where a group has no reading.
 
-    Readings that cancel within a tick (1e13 and -1e13) hide their size from the tree. To cover
-    the rounding of their mean, raise `top.magnitude` to the largest |reading - baseline|.
+class Summable(NamedTuple):
+    """A synopsis, checked against its tree and in the form that the kernels take."""
+
+    mean: np.ndarray
+    nodes: np.ndarray
+    values: np.ndarray
+    limits: np.ndarray
+    counts: np.ndarray
+    baseline: np.ndarray
+
+    @classmethod
+    def of(
+        cls, tree: Tree, top: TopK, counts: np.ndarray, baseline: np.ndarray | None = None
+    ) -> "Summable":
+        """`counts` (ticks, leaves) holds the readings behind each value, 0 for a gap; a single row
+        stands for every tick.
+
+        Readings that cancel within a tick (1e13 and -1e13) hide their size from the tree. To cover
+        the rounding of their mean, raise `top.magnitude` to the largest |reading - baseline|.
+        """
+        mean, nodes, values = _kept(tree, top)
+        counts = _per_tick("counts", counts, np.int32, len(mean), tree.leaves)
+        baseline = baseline_input(baseline, tree.leaves)
+        return cls(mean, nodes, values, _limits(tree, top), counts, baseline)
+
+
+class _Weights(NamedTuple):
+    """What follows from the series present. It is kept from tick to tick, and block to block."""
+
+    counts: np.ndarray
+    """The readings of each leaf that the rest was found for."""
+    sizes: np.ndarray
+    steps: np.ndarray
+    kept_at: np.ndarray
+    """For each node, 1 + the last tick that kept it."""
+
+
+class _Effects(NamedTuple):
+    links: np.ndarray
+    spans: np.ndarray
+    readings: np.ndarray
+    effects: np.ndarray
+    chains: np.ndarray
+    totals: np.ndarray
+    moved: np.ndarray
+
+
+class Grouping:
+    """Groups of a tree's leaves: `groups` (leaves,) holds each leaf's, or -1 for none.
+
+    It keeps work from one synopsis for the next, so it serves one thread.
     """
-    mean, nodes, values = _kept(tree, top)
-    counts = _per_tick("counts", counts, np.int32, len(mean), tree.leaves)
-    groups = kernel_input("groups", groups, np.int32, (tree.leaves,))
-    members = np.bincount(groups + 1, minlength=group_count + 1)[1:]
-    if len(members) > group_count:
-        raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
-    baseline = baseline_input(baseline, tree.leaves)
-    limits = _limits(tree, top)
-    results = np.zeros((3, len(mean), group_count))
-    arguments = (tree.children, mean, nodes, values, limits, counts, groups, baseline, results)
-    if members.max(initial=0) <= 1:
-        _sum_leaves(*arguments)
-    else:
-        most_links = int(np.minimum(tree.stop - tree.start, group_count).sum())
-        _sum_groups(*arguments, np.empty((tree.leaves + 1 + most_links, 5), np.uint32))
-    return results[0], results[1], results[2]
+
+    def __init__(self, tree: Tree, groups: np.ndarray, group_count: int) -> None:
+        self._tree, self._group_count = tree, group_count
+        self._groups = kernel_input("groups", groups, np.int32, (tree.leaves,))
+        members = np.bincount(self._groups + 1, minlength=group_count + 1)[1:]
+        if len(members) > group_count:
+            raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
+        self._weights = _unweighed(tree)
+        self._effects = None if members.max(initial=0) <= 1 else self._linked()
+
+    def sums(self, synopsis: Summable) -> np.ndarray:
+        """Each group's sum of readings, their number, and a bound on the sum's error.
+
+        The result is (3, ticks, groups), and 0 where a group has no reading.
+        """
+        tree = self._tree
+        if len(synopsis.baseline) != tree.leaves:
+            raise ValueError(f"the synopsis is not of a tree with {tree.leaves} leaves")
+        results = np.zeros((3, len(synopsis.mean), self._group_count))
+        given = (*synopsis, self._groups, results)
+        self._weights.kept_at.fill(0)
+        if self._effects is None:
+            means, norms = np.zeros(2 * tree.leaves - 1), np.zeros((2 * tree.leaves - 1, 2))
+            _sum_leaves(tree.children, self._weights, *given, np.zeros(tree.leaves), means, norms)
+        else:
+            self._effects.moved.fill(0)
+            _sum_groups(tree.children, self._weights, self._effects, *given)
+        return results
+
+    def _linked(self) -> _Effects:
+        tree, count = self._tree, self._group_count
+        most_links = int(np.minimum(tree.stop - tree.start, count).sum())
+        links = np.empty((tree.leaves + 1 + most_links, 5), np.uint32)
+        spans = np.zeros((2 * tree.leaves - 1, 2), np.int64)
+        readings, effects = np.zeros((2, _link(tree.children, self._groups, links, spans)))
+        chains, totals, moved = (
+            np.zeros(count, np.int64),
+            np.zeros((count, 8)),
+            np.zeros((count, 4)),
+        )
+        return _Effects(links, spans, readings, effects, chains, totals, moved)
+
+
+def _unweighed(tree: Tree) -> _Weights:
+    nodes = tree.leaves - 1
+    counts = np.full(tree.leaves, -1, np.int32)
+    return _Weights(counts, np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes))
 
 
 def _kept(tree: Tree, top: TopK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,29 +200,27 @@ def _error(limits: np.ndarray, tick: int, norm1: float, norm2: float) -> float:
 
 
 @_helper
-def _changed(rows: np.ndarray, tick: int) -> bool:
-    """Whether this tick's row differs from the one before."""
-    if tick == 0 or len(rows) == 1:
-        return tick == 0
-    differs = False
-    for leaf in range(rows.shape[1]):
-        differs |= rows[tick, leaf] != rows[tick - 1, leaf]
-    return differs
-
-
-@_helper
-def _weigh(children: np.ndarray, row: np.ndarray, sizes: np.ndarray, steps: np.ndarray) -> None:
+def _weigh(children: np.ndarray, row: np.ndarray, weights: _Weights) -> bool:
     """Count the series present under each slot, and find how far a coefficient of 1 moves
-    those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
-    nodes = len(children)
+    those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side.
+
+    Returns whether anything has changed.
+    """
+    counts, sizes, steps, _ = weights
+    nodes, differs = len(children), False
     for leaf in range(nodes + 1):
-        sizes[nodes + leaf] = row[leaf] > 0
+        differs |= row[leaf] != counts[leaf]
+    if not differs:
+        return False
+    for leaf in range(nodes + 1):
+        counts[leaf], sizes[nodes + leaf] = row[leaf], row[leaf] > 0
     for node in range(nodes - 1, -1, -1):
         sizes[node] = sizes[children[node, 0]] + sizes[children[node, 1]]
     for node in range(nodes):
         left, right = sizes[children[node, 0]], sizes[children[node, 1]]
         unit = math.sqrt(sizes[0] / (left * right * sizes[node])) if left * right else 0.0
         steps[node, 0], steps[node, 1] = unit * right, unit * left
+    return True
 
 
 @_helper
@@ -149,10 +230,10 @@ def _descend(
     mean: float,
     kept: np.ndarray,
     values: np.ndarray,
+    own: np.ndarray,
     means: np.ndarray,
 ) -> None:
-    """Rebuild the mean of every slot."""
-    own = np.zeros(len(children))
+    """Rebuild the mean of every slot. `own` is all 0, before and after."""
     for rank in range(len(kept)):
         if kept[rank] >= 0:
             if steps[kept[rank], 0] == 0:
@@ -163,25 +244,28 @@ def _descend(
         above = means[node]
         means[children[node, 0]] = above + own[node] * steps[node, 0]
         means[children[node, 1]] = above - own[node] * steps[node, 1]
+        own[node] = 0.0
 
 
 @_kernel
 def _rebuild(
     children: np.ndarray,
+    weights: _Weights,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,
     present: np.ndarray,
     baseline: np.ndarray,
     rebuilt: np.ndarray,
+    own: np.ndarray,
+    means: np.ndarray,
 ) -> None:
     nodes = len(children)
-    sizes, means, steps = np.zeros(2 * nodes + 1), np.zeros(2 * nodes + 1), np.zeros((nodes, 2))
     for tick in range(len(mean)):
         row = present[tick % len(present)]
-        if _changed(present, tick):
-            _weigh(children, row, sizes, steps)
-        _descend(children, steps, mean[tick], kept[tick], values[tick], means)
+        if tick < len(present):
+            _weigh(children, row, weights)
+        _descend(children, weights.steps, mean[tick], kept[tick], values[tick], own, means)
         for leaf in range(nodes + 1):
             value = means[nodes + leaf] + baseline[leaf]
             rebuilt[tick, leaf] = value if row[leaf] else np.nan
@@ -190,24 +274,26 @@ def _rebuild(
 @_kernel
 def _sum_leaves(
     children: np.ndarray,
+    weights: _Weights,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,
     limits: np.ndarray,
     counts: np.ndarray,
-    groups: np.ndarray,
     baseline: np.ndarray,
+    groups: np.ndarray,
     results: np.ndarray,
+    own: np.ndarray,
+    means: np.ndarray,
+    norms: np.ndarray,
 ) -> None:
     """Groups of one leaf: a leaf's effects are the steps on its path, summed on the way down."""
-    nodes = len(children)
-    sizes, means, steps = np.zeros(2 * nodes + 1), np.zeros(2 * nodes + 1), np.zeros((nodes, 2))
-    norms, kept_at = np.zeros((2 * nodes + 1, 2)), np.zeros(nodes + 1)
+    nodes, steps, kept_at = len(children), weights.steps, weights.kept_at
     for tick in range(len(mean)):
         row = counts[tick % len(counts)]
-        if _changed(counts, tick):
-            _weigh(children, row, sizes, steps)
-        _descend(children, steps, mean[tick], kept[tick], values[tick], means)
+        if tick < len(counts):
+            _weigh(children, row, weights)
+        _descend(children, steps, mean[tick], kept[tick], values[tick], own, means)
         for rank in range(kept.shape[1]):
             if kept[tick, rank] >= 0:
                 kept_at[kept[tick, rank]] = tick + 1
@@ -228,7 +314,7 @@ def _sum_leaves(
                 results[2, tick, group] = count * (error + rounding)
 
 
-@_helper
+@_kernel
 def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
     """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
 
@@ -267,9 +353,9 @@ def _add(total: float, lost: float, term: float) -> tuple[float, float]:
 def _total_leaves(
     row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, totals: np.ndarray
 ) -> None:
-    """Start the table of groups afresh, with what depends on the leaves alone."""
+    """Fill the columns of the table of groups that depend on the leaves alone."""
     for group in range(len(totals)):
-        for column in range(totals.shape[1]):
+        for column in range(_NORM1):
             totals[group, column] = 0.0
     for leaf in range(len(row)):
         group, count = groups[leaf], float(row[leaf])
@@ -285,20 +371,12 @@ def _total_leaves(
 
 
 @_helper
-def _find_effects(
-    children: np.ndarray,
-    links: np.ndarray,
-    row: np.ndarray,
-    sizes: np.ndarray,
-    steps: np.ndarray,
-    readings: np.ndarray,
-    effects: np.ndarray,
-    totals: np.ndarray,
-    chains: np.ndarray,
-) -> None:
+def _find_effects(children: np.ndarray, weights: _Weights, found: _Effects) -> None:
     """Find each link's effect, and per group their norms and a chain of those that are not 0."""
+    row, sizes, steps, _ = weights
+    links, _, readings, effects, chains, totals, _ = found
     for group in range(len(chains)):
-        chains[group] = 0
+        chains[group] = totals[group, _NORM1] = totals[group, _NORM2] = totals[group, _TERMS] = 0
     for leaf in range(len(row)):
         readings[1 + leaf] = row[leaf]
     for link in range(len(row) + 1, len(effects)):
@@ -319,30 +397,26 @@ def _find_effects(
 @_kernel
 def _sum_groups(
     children: np.ndarray,
+    weights: _Weights,
+    found: _Effects,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,
     limits: np.ndarray,
     counts: np.ndarray,
-    groups: np.ndarray,
     baseline: np.ndarray,
+    groups: np.ndarray,
     results: np.ndarray,
-    links: np.ndarray,
 ) -> None:
     """Any groups. While the counts stay the same, a tick visits only its kept nodes."""
-    nodes, group_count = len(children), results.shape[2]
-    spans, chains = np.zeros((2 * nodes + 1, 2), np.int64), np.zeros(group_count, np.int64)
-    used = _link(children, groups, links, spans)
-    sizes, steps, kept_at = np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes)
-    readings, effects = np.zeros(used), np.zeros(used)
-    totals, moved = np.zeros((group_count, 8)), np.zeros((group_count, 4))
+    _, _, steps, kept_at = weights
+    links, spans, _, effects, chains, totals, moved = found
     for tick in range(len(mean)):
-        if _changed(counts, tick):
-            _weigh(children, counts[tick], sizes, steps)
-            _total_leaves(counts[tick], groups, baseline, totals)
-            _find_effects(
-                children, links, counts[tick], sizes, steps, readings, effects, totals, chains
-            )
+        is_new = tick < len(counts) and _weigh(children, counts[tick], weights)
+        if is_new:
+            _find_effects(children, weights, found)
+        if is_new or tick == 0:
+            _total_leaves(weights.counts, groups, baseline, totals)
         for rank in range(kept.shape[1]):
             node = kept[tick, rank]
             if node < 0:
@@ -357,7 +431,7 @@ def _sum_groups(
                 )
                 moved[group, 2] += abs(effect)
                 moved[group, 3] += effect * effect
-        for group in range(group_count):
+        for group in range(len(totals)):
             count = totals[group, _READINGS]
             if count == 0:
                 continue

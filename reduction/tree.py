@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.reduction import sweep
+from streamcube.reduction import levels, sweep
 from streamcube.reduction.arrays import baseline_input, kernel_input
+from streamcube.reduction.compiling import can_wait
 from streamcube.reduction.hierarchy import Tree
 from streamcube.reduction.schedule import schedule
 
 _NO_BASELINE = kernel_input("baseline", [], np.float64, (0,))
+_SECONDS_PER_CALL, _SECONDS_PER_VALUE = 3e-4, 1e-7  # In NumPy.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +72,29 @@ def top_coefficients(
     """The top k coefficients of each tick of `values`, less the per-leaf `baseline`."""
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
     baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
-    shape = (len(values), min(_checked(k), tree.leaves - 1))
+    k = min(_checked(k), tree.leaves - 1)
+    seconds = _SECONDS_PER_CALL + values.size * _SECONDS_PER_VALUE
+    is_small = can_wait(sweep.largest_coefficients, seconds) and not any(
+        (np.abs(given) > levels.LARGEST_VALUE).any() for given in (values, baseline)
+    )
+    nodes, kept, summary = (_by_levels if is_small else _by_sweep)(tree, values, k, baseline)
+    mean, dropped_max, dropped_squares, magnitude = summary
+    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)
+
+
+def _by_levels(
+    tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    values = values - baseline if len(baseline) else values
+    return levels.largest_coefficients(tree, schedule(tree).node_of, values, k)
+
+
+def _by_sweep(
+    tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    shape = (len(values), k)
     nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
     plan = schedule(tree)
     work, rank = sweep.workspace(plan), sweep.ranking(tree.leaves)
     sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary, tree.depth)
-    mean, dropped_max, dropped_squares, magnitude = summary
-    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)
+    return nodes, kept, summary

@@ -6,7 +6,7 @@ import pytest
 
 from naive import tree as naive
 from streamcube.reduction.hierarchy import Tree, arrange
-from streamcube.reduction.synopsis import group_sums, rebuild
+from streamcube.reduction.synopsis import Grouping, Summable, group_sums, rebuild
 from streamcube.reduction.tree import top_coefficients
 
 TICKS = 6
@@ -140,3 +140,15 @@ def test_arguments_that_do_not_fit_the_synopsis_are_refused():
         rebuild(tree, top, np.array([[True, False, True, True]]))
     with pytest.raises(ValueError, match="more than 3 leaves"):
         rebuild(Tree.from_forks(np.zeros(3, np.uint8)), top, ones[:, :3] > 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_grouping_carries_nothing_over_from_one_synopsis_to_the_next(seed):
+    block, rng = Block(seed, with_baseline=True), np.random.default_rng(seed)
+    grouping = Grouping(block.tree, block.groups, block.group_count)
+    for ticks in ([0, 1], [2, 3], [3], [3, 4, 5], [0, 1, 2], [2, 0]):
+        baseline, counts = rng.normal(size=block.leaves), block.counts[ticks]
+        top = top_coefficients(block.tree, block.values[ticks], rng.integers(6), baseline)
+        afresh = group_sums(block.tree, top, counts, block.groups, block.group_count, baseline)
+        found = grouping.sums(Summable.of(block.tree, top, counts, baseline))
+        np.testing.assert_array_equal(found, afresh)

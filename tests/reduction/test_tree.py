@@ -150,3 +150,25 @@ def test_arguments_that_do_not_fit_the_tree_are_refused():
         top_coefficients(TWO_RACKS, np.zeros((3, 5)), 2, np.zeros(4))
     with pytest.raises(ValueError, match="negative"):
         top_coefficients(TWO_RACKS, np.zeros((3, 5)), -1)
+
+
+@pytest.mark.parametrize("data", [name for name in DATA if name != "wild leaves"])
+@pytest.mark.parametrize("leaves", [1, 2, 3, 7, 45, 600])
+def test_small_trees_give_the_same_bits_without_a_compiler(monkeypatch, data, leaves):
+    rng = np.random.default_rng(leaves)
+    forks = rng.choice(4, leaves, p=[0.02, 0.08, 0.3, 0.6]).astype(np.uint8)
+    values = with_gaps(rng, DATA[data](rng, (23, leaves)))
+    cases = [(k, base) for k in (0, 1, 16, leaves) for base in (None, rng.normal(size=leaves))]
+
+    def tops():
+        tree = Tree.from_forks(forks)
+        found = [top_coefficients(tree, values, k, base) for k, base in cases]
+        return [dataclasses.asdict(result) for result in (tree, *found)]
+
+    compiled = tops()
+    for module in ("compiling", "tree"):
+        monkeypatch.setattr(f"streamcube.reduction.{module}.can_wait", lambda *_: True)
+    monkeypatch.setattr("streamcube.reduction.tree._by_sweep", None)
+    for found, expected in zip(tops(), compiled, strict=True):
+        for name in expected:
+            np.testing.assert_array_equal(found[name], expected[name], name, strict=True)

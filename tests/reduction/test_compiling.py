@@ -1,0 +1,118 @@
+"""Kernels are compiled once, with a word to the user, wherever the package is installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numba
+import pytest
+
+from streamcube.reduction.compiling import NOTICE
+
+ROOT = Path(__file__).resolve().parents[2]
+NOBODY = 65534
+KERNEL = """
+from numba import njit
+
+@njit(cache=True)
+def double(x):
+    return 2 * x
+"""
+# Root may write anywhere, so the child gives up its rights. It first loads all that compiling
+# needs, since the interpreter may lie where other users cannot read.
+CHILD = f"""
+import os, sys, importlib, numba, llvmlite, uuid, shutil, numba.core.caching
+numba.njit(lambda x: 2 * x)(1)
+if os.getuid() == 0:
+    os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
+import streamcube.reduction
+assert streamcube.__file__.startswith(sys.argv[1])
+from streamcube.reduction.sample import double
+print(double(21), double(0.25))
+"""
+
+pytestmark = pytest.mark.skipif(
+    numba.config.DISABLE_JIT or os.name == "nt", reason="needs a compiler, and file modes"
+)
+
+
+class Installation:
+    """A read-only package with one kernel, a home folder, and a folder like /tmp."""
+
+    def __init__(self, root):
+        self.root, self.home, self.temporary = root, root / "home", root / "tmp"
+        self.user = NOBODY if os.getuid() == 0 else os.getuid()
+        self.fallback = self.temporary / f"streamcube-{self.user}"
+        package = root / "streamcube" / "reduction"
+        package.mkdir(parents=True)
+        (package.parent / "__init__.py").touch()
+        (package / "sample.py").write_text(KERNEL)
+        for name in ("__init__.py", "compiling.py"):
+            shutil.copy(ROOT / "reduction" / name, package)
+        for path in (root, package.parent, package, *root.rglob("*.py")):
+            path.chmod(0o755 if path == root else 0o555)
+        self.folder(self.home, 0o700)
+        self.temporary.mkdir()
+        self.temporary.chmod(0o1777)
+
+    def folder(self, path, mode):
+        path.mkdir()
+        os.chown(path, self.user, -1)
+        path.chmod(mode)
+
+    def compiles(self):
+        """Run the kernel in a new process, and tell whether that said it was compiling."""
+        given = {"HOME": self.home, "TMPDIR": self.temporary, "PYTHONPATH": self.root}
+        command = [sys.executable, "-c", CHILD, self.root]
+        child = subprocess.run(command, env=given, cwd=self.root, capture_output=True, text=True)
+        assert (child.stdout, child.stderr) in (("42 0.5\n", NOTICE + "\n"), ("42 0.5\n", ""))
+        return bool(child.stderr)
+
+    def cached(self):
+        return sorted(self.root.rglob("*.nb?"))
+
+
+@pytest.fixture
+def installed():
+    with tempfile.TemporaryDirectory() as folder:  # other users cannot reach tmp_path
+        yield Installation(Path(folder).resolve())
+
+
+def test_a_read_only_package_caches_in_the_home_folder_and_survives_a_cut_file(installed):
+    assert installed.compiles()
+    files = installed.cached()
+    assert files and all(path.is_relative_to(installed.home / ".cache") for path in files)
+    for path in files:
+        path.write_bytes(path.read_bytes()[:50])
+    assert installed.compiles()
+    assert not installed.compiles()
+
+
+def test_a_read_only_home_gives_way_to_a_private_temporary_folder(installed):
+    installed.home.chmod(0o555)
+    assert installed.compiles()
+    assert not installed.compiles()
+    assert all(path.is_relative_to(installed.fallback) for path in installed.cached())
+    assert installed.fallback.stat().st_mode & 0o077 == 0
+
+
+def test_no_folder_is_used_that_others_can_write(installed):
+    installed.home.chmod(0o777)
+    installed.folder(installed.fallback, 0o777)
+    assert installed.compiles()
+    assert installed.cached() == []
+    assert list(installed.temporary.iterdir()) == [installed.fallback]
+
+
+def test_every_kernel_is_declared_after_the_cache_is_set_up():
+    for layer in ("cube", "mining", "cluster", "api", "service"):
+        for path in (ROOT / layer).rglob("*.py"):
+            if "cache=True" in path.read_text(encoding="utf-8"):
+                packages = [
+                    folder / "__init__.py" for folder in path.parents if ROOT in folder.parents
+                ]
+                texts = (source.read_text(encoding="utf-8") for source in (path, *packages))
+                assert any("streamcube.reduction" in text for text in texts), path
