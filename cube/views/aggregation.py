@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views import aggregates, percentiles
 from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE
 from streamcube.cube.views.cells import Axis, Cells
-from streamcube.cube.views.states import Slots, States
+from streamcube.cube.views.states import Slots, States, of_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,20 @@ class Aggregation:
     ) -> States:
         slots = Slots(self.windows, values.time, self.group_of[values.series])
         return slots.states({f: self._absorb(f, slots, values, errors) for f in families})
+
+    def suits_runs(self, span: Span, rows: int) -> bool:
+        """Whether a state for each group and pane of a span takes about the room of its rows."""
+        steps = (span.stop - span.start) // self.windows.grid.step.nominal + 2
+        return steps * (int(self.group_of.max()) + 1) <= 2 * rows + 1024
+
+    def states_of_runs(
+        self, runs: Runs, span: Span, bounds: tuple[float, float], families: tuple[int, ...]
+    ) -> States:
+        """Of the values in `span` and within `bounds`, in one pass. Percentiles are not served."""
+        panes = self.windows.pane_starts(span)
+        edges = np.concatenate([[span.start], panes[1:], [span.stop]])
+        arguments = (runs, edges, self.group_of, self.position, bounds)
+        return of_grid(panes, {f: aggregates.absorb_runs(f, *arguments) for f in families})
 
     def cells_of_values(
         self, values: Readings, span: Span, errors: np.ndarray | None = None

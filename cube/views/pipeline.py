@@ -49,7 +49,7 @@ class Feed:
     def states(self, span: Span) -> States:
         """The first roll-up's states in a span of whole panes."""
         parts = (source.states(self.request) for source in sources_within(self.sources, [span]))
-        return join(self.windows, chain.from_iterable(parts), self.request.families)
+        return join(chain.from_iterable(parts), self.request.families)
 
     def needs(self, span: Span) -> Span:
         """The readings behind the cells that start in `span`."""

@@ -135,9 +135,12 @@ def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition
         if label not in snapshot.schema.labels:
             raise unknown("label", label, snapshot.schema.labels)
         values = tuple(label_text(label, value) for value in listed(given))
-        known = set(pc.unique(snapshot.series.labels[label].filter(snapshot.in_use)).to_pylist())
+        column = snapshot.series.labels[label]
+        matches = np.flatnonzero(snapshot.series.having(label, values) & snapshot.in_use)
+        matched = set(pc.unique(column.take(matches)).to_pylist())
         for value in values:
-            if value not in known:
+            if value not in matched:
+                known = set(pc.unique(column.filter(snapshot.in_use)).to_pylist())
                 raise unknown(label, value, sorted(known - {None}, key=natural_key))
         found.append((label, values))
     return tuple(found)

@@ -1,28 +1,34 @@
 """Where the states of a span of time come from: a cuboid, synopses or the readings."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.chunks import Readings, read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.memo import DECODED, identity
 from streamcube.cube.store.parts import read_part
+from streamcube.cube.store.runs import read_runs
 from streamcube.cube.store.synopses import read_synopses
-from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables, tree_of
+from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
 from streamcube.cube.timeline.spans import Span, hull, union
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views import cuboids
+from streamcube.cube.views import approximation, cuboids
 from streamcube.cube.views.aggregates import PERCENTILE, SUM
 from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.approximation import Block
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.states import States, regroup
 from streamcube.cube.wording import counted
-from streamcube.reduction.synopsis import group_sums
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,13 @@ class Source(ABC):
         span &= self.span
         return replace(self, span=span, files=tuple(overlapping(self.files, self._reach(span))))
 
-    def split(self) -> list["Source"]:
-        """Sources that can be read apart with no work done twice."""
-        cuts = {self._cut_before(file) for file in self.files[1:]}
+    def split(self, rows: int = 0) -> list["Source"]:
+        """Sources that can be read apart with no work done twice, of about `rows` or a file."""
+        cuts, held = set(), 0
+        for before, file in pairwise(self.files):
+            if (held := held + before.rows) >= rows:
+                cuts.add(self._cut_before(file))
+                held = 0
         edges = sorted(
             {*self.span, *(cut for cut in cuts if self.span.start < cut < self.span.stop)}
         )
@@ -62,7 +72,12 @@ class Source(ABC):
 
     @property
     def rows(self) -> int:
-        return sum(file.rows_in(self._reach(self.span)) for file in self.files)
+        reach = self._reach(self.span)
+        return sum(file.rows_in(reach) for file in self.files)
+
+    def speed(self, request: Request) -> int:
+        """About how many rows it sums into few states, in the time that one is usually handled."""
+        return 1
 
     def occupied(self, request: Request) -> Span:
         """From the first pane with a selected reading to the last."""
@@ -83,15 +98,24 @@ class FromReadings(Source):
     """Whether every series and value is selected."""
 
     def readings(self, request: Request) -> Iterator[Readings]:
-        wanted = None if self.unfiltered else request.aggregation.group_of >= 0
-        for file in self.files:
-            yield request.selection.filtered(read_chunk(request.folder, file, self.span, wanted))
+        wanted = self._wanted(request)
+        return (self._read(request, file, wanted) for file in self.files)
 
     def states(self, request: Request) -> Iterator[States]:
-        parts = self.readings(request)
-        if PERCENTILE in request.families:
-            parts = iter([Readings.concat(list(parts))])
-        return (request.aggregation.states(part, request.families) for part in parts)
+        aggregation, families = request.aggregation, request.families
+        if PERCENTILE in families:
+            yield aggregation.states(Readings.concat(list(self.readings(request))), families)
+            return
+        wanted = self._wanted(request)
+        for file in self.files:
+            if aggregation.suits_runs(span := self.span & file.span, file.rows):
+                runs = read_runs(request.folder, file, span, wanted)
+                yield aggregation.states_of_runs(runs, span, request.selection.bounds, families)
+            else:
+                yield aggregation.states(self._read(request, file, wanted), families)
+
+    def speed(self, request: Request) -> int:
+        return 8
 
     def occupied(self, request: Request) -> Span:
         if self.unfiltered and all(self.span.covers(file.span) for file in self.files):
@@ -100,6 +124,12 @@ class FromReadings(Source):
 
     def describe(self) -> str:
         return f"readings: about {self.rows:,} in {counted(len(self.files), 'chunk')}"
+
+    def _wanted(self, request: Request) -> np.ndarray | None:
+        return None if self.unfiltered else request.aggregation.group_of >= 0
+
+    def _read(self, request: Request, file: DataFile, wanted: np.ndarray | None) -> Readings:
+        return request.selection.filtered(read_chunk(request.folder, file, self.span, wanted))
 
 
 @dataclass(frozen=True)
@@ -114,7 +144,7 @@ class FromCuboid(Source):
         names = dict.fromkeys(name for family in request.families for name in columns[family])
         listed = ", ".join(f'"{name}"' for name in ("time", "series", *names))
         for file in self.files:
-            table = read_part(request.folder, file, self._reach(self.span), listed)
+            table = _remembered_part(request.folder, file, self._reach(self.span), listed)
             group = self.group_of[table["series"].to_numpy()]
             if (group < 0).any():
                 table, group = table.filter(group >= 0), group[group >= 0]
@@ -143,24 +173,17 @@ class FromTrees(Source):
         self, folder: Path, selection: Selection, *, baseline: bool
     ) -> Iterator[Synopsis]: ...
 
+    @abstractmethod
+    def _remembered(self, request: Request) -> Iterator[Block]:
+        """`_blocks`, from memory if an earlier query left them there."""
+
     def states(self, request: Request) -> Iterator[States]:
+        return approximation.states(request.aggregation, self._remembered(request), self.span)
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
         baseline = request.schema.baseline
         for synopsis in self.synopses(request.folder, request.selection, baseline=baseline):
-            groups = request.aggregation.group_of[synopsis.series]
-            used, local = np.unique(np.append(-1, groups), return_inverse=True)
-            if len(used) == 1:
-                continue
-            tree, top = tree_of(synopsis.forks), synopsis.top.truncated(self.k)
-            sums, counts, errors = group_sums(
-                tree, top, synopsis.counts, local[1:] - 1, len(used) - 1, synopsis.baseline
-            )
-            ticks = slice(*np.searchsorted(synopsis.times, self.span))
-            times = synopsis.times[ticks]
-            data = np.zeros((len(times) * (len(used) - 1), 4))
-            for field, values in ((0, counts), (1, sums), (3, errors)):
-                data[:, field] = values[ticks].ravel()
-            time, group = np.repeat(times, len(used) - 1), np.tile(used[1:], len(times))
-            yield regroup(request.aggregation.windows, time, group, {SUM: data})
+            yield Block.of(synopsis, self.k)
 
 
 @dataclass(frozen=True)
@@ -169,8 +192,20 @@ class FromSynopses(FromTrees):
         for file in self.files:
             yield from read_synopses(folder, file, self.span, baseline=baseline)
 
+    def speed(self, request: Request) -> int:
+        """A tick costs a step for each group and coefficient, not for each series."""
+        group_of = request.aggregation.group_of
+        return min(64, max(1, len(group_of) // (int(group_of.max()) + 1 + self.k)))
+
     def describe(self) -> str:
         return f"stored synopses at k={self.k}: {counted(len(self.files), 'synopsis file')}"
+
+    def _remembered(self, request: Request) -> Iterator[Block]:
+        for file in self.files:
+            known, baseline = identity(request.folder, file), request.schema.baseline
+            own = FromSynopses(self.span & file.span, (file,), self.k)
+            key = ("synopses", known, own.span, self.k, baseline)
+            yield from DECODED.items(key, partial(own._blocks, request), Block.size)
 
 
 @dataclass(frozen=True)
@@ -189,6 +224,12 @@ class FromFreshTrees(FromTrees):
 
     def describe(self) -> str:
         return f"trees at k={self.k}, built now from about {self.rows:,} readings"
+
+    def _remembered(self, request: Request) -> Iterator[Block]:
+        files = tuple((identity(request.folder, file), file.span) for file in self.files)
+        leaves = hashlib.sha256(b"".join(a.tobytes() for a in vars(self.leaves).values())).digest()
+        key = ("trees", files, self.span, self.k, self.schema, leaves, request.selection.bounds)
+        return DECODED.items(key, partial(self._blocks, request), Block.size)
 
     def _reach(self, span: Span) -> Span:
         return self.schema.blocks_over(span)
@@ -228,6 +269,12 @@ class Expired(Source):
 
     def describe(self) -> str:
         return "nothing (expired)"
+
+
+def _remembered_part(folder: Path, file: DataFile, span: Span, columns: str) -> pa.Table:
+    key = ("part", identity(folder, file), span & file.span, columns)
+    read = partial(read_part, folder, file, span, columns)
+    return DECODED.value(key, read, pa.Table.get_total_buffer_size)
 
 
 def sources_within(sources: list[Source], spans: list[Span]) -> list[Source]:

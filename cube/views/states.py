@@ -60,12 +60,25 @@ class Slots:
 
     def states(self, data: dict[int, np.ndarray]) -> States:
         """The slots that were given anything, from (size, 4) arrays."""
-        used = np.flatnonzero(next(iter(data.values()))[:, 0])
-        if len(used) < self.size:
-            data = {family: states.take(used, axis=0) for family, states in data.items()}
-        keys = used if self._keys is None else self._keys[used]
-        pane = keys // self._width
-        return States(self._panes[pane], (keys - pane * self._width).astype(np.int32), data)
+        return _used(self._panes, self._width, data, self._keys)
+
+
+def of_grid(panes: np.ndarray, data: dict[int, np.ndarray]) -> States:
+    """The states that were given anything, from (panes, groups, 4) arrays."""
+    width = next(iter(data.values())).shape[1]
+    return _used(panes, width, {family: grid.reshape(-1, 4) for family, grid in data.items()}, None)
+
+
+def _used(
+    panes: np.ndarray, width: int, data: dict[int, np.ndarray], keys: np.ndarray | None
+) -> States:
+    counts = next(iter(data.values()))[:, 0]
+    used = np.flatnonzero(counts)
+    if len(used) < len(counts):
+        data = {family: states.take(used, axis=0) for family, states in data.items()}
+    keys = used if keys is None else keys[used]
+    pane = keys // width
+    return States(panes[pane], (keys - pane * width).astype(np.int32), data)
 
 
 def regroup(
@@ -77,20 +90,25 @@ def regroup(
     return slots.states(merged)
 
 
-def join(windows: Windows, parts: Iterable[States], families: Sequence[int]) -> States:
+def join(parts: Iterable[States], families: Sequence[int]) -> States:
     """Join parts that follow one another in time, and may share a pane with their neighbours."""
     held: list[States] = []
     for part in parts:
         if len(part) and held and held[-1].time[-1] == part.time[0]:
             last, shared = held.pop(), Span(int(part.time[0]), int(part.time[0]) + 1)
             tail, head = last.within(shared), part.within(shared)
-            both = States.concat([tail, head], families)
             held += [last[: -len(tail)]] if len(tail) < len(last) else []
-            held.append(regroup(windows, both.time, both.group, both.data))
+            held.append(_merged_pane(States.concat([tail, head], families)))
             part = part[len(head) :]
         if len(part):
             held.append(part)
     return States.concat(held, families)
+
+
+def _merged_pane(states: States) -> States:
+    groups, slots = np.unique(states.group, return_inverse=True)
+    data = {f: aggregates.merge(f, slots, len(groups), rows) for f, rows in states.data.items()}
+    return States(states.time[: len(groups)], groups, data)
 
 
 def _panes(windows: Windows, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
-from streamcube.cube.views.aggregates import PERCENTILE
+from streamcube.cube.views.aggregates import PERCENTILE, SUM
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.sources import FromMemory, Request, Source, sources_within
@@ -54,11 +54,17 @@ def map_cells(
     share: float = 1.0,
 ) -> list[T]:
     """Apply `use` on the workers to the cells in `spans`, by measure and then in time order."""
+    return map_cuts(session, cut(pipeline, spans), use, share)
+
+
+def map_cuts(
+    session: Session, cuts: list[Cut], use: Callable[[str, Cells, Span], T], share: float
+) -> list[T]:
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
         return partial(_use_cells, use, measure, feed.within(span), span)
 
-    return _run(session, cut(pipeline, spans), task, share)
+    return _run(session, cuts, task, share)
 
 
 def map_states(
@@ -89,12 +95,15 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     feed, grid = pipeline.feeds[measure], pipeline.axis.grid
     spans = clip(union(spans), grid.widen(feed.cells_from(feed.extent)))
     needed = union(feed.needs(span) for span in spans)
-    pieces = _pieces(feed, needed)
-    work = sum(piece.rows for piece in pieces)
+    sources = sources_within(feed.sources, needed)
+    work = sum(source.rows for source in sources)
     steps = sum(len(grid.starting_in(span)) for span in spans)
     cells = min(steps * len(pipeline.members[measure]), work * feed.spread)
-    gathers = cells <= 2 * chunks.CHUNK_ROWS and _has_few_states(pipeline, feed, needed, pieces)
-    if not (gathers or feed.has_landmark):
+    gathered: list[Source] = []
+    if cells <= 2 * chunks.CHUNK_ROWS:
+        gathered, work = _gathering(pipeline, feed, needed, sources, work)
+    if not (gathered or feed.has_landmark):
+        pieces = _pieces(sources)
         spans = [part for span in spans for part in _by_files(span, pieces, grid.floor)]
     if cells > MOST_CELLS:
         raise StreamCubeError(
@@ -107,34 +116,45 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     if parts > 1:
         spans = [part for span in spans for part in _evenly(grid, span, parts)]
     _check_percentiles(feed, [feed.needs(span) for span in spans])
-    return Cut(measure, feed, pieces if gathers else [], spans, work, cells)
+    return Cut(measure, feed, gathered, spans, work, cells)
 
 
 def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     feed = pipeline.feeds[measure]
     spans = clip(union(map(feed.windows.panes_over, spans)), feed.windows.panes_over(feed.extent))
-    pieces = _pieces(feed, spans)
-    gathers = _has_few_states(pipeline, feed, spans, pieces)
-    if not gathers:
+    sources = sources_within(feed.sources, spans)
+    gathered, work = _gathering(pipeline, feed, spans, sources, sum(s.rows for s in sources))
+    if not gathered:
+        pieces = _pieces(sources)
         spans = [
             part for span in spans for part in _by_files(span, pieces, feed.windows.pane_floor)
         ]
     _check_percentiles(feed, spans)
-    return Cut(measure, feed, pieces if gathers else [], spans, sum(p.rows for p in pieces), 0)
+    return Cut(measure, feed, gathered, spans, work, 0)
 
 
-def _pieces(feed: Feed, spans: list[Span]) -> list[Source]:
-    return [piece for source in sources_within(feed.sources, spans) for piece in source.split()]
+def _pieces(sources: list[Source]) -> list[Source]:
+    return [piece for source in sources for piece in source.split()]
 
 
-def _has_few_states(
-    pipeline: Pipeline, feed: Feed, spans: list[Span], pieces: list[Source]
-) -> bool:
-    if len(pieces) < 2 or PERCENTILE in feed.request.families:
-        return False
+def _gathering(
+    pipeline: Pipeline, feed: Feed, spans: list[Span], sources: list[Source], rows: int
+) -> tuple[list[Source], int]:
+    """If the states are few, the sources to read a task each; and the work, gathered or not."""
+    families = feed.request.families
+    if sum(len(source.files) for source in sources) < 2 or PERCENTILE in families:
+        return [], rows
     panes = sum(len(feed.windows.grid.starting_in(span)) + 1 for span in clip(spans, feed.extent))
-    states = panes * len(pipeline.first_groups) * len(feed.request.families)
-    return states <= min(chunks.CHUNK_ROWS, sum(piece.rows for piece in pieces) // 2)
+    states = panes * len(pipeline.first_groups) * len(families)
+    if states > min(chunks.CHUNK_ROWS, rows // 2):
+        return [], rows
+    pieces, work = [], states
+    for source in sources:
+        # Sending a task costs more than scanning a chunk, so a quick source's tasks take several.
+        speed = source.speed(feed.request) if families == (SUM,) else 1
+        pieces += source.split(speed * min(chunks.CHUNK_ROWS, rows // 32) if speed > 1 else 0)
+        work += source.rows // speed
+    return pieces, min(work, rows)
 
 
 def _check_percentiles(feed: Feed, spans: list[Span]) -> None:
@@ -179,7 +199,7 @@ def _run(
     for cut, tasks in zip(cuts, first_round, strict=True):
         own = list(islice(found, len(tasks)))
         if cut.gathered:
-            held = join(cut.feed.windows, own, cut.feed.request.families)
+            held = join(own, cut.feed.request.families)
             feed = replace(cut.feed, sources=[FromMemory(ALWAYS, (), held)])
             own = [task(cut.measure, feed, span)() for span in cut.spans]
         results += own
@@ -187,7 +207,7 @@ def _run(
 
 
 def _states(request: Request, source: Source) -> States:
-    return join(request.aggregation.windows, source.states(request), request.families)
+    return join(source.states(request), request.families)
 
 
 def _use_cells(use: Callable[[str, Cells, Span], T], measure: str, feed: Feed, span: Span) -> T:

@@ -1,0 +1,85 @@
+"""A bounded memory of what was decoded from immutable files.
+
+Keys hold the file's `identity`, so an entry is never stale, and damage is found just as without it.
+"""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from streamcube.cube.store.files import DataFile
+
+T = TypeVar("T")
+MOST_BYTES = 64 << 20
+_BYTES_PER_ITEM = 2048  # for the objects around its arrays
+_LARGEST_SHARE = 8
+
+
+def identity(folder: Path, file: DataFile) -> Hashable:
+    """Raises if the file is damaged. A restored copy counts as new, in case damage was decoded."""
+    return file.sha256, file.locate(folder).stat().st_ctime_ns
+
+
+class Memo:
+    """Forgets what was used longest ago. What it gives is shared, and must not be changed."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self.clear()
+
+    def clear(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.held_bytes = 0
+
+    def get(self, key: Hashable) -> Any:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Hashable, value: Any, size: int) -> None:
+        size += _BYTES_PER_ITEM
+        with self._lock:
+            if key in self._entries or not self._admits(size):
+                return
+            self._entries[key] = value, size
+            self.held_bytes += size
+            while self.held_bytes > self._most_bytes:
+                self.held_bytes -= self._entries.popitem(last=False)[1][1]
+
+    def value(self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int]) -> T:
+        value: T | None = self.get(key)
+        if value is None:
+            value = make()
+            self.put(key, value, size_of(value))
+        return value
+
+    def items(
+        self, key: Hashable, make: Callable[[], Iterable[T]], size_of: Callable[[T], int]
+    ) -> Iterator[T]:
+        """Like `value`, for a stream, which is held only for as long as it is small."""
+        if (known := self.get(key)) is not None:
+            yield from known
+            return
+        held: list[T] = []
+        size = 0
+        for item in make():
+            size += size_of(item) + _BYTES_PER_ITEM
+            held.append(item)
+            if not self._admits(size):
+                held.clear()
+            yield item
+        self.put(key, held, size)
+
+    def _admits(self, size: int) -> bool:
+        return size * _LARGEST_SHARE <= self._most_bytes
+
+
+DECODED = Memo(MOST_BYTES)
+if hasattr(os, "register_at_fork"):  # another thread may have held the lock
+    os.register_at_fork(after_in_child=DECODED.clear)

@@ -1,0 +1,78 @@
+"""From synopses to the states of a roll-up, without rebuilding the series beneath its groups."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcube.cube.store.trees import Synopsis, tree_of
+from streamcube.cube.timeline.spans import Span
+from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregates import SUM, absorb_ticks
+from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.states import States, of_grid
+from streamcube.reduction.synopsis import Grouping, Summable
+
+_CELLS_AT_ONCE = 1 << 15
+
+
+class Block(NamedTuple):
+    """What a roll-up needs of a synopsis."""
+
+    times: np.ndarray
+    shape: tuple[bytes, bytes]
+    """Its tree's series and forks, as bytes, which are quick to compare."""
+    synopsis: Summable
+
+    @classmethod
+    def of(cls, synopsis: Synopsis, k: int) -> "Block":
+        tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
+        series, forks = synopsis.series.astype(np.int32), synopsis.forks.astype(np.uint8)
+        summable = Summable.of(tree, top, synopsis.counts, synopsis.baseline)
+        return cls(synopsis.times, (series.tobytes(), forks.tobytes()), summable)
+
+    def size(self) -> int:
+        arrays = (self.times, *self.synopsis)
+        return sum(map(len, self.shape)) + sum(array.nbytes for array in arrays)
+
+
+def states(aggregation: Aggregation, blocks: Iterable[Block], span: Span) -> Iterator[States]:
+    """Of the ticks in `span`, in time order. Blocks that share a tree share the work on it."""
+    for (series, forks), alike in groupby(blocks, attrgetter("shape")):
+        groups = aggregation.group_of[np.frombuffer(series, np.int32)] + 1
+        is_used = np.bincount(groups) > 0
+        is_used[0] = False
+        if not is_used.any():
+            continue
+        used = np.flatnonzero(is_used).astype(np.int32) - 1
+        tree = tree_of(np.frombuffer(forks, np.uint8))
+        grouping = Grouping(tree, (np.cumsum(is_used) - 1)[groups], len(used))
+        for times, sums in _tick_sums(grouping, alike):
+            ticks = slice(*np.searchsorted(times, span))
+            found = _by_pane(aggregation.windows, times[ticks], sums[:, ticks])
+            yield replace(found, group=used[found.group])
+
+
+def _tick_sums(
+    grouping: Grouping, blocks: Iterable[Block]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Several blocks' at a time, as long as they fit the processor's cache."""
+    times, sums, cells = [], [], 0
+    for block in blocks:
+        times.append(block.times)
+        sums.append(grouping.sums(block.synopsis))
+        if (cells := cells + sums[-1][0].size) >= _CELLS_AT_ONCE:
+            yield np.concatenate(times), np.concatenate(sums, axis=1) if sums[1:] else sums[0]
+            times, sums, cells = [], [], 0
+    if times:
+        yield np.concatenate(times), np.concatenate(sums, axis=1)
+
+
+def _by_pane(windows: Windows, times: np.ndarray, sums: np.ndarray) -> States:
+    starts = windows.pane_start(times)
+    opens = np.ones(len(starts), dtype=bool)
+    opens[1:] = starts[1:] != starts[:-1]
+    return of_grid(starts[opens], {SUM: absorb_ticks(np.cumsum(opens) - 1, sums)})
