@@ -12,6 +12,7 @@ from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
+from streamcube.cluster.jobs import Job
 from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
@@ -31,10 +32,14 @@ from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube_plots import plot_cube
 from streamcube.events import EventLog
-from streamcube.notebooks import cube_html
+from streamcube.notebooks import cube_html, ingest_html, job_html
 from streamcube.queries import SqlQuery, warn
 from streamcube.rules import RuleSet
 from streamcube.views import View
+
+# These come from folders that know nothing of notebooks.
+Job._repr_html_ = job_html  # type: ignore[attr-defined]
+IngestReport._repr_html_ = ingest_html  # type: ignore[attr-defined]
 
 
 @checking_arguments
