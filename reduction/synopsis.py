@@ -16,6 +16,17 @@ from numba import njit
 
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.links import (
+    GROUP,
+    LEFT,
+    NEXT,
+    NODE,
+    RIGHT,
+    Links,
+    Visit,
+    links_of,
+    visits,
+)
 from streamcube.reduction.sweep import UNDERFLOW
 from streamcube.reduction.tree import TopK
 
@@ -24,8 +35,6 @@ _ROUNDINGS_PER_LEVEL = 16  # A level of the tree, up and back down, costs about 
 _CANCELLED = 2.0**-10  # A difference this much smaller than its terms is summed afresh.
 _MISMATCH = "the synopsis keeps a node that has no coefficient with these series present"
 
-# Columns of the table of links, which has a row for each node and each group under that node.
-_NODE, _GROUP, _LEFT, _RIGHT, _NEXT = range(5)
 # Columns of the table of groups.
 _READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
 
@@ -98,20 +107,23 @@ class _Weights(NamedTuple):
     """For each node, 1 + the last tick that kept it."""
 
 
-class _Effects(NamedTuple):
-    links: np.ndarray
-    spans: np.ndarray
+class _Scratch(NamedTuple):
+    before: np.ndarray
+    """(leaves + 1, 2): the series present, and the readings, before each leaf."""
     readings: np.ndarray
     effects: np.ndarray
+    found_at: np.ndarray
+    """For each link, 1 + the tick whose counts its effect was found for."""
     chains: np.ndarray
     totals: np.ndarray
     moved: np.ndarray
+    kept_at: np.ndarray
 
 
 class Grouping:
     """Groups of a tree's leaves: `groups` (leaves,) holds each leaf's, or -1 for none.
 
-    It keeps work from one synopsis for the next, so it serves one thread.
+    It has scratch space that one synopsis after another reuses, so it serves one thread.
     """
 
     def __init__(self, tree: Tree, groups: np.ndarray, group_count: int) -> None:
@@ -120,8 +132,21 @@ class Grouping:
         members = np.bincount(self._groups + 1, minlength=group_count + 1)[1:]
         if len(members) > group_count:
             raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
-        self._weights = _unweighed(tree)
-        self._effects = None if members.max(initial=0) <= 1 else self._linked()
+        self._weights = _unweighed(tree) if members.max(initial=0) <= 1 else None
+        if self._weights is None:
+            self._links, used = links_of(tree, self._groups, group_count)
+            self._visits = visits(tree, self._groups, self._links, used)
+            readings, effects, found_at = np.zeros((3, used))
+            self._scratch = _Scratch(
+                np.zeros((tree.leaves + 1, 2), np.int64),
+                readings,
+                effects,
+                found_at,
+                np.zeros(group_count, np.int64),
+                np.zeros((group_count, 8)),
+                np.zeros((group_count, 4)),
+                np.zeros(tree.leaves - 1),
+            )
 
     def sums(self, synopsis: Summable) -> np.ndarray:
         """Each group's sum of readings, their number, and a bound on the sum's error.
@@ -133,27 +158,15 @@ class Grouping:
             raise ValueError(f"the synopsis is not of a tree with {tree.leaves} leaves")
         results = np.zeros((3, len(synopsis.mean), self._group_count))
         given = (*synopsis, self._groups, results)
-        self._weights.kept_at.fill(0)
-        if self._effects is None:
+        if self._weights is None:
+            for marks in (self._scratch.found_at, self._scratch.moved, self._scratch.kept_at):
+                marks.fill(0)
+            _sum_groups(self._links, *self._visits, self._scratch, *given)
+        else:
+            self._weights.kept_at.fill(0)
             means, norms = np.zeros(2 * tree.leaves - 1), np.zeros((2 * tree.leaves - 1, 2))
             _sum_leaves(tree.children, self._weights, *given, np.zeros(tree.leaves), means, norms)
-        else:
-            self._effects.moved.fill(0)
-            _sum_groups(tree.children, self._weights, self._effects, *given)
         return results
-
-    def _linked(self) -> _Effects:
-        tree, count = self._tree, self._group_count
-        most_links = int(np.minimum(tree.stop - tree.start, count).sum())
-        links = np.empty((tree.leaves + 1 + most_links, 5), np.uint32)
-        spans = np.zeros((2 * tree.leaves - 1, 2), np.int64)
-        readings, effects = np.zeros((2, _link(tree.children, self._groups, links, spans)))
-        chains, totals, moved = (
-            np.zeros(count, np.int64),
-            np.zeros((count, 8)),
-            np.zeros((count, 4)),
-        )
-        return _Effects(links, spans, readings, effects, chains, totals, moved)
 
 
 def _unweighed(tree: Tree) -> _Weights:
@@ -200,18 +213,15 @@ def _error(limits: np.ndarray, tick: int, norm1: float, norm2: float) -> float:
 
 
 @_helper
-def _weigh(children: np.ndarray, row: np.ndarray, weights: _Weights) -> bool:
+def _weigh(children: np.ndarray, row: np.ndarray, weights: _Weights) -> None:
     """Count the series present under each slot, and find how far a coefficient of 1 moves
-    those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side.
-
-    Returns whether anything has changed.
-    """
+    those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
     counts, sizes, steps, _ = weights
     nodes, differs = len(children), False
     for leaf in range(nodes + 1):
         differs |= row[leaf] != counts[leaf]
     if not differs:
-        return False
+        return
     for leaf in range(nodes + 1):
         counts[leaf], sizes[nodes + leaf] = row[leaf], row[leaf] > 0
     for node in range(nodes - 1, -1, -1):
@@ -220,7 +230,6 @@ def _weigh(children: np.ndarray, row: np.ndarray, weights: _Weights) -> bool:
         left, right = sizes[children[node, 0]], sizes[children[node, 1]]
         unit = math.sqrt(sizes[0] / (left * right * sizes[node])) if left * right else 0.0
         steps[node, 0], steps[node, 1] = unit * right, unit * left
-    return True
 
 
 @_helper
@@ -314,33 +323,6 @@ def _sum_leaves(
                 results[2, tick, group] = count * (error + rounding)
 
 
-@_kernel
-def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
-    """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
-
-    Row 0 stands for a side without the group, and row 1 + j for leaf j.
-    """
-    nodes = len(children)
-    for leaf in range(nodes + 1):
-        links[1 + leaf, _GROUP] = groups[leaf]
-        spans[nodes + leaf, 0], spans[nodes + leaf, 1] = 1 + leaf, 1 + leaf + (groups[leaf] >= 0)
-    used = nodes + 2
-    for node in range(nodes - 1, -1, -1):
-        left, left_end = spans[children[node, 0], 0], spans[children[node, 0], 1]
-        right, right_end = spans[children[node, 1], 0], spans[children[node, 1], 1]
-        spans[node, 0] = used
-        while left < left_end or right < right_end:  # Merge two lists sorted by group.
-            left_group = links[left, _GROUP] if left < left_end else 1 << 32
-            right_group = links[right, _GROUP] if right < right_end else 1 << 32
-            on_left, on_right = left_group <= right_group, right_group <= left_group
-            links[used, _NODE] = node
-            links[used, _GROUP] = left_group if on_left else right_group
-            links[used, _LEFT], links[used, _RIGHT] = left * on_left, right * on_right
-            left, right, used = left + on_left, right + on_right, used + 1
-        spans[node, 1] = used
-    return used
-
-
 @_helper
 def _add(total: float, lost: float, term: float) -> tuple[float, float]:
     """Knuth's two-sum: `lost` gathers the rounding errors, however many terms there are."""
@@ -351,54 +333,88 @@ def _add(total: float, lost: float, term: float) -> tuple[float, float]:
 
 @_helper
 def _total_leaves(
-    row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, totals: np.ndarray
-) -> None:
-    """Fill the columns of the table of groups that depend on the leaves alone."""
+    runs: np.ndarray, row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, work: _Scratch
+) -> bool:
+    """Start the table of groups afresh, with what depends on the leaves alone.
+
+    Returns whether, within each group's runs, the series present have equally many readings.
+    """
+    before, totals = work.before, work.totals
     for group in range(len(totals)):
-        for column in range(_NORM1):
+        work.chains[group] = 0
+        for column in range(totals.shape[1]):
             totals[group, column] = 0.0
-    for leaf in range(len(row)):
-        group, count = groups[leaf], float(row[leaf])
-        if group >= 0:
-            totals[group, _READINGS] += count
-            totals[group, _BASE], totals[group, _BASE_LOST] = _add(
-                totals[group, _BASE], totals[group, _BASE_LOST], count * baseline[leaf]
-            )
+    present, readings, is_even = 0, 0, True
+    for run in range(len(runs) - 1):
+        first, group = runs[run], groups[runs[run]]
+        own = totals[max(group, 0)]
+        base, lost, repeats, scale = own[_BASE], own[_BASE_LOST], own[_REPEATS], own[_BASE_SCALE]
+        most = 0
+        for leaf in range(np.uint64(first), np.uint64(runs[run + 1])):
+            count, after = row[leaf], leaf + np.uint64(1)
+            present, readings, most = present + (count > 0), readings + count, max(most, count)
+            before[after, 0], before[after, 1] = present, readings
+            base, lost = _add(base, lost, count * baseline[leaf])
             # The mean of c readings may be off by c epsilons, and counts c times.
-            repeats = count * (count + 4.0)
-            totals[group, _REPEATS] += repeats
-            totals[group, _BASE_SCALE] += repeats * _EPSILON * abs(baseline[leaf])
+            repeated = count * (count + 4.0)
+            repeats, scale = repeats + repeated, scale + repeated * _EPSILON * abs(baseline[leaf])
+        if group >= 0:
+            own[_BASE], own[_BASE_LOST], own[_REPEATS], own[_BASE_SCALE] = (
+                base,
+                lost,
+                repeats,
+                scale,
+            )
+            own[_READINGS] += readings - before[first, 1]
+            is_even &= readings - before[first, 1] == most * (present - before[first, 0])
+    return is_even
 
 
 @_helper
-def _find_effects(children: np.ndarray, weights: _Weights, found: _Effects) -> None:
+def _sides(links: Links, before: np.ndarray, node: int) -> tuple[float, float]:
+    """The series present under each side of a node."""
+    middle = before[links.middle[node], 0]
+    left, right = middle - before[links.start[node], 0], before[links.stop[node], 0] - middle
+    return float(left), float(right)
+
+
+@_helper
+def _find_effects(links: Links, visit: Visit, work: _Scratch, mark: float) -> None:
     """Find each link's effect, and per group their norms and a chain of those that are not 0."""
-    row, sizes, steps, _ = weights
-    links, _, readings, effects, chains, totals, _ = found
-    for group in range(len(chains)):
-        chains[group] = totals[group, _NORM1] = totals[group, _NORM2] = totals[group, _TERMS] = 0
-    for leaf in range(len(row)):
-        readings[1 + leaf] = row[leaf]
-    for link in range(len(row) + 1, len(effects)):
-        node, group = links[link, _NODE], links[link, _GROUP]
-        left, right = readings[links[link, _LEFT]], readings[links[link, _RIGHT]]
+    table, beneath = links.table, visit.beneath
+    before, readings, effects, found_at, chains, totals, _, _ = work
+    for at in range(len(beneath)):
+        readings[beneath[at, 0]] = before[beneath[at, 2], 1] - before[beneath[at, 1], 1]
+    for link in visit.links:
+        left, right = readings[table[link, LEFT]], readings[table[link, RIGHT]]
         readings[link] = left + right
+        left_size, right_size = _sides(links, before, np.int64(table[link, NODE]))
         # Products of whole numbers, so that a node which weighs its sides evenly gives exactly 0.
-        uneven = left * sizes[children[node, 1]] != right * sizes[children[node, 0]]
-        effect = left * steps[node, 0] - right * steps[node, 1] if uneven else 0.0
-        effects[link] = effect
-        if effect != 0:
+        if left * right_size != right * left_size:
+            size, group = left_size + right_size, table[link, GROUP]
+            unit = math.sqrt(before[len(before) - 1, 0] / (left_size * right_size * size))
+            effect = left * (unit * right_size) - right * (unit * left_size)
+            effects[link], found_at[link] = effect, mark
             totals[group, _NORM1] += abs(effect)
             totals[group, _NORM2] += effect * effect
             totals[group, _TERMS] += 1
-            links[link, _NEXT], chains[group] = chains[group], link
+            table[link, NEXT], chains[group] = chains[group], link
+
+
+@_helper
+def _has_changed(rows: np.ndarray, tick: int) -> bool:
+    differs = False
+    for leaf in range(rows.shape[1]):
+        differs |= rows[tick, leaf] != rows[tick - 1, leaf]
+    return differs
 
 
 @_kernel
 def _sum_groups(
-    children: np.ndarray,
-    weights: _Weights,
-    found: _Effects,
+    linked: Links,
+    upper: Visit,
+    whole: Visit,
+    work: _Scratch,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,
@@ -409,23 +425,25 @@ def _sum_groups(
     results: np.ndarray,
 ) -> None:
     """Any groups. While the counts stay the same, a tick visits only its kept nodes."""
-    _, _, steps, kept_at = weights
-    links, spans, _, effects, chains, totals, moved = found
+    links, spans, mark = linked.table, linked.spans, 0.0
+    before, _, effects, found_at, chains, totals, moved, kept_at = work
     for tick in range(len(mean)):
-        is_new = tick < len(counts) and _weigh(children, counts[tick], weights)
-        if is_new:
-            _find_effects(children, weights, found)
-        if is_new or tick == 0:
-            _total_leaves(weights.counts, groups, baseline, totals)
+        if tick == 0 or (tick < len(counts) and _has_changed(counts, tick)):
+            is_even = _total_leaves(linked.runs, counts[tick], groups, baseline, work)
+            mark = tick + 1.0
+            _find_effects(linked, upper if is_even else whole, work, mark)
         for rank in range(kept.shape[1]):
-            node = kept[tick, rank]
+            node = np.int64(kept[tick, rank])
             if node < 0:
                 continue
-            if steps[node, 0] == 0:
+            left_size, right_size = _sides(linked, before, node)
+            if left_size * right_size == 0:
                 raise ValueError(_MISMATCH)
             kept_at[node] = tick + 1
             for link in range(spans[node, 0], spans[node, 1]):
-                group, effect = links[link, _GROUP], effects[link]
+                if found_at[link] != mark:
+                    continue
+                group, effect = links[link, GROUP], effects[link]
                 moved[group, 0], moved[group, 1] = _add(
                     moved[group, 0], moved[group, 1], values[tick, rank] * effect
                 )
@@ -441,10 +459,10 @@ def _sum_groups(
             if norm2 < _CANCELLED * totals[group, _NORM2]:
                 norm1, norm2, link = 0.0, 0.0, chains[group]
                 while link:
-                    if kept_at[links[link, _NODE]] != tick + 1:
+                    if kept_at[links[link, NODE]] != tick + 1:
                         norm1 += abs(effects[link])
                         norm2 += effects[link] * effects[link]
-                    link = links[link, _NEXT]
+                    link = links[link, NEXT]
             rounding = count * limits[3, tick] + totals[group, _REPEATS] * limits[2, tick]
             rounding += totals[group, _BASE_SCALE]
             residual = count * mean[tick] + (moved[group, 0] + moved[group, 1])

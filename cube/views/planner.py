@@ -1,14 +1,16 @@
 """Binds a view of one window and accuracy to a snapshot."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import TooSparse
+from streamcube.cube.store.memo import Memo
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
@@ -20,10 +22,19 @@ from streamcube.cube.views.spec import Compact, Diff, Fill, Rollup, ViewSpec
 from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, SkipEmpty, Stage
 from streamcube.cube.views.tasks import largest_error, map_cells
 
+_MOST_OUTLINE_BYTES = 8 << 20
+_BYTES_PER_SERIES, _BYTES_PER_FILE = 128, 16
+_OUTLINES: WeakKeyDictionary[Snapshot, Memo] = WeakKeyDictionary()
+
 
 def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
     """A pipeline that is free to make, but must not run if the view `needs_probing`."""
-    return _Builder(snapshot, view, None).build()
+    # Plans that look for damage, or into expired blocks, depend on which files are intact just now.
+    if not snapshot.is_trusting or is_finite(snapshot.expired_before):
+        return _Builder(snapshot, view, None).build()
+    recent = _OUTLINES.setdefault(snapshot, Memo(_MOST_OUTLINE_BYTES))
+    size = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_FILE * len(snapshot.files)
+    return recent.value(view, lambda: _Builder(snapshot, view, None).build(), lambda _: size)
 
 
 def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:

@@ -35,17 +35,22 @@ class RowMaker:
     constants: dict[str, Any]
 
     def rows(self, measure: str, cells: Cells) -> pa.Table:
-        error = np.zeros(len(cells)) if cells.error is None else cells.error
+        group = pa.array(cells.group)
         columns = {
             "time": self.grid.start(cells.index),
-            "series": self.groups.names.take(cells.group),
+            "series": self.groups.names.take(group),
             "value": pa.array(cells.value, from_pandas=True),
-            "error": pa.array(error, from_pandas=True) if "error" in self.columns.names else None,
         }
+        if "error" in self.columns.names:
+            error = np.zeros(len(cells)) if cells.error is None else cells.error
+            columns["error"] = pa.array(error, from_pandas=True)
         for name in self.groups.labels.column_names:
-            columns[name] = self.groups.labels[name].take(cells.group)
+            columns[name] = self.groups.labels[name].take(group)
         for name, value in (self.constants | {"measure": measure}).items():
-            columns[name] = pa.repeat(value, len(cells))
+            if name in self.columns.names:
+                columns[name] = pa.repeat(
+                    pa.scalar(value, self.columns.field(name).type), len(cells)
+                )
         return pa.table([columns[name] for name in self.columns.names], schema=self.columns)
 
 
@@ -93,9 +98,9 @@ class ViewPlan(Plan):
                 pipeline.check_dense(size, 80)
             rows = sum(sizes)
         else:
-            rows = sum(cut.cells for p in self.pipelines for cut in tasks.cut(p, [ALWAYS]))
+            rows = sum(cut.cells for cuts in self._cuts for cut in cuts)
         check_fits(rows, 48 + 24 * len(self.columns), SMALLER)
-        tables = [self.columns.empty_table()]
+        tables = []
         for place, pipeline in enumerate(self.pipelines):
             found = self.cells(place)
             if empty:
@@ -104,12 +109,12 @@ class ViewPlan(Plan):
                 ]
             maker = self._row_maker(place, pipeline)
             tables += [maker.rows(measure, cells) for measure, cells in found]
-        return pa.concat_tables(tables)
+        return pa.concat_tables(tables) if tables else self.columns.empty_table()
 
     def cells(self, place: int) -> list[tuple[str, Cells]]:
         """All cells of one variant, in pieces, each with its measure."""
         share = 1 / (len(self.pipelines) - place)
-        return tasks.map_cells(self.session, self.pipelines[place], [ALWAYS], _keep, share=share)
+        return tasks.map_cuts(self.session, self._cuts[place], _keep, share)
 
     def explain(self) -> str:
         lines = [str(self.view)]
@@ -164,6 +169,10 @@ class ViewPlan(Plan):
             panes = (feed.windows.pane_floor(changed.start) for feed in feeds if not changed.empty)
             return min(panes, default=FOREVER)
         return self.earliest_needed(self.affected(changed))
+
+    @cached_property
+    def _cuts(self) -> list[list[tasks.Cut]]:
+        return [tasks.cut(pipeline, [ALWAYS]) for pipeline in self.pipelines]
 
     def _bound(self, spans: list[Span]) -> list[Pipeline]:
         return [
