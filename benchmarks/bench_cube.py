@@ -1,107 +1,238 @@
-"""Ingest and roll-ups beside DuckDB on a native table, and ingest's memory as files grow.
+"""Ingest and roll-ups beside DuckDB, chdb and xarray; their growth with the data; a first answer.
 
-Usage: bench_cube.py [speed] [memory]
+speed   against the rivals, repeated and on a first run
+scale   time and peak memory at the given size, and at ten times that
+limit   15 times the given size, on workers of 1 GB: by default, less than the cube's files
+csv     peak memory of an ingest from CSV, at the given size and at four times that
+first   from `import streamcube` to a small answer, with and without cached kernels
 """
 
+import argparse
+import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
 from pathlib import Path
 
-import duckdb
-import numpy as np
-from timing import best_times, print_ratios
+import pandas as pd
+from cube_rivals import (
+    LEVELS,
+    SENSORS,
+    START,
+    DuckDB,
+    Question,
+    check_agreement,
+    installed_rivals,
+    write_readings,
+)
+from timing import best_time, best_times, print_ratios
 
 import streamcube as sc
+from streamcube.cube.store import files
+from streamcube.cube.store.memo import DECODED
 
-SENSORS = 2000
-LEVELS = ["zone", "rack", "sensor"]
-INGEST = f"""
-import sys, streamcube as sc
-sc.create(sys.argv[1], levels={LEVELS}, unit="1min").ingest(sys.argv[2])
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+RACKS = "Racks by hour, from readings"
+ONE = "One series for one hour"
+ZONES = "Zones by hour at accuracy 4, from synopses"
+DAILY = "Zones by day, from a cuboid of racks by hour"
+INGEST = "Durable ingest from Parquet, trees included"
+CASES = [RACKS, ONE, ZONES, DAILY]
+WINDOWS = {"minute": "1min", "hour": "1h", "day": "1d"}
+FIRST_ANSWER = """
+import sys, time
+began = time.perf_counter()
+import numpy as np, pandas as pd
+time_column = pd.date_range("2024", periods=1000, freq="min").repeat(8)
+frame = pd.DataFrame({"time": time_column, "room": list("abcdefgh") * 1000, "heat": np.arange(8e3)})
+ready = time.perf_counter()
+import streamcube as sc
+cube = sc.create(sys.argv[1], levels=["room"], unit="1min")
+cube.ingest(frame)
+assert cube["heat"].rollup(by=[], window="1d").to_pandas().value.tolist() == [3999.5]
+print(ready - began, time.perf_counter() - ready)
 """
 
 
-def write_readings(path: Path, readings: int) -> None:
-    """A long table in time order: a steady offset for each sensor, a slow wave, and noise."""
-    duckdb.execute(
-        f"""
-        copy (
-            select timestamp '2024-01-01' + to_minutes(range // {SENSORS}) as time,
-                'z' || (range % {SENSORS} // 200) as zone, 'r' || (range % {SENSORS} // 20) as rack,
-                's' || (range % {SENSORS}) as sensor,
-                20 + range % {SENSORS} % 7 + sin(range // {SENSORS} / 229) + hash(range) / 2 ** 64
-                    as value
-            from range({readings})
-        ) to '{path}'
-        """
-    )
+def questions(case: str) -> Iterator[Question]:
+    """The one series and its hour are new at each turn."""
+    fixed = {RACKS: ("rack", "hour"), ZONES: ("zone", "hour"), DAILY: ("zone", "day")}
+    for turn in count():
+        hour = START + pd.Timedelta(hours=turn * 3 % 8)
+        one = ("sensor", "minute", f"s{(77 + 389 * turn) % SENSORS}", hour)
+        yield Question(*fixed.get(case, one))
 
 
-def speed(folder: Path, readings: int = 10_000_000) -> None:
-    source, cube_path, database = folder / "long.parquet", folder / "cube", folder / "rival.duckdb"
+def answer(cube: sc.Cube, case: str, question: Question) -> pd.DataFrame:
+    view = cube["value"]
+    if question.sensor:
+        return view.sel(sensor=question.sensor, time=f"{question.hour:%Y-%m-%d %H}").to_pandas()
+    accuracy = 4 if case == ZONES else "exact"
+    window = WINDOWS[question.unit]
+    return view.rollup(by=question.label, window=window, accuracy=accuracy).to_pandas()
+
+
+def asking(respond: Callable[[Question], pd.DataFrame], case: str) -> Callable[[], pd.DataFrame]:
+    turns = questions(case)
+    return lambda: respond(next(turns))
+
+
+def prepare(cube: sc.Cube, case: str) -> None:
+    if case == DAILY:
+        cube["value"].rollup(by="rack", window="1h").materialize("racks")
+
+
+def ingest(path: Path, source: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with sc.create(path, levels=LEVELS, unit="1min") as cube:
+        cube.ingest(source)
+
+
+def speed(folder: Path, readings: int) -> None:
+    source, path, rivals = folder / "long.parquet", folder / "cube", installed_rivals(folder)
     write_readings(source, readings)
-
-    def ingest() -> None:
-        shutil.rmtree(cube_path, ignore_errors=True)
-        with sc.create(cube_path, levels=LEVELS, unit="1min") as cube:
-            cube.ingest(source)
-
-    def create_table() -> None:
-        database.unlink(missing_ok=True)
-        with duckdb.connect(database) as rival:
-            rival.execute(f"create table readings as from '{source}'; checkpoint")
-
-    rows = [("Durable ingest from Parquet, trees included", *best_times([ingest, create_table], 3))]
-    with sc.open(cube_path) as cube, duckdb.connect(database) as rival:
-
-        def compare(
-            case: str, view: sc.View, labels: str, window: str, where: str = "true"
-        ) -> None:
-            query = (
-                f"select time_bucket(interval '{window}', time), {labels}, avg(value) as value "
-                f"from readings where {where} group by all"
-            )
-            ours, theirs = view.to_pandas(), rival.execute(query).df()
-            allowed = 1e-9 + (ours["error"].max() if "error" in ours else 0)
-            assert np.abs(np.sort(ours["value"]) - np.sort(theirs["value"])).max() <= allowed
-            rows.append((case, *best_times([view.to_pandas, lambda: rival.execute(query).df()])))
-
-        hourly = cube["value"].rollup(window="1h")
-        racks = hourly.rollup(by="rack")
-        compare("Racks by hour, from readings", racks, "zone, rack", "1 hour")
-        one = cube["value"].sel(sensor="s77", time="2024-01-02 03")
-        hour = "sensor = 's77' and time between '2024-01-02 03:00' and '2024-01-02 03:59'"
-        compare("One series for one hour", one, "sensor", "1 minute", hour)
-        zones = hourly.rollup(by="zone", accuracy=4)
-        compare("Zones by hour at accuracy 4, from synopses", zones, "zone", "1 hour")
-        racks.materialize("racks")
-        daily = racks.rollup(by="zone", window="1d")
-        compare("Zones by day, from a cuboid of racks by hour", daily, "zone", "1 day")
+    loads = [partial(ingest, path, source), *(partial(rival.load, source) for rival in rivals)]
+    times, first_runs = {INGEST: best_times(loads, 3)}, []
+    for rival in rivals:
+        rival.settle()
+    with sc.open(path) as cube:
+        for case in CASES:
+            prepare(cube, case)
+            responders = [partial(answer, cube, case), *(rival.answer for rival in rivals)]
+            ours, *theirs = (asking(respond, case)() for respond in responders)
+            for frame in theirs:
+                check_agreement(ours, frame, next(questions(case)).label)
+            turns = 40 if case == ONE else 7
+            times[case] = best_times([asking(respond, case) for respond in responders], turns)
+            first_runs.append((case, *first_run(path, rivals[0], case)))
         sizes = cube.info()["bytes"]
-    print_ratios(f"{readings:,} readings of {SENSORS:,} series", "DuckDB", rows)
+    title = f"{readings:,} readings of {SENSORS:,} series"
+    for place, rival in enumerate(rivals, 1):
+        cases = [INGEST] * rival.is_durable + CASES
+        print_ratios(title, rival.name, [(c, times[c][0], times[c][place]) for c in cases])
+        rival.close()
+    print_ratios("The first run after opening: nothing hashed or decoded yet", "DuckDB", first_runs)
     print(f"\nSynopses take {sizes['synopses'] / sizes['readings']:.2f} of the readings' bytes.")
 
 
-def memory(folder: Path) -> None:
+def first_run(path: Path, rival: DuckDB, case: str) -> list[float]:
+    """Both are opened anew. The system's file cache stays warm, and our kernels loaded."""
+    turns = []
+    for _ in range(3):
+        DECODED.clear()
+        files._hashed.clear()
+        rival.reopen()
+        with sc.open(path) as cube:
+            runs = [
+                asking(respond, case) for respond in (partial(answer, cube, case), rival.answer)
+            ]
+            turns.append(best_times(runs, 1))
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
+def measured(work: str, path: Path, source: Path) -> tuple[float, float]:
+    """Its seconds and peak bytes, in a process of its own."""
+    command = [sys.executable, __file__, "--child", work, str(path), str(source)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def child(work: str, path: Path, source: Path) -> None:
+    if work == INGEST:
+        seconds = best_time(partial(ingest, path, source), 1)
+    else:
+        with sc.open(path) as cube:
+            prepare(cube, work)
+            seconds = best_time(asking(partial(answer, cube, work), work), 40 if work == ONE else 6)
+    print(json.dumps([seconds, peak_bytes()]))
+
+
+def peak_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def scale(folder: Path, readings: int) -> None:
+    source, path, found = folder / "long.parquet", folder / "cube", []
+    for size in (readings, 10 * readings):
+        write_readings(source, size)
+        found.append({work: measured(work, path, source) for work in (INGEST, *CASES)})
+    print(f"\n### From {readings:,} readings to ten times as many\n")
+    print("| Work | Time | With ten times the data | Times as long | Peak | Peak with ten times |")
+    print("|---|---:|---:|---:|---:|---:|")
+    for work in found[0]:
+        (short, low), (long, high) = (each[work] for each in found)
+        times = f"{short * 1e3:,.1f} ms | {long * 1e3:,.1f} ms | {long / short:.1f}"
+        print(f"| {work} | {times} | {low / 1e6:,.0f} MB | {high / 1e6:,.0f} MB |")
+
+
+def limit(folder: Path, readings: int, memory_limit: int = 1_000_000_000) -> None:
+    """Dask pauses a worker at 80% of its limit, and kills it at 95%."""
+    from distributed import Client, LocalCluster
+
+    source, readings = folder / "long.parquet", 15 * readings
+    write_readings(source, readings)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options |= {"worker_dashboard_address": "127.0.0.1:0", "local_directory": str(folder)}
+    with (
+        LocalCluster(2, threads_per_worker=1, memory_limit=memory_limit, **options) as cluster,
+        Client(cluster) as client,
+        sc.create(folder / "cube", levels=LEVELS, unit="1min", cluster=client) as cube,
+    ):
+        workers, began = client.run(os.getpid), time.perf_counter()
+        assert cube.ingest(source).accepted == readings
+        counts = cube["value"].rollup(by="rack", window="1h", agg="count").to_pandas()
+        assert counts["value"].sum() == readings
+        pairs = cube["value"].diff().correlations(length=256, threshold=0.8).to_pandas()
+        episodes = cube["value"].rollup(window="5min").anomalies().to_pandas()
+        seconds, size = time.perf_counter() - began, sum(cube.info()["bytes"].values())
+        assert client.run(os.getpid) == workers, "a worker was killed"
+        peak = max(client.run(peak_bytes).values())
     print(
-        "\n### Peak memory of one ingest\n\n| File | Readings | Size | Peak |\n|---|---:|---:|---:|"
+        f"\n### Workers with a limit of {memory_limit / 1e6:,.0f} MB\n\n"
+        f"{readings:,} readings, {size / 1e6:,.0f} MB on disk, were ingested, rolled up and "
+        f"mined ({len(pairs)} correlated pairs, {len(episodes)} anomalies) in {seconds:.0f} s. "
+        f"No worker was restarted, and the highest peak was {peak / 1e6:,.0f} MB."
     )
-    cases = [("parquet", 10), ("parquet", 100), ("csv", 10), ("csv", 40)]
-    for kind, millions in cases:
-        source = folder / f"growing.{kind}"
-        write_readings(source, millions * 1_000_000)
-        command = [sys.executable, "-c", INGEST, str(folder / "grown"), str(source)]
-        peak = int(subprocess.run(command, check=True, capture_output=True).stdout) * 1024
-        size = source.stat().st_size
-        print(f"| {kind} | {millions} million | {size / 1e6:,.0f} MB | {peak / 1e6:,.0f} MB |")
-        shutil.rmtree(folder / "grown")
-        source.unlink()
+
+
+def csv(folder: Path, readings: int) -> None:
+    print("\n### Peak memory of an ingest from CSV\n\n| Readings | Size | Peak |\n|---:|---:|---:|")
+    source = folder / "long.csv"
+    for size in (readings, 4 * readings):
+        write_readings(source, size)
+        _, peak = measured(INGEST, folder / "cube", source)
+        print(f"| {size:,} | {source.stat().st_size / 1e6:,.0f} MB | {peak / 1e6:,.0f} MB |")
+
+
+def first(folder: Path, readings: int) -> None:
+    print("\n### From `import streamcube` to a roll-up of 8,000 new readings\n")
+    print("| Kernels | Time | Importing pandas, before that |\n|---|---:|---:|")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
+    for turn, kernels in enumerate(["Not compiled yet", "Cached"]):
+        command = [sys.executable, "-c", FIRST_ANSWER, str(folder / str(turn))]
+        run = subprocess.run(command, check=True, capture_output=True, env=environment)
+        before, seconds = map(float, run.stdout.split())
+        print(f"| {kernels} | {seconds:.1f} s | {before:.1f} s |")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["speed", "memory"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            {"speed": speed, "memory": memory}[name](Path(scratch))
+    parts = {part.__name__: part for part in (speed, scale, limit, csv, first)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help="by default all")
+    parser.add_argument("--millions", type=int, default=10, help="of readings")
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    if given.child:
+        child(given.child[0], Path(given.child[1]), Path(given.child[2]))
+    else:
+        for name in given.parts or parts:
+            with tempfile.TemporaryDirectory() as scratch:
+                parts[name](Path(scratch), given.millions * 1_000_000)
