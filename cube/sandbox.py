@@ -6,13 +6,15 @@ cannot be interrupted.
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import duckdb
 import psutil
@@ -26,13 +28,26 @@ MOST_AT_ONCE = 4
 _MOST_RESULT_BYTES = 256 << 20
 _HEADROOM_BYTES = 768 << 20  # for the interpreter, and the result with its pickled copy
 _LOOK_SECONDS = 0.02
-_places = threading.BoundedSemaphore(MOST_AT_ONCE)
+_SECRET = re.compile("TOKEN|WEBHOOKS")
+# Rules and kept tables have places of their own, which no number of clients' queries can fill.
+_FOR_CLIENTS, _FOR_UPKEEP = (threading.BoundedSemaphore(MOST_AT_ONCE) for _ in range(2))
+_places = ContextVar("places", default=_FOR_UPKEEP)
 _idle: list["subprocess.Popen[bytes]"] = []
+
+
+@contextmanager
+def for_a_client() -> Iterator[None]:
+    token = _places.set(_FOR_CLIENTS)
+    try:
+        yield
+    finally:
+        _places.reset(token)
 
 
 def run_apart(setup: Setup, text: str, limit: int | None, on_wait: Callable[[], None]) -> pa.Table:
     """The query's rows, or its first `limit`. `on_wait` may raise, to give up."""
-    while not _places.acquire(timeout=_LOOK_SECONDS):
+    places = _places.get()
+    while not places.acquire(timeout=_LOOK_SECONDS):
         on_wait()
     try:
         process = _take_process()
@@ -43,7 +58,7 @@ def run_apart(setup: Setup, text: str, limit: int | None, on_wait: Callable[[], 
             raise
         _idle.append(process)
     finally:
-        _places.release()
+        places.release()
     if isinstance(answer, Exception):
         raise answer
     return answer
@@ -58,7 +73,7 @@ def _take_process() -> "subprocess.Popen[bytes]":
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={name: value for name, value in os.environ.items() if "TOKEN" not in name},
+        env={name: value for name, value in os.environ.items() if not _SECRET.search(name)},
         start_new_session=True,  # Ctrl-C is for the parent to handle
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.cube.confinement import check_length
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.sandbox import run_apart
 from streamcube.cube.specs import from_json
@@ -43,6 +44,7 @@ def run_sql(session: Session, text: str) -> pd.DataFrame:
 
 def run_confined(session: Session, text: str, limit: int | None = None) -> pa.Table:
     """For a stranger's SQL: one SELECT of the cube's tables, in limited time and memory."""
+    check_length(text)
     check_is_text(text)
     with _explaining(session), connect(threads=1) as connection:
         _check_is_query(connection, text)

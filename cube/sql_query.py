@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from streamcube.cube.confinement import check_length
 from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.sql import check_is_text, database, run_confined
@@ -29,6 +30,8 @@ class SqlSpec:
 
     @classmethod
     def checked(cls, text: str, *, confined: bool = False) -> "SqlSpec":
+        if confined:
+            check_length(text)
         check_is_text(text)
         return cls(text, tuple(sorted(tables_in(parse_select(text, "query()")))), confined)
 

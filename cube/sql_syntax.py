@@ -27,7 +27,10 @@ def parse_select(text: str, caller: str) -> Node:
     except RecursionError:
         raise StreamCubeError("The query is nested too deeply. Simplify it.") from None
     if tree["error"] or len(tree["statements"]) != 1:
-        problem = f": {tree['error_message']}" if tree["error"] else ""
+        problem = f": {tree['error_message'].rstrip('.')}" if tree["error"] else ""
+        if "serialized" in problem:  # DuckDB's words for any other kind of statement
+            problem = ". Give PIVOT its columns, as in `on rack in ('r1', 'r2')`"
+            problem *= "pivot" in text.casefold()
         raise StreamCubeError(f"{caller} takes one SELECT, with fixed columns{problem}.")
     return tree
 

@@ -1,6 +1,8 @@
 """Tables and datasets as Arrow streams. What goes with them rides in the schema's metadata."""
 
+import io
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,18 +12,23 @@ if TYPE_CHECKING:
     import xarray as xr
 
 ARROW = "application/vnd.apache.arrow.stream"
+_PIECE_ROWS = 1 << 16
 _WARNINGS = b"streamcube.warnings"
 _DATASET = b"streamcube.dataset"
 
 
-def to_stream(table: pa.Table, warnings: list[str]) -> memoryview:
+def stream_pieces(table: pa.Table, warnings: list[str]) -> Iterator[bytes]:
     if warnings:
         noted = {**(table.schema.metadata or {}), _WARNINGS: json.dumps(warnings)}
         table = table.replace_schema_metadata(noted)
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return memoryview(sink.getvalue()).cast("B")
+        for batch in table.to_batches(_PIECE_ROWS):
+            writer.write_batch(batch)
+            yield sink.getvalue()
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()
 
 
 def from_stream(body: bytes) -> tuple[pa.Table, list[str]]:

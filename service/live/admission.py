@@ -73,7 +73,7 @@ class Admission:
         reject(time < snapshot.expired_before, _EXPIRED)
         if samples.ends is not None and (ends := samples.ends & (refusal == _NONE)).any():
             self._writers.end(feed[ends], time[ends])
-        if in_the_way := self._writers.claim(feed[keep], time[keep]):
+        if in_the_way := self._writers.claim(feed[keep], time[keep], snapshot):
             clashes = keep & np.isin(feed, list(in_the_way))
             for number, count in Counter(feed[clashes].tolist()).items():
                 rejected[self._clash(number, in_the_way[number])] += count

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcube import Cube
+from streamcube.cluster.runner import Cancelled, watching
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.options import Options
 from streamcube.cube.store.layout import CATALOG
@@ -53,6 +54,8 @@ class WatchedFolder:
             raise StreamCubeError(f"Cannot watch {folder}: it is no folder. Create it first.")
         if self._folder.is_relative_to(cube._store.folder):
             raise StreamCubeError(f"Cannot watch {folder}: it is part of the cube. Choose another.")
+        if not cube._store.writable:
+            raise StreamCubeError(f"Cannot watch {folder}: the cube is read-only.")
         Options.checked(options)
         self._cube, self._options, self._count = cube, dict(options), count
         self._ledger = Ledger(cube._store, "files")
@@ -64,7 +67,7 @@ class WatchedFolder:
         self._thread.start()
 
     def close(self) -> None:
-        """Finish the file in hand. The others are taken up after the next start."""
+        """A file in hand is given up, and like the others is read after the next start."""
         self._stop.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -82,12 +85,19 @@ class WatchedFolder:
         last_problem = ""
         while not self._stop.is_set():
             try:
-                self.look(time.monotonic())
+                with watching(self._end_if_closed):
+                    self.look(time.monotonic())
+            except Cancelled:
+                return
             except StreamCubeError as error:
                 if str(error) != last_problem:
                     _log.error("Cannot watch %s. %s", self._folder, error)
                 last_problem = str(error)
             self._stop.wait(LOOK_SECONDS)
+
+    def _end_if_closed(self, label: str, done: float) -> None:
+        if self._stop.is_set():
+            raise Cancelled
 
     def _seen(self, path: Path, state: list[int], now: float) -> _File:
         file = self._files.get(path)

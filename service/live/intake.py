@@ -1,6 +1,7 @@
 """Takes live readings into a cube. Requests that wait together share one commit."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from streamcube import Cube
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.ingest import commit_staged
 from streamcube.cube.readers.batch import Tally
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import Staging
 from streamcube.service.live.admission import Admission
 from streamcube.service.live.folder import WatchedFolder
@@ -62,9 +64,13 @@ class Intake:
         *,
         watch: Path | None = None,
         watch_options: Mapping[str, Any] | None = None,
+        stopping: threading.Event | None = None,
     ) -> None:
+        """Once `stopping` is set, requests no longer wait for another writer."""
+        self._stopping = stopping or threading.Event()
         self._store = cube._store
         self._admission = Admission(self._store)
+        self._members = 0
         self._swept = time.monotonic()
         self._changed = threading.Condition()
         self._waiting: list[_Request] = []
@@ -89,10 +95,10 @@ class Intake:
         with self._changed:
             self._is_open = False
             self._changed.notify()
+        if self._folder:  # first, since it may hold the lock that requests wait for
+            self._folder.close()
         if self._thread.is_alive():
             self._thread.join()
-        if self._folder:
-            self._folder.close()
 
     def stats(self) -> dict[str, float]:
         """`queued_readings` is a present level. All others are totals since the start."""
@@ -144,7 +150,7 @@ class Intake:
         except Exception as error:
             self._admission.doubt()
             for request in (each for each in group if not each.outcome.done()):
-                if len(group) == 1:
+                if len(group) == 1 or self._stopping.is_set():
                     self._fail(request, error)
                 else:  # perhaps only one of them meets the fault, such as a damaged file
                     self._handle([request])
@@ -153,7 +159,8 @@ class Intake:
         """It is no job of the engine's: it stays out of the history, and waits for no worker."""
         self._sweep()
         # Replaced files are removed as the session ends, which senders need not wait for.
-        with self._store.writing(_InPlace()) as session:
+        with self._store.writing(_InPlace(self._end_if_stopping)) as session:
+            self._notice_deletions(session.snapshot)
             admitted = [self._admission.admit(each.samples, session.snapshot) for each in group]
             self._admission.save()
             if any(each.receipt.accepted for each in admitted):
@@ -163,8 +170,19 @@ class Intake:
                 commit_staged(self._store, session, staging, Tally(), synopses=False)
                 self.count(commits=1)
                 self._last_fault = ""
+                self._members = _members_of(self._store.snapshot())
             for request, each in zip(group, admitted, strict=True):
                 self._acknowledge(request, each.receipt)
+
+    def _end_if_stopping(self) -> None:
+        if self._stopping.is_set():
+            raise StreamCubeError("The service is stopping.")
+
+    def _notice_deletions(self, snapshot: Snapshot) -> None:
+        """A series that was deleted is free for any writer."""
+        before, self._members = self._members, _members_of(snapshot)
+        if self._members < before:
+            self._admission = Admission(self._store)
 
     def _sweep(self) -> None:
         """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
@@ -183,8 +201,9 @@ class Intake:
             values_skipped=request.samples.skipped,
         )
         for reason in receipt.rejected:
-            if reason.text not in self._warned and len(self._warned) < _MOST_WARNINGS:
-                self._warned.add(reason.text)
+            kind = re.sub(r"^unable to parse line \d+|^the series .*? has ", "", reason.text)
+            if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(kind)
                 _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
         self._release(request)
         request.outcome.set_result(receipt)
@@ -195,18 +214,27 @@ class Intake:
             trace = None if isinstance(error, StreamCubeError) else error
             _log.error("Live readings could not be stored. %s", error, exc_info=trace)
         self._release(request)
-        request.outcome.set_exception(self._refusal(f"Nothing was stored. {error}"))
+        told = str(error).replace(str(self._store.folder), self._store.folder.name)
+        request.outcome.set_exception(self._refusal(f"Nothing was stored. {told}"))
 
     def _release(self, request: _Request) -> None:
         with self._changed:
             self._queued -= request.weight
 
 
+def _members_of(snapshot: Snapshot) -> int:
+    return sum(len(measure.series) for measure in snapshot.measures.values())
+
+
 class _InPlace:
+    def __init__(self, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
+
     def run(
         self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
     ) -> list[T]:
         return [task() for task in tasks]
 
     def report(self, label: str, done: float) -> None:
-        """Nobody watches."""
+        """Heard only while another writer holds the lock, which may be for long."""
+        self._on_wait()

@@ -16,16 +16,19 @@ from streamcube.service.server.bodies import read_body
 
 _VERSION_1_MESSAGE = "prometheus.WriteRequest"
 _AS_INFLUXDB = {"X-Influxdb-Version": "1.8-compatible", "X-Influxdb-Build": "streamcube"}
+_MOST_DECODING = 4
 _CODES = {400: "invalid", 415: "unsupported media type", 503: "unavailable"}
 
 
 def router(intake: Intake) -> APIRouter:
     routes = APIRouter(tags=["live input"])
+    decoding = asyncio.Semaphore(_MOST_DECODING)
 
     async def write(request: Request, decode: Callable[[bytes], Samples]) -> Response:
-        body = await read_body(request)
+        await request.body()
         try:
-            samples = await asyncio.to_thread(decode, body)
+            async with decoding:  # bodies wait compressed
+                samples = await asyncio.to_thread(decode, await read_body(request))
             receipt = await asyncio.wrap_future(intake.submit(samples))
         except Unavailable as error:
             # Not 429, on which Prometheus by default, and Telegraf's 1.x output, drop the data.

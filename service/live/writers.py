@@ -8,10 +8,8 @@ import numpy as np
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.service.live.ledger import Ledger
-from streamcube.service.live.turns import Turn, Turns, Writer, differing
-
-Target = tuple[str, ...]
-"""A measure, and then the levels of a series."""
+from streamcube.service.live.reach import Target, reach_of
+from streamcube.service.live.turns import SILENCE, Turn, Turns, Writer, differing
 
 _log = logging.getLogger("streamcube")
 _STATE = np.dtype([("feed", "i8"), ("first", "i8"), ("last", "i8"), ("end", "i8")])
@@ -50,7 +48,7 @@ class Writers:
     def describe(self, feed: int) -> tuple[Target, Writer]:
         return self._targets[self._target_of[feed]], self._writers[feed]
 
-    def claim(self, feeds: np.ndarray, times: np.ndarray) -> dict[int, Writer]:
+    def claim(self, feeds: np.ndarray, times: np.ndarray, snapshot: Snapshot) -> dict[int, Writer]:
         """The feeds that may not write at these times, each with the writer that is in its way."""
         targets, latest = self._target_of[feeds], self._latest
         usual = (latest["feed"][targets] == feeds) & (latest["first"][targets] <= times)
@@ -60,6 +58,7 @@ class Writers:
             order = np.flatnonzero(~usual)[np.argsort(times[~usual], kind="stable")]
             for feed, time in zip(feeds[order].tolist(), times[order].tolist(), strict=True):
                 periods.setdefault(feed, [time, time])[1] = time
+        self._look_up_unheard({feed: first for feed, (first, _) in periods.items()}, snapshot)
         verdicts = {feed: self._claim(feed, *period) for feed, period in periods.items()}
         return {feed: other for feed, other in verdicts.items() if other is not None}
 
@@ -79,6 +78,23 @@ class Writers:
         # How far the latest turn got is not saved. It is no further than the measure has.
         reached = min(snapshot.extent(target[0]).stop - 1, snapshot.newest) if taken else -FOREVER
         self._latest[number] = (_UNHEARD, FOREVER, reached, -FOREVER)
+
+    def _look_up_unheard(self, firsts: dict[int, int], snapshot: Snapshot) -> None:
+        """Before a turn from before the restart stands in another's way, see where it ended."""
+        since: dict[Target, int] = {}
+        for feed, first in firsts.items():  # the earliest comes first
+            number = self._target_of[feed]
+            taken = self._turns[number].taken
+            is_contested = taken and taken[-1].writer != self._writers[feed]
+            if is_contested and self._latest["feed"][number] == _UNHEARD:
+                since.setdefault(self._targets[number], first - SILENCE)
+        reach = reach_of(since, snapshot) if since else {}
+        for target in since:
+            number = self._numbers[target]
+            if target in reach:
+                self._latest["last"][number] = min(self._latest["last"][number], reach[target])
+            else:  # it has been deleted
+                self._turns[number] = Turns([])
 
     def _claim(self, feed: int, first: int, last: int) -> Writer | None:
         number, writer = self._target_of[feed], self._writers[feed]

@@ -1,23 +1,23 @@
 """Results and refusals as responses, in the form that the request accepts."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from streamcube.cluster.engine import to_frame
 from streamcube.cube.errors import StreamCubeError
 from streamcube.queries import gathering_warnings
 from streamcube.remote.connection import TYPED_JSON
-from streamcube.remote.tables import ARROW, to_stream
+from streamcube.remote.tables import ARROW, stream_pieces
 from streamcube.remote.values import encode
-from streamcube.service.formats import _batches as batches_of_cells
-from streamcube.service.formats import json_text
+from streamcube.service.formats import batches_of_cells, json_text
 
 JSON = "application/json"
 TABLE: dict[int | str, dict[str, Any]] = {
@@ -28,6 +28,8 @@ TABLE: dict[int | str, dict[str, Any]] = {
 }
 """How OpenAPI describes a route that answers with `table`."""
 _MOST_JSON_CELLS = 10_000_000
+_PIECE_BYTES = 1 << 22
+_LONGEST_REFUSAL = 20_000
 
 
 def record(request: Request, compute: Callable[[], Mapping[str, Any] | None]) -> Response:
@@ -45,16 +47,33 @@ def table(request: Request, compute: Callable[[], pa.Table | pd.DataFrame]) -> R
     if isinstance(rows, pd.DataFrame):
         rows = pa.Table.from_pandas(rows)
     if ARROW in request.headers.get("Accept", ""):
-        return Response(to_stream(rows, warnings), media_type=ARROW)
-    return Response(_as_json(rows, warnings), media_type=JSON)
+        pieces = stream_pieces(rows, warnings)
+        return _sent(pieces if rows.nbytes > _PIECE_BYTES else list(pieces), ARROW)
+    try:
+        return _sent(_as_json(rows, warnings), JSON)
+    except (ValueError, OverflowError, NotImplementedError) as error:
+        raise StreamCubeError(
+            f"JSON cannot hold this result ({error}). "
+            f"Cast that column to text, or send 'Accept: {ARROW}'."
+        ) from None
 
 
 def refusal(error: HTTPException, **facts: str) -> Response:
-    body = json.dumps({"error": error.detail, **facts})
+    text, half = error.detail, _LONGEST_REFUSAL // 2
+    if len(text) > _LONGEST_REFUSAL:  # it may quote the request
+        text = f"{text[:half]} ... {text[-half:]}"
+    body = json.dumps({"error": text, **facts})
     return Response(body, error.status_code, error.headers, media_type=JSON)
 
 
-def _as_json(rows: pa.Table, warnings: list[str]) -> str:
+def _sent(pieces: Iterable[bytes], media_type: str) -> Response:
+    """A large body goes piece by piece, as the client takes it, and so is not copied whole."""
+    if isinstance(pieces, list) and sum(map(len, pieces)) <= _PIECE_BYTES:
+        return Response(b"".join(pieces), media_type=media_type)
+    return StreamingResponse(pieces, media_type=media_type)
+
+
+def _as_json(rows: pa.Table, warnings: list[str]) -> list[bytes]:
     if rows.num_rows * rows.num_columns > _MOST_JSON_CELLS:
         raise StreamCubeError(
             f"{rows.num_rows:,} rows are too many for JSON. Select less, or send 'Accept: {ARROW}'."
@@ -66,6 +85,14 @@ def _as_json(rows: pa.Table, warnings: list[str]) -> str:
     for name, column in zip(numbered.column_names, numbered.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count:
             frame[name] = pd.Series(column.to_pylist(), dtype=object)
-    batches = batches_of_cells(frame, json_text)
-    lines = ",".join(f"[{','.join(row)}]" for batch in batches for row in batch)
-    return f'{{"columns":{columns},"rows":[{lines}],"warnings":{json_text(warnings)}}}'
+        elif pa.types.is_interval(column.type):
+            frame[name] = pd.Series([gap and _iso_duration(*gap) for gap in column.to_pylist()])
+    pieces = [f'{{"columns":{columns},"rows":['.encode()]
+    for place, batch in enumerate(batches_of_cells(frame, json_text)):
+        lines = ",".join(f"[{','.join(row)}]" for row in batch)
+        pieces.append(f"{',' if place else ''}{lines}".encode())
+    return [*pieces, f'],"warnings":{json_text(warnings)}}}'.encode()]
+
+
+def _iso_duration(months: int, days: int, nanoseconds: int) -> str:
+    return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

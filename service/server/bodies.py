@@ -1,13 +1,16 @@
 """Request bodies, decompressed within the limit that the guard set for their route."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import cramjam
 import pyarrow as pa
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -39,19 +42,22 @@ async def read_body(request: Request) -> bytes:
 
 
 @asynccontextmanager
-async def body_as_file(request: Request) -> AsyncIterator[Path]:
-    encoding = _encoding(request)
-    with tempfile.TemporaryDirectory(prefix="streamcube-") as folder:
-        sent, plain = Path(folder, "sent"), Path(folder, "plain")
-        if int(request.headers.get("Content-Length", 0)) > _room_in(folder):
-            raise HTTPException(
-                507, "The service has no room for the body in its temporary folder."
-            )
-        with sent.open("wb") as file:
-            async for piece in request.stream():
-                file.write(piece)
-        if encoding != "identity":
-            await run_in_threadpool(_decompress, sent, plain, encoding, request.state.most_bytes)
+async def body_as_file(request: Request, threads: CapacityLimiter) -> AsyncIterator[Path]:
+    encoding, most = _encoding(request), request.state.most_bytes
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamcube-"))
+            sent, plain = Path(folder, "sent"), Path(folder, "plain")
+            if int(request.headers.get("Content-Length", 0)) > _room_in(folder):
+                raise OSError(errno.ENOSPC, "No room")
+            with sent.open("wb") as file:
+                async for piece in request.stream():
+                    file.write(piece)
+            if encoding != "identity":
+                await run_sync(_decompress, sent, plain, encoding, most, limiter=threads)
+        except OSError as error:
+            problem = f"The service cannot keep the body in its temporary folder: {error.strerror}."
+            raise HTTPException(507, problem) from None
         yield sent if encoding == "identity" else plain
 
 

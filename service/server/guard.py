@@ -1,7 +1,9 @@
 """The gate before every route: who may ask, from which page, and with how large a body."""
 
+import asyncio
 import base64
 import hmac
+import math
 import re
 
 from starlette.datastructures import Headers, MutableHeaders, QueryParams
@@ -17,6 +19,9 @@ _PUBLIC = re.compile(r"/|/static/.*|/health|/ping|/favicon\.ico")
 # Any other request that is not a GET needs the token for writing.
 _READING = re.compile(r"/api/v1/(query(/\w+)?|sql|jobs(/\w+)?|rules/try|dashboard/.*)")
 _UPLOADS = ("/api/v1/ingest", "/api/v1/events")
+_STALL_SECONDS = 60
+_LARGEST_BODIES_AT_ONCE = 8
+_CLOSE = {"Connection": "close"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'"
@@ -30,6 +35,8 @@ _HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings = app, settings
+        size = _LARGEST_BODIES_AT_ONCE * settings.max_body
+        self._for_reading, self._for_writing = _Room(size), _Room(size)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -52,7 +59,16 @@ class Guard:
         except HTTPException as error:
             return await refusal(error)(scope, receive, send_guarded)
         scope.setdefault("state", {})["most_bytes"] = most
-        await self._app(scope, _limited(receive, most), send_guarded)
+        body = _Body(receive, most, self._room_for(scope["path"]))
+        try:
+            await self._app(scope, body.receive, send_guarded)
+        finally:
+            body.release()
+
+    def _room_for(self, path: str) -> "_Room":
+        if path in _UPLOADS:  # they go to disk
+            return _Room(math.inf)
+        return self._for_reading if _READING.fullmatch(path) else self._for_writing
 
     def _check_page(self, scope: Scope, headers: Headers) -> None:
         """A page from elsewhere gives itself away by Origin, or by Host if it rebinds its name."""
@@ -103,16 +119,42 @@ def _token_in(scope: Scope, headers: Headers) -> bytes:
     return b""
 
 
-def _limited(receive: Receive, most: int) -> Receive:
-    """For a body that is sent in chunks, with no length ahead."""
-    received = 0
+class _Room:
+    """Bounds the bodies that are held in memory at once, those of waiting requests too."""
 
-    async def receive_limited() -> Message:
-        nonlocal received
-        message = await receive()
-        received += len(message.get("body", b""))
-        if received > most:
-            raise too_large(most)
+    def __init__(self, size: float) -> None:
+        self.free = size
+
+    def take(self, size: int) -> None:
+        if size > self.free:
+            raise HTTPException(
+                503, "Too many large requests are under way. Retry.", {"Retry-After": "2"} | _CLOSE
+            )
+        self.free -= size
+
+
+class _Body:
+    """Counts a body as it arrives, since one that is sent in chunks has no length ahead."""
+
+    def __init__(self, receive: Receive, most: int, room: _Room) -> None:
+        self._receive, self._most, self._room = receive, most, room
+        self._size, self._is_whole = 0, False
+
+    async def receive(self) -> Message:
+        if self._is_whole:
+            return await self._receive()
+        try:
+            async with asyncio.timeout(_STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            problem = f"The body stopped arriving for {_STALL_SECONDS} seconds. Send it again."
+            raise HTTPException(408, problem, _CLOSE) from None
+        self._is_whole, size = not message.get("more_body"), len(message.get("body", b""))
+        if self._size + size > self._most:
+            raise too_large(self._most)
+        self._room.take(size)
+        self._size += size
         return message
 
-    return receive_limited
+    def release(self) -> None:
+        self._room.free += self._size

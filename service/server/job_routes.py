@@ -3,37 +3,59 @@
 import secrets
 import threading
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
-import pandas as pd
-from fastapi import APIRouter, Request, Response
+import pyarrow as pa
+from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
+from streamcube.cluster.engine import Engine
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.runner import Runner, Watcher, watching
+from streamcube.cube.plan import Plan
 from streamcube.cubes import Cube
 from streamcube.queries import Query, warn
 from streamcube.service.server.answers import TABLE, record, table
+from streamcube.service.server.lanes import Lanes, giving_way
 from streamcube.service.server.requests import Recipe
 
 _MOST_RUNNING = 32
 _MOST_KEPT = 200
+_MOST_KEPT_BYTES = 1 << 30
 _KEPT_SECONDS = 3600
 
 
 class _Board:
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._jobs: dict[str, tuple[Job, float]] = {}
         self._lock = threading.Lock()
 
-    def submit(self, query: Query[Any]) -> str:
+    def submit(self, query: Query[Any], watcher: Watcher) -> str:
         with self._lock:
             self._forget_old()
             if sum(job.status == "running" for job, _ in self._jobs.values()) >= _MOST_RUNNING:
                 problem = f"{_MOST_RUNNING} jobs are running. Wait for one, or cancel one."
                 raise HTTPException(429, problem, {"Retry-After": "5"})
+            with watching(watcher):  # not the request's own, which ends work if its client leaves
+                runner = Runner(self._engine.workers, always_on_cluster=True)
             key = secrets.token_hex(16)
-            self._jobs[key] = query.submit(), time.monotonic()
+            self._jobs[key] = Job(runner, partial(self._run, query, runner)), time.monotonic()
             return key
+
+    def close(self) -> None:
+        with self._lock:
+            for job, _ in self._jobs.values():
+                job.cancel()
+
+    def _run(self, query: Query[Any], runner: Runner) -> tuple[pa.Table, Plan]:
+        """The result stays Arrow, in which it is sent."""
+        with giving_way():
+            return self._engine.collect(query._spec, runner)
 
     def find(self, key: str) -> Job:
         with self._lock:
@@ -41,8 +63,8 @@ class _Board:
             if key not in self._jobs:
                 raise HTTPException(
                     404,
-                    "The service does not know this job: it keeps a result for an hour, and not "
-                    "across restarts. Submit it again.",
+                    "The service does not know this job: it keeps a result for an hour if it has "
+                    "room, and not across restarts. Submit it again.",
                 )
             return self._jobs[key][0]
 
@@ -51,24 +73,41 @@ class _Board:
         return {"id": key, "status": job.status, "progress": job.progress, "stats": job.stats}
 
     def _forget_old(self) -> None:
-        for key, (job, began) in list(self._jobs.items()):
-            is_old = time.monotonic() - began - job.stats["seconds"] > _KEPT_SECONDS
-            if job.status != "running" and (is_old or len(self._jobs) > _MOST_KEPT):
+        """The latest result is kept whatever its size."""
+        ended = [
+            (began + job.stats["seconds"], key)
+            for key, (job, began) in self._jobs.items()
+            if job.status != "running"
+        ]
+        held = 0
+        for newer, (end, key) in enumerate(sorted(ended, reverse=True)):
+            rows = self._jobs[key][0]._frame
+            held += 0 if rows is None else rows.get_total_buffer_size()
+            is_surplus = newer >= _MOST_KEPT or (newer and held > _MOST_KEPT_BYTES)
+            if is_surplus or time.monotonic() - end > _KEPT_SECONDS:
                 del self._jobs[key]
 
 
-def router(cube: Cube) -> APIRouter:
-    routes, board = APIRouter(prefix="/api/v1/jobs", tags=["Jobs"]), _Board()
+def router(cube: Cube, lanes: Lanes) -> APIRouter:
+    board = _Board(cube._engine)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await run_in_threadpool(board.close)
+
+    routes = APIRouter(prefix="/api/v1/jobs", tags=["Jobs"], lifespan=lifespan)
 
     @routes.get("", responses=TABLE)
     def history(request: Request) -> Response:
         """The latest jobs and queries of every process, oldest first."""
         return table(request, cube.jobs)
 
-    @routes.post("")
+    @routes.post("", dependencies=lanes.checking)
     def submit(request: Request, body: Recipe) -> Response:
         """Start a query on the cluster, and answer at once with its `id`."""
-        return record(request, lambda: board.state(board.submit(body.follow(cube))))
+        key = board.submit(body.follow(cube), lanes.end_if_stopping)
+        return record(request, lambda: board.state(key))
 
     @routes.get("/{key}")
     def state(request: Request, key: str) -> Response:
@@ -82,9 +121,9 @@ def router(cube: Cube) -> APIRouter:
         if job.status == "running":
             raise HTTPException(409, "The job is still running. Ask again when it has ended.")
 
-        def rows() -> pd.DataFrame:
+        def rows() -> pa.Table:
             warn(job._warnings)
-            return job.result()
+            return job.result() if job.status != "finished" else job._frame
 
         return table(request, rows)
 

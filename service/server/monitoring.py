@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
+import anyio
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import (
@@ -24,6 +26,7 @@ from streamcube.cluster.schedules import describe_schedules
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import is_finite
 from streamcube.cubes import Cube
+from streamcube.service.server.request_log import RequestLog
 
 _log = logging.getLogger("streamcube.service")
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
@@ -88,16 +91,18 @@ class Measuring:
     """Counts and times requests, and logs those that were refused. Tokens are never logged."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+        self._app, self._metrics, self._log = app, metrics, RequestLog()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        began, status = time.monotonic(), 500
+        began, status, refusal = time.monotonic(), 500, b""
 
         async def send_noting(message: Message) -> None:
-            nonlocal status
+            nonlocal status, refusal
             status = message.get("status", status)
+            if status >= 400:
+                refusal += message.get("body", b"")
             await send(message)
 
         try:
@@ -107,27 +112,38 @@ class Measuring:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             self._metrics.requests.labels(method, route, status).inc()
             self._metrics.seconds.labels(route).observe(seconds)
-            level = logging.DEBUG if status < 400 else logging.INFO
-            _log.log(level, "%s %.200r: %d in %.3f s", method, scope["path"], status, seconds)
+            client = (scope.get("client") or ["?"])[0]
+            request = f"{method} {scope['path'][:200]!r} from {client}: {status} in {seconds:.3f} s"
+            self._log.add(began + seconds, request, route, status, refusal)
 
 
 def router(cube: Cube, metrics: Metrics, is_keeping_current: Callable[[], bool]) -> APIRouter:
     routes = APIRouter(tags=["Monitoring"])
+    # Both have threads of their own, so that they answer while all others are busy.
+    for_health, for_metrics = anyio.CapacityLimiter(2), anyio.CapacityLimiter(2)
 
-    @routes.get("/health")
-    def health() -> Response:
-        """Status 200 while the catalog can be read and schedules run, else 503. Needs no token."""
+    def problem() -> str | None:
         try:
             cube._store.snapshot()
         except StreamCubeError:
-            return JSONResponse({"status": "the catalog cannot be read"}, 503)
-        if not is_keeping_current():
-            return JSONResponse({"status": "schedules and rules have stopped"}, 503)
-        return JSONResponse({"status": "ok"})
+            return "The catalog cannot be read."
+        return None if is_keeping_current() else "Schedules and rules have stopped."
+
+    @routes.head("/health", include_in_schema=False)
+    @routes.get("/health")
+    async def health() -> Response:
+        """Status 200 while the catalog can be read and schedules run, else 503. Needs no token."""
+        found = await run_sync(problem, limiter=for_health)
+        # InfluxDB's clients read these fields.
+        facts = {"name": "streamcube", "status": "fail" if found else "pass"}
+        if found:
+            return JSONResponse(facts | {"message": found, "error": found}, 503)
+        return JSONResponse(facts)
 
     @routes.get("/metrics")
-    def own_metrics() -> Response:
+    async def own_metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        text = await run_sync(generate_latest, metrics.registry, limiter=for_metrics)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     return routes

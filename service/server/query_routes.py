@@ -6,6 +6,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Query, Request, Response
 
 from streamcube.cluster.history import Entry
+from streamcube.cube.confinement import LONGEST_TEXT
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sql import run_confined
 from streamcube.cube.store.alerts import alerts_table
@@ -14,6 +15,7 @@ from streamcube.lags import LagCorrelations
 from streamcube.remote.tables import dataset_as_table
 from streamcube.remote.values import decode
 from streamcube.service.server.answers import TABLE, record, table
+from streamcube.service.server.lanes import Lanes
 from streamcube.service.server.requests import Pair, Question, Recipe, Sql
 from streamcube.service.server.settings import Settings
 from streamcube.views import View
@@ -21,7 +23,7 @@ from streamcube.views import View
 T = TypeVar("T")
 
 
-def router(cube: Cube, settings: Settings) -> APIRouter:
+def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
     routes = APIRouter(prefix="/api/v1", tags=["Queries"])
 
     @routes.get("/schema")
@@ -34,16 +36,16 @@ def router(cube: Cube, settings: Settings) -> APIRouter:
     @routes.get("/info")
     def info(request: Request) -> Response:
         """Settings, measures, tables, schedules, rules, counts and sizes."""
-        return record(request, cube.info)
+        return record(request, lambda: cube.info() | {"path": cube._store.folder.name})
 
-    @routes.post("/query", responses=TABLE)
+    @routes.post("/query", responses=TABLE, dependencies=lanes.querying)
     def query(request: Request, body: Question) -> Response:
         """Run a view, a miner or SQL, and wait for its rows."""
         if not body.empty:
             return table(request, body.follow(cube).to_arrow)
         return table(request, lambda: body.follow(cube).to_arrow(empty=True))
 
-    @routes.post("/query/describe")
+    @routes.post("/query/describe", dependencies=lanes.checking)
     def describe(request: Request, body: Recipe) -> Response:
         """Check a query without running it."""
 
@@ -53,25 +55,25 @@ def router(cube: Cube, settings: Settings) -> APIRouter:
 
         return record(request, described)
 
-    @routes.post("/query/explain")
+    @routes.post("/query/explain", dependencies=lanes.querying)
     def explain(request: Request, body: Recipe) -> Response:
         """The plan, as text."""
         return record(request, lambda: {"plan": body.follow(cube).explain()})
 
-    @routes.post("/query/dataset", include_in_schema=False)
+    @routes.post("/query/dataset", include_in_schema=False, dependencies=lanes.querying)
     def dataset(request: Request, body: Recipe) -> Response:
         view = expecting(View, body.follow(cube))
         return table(request, lambda: dataset_as_table(view.to_xarray()))
 
-    @routes.post("/query/pair", include_in_schema=False)
+    @routes.post("/query/pair", include_in_schema=False, dependencies=lanes.querying)
     def pair(request: Request, body: Pair) -> Response:
         lags = expecting(LagCorrelations, body.query.follow(cube))
         return table(request, lambda: lags._cells_of(body.series))
 
-    @routes.post("/sql", responses=TABLE)
+    @routes.post("/sql", responses=TABLE, dependencies=lanes.querying)
     def sql(request: Request, body: Sql) -> Response:
         """One SELECT of the cube's tables, within limits on time and memory."""
-        entry = Entry("sql", str(body.sql))
+        entry = Entry("sql", str(body.sql)[:LONGEST_TEXT])
         with cube._engine.reading(entry) as session:
             rows = run_confined(session, decode(body.sql))
             entry.rows = len(rows)

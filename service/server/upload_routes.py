@@ -28,19 +28,21 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
     """`totals` counts what was accepted and rejected."""
     routes = APIRouter(prefix="/api/v1", tags=["Input"])
     admitted, working = anyio.CapacityLimiter(_MOST_WAITING), anyio.CapacityLimiter(_MOST_AT_ONCE)
+    unpacking = anyio.CapacityLimiter(_MOST_AT_ONCE)
 
     async def take(request: Request, ingest: Callable[..., IngestReport]) -> Response:
         options, most = _options(request), request.state.most_bytes
         if not admitted.available_tokens:
             raise HTTPException(503, "Too many uploads are waiting. Retry.", {"Retry-After": "2"})
-        async with admitted, body_as_file(request) as path, working:
+        async with admitted, body_as_file(request, unpacking) as path, working:
             try:
                 with at_most(most):
                     report = await run_in_threadpool(partial(ingest, data=path, **options))
             except TooLarge:
                 raise too_large(most) from None
             except StreamCubeError as error:
-                error.args = (str(error).replace(str(path), "the body"),)
+                if str(path) in str(error):
+                    error.args = (str(error).replace(str(path), "the body"),)
                 raise
         totals["accepted"] += report.accepted
         totals["rejected"] += report.rejected

@@ -219,6 +219,31 @@ def test_who_writes_what_survives_a_restart(new_cube, started):
     assert (stored(cube, "used"), stored(cube, "disk_used")) == ([1, 1], [2])
 
 
+def test_senders_that_restart_with_the_service_lose_nothing(new_cube, started):
+    cube = new_cube()
+    first = started(cube)
+    for second in (0, 15):
+        send(first, *[({"sensor": name, "instance": "old"}, second, 1) for name in "abcd"])
+    send(first, ({"sensor": "d", "instance": "old"}, 900, 1))
+    first.close()
+    intake = started(cube)
+    for name in "ab":
+        assert send(intake, ({"sensor": name, "instance": "new"}, 30, 2)).complaint is None
+    for name in "cd":  # these do overlap the old writer
+        assert send(intake, ({"sensor": name, "instance": "new"}, 10, 2)).accepted == 0
+    assert stored(cube) == [1] * 8 + [2, 2, 1]
+
+
+@pytest.mark.parametrize("deleted", [["a"], ["a", "b"]])
+def test_a_deleted_series_is_free_for_another_writer(new_cube, started, deleted):
+    cube = new_cube()
+    intake = started(cube)
+    send(intake, *[({"sensor": name, "typo": "x"}, 0, 1) for name in "ab"])
+    cube.delete(cube["heat"].sel(sensor=deleted))
+    accepted = [name for name in "ab" if send(intake, ({"sensor": name}, 0, 2)).accepted]
+    assert accepted == deleted
+
+
 def test_senders_that_have_gone_are_forgotten(new_cube, started, monkeypatch):
     monkeypatch.setattr(intake_module, "_SWEEP_SECONDS", 0)
     monkeypatch.setattr(intake_module, "_MOST_IDLE_SOURCES", 5)

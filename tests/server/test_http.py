@@ -112,4 +112,4 @@ def test_schedules_and_rules_run_unasked(service):
     assert found["streamcube_watermark_seconds",] == 1704074520
     assert found["streamcube_rule_alerts", "hot"] == 1
     assert found["streamcube_schedule_delay_seconds", "highest"] >= 0
-    assert service.http.get("/health").json() == {"status": "ok"}
+    assert service.http.get("/health").json() == {"name": "streamcube", "status": "pass"}

@@ -1,0 +1,60 @@
+"""Turns whatever a route raised into an answer that says why, and whether to retry."""
+
+import errno
+import sqlite3
+from pathlib import Path
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from streamcube.calls import ArgumentError
+from streamcube.cluster.patience import ClusterLost
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.files import DamagedFile
+from streamcube.service.server.answers import refusal
+from streamcube.service.server.lanes import unavailable
+
+REFUSED = (
+    *(HTTPException, StreamCubeError, RequestValidationError, ClientDisconnect),
+    *(UnicodeEncodeError, Exception),
+)
+_UNPARSED = "There was an error parsing the body"  # FastAPI's words
+
+
+def refuse(folder: Path, request: Request, error: Exception) -> Response:
+    """It names the cube's folder, but not where that lies."""
+    answer = _as_http(request, error)
+    answer.detail = str(answer.detail).replace(str(folder), folder.name)
+    return refusal(answer, **({"kind": "argument"} if isinstance(error, ArgumentError) else {}))
+
+
+def _as_http(request: Request, error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        if "route" not in request.scope:
+            error.detail = f"{request.url.path} is no route of this service. See /openapi.json."
+        elif error.detail == _UNPARSED:
+            error.detail = "The body must be JSON in UTF-8, not compressed and not deeply nested."
+        return error
+    if isinstance(error, StreamCubeError):
+        return unavailable(str(error)) if _is_own_fault(error) else HTTPException(400, str(error))
+    if isinstance(error, RequestValidationError):
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+        advice = "Send JSON as application/json; /openapi.json describes it."
+        return HTTPException(422, f"{'; '.join(faults)}. {advice}")
+    if isinstance(error, ClientDisconnect):
+        return HTTPException(400, "The client left before its answer.")
+    if isinstance(error, UnicodeEncodeError):
+        return HTTPException(400, "The request holds text that is not valid Unicode.")
+    problem = "The service failed on this request. Its log says why."
+    return HTTPException(500, problem, {"Connection": "close"})  # as the server is about to
+
+
+def _is_own_fault(error: BaseException | None) -> bool:
+    """Whether storage or the cluster failed. Readers raise OSError too, but with no such code."""
+    if isinstance(error, OSError) and (error.errno or 0) > 0 and error.errno != errno.EINVAL:
+        return True
+    if isinstance(error, DamagedFile | ClusterLost | sqlite3.Error):
+        return True
+    return error is not None and _is_own_fault(error.__cause__)
