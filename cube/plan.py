@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-import psutil
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.memory import free_memory
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
@@ -78,7 +78,7 @@ def time_type(session: Session) -> pa.DataType:
 def check_fits(rows: int, bytes_per_row: int, advice: str) -> None:
     """Refuse, before any work, what would take more than the memory that is free."""
     needed = rows * bytes_per_row
-    if needed > 1 << 26 and needed > (free := psutil.virtual_memory().available):
+    if needed > 1 << 26 and needed > (free := free_memory()):
         raise StreamCubeError(
             f"This needs up to {rows:,} values in memory, about {needed / 1e9:,.1f} GB, "
             f"and {free / 1e9:,.1f} GB are free. {advice}"
