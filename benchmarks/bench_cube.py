@@ -159,6 +159,8 @@ def scale(folder: Path, readings: int) -> None:
     source, path, found = folder / "long.parquet", folder / "cube", []
     for size in (readings, 10 * readings):
         write_readings(source, size)
+        if not found:
+            measured(INGEST, path, source)  # compiles the kernels, if need be
         found.append({work: measured(work, path, source) for work in (INGEST, *CASES)})
     print(f"\n### From {readings:,} readings to ten times as many\n")
     print("| Work | Time | With ten times the data | Times as long | Peak | Peak with ten times |")
