@@ -30,7 +30,7 @@ def table_lines(frame: pd.DataFrame) -> Iterator[str]:
 
 def csv_lines(frame: pd.DataFrame) -> Iterator[str]:
     yield ",".join(map(_csv_cell, frame.columns)) + "\n"
-    for rows in _batches(frame, _csv_cell):
+    for rows in batches_of_cells(frame, _csv_cell):
         # Readers skip blank lines, so a row that is one gap is written in quotes.
         yield "".join((",".join(row) or '""') + "\n" for row in rows)
 
@@ -39,7 +39,7 @@ def json_lines(frame: pd.DataFrame) -> Iterator[str]:
     """One array, with an object on each line."""
     keys = [f"{json_text(str(name))}: " for name in frame.columns]
     opening = "[\n"
-    for rows in _batches(frame, json_text):
+    for rows in batches_of_cells(frame, json_text):
         objects = ("{" + ", ".join(map(str.__add__, keys, row)) + "}" for row in rows)
         yield opening + ",\n".join(objects)
         opening = ",\n"
@@ -83,7 +83,7 @@ def arrow_table(frame: pd.DataFrame) -> pa.Table:
         ) from None
 
 
-def _batches(frame: pd.DataFrame, cell: Callable[[Any], str]) -> Iterator[Iterator[Any]]:
+def batches_of_cells(frame: pd.DataFrame, cell: Callable[[Any], str]) -> Iterator[Iterator[Any]]:
     for start in range(0, len(frame), _BATCH_ROWS):
         batch = frame.iloc[start : start + _BATCH_ROWS]
         yield zip(*(_texts(column, cell) for _, column in batch.items()), strict=True)

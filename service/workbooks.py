@@ -9,7 +9,7 @@ from xml.sax.saxutils import escape
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.service.formats import _batches, json_text, plain
+from streamcube.service.formats import batches_of_cells, json_text, plain
 
 MOST_ROWS = 1_048_575
 _MOST_COLUMNS = 16_384
@@ -76,7 +76,7 @@ def write_workbook(frame: pd.DataFrame, stream: IO[bytes]) -> None:
             archive.writestr(name, text)
         with archive.open("xl/worksheets/sheet1.xml", "w") as sheet:
             sheet.write(f"<worksheet {_MAIN}>{widths}<sheetData><row>{header}</row>".encode())
-            for rows in _batches(frame, _cell):
+            for rows in batches_of_cells(frame, _cell):
                 sheet.write("".join(f"<row>{''.join(row)}</row>" for row in rows).encode())
             sheet.write(b"</sheetData></worksheet>")
 
