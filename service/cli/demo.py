@@ -46,7 +46,7 @@ def _empty_cube(path: str | None, cluster: int | str | None) -> "Cube":
 
     keep = click.get_current_context().with_resource
     keep(announcing_compilation())
-    folder = path or keep(tempfile.TemporaryDirectory(prefix="streamcube-demo-"))
+    folder = path or Path(keep(tempfile.TemporaryDirectory(prefix="streamcube-")), "demo.cube")
     return keep(tour.demo_cube(Path(folder).expanduser(), cluster))
 
 

@@ -3,12 +3,13 @@
 from functools import lru_cache
 from typing import Any
 
+from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import unknown
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.zones import fixed_offset
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.resolution import windows_for
+from streamcube.service.resolution import windows_for
 
 Path = tuple[str, ...]
 """A region's labels, from the top level down."""
@@ -49,10 +50,6 @@ def regions(snapshot: Snapshot, measure: str, depth: int, within: Path = ()) -> 
     paths, ordered = _paths(snapshot.series), ids[snapshot.series.position[ids].argsort()]
     inside = (paths[one] for one in ordered.tolist() if paths[one][: len(within)] == within)
     return list(dict.fromkeys(path[:depth] for path in inside))
-
-
-def name_of(path: Path) -> str:
-    return "/".join(label.replace("/", "\\/") for label in path) if path else "total"
 
 
 @lru_cache(maxsize=2)

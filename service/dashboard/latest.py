@@ -9,8 +9,8 @@ from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.resolution import window_for
 from streamcube.service.dashboard.wire import micros, time_slice
+from streamcube.service.resolution import window_for
 
 MOST_READINGS = 20_000_000
 _PARTS = 256

@@ -4,15 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path
 from streamcube.service.dashboard.scope import Columns, Question, Scope
 from streamcube.service.dashboard.wire import Answer, micros, records
+from streamcube.service.links import LEAST_GAIN, LEAST_SHARE_LEFT, lagged_r, without_cycle
 from streamcube.views import View
 
 MOST_FOR_GROUPS = 2000
@@ -20,6 +23,9 @@ MOST_FOR_LAGS = 200
 _READABLE = (3, 100)
 _COLUMNS = 300
 _MOST_COLUMNS = 2000
+_MOST_FINE_COLUMNS = 3000
+_MOST_FINE_CELLS = 60_000
+_MOST_CHECKED = 2000
 _LENGTH = 48
 _SHORTEST = 8
 _THRESHOLDS = (0.9, 0.8, 0.7)
@@ -92,8 +98,20 @@ def groups(cube: Cube, question: GroupQuestion) -> Answer:
 
 
 def lags(cube: Cube, question: LagQuestion) -> Answer:
-    """Episodes with a real delay: a pair that agrees best at lag 0 has no leader."""
+    """Episodes with a real delay. One shorter than the window shows only in finer ones."""
     search = _search(cube, question, MOST_FOR_LAGS, question.max_lag)
+    answer = _leads(search, question)
+    if answer["total"] or question.window:
+        return answer
+    columns = min(_MOST_FINE_COLUMNS, _MOST_FINE_CELLS // len(search.rows))
+    finer = _search(cube, question, MOST_FOR_LAGS, question.max_lag, columns)
+    if len(finer.columns) < 2 * len(search.columns):
+        return answer
+    second = _leads(finer, question)
+    return second if second["total"] else answer
+
+
+def _leads(search: _Search, question: LagQuestion) -> Answer:
     for threshold in search.thresholds:
         episodes = search.view.lag_correlations(
             search.length,
@@ -102,14 +120,44 @@ def lags(cube: Cube, question: LagQuestion) -> Answer:
             step=search.step,
             method="spearman",
         ).to_pandas()
-        found = search.timed(episodes[episodes["lag"] > 0])
+        found = episodes[episodes["lag"] > 0].sort_values(
+            "r", key=abs, ascending=False, kind="stable"
+        )
+        if question.threshold is None and len(found):
+            found = found.head(_MOST_CHECKED)
+            found = found[_convincing(search, question, found)]
         if len(found) >= _ENOUGH:
             break
-    strongest = found.sort_values("r", key=abs, ascending=False, kind="stable")
-    return search.answer(threshold, strongest)
+    return search.answer(threshold, search.timed(found))
 
 
-def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _Search:
+def _convincing(search: _Search, question: LagQuestion, episodes: pd.DataFrame) -> np.ndarray:
+    """Which beat lag 0, and are more than a daily or yearly cycle."""
+    scope, columns = search.scope, search.columns
+    times = pd.to_datetime(columns.edges[:-1], unit="us", utc=True)
+    cells = pd.DataFrame(
+        scope.cells(search.rows, columns)[0].T,
+        times.tz_convert(scope.snapshot.schema.zone),
+        [name_of(row) for row in search.rows],
+    )
+    ranks = (cells.diff() if question.compare == "changes" else cells).rank()
+    rest = without_cycle(ranks, columns.window)
+    layers = np.stack([ranks.to_numpy().T, (ranks if rest is None else rest).to_numpy().T])
+    kept = []
+    for row in episodes.itertuples():
+        pair = [cells.columns.get_loc(name) for name in (row.leader, row.follower)]
+        whole, left = layers[:, pair, cells.index.slice_indexer(row.start_time, row.end_time)]
+        lagged = abs(lagged_r(whole[0], whole[1], row.lag))
+        kept.append(
+            lagged > abs(lagged_r(whole[0], whole[1], 0)) + LEAST_GAIN
+            and np.sign(row.r) * lagged_r(left[0], left[1], row.lag) >= LEAST_SHARE_LEFT * lagged
+        )
+    return np.array(kept, dtype=bool)
+
+
+def _search(
+    cube: Cube, question: PairQuestion, most: int, reach: int = 0, wanted: int = _COLUMNS
+) -> _Search:
     scope = Scope(cube, question)
     rows = scope.rows(None if question.level else scope.readable_depth(*_READABLE))
     if len(rows) < 2:
@@ -123,7 +171,7 @@ def _search(cube: Cube, question: PairQuestion, most: int, reach: int = 0) -> _S
             f"Only the first {len(rows):,} of {total:,} series were searched. "
             "Choose a higher level, drill into a region, or search them all from Python."
         )
-    columns = scope.columns(_COLUMNS, _MOST_COLUMNS)
+    columns = scope.columns(wanted, _MOST_COLUMNS)
     view = scope.view(rows, columns)
     # Whole windows lie on a fixed grid, so only half of the cells are sure to hold one.
     length = question.length or min(_LENGTH, (len(columns) - 1 - reach) // 2)

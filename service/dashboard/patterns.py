@@ -5,18 +5,21 @@ from pydantic import BaseModel, Field
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.wording import counted
 from streamcube.cubes import Cube
 from streamcube.events import EventLog
 from streamcube.service.dashboard.anomalies import MOST_CELLS
 from streamcube.service.dashboard.catalog import snapshot_of
-from streamcube.service.dashboard.resolution import round_duration
 from streamcube.service.dashboard.scope import Question, Scope
 from streamcube.service.dashboard.wire import Answer, micros, plain, records, time_slice
+from streamcube.service.event_logs import beyond_chance, newest_events
+from streamcube.service.resolution import round_duration
 
 MOST_EVENTS = 200_000
 _MOST_PATTERNS = 5000
 _MOST_SERIES = 20_000
 _MIN_STREAMS = (16, 8, 4, 3, 2, 1)
+_TIGHTER = 30
 _ENOUGH = 3
 _SHOWN = 100
 _EVENTS_DRAWN = 200
@@ -38,18 +41,23 @@ def patterns(cube: Cube, question: PatternQuestion) -> Answer:
     if question.log is None:
         log, usual = _anomalies(cube, notes)
     else:
-        log = _newest_events(cube, question.log, notes)
+        log, notes = newest_events(cube, question.log, MOST_EVENTS)
     events = log.to_pandas()
     answer = {"events": len(events), "notes": notes, "total": 0, "found": []}
     if events.empty:
         return answer
-    times = micros(events["time"])
-    within = question.within or str(usual or _usual_gap(events))
-    whole = max(times.max() - times.min(), Duration.parse(within, "within", zero=True).nominal)
-    period = question.period or str(round_duration(whole))
-    streams = events["stream"].nunique()
-    tries = [question.min_streams] if question.min_streams else _fewer_and_fewer(streams)
-    least, found = _search(log, within, period, tries)
+    gap = _usual_gap(events)
+    nears = [usual] if usual else [round_duration(gap / _TIGHTER), round_duration(gap)]
+    for within in [question.within] if question.within else dict.fromkeys(map(str, nears)):
+        period = question.period or _whole_time(events, within)
+        least, found, by_chance = _search(log, events, question, within, period)
+        if len(found):
+            break
+    if by_chance:
+        notes.append(
+            f"Left out {counted(by_chance, 'pattern')} that chance would explain. "
+            "Choose a number of streams to see every one."
+        )
     return answer | {
         "within": within,
         "period": period,
@@ -62,46 +70,47 @@ def patterns(cube: Cube, question: PatternQuestion) -> Answer:
     }
 
 
-def _search(log: EventLog, within: str, period: str, tries: list[int]) -> tuple[int, pd.DataFrame]:
-    """The first try that finds enough; or the last that found any, ahead of one that overflows."""
-    best = None
-    for least in tries:
+def _search(
+    log: EventLog, events: pd.DataFrame, question: PatternQuestion, within: str, period: str
+) -> tuple[int, pd.DataFrame, int]:
+    """The first try that finds enough; or the last that found more, ahead of one that overflows.
+
+    Gives its least streams, its patterns, and how many others it put down to chance.
+    """
+    given, best = question.min_streams, None
+    for least in [given] if given else _fewer_and_fewer(events["stream"].nunique()):
         query = log.cooccurrences(
             within=within, period=period, min_streams=least, max_patterns=_MOST_PATTERNS
         )
         try:
-            found = query.to_pandas()
+            found = every = query.to_pandas()
         except StreamCubeError:
             if best is None:
                 raise
             break
+        if question.log is not None and not given:
+            found = beyond_chance(every, events, within, period, least)
         if best is None or len(found) > len(best[1]):
-            best = least, found
-        if len(found) >= _ENOUGH or (len(found) and least <= 2):
+            best = least, found, len(every) - len(found)
+        # Fewer streams would only add to what chance explains.
+        if len(found) >= _ENOUGH or (len(found) and least <= 2) or len(every) > _MOST_PATTERNS / 10:
             break
     assert best is not None
     return best
+
+
+def _whole_time(events: pd.DataFrame, within: str) -> str:
+    times, near = micros(events["time"]), Duration.parse(within, "within", zero=True)
+    return str(round_duration(max(times.max() - times.min(), near.nominal)))
 
 
 def _fewer_and_fewer(streams: int) -> list[int]:
     return [least for least in _MIN_STREAMS if least <= streams]
 
 
-def _usual_gap(events: pd.DataFrame) -> Duration:
+def _usual_gap(events: pd.DataFrame) -> float:
     gaps = events.groupby("stream")["time"].diff() / pd.Timedelta(1, "us")
-    return round_duration(gaps[gaps > 0].median() if (gaps > 0).any() else 0)
-
-
-def _newest_events(cube: Cube, name: str, notes: list[str]) -> EventLog:
-    log, snapshot = cube.events(name), snapshot_of(cube)
-    stored = snapshot.find_log(name)
-    assert stored is not None
-    if sum(file.rows for file in snapshot.files_of("events", stored.name)) <= MOST_EVENTS:
-        return log
-    table = stored.name.replace('"', '""')
-    since = cube.sql(f'select time from "{table}" order by time desc limit 1 offset {MOST_EVENTS}')
-    notes.append(f"Only the newest {MOST_EVENTS:,} events were searched.")
-    return log.sel(slice(since["time"].iloc[0], None))
+    return float(gaps[gaps > 0].median()) if (gaps > 0).any() else 0.0
 
 
 def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:

@@ -4,9 +4,10 @@ from typing import Literal
 
 import numpy as np
 
+from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import name_of, regions
+from streamcube.service.dashboard.catalog import regions
 from streamcube.service.dashboard.heat_map import RowsQuestion
 from streamcube.service.dashboard.scope import Scope, rows_between
 from streamcube.service.dashboard.wire import Answer, packed

@@ -7,16 +7,17 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
+from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Path, name_of, regions, snapshot_of
+from streamcube.service.dashboard.catalog import Path, regions, snapshot_of
 from streamcube.service.dashboard.latest import Latest, latest_readings
-from streamcube.service.dashboard.resolution import window_for
 from streamcube.service.dashboard.wire import micros, time_slice
+from streamcube.service.resolution import window_for
 from streamcube.views import View
 
 _READABLE_ROWS = (12, 160)

@@ -21,6 +21,10 @@ from streamcube.service.report.tables import MOST_MEASURES, Table, is_identifier
 
 NO_CLOCK_START = "1970-01-01"
 _PLACE = re.compile(r"(?i)lat(itude)?|lon(g|gitude)?|lng")
+_ITEM = re.compile(r"(?i)item|event|alarm|error|code|plate|tag|animal|user|product|message")
+_EVENT = re.compile(r"(?i)event|alarm|alert|error|message")
+_OF_AN_EVENT = re.compile(r"(?i)(\w+[_ ])?(id|code|severity|priority)|pid|port|line|seq")
+_ONE_OFF = re.compile(r"(?i)message|msg|description|details?|text|comment|id|[gu]uid")
 
 
 def tables_of(
@@ -51,8 +55,29 @@ def _shape(table: Table) -> tuple[Any, ...]:
 
 
 def is_event_log(table: Table) -> bool:
+    """Whether it has labels, and no numbers but those that place or describe an event."""
     measured = set(table.numbers) - set(table.candidates)
+    if event_column(table):
+        measured = {name for name in measured if not _OF_AN_EVENT.fullmatch(name)}
     return len(table.candidates) > 1 and all(map(_PLACE.fullmatch, measured))
+
+
+def event_column(table: Table) -> str | None:
+    """A label whose name suggests that rows are events."""
+    return next(filter(_EVENT.search, table.candidates), None)
+
+
+def roles_in_log(table: Table, stream: str | None, item: str | None) -> dict[str, str]:
+    """The columns of the stream and the item, where they are not given."""
+    free = [name for name in table.candidates if name not in (stream, item)]
+    needed = [stream, item].count(None)
+    if len(free) < needed:
+        raise StreamCubeError("An event log needs two columns. Give stream= and item=.")
+    if len(repeating := [name for name in free if not _ONE_OFF.fullmatch(name)]) >= needed:
+        free = repeating
+    free.sort(key=lambda name: (not _ITEM.search(name), -table.texts.get(name, 0)))
+    item = item or free.pop(0)
+    return {"stream": stream or max(free, key=lambda name: table.texts.get(name, 0)), "item": item}
 
 
 def is_wide(table: Table) -> bool:

@@ -7,6 +7,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.charts import line_chart, smoothed
+from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Card, Section
 from streamcube.service.report.wording import labels_of, listing, shared_start
@@ -22,10 +23,7 @@ _MOST_LINES = 4
 def check_pairs(scope: Scope) -> None:
     if len(scope.keys) < 2:
         raise StreamCubeError("It takes two series that vary, and there is only one.")
-    if len(scope.compared) < FEWEST_CELLS:
-        raise StreamCubeError(
-            f"It takes {FEWEST_CELLS} steps of time, and there are {len(scope.compared)}."
-        )
+    scope.check_length(FEWEST_CELLS)
 
 
 def overlap_of(scope: Scope) -> int:
@@ -49,13 +47,16 @@ def together(scope: Scope) -> Section:
     )
     found = query.to_pandas()
     found = found[_move_often(scope, found["a"]) & _move_often(scope, found["b"])]
-    found = found.assign(strength=found["r"].abs())
+    links = found.assign(lag=0)[["a", "b", "lag", "r"]]
+    real = beyond_the_cycle(scope, scope.mined_cells.rank(), links)
+    found = found[real].assign(strength=found["r"].abs()[real])
+    but = "" if real.all() else ", other than by a daily or yearly cycle"
     threshold, groups = _clearest(found, thresholds, len(scope.keys))
     section = Section(columns=("Series", "Members", "Typical r"), call=query._description())
     section.summary = (
-        f"{counted(len(groups), 'group')} of series that move together."
+        f"{counted(len(groups), 'group')} of series that move together{but}."
         if groups
-        else "No two series move closely together."
+        else f"No two series move closely together{but}."
     )
     section.method = (
         f"Two series are linked if the rank correlation of their {compared(scope)}, is at least "

@@ -7,8 +7,10 @@ import pandas as pd
 
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted
+from streamcube.service.links import LEAST_GAIN, lagged_r
 from streamcube.service.report.charts import lag_chart, line_chart
 from streamcube.service.report.groups import check_pairs, compared, described, overlap_of
+from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Card, Section
 from streamcube.service.report.wording import labels_of
@@ -16,9 +18,7 @@ from streamcube.service.report.wording import labels_of
 _LONGEST_LAG = 24
 _LEAST_STRENGTH = 0.3
 _CHANCE_OF_A_FALSE_LEAD = 0.001
-_LEAST_GAIN = 0.05
-_FEWEST_CYCLES = 5
-_LEAST_SHARE_LEFT = 0.5
+_LOUDEST_ECHO = 0.7
 _MOST_CHECKED = 2_000
 _MOST_CARDS = 4
 _MOST_ROWS = 40
@@ -38,9 +38,9 @@ def leads(scope: Scope) -> Section:
     rows = query.to_pandas()
     rows = rows[(rows["lag"] > 0) & ~rows["at_limit"]]
     rows = rows.sort_values("r", key=np.abs, ascending=False, kind="stable").head(_MOST_CHECKED)
-    cells = scope.compared.diff() if scope.differenced else scope.compared
+    cells = scope.mined_cells
     rows = rows[_convincing(rows, cells, reach)]
-    rows = rows[_beyond_the_cycle(scope, rows, cells)]
+    rows = rows[beyond_the_cycle(scope, cells, rows[["leader", "follower", "lag", "r"]])]
     section = Section(columns=("Leader", "Follower", "Delay", "r"), call=query._description())
     section.summary = (
         f"{counted(len(rows), 'pair')} in which one series follows another."
@@ -50,7 +50,7 @@ def leads(scope: Scope) -> Section:
     section.method = (
         f"Their {compared(scope)}, were compared at delays of up to {_delay(scope, reach)}. A lead "
         "counts only if it holds in ranks too, is clearly stronger than with no delay, and is more "
-        f"than a daily or yearly cycle. It does not prove a cause. {scope.paired.remark}"
+        f"than a shared rhythm. It does not prove a cause. {scope.paired.remark}"
     )
     for _, row in rows.head(_MOST_ROWS).iterrows():
         names = (scope.called(*scope.keys[row[side]]) for side in ("leader", "follower"))
@@ -84,36 +84,23 @@ def _convincing(rows: pd.DataFrame, cells: pd.DataFrame, reach: int) -> np.ndarr
     kept = []
     for row in rows.itertuples():
         pair, sign = (ranks[row.leader], ranks[row.follower]), np.sign(row.r)
-        lagged, level = sign * _r(*pair, row.lag), abs(_r(*pair, 0))
+        lagged, level = sign * lagged_r(*pair, row.lag), abs(lagged_r(*pair, 0))
         evidence = min(row.n, moves[row.leader], moves[row.follower])
-        kept.append(lagged * np.sqrt(evidence) > bar and lagged > level + _LEAST_GAIN)
+        strong = lagged * np.sqrt(evidence) > bar and lagged > level + LEAST_GAIN
+        kept.append(strong and _echo(*pair, row.lag, reach) < _LOUDEST_ECHO)
     return np.array(kept, dtype=bool)
 
 
-def _beyond_the_cycle(scope: Scope, rows: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
-    """Any two series with a daily or yearly cycle match at some delay."""
-    times = cells.index
-    phase = times.month if scope.paired.window.on_calendar else times.hour * 60 + times.minute
-    if not scope.clock.has_dates or len(times) < _FEWEST_CYCLES * phase.nunique():
-        return np.ones(len(rows), dtype=bool)
-    own = cells[list({*rows["leader"], *rows["follower"]})]
-    rest = own - own.groupby(phase).transform("mean")
-    shares = [
-        _r(rest[row.leader].to_numpy(), rest[row.follower].to_numpy(), row.lag) / row.r
-        for row in rows.itertuples()
-    ]
-    return np.array(shares) >= _LEAST_SHARE_LEFT
+def _echo(leader: np.ndarray, follower: np.ndarray, lag: int, reach: int) -> float:
+    """The best match at a far longer delay, as a share of that at `lag`.
 
-
-def _r(leader: np.ndarray, follower: np.ndarray, lag: int) -> float:
-    if lag < 0:
-        return _r(follower, leader, -lag)
-    x, y = leader[: len(leader) - lag], follower[lag:]
-    both = np.isfinite(x + y)
-    if both.sum() < 3:
-        return np.nan
-    x, y = x[both] - x[both].mean(), y[both] - y[both].mean()
-    return float(x @ y / (np.linalg.norm(x) * np.linalg.norm(y) or np.nan))
+    Series with a rhythm, such as jobs that run hourly, match again a period later.
+    """
+    size = 2 * len(leader)
+    x, y = (np.fft.rfft(np.nan_to_num(v - np.nanmean(v)), size) for v in (leader, follower))
+    matches = np.abs(np.fft.irfft(x.conj() * y, size))
+    far = np.roll(matches, -lag)[reach + 1 : size - reach]
+    return float(far.max(initial=0) / matches[lag])
 
 
 def _bundles(scope: Scope, rows: pd.DataFrame) -> list[pd.DataFrame]:
@@ -152,6 +139,6 @@ def _card(scope: Scope, cells: pd.DataFrame, row: pd.Series, reach: int, sentenc
     )
     lines.caption = "Where it is clearest; each on its own scale"
     x, y = (cells[name].to_numpy() for name in pair)
-    strengths = np.array([_r(x, y, each) for each in range(-reach, reach + 1)])
+    strengths = np.array([lagged_r(x, y, each) for each in range(-reach, reach + 1)])
     words = {0: "0" if lag * 5 > reach else "", lag: _delay(scope, lag)}
     return Card(f"{names[0]} leads {names[1]}", sentence, [lines, lag_chart(strengths, lag, words)])

@@ -4,14 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from streamcube.cube.store.parts import identifier
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted
+from streamcube.service.event_logs import beyond_chance, newest_events
 from streamcube.service.report.charts import Chart, heat_map
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Card, Section
-from streamcube.service.report.ticks import window_for
 from streamcube.service.report.wording import duration, listing
+from streamcube.service.resolution import window_for
 
 MOST_EVENTS = 500_000
 _MOST_PATTERNS = 20_000
@@ -21,35 +21,36 @@ _BINS = 150
 
 
 def patterns(scope: Scope) -> Section:
-    name, facts = max(scope.info["events"].items(), key=lambda log: log[1]["events"])
-    log, tuning, remark = scope.cube.events(name), scope.tuning, ""
-    if facts["events"] > MOST_EVENTS:
-        text = (
-            f"select time from {identifier(name)} order by time desc limit 1 offset {MOST_EVENTS}"
-        )
-        log = log.sel(slice(scope.cube.sql(text)["time"].item(), None))
-        remark = f"Only the latest {MOST_EVENTS:,} events were searched."
+    logs, tuning = scope.info["events"], scope.tuning
+    log, notes = newest_events(scope.cube, max(logs, key=lambda n: logs[n]["events"]), MOST_EVENTS)
     tries = [
         (tuning.period or p, tuning.min_streams or n) for p, n in (("1h", 3), ("1d", 3), ("1d", 2))
     ]
+    events = log.to_pandas()
     for period, streams in dict.fromkeys(tries):
         query = log.cooccurrences(
             within=tuning.within, period=period, min_streams=streams, max_patterns=_MOST_PATTERNS
         )
-        if len(rows := query.to_pandas()):
+        rows = query.to_pandas()
+        if tuning.min_streams is None:
+            rows = beyond_chance(rows, events, tuning.within, period, streams)
+        if len(rows):
             break
-    within, period = (duration(Duration.parse(each).nominal) for each in (tuning.within, period))
+    within, period = (
+        duration(Duration.parse(each, zero=True).nominal) for each in (tuning.within, period)
+    )
+    beyond = ", more than they would by chance" * (tuning.min_streams is None)
     section = Section(
         columns=("Items", "Streams", "Repeats", "One example"), call=query._description()
     )
     section.summary = (
         f"{counted(len(rows), 'set')} of items seen together in several streams."
         if len(rows)
-        else "No items keep turning up together."
+        else f"No items keep turning up together{beyond}."
     )
     section.method = (
         f"A set counts if its items fall within {within} of each other in at least {streams} "
-        f"streams, all in {period}. {remark}"
+        f"streams, all in {period}{beyond}. {' '.join(notes)}"
     )
     for row in rows.head(_MOST_ROWS).itertuples():
         when = scope.clock.between(row.start_time, row.end_time)
@@ -57,7 +58,6 @@ def patterns(scope: Scope) -> Section:
             (listing(list(row.items), 10), str(row.support), str(row.repeats), when)
         )
     section.findings = [_sentence(scope, row, within, streams) for row in rows.head(3).itertuples()]
-    events = log.to_pandas()
     for row, sentence in zip(rows.itertuples(), section.findings, strict=False):
         own = events["item"].isin(row.items) & events["stream"].isin(row.streams)
         own &= events["time"].between(row.start_time, row.end_time)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.parts import identifier
 from streamcube.cube.timeline.durations import Duration
@@ -14,8 +15,8 @@ from streamcube.cubes import Cube
 from streamcube.mining.drift import autocorrelation
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.assumptions import Assumption, quoted
-from streamcube.service.report.ticks import window_for
 from streamcube.service.report.wording import Clock, labels_of
+from streamcube.service.resolution import window_for
 from streamcube.views import View
 
 MOST_MEASURES = 60
@@ -93,6 +94,8 @@ class Scope:
     def measures(self) -> list[str]:
         """Those worth a search: they vary, and do not merely count the rows."""
         totals = self.totals[self.totals["most"] > self.totals["least"]]
+        if len(totals) and (constant := list(self.totals.index.difference(totals.index))):
+            self.assumptions.append(Assumption(f"Not searched, as constant: {quoted(constant)}."))
         fullest = totals["readings"].nlargest(MOST_MEASURES).index
         if len(totals) > len(fullest):
             text = f"Only the {len(fullest)} fullest of {len(totals):,} measures were searched."
@@ -100,7 +103,7 @@ class Scope:
         varying = [name for name in totals.index if name in fullest]
         counters = self._counters(varying) if len(varying) > 1 else []
         if counters and len(counters) < len(varying):
-            text = f"{quoted(counters)} only kept count of time or rows, and was not searched."
+            text = f"Not searched, as only keeping count of time or rows: {quoted(counters)}."
             self.assumptions.append(Assumption(text, "--measures"))
             return [name for name in varying if name not in counters]
         return varying
@@ -202,7 +205,7 @@ class Scope:
         """The measure and series for each name that the miners use."""
         several = len(self.measures) > 1
         return {
-            series + several * ("/" + measure.replace("/", "\\/")): (measure, series)
+            series + several * ("/" + name_of([measure])): (measure, series)
             for measure, series in self.grid.columns
         }
 
@@ -225,12 +228,21 @@ class Scope:
         view = self.paired.view.compact() if self.skips_empty else self.paired.view
         return view.diff() if self.differenced else view
 
+    @property
+    def mined_cells(self) -> pd.DataFrame:
+        return self.compared.diff() if self.differenced else self.compared
+
     @cached_property
     def spreads(self) -> pd.Series:
         """How widely a typical series of each measure ranges."""
         each = self.grid.quantile(0.99) - self.grid.quantile(0.01)
         usual = each[each > 0].groupby(level=0).median().reindex(self.measures)
         return usual.fillna(self.totals["most"] - self.totals["least"])
+
+    def check_length(self, fewest: int) -> None:
+        """Finding nothing in too few cells would read as a clean bill of health."""
+        if (steps := len(self.compared)) < fewest:
+            raise StreamCubeError(f"It takes {fewest} steps of time, and the data has {steps}.")
 
     def called(self, measure: str, series: str) -> str:
         """Such as "co2 in room 413", without what is the same for all."""

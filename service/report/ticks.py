@@ -1,4 +1,4 @@
-"""Round lengths of time: a cube's unit, and windows of a bounded number of cells."""
+"""The usual time between readings, and the cube's unit that suits it."""
 
 import numpy as np
 import pandas as pd
@@ -35,14 +35,3 @@ def pace_of(gaps: pd.Series) -> Duration:
 
 def unit_for(pace: Duration) -> Duration:
     return min(pace, _MONTH, key=lambda each: each.nominal)
-
-
-def window_for(unit: Duration, micros: float, most_cells: float) -> Duration:
-    """The finest round window that cuts a stretch of time into at most so many cells."""
-    wanted = micros / most_cells
-    if unit.nominal >= wanted:
-        return unit
-    fitting = (each for each in _ROUND if each.nominal >= wanted and unit.tiles(each))
-    plain = unit.times(int(np.ceil(wanted / unit.nominal)))
-    window = next(fitting, plain)
-    return window if window.nominal <= 8 * plain.nominal else plain

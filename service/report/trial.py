@@ -24,7 +24,7 @@ _LEAST_SENTINELS = 3
 @dataclass
 class Trial:
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The first readings of each series: FILE, the labels, measure, time and value."""
+    """A stretch of each series: FILE, the labels, measure, time and value."""
     spans: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The first and last time of each file that has readings."""
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
@@ -72,11 +72,13 @@ def try_reading(tables: Sequence[Table], labels: Sequence[str], unit: str, zone:
         budget = _SAMPLE_READINGS // len(tables)
         batches = len(table.members) * (1 if "columns" in options else max(1, len(table.numbers)))
         share = budget // batches
-        seen: dict[str, set[int]] = defaultdict(set)
+        seen: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
         for batch in read_readings(table.data(), schema, Tally(), options):
             number = int(batch.labels[FILE][0].as_py())
             trial.note(number, batch)
-            if budget > -4 * _SAMPLE_READINGS and len(own := _sample(batch, seen, share)):
+            if budget > -4 * _SAMPLE_READINGS and len(
+                own := _sample(batch, seen[batch.measure], share)
+            ):
                 samples.append(own.assign(**{FILE: number}))
                 budget -= len(own)
     if samples:
@@ -85,17 +87,22 @@ def try_reading(tables: Sequence[Table], labels: Sequence[str], unit: str, zone:
     return trial
 
 
-def _sample(batch: Batch, seen: dict[str, set[int]], share: int) -> pd.DataFrame:
-    """The first readings of the series that are new, so that a file's order matters little."""
+def _sample(batch: Batch, seen: dict[int, tuple[int, int]], share: int) -> pd.DataFrame:
+    """The earliest readings of new series, and whatever falls among those kept of the others.
+
+    So each series has an unbroken stretch, whatever the order of the file's rows.
+    """
     labels = batch.labels.to_pandas()
-    keys = pd.util.hash_pandas_object(labels, index=False).to_numpy()
-    known = seen[batch.measure]
-    is_new = np.array([key not in known for key in keys.tolist()])
-    known.update(keys[np.unique(batch.series)].tolist())
+    keys = pd.util.hash_pandas_object(labels, index=False).tolist()
+    first, last = np.array([seen.get(key, (1, 0)) for key in keys]).T
+    among = (batch.time >= first[batch.series]) & (batch.time <= last[batch.series])
+    new = np.flatnonzero((first > last)[batch.series])
+    new = new[np.argsort(batch.time[new], kind="stable")]
     each = np.clip(share // len(labels), _LEAST_PER_SERIES, _MOST_PER_SERIES)
-    rows = np.flatnonzero(is_new[batch.series])
-    series = pd.Series(batch.series[rows])
-    rows = rows[series.groupby(series).cumcount().to_numpy() < each]
+    new = new[pd.Series(new).groupby(batch.series[new]).cumcount().to_numpy() < each]
+    spans = pd.Series(batch.time[new]).groupby(batch.series[new]).agg(["min", "max"])
+    seen.update({keys[series]: (start, end) for series, start, end in spans.itertuples()})
+    rows = np.union1d(new, np.flatnonzero(among))
     return labels.take(batch.series[rows]).assign(
         measure=batch.measure, time=batch.time[rows], value=batch.value[rows]
     )

@@ -5,15 +5,18 @@ from typing import Any
 import pandas as pd
 
 from streamcube.cube.wording import counted
+from streamcube.service.report import ordinary
 from streamcube.service.report.charts import line_chart
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Card, Section
-from streamcube.service.report.ticks import window_for
 from streamcube.service.report.wording import contrasted, listing, number
+from streamcube.service.resolution import window_for
 
 _MOST_CARDS = 6
 _MOST_ROWS = 40
 _SLIGHT = 0.02
+_FEWEST_FOR_HISTORY = 33
+_FEWEST_FOR_HEALTH = 12
 _FEWEST_CELLS_AROUND = 120
 _KINDS = {
     "silent": ("gap", "gaps"),
@@ -25,16 +28,19 @@ _WHEN = ["region", "kind", "start_time", "end_time"]
 
 
 def departures(scope: Scope) -> Section:
+    scope.check_length(_FEWEST_FOR_HISTORY)
     query = scope.watched.view.anomalies(method="history")
     rows = query.to_pandas()
     rows = rows[_size(scope, rows) >= _SLIGHT]
+    drift = ordinary.mere_drift(scope, rows, ordinary.wandering(scope))
+    rows, but = rows[~drift], ", other than by wandering as a random walk does" * int(drift.any())
     # A long episode matters more than a blip that goes as far.
     cells = _length(scope, rows) / scope.watched.window.nominal
     section = _section(scope, rows.assign(weight=_size(scope, rows) * cells**0.25), "measure")
     section.summary = (
-        f"{counted(len(rows), 'episode')} in which a series or region left its usual range."
+        f"{counted(len(rows), 'episode')} in which a series or region left its usual range{but}."
         if len(rows)
-        else "No series left its usual range."
+        else f"No series left its usual range{but}."
     )
     section.method = (
         "Each series is compared with its own recent past, after taking out what its neighbours "
@@ -45,8 +51,10 @@ def departures(scope: Scope) -> Section:
 
 
 def health(scope: Scope) -> Section:
+    scope.check_length(_FEWEST_FOR_HEALTH)
     query = scope.watched.view.anomalies(method="health")
     rows = query.to_pandas()
+    rows = rows[~ordinary.at_rest(scope, rows)]
     lasting = rows["kind"].isin(["silent", "stuck"])
     weight = _length(scope, rows).where(lasting, _size(scope, rows))
     section = _section(scope, rows.assign(weight=weight), "kind")
@@ -57,6 +65,7 @@ def health(scope: Scope) -> Section:
     section.summary = f"{listing(found)}." if found else "No series fell silent, stuck or spiked."
     section.method = (
         "These often mean a fault in a sensor or its feed, more than in what it measures. "
+        "A series that often rests at zero or at a limit is not stuck there. "
         f"Judged in steps of {_step(scope)}. {scope.watched.remark}"
     )
     section.call = query._description()

@@ -82,7 +82,7 @@ class Clock:
         if not self.has_dates:
             return f"row {self.row(time):,}"
         if self.unit.kind == "mo":
-            return f"{time:%b %Y}"
+            return f"{time:%Y}" if self.unit.nominal >= _UNITS["year"] else f"{time:%b %Y}"
         day = f"{time.day} {time:%b %Y}"
         return day if self.unit.on_calendar else f"{day}, {self._time_of_day(time)}"
 

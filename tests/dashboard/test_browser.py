@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pandas as pd
 import pytest
+from logs import busy_log, planted_events
 from playwright.sync_api import expect
 
 import streamcube as sc
@@ -315,3 +316,20 @@ def test_bad_links_bad_queries_and_a_stopped_service_are_explained(page, tmp_pat
         with serving(cube, Settings(port=urlsplit(address).port)):
             expect(page.get_by_role("application")).to_be_visible()
             expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_cube_of_events_leads_to_its_patterns(new_cube, serve, page):
+    cube = new_cube()
+    cube.ingest_events("log", pd.concat([busy_log(), planted_events()]), stream="host", item="code")
+    visit(page, serve(cube))
+    click(page, "link", "Find patterns")
+    assert rows_of(page, "Patterns")[0][:2] == ["e1e2e3", "8"]
+
+
+def test_a_monthly_cube_counts_in_months(new_cube, serve, page):
+    values = pd.DataFrame({"a": np.random.default_rng(0).normal(size=120)})
+    values[96:99] += 50
+    cube = new_cube(unit="1mo")
+    cube.ingest(values, columns="sensor", start="2010-01-01")
+    visit(page, f"{serve(cube)}/?page=anomalies")
+    assert rows_of(page, "Episodes")[0][2:4] == ["1 Jan 2018", "3 mo"]

@@ -3,12 +3,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from logs import busy_log, planted_events
 
 from naive import dashboard as naive
 from streamcube.cube.timeline.durations import Duration
 from streamcube.service.dashboard.heat_map import bin_edges
 from streamcube.service.dashboard.related import pearson
-from streamcube.service.dashboard.resolution import windows_for
+from streamcube.service.resolution import windows_for
 from support import one_series, regular
 
 RACKS = ["rack", "sensor"]
@@ -218,6 +219,33 @@ def test_noise_gives_no_groups_and_no_lags(new_cube, routes, ticks):
     walks = np.random.default_rng(0).normal(size=(ticks, 60)).cumsum(axis=0)
     cube.ingest(wide(walks), columns="sensor")
     assert [routes(cube)(page, measure="value")["total"] for page in ("groups", "lags")] == [0, 0]
+
+
+def test_a_shared_season_is_no_lead(new_cube, routes):
+    season = 5 * np.sin(2 * np.pi * np.arange(168) / 12)[:, None]
+    cells = pd.DataFrame(season + np.random.default_rng(0).normal(0, 0.5, (168, 6)))
+    cube = new_cube(unit="1mo")
+    cube.ingest(cells.add_prefix("s"), columns="sensor", start="2010-01-01")
+    assert routes(cube)("lags", measure="value")["total"] == 0
+    assert routes(cube)("lags", measure="value", threshold=0.8)["total"] > 0
+
+
+def test_a_lead_shorter_than_the_usual_window_is_found(new_cube, routes):
+    walks = np.random.default_rng(0).normal(size=(2500, 4)).cumsum(axis=0)
+    walks[2:, 3] = walks[:-2, 1]
+    cube = new_cube()
+    cube.ingest(wide(walks), columns="sensor")
+    (lead,) = routes(cube)("lags", measure="value")["found"]
+    assert (lead["leader"], lead["follower"], lead["delay"]) == ("s1", "s3", 120_000)
+
+
+def test_a_busy_log_shows_only_its_planted_pattern(new_cube, routes):
+    cube = new_cube()
+    cube.ingest_events("log", busy_log(), stream="host", item="code")
+    assert routes(cube)("patterns", log="log")["total"] == 0
+    cube.ingest_events("log", planted_events(), stream="host", item="code")
+    found = routes(cube)("patterns", log="log")["found"]
+    assert [pattern["items"] for pattern in found] == [["e1", "e2", "e3"]]
 
 
 def test_a_line_can_be_the_whole_cube(demo, demo_readings, routes):

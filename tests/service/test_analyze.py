@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from logs import planted_events
 
 import streamcube as sc
 from streamcube.service.report import loading
-from streamcube.service.report.recipe import Choices, infer
+from streamcube.service.report.inference import infer
+from streamcube.service.report.recipe import Choices
 
 TIMES = pd.date_range("2024-03-01", periods=60, freq="5min")
 
@@ -47,6 +49,30 @@ def made(tmp_path, monkeypatch):
 
 def shape(info):
     return info["levels"], info["series"], sorted(info["measures"]), info["readings"]
+
+
+@pytest.mark.parametrize("pieces", [1, 10])
+def test_the_unit_does_not_depend_on_the_order_of_rows(made, pieces):
+    times = pd.date_range("2024-03-01", periods=2000, freq="5min")
+    rows = pd.DataFrame({"time": times.repeat(2), "room": ["a", "b"] * 2000, "heat": noise(4000)})
+    rows.sample(frac=1, random_state=0).to_parquet("a.parquet", row_group_size=4000 // pieces)
+    assert made({}, "a.parquet")["unit"] == "5min"
+
+
+def test_ids_severities_and_free_text_leave_a_log_a_log(made):
+    log = planted_events().rename(columns={"code": "event"})
+    log = log.assign(id=log.index, severity=log.index % 2, message=log.index.map("No. {}".format))
+    assert "one 'event' seen at one 'host'" in made({"a.csv": log})["said"]
+    timed = log[["time", "host", "event"]].assign(seconds=noise(len(log)))
+    assert (
+        "(--item event)" in made({"b.csv": pd.concat([timed, timed.assign(time=TIMES[0])])})["said"]
+    )
+
+
+def test_one_row_is_not_said_to_have_a_pace(made):
+    assert (
+        "No series has two readings" in made({"a.csv": "time,heat\n2024-03-01 10:00,5\n"})["said"]
+    )
 
 
 def test_levels_nest_by_the_data_and_a_status_is_none(made):

@@ -186,7 +186,7 @@ def test_the_live_demo_feeds_a_dashboard_until_it_is_stopped(tmp_path):
             assert process.wait(120) == 0
         finally:
             process.kill()
-    assert list(tmp_path.glob("streamcube-demo-*")) == []
+    assert list(tmp_path.glob("streamcube-*")) == []
 
 
 @pytest.mark.parametrize("flags", ["--port 1", "a.cube --live", "--live --report a.html"])

@@ -12,6 +12,7 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+from logs import busy_log, planted_events
 from playwright.sync_api import sync_playwright
 
 from streamcube.service.report import scope as scopes
@@ -77,18 +78,56 @@ def test_drift_daily_cycles_and_chance_spikes_make_no_links(report_of):
     assert sections(report_of(daily, diff=False))["leads"].findings == []
 
 
+def test_a_shared_rhythm_is_neither_a_lead_nor_a_group(report_of):
+    cells = steps()
+    beat = 4 * np.sin(2 * np.pi * np.arange(len(TIMES)) / 37)
+    cells["a"], cells["b"] = cells["a"] + beat, cells["b"] + np.roll(beat, 5)
+    assert sections(report_of(cells, diff=False, max_lag=8))["leads"].findings == []
+    cells = steps()
+    cells["b"] = cells["a"] + 0.2 * cells["b"]
+    daily = cells.add(5 * np.sin(2 * np.pi * TIMES.hour / 24), axis=0)
+    (group,) = sections(report_of(daily, diff=False))["groups"].findings
+    assert group.startswith("a and b rise and fall together")
+
+
+def test_a_random_walk_is_unusual_only_where_it_jumps(report_of):
+    walks = steps([f"s{n}" for n in range(150)]).cumsum()
+    walks.iloc[700:730, 3] += 400
+    found = sections(report_of(walks))["unusual"]
+    assert {row[0] for row in found.rows} == {"s3"} and "random walk" in found.summary
+
+
+def test_a_dry_spell_is_no_stuck_sensor(report_of):
+    rain = steps().clip(lower=0)
+    rain.iloc[300:600, 0] = 0
+    rain.iloc[300:600, 1] = 1.5
+    found = sections(report_of(rain))["health"]
+    assert [row[0] for row in found.rows if row[1] == "stuck"] == ["b"]
+
+
+def test_a_busy_log_gives_only_its_planted_pattern(new_cube):
+    cube = new_cube()
+    cube.ingest_events("log", busy_log(), stream="host", item="code")
+    assert sections(Report.of(Scope(cube, Tuning()), "test"))["patterns"].findings == []
+    assert sections(Report.of(Scope(cube, Tuning(min_streams=2)), "test"))["patterns"].findings
+    cube.ingest_events("log", planted_events(), stream="host", item="code")
+    found = sections(Report.of(Scope(cube, Tuning()), "test"))["patterns"]
+    assert [row[0] for row in found.rows] == ["e1, e2 and e3"]
+
+
 @pytest.mark.parametrize(
     ("cells", "reason"),
     [
         (steps("a"), "only one"),
-        (steps()[:5], "there are 5"),
+        (steps()[:5], "has 5"),
         (0 * steps(), "ever changes"),
-        (steps()[:1], "there are 1"),
+        (steps()[:1], "has 1"),
     ],
 )
 def test_a_section_is_skipped_with_a_reason(report_of, cells, reason):
     report = report_of(cells)
     assert re.match(f"Skipped.*{reason}", sections(report)["leads"].summary)
+    assert sections(report)["unusual"].summary.startswith("Skipped") == (reason != "only one")
     assert not re.search(r"[ ML\"]-?(nan|inf)\b", report.html("serve a"))
 
 

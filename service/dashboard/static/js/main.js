@@ -10,11 +10,18 @@ import { lagsPage } from "./pages/lags.js";
 import { mapPage } from "./pages/map.js";
 import { patternsPage } from "./pages/patterns.js";
 import { sqlPage } from "./pages/sql.js";
-import { connecting, firstReadings, noSuchPage, signIn, unreachable } from "./pages/welcome.js";
+import {
+  connecting,
+  firstReadings,
+  noSuchPage,
+  onlyEvents,
+  signIn,
+  unreachable,
+} from "./pages/welcome.js";
 import { shared } from "./scope.js";
 import { addressOf, onChange, state, visit } from "./state.js";
 import { watchTheme } from "./theme.js";
-import { setZone } from "./time.js";
+import { setTick, setZone } from "./time.js";
 import { fill, h } from "./ui/dom.js";
 import { closePanels, redrawPanels, refreshPanels } from "./ui/panel.js";
 import { hideTooltip } from "./ui/tooltip.js";
@@ -62,7 +69,8 @@ function render() {
   document.title = [page?.title, cube.name, "streamcube"].filter(Boolean).join(" · ");
   const isEmpty =
     cube.measure === null && (page?.needsReadings || (name === "patterns" && !cube.logs.length));
-  show(page ? (isEmpty ? firstReadings : page.make) : noSuchPage);
+  const instead = cube.logs.length ? onlyEvents : firstReadings;
+  show(page ? (isEmpty ? instead : page.make) : noSuchPage);
 }
 
 async function poll() {
@@ -85,7 +93,10 @@ function adopt(outline) {
     const choices = (about) =>
       JSON.stringify([about?.measures, about?.logs, about?.tables, about?.rules]);
     const hasNewChoices = choices(outline) !== choices(cube);
-    if (!cube) setZone(outline.timezone, outline.offset);
+    if (!cube) {
+      setZone(outline.timezone, outline.offset);
+      setTick(outline.windows[0][1]);
+    }
     cube = Object.assign(cube ?? {}, outline);
     const sizes = [counted(cube.series, "series", "series"), counted(cube.readings, "reading")];
     part("cube").textContent = [cube.name, ...sizes].join(" · ");

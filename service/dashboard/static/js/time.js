@@ -1,5 +1,7 @@
 // Times on the cube's own clock, whatever the browser's zone. A time is milliseconds since 1970.
 
+import { duration } from "./format.js";
+
 const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
 const MONTH = 30.44 * DAY;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
@@ -12,6 +14,20 @@ const STEPS = [
 const FIRST_MONDAY = 4 * DAY;
 
 let offsetAt = () => 0;
+let tick = 0;
+
+/** A cube of days or months has no use for the time of day. */
+export function setTick(length) {
+  tick = length;
+}
+
+/** Months differ in length, so a cube of them counts them. */
+export function elapsed(length) {
+  if (tick < 28 * DAY || length < 28 * DAY) return duration(length);
+  const months = Math.round(length / MONTH);
+  const [years, rest] = [Math.floor(months / 12), months % 12];
+  return [years && `${years} y`, rest && `${rest} mo`].filter(Boolean).join(" ");
+}
 
 /** `offset` is given for a zone whose clocks never change. */
 export function setZone(timeZone, offset) {
@@ -40,7 +56,8 @@ const clockOf = (date) =>
 export function moment(time) {
   if (time == null) return "–";
   const date = wall(time);
-  return `${dayOf(date)} ${date.getUTCFullYear()}, ${clockOf(date)}`;
+  const day = `${dayOf(date)} ${date.getUTCFullYear()}`;
+  return tick >= DAY && date % DAY === 0 ? day : `${day}, ${clockOf(date)}`;
 }
 
 export function period(start, end) {

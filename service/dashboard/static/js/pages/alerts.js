@@ -1,9 +1,9 @@
 // The alerts that rules have raised, and the rules.
 
-import { counted, duration, number } from "../format.js";
+import { counted, number } from "../format.js";
 import { mapAddress } from "../scope.js";
 import { addressOf } from "../state.js";
-import { moment, toIso } from "../time.js";
+import { elapsed, moment, toIso } from "../time.js";
 import { csvButton } from "../ui/csv.js";
 import { fill, h } from "../ui/dom.js";
 import { Panel } from "../ui/panel.js";
@@ -94,7 +94,7 @@ function alertColumns({ state, cube }) {
     ["Last true", (row) => moment(row.end_time)],
     [
       "Lasted",
-      (row) => (row.end_time > row.time ? duration(row.end_time - row.time) : "–"),
+      (row) => (row.end_time > row.time ? elapsed(row.end_time - row.time) : "–"),
       "number",
     ],
   ];

@@ -2,9 +2,9 @@
 
 import { unpack } from "../api.js";
 import { lineChart } from "../charts/lines.js";
-import { counted, duration, number } from "../format.js";
+import { counted, number } from "../format.js";
 import { isLive, mapAddress, measureField, scopeOf, timeField } from "../scope.js";
-import { moment, period, toIso } from "../time.js";
+import { elapsed, moment, period, toIso } from "../time.js";
 import { fill, h } from "../ui/dom.js";
 import { findingsPage } from "../ui/findings.js";
 import { badge, emptyState, muted } from "../ui/parts.js";
@@ -37,7 +37,7 @@ export const anomaliesPage = () =>
       ["Region", (row) => row.region],
       ["Kind", ({ kind }) => badge(kind.replace("_", " "), TONES[kind] ?? "bad")],
       ["Began", (row) => moment(row.start)],
-      ["Lasted", (row) => duration(row.end - row.start), "number"],
+      ["Lasted", (row) => elapsed(row.end - row.start), "number"],
       ["Score", (row) => number(row.score, 3), "number"],
       ["Value", (row) => number(row.value, 4), "number"],
       ["Expected", (row) => number(row.expected, 4), "number"],

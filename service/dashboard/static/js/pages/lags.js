@@ -2,9 +2,9 @@
 
 import { unpack } from "../api.js";
 import { lineChart } from "../charts/lines.js";
-import { counted, duration, signed } from "../format.js";
+import { counted, signed } from "../format.js";
 import { measureOf } from "../scope.js";
-import { moment, period, toIso } from "../time.js";
+import { elapsed, moment, period, toIso } from "../time.js";
 import { h } from "../ui/dom.js";
 import { findingsPage } from "../ui/findings.js";
 import { emptyState, muted } from "../ui/parts.js";
@@ -36,10 +36,10 @@ export const lagsPage = () =>
     columns: () => [
       ["Leader", (row) => row.leader],
       ["Follower", (row) => row.follower],
-      ["Delay", (row) => `${row.at_limit ? "≥ " : ""}${duration(row.delay)}`, "number"],
+      ["Delay", (row) => `${row.at_limit ? "≥ " : ""}${elapsed(row.delay)}`, "number"],
       ["r", (row) => signed(row.r), "number"],
       ["Began", (row) => moment(row.start)],
-      ["Lasted", (row) => duration(row.end - row.start), "number"],
+      ["Lasted", (row) => elapsed(row.end - row.start), "number"],
     ],
     exported: {
       leader: (row) => row.leader,
@@ -74,7 +74,7 @@ export const lagsPage = () =>
       }));
       const moved = {
         ...follower,
-        name: `${follower.name}, ${duration(delay)} later`,
+        name: `${follower.name}, ${elapsed(delay)} later`,
         earlier: lag,
       };
       const chart = (label, second) => [

@@ -32,6 +32,18 @@ export const noSuchPage = () => ({
   ],
 });
 
+export const onlyEvents = () => ({
+  nodes: [
+    card(
+      emptyState(
+        "This cube has events, and no readings",
+        "This page needs readings. Events can be searched for patterns, or queried in SQL.",
+        h("a", { class: "button", href: "?page=patterns" }, "Find patterns"),
+      ),
+    ),
+  ],
+});
+
 export function signIn(wasRefused, onToken) {
   const input = h("input", {
     type: "password",

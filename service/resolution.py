@@ -33,7 +33,7 @@ def windows_for(unit: Duration) -> list[Duration]:
     return windows
 
 
-def window_for(unit: Duration, micros: int, columns: int) -> Duration:
+def window_for(unit: Duration, micros: float, columns: float) -> Duration:
     """The shortest window that covers this much time in at most so many columns."""
     windows = windows_for(unit)
     return next((window for window in windows if window.nominal * columns >= micros), windows[-1])
