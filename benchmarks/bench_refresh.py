@@ -20,19 +20,21 @@ ROUNDS = 9
 START = pd.Timestamp("2024-01-01")
 
 
-def readings(first_tick: int, ticks: int) -> pd.DataFrame:
-    """One sensor is always far off, and one dies early: episodes that never end."""
+def readings(first_tick: int, ticks: int, *, linked: bool) -> pd.DataFrame:
+    """Episodes that never end: one sensor is always far off, one dies early, two may be linked."""
     minutes = first_tick + np.arange(ticks)
     values = np.random.default_rng(first_tick).normal(size=(ticks, SERIES))
     values[:, 0] += 500
     values[minutes > 1000, 1] = np.nan
+    if linked:
+        values[:, 3] = values[:, 2] + values[:, 3] / 4
     times = START + pd.to_timedelta(minutes, "min")
     return pd.DataFrame(values, index=times, columns=[f"s{number}" for number in range(SERIES)])
 
 
-def feed(cube: sc.Cube, first_tick: int, ticks: int, *, events: bool) -> None:
-    if not events:
-        cube.ingest(readings(first_tick, ticks), columns="sensor")
+def feed(cube: sc.Cube, first_tick: int, ticks: int, case: str) -> None:
+    if case != "cooccurrences":
+        cube.ingest(readings(first_tick, ticks, linked=case == "linked-lags"), columns="sensor")
         return
     random, count = np.random.default_rng(first_tick), 2 * ticks
     times = START + pd.to_timedelta(first_tick + random.uniform(0, ticks, count), "min")
@@ -48,6 +50,11 @@ def rules(cube: sc.Cube) -> None:
     cube.add_rule("both", on={"all": ["high", "next"], "within": "5min"}, since=START)
 
 
+def lags(cube: sc.Cube) -> None:
+    query = cube["value"].lag_correlations(60, max_lag=4, step=60, threshold=0.5)
+    query.schedule("kept", every="1h")
+
+
 def scheduled(query: Callable[[sc.Cube], Any]) -> Callable[[sc.Cube], None]:
     return lambda cube: query(cube).schedule("kept", every="1h")
 
@@ -55,7 +62,8 @@ def scheduled(query: Callable[[sc.Cube], Any]) -> Callable[[sc.Cube], None]:
 CASES: dict[str, Callable[[sc.Cube], None]] = {
     "view": scheduled(lambda c: c["value"].rollup(window="1h")),
     "correlations": scheduled(lambda c: c["value"].correlations(120, step=60, threshold=0.2)),
-    "lags": scheduled(lambda c: c["value"].lag_correlations(60, max_lag=4, step=60, threshold=0.5)),
+    "lags": lags,
+    "linked-lags": lags,
     "cooccurrences": scheduled(
         lambda c: c.events("seen").cooccurrences(within="5min", period="1h", min_streams=3)
     ),
@@ -69,16 +77,16 @@ CASES: dict[str, Callable[[sc.Cube], None]] = {
 
 def refresh_seconds(case: str, ticks: int) -> float:
     """The median, in CPU time."""
-    seconds, events = [], case == "cooccurrences"
+    seconds = []
     with (
         tempfile.TemporaryDirectory() as scratch,
         sc.create(Path(scratch, "cube"), levels=["sensor"], unit="1min") as cube,
     ):
-        feed(cube, 0, ticks, events=events)
+        feed(cube, 0, ticks, case)
         CASES[case](cube)
         cube.refresh()
         for hour in range(ROUNDS):
-            feed(cube, ticks + hour * HOUR, HOUR, events=events)
+            feed(cube, ticks + hour * HOUR, HOUR, case)
             began = time.process_time()
             cube.refresh()
             seconds.append(time.process_time() - began)

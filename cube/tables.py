@@ -4,7 +4,7 @@ A table is computed from a snapshot, outside the lock of commits, so a slow one 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol, runtime_checkable
@@ -33,12 +33,22 @@ BUILT_IN = ("readings", "series", "coefficients", "alerts")
 Sink = Callable[[pa.Table, Span], DataFile | None]
 
 
+@dataclass(frozen=True)
+class Resumed:
+    spans: list[Span]
+    """Where rows were redone."""
+    files: list[DataFile | None]
+    """What the sink made of them, and any states that the plan keeps for itself."""
+    stale_states: list[Span] = field(default_factory=list)
+
+
 @runtime_checkable
 class Resumable(Protocol):
     """A plan that builds on a table's own rows, and so must see them to redo the stale ones."""
 
-    def resume(self, table: Table, sink: Sink) -> tuple[list[Span], list[DataFile | None]]:
-        """The spans that it has redone, and what the sink made of their rows."""
+    warnings: list[str]
+
+    def resume(self, table: Table, sink: Sink) -> Resumed: ...
 
 
 def materialize(
@@ -131,11 +141,12 @@ def _update(
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
     own_query, snapshot = from_json(table.spec), _as_seen_by(table, change.base)
     plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old)))
-    resumed: list[DataFile | None] = []
     if isinstance(plan, Resumable):
-        stale_rows, resumed = plan.resume(old, partial(_write_part, session.workspace, old.name))
+        resumed = plan.resume(old, partial(_write_part, session.workspace, old.name))
+        stale_rows, left, warnings = resumed.spans, [], plan.warnings
     else:
-        stale_rows = plan.stale(old)
+        stale_rows = left = plan.stale(old)
+        resumed, warnings = Resumed([], []), []
     has_changes = any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs)
     if not (stale_rows or has_changes or table != old):
         return []
@@ -148,11 +159,11 @@ def _update(
             change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
         change.swap([], _new_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
-    change.swap([], [file for file in resumed if file is not None])
+    change.cut_out(states, resumed.stale_states)
+    change.swap([], [file for file in resumed.files if file is not None])
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(_as_seen_by(table, change.preview()))
-    left = [] if isinstance(plan, Resumable) else stale_rows
-    warnings = _write_rows(change, session, table, query or own_query, left)
+    warnings = warnings + _write_rows(change, session, table, query or own_query, left)
     _compact(change, session, table.name, eager=False)
     return warnings
 
@@ -191,12 +202,6 @@ def drop(store: Store, session: Session, name: str) -> None:
                 f"The rule {names} watches {name!r}. Drop it first."
                 if len(watchers) == 1
                 else f"The rules {names} watch {name!r}. Drop them first."
-            )
-        readers = [t.name for t in base.tables.values() if own in t.spec.get("tables", ())]
-        if readers and (_find(base, own) or base.find_log(own)):
-            raise StreamCubeError(
-                f"The SQL of {', '.join(map(repr, readers))} reads {name!r}. Drop "
-                f"{'that' if len(readers) == 1 else 'those'} first."
             )
         if isinstance(name, str) and (table := _find(base, name)):
             _remove(change, table)

@@ -76,7 +76,7 @@ class WindowGrid:
         positions = self.view.positions
         if self.width is None:
             return positions[:1]
-        return range(self._next_start(positions.start), positions.stop - self.width + 1, self.step)
+        return range(self.next_start(positions.start), positions.stop - self.width + 1, self.step)
 
     @property
     def extent(self) -> Span:
@@ -170,7 +170,7 @@ class WindowGrid:
     def _moves_as_a_whole(self) -> bool:
         return self.width is None or Compact() in self.view.spec.steps
 
-    def _next_start(self, position: int) -> int:
+    def next_start(self, position: int) -> int:
         return -(-position // self.step) * self.step
 
     def _holding(self, cells: list[Span]) -> list[Span]:

@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 
 from streamcube.cube.plan import Plan, time_type
 from streamcube.cube.specs import from_json
-from streamcube.cube.store.parts import read_part, time_literal
+from streamcube.cube.store.lookup import rows_where
+from streamcube.cube.store.parts import time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
+from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
 from streamcube.cube.views.spec import Compact
 from streamcube.cube.wording import counted
@@ -104,13 +106,11 @@ class AnomalyPlan(Plan):
         tables = [table] if self._is_own(table) else []
         return clip(union(self._stale_starts(span, tables) for span in self._touched(table)), whole)
 
-    def resume(
-        self, table: Table, sink: Callable[[pa.Table, Span], T]
-    ) -> tuple[list[Span], list[T]]:
+    def resume(self, table: Table, sink: Sink) -> Resumed:
         touched = [] if self._is_indivisible else self._touched(table)
         carried = [self._carried(table, span) for span in touched]
         if not any(map(len, carried)):
-            return (spans := self.stale(table)), self.run(spans, sink)
+            return Resumed(spans := self.stale(table), self.run(spans, sink))
         # An episode that is carried over a later change may have been broken by the first.
         span = Span(self._stale_starts(touched[0], [table]).start, FOREVER)
         span &= hull([table.extent, self.extent])
@@ -126,7 +126,7 @@ class AnomalyPlan(Plan):
             extended = self._rows(list(map(_grown_from, found, seeds)))
             both = pa.concat_tables([self._stored(table, among, ended), extended])
             pieces[among] = both.sort_by("start_time")
-        return union(pieces), [sink(rows, own) for own, rows in pieces.items()]
+        return Resumed(union(pieces), [sink(rows, own) for own, rows in pieces.items()])
 
     def holds_from(self, time: int) -> int:
         plan = self.view.plan
@@ -162,12 +162,9 @@ class AnomalyPlan(Plan):
         return self._stored(table, Span(-FOREVER, before), f"end_time >= {time_literal(until)}")
 
     def _stored(self, table: Table, span: Span, condition: str) -> pa.Table:
-        snapshot, parts = self.session.snapshot, [self.columns.empty_table()]
-        for file in snapshot.files_of("tables", table.name):
-            if file.span.overlaps(span):
-                rows = read_part(snapshot.folder, file, span, f"*, {condition} as wanted")
-                parts.append(rows.filter(rows["wanted"]).drop_columns("wanted").cast(self.columns))
-        return pa.concat_tables(parts)
+        snapshot = self.session.snapshot
+        files = snapshot.files_of("tables", table.name)
+        return rows_where(snapshot.folder, files, span, condition, self.columns)
 
     def _episodes(self, rows: pa.Table, measure: Measure, regions: Regions) -> np.ndarray:
         """The inverse of `_rows`, for one measure."""

@@ -15,10 +15,13 @@ from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
+from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
 from streamcube.cube.views.spec import Compact
 from streamcube.mining.drift import drift_warnings
 from streamcube.mining.lag import cutting, episodes, upkeep
+from streamcube.mining.lag.carrying import Carrier
+from streamcube.mining.lag.checkpoints import Checkpoints
 from streamcube.mining.lag.rows import RowMaker, in_order, lag_columns
 from streamcube.mining.lag.scoring import cheapest
 from streamcube.mining.lag.search import Search
@@ -93,6 +96,19 @@ class LagPlan(Plan):
         if changed and self._is_indivisible:
             return union([hull([table.extent, self.extent])])
         return changed if self.spec.by_window else upkeep.stale_episodes(self.grid, table, changed)
+
+    def resume(self, table: Table, sink: Sink) -> Resumed:
+        checkpoints = Checkpoints(self.grid, table)
+        changed = [] if self.spec.by_window or self._is_indivisible else self.grid.stale(table)
+        stale_states = checkpoints.lost + [upkeep.resting_on(self.grid, s) for s in changed[:1]]
+        stale_states.append(Span(-FOREVER, self.session.snapshot.dropped_before))
+        if changed and self.grid.starts and upkeep.is_worth_carrying(checkpoints, changed):
+            carrier = Carrier(checkpoints, self._maker, self._scan_between, self._first_readable())
+            onwards = Span(changed[0].start, hull([table.extent, self.extent]).stop)
+            spans, files = carrier.redo(onwards, sink)
+        else:
+            files = self.run(spans := self.stale(table), sink)
+        return Resumed(union(spans), files, union(stale_states))
 
     def holds_from(self, time: int) -> int:
         needed = self.grid.holds_from(time)
@@ -198,7 +214,8 @@ class LagPlan(Plan):
     def _search(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:
         pieces: list[T] = []
         for place, wanted in enumerate(runs):
-            scan = partial(self._scan, wanted, use, pieces, 1 / (len(runs) - place))
+            share = 1 / (len(runs) - place)
+            scan = partial(self._scan, self.grid.starts, wanted, use, pieces, share)
             if self.spec.by_window:
                 scan(wanted)
             elif len(joined := self._follow(wanted, scan)):
@@ -231,8 +248,21 @@ class LagPlan(Plan):
         lost = self.grid.starting_in([Span(-FOREVER, hull(self.view.plan.affected(expired)).stop)])
         return len(lost[0]) if lost and not expired.empty else 0
 
+    def _scan_between(
+        self, span: Span, use: Callable[[np.ndarray], T], pieces: list[T] | None
+    ) -> np.ndarray:
+        """Like `_scan`, as if windows lay on both sides. Without `pieces`, no row is wanted."""
+        found = []
+        for run in self._windows_in([span]):
+            around = range(run.start - run.step, run[-1] + 2 * run.step, run.step)
+            wanted, kept = (around[:1], []) if pieces is None else (run, pieces)
+            found.append(self._scan(around, wanted, use, kept, 0.5, run))
+        self._report()
+        return episodes.concat(found)
+
     def _scan(
         self,
+        among: range,
         wanted: range,
         use: Callable[[np.ndarray], T],
         pieces: list[T],
@@ -241,16 +271,9 @@ class LagPlan(Plan):
     ) -> np.ndarray:
         """Add the complete rows to `pieces`, and return the unfinished episodes."""
         job, grid = (self._recipe, self._tiles, len(self.view.series), starts), self.grid
+        stretch = self.view.stretch
         tasks = [
-            Task(
-                self._recipe,
-                self.view.stretch(grid.cells_of(own)),
-                tiles,
-                own,
-                grid.starts,
-                wanted,
-                use,
-            )
+            Task(self._recipe, stretch(grid.cells_of(own)), tiles, own, among, wanted, use)
             for own, tiles in cutting.cut(*job)
         ]
         work = round(cutting.seconds(*job) * _WORK_PER_SECOND)

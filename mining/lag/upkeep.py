@@ -6,6 +6,7 @@ Rows are filed under their start, and an episode that reaches into changed time 
 from streamcube.cube.store.parts import read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, union
+from streamcube.mining.lag.checkpoints import Checkpoints
 from streamcube.mining.windows import WindowGrid
 
 
@@ -23,8 +24,27 @@ def stale_episodes(grid: WindowGrid, table: Table, changed: list[Span]) -> list[
     return union(stale)
 
 
+def is_worth_carrying(checkpoints: Checkpoints, changed: list[Span]) -> bool:
+    """Always after a checkpoint, since the readings before that may have gone."""
+    grid, table = checkpoints.grid, checkpoints.table
+    if checkpoints.latest(resting_on(grid, changed[0]).start - 1) is not None:
+        return True
+    long_before = (_widen(grid, span, checkpoints.apart, 0).start for span in changed)
+    reaching = (_episodes_through(grid, table, _widen(grid, s, grid.step, 0)) for s in changed)
+    return any(
+        not own.empty and own.start <= time for own, time in zip(reaching, long_before, strict=True)
+    )
+
+
+def resting_on(grid: WindowGrid, changed: Span) -> Span:
+    """The times of the checkpoints that follow the first window in `changed`."""
+    axis = grid.view.plan.outlines[0].axis
+    first = grid.next_start(axis.positions(Span(changed.start, changed.start)).start)
+    return Span(axis.span(range(first, first + 1)).start + 1, FOREVER)
+
+
 def first_needed(grid: WindowGrid, table: Table, time: int) -> int:
-    """The earliest reading that `stale_episodes` can call for after changes from `time` on."""
+    """The earliest reading that an update can call for after changes from `time` on."""
     plan = grid.view.plan
     cells = plan.affected(Span(time, FOREVER))
     if not cells:
@@ -35,7 +55,10 @@ def first_needed(grid: WindowGrid, table: Table, time: int) -> int:
     # Other pairs' episodes that are under way by then tell where the redone ones begin.
     before = _widen(grid, redone, grid.step, 0)
     read = hull([before, _episodes_through(grid, table, before)])
-    return plan.earliest_needed([_widen(grid, read, grid.step, 0)])
+    read = _widen(grid, read, grid.step, 0)
+    if (saved := Checkpoints(grid, table).latest(windows.start)) is not None:
+        read &= Span(saved, FOREVER)
+    return plan.earliest_needed([read])
 
 
 def _episodes_through(grid: WindowGrid, table: Table, starts: Span) -> Span:

@@ -205,8 +205,6 @@ def test_a_failure_backs_off_shows_in_jobs_and_stops_no_other(new_cube, clock, r
     cube["value"].materialize("cells")
     cube.query("select count(value) as n from cells").schedule("broken", every="1s")
     cube["value"].schedule("sound", every="1h")
-    with pytest.raises(sc.StreamCubeError, match="SQL of 'broken' reads 'Cells'"):
-        cube.drop("Cells")
     cube.query("select 1 as other").materialize("cells")
     cube.ingest(one_series(("00:02", 3)))
     with pytest.warns(UserWarning, match="'broken' failed.*value"):
@@ -223,6 +221,19 @@ def test_a_failure_backs_off_shows_in_jobs_and_stops_no_other(new_cube, clock, r
     cube["value"].materialize("cells")
     cube.refresh()
     assert cube.sql("from broken").n[0] == 3 and cube.info()["schedules"]["broken"]["error"] is None
+
+
+def test_what_a_table_of_sql_reads_can_be_dropped_and_made_again(new_cube):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1), ("00:01", 2)))
+    cube["value"].materialize("cells")
+    cube.query("select count(value) as n from cells").materialize("counted")
+    cube.drop("Cells")
+    with pytest.raises(sc.StreamCubeError, match=r"'counted' could not be refreshed.*'cells'"):
+        cube.refresh()
+    cube["value"].rollup(window="1h").materialize("cells")
+    cube.refresh()
+    assert cube.sql("from counted").n[0] == 1
 
 
 def test_falling_behind_is_said_and_lowers_accuracy_only_if_allowed(new_cube, clock):

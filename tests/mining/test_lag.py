@@ -163,6 +163,55 @@ def test_a_refreshed_table_equals_a_fresh_run(new_cube, tiny_tasks, seed, by_win
     assert_table_is_fresh(cube, query)
 
 
+@pytest.fixture
+def close_checkpoints(monkeypatch):
+    monkeypatch.setattr("streamcube.mining.lag.checkpoints.CELLS_APART", 6)
+    monkeypatch.setattr("streamcube.mining.lag.checkpoints.LEAST_WINDOWS_APART", 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_episodes_are_carried_exactly(new_cube, tiny_tasks, close_checkpoints, seed):
+    """Sensors 1 and 2 are at lag 0 but for two stretches: first one leads, much later the other."""
+    values, random = shifting(seed, series=5, cells=200), np.random.default_rng(seed)
+    values[2] = values[1] + 0.1 * random.normal(size=200)
+    values[2, 30:45], values[2, 150:165] = values[1, 29:44], values[1, 151:166]
+    cube, early = new_cube(attributes=["kind"]), values.copy()
+    early[0] = np.nan  # it comes later, and renumbers the others
+    cube.ingest(readings(early[:, :40]))
+    options = [{}, {"step": 3, "of": "2"}, {"step": 2, "top": 2}][seed]
+    query = cube["value"].lag_correlations(8, max_lag=2, threshold=0.55, **options)
+    query.materialize("kept")
+    batches = [(early[:, 40:70], 40), (early[:, 70:100], 70), (values[:, 100:101], 100)]
+    batches += [(values[:, 101:140], 101), (random.normal(size=(2, 2)), 110)]
+    batches += [(values[:, 140:170], 140), (values[:, 185:], 185), (values[:, 170:185], 170)]
+    for batch, first in batches:
+        cube.ingest(readings(batch, first))
+        cube.refresh()
+        assert_table_is_fresh(cube, query)
+    saved = cube._store.snapshot().files_of("states", "kept")
+    (cube._store.folder / saved[0].path).unlink()
+    cube.delete(cube.sel(time=slice(EPOCH + 130 * MINUTE, None)))
+    cube.refresh()
+    assert_table_is_fresh(cube, query)
+    cube.verify()
+
+
+def test_a_pair_that_stays_linked_holds_back_no_reading(new_cube, close_checkpoints):
+    values = shifting(5, series=3, cells=1500)
+    values[1] = values[0] + 0.1 * np.random.default_rng(0).normal(size=1500)
+    cube, whole = new_cube(attributes=["kind"], keep_raw="1h"), new_cube(attributes=["kind"])
+    whole.ingest(readings(values))
+    cube.ingest(readings(values[:, :100]))
+    cube["value"].lag_correlations(8, max_lag=2, threshold=0.5).schedule("kept", every="1min")
+    for first in range(100, 1500, 175):
+        cube.ingest(readings(values[:, first : first + 175], first))
+        cube.refresh()
+    seen = whole["value"].sel(time=slice(None, EPOCH + 1498 * MINUTE))
+    assert_table_is_fresh(cube, seen.lag_correlations(8, max_lag=2, threshold=0.5))
+    assert cube.sql("select max(epoch(end_time - start_time)) from kept").iloc[0, 0] == 1498 * 60
+    assert sum(file.rows for file in cube._store.snapshot().files_of("readings", "value")) < 2500
+
+
 def test_a_change_reaches_through_windows_at_lag_0(new_cube):
     """Sensor 1 follows, keeps step, then leads. Without the first part, the rest is one episode."""
     signal, cube = np.random.default_rng(0).normal(size=130), new_cube(attributes=["kind"])
