@@ -42,10 +42,10 @@ def refresh(engine: Engine) -> list[str]:
         warnings += _evaluate_rules(store, session)
         more_warnings, more_failures = _update_tables(store, session, last)
         warnings, failures = warnings + more_warnings, failures + more_failures
-        keep_house(store, session)
         waiting = actions.waiting_actions(store, due_only=False)
         on_each = partial(session.executor.report, "Delivering", 0)
         warnings += actions.deliver(store, waiting, due_only=False, on_each=on_each)
+        keep_house(store, session)  # last, since its failure must not hold up an alert
         if failures:
             raise StreamCubeError("\n".join(failures))
     return warnings

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -76,9 +77,10 @@ def _give_up_damaged(
 
 
 def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None:
-    """Apply `keep_raw`. Synopses must be complete, and no table be changing meanwhile.
+    """Apply `keep_raw`. Synopses must be complete, and `BUILDING_LOCK` held.
 
     Readings that tables need, and those from `needed_from` on, stay on disk though they expire.
+    A table may be updated meanwhile: that needs no more than its last commit does.
     """
     snapshot = change.preview()
     schema = snapshot.schema
@@ -86,20 +88,12 @@ def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None
         return
     horizon = schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
     horizon = max(horizon, snapshot.expired_before)
-    needed = schema.block_floor(
-        min(needed_from, _needed_by_tables(session.seeing(snapshot), horizon))
-    )
-    # What is derived from them must be sound, or else they are needed to make it again.
-    due = Span(snapshot.dropped_before, min(horizon, needed))
-    for file in snapshot.files:
-        if file.kind in DERIVED and file.span.overlaps(due) and file.fault(snapshot.folder):
-            if file.span.start < due.start:
-                continue  # it is too late for this one
-            needed = min(needed, schema.block_floor(file.span.start))
-    dropped = Span(-FOREVER, max(snapshot.dropped_before, min(horizon, needed)))
-    files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
     if not any(file.kind == "synopses" and file.span.start < horizon for file in snapshot.files):
         return  # nothing is that old, so older readings can still be taken
+    needed = min(needed_from, _needed_by_tables(session.seeing(snapshot), horizon))
+    due = Span(snapshot.dropped_before, min(horizon, schema.block_floor(needed)))
+    dropped = Span(-FOREVER, max(due.start, _sound_until(snapshot, due)))
+    files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
     if (horizon, dropped.stop) != (snapshot.expired_before, snapshot.dropped_before):
         change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
     cut = [file for file in files if not dropped.covers(file.span)]
@@ -110,6 +104,15 @@ def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None
     ]
     results = session.executor.run(tasks, "Expiring", work=sum(file.rows for file in cut))
     change.swap(files, [file for left, _, _ in results for file in left])
+
+
+def _sound_until(snapshot: Snapshot, due: Span) -> int:
+    """Readings are needed to make a damaged file again. For one begun earlier, it is too late."""
+    derived = (file for file in snapshot.files if file.kind in DERIVED)
+    for file in sorted(derived, key=attrgetter("span")):
+        if due.start <= file.span.start < due.stop and file.fault(snapshot.folder):
+            return snapshot.schema.block_floor(file.span.start)
+    return due.stop
 
 
 def _needed_by_tables(session: Session, horizon: int) -> int:

@@ -9,7 +9,8 @@ from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspace
+from streamcube.cube.store.files import DamagedFile, DataFile, Workspace
+from streamcube.cube.store.inspection import damaged_derived_files
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
@@ -21,7 +22,7 @@ from streamcube.cube.timeline.spans import ALWAYS, Span, describe_time, is_finit
 def repair(store: Store, session: Session) -> list[str]:
     """Returns what could not be rebuilt, and why. Such files stay, so that they can be restored."""
     snapshot = store.snapshot()
-    damaged = snapshot.damaged(file for file in snapshot.files if file.kind in DERIVED)
+    damaged = damaged_derived_files(snapshot)
     problems = _rebuild_synopses(store, session, [f for f in damaged if f.kind == "synopses"])
     owners = {file.owner for file in damaged if file.kind != "synopses"}
     for name in filter(owners.__contains__, tables.in_order_of_need(snapshot.tables)):

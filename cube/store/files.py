@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -24,6 +25,8 @@ SUFFIXES: dict[Kind, str] = {
 }
 DERIVED: tuple[Kind, ...] = ("synopses", "states", "tables")
 SCRATCH = "scratch"
+LAST_INSPECTION = "locks/inspected"
+"""Holds the time at which no derived file was damaged. Whoever finds damage removes it."""
 TRUSTED_SECONDS = 60.0
 """A failing disk changes a file and not its times, so no hash is relied on for longer."""
 _MOST_HASHES_KEPT = 100_000
@@ -62,19 +65,24 @@ class DataFile:
 
     def locate(self, folder: Path) -> Path:
         """The file's full path, once it is known to be as it was written."""
-        path = folder / self.path
-        if _current_hash(path, TRUSTED_SECONDS) != self.sha256:
+        if self._fault(folder, TRUSTED_SECONDS):
             raise DamagedFile(folder, self)
-        return path
+        return folder / self.path
 
     def seems_intact(self, folder: Path) -> bool:
         """By the last hash that this process took, however old, unless the file has changed."""
-        return _current_hash(folder / self.path, float("inf")) == self.sha256
+        return not self._fault(folder, float("inf"))
 
     def fault(self, folder: Path) -> str | None:
         """By a hash taken now."""
-        found = _current_hash(folder / self.path, 0)
-        return None if found == self.sha256 else "missing" if found is None else "damaged"
+        return self._fault(folder, 0)
+
+    def _fault(self, folder: Path, trusted_seconds: float) -> str | None:
+        if (found := _current_hash(folder / self.path, trusted_seconds)) == self.sha256:
+            return None
+        with suppress(OSError):  # so that the next repair, in whatever process, looks for it
+            (folder / LAST_INSPECTION).unlink()
+        return "missing" if found is None else "damaged"
 
     @property
     def remedy(self) -> str:

@@ -31,7 +31,7 @@ from streamcube.cube.store.snapshot import Snapshot
 READINGS_LOCK = "readings"
 """Held to change readings and synopses."""
 TABLES_LOCK = "tables"
-"""Held to change tables. Whoever needs both takes this one first."""
+"""Held only to commit a change of tables or rules. To hold both, take this one first."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMMITS_PER_CONDENSING = 64
 

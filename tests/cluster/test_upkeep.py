@@ -179,6 +179,19 @@ def test_it_outlives_any_failure_and_logs_it_once(cube, monkeypatch, caplog):
     assert sum("ZeroDivisionError" in message for message in caplog.messages) == 1
 
 
+def test_alerts_are_delivered_though_housekeeping_fails(cube, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("No space left on device")
+
+    delivered = []
+    cube.add_rule("high", on=cube["x"], where="value > 0", then=delivered.append)
+    send(cube, 2, 1, 0)
+    monkeypatch.setattr(chores, "compact", fail)
+    with pytest.raises(sc.StreamCubeError, match="No space"):
+        cube.refresh()
+    assert [alert["rule"] for alert in delivered] == ["high"]
+
+
 def test_stopping_does_not_wait_for_a_run_and_cancels_it(cube, gate, monkeypatch):
     monkeypatch.setattr(upkeep, "_STOP_SECONDS", 0.05)
     cube["x"].schedule("slow", every="50ms")

@@ -12,8 +12,10 @@ import pytest
 from faults import feed
 
 import streamcube as sc
-from streamcube.cluster.chores import keep_house
+from streamcube.cluster.chores import Agenda, keep_house
 from streamcube.cluster.history import Entry
+from streamcube.cluster.runner import Runner
+from streamcube.cube.repair import repair
 from streamcube.cube.store.files import DamagedFile
 from support import regular
 
@@ -169,6 +171,36 @@ def test_damage_that_leaves_the_files_times_alone(cube, monkeypatch):
         monkeypatch.setattr("streamcube.cube.store.files.TRUSTED_SECONDS", 0)
         with pytest.raises(sc.StreamCubeError, match=LOST):
             cube.sel().to_pandas()
+
+
+@pytest.mark.parametrize("kind", ["synopses", "states", "tables"])
+def test_a_service_rebuilds_what_is_damaged(cube, kind):
+    flip(files(cube, kind)[0])
+    (house,) = (chore for chore in Agenda(cube._engine).due() if chore.key[0] == "house")
+    assert house.work(Runner(cube._engine.workers)) == []
+    cube.verify()
+    assert feed.batches_in(cube) == ALL
+
+
+def test_repair_reads_no_file_again_until_damage_is_found(cube, monkeypatch):
+    def read_by_a_new_process():
+        hashed = {}
+        monkeypatch.setattr("streamcube.cube.store.files._hashed", hashed)
+        with cube._engine.writing(Entry("ingest")) as session:
+            assert repair(cube._store, session) == []
+        return hashed
+
+    path = files(cube, "synopses")[0]
+    monkeypatch.setattr("streamcube.cube.store.inspection._CLOCK_NANOSECONDS", 0)
+    with path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[100] = mapped[100]
+        assert path in read_by_a_new_process()
+        assert not read_by_a_new_process()
+        mapped[100] ^= 1
+    with pytest.raises(sc.StreamCubeError, match="damaged"):
+        cube.verify()
+    assert path in read_by_a_new_process()
+    cube.verify()
 
 
 @pytest.mark.parametrize("kind", ["synopses", "states"])
