@@ -32,6 +32,9 @@ LASTS_AT = 3.0
 """Both in robust standard deviations."""
 PAUSE = 8
 _TIMES_THE_REACH = 2.0
+_NORMAL_REACH = 3.0
+"""In deviations. Noise that has reached further has heavier tails."""
+_MOST_HEAVINESS = 2.0
 _SPREAD_PER_STEP = 0.35
 _HALF_TRUSTED_AT = 24
 _SUSTAINED = 8
@@ -129,6 +132,7 @@ class _Judge:
 
     def __init__(self, regions: int) -> None:
         self._sudden, self._sustained, self._recent = Spreads(), Spreads(), Trail(_SUSTAINED - 1)
+        self._drifts, self._last = Drifts(), Trail(1)
         self._state = np.zeros((3, regions), np.int64)
 
     def scores(
@@ -150,8 +154,12 @@ class _Judge:
         spread = np.maximum(sudden.spread, floor)
         mean_spread = np.maximum(np.maximum(sustained.spread, floor), spread / _SUSTAINED**0.5)
         score = ratio(coefficient, _by_cell(spread))
-        begins = np.abs(coefficient) > _by_cell(_limit(spread, sudden))
-        begins |= mean * np.sign(score) > _by_cell(_limit(mean_spread, sustained, _SUSTAINED / 2))
+        # Siblings have taken out any shared cycle, so the drift that is left is its own wandering.
+        wander = np.where(siblings > 1, _by_cell(BEGINS_AT * self._drifts.of(coefficient)), 0)
+        limit, mean_limit = _limit(spread, sudden), _limit(mean_spread, sustained, _SUSTAINED / 2)
+        begins = np.abs(coefficient) > np.fmax(_by_cell(limit), wander)
+        begins |= mean * np.sign(score) > np.fmax(_by_cell(mean_limit), wander)
+        begins &= ~self._is_tail(coefficient, spread, sudden.reach, limit)
         if own is not None:
             # A series that does not follow the others must itself have moved.
             bar = np.where(own.spread < 1.5 * spread, 2 * np.maximum(own.spread, floor), -np.inf)
@@ -160,6 +168,18 @@ class _Judge:
         signs = np.ascontiguousarray(signs, np.int8)
         _keep_begun(signs, np.ascontiguousarray(begins), self._state)
         return np.where(signs != 0, score, 0)
+
+    def _is_tail(
+        self, coefficient: np.ndarray, spread: np.ndarray, reach: np.ndarray, limit: np.ndarray
+    ) -> np.ndarray:
+        """The lone cells that heavy tails explain: the heavier, the further records are broken."""
+        heaviness = np.minimum(reach / (_NORMAL_REACH * spread), _MOST_HEAVINESS)
+        explained = _TIMES_THE_REACH * heaviness * reach
+        previous = self._last.extended(coefficient)[:-1]
+        follows = previous * np.sign(coefficient) > _by_cell(LASTS_AT * spread)
+        return ~follows & (
+            np.abs(coefficient) < _by_cell(np.where(explained > limit, explained, 0))
+        )
 
     def _trailing_mean(self, coefficient: np.ndarray) -> np.ndarray:
         recent = self._recent.extended(coefficient)

@@ -43,6 +43,20 @@ def test_no_false_alarms(new_cube, series, kind):
     assert len(cube["value"].anomalies().to_pandas()) <= 1
 
 
+@pytest.mark.parametrize(("kind", "most"), [("heavy tails", 40), ("random walks", 3)])
+def test_rough_noise_raises_few_alarms_and_hides_no_fault(new_cube, kind, most):
+    random, cube = np.random.default_rng(0), new_cube()
+    values, size = random.standard_t(3, (1440, 50)), 25
+    if kind == "random walks":
+        values, size = random.normal(size=values.shape).cumsum(axis=0), 200
+    values[1000:1030, 7] += size
+    cube.ingest(pd.DataFrame(values).rename(columns=str), start=START, columns="sensor")
+    found = cube["value"].anomalies().to_pandas()
+    during = found.start_time.between(START + 1000 * MINUTE, START + 1001 * MINUTE)
+    assert (during & (found.region == "7")).sum() == 1
+    assert len(found) - 1 <= most
+
+
 @pytest.mark.parametrize(
     ("readings", "regions"),
     [
