@@ -94,7 +94,10 @@ def as_text(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.string())
     if pa.types.is_floating(kind):
         return texts_of(cells.to_numpy(zero_copy_only=False))
-    return texts_of(cells.to_pylist())
+    try:
+        return texts_of(cells.to_pylist())
+    except OverflowError:  # A time beyond those that Python holds.
+        return cells.cast(pa.string())
 
 
 def distinct_texts(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:

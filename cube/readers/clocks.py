@@ -38,8 +38,9 @@ from streamcube.cube.readers.stamps import (
     days_from,
     from_typed,
 )
-from streamcube.cube.readers.time_names import dayfirst_in, zone_of
+from streamcube.cube.readers.time_names import dayfirst_in, zone_in, zone_stated
 from streamcube.cube.readers.time_parts import parts_of
+from streamcube.cube.readers.time_qualifiers import Qualifiers
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
 
@@ -68,7 +69,7 @@ class ColumnClock:
     ) -> None:
         parts = parts_of(source, columns)
         date_first = sorted(range(len(parts)), key=lambda position: parts[position] != "date")
-        self.columns = [columns[position] for position in date_first]
+        self._own = [columns[position] for position in date_first]
         self._parts = [parts[position] for position in date_first]
         self._source = source
         self._missing = options.missing
@@ -78,18 +79,21 @@ class ColumnClock:
             bool(re.search("(?i)epoch|unix", names)), names, source.is_file
         )
         said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
-        self._zone = options.timezone or zone_of(said, source.stated_zone, zone, tally)
+        known = options.timezone or zone_in(said, zone, tally)
+        self._zone = known or zone_stated(source.stated_zone, zone, tally)
+        self._qualifiers = Qualifiers(source, columns, known is not None, tally)
+        self.columns = [*self._own, *self._qualifiers.columns]
         dayfirst = dayfirst_in(said) if options.dayfirst is None else options.dayfirst
-        self._order = DateOrder(source, self.columns[0], dayfirst, tally)
+        self._order = DateOrder(source, self._own[0], dayfirst, tally)
         self.first_error = ""
         """What is wrong with the first time that could not be read."""
 
     def read(self, piece: Piece, groups: Groups) -> Times:
-        cells = [plain(piece.column(column)) for column in self.columns]
+        cells = [plain(piece.column(column)) for column in self._own]
         unreadable = np.zeros(len(piece), dtype=bool)
         while True:
             try:
-                times = in_utc(self._stamps(cells), self._zone)
+                times = self._qualifiers.in_utc(self._stamps(cells), piece, self._zone)
             except UnreadableTime as fault:
                 error = f"In {self.complaint(piece, fault.row, fault.part)}. {fault.advice}"
                 if fault.fatal or not self._source.is_file or unreadable[fault.bad].all():
@@ -103,7 +107,7 @@ class ColumnClock:
 
     def complaint(self, piece: Piece, row: int, part: int | None = None) -> str:
         """Of one part of a row's time, or of them all."""
-        columns = self.columns if part is None else [self.columns[part]]
+        columns = self._own if part is None else [self._own[part]]
         texts = (as_text(piece.column(column).slice(row, 1))[0].as_py() for column in columns)
         shown = " ".join(filter(None, texts))[:80]
         return f"{self._source.place(piece, row, columns[0])}: cannot read {shown!r} as a time"
@@ -140,7 +144,7 @@ class ColumnClock:
             return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._written_as_numbers is None:
             first = [
-                *self._source.sample(self.columns[0]).to_pylist(),
+                *self._source.sample(self._own[0]).to_pylist(),
                 texts[empty.argmin()].as_py(),
             ]
             self._written_as_numbers = _are_numbers([text_of(each) or "" for each in first])
@@ -148,7 +152,7 @@ class ColumnClock:
             return self._from_numbers(_numbers_in(texts))
         if stamps := dates.read_iso(texts):
             return stamps
-        if self._order.year_comes_first(texts, has_clock_beside=len(self.columns) > 1):
+        if self._order.year_comes_first(texts, has_clock_beside=len(self._own) > 1):
             texts = dates.with_century_first(texts)
         return dates.read_dates(texts, empty, self._order.day_comes_first)
 
@@ -188,6 +192,8 @@ class ColumnClock:
         if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
             return from_typed(cells)
         texts, empty = _trimmed(as_text(cells), self._missing)
+        if pc.match_substring_regex(texts.drop_null()[:1], dates.NO_DATE).true_count:
+            texts = pc.replace_substring_regex(texts, dates.NO_DATE, "")
         if not pc.match_substring(texts, ":").true_count:
             texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
             texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)$", r"\1:\2")

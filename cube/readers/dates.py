@@ -56,12 +56,17 @@ _RESPELLINGS = [
     (r"(?i) (?:a\. m\.|vorm\.)$", " am"),
     (r"(?i) (?:p\. m\.|nachm\.)$", " pm"),
     (r" Uhr$", ""),
+    (r" @ ", " "),
     (r"(?i)(^|\s)(\d\d?) ?([ap]m)$", r"\1\2:00 \3"),
     (r"^(\d\d?/\w{3}/\d{4}):", r"\1 "),
     (r"(:\d\d:\d\d):(\d{3})\b", r"\1.\2"),
     (r"^(\w{3} \w{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$", r"\1 \2 \4 \3"),
     (r"([+-]\d\d:?\d\d)(?: \(.*\)| [A-Z]{3,4}|\[.*\])$", r"\1"),
 ]
+NO_DATE = (
+    r"^(1899-12-3[01]|19[07]0-01-01|12/3[01]/1899|3[01][./]12[./]1899|0?[01][./]0?[01][./]1900)[ T]"
+)
+"""The dates that spreadsheets, databases and pandas put before a time of day that has none."""
 _FIXED_WIDTH = re.compile(r"\d\d([-/.])\d\d\1\d{4}( \d\d:\d\d(:\d\d)?)?", re.ASCII)
 _ZONE_NAME = re.compile(r"(?<=\d) [A-Z]{3,4}$")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")

@@ -4,6 +4,7 @@ The file is cut into chunks here and each is parsed by Arrow. That bounds memory
 parsed again when it holds a surprise, and gives every row its line.
 """
 
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -18,16 +19,17 @@ from streamcube.cube.readers.cells import GAP_SPELLINGS, NUMBER, flags
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
 from streamcube.cube.readers.text import parsing
+from streamcube.cube.readers.text.body import Row
 from streamcube.cube.readers.text.decoding import TextFile
 from streamcube.cube.readers.text.dialect import sniff
 from streamcube.cube.readers.text.numerals import Cells, Numerals
 from streamcube.cube.readers.text.parsing import ColumnParser, GridParser, Misfit
 from streamcube.cube.readers.text.sieve import Sieve
+from streamcube.cube.readers.time_names import zone_among
 
 _MOST_BYTES_PER_CELL = 16
 _SAMPLE_CELLS = 200_000
 _COLUMNS_TOLD_APART = 256
-_STATED_ZONE = re.compile(r"(?i)\btime ?zone\W+(.+)")
 
 
 def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
@@ -37,6 +39,17 @@ def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
     `encoding`.
     """
     return _Table(TextFile(path, name or str(path), options.encoding), options).source
+
+
+def _stated_zone(above: list[Row]) -> str:
+    """Details may be a small table of their own: a row of names over a row of values."""
+    fields = (
+        field
+        for names, values in itertools.pairwise(above)
+        if len(names.cells) == len(values.cells) and len(list(filter(None, names.cells))) > 2
+        for field in zip(names.cells, values.cells, strict=True)
+    )
+    return zone_among(fields, (row.text for row in above))
 
 
 class _Table:
@@ -50,7 +63,6 @@ class _Table:
         spellings = pa.array([*GAP_SPELLINGS, *(text.lower() for text in options.missing.texts)])
         self._is_gap = flags(pc.is_in(pc.utf8_lower(self._sample), spellings))
         first_rows = dialect.sample[:SAMPLE_ROWS]
-        stated = (_STATED_ZONE.search(row.text) for row in head.passed_over)
         self.source = Source(
             file.name,
             joined_names(head.rows) if len(head.rows) > 1 else head.rows[0],
@@ -62,13 +74,21 @@ class _Table:
             index=frozenset(range(head.index_columns)),
             is_text=True,
             units=head.units,
-            stated_zone=next((found[1] for found in stated if found), ""),
+            stated_zone=_stated_zone(head.passed_over),
         )
         if options.start is not None and first_rows and set(first_rows[0]) == {"-"}:
-            self.source.left_out.note(
-                f"The row of dashes below the header of {file.name} was read as gaps, "
-                "and took up a tick. If it stands for units, remove it."
-            )
+            self._check_row_of_dashes()
+
+    def _check_row_of_dashes(self) -> None:
+        """As gaps it takes up a tick, and as units it does not."""
+        recurs = any("-" in row for row in self._dialect.sample[1:])
+        if recurs or "-" in self._options.missing.texts or self._options.header:
+            return
+        raise StreamCubeError(
+            f"In {self._file.name}, the row of dashes below the header may be units, or gaps that "
+            "take up a tick. For gaps, say missing='-'. For units, remove it, or give header=[...] "
+            f"and skip={self._dialect.skipped_lines + 1}."
+        )
 
     def _kinds(self, mark: str) -> np.ndarray:
         pattern = NUMBER.replace(r"\.", re.escape(mark))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ def read_event_batches(
         if option not in (*_ROLES, *_OPTIONS):
             raise unknown("ingest_events option", option, _OPTIONS)
     options = Options.checked({option: given.get(option) for option in _OPTIONS})
+    options = replace(options, of_events=True)
     names = {role: _column_name(role, given.get(role)) for role in _ROLES}
     if names["stream"] == names["item"]:
         raise StreamCubeError(

@@ -118,8 +118,9 @@ class Labels:
                 raise StreamCubeError(
                     f"The labels function gave {given!r} for {source.path}. It must return a dict."
                 )
-        constants: dict[str, str | None] = dict(source.path_labels)
-        for name, value in given.items():
+        constants: dict[str, str | None] = {}
+        for written, value in (*source.path_labels.items(), *given.items()):
+            [name] = respelled([str(written)], [*self._schema.labels, "measure"])
             if not pd.api.types.is_scalar(value):
                 raise StreamCubeError(
                     f"labels= gives {name!r} a {type(value).__name__}, not one value. For labels "

@@ -20,6 +20,11 @@ _COUNTER_NAME = re.compile(r"(?i)(?:^|[\W_])(?:index|row|step|tick|time|date|day
 _UNNAMED = re.compile(r"(?:Unnamed: \d+|#)?")
 _COLUMNS_SEARCHED = 256
 _NAMES_FOR_VALUE = ("value", "val", "reading", "result", "measurevalue", "metricvalue", "wert")
+# Grafana's series as rows, and Home Assistant's history.
+_NAMED_IN_EXPORTS: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("Series", "Time", "Value"): ("series",),
+    ("entity_id", "state", "last_changed"): ("entityid",),
+}
 
 
 @dataclass(frozen=True)
@@ -161,7 +166,8 @@ def _naming_column(source: Source, free: np.ndarray, measure: str | None) -> int
         return column if is_name and any(not _is_words(source, c) for c in rest) else None
     columns = np.flatnonzero(free[:_COLUMNS_SEARCHED]).tolist()
     called = {folded(source.names[column]): column for column in columns}
-    found = (called[name] for name in NAMES_FOR_MEASURE if name in called)
+    own = _NAMED_IN_EXPORTS.get(tuple(source.names), ())
+    found = (called[name] for name in (*NAMES_FOR_MEASURE, *own) if name in called)
     return next((column for column in found if _is_words(source, column)), None)
 
 

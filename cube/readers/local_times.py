@@ -2,7 +2,8 @@
 
 import datetime as dt
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -74,6 +75,22 @@ def in_utc(stamps: Stamps, zone: dt.tzinfo) -> Times:
     faults[(micros < EARLIEST) | (micros > LATEST)] = Fault.OUT_OF_RANGE
     faults[stamps.empty] = Fault.EMPTY
     return Times(micros, stamps.nanos, faults, near)
+
+
+def in_utc_by_row(stamps: Stamps, zones: Sequence[dt.tzinfo], codes: np.ndarray) -> Times:
+    """`codes` has each row's place in `zones`."""
+    micros, faults = stamps.micros.copy(), np.zeros(len(codes), dtype=np.int8)
+    local, repeats = np.broadcast_to(stamps.local, len(codes)), []
+    order = np.argsort(codes, kind="stable")
+    for zone, rows in zip(zones, np.split(order, np.cumsum(np.bincount(codes))), strict=False):
+        own = in_utc(Stamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
+        micros[rows], faults[rows] = own.micros, own.faults
+        if own.near_repeat is not None:
+            repeats.append(replace(own.near_repeat, rows=rows[own.near_repeat.rows]))
+    if not repeats:
+        return Times(micros, stamps.nanos, faults)
+    near = np.hstack([[each.rows, each.change, each.side, each.shift] for each in repeats])
+    return Times(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
 
 
 def _through_changes(

@@ -28,7 +28,9 @@ def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
         taken = set(wanted)
         for position, name in enumerate(names):
             if name not in taken:
-                result[position] = lacking.get(folded(name), name)
+                result[position] = lacking.get(folded(name)) or lacking.get(
+                    folded(name.lstrip("#")), name
+                )
     return result
 
 
@@ -51,12 +53,14 @@ def with_header_rows_matched(source: Source, options: Options, labels: Collectio
     lacking = options.columns or [label for label in labels if label not in source.names]
     if len(names) == 2 and len(others) == len(lacking) == 1 and names[others[0]]:
         names[others[0]] = lacking[0]  # The row "Ticker" can only be the level "symbol".
+    # pandas leaves the row of a pivot table's measures without a name.
+    is_pivot = names.count("") == 1 and set(names) <= {"", *labels, *options.columns}
     rows = []
     for name, row in zip(names, source.header_rows, strict=True):
         own = {cell for column, cell in enumerate(row) if cell and column not in source.index}
         if name in labels or name in options.columns:
             rows.append((name, [cell or min(own) for cell in row] if len(own) == 1 else row))
-        elif folded(name) in _NAMES_FOR_MEASURE_ROW:
+        elif folded(name) in _NAMES_FOR_MEASURE_ROW or (is_pivot and not (name or options.measure)):
             rows.append(("measure", row))
         elif len(own) > 1 or not source.index:
             return replace(source, header_names=[])

@@ -35,6 +35,9 @@ class Options:
     skip: int | None = None
     is_lookup: bool = field(default=False, metadata={"internal": True})
     """Whether a table of labels is being read, in which a row of words is a row like any other."""
+    of_events: bool = field(default=False, metadata={"internal": True})
+    doubts_thousands: bool = field(default=False, metadata={"internal": True})
+    """Whether `decimal` was inferred, and leaves open what the other mark means in 1,234."""
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Options":

@@ -1,6 +1,7 @@
 """Turns whatever was passed to `ingest` into batches of readings."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.labels import Labelled, Labeller, Labels
 from streamcube.cube.readers.layout import Layout, header_labels, lay_out
+from streamcube.cube.readers.names import respelled
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import Rows, timed_rows
 from streamcube.cube.readers.source import Source
@@ -35,7 +37,9 @@ def read_readings(
 
     An error may come after any number of batches, so keep none until all have been read.
     """
-    return _Reading(schema, Options.checked(options), tally).batches(data, on_progress)
+    checked = Options.checked(options)
+    columns = tuple(respelled(checked.columns, [*schema.labels, "measure"]))
+    return _Reading(schema, replace(checked, columns=columns), tally).batches(data, on_progress)
 
 
 class _Reading:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import Sentinels, as_text, is_number, is_text, plain
-from streamcube.cube.readers.dates import looks_like_clock, looks_like_date
+from streamcube.cube.readers.dates import NO_DATE, looks_like_clock, looks_like_date
 from streamcube.cube.readers.source import Kind, Source
 from streamcube.cube.readers.stamps import SERIAL, form_of
 
@@ -18,11 +18,14 @@ PARTS = {
     "month": ("month", "mon", "mo", "mnth", "monat"),
     "day": ("day", "dy", "dd", "dayofmonth"),
     "day of the year": ("doy", "dayofyear", "yday", "jday", "julianday"),
-    "hour": ("hour", "hr", "hh"),
+    "hour": ("hour", "hr", "hh", "stunde"),
     "minute": ("minute", "min", "mn"),
-    "second": ("second", "sec", "ss"),
+    "second": ("second", "sec", "ss", "sekunde"),
 }
 _CELLS_TRIED = 9
+_COLUMNS_SEARCHED = 64
+# Names that are a part of the time only right after another.
+_BY_PLACE = (("year", "mm", "month"), ("month", "tag", "day"), ("hour", "mm", "minute"))
 _PART_BY_NAME = {name: part for part, names in PARTS.items() for name in names}
 _PLAIN_NAME = re.compile(
     r"(?i)[\W_]*(?:(?:unix|epoch|utc|local)[\W_]*)?"
@@ -33,8 +36,12 @@ _PLAIN_NAME = re.compile(
     r"(?:[\W_]*(?:utc|gmt|local|epoch|unix|s|sec|seconds|ms|millis|us|ns))?[\W_]*"
 )
 _PART_OF_YEAR = re.compile(r"(?i)day|week|wk|quarter|qtr|season|period")
+_FINER_PART = re.compile(
+    r"(?i)(?:days?|hours?|hrs?|he|hhmm|minutes?|minuten|mins|seconds?|secs?|period"
+    r"|interval|jour|mois|heure|d[ií]a|mes|hora|giorno|ora|dag|uur)(?![a-z])"
+)
 _DATE_WORD = re.compile(r"(?i)date|datum|data\b|fecha")
-_HINT = re.compile(r"(?i)date|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
+_HINT = re.compile(r"(?i)date|datum|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
 
 
 def is_time_name(name: str) -> bool:
@@ -65,6 +72,16 @@ def holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
     return beside_date or 4 * sum(not looks_like_date(text) for text in dotted) > len(dotted)
 
 
+def are_packed_clocks(texts: list[str]) -> bool:
+    """As 0930 or 093000, all of one length."""
+    packed = (re.fullmatch(r"([01]\d|2[0-4])[0-5]\d([0-5]\d)?", text) for text in texts)
+    return all(packed) and len(set(map(len, texts))) == 1
+
+
+def are_undated(texts: list[str]) -> bool:
+    return bool(texts) and all(re.match(NO_DATE, text) for text in texts)
+
+
 def _is_number(text: str) -> bool:
     return is_number(text.replace(",", "."))
 
@@ -85,6 +102,10 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
         for column in sorted({*hinted, *others})
         if column not in taken
     }
+    if "date" in contents.values():
+        contents |= {
+            c: "clock" for c, own in contents.items() if _is_clock_in_disguise(source, c, own)
+        }
     dated = [column for column, content in contents.items() if content in ("date", "time")]
     clocks = [column for column, content in contents.items() if content == "clock"]
     if len(dated) > 1:
@@ -103,9 +124,12 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
         finer = [column for column in called if contents[column] is None]
         if not dated and len(found) == 1:
             finer += [c for c, name in enumerate(names) if _PART_OF_YEAR.fullmatch(name)]
+            finer += [parts["day"]] if "day" in parts else []
         for column in finer:
             if column not in found and column not in taken:
                 raise _doubt(source, column)
+        if set(found).isdisjoint(clocks):
+            _refuse_finer_part(source, [*found, *taken])
         return found
     # Reading a column that is called the time shows what is wrong with it.
     if len(called) == 1 or (called and not len(source.sample(called[0]))):
@@ -114,6 +138,32 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
         f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
         "with time=. For readings with no clock, give start= to have one row per tick."
     )
+
+
+def _refuse_finer_part(source: Source, known: list[int]) -> None:
+    """A column such as "Hour ending" may be a measure, unless it alone tells rows apart."""
+
+    def distinct(columns: list[int]) -> int:
+        cells = (as_text(source.sample(column)).to_pylist() for column in columns)
+        return len(set(zip(*cells, strict=False)))
+
+    for column, name in enumerate(source.names[:_COLUMNS_SEARCHED]):
+        if column not in known and _FINER_PART.match(name):
+            cells = as_text(source.sample(column)).drop_null().to_pylist()
+            is_count = all(text.strip().isdecimal() for text in cells)
+            if is_count and distinct(known) < distinct([*known, column]):
+                raise _doubt(source, column)
+
+
+def _is_clock_in_disguise(source: Source, column: int, content: str | None) -> bool:
+    """Beside a date, 1899-12-30 09:30 and a "time" of 0930 are times of day."""
+    is_called = content is None and len(name := source.names[column]) > 1 and is_time_name(name)
+    if not (is_called or content == "time"):
+        return False
+    texts = likely_times(as_text(source.sample(column)))
+    if is_called:  # With no leading zero, it may be a duration.
+        return are_packed_clocks(texts) and any(text.startswith("0") for text in texts)
+    return are_undated(texts)
 
 
 def _hinted(source: Source) -> set[int]:
@@ -189,9 +239,14 @@ def _likeliest(source: Source, dated: list[int], contents: dict[int, str | None]
 
 def _named_parts(source: Source, taken: Collection[int]) -> dict[str, int]:
     short = ((column, name) for column, name in enumerate(source.names) if name[-1:].isalpha())
-    return {
+    parts = {
         part: column for column, name in short if (part := part_named(name)) and column not in taken
     }
+    for before, name, part in _BY_PLACE:
+        column = parts.get(before, len(source.names)) + 1
+        if "".join(source.names[column : column + 1]).lower() == name and column not in taken:
+            parts.setdefault(part, column)
+    return parts
 
 
 def _run_of(parts: dict[str, int], order: list[str]) -> list[int]:

@@ -13,7 +13,13 @@ from streamcube.cube.readers.cells import (
     plain,
 )
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.time_columns import holds_clocks, likely_times, part_named
+from streamcube.cube.readers.time_columns import (
+    are_packed_clocks,
+    are_undated,
+    holds_clocks,
+    likely_times,
+    part_named,
+)
 
 _FOLLOWING = {
     "year": "month",
@@ -38,8 +44,9 @@ def parts_of(source: Source, columns: Sequence[int]) -> list[str]:
             return ["date"]
         texts = likely_times(as_text(cells))
         text = next(iter(texts), "")
-        is_packed = bool(parts) and part is None and _are_packed_clocks(texts)
-        if pa.types.is_duration(cells.type) or is_packed or holds_clocks(source, column, texts):
+        is_packed = bool(parts) and part is None and are_packed_clocks(texts)
+        is_clock = pa.types.is_duration(cells.type) or (bool(parts) and are_undated(texts))
+        if is_clock or is_packed or holds_clocks(source, column, texts):
             part = "clock"
         elif dates.looks_like_date(text) or re.fullmatch(r"\d{8}|\d{5}", text):
             part = "date"
@@ -53,12 +60,6 @@ def parts_of(source: Source, columns: Sequence[int]) -> list[str]:
             "as far as they go."
         )
     return parts
-
-
-def _are_packed_clocks(texts: list[str]) -> bool:
-    """As 0930 or 093000, all of one length."""
-    packed = (re.fullmatch(r"([01]\d|2[0-4])[0-5]\d([0-5]\d)?", text) for text in texts)
-    return all(packed) and len(set(map(len, texts))) == 1
 
 
 def _add_up(parts: list[str]) -> bool:

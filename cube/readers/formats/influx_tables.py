@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import as_text, flags, parse_numbers, texts_of
 from streamcube.cube.readers.formats.line_protocol import NANOSECONDS, inferred_precision
+from streamcube.cube.readers.formats.points import Points
 from streamcube.cube.readers.formats.request import File, Request
 from streamcube.cube.readers.formats.tagged import TaggedReadings
 from streamcube.cube.readers.source import Source
@@ -41,13 +42,17 @@ class InfluxReadings:
         self._file = file
         self._request = request
         self._readings = TaggedReadings(file, request)
+        self._points = Points(file, request) if request.options.of_events else None
 
     def source(self) -> Source:
-        return self._readings.source()
+        return (self._points or self._readings).source()
 
     def add(self, table: Table) -> None:
         time = self._time_column(table)
         times, timed = _times(table, time)
+        if self._points:
+            self._points.add(pa.array(times, mask=~timed), _as_written(table), table.rows)
+            return
         tags, fields = self._roles(table, time)
         codes, distinct = _combinations([table.columns[name] for name in tags], len(times))
         described = [_described(table, dict(zip(tags, own, strict=True))) for own in distinct]
@@ -106,6 +111,18 @@ class InfluxReadings:
             for row in np.flatnonzero(bad).tolist():
                 request.reject(f"{table.place(row)}, column {name!r}", reason)
         return np.where(timed, values, np.nan)
+
+
+def _as_written(table: Table) -> dict[str, pa.Array]:
+    """The columns, with the measurement and each of the packed tags as one."""
+    columns = {name: cells for name, cells in table.columns.items() if name}
+    kinds = ("measurement", "packed")
+    own = [name for name in columns if name == "_measurement" or table.types.get(name) in kinds]
+    codes, distinct = _combinations([columns[name] for name in own], len(table.rows))
+    described = [_described(table, dict(zip(own, texts, strict=True))) for texts in distinct]
+    tags = [{"measurement": measurement} | packed for measurement, _, packed in described]
+    names = {name for each in tags for name in each}
+    return {name: texts_of(each.get(name) for each in tags).take(codes) for name in names} | columns
 
 
 def _described(table: Table, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:

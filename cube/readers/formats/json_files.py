@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.arrow_tables import table_source
+from streamcube.cube.readers.cells import text_of
 from streamcube.cube.readers.formats import (
     influx_tables,
     json_lines,
@@ -22,6 +23,7 @@ from streamcube.cube.readers.formats import (
 from streamcube.cube.readers.formats.json_tables import Columns, Record
 from streamcube.cube.readers.formats.request import File, Request
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.time_names import zone_among
 
 _SPACE = re.compile(r"\s*")
 _LONGEST_FIRST_LINE = 1 << 24
@@ -143,4 +145,5 @@ def _source(columns: Columns, around: Record, file: File, request: Request) -> S
             columns[name] = json_tables.cells_of([value] * _rows(columns))
     source = table_source(pa.table(columns), first_row=1)
     index = frozenset(column for column, name in enumerate(source.names) if not name)
-    return replace(source, name=file.name, index=index)
+    fields = ((name.rpartition(".")[2], text_of(value) or "") for name, value in around.items())
+    return replace(source, name=file.name, index=index, stated_zone=zone_among(fields))

@@ -53,6 +53,8 @@ def _table(node: Any, header: Sequence[str]) -> Columns | None:
     if isinstance(node, list) and node:
         if _is_records(node):
             return of_records(node)[0]
+        if any(node) and all(page == [] or _is_records(page) for page in node):
+            return of_records(record for page in node for record in page)[0]
         if all(isinstance(row, list) for row in node):
             is_named = not header and all(isinstance(cell, str) for cell in node[0])
             return _of_rows(node[0], node[1:]) if is_named else _of_rows(header, node)

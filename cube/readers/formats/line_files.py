@@ -11,6 +11,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import source as sources
 from streamcube.cube.readers.formats import line_protocol, line_scanner
 from streamcube.cube.readers.formats.line_protocol import Parsed
+from streamcube.cube.readers.formats.points import Points
 from streamcube.cube.readers.formats.request import File, Request, chunks_of_lines
 from streamcube.cube.readers.formats.tagged import TaggedReadings
 
@@ -23,7 +24,7 @@ _LONGEST_STRING_BYTES = 1 << 16
 
 def sources_in(file: File, request: Request) -> list[sources.Source]:
     request.refuse_text_options(file, "line protocol")
-    readings = TaggedReadings(file, request)
+    gathered = (Points if request.options.of_events else TaggedReadings)(file, request)
     first_fault, strings, is_empty = None, 0, True
     for parsed, line in _parsed_chunks(file, request):
         for bad in parsed.bad:
@@ -33,13 +34,16 @@ def sources_in(file: File, request: Request) -> list[sources.Source]:
         strings += parsed.strings
         if len(parsed.table):
             _refuse_mixed_precision(parsed, line, file)
-            _add(parsed, line, readings)
+            if isinstance(gathered, Points):
+                _add_points(parsed, line, gathered)
+            else:
+                _add(parsed, line, gathered)
             is_empty = False
     if is_empty and first_fault:
         raise StreamCubeError(f"No line of this line protocol can be read. {first_fault}")
     if strings:
         request.tally.note_on_file(f"Passed over {strings:,} string fields of {file.name}.")
-    return [readings.source()]
+    return [gathered.source()]
 
 
 def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]:
@@ -54,7 +58,11 @@ def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]
             chunk = _STATEMENT.sub(b"", chunk)
         chunk, line, waiting = waiting + chunk, line - waiting.count(b"\n"), b""
         parsed = line_protocol.parse(
-            chunk, precision=precision, now=None, as_tags=request.label_names
+            chunk,
+            precision=precision,
+            now=None,
+            as_tags=request.label_names,
+            as_points=request.options.of_events,
         )
         if following and _may_end_in_a_string(parsed, chunk) and len(chunk) < 4 * size:
             waiting = chunk
@@ -91,6 +99,16 @@ def _refuse_mixed_precision(parsed: Parsed, first_line: int, file: File) -> None
             f"In {file.name}, line {line} has a coarser time than the others, which are in "
             f"{parsed.precision}. Put the lines of each precision in a file of their own."
         )
+
+
+def _add_points(parsed: Parsed, first_line: int, points: Points) -> None:
+    table = parsed.table
+    measurement, tag_set = table["measurement"].chunk(0), table["tag_set"].chunk(0)
+    described = dict.fromkeys(("measurement", "_measurement"), measurement)
+    for name in {name for tags in parsed.tag_sets for name in tags}:
+        texts = pa.array([tags.get(name) for tags in parsed.tag_sets], pa.string())
+        described[name] = texts.dictionary_encode().take(tag_set)
+    points.add(table["time"].chunk(0), described, table["line"].to_numpy() + (first_line - 1))
 
 
 def _add(parsed: Parsed, first_line: int, readings: TaggedReadings) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import unknown
 from streamcube.cube.readers.formats import line_scanner as scanner
+from streamcube.cube.readers.source import folded
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _OTHER_SPELLINGS = {"n": "ns", "u": "us", "\N{MICRO SIGN}": "us", "\N{MICRO SIGN}s": "us"} | {
@@ -67,12 +68,18 @@ class Parsed:
 
 
 def parse(
-    data: bytes, *, precision: str | None, now: int | None, as_tags: Collection[str] = ()
+    data: bytes,
+    *,
+    precision: str | None,
+    now: int | None,
+    as_tags: Collection[str] = (),
+    as_points: bool = False,
 ) -> Parsed:
     """`precision` is the timestamps' unit; None infers it from their size.
 
     `now`, in nanoseconds since 1970, is the time of lines that have none; None makes them bad.
     String fields named in `as_tags` count as tags; a point that has no others gets a NaN row.
+    With `as_points`, so do other fields named there, and each point gets just one row.
     """
     precision = None if precision is None else _checked(precision)
     scan = scanner.scan(data.removeprefix(b"\xef\xbb\xbf"))
@@ -84,11 +91,16 @@ def parse(
     fine = (fault == scanner.FINE)[scan.point]
     kept = fine & (scan.kind != scanner.STRING)
     strings = fine & ~kept
-    for name in set(as_tags).intersection(field.dictionary.to_pylist()):
-        own = strings & (field.indices.to_numpy() == field.dictionary.index(name).as_py())
+    wanted = set(map(folded, as_tags))
+    for code, name in enumerate(field.dictionary.to_pylist() if wanted else []):
+        if folded(name) not in wanted:
+            continue
+        own = (fine if as_points else strings) & (field.indices.to_numpy() == code)
         _add_tag(name, scan.text.filter(pa.array(own)), scan.point[own], tag_set, tag_sets)
         has_row = np.bincount(scan.point[kept], minlength=len(fault)) > 0
         kept, strings = kept | (own & ~has_row[scan.point]), strings & ~own
+    if as_points:
+        kept, strings = fine & (np.diff(scan.point, prepend=-1) != 0), np.zeros_like(strings)
     point = scan.point[kept]
     columns = {
         "time": pa.array(time[point], pa.timestamp("ns", "UTC")),

@@ -38,11 +38,7 @@ def name_series(series: list[Series], readings: np.ndarray, file: File, request:
     """`readings` has the fields `series`, a position in that list, and `time` and `value`."""
     labels, others = _split_tags(series, request)
     measures = _measures(series, bool(_measurement_labels(series, request)), file, request)
-    sharing: dict[tuple[str, Tags], list[int]] = defaultdict(list)
-    for number, (measure, own) in enumerate(zip(measures, labels, strict=True)):
-        sharing[measure, tuple(sorted(own.items()))].append(number)
-    _refuse_overwriting(sharing, series, readings, file, request)
-    shared = {key: numbers for key, numbers in sharing.items() if len(numbers) > 1}
+    shared = {key: own for key, own in _sharing(measures, labels).items() if len(own) > 1}
     beside, replaced = _overlaps(shared, len(series), readings)
     varying: dict[str, set[str]] = defaultdict(set)
     for (measure, _), numbers in shared.items():
@@ -53,8 +49,19 @@ def name_series(series: list[Series], readings: np.ndarray, file: File, request:
         place = f"{file.name}, row {readings['row'][row]}, {measures[readings['series'][row]]!r}"
         request.reject(place, "replaced by a series that differs only in a tag the cube lacks")
     measures = _kept_apart(measures, others, {name: varying[name] for name in beside}, file)
+    _refuse_overwriting(_sharing(measures, labels), series, readings, file, request)
     names = dict.fromkeys(name for own in labels for name in own)
     return Naming(measures, {name: [own.get(name) for own in labels] for name in names}, replaced)
+
+
+def _sharing(
+    measures: list[str], labels: list[dict[str, str]]
+) -> dict[tuple[str, Tags], list[int]]:
+    """The series that have each measure and set of labels."""
+    sharing: dict[tuple[str, Tags], list[int]] = defaultdict(list)
+    for number, (measure, own) in enumerate(zip(measures, labels, strict=True)):
+        sharing[measure, tuple(sorted(own.items()))].append(number)
+    return sharing
 
 
 def _measurement_labels(series: list[Series], request: Request) -> set[str]:

@@ -1,33 +1,20 @@
-"""Excel and OpenDocument workbooks as sources.
+"""Excel and OpenDocument workbooks as sources."""
 
-A sheet is written out as text, a line for each row, so that titles, units and footers are found
-as in any other table.
-"""
-
-import csv
-import datetime as dt
-import io
 import re
 import subprocess
 import sys
 import zipfile
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import delimited
-from streamcube.cube.readers.formats import parts, xlsx_cells
+from streamcube.cube.readers.formats import parts, sheet_texts, xlsx_cells
 from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.unpacking import Scratch
+from streamcube.cube.readers.formats.sheet_texts import Rows
 from streamcube.cube.readers.source import Source
 
-Rows = list[list[Any]]
-
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
-_COMMA_NUMBER = re.compile(r"\s*-?[\d.]*\d,\d+\s*$")
-_LINE_BREAK = re.compile(r"[\r\n\0]+")
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _TOO_MANY_CELLS = re.compile(rb"memory allocation|Cell limit exceeded")
 _BYTES_PER_CELL = 8
@@ -153,39 +140,4 @@ def _data_rows(rows: Rows) -> int:
 
 
 def _source(sheet: str, rows: Rows, file: File, request: Request) -> Source:
-    options = request.options
-    # Numbers that were typed as text may have commas, whose meaning is then open.
-    has_commas = any(isinstance(c, str) and _COMMA_NUMBER.match(c) for row in rows for c in row)
-    decimal = options.decimal or (None if has_commas else ".")
-    columns = [_texts(cells, decimal or ".") for cells in zip(*rows, strict=True)]
-    scratch = Scratch()
-    with scratch.appending() as raw, io.TextIOWrapper(raw, "utf-8", newline="") as text:
-        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
-    options = replace(options, separator=",", decimal=decimal, encoding="utf-8", sheet=None)
-    return file.kept_in(scratch).owning(
-        delimited.csv_source(scratch.path, options, _shown(sheet, file))
-    )
-
-
-def _texts(cells: tuple[Any, ...], decimal: str) -> list[str]:
-    # Midnight comes as a date alone.
-    midnight = " 00:00:00" if any(isinstance(cell, dt.datetime) for cell in cells) else ""
-
-    def text(cell: Any) -> str:
-        if isinstance(cell, float):
-            return repr(cell).removesuffix(".0").replace(".", decimal)
-        if isinstance(cell, str):
-            return _LINE_BREAK.sub(" ", cell)
-        if isinstance(cell, bool):
-            return "TRUE" if cell else "FALSE"
-        if isinstance(cell, dt.timedelta):
-            return _clock(cell)
-        is_date = isinstance(cell, dt.date) and not isinstance(cell, dt.datetime)
-        return f"{cell}{midnight}" if is_date else str(cell)
-
-    return [text(cell) for cell in cells]
-
-
-def _clock(span: dt.timedelta) -> str:
-    hours, rest = divmod(abs(span), dt.timedelta(hours=1))
-    return f"{'-' * (span.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
+    return sheet_texts.source_of(_shown(sheet, file), rows, file, request.options)

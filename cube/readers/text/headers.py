@@ -9,6 +9,7 @@ from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import folded
 from streamcube.cube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
 from streamcube.cube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
+from streamcube.cube.readers.text.units import is_unit
 from streamcube.cube.readers.time_columns import is_time_name, part_named
 
 # What libraries of market data call the rows of their headers.
@@ -157,7 +158,7 @@ class _Search:
                 candidates = self._candidates(ROWS_TRIED)  # Details, as in "Serial,1234", first.
                 candidates = [at for at in candidates if set(rows[at].looks) == {Look.WORD}]
             if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
-                named = (at for at in candidates if self._rank(rows[at])[2])
+                named = (at for at in candidates if self._names_the_time(rows[at]))
                 return [next(named, self._first_full())]
         last = max(at for at in candidates if body.coverage(rows[at]) > 0.5)
         near = next((at for at in range(last, 0, -1) if not self._follows(at)), 0)
@@ -171,24 +172,32 @@ class _Search:
             chosen = [at] * (ranks[at] == best) + chosen
         return chosen
 
-    def _rank(self, row: Row, is_near: bool = True) -> tuple[bool, ...]:
+    def _names_the_time(self, row: Row) -> bool:
+        """Also one cell early, as R writes no header above its row names."""
+        time, is_short = self._body.time, len(row.cells) == self._body.width - 1
+        return bool(self._rank(row)[2] or (time and is_short and is_time_name(row.cell(time - 1))))
+
+    def _rank(self, row: Row, is_near: bool = True) -> tuple[int, ...]:
         """How fit a row is to be the header. One that `is_near` has no blank line below it."""
         body = self._body
         cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
         gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
         over_time = cells if body.time is None else cells[body.time : body.time + 1]
+        is_named = any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
         return (
             body.coverage(row) > 0.5,
             not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
-            any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
-            or any(folded(cell) in self._asked for cell in cells),
+            is_named or any(folded(cell) in self._asked for cell in cells),
             not any(look.is_value for look in row.looks),
             not gaps,
             is_near,
-            not body.is_units(row) or all(len(cell) == 1 and cell.isalpha() for cell in cells),
+            not body.is_units(row)
+            or (is_named and sum(bool(part_named(cell)) for cell in cells) > 2)
+            or all(len(cell) == 1 and cell.isalpha() for cell in cells),
             not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
             body.coverage(row) == 1,
             all(over_time),
+            -sum(map(is_unit, cells)) if is_named else 0,
         )
 
     def _follows(self, at: int) -> bool:

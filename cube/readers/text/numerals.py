@@ -136,6 +136,8 @@ class Numerals:
 
     def _mark_of(self, column: int, spelling: Spelling, example: str) -> str:
         if self._options.decimal:
+            if self._options.doubts_thousands and spelling.either not in ("", self.mark):
+                raise self._ambiguous(column, example)
             return spelling.mark or self._options.decimal
         if (spelling.mark or spelling.either) in ("", self.mark):
             return self.mark or "."

@@ -17,6 +17,7 @@ from streamcube.cube.readers.text.splitting import (
     at_spaces_outside_times,
     at_wide_gaps,
 )
+from streamcube.cube.readers.text.wrappings import is_quoted_whole, without_line_quotes
 
 # The comma is last, since it also turns up inside the numbers of files separated by the others.
 _SEPARATORS = ("\t", ";", "|", ",")
@@ -35,6 +36,18 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
 def choose_splitter(lines: list[str], options: Options) -> Splitter:
     """From a file's first lines. The right one is that which lays bare most dates and numbers."""
     lines = [line for line in lines if line.strip()]
+    if 2 * sum(map(is_quoted_whole, lines)) > len(lines):
+        inner = [without_line_quotes(line.encode()).decode() for line in lines]
+        inner = [line for line in inner if line.strip()]
+        rows = [line for line in spread(inner, _LINES_TRIED) if not _is_value(line.strip())]
+        if 2 * len(rows) > len(spread(inner, _LINES_TRIED)):
+            splitter = _likeliest(inner, options)
+            if splitter.cutter is None and _Trial.of(splitter, rows, options).bared:
+                return replace(splitter, lines_are_quoted=True)
+    return _likeliest(lines, options)
+
+
+def _likeliest(lines: list[str], options: Options) -> Splitter:
     if options.separator == " ":
         return _spaced(lines, options).splitter
     if options.separator:

@@ -24,6 +24,7 @@ from streamcube.cube.readers.text.looks import (
     quoted,
 )
 from streamcube.cube.readers.text.splitting import Quoting
+from streamcube.cube.readers.time_columns import is_time_name
 from streamcube.cube.wording import counted
 
 _LONGEST_FOOTER = 100
@@ -52,6 +53,8 @@ class Sieve:
         self._openings = {row[0] for row in dialect.sample if row[0]}
         self._doubtful: list[tuple[int, str, str]] = []
         """Odd lines that are a footer unless a row follows them."""
+        self._other_header: tuple[int, list[str]] | None = None
+        """A line that is another table's header if a row follows it."""
         self._passed_over = 0
         self._shown: list[tuple[int, str]] = []
         for row in head.passed_over:
@@ -91,6 +94,8 @@ class Sieve:
                 piece = piece.take(np.flatnonzero(keep))
         if not len(piece):
             return None
+        if self._other_header and self._other_header[0] < piece.positions()[-1]:
+            raise self._another_table(*self._other_header)
         if self._doubtful:
             self._condemn(before=int(piece.positions()[-1]))
         return piece
@@ -135,6 +140,7 @@ class Sieve:
             self._reject(line, record, reason)
         else:
             self._refuse_other_header(line, cells)
+            self._watch_for_header(line, cells)
             self._doubtful.append((line, record, reason))
             if len(self._doubtful) > _LONGEST_FOOTER:
                 self._condemn(before=line + 1)
@@ -190,7 +196,10 @@ class Sieve:
         stray, lines = self._remarks(texts, filled), suspects.positions()
         for row in np.flatnonzero(stray | self._may_be_headers(texts)).tolist():
             cells = [each[row].as_py() for each in texts]
-            stray[row] |= _key(cells) in self._above
+            if _key(cells) in self._above:
+                stray[row] = True
+            else:
+                self._watch_for_header(int(lines[row]), cells)
             if stray[row]:
                 self._pass_over(int(lines[row]), " ".join(filter(None, cells)))
             else:
@@ -215,11 +224,26 @@ class Sieve:
         return remarks | ((filled == 1) & _matching(first, r"\pL") & (len(texts) > 1))
 
     def _may_be_headers(self, texts: list[pa.Array]) -> np.ndarray:
-        """The rows that repeat, in any column, a cell from above the times."""
+        """The rows that name the time, or repeat in any column a cell from above the times."""
         known = {key[self._anchor] for key in self._above if len(key) > self._anchor} - {""}
         names = pa.array(known, pa.string())
         cells = (pc.replace_substring_regex(pc.utf8_lower(each), r"[\s_]", "") for each in texts)
-        return np.any([flags(pc.is_in(each, names)) for each in cells], axis=0)
+        repeats = np.any([flags(pc.is_in(each, names)) for each in cells], axis=0)
+        over_time = texts[self._anchor]
+        called = pa.array(filter(is_time_name, over_time.unique().to_pylist()), pa.string())
+        return repeats | flags(pc.is_in(over_time, called))
+
+    def _watch_for_header(self, line: int, cells: list[str]) -> None:
+        if self._other_header or self._dialect.head.body.time is None:
+            return
+        cells = [cell.strip() for cell in cells[:_COLUMNS_COMPARED]]
+        over_time = "".join(cells[self._anchor : self._anchor + 1])
+        is_named = is_time_name(over_time) or _key([over_time]) == _key(
+            self._dialect.head.rows[-1][self._anchor : self._anchor + 1]
+        )
+        looks = [look_of(cell) for cell in cells if cell]
+        if is_named and len(looks) > 1 and set(looks) == {Look.WORD}:
+            self._other_header = line, cells
 
     def _refuse_other_header(self, line: int, cells: list[str]) -> None:
         """The rows below it would be read under the wrong names."""
@@ -229,10 +253,13 @@ class Sieve:
         in_place = own[place] == names[place] and self._dialect.head.body.time is not None
         is_worded = not any(look_of(cell.strip()).is_value for cell in cells[:2]) or shared > 1
         if len(own) > 1 and anchor and anchor in own and (in_place or shared > 1) and is_worded:
-            raise StreamCubeError(
-                f"In {self._name}, line {line} is the header of another table, with other "
-                f"columns: {quoted(', '.join(cells))}. Give each table a file of its own."
-            )
+            raise self._another_table(line, cells)
+
+    def _another_table(self, line: int, cells: list[str]) -> StreamCubeError:
+        return StreamCubeError(
+            f"In {self._name}, line {line} is the header of another table, with other "
+            f"columns: {quoted(', '.join(cells))}. Give each table a file of its own."
+        )
 
 
 def _key(cells: Sequence[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from streamcube.cube.readers.text.looks import Look, look_of
+from streamcube.cube.readers.text.wrappings import without_formulas, without_line_quotes
 
 _MOST_LINES_IN_A_CELL = 10_000
 _QUOTED_OR_BARE = r'(?:"[^"]*")+|[^ \t]+'
@@ -50,10 +51,15 @@ class Splitter:
     quote: str = '"'
     cutter: Cutter | None = None
     """For columns set apart by spaces, which `regular` sets apart by the separator."""
+    lines_are_quoted: bool = False
 
     def regular(self, chunk: bytes) -> bytes:
         """The same lines as plain CSV."""
         quote, separator = self.quote.encode(), self.separator.encode()
+        if self.lines_are_quoted:
+            chunk = without_line_quotes(chunk)
+        if b"=" in chunk and b'="' in chunk and self.quote == '"':
+            chunk = without_formulas(chunk, separator)
         if self.cutter is at_spaces and quote not in chunk:
             return b"\n".join([separator.join(line.split()) for line in chunk.split(b"\n")])
         if cut := self.cutter:
