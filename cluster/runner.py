@@ -4,12 +4,13 @@ import asyncio
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from streamcube.cluster.patience import POLL_SECONDS, ClusterLost, Watchdog, begin
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Watcher = Callable[[str, float], None]
 
 _LEAST_WORK_TO_SHARE = 2_000_000
+_LEAST_WORK_FOR_THREADS = 1_000_000
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -68,6 +70,8 @@ class Runner:
         if self._always_on_cluster or (len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE):
             with _ONE_BLAS_THREAD:
                 return self._on_cluster(tasks, label, advance)
+        if len(tasks) > 1 and work >= _LEAST_WORK_FOR_THREADS:
+            return _on_threads(tasks, advance)
         results = []
         for task in tasks:
             results.append(task())
@@ -101,6 +105,18 @@ class Runner:
             for future in pending.values():
                 future.release()  # which cancels it, and unlike `cancel` waits for no answer
         return [results[place] for place in range(len(tasks))]
+
+
+def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]) -> list[T]:
+    """For work that would take longer to hand to the scheduler than it gains from more cores."""
+    pool, results = ThreadPoolExecutor(min(len(tasks), psutil.cpu_count() or 1)), []
+    try:
+        for future in [pool.submit(task) for task in tasks]:
+            results.append(future.result())
+            advance(len(results))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 def _submit(client: Any, task: Callable[[], object], key: str) -> Any:

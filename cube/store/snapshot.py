@@ -159,9 +159,16 @@ class Snapshot:
 
     def extent(self, measure: str) -> Span:
         """A span that holds every reading of the measure, expired or not."""
-        expired = Span(-FOREVER, self.dropped_before)
-        summarized = [file.span & expired for file in self.files_of("synopses", measure)]
-        return hull(summarized + [file.span for file in self.files_of("readings", measure)])
+        if measure not in self._extents:
+            expired = Span(-FOREVER, self.dropped_before)
+            spans = [file.span & expired for file in self.files_of("synopses", measure)]
+            spans += [file.span for file in self.files_of("readings", measure)]
+            self._extents[measure] = hull(spans)
+        return self._extents[measure]
+
+    @cached_property
+    def _extents(self) -> dict[str, Span]:
+        return {}
 
     def dirtied(self, measure: str, since: int, *, shapes: bool) -> list[Span]:
         return union(

@@ -213,8 +213,9 @@ class Store:
                 path.unlink(missing_ok=True)
 
     def _clear_scratch(self, lease: str) -> None:
-        for path in (self.folder / SCRATCH).glob(f"{lease}-*"):
-            path.unlink(missing_ok=True)
+        for path in (self.folder / SCRATCH).glob("*"):  # a new pattern would be compiled each time
+            if lease_of(path) == lease:
+                path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,8 @@ class Grid:
     def index(self, times: ArrayLike) -> np.ndarray:
         """The number of the step that holds each time."""
         times = np.asarray(times, dtype=np.int64)
+        if self._origin is not None:
+            return (times - self._origin if self._origin else times) // self.step.amount
         if self.step.on_calendar:
             return self.index_of_day(local_day(self.zone, times))
         anchor_times, anchor_indices = self._anchors(times)
@@ -36,6 +38,8 @@ class Grid:
 
     def start(self, indices: ArrayLike) -> np.ndarray:
         indices = np.asarray(indices, dtype=np.int64)
+        if self._origin is not None:
+            return indices * self.step.amount + self._origin
         if self.step.on_calendar:
             return midnight(self.zone, self.first_day(indices))
         anchor_times, anchor_indices = self._anchors(indices * self.step.amount)
@@ -79,6 +83,14 @@ class Grid:
             return False
         anchor_times, _ = self._anchors(np.array(span))
         return len(anchor_times) == 1 and anchor_times[0] % self.step.amount == 0
+
+    @cached_property
+    def _origin(self) -> int | None:
+        """The start of step 0, if all steps are equally long."""
+        if self.step.on_calendar or (self.step.divides_day and fixed_offset(self.zone) is None):
+            return None
+        (time,), (index,) = self._anchors(np.zeros(1, np.int64))
+        return int(time - index * self.step.amount)
 
     @property
     def _origin_day(self) -> int:
