@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from streamcube.cube.limits import check_measures
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import IngestReport
+from streamcube.cube.readers.source import folded
 from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
@@ -44,6 +45,7 @@ def commit_staged(
     staging.finish()
     with store.changing(session, READINGS_LOCK) as change:
         check_measures(change.base.measures.keys() | staging.runs.keys())
+        _note_namesakes(change.base.measures, staging.runs, tally)
         gone = Span(-FOREVER, change.base.expired_before)
         expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
         tally.reject("expired: older than keep_raw allows", expired)
@@ -70,6 +72,18 @@ def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
                 ahead.popleft().result()
         for staged in ahead:
             staged.result()
+
+
+def _note_namesakes(stored: Collection[str], sent: Iterable[str], tally: Tally) -> None:
+    """They are not joined unasked, since `t` and `T` may well be different things."""
+    if new := [name for name in sent if name not in stored]:
+        known = {folded(name): name for name in stored}
+        for name in new:
+            if old := known.get(folded(name)):
+                tally.note(
+                    f"{name!r} is a new measure beside {old!r}. If they are the same, "
+                    f"delete it, and send it again with measures=[{old!r}]."
+                )
 
 
 def _enrol_series(change: Change, staging: Staging) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.arguments import listed, number
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.readers.source import folded
 from streamcube.cube.specs import specification
 from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.snapshot import Snapshot
@@ -37,10 +38,7 @@ class Selection:
         measures = listed(given)
         if not measures:
             raise StreamCubeError("Name at least one measure, or use cube.sel() for all of them.")
-        for measure in measures:
-            if not isinstance(measure, str) or measure not in snapshot.measures:
-                raise unknown("measure", measure, snapshot.measures)
-        return cls(tuple(dict.fromkeys(measures)))
+        return cls(tuple(dict.fromkeys(_measure_called(snapshot, name) for name in measures)))
 
     def narrowed(
         self, snapshot: Snapshot, time: Any, exclude: Any, labels: Mapping[str, Any]
@@ -126,6 +124,17 @@ class Selection:
         if self.filters_values:
             text += f".where(min={self.minimum}, max={self.maximum})"
         return text
+
+
+def _measure_called(snapshot: Snapshot, name: Any) -> str:
+    """Measures are spelled as some file's header had them, so case and spaces need not match."""
+    if isinstance(name, str):
+        if name in snapshot.measures:
+            return name
+        alike = [measure for measure in snapshot.measures if folded(measure) == folded(name)]
+        if len(alike) == 1:
+            return alike[0]
+    raise unknown("measure", name, snapshot.measures)
 
 
 def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition, ...]:

@@ -167,3 +167,15 @@ def test_a_pivot_is_a_query(cube):
         "r0",
         "r1",
     ]
+
+
+def test_a_measure_is_found_in_any_case_unless_it_has_a_namesake(new_cube):
+    cube, frame = new_cube(), one_series(("00:00", 1))
+    cube.ingest(frame.rename(columns={"value": "Air Temp"}))
+    assert cube["air_temp"].to_pandas().measure.tolist() == ["Air Temp"]
+    shouted = frame.rename(columns={"value": "AIR TEMP"})
+    assert cube.ingest(shouted, measures=["Air Temp"]).notes == ()
+    assert cube.info()["measures"] == ["Air Temp"]
+    assert "new measure beside 'Air Temp'" in str(cube.ingest(shouted))
+    with pytest.raises(sc.StreamCubeError, match="Unknown measure"):
+        cube["air_temp"]
