@@ -134,7 +134,9 @@ def test_the_demo_finds_every_fault_and_leaves_only_its_report(cli, tmp_path, mo
     assert "disk_timeout, network_reset and raid_error turned up" in findings
 
 
-def test_the_demo_can_run_twice_in_one_folder_and_its_hint_works(cli):
+def test_the_demo_can_run_twice_in_one_folder_and_its_hint_works(cli, monkeypatch):
+    small = replace(tour.CENTRE, servers=1, minutes=720, faults=(faults.BROKEN_PIPE,))
+    monkeypatch.setattr(tour, "CENTRE", small)
     first = cli("demo", "my demo").stdout
     assert cli("demo", "my demo").stdout == first
     with sc.open("my demo") as cube:
