@@ -7,8 +7,6 @@ from streamcube.cube.timeline.durations import Duration
 
 LEAST_GAIN = 0.05
 """By how much a lead's r must beat that at lag 0."""
-LEAST_SHARE_LEFT = 0.5
-"""How much of a link's r must be left without the cycle."""
 _FEWEST_CYCLES = 5
 
 

@@ -15,7 +15,7 @@ from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path
 from streamcube.service.dashboard.scope import Columns, Question, Scope
 from streamcube.service.dashboard.wire import Answer, micros, records
-from streamcube.service.links import LEAST_GAIN, LEAST_SHARE_LEFT, lagged_r, without_cycle
+from streamcube.service.links import LEAST_GAIN, lagged_r, without_cycle
 from streamcube.views import View
 
 MOST_FOR_GROUPS = 2000
@@ -26,6 +26,8 @@ _MOST_COLUMNS = 2000
 _MOST_FINE_COLUMNS = 3000
 _MOST_FINE_CELLS = 60_000
 _MOST_CHECKED = 2000
+_LEAST_SHARE_LEFT = 0.75
+"""Of r, without the cycle. Episodes are short and many, so some would keep half by chance."""
 _LENGTH = 48
 _SHORTEST = 8
 _THRESHOLDS = (0.9, 0.8, 0.7)
@@ -150,7 +152,7 @@ def _convincing(search: _Search, question: LagQuestion, episodes: pd.DataFrame) 
         lagged = abs(lagged_r(whole[0], whole[1], row.lag))
         kept.append(
             lagged > abs(lagged_r(whole[0], whole[1], 0)) + LEAST_GAIN
-            and np.sign(row.r) * lagged_r(left[0], left[1], row.lag) >= LEAST_SHARE_LEFT * lagged
+            and np.sign(row.r) * lagged_r(left[0], left[1], row.lag) >= _LEAST_SHARE_LEFT * lagged
         )
     return np.array(kept, dtype=bool)
 

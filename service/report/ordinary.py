@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from streamcube.service.links import LEAST_SHARE_LEFT, lagged_r, without_cycle
+from streamcube.service.links import lagged_r, without_cycle
 from streamcube.service.report.scope import Scope
 
+_LEAST_SHARE_LEFT = 0.5
 _RESTING_SHARE = 0.2
 _FEWEST_WALKED = 64
 _LIKE_A_WALK = (0.5, 2.0)
@@ -19,7 +20,7 @@ def beyond_the_cycle(scope: Scope, cells: pd.DataFrame, links: pd.DataFrame) -> 
         return np.ones(len(links), dtype=bool)
     left = {name: column.to_numpy() for name, column in rest.items()}
     shares = [lagged_r(left[a], left[b], lag) / r for a, b, lag, r in links.to_numpy()]
-    return np.array(shares) >= LEAST_SHARE_LEFT
+    return np.array(shares) >= _LEAST_SHARE_LEFT
 
 
 def at_rest(scope: Scope, episodes: pd.DataFrame) -> np.ndarray:
