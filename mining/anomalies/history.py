@@ -157,9 +157,12 @@ class _Judge:
         # Siblings have taken out any shared cycle, so the drift that is left is its own wandering.
         wander = np.where(siblings > 1, _by_cell(BEGINS_AT * self._drifts.of(coefficient)), 0)
         limit, mean_limit = _limit(spread, sudden), _limit(mean_spread, sustained, _SUSTAINED / 2)
+        previous = self._last.extended(coefficient)[:-1]
+        # Wandering explains no leap.
+        wander[(coefficient - previous) * np.sign(score) > wander / BEGINS_AT] = 0
         begins = np.abs(coefficient) > np.fmax(_by_cell(limit), wander)
         begins |= mean * np.sign(score) > np.fmax(_by_cell(mean_limit), wander)
-        begins &= ~self._is_tail(coefficient, spread, sudden.reach, limit)
+        begins &= ~_is_tail(coefficient, previous, spread, sudden.reach, limit)
         if own is not None:
             # A series that does not follow the others must itself have moved.
             bar = np.where(own.spread < 1.5 * spread, 2 * np.maximum(own.spread, floor), -np.inf)
@@ -169,18 +172,6 @@ class _Judge:
         _keep_begun(signs, np.ascontiguousarray(begins), self._state)
         return np.where(signs != 0, score, 0)
 
-    def _is_tail(
-        self, coefficient: np.ndarray, spread: np.ndarray, reach: np.ndarray, limit: np.ndarray
-    ) -> np.ndarray:
-        """The lone cells that heavy tails explain: the heavier, the further records are broken."""
-        heaviness = np.minimum(reach / (_NORMAL_REACH * spread), _MOST_HEAVINESS)
-        explained = _TIMES_THE_REACH * heaviness * reach
-        previous = self._last.extended(coefficient)[:-1]
-        follows = previous * np.sign(coefficient) > _by_cell(LASTS_AT * spread)
-        return ~follows & (
-            np.abs(coefficient) < _by_cell(np.where(explained > limit, explained, 0))
-        )
-
     def _trailing_mean(self, coefficient: np.ndarray) -> np.ndarray:
         recent = self._recent.extended(coefficient)
         recent[np.isnan(recent)] = 0
@@ -188,6 +179,20 @@ class _Judge:
         for lag in range(_SUSTAINED - 1):
             total += recent[lag : lag + len(total)]
         return total / _SUSTAINED
+
+
+def _is_tail(
+    coefficient: np.ndarray,
+    previous: np.ndarray,
+    spread: np.ndarray,
+    reach: np.ndarray,
+    limit: np.ndarray,
+) -> np.ndarray:
+    """The lone cells that heavy tails explain: the heavier, the further records are broken."""
+    heaviness = np.minimum(reach / (_NORMAL_REACH * spread), _MOST_HEAVINESS)
+    explained = _TIMES_THE_REACH * heaviness * reach
+    follows = previous * np.sign(coefficient) > _by_cell(LASTS_AT * spread)
+    return ~follows & (np.abs(coefficient) < _by_cell(np.where(explained > limit, explained, 0)))
 
 
 def _limit(spread: np.ndarray, usual: Usual, cells_per_sample: float = 1) -> np.ndarray:

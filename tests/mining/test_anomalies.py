@@ -174,3 +174,13 @@ def test_the_commands(tmp_path):
     printed = json.loads(run("changes", "--during", during, "--before", before).stdout)
     assert printed == expected.to_dict("records")
     assert "--during" in run("changes").stderr
+
+
+def test_a_leap_is_not_taken_for_wandering(new_cube):
+    walks = np.random.default_rng(3).normal(size=(1000, 40)).cumsum(axis=0)
+    walks[700:730, 3] += 60
+    times = pd.date_range("2024-01-01", periods=1000, freq="1min", tz="UTC")
+    cube = new_cube()
+    cube.ingest(pd.DataFrame(walks, times), columns="sensor")
+    found = cube["value"].anomalies().to_pandas()
+    assert found[["region", "start_time"]].values.tolist() == [["3", times[700]]]
