@@ -78,8 +78,12 @@ def test_it_installs_and_runs_the_demo(source, checkout, tmp_path):
     assert all(module.is_relative_to(target) for module in modules)
     assert python("-m", "streamcube", "--version").stdout.startswith("streamcube ")
 
+    assert (target / "streamcube" / "service" / "dashboard" / "static" / "index.html").exists()
+    if source is git_url:  # it installs the same files, and compiling them again takes long
+        assert python(target / "bin" / "streamcube", "demo", "--help").stdout
+        return
     demo = python(target / "bin" / "streamcube", "demo")
     found, planted = demo.stdout.split("What was planted")
     assert "zone2/rack3/server7" in found and "zone2/rack3/server7" in planted
-    assert "Compiling kernels" in demo.stderr
-    assert list(home.iterdir()) == []
+    assert demo.stderr.count("compiling kernels") == 1
+    assert [path.name for path in home.iterdir()] == ["demo-report.html"]

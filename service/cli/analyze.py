@@ -9,7 +9,7 @@ import click
 
 from streamcube.service.cli.flags import cluster_option, list_option
 from streamcube.service.cli.pair_flags import cells_option
-from streamcube.service.cli.progress import announcing_compilation, progress
+from streamcube.service.cli.progress import progress
 from streamcube.service.cli.reading_flags import given_only, reading_options
 
 if TYPE_CHECKING:
@@ -87,7 +87,6 @@ def analyze(
 
     given, keep = given_only(flags), click.get_current_context().with_resource
     tuning, choices = Tuning(**taken(Tuning)), Choices(**taken(Choices), options=given)
-    keep(announcing_compilation())
     with progress("Looking at the files"):
         recipe = infer(patterns, choices)
     tuning.check(recipe.unit)

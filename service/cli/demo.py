@@ -10,7 +10,7 @@ import click
 
 from streamcube.service.cli.analyze import report_option
 from streamcube.service.cli.flags import cluster_option
-from streamcube.service.cli.progress import announcing_compilation, progress
+from streamcube.service.cli.progress import progress
 from streamcube.service.cli.serve import start_log, stop_on_signals
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ def _empty_cube(path: str | None, cluster: int | str | None) -> "Cube":
     from streamcube.service.demo import tour
 
     keep = click.get_current_context().with_resource
-    keep(announcing_compilation())
     folder = path or Path(keep(tempfile.TemporaryDirectory(prefix="streamcube-")), "demo.cube")
     return keep(tour.demo_cube(Path(folder).expanduser(), cluster))
 

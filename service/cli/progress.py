@@ -5,10 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamcube.service.cli.program import tell
-
 _QUIET_SECONDS = 0.5
-_COMPILING = "(Compiling kernels. This first run takes a while; later ones take seconds.)"
 
 
 @contextmanager
@@ -48,11 +45,3 @@ def progress(label: str = "Working") -> Iterator[None]:
         delay.join()
         if bar.live.is_started:
             bar.stop()
-
-
-@contextmanager
-def announcing_compilation() -> Iterator[None]:
-    from streamcube.service.demo.tour import on_first_compilation
-
-    with on_first_compilation(lambda: tell(_COMPILING)):
-        yield

@@ -1,13 +1,9 @@
 """Builds the demo's cube, and words what was planted and what was found."""
 
 import textwrap
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from numba.core import event
 
 from streamcube import cubes
 from streamcube.cube.errors import StreamCubeError
@@ -81,22 +77,3 @@ def worded(finding: Finding) -> str:
         body = "".join(table_lines(body)) if len(body) else "Nothing."
     parts = (textwrap.indent(finding.call, ">>> "), body.rstrip(), finding.remark)
     return textwrap.indent("\n".join(filter(None, parts)), "  ")
-
-
-@contextmanager
-def on_first_compilation(notify: Callable[[], None]) -> Iterator[None]:
-    """Calls `notify` once, if Numba has to compile a kernel that is not in its cache."""
-
-    class Listener(event.Listener):
-        notified = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.notified:
-                self.notified = True
-                notify()
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
-        yield

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import httpx
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -149,17 +148,6 @@ def test_the_demo_keeps_out_of_a_cube_that_it_did_not_make(cli):
     assert "new or empty folder" in cli("demo real.cube", code=1).stderr
     with sc.open(Path("real.cube")) as cube:
         assert cube.info()["readings"] == 0
-
-
-@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
-def test_compiling_is_announced_once():
-    notices = []
-    kernel = numba.njit(lambda x: x + 1)
-    with tour.on_first_compilation(lambda: notices.append("first")):
-        assert (kernel(1), kernel(1.5)) == (2, 2.5)
-    with tour.on_first_compilation(lambda: notices.append("again")):
-        kernel(1)
-    assert notices == ["first"]
 
 
 def test_later_days_follow_on_with_faults_elsewhere():
