@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.memory import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
@@ -174,7 +174,7 @@ class PairsPlan(Plan):
         ]
         work = sum(s.readings for s in stretches) + self._nanoseconds(sum(map(len, runs))) // 100
         run = partial(self.session.executor.run, label="Correlating", work=work)
-        room = psutil.virtual_memory().available / BYTES_PER_PAIR if held else math.inf
+        room = free_memory() / BYTES_PER_PAIR if held else math.inf
         outcomes = run([partial(task, room / len(tasks)) for task in tasks])
         declined = [place for place, outcome in enumerate(outcomes) if outcome.declined]
         if declined:

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_LAG_PAIRS
+from streamcube.cube.memory import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
@@ -205,7 +205,7 @@ class LagPlan(Plan):
         if top := self.spec.options.top:
             per_window = min(per_window, top * len(self.view.series))
         most = per_window * sum(map(len, runs))
-        if most * _BYTES_PER_ROW > psutil.virtual_memory().available:
+        if most * _BYTES_PER_ROW > free_memory():
             expected = sum(
                 cutting.expected_rows(self._recipe, self._tiles, self.grid, run) for run in runs
             )

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.memory import free_memory
 from streamcube.cube.readers.formats import parts, sheet_texts, xlsx_cells
 from streamcube.cube.readers.formats.request import File, Request
 from streamcube.cube.readers.formats.sheet_texts import Rows
@@ -81,10 +82,9 @@ def sources_in(file: File, request: Request) -> list[Source]:
 
 
 def _try_in_another_process(file: File, request: Request) -> None:
-    import psutil
 
     limit = request.allowance.limit
-    memory = psutil.virtual_memory().available if limit is None else _TRIAL_BYTES_PER_BYTE * limit
+    memory = free_memory() if limit is None else _TRIAL_BYTES_PER_BYTE * limit
     memory = max(memory, _LEAST_TRIAL_BYTES)
     command = [sys.executable, "-P", "-c", _TRIAL, str(file.stored), str(memory)]
     trial = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
