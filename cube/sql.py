@@ -58,8 +58,10 @@ def as_sql_frame(rows: pa.Table, timezone: str) -> pd.DataFrame:
     """The frame that `run_sql` would give for these rows."""
     with connect(threads=1) as connection:
         connection.execute(f"set timezone = {literal(timezone)}")
-        connection.register("arriving", rows)
-        return _frame(connection.execute("from arriving"))
+        places = [str(place) for place in range(rows.num_columns)]  # names may repeat
+        connection.register("arriving", rows.rename_columns(places))
+        named = (f'"{place}" as {identifier(name)}' for place, name in enumerate(rows.column_names))
+        return _frame(connection.execute(f"select {', '.join(named)} from arriving"))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 settings.register_profile(
     "seeded",
@@ -16,6 +17,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "Agg"
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +36,14 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(scope="session")
-def chromium():
-    return _program("chromium", "chromium-browser", "google-chrome")
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Playwright holds the thread's event loop, so it does not stay longer."""
+    chromium = _program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import streamcube as sc
 from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
@@ -12,14 +12,6 @@ from streamcube.service.server.app import create_app
 from streamcube.service.server.running import serving
 from streamcube.service.server.settings import Settings
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 PATIENCE = 120_000  # the first query may have kernels to compile
 
 
@@ -69,18 +61,10 @@ def serve(new_cube):
         )
 
 
-@pytest.fixture(scope="package")
-def browser(chromium):
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
 def page(browser, serve):
     """Its clock is in a zone of its own. Script errors and outside requests fail the test."""
+    expect.set_options(timeout=PATIENCE)
     context = browser.new_context(
         viewport={"width": 1440, "height": 900}, timezone_id="Asia/Tokyo", reduced_motion="reduce"
     )

@@ -7,10 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pandas as pd
 import pytest
-from logs import busy_log, planted_events
 from playwright.sync_api import expect
 
 import streamcube as sc
+from logs import busy_log, planted_events
 from naive import dashboard as naive
 from streamcube.service.server.running import serving
 from streamcube.service.server.settings import Settings

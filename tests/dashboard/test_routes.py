@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from logs import busy_log, planted_events
 
+from logs import busy_log, planted_events
 from naive import dashboard as naive
 from streamcube.cube.timeline.durations import Duration
 from streamcube.service.dashboard.heat_map import bin_edges

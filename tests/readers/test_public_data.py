@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,8 @@ import pytest
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
+
+read_csv = partial(pd.read_csv, float_precision="round_trip")  # pandas 3.0 is otherwise inexact
 
 
 def assert_same_values(path, levels, expected, **options):
@@ -19,7 +23,7 @@ def assert_same_values(path, levels, expected, **options):
 
 def test_keti(shared_data):
     folder = shared_data / "keti-sdh"
-    expected = pd.concat(pd.read_csv(path, index_col=0) for path in folder.glob("*.gz"))
+    expected = pd.concat(read_csv(path, index_col=0) for path in folder.glob("*.gz"))
     count = assert_same_values(
         folder / "{room}.csv.gz", ["floor", "room"], expected, labels=lambda p: {"floor": p.name[0]}
     )
@@ -29,9 +33,7 @@ def test_keti(shared_data):
 def test_sp500(shared_data):
     path, info = shared_data / "sp500-2003/close.csv.gz", shared_data / "sp500-2003/info.csv"
     options = {"start": "2003-01-01", "columns": "symbol", "labels": info}
-    count = assert_same_values(
-        path, ["sector", "symbol"], pd.read_csv(path, index_col=0), **options
-    )
+    count = assert_same_values(path, ["sector", "symbol"], read_csv(path, index_col=0), **options)
     assert count == 452 * 1258
 
 
@@ -56,13 +58,13 @@ def test_sp500(shared_data):
 )
 def test_single_files(shared_data, name, for_pandas, options):
     labels = None if "columns" in options else {"s": "x"}
-    expected = pd.read_csv(shared_data / name, **for_pandas)
+    expected = read_csv(shared_data / name, **for_pandas)
     assert assert_same_values(shared_data / name, ["s"], expected, labels=labels, **options)
 
 
 def test_petshop(shared_data):
     path = shared_data / "petshop/noissue/metrics.csv.gz"
-    expected = pd.read_csv(path, header=[0, 1, 2], index_col=0)
+    expected = read_csv(path, header=[0, 1, 2], index_col=0)
     columns = ["service", "measure", "statistic"]
     assert assert_same_values(path, ["service", "statistic"], expected, columns=columns)
 
@@ -90,7 +92,7 @@ def test_petshop(shared_data):
 )
 def test_exports(shared_data, name, for_pandas, options, first):
     path, options = shared_data / "untidy" / name, options | {"labels": {"s": "x"}}
-    expected = pd.read_csv(path, **for_pandas)
+    expected = read_csv(path, **for_pandas)
     assert assert_same_values(path, ["s"], expected, **options)
     batch = next(read_readings(path, Schema.checked(levels=["s"], unit="1d"), Tally(), options))
     assert batch.time[0].astype("datetime64[us]") == np.datetime64(first)

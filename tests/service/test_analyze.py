@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from logs import planted_events
 
 import streamcube as sc
+from logs import planted_events
 from streamcube.service.report import loading
 from streamcube.service.report.inference import infer
 from streamcube.service.report.recipe import Choices

@@ -12,9 +12,8 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
-from logs import busy_log, planted_events
-from playwright.sync_api import sync_playwright
 
+from logs import busy_log, planted_events
 from streamcube.service.report import scope as scopes
 from streamcube.service.report.page import Report
 from streamcube.service.report.scope import Scope, Tuning
@@ -153,13 +152,12 @@ def test_a_stray_date_does_not_coarsen_the_search(report_of):
     assert "stray dates" in report.assumptions[0].text
 
 
-def test_labels_stay_text_and_the_page_asks_for_nothing(report_of, chromium, tmp_path):
+def test_labels_stay_text_and_the_page_asks_for_nothing(report_of, browser, tmp_path):
     name = '</title></svg><img src=x onerror="document.title=1">/{{7*7}}'
     cells = steps([name, *"bcdefgh"])
     cells["b"] = cells[name]
     page = report_of(cells).write(tmp_path / "a.html", "serve a")
-    with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=chromium).new_page()
+    with browser.new_page() as tab:
         seen = []
         tab.on("request", lambda request: seen.append(request.url))
         tab.on("console", lambda message: seen.append(message.text))
