@@ -14,6 +14,7 @@ from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import SUM, absorb_ticks
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.states import States, of_grid
+from streamcube.reduction.arrays import read_only
 from streamcube.reduction.synopsis import Grouping, Summable
 
 _CELLS_AT_ONCE = 1 << 15
@@ -32,7 +33,9 @@ class Block(NamedTuple):
         tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
         series, forks = synopsis.series.astype(np.int32), synopsis.forks.astype(np.uint8)
         summable = Summable.of(tree, top, synopsis.counts, synopsis.baseline)
-        return cls(synopsis.times, (series.tobytes(), forks.tobytes()), summable)
+        # A view would keep its whole file or table alive, far beyond what `size` counts.
+        times, *arrays = (read_only(array.copy()) for array in (synopsis.times, *summable))
+        return cls(times, (series.tobytes(), forks.tobytes()), Summable(*arrays))
 
     def size(self) -> int:
         arrays = (self.times, *self.synopsis)

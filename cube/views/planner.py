@@ -1,6 +1,7 @@
 """Binds a view of one window and accuracy to a snapshot."""
 
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,7 +24,7 @@ from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, S
 from streamcube.cube.views.tasks import largest_error, map_cells
 
 _MOST_OUTLINE_BYTES = 8 << 20
-_BYTES_PER_SERIES, _BYTES_PER_FILE = 128, 16
+_BYTES_PER_SERIES, _BYTES_PER_MEMBER, _BYTES_PER_FILE = 104, 24, 16
 _OUTLINES: WeakKeyDictionary[Snapshot, Memo] = WeakKeyDictionary()
 
 
@@ -33,8 +34,14 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
     if not snapshot.is_trusting or is_finite(snapshot.expired_before):
         return _Builder(snapshot, view, None).build()
     recent = _OUTLINES.setdefault(snapshot, Memo(_MOST_OUTLINE_BYTES))
-    size = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_FILE * len(snapshot.files)
-    return recent.value(view, lambda: _Builder(snapshot, view, None).build(), lambda _: size)
+    size_of = partial(_outline_bytes, snapshot)
+    return recent.value(view, lambda: _Builder(snapshot, view, None).build(), size_of)
+
+
+def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
+    """Each measure has its own members, leaves and maps of cuboids, at most as long as these."""
+    per_series = _BYTES_PER_SERIES + _BYTES_PER_MEMBER * len(pipeline.feeds)
+    return per_series * len(snapshot.series) + _BYTES_PER_FILE * len(snapshot.files)
 
 
 def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:

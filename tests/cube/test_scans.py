@@ -1,12 +1,19 @@
 """The quick ways to a roll-up: runs of readings, and the memory of decoded files."""
 
+import gc
+import shutil
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import streamcube as sc
 from streamcube.cube.store.memo import DECODED, Memo
 from streamcube.cube.store.runs import runs_of
+from streamcube.cube.views import planner
 from streamcube.cube.views.aggregation import Aggregation
 from support import assert_same_cells, regular
 
@@ -78,6 +85,73 @@ def test_damage_is_found_in_a_file_that_is_remembered(new_cube, tmp_path, accura
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(sc.StreamCubeError, match="missing or damaged"):
         view.to_pandas()
+
+
+def test_a_copy_and_a_new_cube_at_the_same_path_give_their_own_answers(tmp_path):
+    def check(path, frame):
+        expected = frame.groupby([frame.time.dt.floor("1h"), "rack"]).value.mean()
+        with sc.open(path) as cube, ThreadPoolExecutor(3) as threads:
+            views = [cube["value"].rollup(by="rack", window="1h", accuracy=k) for k in (15, None)]
+            for found in threads.map(sc.View.to_pandas, views * 3):
+                np.testing.assert_allclose(found.value, expected)
+                found.loc[:, "value"], found.loc[:, "rack"] = 0.0, "changed"
+
+    first, copy = tmp_path / "first", tmp_path / "copy"
+    for seed in range(2):
+        frame = regular(16, 600, seed=seed)
+        with sc.create(first, levels=["rack", "sensor"], unit="1min") as cube:
+            cube.ingest(frame)
+        check(first, frame)
+        shutil.copytree(first, copy)
+        changed = frame.assign(value=frame.value.mask(frame.index % 1000 == 0, 99.0))
+        with sc.open(copy) as cube:
+            cube.ingest(changed)
+        check(copy, changed)
+        check(first, frame)
+        for path in (first, copy):
+            shutil.rmtree(path)
+
+
+def _bytes_freed_by(forget):
+    gc.collect()
+    before = pa.total_allocated_bytes() + tracemalloc.get_traced_memory()[0]
+    forget()
+    gc.collect()
+    return before - pa.total_allocated_bytes() - tracemalloc.get_traced_memory()[0]
+
+
+@pytest.fixture
+def traced():
+    yield tracemalloc.start
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("series", "ticks"), [(16, 5000), (400, 250)], ids=["stored", "fresh"])
+def test_remembered_synopses_hold_no_more_than_is_counted(new_cube, traced, series, ticks):
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(regular(series, ticks))
+    view = cube["value"].rollup(by="rack", window="1h", accuracy=15)
+    view.to_pandas()
+    DECODED.clear()
+    traced()
+    for hour in range(3):
+        assert len(view.sel(time=f"2024-01-01 0{hour}").to_pandas()) == series // 8
+    counted = DECODED.held_bytes
+    assert 0 < _bytes_freed_by(DECODED.clear) < 1.5 * counted
+
+
+def test_remembered_plans_of_many_measures_hold_no_more_than_is_counted(new_cube, traced):
+    frame = regular(500, 1)
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(frame.assign(**{f"m{number}": frame.value for number in range(40)}))
+    view, snapshot = cube.sel().rollup(accuracy=2)._spec, cube._engine.store.snapshot().trusting
+    planner.outline(snapshot, view)
+    recent = planner._OUTLINES[snapshot]
+    recent.clear()
+    traced()
+    assert planner.outline(snapshot, view) is planner.outline(snapshot, view)
+    counted = recent.held_bytes
+    assert 0 < _bytes_freed_by(recent.clear) < 1.5 * counted
 
 
 def test_the_memory_is_bounded_and_forgets_what_was_used_longest_ago():
