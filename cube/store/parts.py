@@ -11,24 +11,13 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from streamcube.cube.sql_setup import connect
 from streamcube.cube.store.files import DataFile, Kind, Workspace
 from streamcube.cube.timeline.spans import ALWAYS, Span
 
 _TIME = "TIMESTAMP WITH TIME ZONE"
 # Connecting costs far more than attaching. By process id: closing its parent's aborts a child.
 _idle: dict[int, list[duckdb.DuckDBPyConnection]] = defaultdict(list)
-
-
-def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
-    """An empty database in memory that downloads and prints nothing."""
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "python_enable_replacements": False,
-    }
-    connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
-    connection.execute("set enable_progress_bar = false")
-    return connection
 
 
 def identifier(name: str) -> str:
