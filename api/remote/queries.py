@@ -14,7 +14,7 @@ import pyarrow as pa
 from streamcube.cluster.engine import to_frame
 from streamcube.cube.arguments import is_list
 from streamcube.cube.timeline.durations import Duration
-from streamcube.cube.views.dataset import _checked_chunks as checked_chunks
+from streamcube.cube.views.dataset import checked_chunks
 from streamcube.queries import Query
 from streamcube.recipes import STEPS
 from streamcube.remote.jobs import RemoteJob

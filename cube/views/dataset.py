@@ -83,7 +83,7 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
     if chunks is None:
         arrays = _computed(plan, times, shape)
     else:
-        chunks = _checked_chunks(chunks, sizes)
+        chunks = checked_chunks(chunks, sizes)
         arrays = {
             m: _lazy(plan, m, times, shape, chunks["time"], _Keepsake(lease)) for m in measures
         }
@@ -146,7 +146,7 @@ def _span_of(times: np.ndarray) -> Span:
     return Span(int(times[0]), int(times[-1]) + 1)
 
 
-def _checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
+def checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
     chunks = given if isinstance(given, dict) else {"time": "auto" if given is True else given}
     for name, size in chunks.items():
         if isinstance(size, tuple):
