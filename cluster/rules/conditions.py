@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sandbox import run_apart
-from streamcube.cube.sql_setup import Setup
-from streamcube.cube.store.parts import connect, identifier, literal
+from streamcube.cube.sql_setup import Setup, connect
+from streamcube.cube.store.parts import identifier, literal
 from streamcube.cube.timeline.spans import Span
 
 

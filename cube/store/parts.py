@@ -97,7 +97,8 @@ def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
         connection.execute("detach part")
     except BaseException as error:
         connection.close()
-        if isinstance(error, duckdb.IOException):
+        # DuckDB 1.5 takes a checkpoint that it cannot write for fatal.
+        if isinstance(error, duckdb.IOException | duckdb.FatalException):
             raise OSError(str(error)) from error
         raise
     _idle[os.getpid()].append(connection)

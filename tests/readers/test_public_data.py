@@ -8,7 +8,9 @@ from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
 
-read_csv = partial(pd.read_csv, float_precision="round_trip")  # pandas 3.0 is otherwise inexact
+# Before pandas 3.1, its reader lost last digits unless it was told not to.
+EXACTLY = {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}
+read_csv = partial(pd.read_csv, **EXACTLY)
 
 
 def assert_same_values(path, levels, expected, **options):
