@@ -19,7 +19,7 @@ import psutil
 from timing import best_time, best_times, print_ratios
 
 import streamcube as sc
-from streamcube.cluster.workers import cores
+from streamcube.cube.machine import cores
 from streamcube.events import EventLog
 
 PASSES, CROSSINGS, SECONDS, CONVOYS = 3_200_000, 1093, 7200, 200

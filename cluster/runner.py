@@ -10,12 +10,12 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 from streamcube.cluster.patience import POLL_SECONDS, ClusterLost, Watchdog, begin
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.machine import cores
 
 T = TypeVar("T")
 Watcher = Callable[[str, float], None]
@@ -109,7 +109,7 @@ class Runner:
 
 def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]) -> list[T]:
     """For work that would take longer to hand to the scheduler than it gains from more cores."""
-    pool, results = ThreadPoolExecutor(min(len(tasks), psutil.cpu_count() or 1)), []
+    pool, results = ThreadPoolExecutor(min(len(tasks), cores())), []
     try:
         for future in [pool.submit(task) for task in tasks]:
             results.append(future.result())

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from streamcube.cluster import patience
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.machine import cores
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -148,12 +149,6 @@ def checked_cluster(cluster: Any) -> Any:
             f"processes, not {cluster!r}."
         )
     return whole_number("cluster", cluster, least=1)
-
-
-def cores() -> int:
-    from dask.system import CPU_COUNT
-
-    return int(CPU_COUNT)
 
 
 def _failing(client: "Client", check: Callable[[str], object], argument: str) -> list[str]:

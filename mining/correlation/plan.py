@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.memory import free_memory
+from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_LAG_PAIRS
-from streamcube.cube.memory import free_memory
+from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table

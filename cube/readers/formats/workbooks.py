@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.memory import free_memory
+from streamcube.cube.machine import free_memory
 from streamcube.cube.readers.formats import parts, sheet_texts, xlsx_cells
 from streamcube.cube.readers.formats.request import File, Request
 from streamcube.cube.readers.formats.sheet_texts import Rows

@@ -1,6 +1,7 @@
 import pytest
 
 import streamcube as sc
+from streamcube.cube.machine import cores
 from streamcube.cube.plan import check_fits
 
 
@@ -14,7 +15,7 @@ from streamcube.cube.plan import check_fits
 def test_a_containers_limit_counts_and_its_file_cache_does_not(
     tmp_path, monkeypatch, limit, usage, cache
 ):
-    monkeypatch.setattr("streamcube.cube.memory._CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr("streamcube.cube.machine._CONTROL_GROUPS", tmp_path)
     (tmp_path / "memory").mkdir()
     (tmp_path / limit).write_text("1000000000\n")
     (tmp_path / usage).write_text("950000000\n")
@@ -24,3 +25,22 @@ def test_a_containers_limit_counts_and_its_file_cache_does_not(
         check_fits(300_000_000, 1, "")
     (tmp_path / limit).write_text("max\n")
     check_fits(300_000_000, 1, "")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr("streamcube.cube.machine._CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert cores.__wrapped__() == expected

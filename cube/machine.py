@@ -1,6 +1,9 @@
-"""How much more memory this process can take."""
+"""The memory and cores that this process can use. A container may allow less than its host has."""
 
+import math
+import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,8 @@ _ACCOUNTS = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
 )
+# Likewise, the files that hold a quota of processor time and its period.
+_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def free_memory() -> int:
@@ -25,3 +30,17 @@ def free_memory() -> int:
             used = int(usage.read_text()) - int(statistics[cache])
             free = min(free, int(limit.read_text()) - used)
     return max(free, 0)
+
+
+@cache
+def cores() -> int:
+    """Dask knows this too, but takes longer to import than a small query takes."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for names in _QUOTAS:
+        with suppress(OSError, ValueError):  # no such limit
+            text = " ".join((_CONTROL_GROUPS / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
+    return count
