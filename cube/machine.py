@@ -21,13 +21,13 @@ _QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 def free_memory() -> int:
     """In bytes: what the host has free, or less under a container's limit."""
     free = int(psutil.virtual_memory().available)
-    for limit_file, usage_file, cache in _ACCOUNTS:
+    for limit_file, usage_file, idle in _ACCOUNTS:
         with suppress(OSError, ValueError, KeyError):  # no such limit
             limit, usage = _CONTROL_GROUPS / limit_file, _CONTROL_GROUPS / usage_file
             statistics = dict(
                 map(str.split, limit.with_name("memory.stat").read_text().splitlines())
             )
-            used = int(usage.read_text()) - int(statistics[cache])
+            used = int(usage.read_text()) - int(statistics[idle])
             free = min(free, int(limit.read_text()) - used)
     return max(free, 0)
 
