@@ -25,6 +25,7 @@ QUESTIONS = [
     "from peaks order by all",
     "select count(*) from seen",
     "select rule, series, time from alerts order by all",
+    "select leader, follower, lag, r, start_time, end_time from episodes order by all",
 ]
 
 
@@ -44,10 +45,10 @@ def readings(first_minute, minutes):
     )
 
 
-def answers(cube):
+def answers(cube, questions=QUESTIONS):
     return {
         text: json.loads(cube.sql(text).to_json(orient="values", date_format="iso"))
-        for text in QUESTIONS
+        for text in questions
     }
 
 
@@ -56,7 +57,7 @@ def build(path, **settings):
     cube = sc.create(
         path, unit="1min", timezone="Europe/Berlin", max_accuracy=2, **labels, **settings
     )
-    cube.ingest(readings(0, 900))
+    cube.ingest(readings(0, 890))
     sightings = [("2024-03-01", stream, item) for stream in "xy" for item in "ab"]
     cube.ingest_events(
         "seen", pd.DataFrame(sightings, columns=list("tsi")), time="t", stream="s", item="i"
@@ -69,6 +70,8 @@ def build(path, **settings):
     heat.diff().lag_correlations(50, max_lag=5, step=60, threshold=0.6).windows().materialize(
         "leads"
     )
+    steady = heat.sel(exclude={"room": "2"})  # whose episodes are long enough for checkpoints
+    steady.lag_correlations(50, max_lag=5, threshold=0.8).schedule("episodes", every="1h")
     cube["heat"].anomalies(method="peers").materialize("unusual")
     cube.events("seen").cooccurrences(within="1s", period="1h", min_streams=2).schedule(
         "together", every="1h"
@@ -78,6 +81,7 @@ def build(path, **settings):
     )
     cube.add_rule("hot", on=heat, where="value > 35", hold="3min", since="2024-03-01")
     cube.add_rule("twice", on={"sequence": ["hot", "hot"], "within": "2h"}, since="2024-03-01")
+    cube.ingest(readings(890, 10))
     cube.refresh()
     return cube
 

@@ -11,6 +11,7 @@ from formats.make_sample import answers, build, readings
 from streamcube.cube.store.layout import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
+SAMPLES = sorted(Path(__file__).parent.glob("version_*.tar.xz"))
 GROWING = """select (select count(*) from hourly), (select count(*) from pairs),
     (select count(*) from alerts where rule = 'hot'),
     (select count(*) from alerts where rule = 'twice')"""
@@ -25,15 +26,27 @@ def assert_same_answers(found, expected):
             ], question
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_sample(tmp_path, version):
-    with tarfile.open(Path(__file__).with_name(f"version_{version}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    with sc.open(tmp_path / "cube") as old, build(tmp_path / "new", keep_raw="3h") as new:
+def unpacked(sample, folder):
+    """The cube's path, and the answers that it gave when it was stored."""
+    with tarfile.open(sample) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "cube", json.loads((folder / "answers.json").read_text())
+
+
+def test_every_version_has_a_sample():
+    expected = {f"version_{version}.tar.xz" for version in range(1, FORMAT_VERSION + 1)}
+    assert expected <= {sample.name for sample in SAMPLES}
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_stored_sample(tmp_path, sample):
+    path, stored = unpacked(sample, tmp_path)
+    with sc.open(path) as old, build(tmp_path / "new", keep_raw="3h") as new:
         old.verify()
-        assert_same_answers(answers(old), json.loads((tmp_path / "answers.json").read_text()))
+        assert_same_answers(answers(old, stored), stored)
         assert old.info()["expired_before"] is not None
-        assert {"hourly", "pairs", "together", "peaks"} == set(old.info()["schedules"])
+        schedules = set(old.info()["schedules"]) - {"episodes"}  # which the first sample lacks
+        assert schedules == {"hourly", "pairs", "together", "peaks"}
         assert {"hot", "twice"} == set(old.info()["rules"])
         assert "cuboid 'hourly'" in old["heat"].where(max=100).rollup(window="1d").explain()
         before = old.sql(GROWING).iloc[0]
@@ -41,7 +54,7 @@ def test_a_stored_sample(tmp_path, version):
             cube.ingest(readings(900, 200))
             cube.refresh()
         assert (old.sql(GROWING).iloc[0] > before).all()
-        assert_same_answers(answers(old), answers(new))
+        assert_same_answers(answers(old, stored), answers(new, stored))
         old.verify()
         daily = old["heat"].where(max=100).rollup(by=[], window="1d", agg="sum")
         assert daily.to_pandas().value.tolist() == pytest.approx([readings(0, 1100).heat.sum()])
