@@ -6,10 +6,10 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.clocks import ColumnClock, TickClock
-from streamcube.cube.readers.local_times import Fault
 from streamcube.cube.readers.rows import Rows
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.times.clocks import ColumnClock, TickClock
+from streamcube.cube.readers.times.local_times import Fault
 
 _COLUMNS_LISTED = 4
 

@@ -14,14 +14,14 @@ from streamcube.cube.events.chunks import Events
 from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import Sentinels, distinct_texts, flags, text_of
-from streamcube.cube.readers.clocks import ColumnClock
 from streamcube.cube.readers.groups import blank_as_null, single_valued
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.names import matched
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import timed_rows
 from streamcube.cube.readers.source import Piece, Source
-from streamcube.cube.readers.time_columns import find_time
+from streamcube.cube.readers.times.clocks import ColumnClock
+from streamcube.cube.readers.times.columns import find_time
 
 _ROLES = ("stream", "item")
 _OPTIONS: tuple[str, ...] = ("time", "missing", "timezone", "dayfirst", "header")

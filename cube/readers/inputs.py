@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import arrow_tables, pandas_frames, xarray_objects
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.formats import opening
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files import opening
+from streamcube.cube.readers.files.paths import expand
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.frames import arrow_tables, pandas_frames, xarray_objects
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.paths import expand
 from streamcube.cube.readers.source import Source
 
 

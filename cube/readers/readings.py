@@ -12,7 +12,6 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.cells import flags
-from streamcube.cube.readers.clocks import ColumnClock, TickClock
 from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.labels import Labelled, Labeller, Labels
@@ -21,7 +20,8 @@ from streamcube.cube.readers.names import respelled
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import Rows, timed_rows
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.time_columns import find_time
+from streamcube.cube.readers.times.clocks import ColumnClock, TickClock
+from streamcube.cube.readers.times.columns import find_time
 from streamcube.cube.readers.values import Values
 from streamcube.cube.schema import Schema
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from streamcube.cube.readers.clocks import ColumnClock, TickClock
 from streamcube.cube.readers.groups import Groups, group_rows
-from streamcube.cube.readers.local_times import Fault, Times
 from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.times.clocks import ColumnClock, TickClock
+from streamcube.cube.readers.times.local_times import Fault, Times
 
 
 @dataclass(frozen=True)

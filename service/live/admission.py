@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.readers.batch import Batch
-from streamcube.cube.readers.local_times import Fault
+from streamcube.cube.readers.times.local_times import Fault
 from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Store

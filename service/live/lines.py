@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.readers.formats import line_protocol
+from streamcube.cube.readers.tagged import line_protocol
 from streamcube.service.live.samples import Labelled, Reason, Samples
 
 _WRONG_PRECISION = Reason(

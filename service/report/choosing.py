@@ -12,9 +12,9 @@ import pandas as pd
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import as_text
+from streamcube.cube.readers.files.paths import Found
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.paths import Found
 from streamcube.cube.schema import RESULT_COLUMNS
 from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.tables import MOST_MEASURES, Table, is_identifier, look_at

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
+from streamcube.cube.readers.files.allowance import TooLarge, at_most
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cubes import Cube
 from streamcube.remote.tables import ARROW

@@ -5,7 +5,7 @@ import pytest
 
 from naive import line_protocol as naive
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.line_protocol import parse
+from streamcube.cube.readers.tagged.line_protocol import parse
 
 
 def rows(parsed):

@@ -11,8 +11,8 @@ import xarray as xr
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats import cf_times, netcdf_checks
-from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
+from streamcube.cube.readers.files.allowance import TooLarge, at_most
+from streamcube.cube.readers.formats import netcdf_checks, netcdf_times
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4"]
 HOURS = [f"2024-03-01 0{hour}:00:00" for hour in range(3)]
@@ -158,7 +158,7 @@ def test_groups_are_the_users_choice(read, tmp_path):
 )
 def test_units_of_time(units, calendar, count, expected):
     attributes = {"units": units, "calendar": calendar}
-    assert cf_times.decoded(np.array([count]), np.array([False]), attributes) == np.datetime64(
+    assert netcdf_times.decoded(np.array([count]), np.array([False]), attributes) == np.datetime64(
         expected
     )
 
@@ -170,7 +170,7 @@ def test_times_agree_with_cftime():
         start = f"{date} 0{rng.randrange(9)}:30:00"
         units = f"{rng.choice(['seconds', 'minutes', 'hours', 'days'])} since {start}"
         counts = np.array([rng.randrange(10**5) / 4])
-        found = cf_times.decoded(counts, np.array([False]), {"units": units})
+        found = netcdf_times.decoded(counts, np.array([False]), {"units": units})
         assert found == np.datetime64(cftime.num2date(counts[0], units).isoformat())
 
 

@@ -17,7 +17,7 @@ import pytest
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.formats.unpacking import TooLarge, at_most
+from streamcube.cube.readers.files.allowance import TooLarge, at_most
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
 

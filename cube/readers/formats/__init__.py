@@ -1,3 +1,5 @@
-"""Files that are not delimited text, and the exports of other tools."""
+"""Tables in files that are not delimited text.
 
-import streamcube.reduction  # noqa: F401 (says where kernels are cached)
+Each of `columnar` (Parquet and Arrow), `workbooks`, `json_files` and `netcdf` opens a file as
+sources, helped by the modules that share its prefix.
+"""

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.arrow_tables import arrow_source
 from streamcube.cube.readers.cells import is_text
-from streamcube.cube.readers.formats import arrow_sizes
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.formats import columnar_sizes
+from streamcube.cube.readers.frames.arrow_tables import arrow_source
 from streamcube.cube.readers.source import SAMPLE_ROWS, Source, rows_per_piece
 
 _PARQUET_BUFFER_BYTES = 1 << 16
@@ -98,9 +98,9 @@ def _opened_parquet(file: File, **settings: Any) -> Iterator[Any]:
 def arrow_sources(file: File, request: Request) -> list[Source]:
     request.refuse_text_options(file, "an Arrow file")
     with _reading(file, "Arrow"), pa.OSFile(str(file.stored)) as opened:
-        is_stream = opened.read(len(arrow_sizes.FILE_MARK)) != arrow_sizes.FILE_MARK
+        is_stream = opened.read(len(columnar_sizes.FILE_MARK)) != columnar_sizes.FILE_MARK
         if request.allowance.is_bounded:
-            for size in arrow_sizes.declared(opened, is_stream):
+            for size in columnar_sizes.declared(opened, is_stream):
                 request.allowance.spend(size, file.name)
         opened.seek(0)
         schema = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(opened).schema

@@ -11,19 +11,15 @@ from typing import Any
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.arrow_tables import table_source
 from streamcube.cube.readers.cells import text_of
-from streamcube.cube.readers.formats import (
-    influx_tables,
-    json_lines,
-    json_tables,
-    parts,
-    prometheus,
-)
+from streamcube.cube.readers.files import parts
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.formats import json_lines, json_tables
 from streamcube.cube.readers.formats.json_tables import Columns, Record
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.frames.arrow_tables import table_source
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.time_names import zone_among
+from streamcube.cube.readers.tagged import influx_tables, prometheus
+from streamcube.cube.readers.times.hints import zone_among
 
 _SPACE = re.compile(r"\s*")
 _LONGEST_FIRST_LINE = 1 << 24

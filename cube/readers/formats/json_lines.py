@@ -13,12 +13,12 @@ import pyarrow.json as arrow_json
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import source as sources
+from streamcube.cube.readers.files.request import File, Request, chunks_of_lines
+from streamcube.cube.readers.files.scratch import Scratch
 from streamcube.cube.readers.formats import json_tables
 from streamcube.cube.readers.formats.json_tables import Columns
-from streamcube.cube.readers.formats.request import File, Request, chunks_of_lines
-from streamcube.cube.readers.formats.unpacking import Scratch
 from streamcube.cube.readers.source import SAMPLE_ROWS, ArrowPiece, Piece, Source, arrow_kinds
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 
 _BYTES_PER_CELL = 8
 _LINES_FOR_SCHEMA_BYTES = 1 << 14

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamcube.cube.readers.cells import text_of
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 
 Columns = dict[str, pa.Array]
 Record = dict[str, Any]

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import xarray_objects
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.formats import cf_datasets, netcdf_checks, parts
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files import parts
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.formats import netcdf_checks, netcdf_conventions
+from streamcube.cube.readers.frames import xarray_objects
 from streamcube.cube.readers.source import ArrowPiece, Piece, Source, arrow_kinds
 
 _LIBRARY = threading.RLock()
@@ -93,7 +94,7 @@ def _opened(file: File, group: str, request: Request) -> Iterator[tuple[list[Sou
         raw = _open(file, group)
     try:
         with _in_library(file), warnings.catch_warnings(action="ignore"):
-            data, options, labels = cf_datasets.prepared(raw, file, request)
+            data, options, labels = netcdf_conventions.prepared(raw, file, request)
             try:
                 sources = xarray_objects.sources(data, options, labels, request.tally)
             except StreamCubeError as error:
@@ -129,7 +130,7 @@ def _within_valid_ranges(
     for column, name in enumerate(source.names):
         if column in source.index or name not in data or data[name].dtype.kind not in "iuf":
             continue
-        low, high = cf_datasets.valid_range(data[name])
+        low, high = netcdf_conventions.valid_range(data[name])
         values = columns[column].to_numpy(zero_copy_only=False)
         outside = (values < low) | (values > high)
         if outside.any():

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats import hdf5_trial
-from streamcube.cube.readers.formats.request import File
+from streamcube.cube.readers.files.request import File
+from streamcube.cube.readers.formats import netcdf_trial
 
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
 _TRIAL_SECONDS = 30
 _VERDICTS = {
-    hdf5_trial.REFERS_OUTSIDE: "refers to other files. Send one that holds all its data.",
-    hdf5_trial.CANNOT_TELL: "is NetCDF-4, which cannot be checked for links to other files on this "
-    "system. Send it as classic NetCDF or Parquet.",
+    netcdf_trial.REFERS_OUTSIDE: "refers to other files. Send one that holds all its data.",
+    netcdf_trial.CANNOT_TELL: "is NetCDF-4, which cannot be checked for links to other files "
+    "on this system. Send it as classic NetCDF or Parquet.",
 }
 
 
@@ -96,7 +96,7 @@ def refuse_unsafe(file: File, most_bytes: int) -> None:
     command = [
         sys.executable,
         "-P",
-        hdf5_trial.__file__,
+        netcdf_trial.__file__,
         str(file.stored.resolve()),
         str(most_bytes),
     ]

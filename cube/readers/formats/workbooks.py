@@ -10,9 +10,10 @@ from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
-from streamcube.cube.readers.formats import parts, sheet_texts, xlsx_cells
-from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.sheet_texts import Rows
+from streamcube.cube.readers.files import parts
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.formats import workbook_cells, workbook_texts
+from streamcube.cube.readers.formats.workbook_texts import Rows
 from streamcube.cube.readers.source import Source
 
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
@@ -121,7 +122,7 @@ def _rows(sheet: Any, file: File, request: Request) -> tuple[Rows, list[tuple[st
     rows = sheet.to_python(skip_empty_area=False)
     faults: list[tuple[str, str]] = []
     if zipfile.is_zipfile(file.stored):
-        faults = xlsx_cells.complete(rows, file, sheet.name)
+        faults = workbook_cells.complete(rows, file, sheet.name)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
         if top < len(rows) and left < len(rows[top]):
             # A title across the top is no header.
@@ -140,4 +141,4 @@ def _data_rows(rows: Rows) -> int:
 
 
 def _source(sheet: str, rows: Rows, file: File, request: Request) -> Source:
-    return sheet_texts.source_of(_shown(sheet, file), rows, file, request.options)
+    return workbook_texts.source_of(_shown(sheet, file), rows, file, request.options)

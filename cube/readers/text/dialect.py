@@ -12,7 +12,7 @@ from streamcube.cube.readers.text.headers import Head, find_head
 from streamcube.cube.readers.text.looks import Look, is_comment, is_remark
 from streamcube.cube.readers.text.separators import choose_splitter
 from streamcube.cube.readers.text.splitting import Splitter
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 
 _OPENING_BYTES = 1 << 16
 _FEWEST_LINES = 12

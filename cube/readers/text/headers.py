@@ -10,7 +10,7 @@ from streamcube.cube.readers.source import folded
 from streamcube.cube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
 from streamcube.cube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
 from streamcube.cube.readers.text.units import is_unit
-from streamcube.cube.readers.time_columns import is_time_name, part_named
+from streamcube.cube.readers.times.columns import is_time_name, part_named
 
 # What libraries of market data call the rows of their headers.
 _LEVEL_NAMES = {"price", "ticker", "attributes", "symbols"}

@@ -5,9 +5,9 @@ import re
 from enum import Enum
 
 from streamcube.cube.readers.cells import GAP_SPELLINGS, is_number
-from streamcube.cube.readers.dates import looks_like_clock, looks_like_date
 from streamcube.cube.readers.text.spellings import spelling_of
 from streamcube.cube.readers.text.units import is_unit
+from streamcube.cube.readers.times.dates import looks_like_clock, looks_like_date
 
 # These patterns suit both Python and Arrow.
 TOTAL = (

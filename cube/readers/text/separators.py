@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from streamcube.cube.readers.dates import is_just_a_date
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
 from streamcube.cube.readers.text.splitting import (
@@ -18,6 +17,7 @@ from streamcube.cube.readers.text.splitting import (
     at_wide_gaps,
 )
 from streamcube.cube.readers.text.wrappings import is_quoted_whole, without_line_quotes
+from streamcube.cube.readers.times.dates import is_just_a_date
 
 # The comma is last, since it also turns up inside the numbers of files separated by the others.
 _SEPARATORS = ("\t", ";", "|", ",")

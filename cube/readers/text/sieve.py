@@ -24,7 +24,7 @@ from streamcube.cube.readers.text.looks import (
     quoted,
 )
 from streamcube.cube.readers.text.splitting import Quoting
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 from streamcube.cube.wording import counted
 
 _LONGEST_FOOTER = 100

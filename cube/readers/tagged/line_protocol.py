@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import unknown
-from streamcube.cube.readers.formats import line_scanner as scanner
 from streamcube.cube.readers.source import folded
+from streamcube.cube.readers.tagged import line_scanner as scanner
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _OTHER_SPELLINGS = {"n": "ns", "u": "us", "\N{MICRO SIGN}": "us", "\N{MICRO SIGN}s": "us"} | {

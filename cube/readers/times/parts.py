@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import dates
 from streamcube.cube.readers.cells import (
     as_text,
     is_number,
     plain,
 )
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.time_columns import (
+from streamcube.cube.readers.times import dates
+from streamcube.cube.readers.times.columns import (
     are_packed_clocks,
     are_undated,
     holds_clocks,

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.series_names import Series, name_series
-from streamcube.cube.readers.formats.unpacking import Scratch
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.files.scratch import Scratch
 from streamcube.cube.readers.source import (
     SAMPLE_ROWS,
     ArrowPiece,
@@ -16,6 +15,7 @@ from streamcube.cube.readers.source import (
     arrow_kinds,
     rows_per_piece,
 )
+from streamcube.cube.readers.tagged.series_names import Series, name_series
 
 _READING = np.dtype(
     [("series", np.int32), ("time", np.int64), ("value", np.float64), ("row", np.uint32)]

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.readers.arrow_tables import arrow_source
 from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.frames.arrow_tables import arrow_source
+from streamcube.cube.readers.frames.pandas_frames import to_arrow
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.pandas_frames import to_arrow
 from streamcube.cube.readers.source import IN_MEMORY, Source, rows_per_piece
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 
 
 def sources(

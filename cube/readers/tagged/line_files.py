@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import source as sources
-from streamcube.cube.readers.formats import line_protocol, line_scanner
-from streamcube.cube.readers.formats.line_protocol import Parsed
-from streamcube.cube.readers.formats.points import Points
-from streamcube.cube.readers.formats.request import File, Request, chunks_of_lines
-from streamcube.cube.readers.formats.tagged import TaggedReadings
+from streamcube.cube.readers.files.request import File, Request, chunks_of_lines
+from streamcube.cube.readers.tagged import line_protocol, line_scanner
+from streamcube.cube.readers.tagged.line_protocol import Parsed
+from streamcube.cube.readers.tagged.points import Points
+from streamcube.cube.readers.tagged.readings import TaggedReadings
 
 _BYTES_PER_CELL = 8
 _STATEMENT = re.compile(rb"(?m)^(?:CREATE (?:DATABASE|RETENTION POLICY) .*|writing out .*)$")

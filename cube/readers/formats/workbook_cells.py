@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.request import File
+from streamcube.cube.readers.files.request import File
 
 _WORKBOOK = "xl/workbook.xml"
 _STYLES = "xl/styles.xml"

@@ -3,22 +3,21 @@
 import bz2
 import gzip
 import lzma
-import os
 import tarfile
-import tempfile
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.files.allowance import Allowance
+from streamcube.cube.readers.files.scratch import Scratch
 
 DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     "gzip": gzip.open,
@@ -31,74 +30,6 @@ _DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
 _BLOCK_BYTES = 1 << 20
 _BYTES_PER_MEMBER = 4096  # So that countless empty members are not free.
 _ENCRYPTED = 1
-
-_limit: ContextVar[int | None] = ContextVar("unpacked_bytes", default=None)
-
-
-class TooLarge(StreamCubeError):
-    """A file unpacks to more than `at_most` allows."""
-
-
-@contextmanager
-def at_most(size: int) -> Iterator[None]:
-    """Treats the files read in this context as a stranger's.
-
-    Those of one ingest may unpack to `size` bytes in all, and may not refer to other files.
-    """
-    token = _limit.set(size)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
-
-
-class Allowance:
-    """What one ingest may still unpack."""
-
-    def __init__(self) -> None:
-        self.limit = _limit.get()
-        self._spent = 0
-
-    @property
-    def is_bounded(self) -> bool:
-        return self.limit is not None
-
-    def spend(self, size: int, name: str) -> None:
-        self._spent += max(0, size)
-        self.check(self._spent, name)
-
-    def check(self, size: int, name: str) -> None:
-        if self.limit is not None and size > self.limit:
-            raise TooLarge(
-                f"{name} unpacks to more than the limit of {self.limit:,} bytes. "
-                "Send it in smaller parts."
-            )
-
-
-class Scratch:
-    """A temporary file that lasts as long as this object."""
-
-    def __init__(self) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="streamcube-")
-        os.close(descriptor)
-        self.path = Path(name)
-        weakref.finalize(self, _remove, name)
-
-    @contextmanager
-    def appending(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.path.open("ab") as file:
-                yield file
-        except OSError as error:
-            raise StreamCubeError(
-                f"Cannot write a temporary file in {self.path.parent}: {error.strerror}. "
-                "Make room there, or set TMPDIR to another folder."
-            ) from error
-
-
-def _remove(name: str) -> None:
-    with suppress(OSError):
-        os.unlink(name)
 
 
 @contextmanager
@@ -152,18 +83,14 @@ def _of_zip(archive: zipfile.ZipFile, name: str, allowance: Allowance) -> list[M
         if allowance.is_bounded and not usual:
             raise StreamCubeError(f"Zip {name} again with the usual method, deflate.")
     return [
-        Member(entry.filename.replace("\\", "/"), entry.file_size, _bound(archive.open, entry))
+        Member(entry.filename.replace("\\", "/"), entry.file_size, partial(archive.open, entry))
         for entry in entries
     ]
 
 
 def _of_tar(archive: tarfile.TarFile) -> list[Member]:
     return [
-        Member(entry.name, entry.size, _bound(archive.extractfile, entry))
+        Member(entry.name, entry.size, partial(archive.extractfile, entry))
         for entry in archive
         if entry.isfile()
     ]
-
-
-def _bound(opener: Callable[[Any], Any], entry: Any) -> Callable[[], Any]:
-    return lambda: opener(entry)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.tagged import TaggedReadings
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.tagged.readings import TaggedReadings
 
 _SAMPLE_KEYS = {"values", "value", "histograms", "histogram"}
 _LAST_SECOND = 9.2e9

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.schema import RESULT_COLUMNS
 
 Tags = tuple[tuple[str, str], ...]

@@ -10,7 +10,8 @@ from typing import IO, Any
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.formats.unpacking import Allowance, Scratch
+from streamcube.cube.readers.files.allowance import Allowance
+from streamcube.cube.readers.files.scratch import Scratch
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Piece, Source, folded
 

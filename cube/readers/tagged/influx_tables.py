@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import as_text, flags, parse_numbers, texts_of
-from streamcube.cube.readers.formats.line_protocol import NANOSECONDS, inferred_precision
-from streamcube.cube.readers.formats.points import Points
-from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.tagged import TaggedReadings
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision
+from streamcube.cube.readers.tagged.points import Points
+from streamcube.cube.readers.tagged.readings import TaggedReadings
 
 _BOOKKEEPING = ("", "table", "_start", "_stop")
 _NUMERIC = ("double", "long", "unsignedLong", "boolean", "field")

@@ -3,9 +3,9 @@
 import re
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats import influx_csv
-from streamcube.cube.readers.formats.request import encoding_of
+from streamcube.cube.readers.files.request import encoding_of
 from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.tagged import influx_csv
 
 OPENING_BYTES = 1 << 16
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import is_number
-from streamcube.cube.readers.dates import HOURS_AHEAD
+from streamcube.cube.readers.times.dates import HOURS_AHEAD
 from streamcube.cube.timeline.zones import parse_zone
 
 _OFFSET = re.compile(

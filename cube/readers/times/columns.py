@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import Sentinels, as_text, is_number, is_text, plain
-from streamcube.cube.readers.dates import NO_DATE, looks_like_clock, looks_like_date
 from streamcube.cube.readers.source import Kind, Source
-from streamcube.cube.readers.stamps import SERIAL, form_of
+from streamcube.cube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
+from streamcube.cube.readers.times.stamps import SERIAL, form_of
 
 PARTS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.time_columns import find_time
+from streamcube.cube.readers.times.columns import find_time
 
 EVERY_PART = "*"
 

@@ -11,7 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.readers.cells import distinct_texts, flags
-from streamcube.cube.readers.stamps import SECOND, Stamps, UnreadableTime, clock_from, from_typed
+from streamcube.cube.readers.times.stamps import (
+    SECOND,
+    Stamps,
+    UnreadableTime,
+    clock_from,
+    from_typed,
+)
 from streamcube.cube.timeline.durations import DAY
 
 _CLOCK = (

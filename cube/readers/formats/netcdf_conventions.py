@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats import cf_times
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.formats import netcdf_times
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.time_columns import is_time_name
+from streamcube.cube.readers.times.columns import is_time_name
 
 _QUALITY_FLAG = re.compile(r"(?i)qc_(.+)|(.+)_qc")
 _PACKING = ("scale_factor", "add_offset")
@@ -25,7 +25,7 @@ def prepared(raw: Any, file: File, request: Request) -> tuple[Any, Options, Coll
     options = request.options
     bounds = {v.attrs.get(key) for v in raw.variables.values() for key in ("bounds", "climatology")}
     raw = raw.drop_vars(bounds & set(raw.variables) - {*options.time, *options.measures})
-    times = [name for name, each in raw.variables.items() if cf_times.is_time(each.attrs)]
+    times = [name for name, each in raw.variables.items() if netcdf_times.is_time(each.attrs)]
     clocks = [name for name in options.time if name in raw.variables] or _clock(raw, times, options)
     stamps = {name: _decoded_time(raw, name, file, options) for name in clocks if name in times}
     for name, variable in raw.variables.items():
@@ -74,14 +74,14 @@ def _decoded_time(raw: Any, name: Any, file: File, options: Options) -> Any:
             "add_offset", 0
         )
     try:
-        times = cf_times.decoded(counts, empty, attributes)
+        times = netcdf_times.decoded(counts, empty, attributes)
     except (ValueError, OverflowError) as error:
         raise StreamCubeError(
             f"In {file.name}, cannot read the times of {name!r}, in {attributes['units']!r}: "
             f"{error}. Convert them with xarray, and pass the dataset."
         ) from error
     # The conventions say UTC, but some loggers write their own clock.
-    is_utc = options.timezone is None or cf_times.names_zone(attributes)
+    is_utc = options.timezone is None or netcdf_times.names_zone(attributes)
     return xr.Variable(variable.dims, times, {"timezone": "UTC"} if is_utc else {})
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.cells import as_text
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import SAMPLE_ROWS, ArrowPiece, Source, arrow_kinds
 
 

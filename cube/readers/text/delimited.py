@@ -25,7 +25,7 @@ from streamcube.cube.readers.text.dialect import sniff
 from streamcube.cube.readers.text.numerals import Cells, Numerals
 from streamcube.cube.readers.text.parsing import ColumnParser, GridParser, Misfit
 from streamcube.cube.readers.text.sieve import Sieve
-from streamcube.cube.readers.time_names import zone_among
+from streamcube.cube.readers.times.hints import zone_among
 
 _MOST_BYTES_PER_CELL = 16
 _SAMPLE_CELLS = 200_000

@@ -19,10 +19,10 @@ from streamcube.cube.readers.cells import (
     is_text,
     plain,
 )
-from streamcube.cube.readers.local_times import Times, in_utc, in_utc_by_row
 from streamcube.cube.readers.source import Kind, Piece, Source
-from streamcube.cube.readers.stamps import SECOND, Stamps
-from streamcube.cube.readers.time_names import is_zone_field, zone_in_field
+from streamcube.cube.readers.times.hints import is_zone_field, zone_in_field
+from streamcube.cube.readers.times.local_times import Times, in_utc, in_utc_by_row
+from streamcube.cube.readers.times.stamps import SECOND, Stamps
 from streamcube.cube.timeline.durations import DAY
 
 _COLUMNS_SEARCHED = 256

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import delimited
-from streamcube.cube.readers.formats.request import File
-from streamcube.cube.readers.formats.unpacking import Scratch
+from streamcube.cube.readers.files.request import File
+from streamcube.cube.readers.files.scratch import Scratch
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source, folded
+from streamcube.cube.readers.text import delimited
 from streamcube.cube.readers.text.spellings import spelling_of
 
 Rows = list[list[Any]]

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import dates
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import (
     NUMBER,
@@ -25,12 +24,16 @@ from streamcube.cube.readers.cells import (
     text_of,
     typed_numbers,
 )
-from streamcube.cube.readers.date_order import DateOrder
 from streamcube.cube.readers.groups import Groups
-from streamcube.cube.readers.local_times import Fault, Times, in_utc
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import SAMPLE_ROWS, Piece, Source
-from streamcube.cube.readers.stamps import (
+from streamcube.cube.readers.times import dates
+from streamcube.cube.readers.times.date_order import DateOrder
+from streamcube.cube.readers.times.hints import dayfirst_in, zone_in, zone_stated
+from streamcube.cube.readers.times.local_times import Fault, Times, in_utc
+from streamcube.cube.readers.times.parts import parts_of
+from streamcube.cube.readers.times.qualifiers import Qualifiers
+from streamcube.cube.readers.times.stamps import (
     SECOND,
     NumberedTimes,
     Stamps,
@@ -38,9 +41,6 @@ from streamcube.cube.readers.stamps import (
     days_from,
     from_typed,
 )
-from streamcube.cube.readers.time_names import dayfirst_in, zone_in, zone_stated
-from streamcube.cube.readers.time_parts import parts_of
-from streamcube.cube.readers.time_qualifiers import Qualifiers
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
 

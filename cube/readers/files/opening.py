@@ -5,19 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import delimited, paths
-from streamcube.cube.readers.formats import (
-    columnar,
-    detection,
-    influx_csv,
-    json_files,
-    netcdf,
-    unpacking,
-    workbooks,
-)
-from streamcube.cube.readers.formats.request import File, Request
-from streamcube.cube.readers.formats.unpacking import DECOMPRESSORS, Member
+from streamcube.cube.readers.files import detection, paths, unpacking
+from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.files.unpacking import DECOMPRESSORS, Member
+from streamcube.cube.readers.formats import columnar, json_files, netcdf, workbooks
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.tagged import influx_csv
+from streamcube.cube.readers.text import delimited
 
 Shares = Iterator[tuple[Source, float]]
 
@@ -29,7 +23,7 @@ def _delimited(file: File, request: Request) -> list[Source]:
 
 
 def _line_protocol(file: File, request: Request) -> list[Source]:
-    from streamcube.cube.readers.formats import line_files
+    from streamcube.cube.readers.tagged import line_files
 
     return line_files.sources_in(file, request)
 

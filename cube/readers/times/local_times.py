@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamcube.cube.readers.stamps import SECOND, Stamps
+from streamcube.cube.readers.times.stamps import SECOND, Stamps
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.zones import EARLIEST, LATEST, fixed_offset
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.formats.influx_tables import InfluxReadings, Table, failed_query
-from streamcube.cube.readers.formats.request import File, Request
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import Source, rows_per_piece
+from streamcube.cube.readers.tagged.influx_tables import InfluxReadings, Table, failed_query
 
 _OPENING = re.compile(
     r'"?#(?:datatype|group|default|constant)"? ?([,;\t])|#(?:datatype|constant) \w+([,;\t])'

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import dates
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import (
     as_text,
@@ -14,6 +13,7 @@ from streamcube.cube.readers.cells import (
     plain,
 )
 from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.times import dates
 
 
 class DateOrder:
