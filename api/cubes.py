@@ -23,8 +23,8 @@ from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import ingest
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.schema import Schema
-from streamcube.cube.sql import run_sql
-from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.sql.running import run_sql
+from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.backup import back_up
 from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize

@@ -16,7 +16,7 @@ from streamcube.cluster.history import Entry
 from streamcube.cluster.jobs import Job
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
-from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.sql.spec import SqlSpec
 from streamcube.notebooks import query_html
 
 if TYPE_CHECKING:

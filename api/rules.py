@@ -11,10 +11,7 @@ from streamcube import recipes
 from streamcube.calls import checking_arguments
 from streamcube.cluster.rules import actions
 from streamcube.cluster.rules.spec import RuleSpec
-from streamcube.cube.confinement import check_length
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.sql import check_is_text
-from streamcube.cube.sql_syntax import check_condition_stays_inside
 from streamcube.queries import Query
 
 if TYPE_CHECKING:
@@ -62,20 +59,13 @@ class RuleSet:
 
     def _spec(self, cube: "Cube", table: Any) -> RuleSpec:
         _check_keys(table)
-        if isinstance(where := table.get("where"), str):
-            check_is_text(where)
-        if self.confined:
-            check_length(where)
         on = table["on"] if "on" in table else recipes.follow(cube, table, confined=self.confined)
         if isinstance(on, Query):
             on = on._spec if on._belongs_to(cube) else refuse_source(on)
         elif not isinstance(on, str | dict):
             refuse_source(on)
         options = {key: table[key] for key in _OPTIONS if key in table}
-        spec = RuleSpec.checked(cube._schema, on=on, confined=self.confined, **options)
-        if self.confined and spec.where is not None:
-            check_condition_stays_inside(spec.where)
-        return spec
+        return RuleSpec.checked(cube._schema, on=on, confined=self.confined, **options)
 
 
 @checking_arguments

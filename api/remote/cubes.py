@@ -15,7 +15,7 @@ from streamcube.cube.readers.events import read_event_batches
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import EventReport, IngestReport
 from streamcube.cube.schema import Schema
-from streamcube.cube.sql import as_sql_frame
+from streamcube.cube.sql.running import as_sql_frame
 from streamcube.cube.tables import check_name
 from streamcube.cubes import Cube
 from streamcube.remote.connection import Connection

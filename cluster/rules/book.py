@@ -10,13 +10,14 @@ from streamcube.cluster.rules import silence
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Episodes
 from streamcube.cluster.rules.patterns import Chain, Combination
-from streamcube.cluster.rules.sources import Progress, Source, source_of
+from streamcube.cluster.rules.results import source_of
+from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json
-from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.tables import BUILT_IN

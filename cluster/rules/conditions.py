@@ -7,8 +7,9 @@ import duckdb
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.sandbox import run_apart
-from streamcube.cube.sql_setup import Setup, connect
+from streamcube.cube.sql import syntax
+from streamcube.cube.sql.database import Setup, connect
+from streamcube.cube.sql.sandbox import run_apart
 from streamcube.cube.store.parts import identifier, literal
 from streamcube.cube.timeline.spans import Span
 
@@ -21,6 +22,19 @@ class Condition:
     """If given, a view's rows are first joined into one per cell, with a column per measure."""
     confined: bool = False
     """Whether it runs in a process of its own, with limited time and memory."""
+
+    @staticmethod
+    def check_text(text: object, *, confined: bool) -> None:
+        """What can be told before the columns are known."""
+        if not isinstance(text, str) or not text.strip():
+            raise StreamCubeError(f"where is a SQL condition such as 'value > 35', not {text!r}.")
+        syntax.check_text(text, confined=confined)
+        if confined:
+            try:
+                tree = syntax.parse_select(f"select {text}", "where")
+            except StreamCubeError as error:
+                raise StreamCubeError(f"Cannot use the condition {text!r}. {error}") from None
+            syntax.check_stays_inside(tree)
 
     def checked(self, columns: pa.Schema, measures: tuple[str, ...] = ()) -> "Condition":
         """The form of it that suits these columns: by `value` if it can, else by measure."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamcube.cluster.rules.actions import checked_actions
+from streamcube.cluster.rules.conditions import Condition
 from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.schema import Schema
 from streamcube.cube.specs import specification
-from streamcube.cube.sql_query import SqlSpec
+from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.slices import parse_slice
 from streamcube.cube.views.selection import Selection
@@ -74,8 +75,8 @@ class RuleSpec:
         since: Any = None,
         confined: bool = False,
     ) -> "RuleSpec":
-        if where is not None and (not isinstance(where, str) or not where.strip()):
-            raise StreamCubeError(f"where is a SQL condition such as 'value > 35', not {where!r}.")
+        if where is not None:
+            Condition.check_text(where, confined=confined)
         if is_list(since) or isinstance(since, slice):
             raise StreamCubeError(f"since is one time, such as '2024-03-05 14:30', not {since!r}.")
         on = _described(schema, on) if isinstance(on, Mapping) else on

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from streamcube.cluster.runner import watching
-from streamcube.cube import sandbox
+from streamcube.cube.sql import sandbox
 
 _MOST_WAITING = 256
 

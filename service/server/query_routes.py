@@ -6,9 +6,9 @@ import pyarrow as pa
 from fastapi import APIRouter, Query, Request, Response
 
 from streamcube.cluster.history import Entry
-from streamcube.cube.confinement import LONGEST_TEXT
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.sql import run_confined
+from streamcube.cube.sql.confinement import LONGEST_TEXT
+from streamcube.cube.sql.running import run_confined
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.cubes import Cube
 from streamcube.lags import LagCorrelations

@@ -46,7 +46,7 @@ def test_alerts_is_there_before_any_rule(new_cube):
 
 @pytest.mark.parametrize(("hold", "clear"), [(1, 1), (3, 2), (2, 4)])
 def test_hold_and_clear_agree_with_the_twin(new_cube, monkeypatch, hold, clear):
-    monkeypatch.setattr("streamcube.cluster.rules.sources._CELLS_PER_BATCH", 100)
+    monkeypatch.setattr("streamcube.cluster.rules.results._CELLS_PER_BATCH", 100)
     random = np.random.default_rng(hold * 10 + clear)
     values = {s: random.choice([0, 1, np.nan], 120, p=[0.35, 0.55, 0.1]) for s in "abc"}
     cube = new_cube()
@@ -272,7 +272,7 @@ def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
     add("high", "x > 0 -- by measure")
     add("endless", "(select sum(hash(n) % 7) from range((value * 1e13)::bigint) as t(n)) < 0")
     cube.ingest(readings(1, a=[1, 0]))
-    monkeypatch.setattr("streamcube.cube.confinement.SECONDS", 2.0)
+    monkeypatch.setattr("streamcube.cube.sql.confinement.SECONDS", 2.0)
     with pytest.warns(UserWarning, match="'endless' failed.*time limit"):
         cube.refresh()
     assert alerts(cube, "high") == [("a", 1, 1)]

@@ -13,7 +13,7 @@ import pytest
 
 import streamcube as sc
 from streamcube.cluster.runner import Runner
-from streamcube.cube import confinement, sandbox
+from streamcube.cube.sql import confinement, sandbox
 from streamcube.cube.store.store import READINGS_LOCK
 from streamcube.service.server import answers, guard, job_routes, running
 from streamcube.service.server.request_log import RequestLog

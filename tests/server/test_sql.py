@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cube import confinement
+from streamcube.cube.sql import confinement
 
 OUTSIDE = [
     "from read_csv('{secret}')",

@@ -1,12 +1,14 @@
 """What a SELECT names, by DuckDB's own parser, and whether a stranger may run it."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.sql_setup import connect
+from streamcube.cube.sql.confinement import LONGEST_TEXT
+from streamcube.cube.sql.database import connect
 
 Node = dict[str, Any]
 
@@ -17,6 +19,16 @@ _LISTINGS = ("tables", "__show_tables_expanded")
 _OUTWARD_FUNCTIONS = (
     "current_setting|getenv|getvariable|write_log|sleep|json_serialize_|duckdb_|pragma_|secret"
 )
+
+
+def check_text(text: object, *, confined: bool = False) -> None:
+    if confined and isinstance(text, str) and len(text) > LONGEST_TEXT:
+        raise StreamCubeError(
+            f"SQL sent to the service may have {LONGEST_TEXT:,} characters, and this has "
+            f"{len(text):,}. Shorten it, or select many labels with a view's sel()."
+        )
+    if not isinstance(text, str) or re.search(r"[\0\ud800-\udfff]", text):
+        raise StreamCubeError(f"A query is SQL as text, not {text!r}.")
 
 
 def parse_select(text: str, caller: str) -> Node:
@@ -55,14 +67,6 @@ def check_stays_inside(tree: Node) -> None:
             raise StreamCubeError(
                 f"SQL sent to the service can only read the cube's tables, so {outside} is refused."
             )
-
-
-def check_condition_stays_inside(condition: str) -> None:
-    try:
-        tree = parse_select(f"select {condition}", "where")
-    except StreamCubeError as error:
-        raise StreamCubeError(f"Cannot use the condition {condition!r}. {error}") from None
-    check_stays_inside(tree)
 
 
 def _reach(node: Node) -> str | None:

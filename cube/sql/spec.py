@@ -7,11 +7,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from streamcube.cube.confinement import check_length
 from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
-from streamcube.cube.sql import check_is_text, database, run_confined
-from streamcube.cube.sql_syntax import parse_select, tables_in
+from streamcube.cube.sql.running import connected, run_confined
+from streamcube.cube.sql.syntax import check_text, parse_select, tables_in
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
@@ -30,9 +29,7 @@ class SqlSpec:
 
     @classmethod
     def checked(cls, text: str, *, confined: bool = False) -> "SqlSpec":
-        if confined:
-            check_length(text)
-        check_is_text(text)
+        check_text(text, confined=confined)
         return cls(text, tuple(sorted(tables_in(parse_select(text, "query()")))), confined)
 
     def plan(self, session: Session) -> "SqlPlan":
@@ -67,7 +64,7 @@ class SqlPlan(Plan):
         summary = f"{self.spec}\nOne DuckDB query of {', '.join(self.spec.tables) or 'no table'}"
         if self.spec.confined:  # planning already evaluates constant expressions
             return f"{summary}, in a process with limits on time and memory"
-        with database(self.session, self._reads) as connection:
+        with connected(self.session, self._reads) as connection:
             return f"{summary}\n{connection.sql(self.spec.text).explain()}"
 
     def stale(self, table: Table) -> list[Span]:
@@ -83,7 +80,7 @@ class SqlPlan(Plan):
         if self.spec.confined:
             rows = run_confined(self.session, self.spec.text, limit)
         else:
-            with database(self.session, self._reads) as connection:
+            with connected(self.session, self._reads) as connection:
                 relation = connection.sql(self.spec.text)
                 rows = (relation if limit is None else relation.limit(limit)).to_arrow_table()
         return rows.cast(pa.schema(field.with_type(_plain(field.type)) for field in rows.schema))

@@ -14,14 +14,6 @@ LONGEST_TEXT = 100_000
 """SQL is parsed outside the sandbox, which can take over a kilobyte for each character."""
 
 
-def check_length(text: object) -> None:
-    if isinstance(text, str) and len(text) > LONGEST_TEXT:
-        raise StreamCubeError(
-            f"SQL sent to the service may have {LONGEST_TEXT:,} characters, and this has "
-            f"{len(text):,}. Shorten it, or select many labels with a view's sel()."
-        )
-
-
 @contextmanager
 def confined(connection: duckdb.DuckDBPyConnection, paths: Iterable[str] = ()) -> Iterator[None]:
     """From here on the connection opens no file but `paths`, and has limited time and memory."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import duckdb
 import pyarrow as pa
 
+Connection = duckdb.DuckDBPyConnection
+
 
 @dataclass
 class Setup:
@@ -18,7 +20,7 @@ class Setup:
         self.given[name] = rows
         return f"from _given.main.{name}"
 
-    def apply(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def apply(self, connection: Connection) -> None:
         connection.execute("attach ':memory:' as _given")
         for name, rows in self.given.items():
             connection.register("_arriving", rows)
@@ -28,7 +30,7 @@ class Setup:
             connection.execute(statement)
 
 
-def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+def connect(*, threads: int | None = None) -> Connection:
     """An empty database in memory that downloads and prints nothing."""
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
