@@ -25,11 +25,12 @@ dependencies:
   - pandas>=3.0
   - prometheus_client>=0.21
   - psutil>=6
-  - pyarrow>=19
+  - pyarrow>=23
   - pydantic>=2.9
   - python-calamine>=0.5
   - python-duckdb>=1.5
   - python-tzdata
+  - python-xxhash>=3.5
   - pywavelets>=1.8
   - rich>=13
   - scipy>=1.14

@@ -34,7 +34,7 @@ from cube_rivals import (
 from timing import best_time, best_times, print_ratios
 
 import streamcube as sc
-from streamcube.cube.store import files
+from streamcube.cube.store import hashes
 from streamcube.cube.store.memo import DECODED
 
 RACKS = "Racks by hour, from readings"
@@ -125,7 +125,7 @@ def first_run(path: Path, rival: DuckDB, case: str) -> list[float]:
     turns = []
     for _ in range(3):
         DECODED.clear()
-        files._hashed.clear()
+        hashes._hashed.clear()
         rival.reopen()
         with sc.open(path) as cube:
             runs = [

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from streamcube.cluster.clock import now
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.rules import actions, watch
 from streamcube.cluster.rules.book import Book
 from streamcube.cluster.runner import Runner
-from streamcube.cluster.schedules import LastRun, last_runs, now, run_schedule
+from streamcube.cluster.schedules import LastRun, last_runs, run_schedule
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.removal import expire
@@ -18,7 +19,7 @@ from streamcube.cube.repair import repair
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
-from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.turns import BUILDING_LOCK, if_free, lock_of
 
 Key = tuple[Literal["table", "rules", "action", "house"], str]

@@ -23,7 +23,7 @@ from streamcube.cube.store.merge import Changes, merge, portions
 from streamcube.cube.store.snapshot import Measure
 from streamcube.cube.store.staging import Staging
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
-from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.wording import counted

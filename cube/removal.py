@@ -16,7 +16,7 @@ from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspac
 from streamcube.cube.store.merge import dirty_spans
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
-from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, is_finite
 from streamcube.cube.views.selection import Selection
 

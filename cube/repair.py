@@ -14,7 +14,7 @@ from streamcube.cube.store.inspection import damaged_derived_files
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
-from streamcube.cube.store.synopses import build_missing
+from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.turns import lock_of
 from streamcube.cube.timeline.spans import ALWAYS, Span, describe_time, is_finite, union
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.files import SUFFIXES
-from streamcube.cube.store.layout import FORMAT_VERSION
 from streamcube.cube.store.snapshot import Log, Snapshot
 from streamcube.cube.timeline.spans import hull, is_finite
 from streamcube.cube.timeline.zones import timestamp
@@ -22,7 +21,7 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
     }
     return {
         "path": str(snapshot.folder),
-        "format_version": FORMAT_VERSION,
+        "format_version": snapshot.format_version,
         **schema.to_json(),
         "levels": list(schema.levels),
         "attributes": list(schema.attributes),

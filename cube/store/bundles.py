@@ -1,6 +1,5 @@
 """Runs small writing jobs together, so that many measures share a task and a wait for the disk."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import TypeVar
 from streamcube.cube.executor import Executor
 from streamcube.cube.store import chunks
 from streamcube.cube.store.files import SUFFIXES, DataFile, Kind, Workspace, sync_file, sync_folder
+from streamcube.cube.store.hashes import hash_of
 from streamcube.cube.timeline.spans import Span
 
 T = TypeVar("T")
@@ -55,14 +55,13 @@ class _Unsynced(Workspace):
     ) -> DataFile:
         draft = self.scratch_path(SUFFIXES[kind])
         writer(draft)
-        with draft.open("rb", buffering=0) as file:
-            content = file.read()
-            if hasattr(os, "posix_fadvise"):  # which starts the writing, and does not wait for it
+        size, digest = draft.stat().st_size, hash_of(draft)
+        if hasattr(os, "posix_fadvise"):  # which starts the writing, and does not wait for it
+            with draft.open("rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         path = f"{kind}/{draft.name}"
         self.drafts.append((draft, self.folder / path))
-        sha256 = hashlib.sha256(content).hexdigest()
-        return DataFile(kind, owner, path, span, rows, len(content), sha256)
+        return DataFile(kind, owner, path, span, rows, size, digest)
 
     def sync(self) -> None:
         for draft, _ in self.drafts:

@@ -14,7 +14,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import records
 from streamcube.cube.store.alerts import read_rules, write_rules
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.layout import CATALOG, connect, is_frozen
+from streamcube.cube.store.layout import CATALOG, connect, format_of, is_frozen, upgrade
 from streamcube.cube.store.seals import (
     SEALED,
     Row,
@@ -80,6 +80,7 @@ class Catalog:
     def commit(self, change: Change) -> None:
         with self._lock:
             with self._sealed_writing(durable=True) as database:
+                upgrade(database, self._origin)
                 before = read_seals(database)
                 database.execute("update cube set version = version + 1")
                 (version,) = database.execute("select version from cube").fetchone()
@@ -126,13 +127,14 @@ class Catalog:
             records.replace_dirty(database, set(old), new)
 
     def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:
-        seals = read_seals(database)
+        format_version, seals = format_of(database, self._origin), read_seals(database)
         part = partial(self._part, database, seals)
         ((_, version, series_version, *marks),) = checked_rows(database, "cube", seals.get("cube"))
         dirty = part("dirty", records.dirty_of)
         return Snapshot(
             self.folder,
             self.schema,
+            format_version,
             version,
             part("series", partial(records.series_of, self.schema), unsealed_key=series_version),
             part("measures", records.measures_of),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,8 @@ _COLUMNS = pa.schema(
     for name, kind in (("series", pa.int32()), ("time", _TIME), ("value", pa.float64()))
 )
 _NANOS = pa.field("nanos", pa.int16(), nullable=False)
-_ENCODINGS = {
-    "series": "DELTA_BINARY_PACKED",
-    "time": "DELTA_BINARY_PACKED",
-    "value": "BYTE_STREAM_SPLIT",
-}
+_ENCODINGS = {"series": "DELTA_BINARY_PACKED", "time": "DELTA_BINARY_PACKED"}
+_LEAST_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -129,20 +127,31 @@ def write_chunks(
                 *write_chunks(workspace, schema, measure, readings[~earlier]),
             ]
 
-    def write(path: Path) -> None:
-        pq.write_table(
-            readings.to_arrow(),
-            path,
-            row_group_size=_ROW_GROUP_ROWS,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=False,
-            column_encoding=_ENCODINGS,
-            write_statistics=["series", "time"],
-            store_schema=False,
-        )
-
+    write = partial(_write, readings)
     return [workspace.write("readings", measure, readings.span, len(readings), write)]
+
+
+def _write(readings: Readings, path: Path) -> None:
+    has_repeats = _has_repeats(readings.value)
+    pq.write_table(
+        readings.to_arrow(),
+        path,
+        row_group_size=_ROW_GROUP_ROWS,
+        max_rows_per_page=_ROW_GROUP_ROWS,  # so that zstd can pass over bytes that are all noise
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=["value"] if has_repeats else False,
+        column_encoding=_ENCODINGS | ({} if has_repeats else {"value": "BYTE_STREAM_SPLIT"}),
+        write_statistics=["series", "time"],
+        store_schema=False,
+    )
+
+
+def _has_repeats(values: np.ndarray) -> bool:
+    """Most sensors give few digits. A dictionary then halves both size and time to decode."""
+    start = max(0, len(values) - _ROW_GROUP_ROWS) // 2
+    sample = np.sort(values[start : start + _ROW_GROUP_ROWS])
+    return (1 + np.count_nonzero(sample[1:] != sample[:-1])) * _LEAST_REPEATS <= len(sample)
 
 
 def nearby_edge(schema: Schema, earliest: int, time: int) -> int:

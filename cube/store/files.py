@@ -1,17 +1,15 @@
 """Immutable data files: written durably, described in the catalog, checked before use."""
 
-import errno
-import hashlib
 import os
-import time
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.hashes import current_hash, hash_of
 from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import Span, subtract
 
@@ -29,7 +27,6 @@ LAST_INSPECTION = "locks/inspected"
 """Holds the time at which no derived file was damaged. Whoever finds damage removes it."""
 TRUSTED_SECONDS = 60.0
 """A failing disk changes a file and not its times, so no hash is relied on for longer."""
-_MOST_HASHES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class DataFile:
     rows: int
     """For synopses, the readings summarized. An estimate once the span has been cut."""
     size: int
-    sha256: str
+    hash: str
     measure: str = ""
     """For states: whose they are."""
     variant: int = 0
@@ -78,7 +75,7 @@ class DataFile:
         return self._fault(folder, 0)
 
     def _fault(self, folder: Path, trusted_seconds: float) -> str | None:
-        if (found := _current_hash(folder / self.path, trusted_seconds)) == self.sha256:
+        if (found := current_hash(folder / self.path, self.hash, trusted_seconds)) == self.hash:
             return None
         with suppress(OSError):  # so that the next repair, in whatever process, looks for it
             (folder / LAST_INSPECTION).unlink()
@@ -125,10 +122,10 @@ class Workspace:
         draft = self.scratch_path(SUFFIXES[kind])
         writer(draft)
         sync_file(draft)
-        size, sha256 = draft.stat().st_size, _hash(draft)
+        size, digest = draft.stat().st_size, hash_of(draft)
         draft.rename(self.folder / kind / draft.name)
         sync_folder(self.folder / kind)
-        return DataFile(kind, owner, f"{kind}/{draft.name}", span, rows, size, sha256)
+        return DataFile(kind, owner, f"{kind}/{draft.name}", span, rows, size, digest)
 
 
 def lease_of(path: Path) -> str:
@@ -152,36 +149,3 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-class _Hashed(NamedTuple):
-    status: tuple[int, ...]
-    at: float
-    sha256: str
-
-
-_hashed: dict[Path, _Hashed] = {}
-
-
-def _current_hash(path: Path, trusted_seconds: float) -> str | None:
-    """None if the file is missing."""
-    try:
-        found, now = path.stat(), time.monotonic()
-        status = found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
-        last = _hashed.get(path)
-        if last is None or last.status != status or now - last.at >= trusted_seconds:
-            if len(_hashed) >= _MOST_HASHES_KEPT:
-                _hashed.clear()
-            last = _hashed[path] = _Hashed(status, now, _hash(path))
-        return last.sha256
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        if error.errno == errno.EIO:
-            return "unreadable"
-        raise

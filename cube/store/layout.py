@@ -12,7 +12,7 @@ from streamcube.cube.store.files import SCRATCH, SUFFIXES, sync_folder
 from streamcube.cube.store.seals import add_seals
 from streamcube.cube.timeline.spans import FOREVER
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CATALOG = "catalog.sqlite"
 LEASES = "leases"
 LOCKS = "locks"
@@ -31,7 +31,7 @@ create table measures (
 create table files (
     kind text not null, owner text not null, path text not null,
     start integer not null, stop integer not null, rows integer not null, size integer not null,
-    sha256 text not null, measure text not null, variant integer not null, accuracy integer,
+    hash text not null, measure text not null, variant integer not null, accuracy integer,
     primary key (path, start)
 );
 create table retired (path text primary key, version integer not null);
@@ -119,7 +119,7 @@ def connect(folder: Path) -> sqlite3.Connection:
         check_same_thread=False,
     )
     try:
-        _check_format(database, folder)
+        format_of(database, folder)
     except BaseException:
         database.close()
         raise
@@ -131,15 +131,23 @@ def is_frozen(folder: Path) -> bool:
     return not os.access(folder, os.W_OK) and not (folder / f"{CATALOG}-wal").exists()
 
 
-def _check_format(database: sqlite3.Connection, folder: Path) -> None:
+def upgrade(database: sqlite3.Connection, folder: Path) -> None:
+    """Call within a commit. Format 2 only adds to format 1, so nothing has to be rewritten."""
+    if format_of(database, folder) < FORMAT_VERSION:
+        database.execute(f"pragma user_version = {FORMAT_VERSION}")
+
+
+def format_of(database: sqlite3.Connection, folder: Path) -> int:
+    """Raises unless we know it: a later release may upgrade a cube that we have open."""
     if database.execute("pragma application_id").fetchone()[0] != _APPLICATION_ID:
         raise StreamCubeError(
             f"{folder} is not a cube: its {CATALOG} belongs to something else, or is damaged. "
             "Check the path, or restore the cube from a backup."
         )
-    version = database.execute("pragma user_version").fetchone()[0]
+    version: int = database.execute("pragma user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise StreamCubeError(
             f"{folder} has format version {version}, which is newer than this streamcube can "
             f"read (up to {FORMAT_VERSION}). Upgrade streamcube."
         )
+    return version

@@ -20,7 +20,7 @@ _LARGEST_SHARE = 8
 
 def identity(folder: Path, file: DataFile) -> Hashable:
     """Raises if the file is damaged. A restored copy counts as new, in case damage was decoded."""
-    return file.sha256, file.locate(folder).stat().st_ctime_ns
+    return file.hash, file.locate(folder).stat().st_ctime_ns
 
 
 class Memo:

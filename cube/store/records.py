@@ -75,7 +75,7 @@ def write_files(database: sqlite3.Connection, change: Change, version: int) -> N
         [(file.path, file.span.start) for file in change.removed],
     )
     database.executemany(
-        "insert into files values (:kind, :owner, :path, :start, :stop, :rows, :size, :sha256,"
+        "insert into files values (:kind, :owner, :path, :start, :stop, :rows, :size, :hash,"
         " :measure, :variant, :accuracy)",
         [vars(file) | file.span._asdict() for file in change.added],
     )

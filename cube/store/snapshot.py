@@ -85,6 +85,7 @@ class Rule:
 class Snapshot:
     folder: Path
     schema: Schema
+    format_version: int
     version: int
     series: SeriesTable
     measures: dict[str, Measure]

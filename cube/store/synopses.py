@@ -1,9 +1,12 @@
-"""Synopses on disk: a Parquet row for each run of ticks that share a block and a tree."""
+"""Synopses on disk: a Parquet row for each run of ticks that share a block and a tree.
+
+The first `FIRST_RANKS` coefficients of each tick form a synopsis of their own, so that a low
+accuracy decodes little. The columns of any others have `more_` in their names. Format 1 has none.
+"""
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import cache, partial
-from itertools import compress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,128 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from streamcube.cube.executor import Executor
-from streamcube.cube.schema import Schema
-from streamcube.cube.store.bundles import run_bundled
-from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile, Workspace
-from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.stretches import Stretch, bare_stretches
-from streamcube.cube.store.trees import Leaves, Synopsis, TickTable, tick_tables
-from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
+from streamcube.cube.store.trees import Synopsis, TickTable
+from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.tree import TopK
 
-_SHARED_COLUMNS = ["start", "times", "series", "forks", "count_places", "count_changes"]
+FIRST_RANKS = 16
+Row = dict[str, np.ndarray]
+_SHARED_COLUMNS = ["times", "series", "forks", "count_places", "count_changes"]
 _TOP_FIELDS = [field.name for field in fields(TopK)]
+_MORE_FIELDS = ["nodes", "values", "dropped_max", "dropped_squares"]
 _ASCENDING = ("times", "series", "count_places")
-_PASSED_OVER = 0
-
-
-def build_missing(
-    change: Change, workspace: Workspace, executor: Executor, *, for_expiry: bool = True
-) -> None:
-    """Add the synopses of all finished blocks that have none.
-
-    Very sparse blocks get a file of accuracy 0, which serves no query and spares a second look.
-    If `for_expiry`, those whose readings `keep_raw` is about to drop are built all the same.
-    """
-    horizon = _expiring_before(change.preview()) if for_expiry else -FOREVER
-    if is_finite(horizon):
-        passed_over = [file for file in change.preview().files if file.accuracy == _PASSED_OVER]
-        change.cut_out(passed_over, [Span(-FOREVER, horizon)])
-    snapshot = change.preview()
-    schema, stretches = snapshot.schema, list(bare_stretches(snapshot))
-    doubtful = [s for s in stretches if s.span.start >= horizon and s.may_be_sparse(schema)]
-    looks = [partial(stretch.is_sparse, workspace.folder, schema) for stretch in doubtful]
-    work = sum(stretch.rows for stretch in doubtful)
-    verdicts = executor.run(looks, "Counting ticks", work=work, share=0.1)
-    sparse = set(compress(doubtful, verdicts))
-
-    k = schema.stored_accuracy(int(snapshot.in_use.sum()))
-    leaves = cache(partial(Leaves.of, snapshot))
-    jobs = [
-        (partial(_pass_over, schema, stretch), 1)
-        if stretch in sparse
-        else (partial(_build, schema, leaves(stretch.measure), stretch, k), stretch.rows)
-        for stretch in stretches
-    ]
-    change.swap([], run_bundled(executor, workspace, jobs, "Building difference trees"))
-
-
-def read_synopses(
-    folder: Path, file: DataFile, span: Span, *, baseline: bool
-) -> Iterator[Synopsis]:
-    """Those with a tick in `span`, of values less their baseline or of the plain tree."""
-    prefix = "offset_" if baseline else "plain_"
-    columns = _SHARED_COLUMNS + [prefix + name for name in _TOP_FIELDS] + ["baseline"] * baseline
-    table = _current_rows(folder, file, columns)
-    for row in range(len(table)):
-        times = table["times"][row].values.to_numpy()
-        if times[0] >= span.stop or times[-1] < span.start:
-            continue
-        arrays = {name: table[name][row].values.to_numpy() for name in columns[2:]}
-        top = {name: arrays[prefix + name] for name in _TOP_FIELDS}
-        for name in ("nodes", "values"):
-            top[name] = top[name].reshape(len(times), len(top[name]) // len(times))
-        series, forks = arrays["series"], arrays["forks"]
-        counts = _decode_counts(
-            arrays["count_places"], arrays["count_changes"], len(times), len(series)
-        )
-        yield Synopsis(times, series, forks, counts, arrays.get("baseline"), TopK(**top))
-
-
-def has_ticks_in(folder: Path, file: DataFile, span: Span) -> bool:
-    """Whether any tick that starts in `span` had a reading."""
-    if span.covers(file.span):
-        return file.rows > 0
-    times = pc.list_flatten(_current_rows(folder, file, ["start", "times"])["times"]).to_numpy()
-    return bool(((times >= span.start) & (times < span.stop)).any())
-
-
-def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile:
-    table = pa.concat_tables(_current_rows(workspace.folder, file, None) for file in files)
-    span = Span(files[0].span.start, files[-1].span.stop)
-    accuracy = min((file.accuracy for file in files if file.accuracy is not None), default=None)
-    return _write(
-        workspace, files[0].owner, span, sum(file.rows for file in files), table, accuracy
-    )
-
-
-def _expiring_before(snapshot: Snapshot) -> int:
-    schema = snapshot.schema
-    if schema.keep_raw is None or not is_finite(snapshot.watermark):
-        return -FOREVER
-    return schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
-
-
-def _build(
-    schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
-) -> DataFile:
-    rows, readings, accuracy = [], 0, None
-    for table in tick_tables(schema, leaves, stretch.chunks(workspace.folder)):
-        rows.append(_encode(table, k, schema.baseline))
-        readings += int(table.counts.sum()) * (len(table.times) // len(table.counts))
-        if k < len(table.series) - 1:
-            accuracy = k
-    # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
-    table = _as_table(rows, schema)
-    return _write(workspace, stretch.measure, stretch.span, readings, table, accuracy)
-
-
-def _pass_over(schema: Schema, stretch: Stretch, workspace: Workspace) -> DataFile:
-    return _write(workspace, stretch.measure, stretch.span, 0, _as_table([], schema), _PASSED_OVER)
-
-
-def _as_table(rows: list[dict[str, np.ndarray]], schema: Schema) -> pa.Table:
-    template = rows[0] if rows else _encode(_ONE_VALUE, 1, schema.baseline)
-    columns = {"start": pa.array([row["times"][0] for row in rows], pa.int64())}
-    for name, example in template.items():
-        offsets = np.cumsum([0, *(len(row[name]) for row in rows)])
-        values = np.concatenate([example[:0], *(row[name] for row in rows)])
-        columns[name] = pa.LargeListArray.from_arrays(offsets, values)
-    return pa.table(columns)
-
-
 _ONE_VALUE = TickTable(
     np.zeros(1, np.int64),
     np.zeros(1, np.int32),
@@ -144,41 +36,66 @@ _ONE_VALUE = TickTable(
 )
 
 
-def _encode(table: TickTable, k: int, baseline: bool) -> dict[str, np.ndarray]:
+def read_synopses(
+    folder: Path, file: DataFile, span: Span, k: int, *, baseline: bool
+) -> Iterator[Synopsis]:
+    """Those with a tick in `span`, to rank `k` at least: less their baseline, or the plain tree."""
+    prefix = "offset_" if baseline else "plain_"
+    columns = _SHARED_COLUMNS + [prefix + name for name in _TOP_FIELDS] + ["baseline"] * baseline
+    if k > FIRST_RANKS:
+        columns += [f"{prefix}more_{name}" for name in _MORE_FIELDS]
+    for row in _rows(_current_rows(folder, file, columns)):
+        times, series = row["times"], row["series"]
+        if times[0] < span.stop and times[-1] >= span.start:
+            counts, top = _decode_counts(row), _decode_top(row, prefix)
+            yield Synopsis(times, series, row["forks"], counts, row.get("baseline"), top)
+
+
+def has_ticks_in(folder: Path, file: DataFile, span: Span) -> bool:
+    """Whether any tick that starts in `span` had a reading."""
+    if span.covers(file.span):
+        return file.rows > 0
+    times = pc.list_flatten(_current_rows(folder, file, ["times"])["times"]).to_numpy()
+    return bool(((times >= span.start) & (times < span.stop)).any())
+
+
+def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile:
+    tables = [_current_rows(workspace.folder, file, None) for file in files]
+    table = pa.concat_tables(tables, promote_options="default")  # not all have further ranks
+    span, readings = Span(files[0].span.start, files[-1].span.stop), sum(f.rows for f in files)
+    accuracy = min((file.accuracy for file in files if file.accuracy is not None), default=None)
+    return write_synopses(workspace, files[0].owner, span, readings, table, accuracy)
+
+
+def encode(ticks: TickTable, k: int, baseline: bool) -> Row:
     """Counts are stored as their changes from tick to tick, which are few."""
-    changes = np.diff(table.counts, axis=0, prepend=np.int32(0)).ravel()
+    changes = np.diff(ticks.counts, axis=0, prepend=np.int32(0)).ravel()
     places = np.flatnonzero(changes)
     row = {
-        "times": table.times,
-        "series": table.series,
-        "forks": table.forks,
+        "times": ticks.times,
+        "series": ticks.series,
+        "forks": ticks.forks,
         "count_places": places,
         "count_changes": changes[places],
     }
-    tops = {"plain_": table.reduced(k, baseline=False).top}
+    row |= _encode_top(ticks.reduced(k, baseline=False).top, "plain_")
     if baseline:
-        tops["offset_"] = table.reduced(k, baseline=True).top
-        row["baseline"] = table.baseline
-    for prefix, top in tops.items():
-        row |= {prefix + name: getattr(top, name).ravel() for name in _TOP_FIELDS}
+        row["baseline"] = ticks.baseline
+        row |= _encode_top(ticks.reduced(k, baseline=True).top, "offset_")
     return row
 
 
-def _decode_counts(places: np.ndarray, changes: np.ndarray, ticks: int, width: int) -> np.ndarray:
-    counts = np.zeros((ticks if places[-1] >= width else 1, width), np.int32)
-    counts.ravel()[places] = changes
-    return np.cumsum(counts, axis=0, dtype=np.int32)
+def as_table(rows: list[Row], baseline: bool) -> pa.Table:
+    widest = max(rows, key=len) if rows else encode(_ONE_VALUE, 1, baseline)
+    columns = {"start": pa.array([row["times"][0] for row in rows], pa.int64())}
+    for name, example in widest.items():
+        lists = [row.get(name, example[:0]) for row in rows]
+        offsets, values = np.cumsum([0, *map(len, lists)]), np.concatenate([example[:0], *lists])
+        columns[name] = pa.LargeListArray.from_arrays(offsets, values)
+    return pa.table(columns)
 
 
-def _current_rows(folder: Path, file: DataFile, columns: list[str] | None) -> pa.Table:
-    with pq.ParquetFile(file.locate(folder), memory_map=True) as parquet:
-        table = parquet.read(columns, use_threads=False)
-    start = table["start"]
-    current = pc.and_(pc.greater_equal(start, file.span.start), pc.less(start, file.span.stop))
-    return table if pc.all(current).as_py() else table.filter(current)
-
-
-def _write(
+def write_synopses(
     workspace: Workspace, measure: str, span: Span, rows: int, table: pa.Table, accuracy: int | None
 ) -> DataFile:
     encodings = {
@@ -194,3 +111,51 @@ def _write(
         write_statistics=False,
     )
     return replace(workspace.write("synopses", measure, span, rows, write), accuracy=accuracy)
+
+
+def _encode_top(top: TopK, prefix: str) -> Row:
+    first = top.truncated(FIRST_RANKS)
+    row = {prefix + name: getattr(first, name).ravel() for name in _TOP_FIELDS}
+    if first is not top:
+        more = replace(top, nodes=top.nodes[:, FIRST_RANKS:], values=top.values[:, FIRST_RANKS:])
+        row |= {f"{prefix}more_{name}": getattr(more, name).ravel() for name in _MORE_FIELDS}
+    return row
+
+
+def _decode_top(row: Row, prefix: str) -> TopK:
+    ticks = len(row["times"])
+    top = {name: row[prefix + name] for name in _TOP_FIELDS}
+    for name in ("nodes", "values"):
+        top[name] = top[name].reshape(ticks, len(top[name]) // ticks)
+    if len(row.get(f"{prefix}more_nodes", ())):
+        more = {name: row[f"{prefix}more_{name}"] for name in _MORE_FIELDS}
+        for name in ("nodes", "values"):
+            more[name] = np.hstack([top[name], more[name].reshape(ticks, -1)])
+        top |= more
+    return TopK(**top)
+
+
+def _decode_counts(row: Row) -> np.ndarray:
+    places, width = row["count_places"], len(row["series"])
+    counts = np.zeros((len(row["times"]) if places[-1] >= width else 1, width), np.int32)
+    counts.ravel()[places] = row["count_changes"]
+    return np.cumsum(counts, axis=0, dtype=np.int32)
+
+
+def _rows(table: pa.Table) -> Iterator[Row]:
+    for batch in table.drop_columns("start").to_batches():
+        lists = {
+            name: (column.values.to_numpy(), column.offsets.to_pylist())
+            for name, column in zip(batch.column_names, batch.columns, strict=True)
+        }
+        for row in range(len(batch)):
+            yield {name: flat[ends[row] : ends[row + 1]] for name, (flat, ends) in lists.items()}
+
+
+def _current_rows(folder: Path, file: DataFile, columns: list[str] | None) -> pa.Table:
+    """A column that the file lacks is left out."""
+    with pq.ParquetFile(file.locate(folder), memory_map=True) as parquet:
+        table = parquet.read(columns and ["start", *columns], use_threads=False)
+    start = table["start"].to_numpy()
+    current = (start >= file.span.start) & (start < file.span.stop)
+    return table if current.all() else table.filter(current)

@@ -190,7 +190,7 @@ class FromTrees(Source):
 class FromSynopses(FromTrees):
     def synopses(self, folder: Path, selection: Selection, *, baseline: bool) -> Iterator[Synopsis]:
         for file in self.files:
-            yield from read_synopses(folder, file, self.span, baseline=baseline)
+            yield from read_synopses(folder, file, self.span, self.k, baseline=baseline)
 
     def speed(self, request: Request) -> int:
         """A tick costs a step for each group and coefficient, not for each series."""

@@ -49,7 +49,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(new_cube, monkeypatch):
     cube = new_cube(SENSORS)
     cube.ingest(regular(2, 10))
     before = cube.info(), data_files(cube)
-    monkeypatch.setattr("streamcube.cube.store.synopses._write", full)
+    monkeypatch.setattr("streamcube.cube.store.summarizing.write_synopses", full)
     with pytest.raises(sc.StreamCubeError, match="No space left"):
         cube.ingest(regular(3, 600))
     assert (cube.info(), data_files(cube)) == before
