@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.events import EventLog, events_of
 from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.queries import Query
@@ -20,13 +19,11 @@ class Anomalies(Query[AnomalySpec]):
         `stream` and `item` are each a column, such as "region", "measure" or "kind"; or a level,
         for the region's label at that level. Regions above that level give no event.
         """
-        with self._engine.reading(None) as session:
-            levels = ViewPlan(session, self._spec.view).outlines[0].groups.by
-        return events_of(self, stream, item, levels)
+        return events_of(self, stream, item)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The episodes against time, a line for each region and a colour for each kind."""
-        from streamcube.anomaly_plots import plot_episodes
+        from streamcube.plots.anomalies import plot_episodes
 
         return plot_episodes(self.to_pandas(), ax)
 
@@ -36,6 +33,6 @@ class Changes(Query[ChangesSpec]):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Bars for the series that changed most."""
-        from streamcube.anomaly_plots import plot_changes
+        from streamcube.plots.anomalies import plot_changes
 
         return plot_changes(self.to_pandas(), ax)

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from streamcube import correlation_plots
 from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
 from streamcube.queries import Query
 
@@ -23,7 +22,9 @@ class Correlations(Query[CorrelationSpec]):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A matrix of r for one window; for several, each pair's r over time."""
-        return correlation_plots.plot_pairs(self.to_pandas(), ax)
+        from streamcube.plots.correlations import plot_pairs
+
+        return plot_pairs(self.to_pandas(), ax)
 
 
 class CorrelatedGroups(Query[GroupsSpec]):
@@ -31,7 +32,9 @@ class CorrelatedGroups(Query[GroupsSpec]):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The size of the group that each series is in, over time."""
-        return correlation_plots.plot_groups(self.to_pandas(), ax)
+        from streamcube.plots.correlations import plot_groups
+
+        return plot_groups(self.to_pandas(), ax)
 
 
 class Transitions(Query[TransitionsSpec]):
@@ -42,4 +45,6 @@ class Transitions(Query[TransitionsSpec]):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """How many pairs appear and vanish in each window."""
-        return correlation_plots.plot_transitions(self.to_pandas(), ax)
+        from streamcube.plots.correlations import plot_transitions
+
+        return plot_transitions(self.to_pandas(), ax)

@@ -13,6 +13,7 @@ from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.notices import warn
 from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
@@ -30,10 +31,10 @@ from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.cube_plots import plot_cube
 from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html, job_html
-from streamcube.queries import SqlQuery, warn
+from streamcube.plots.cubes import plot_cube
+from streamcube.queries import SqlQuery
 from streamcube.rules import RuleSet
 from streamcube.views import View
 
@@ -129,8 +130,7 @@ class Cube(Checked):
                 `separator`, `encoding`, `skip` and `sheet`. The usual form needs none: a time
                 column or index, a column per label, and a column per measure.
         """
-        is_path = isinstance(data, str | os.PathLike)
-        entry = Entry("ingest", str(data) if is_path else type(data).__name__)
+        entry = Entry("ingest", _described(data))
         with self._engine.writing(entry) as session:
             report = ingest(self._store, session, data, options)
             entry.rows = report.accepted
@@ -149,8 +149,7 @@ class Cube(Checked):
             **options: `missing`, `timezone`, `dayfirst`, `header` and those for files, as for
                 `ingest`.
         """
-        is_path = isinstance(data, str | os.PathLike)
-        entry = Entry("ingest", str(data) if is_path else type(data).__name__, name=str(name))
+        entry = Entry("ingest", _described(data), name=str(name))
         options |= {"time": time, "stream": stream, "item": item}
         with self._engine.writing(entry) as session:
             report = ingest_events(self._store, session, name, data, options)
@@ -322,6 +321,10 @@ class Cube(Checked):
     def __repr__(self) -> str:
         schema = self._schema
         return f"<Cube {self._location}: {' > '.join(schema.levels)}, every {schema.unit}>"
+
+
+def _described(data: object) -> str:
+    return str(data) if isinstance(data, str | os.PathLike) else type(data).__name__
 
 
 def _folder(path: object) -> Path:

@@ -8,6 +8,7 @@ import pandas as pd
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import DerivedEvents, EventsSpec
 from streamcube.cube.timeline.slices import parse_slice
+from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.queries import Query
 
@@ -68,7 +69,7 @@ class EventLog(Query[EventsSpec]):
 
     def plot(self) -> Any:
         """How many events each stream had over time. Gives Matplotlib axes."""
-        from streamcube.event_plots import plot_activity
+        from streamcube.plots.events import plot_activity
 
         return plot_activity(self.to_pandas())
 
@@ -92,7 +93,7 @@ class Cooccurrences(Query[CooccurrenceSpec]):
         Args:
             pattern: The number of its row, or its items.
         """
-        from streamcube.event_plots import chosen_pattern, plot_pattern
+        from streamcube.plots.events import chosen_pattern, plot_pattern
 
         row = chosen_pattern(self.to_pandas(), pattern)
         events, within = self._witness(slice(row["start_time"], row["end_time"]))
@@ -103,9 +104,10 @@ class Cooccurrences(Query[CooccurrenceSpec]):
         return EventLog(self._engine, self._spec.events).sel(span).to_pandas(), self._spec.within
 
 
-def events_of(query: Query[Any], stream: str, item: str, levels: tuple[str, ...]) -> EventLog:
-    """The rows of a query, whose regions are named by `levels`, as an event log."""
+def events_of(query: Query[Any], stream: str, item: str) -> EventLog:
+    """The rows of a query about a view's regions, as an event log."""
     with query._engine.reading(None) as session:
+        levels = ViewPlan(session, query._spec.view).outlines[0].groups.by
         columns = query._spec.plan(session).columns
     source = DerivedEvents(query._spec, stream, item, levels).checked(columns)
     return EventLog(query._engine, EventsSpec(source))

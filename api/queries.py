@@ -1,9 +1,5 @@
 """What every view and query can do."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
@@ -14,6 +10,7 @@ from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.notices import warn
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
 from streamcube.cube.sql.spec import SqlSpec
@@ -23,7 +20,6 @@ if TYPE_CHECKING:
     from streamcube.cubes import Cube
 
 Spec = TypeVar("Spec", bound=plan.Query)
-_gathered: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class Query(Checked, Generic[Spec]):
@@ -92,7 +88,7 @@ class Query(Checked, Generic[Spec]):
 
     def _collect(self, **options: Any) -> pa.Table:
         table, finished = self._engine.collect(self._spec, **options)
-        warn(finished.warnings, depth=1)
+        warn(finished.warnings)
         return table
 
 
@@ -101,26 +97,6 @@ class SqlQuery(Query[SqlSpec]):
 
     def plot(self) -> Any:
         """Its numbers against its first column of times, or else as bars. Gives Matplotlib axes."""
-        from streamcube.view_plots import plot_table
+        from streamcube.plots.views import plot_table
 
         return plot_table(self.to_pandas())
-
-
-@contextmanager
-def gathering_warnings() -> Iterator[list[str]]:
-    """Unlike `warnings.catch_warnings`, this leaves other threads alone."""
-    gathered: list[str] = []
-    token = _gathered.set(gathered)
-    try:
-        yield gathered
-    finally:
-        _gathered.reset(token)
-
-
-def warn(messages: list[str], depth: int = 0) -> None:
-    """Warn at the user's line, for a method `depth` calls below the one that they called."""
-    if (gathered := _gathered.get()) is not None:
-        gathered += messages
-        return
-    for message in messages:
-        warnings.warn(message, stacklevel=4 + depth)

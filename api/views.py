@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamcube.anomalies import Anomalies, Changes
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.history import Entry
+from streamcube.cluster.notices import warn
 from streamcube.correlations import Correlations
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
@@ -21,7 +22,7 @@ from streamcube.lags import LagCorrelations
 from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.queries import Query, warn
+from streamcube.queries import Query
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -246,7 +247,7 @@ class View(Query[ViewSpec]):
 
     def plot(self) -> Any:
         """Lines, or a heat map of many series. Gives Matplotlib axes, or a list of several."""
-        from streamcube.view_plots import plot_cells
+        from streamcube.plots.views import plot_cells
 
         return plot_cells(self.to_pandas(empty=True))
 
@@ -274,12 +275,10 @@ class Coefficients(Query[CoefficientsSpec]):
         `stream` and `item` are each a column, such as "measure"; "region", for the names on both
         sides; or a level, for the region's label at that level.
         """
-        with self._engine.reading(None) as session:
-            levels = ViewPlan(session, self._spec.view).outlines[0].groups.by
-        return events_of(self, stream, item, levels)
+        return events_of(self, stream, item)
 
     def plot(self) -> Any:
         """Coefficients against time, with the weightiest nodes named. Gives Matplotlib axes."""
-        from streamcube.view_plots import plot_coefficients
+        from streamcube.plots.views import plot_coefficients
 
         return plot_coefficients(self.to_pandas())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from streamcube.cluster.clock import now
 from streamcube.cluster.runner import Cancelled
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import to_json
@@ -48,7 +49,7 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
         store,
         "insert into jobs (kind, name, description, status, started, spec, lease)"
         " values (?, ?, ?, 'running', ?, ?, ?)",
-        (entry.kind, entry.name, description, time.time_ns() // 1000, spec, lease),
+        (entry.kind, entry.name, description, now(), spec, lease),
     )
     if job and job % _JOBS_PER_PRUNING == 0:
         _write(store, "delete from jobs where id <= ?", (job - _JOBS_KEPT,))

@@ -1,15 +1,17 @@
 """A query that runs in the background."""
 
 import concurrent.futures.thread  # noqa: F401 (its exit hook must precede ours; see below)
+import math
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
+from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Cancelled, Runner
+from streamcube.cube.arguments import number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 
@@ -17,7 +19,7 @@ _running: set["Job"] = set()
 
 
 class Job:
-    """A running query, from `submit()`."""
+    """A query that runs in the background, from `submit()`."""
 
     def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
         self._runner = runner
@@ -52,16 +54,16 @@ class Job:
         }
 
     def result(self, timeout: float | None = None) -> pd.DataFrame:
-        """Wait for the result, for at most `timeout` seconds."""
-        self._thread.join(timeout)
+        """Wait for its frame, or raise its error. After `timeout` seconds, raise TimeoutError."""
+        seconds = patience_of(timeout)
+        self._thread.join(seconds if seconds < threading.TIMEOUT_MAX else None)
         if self._status == "running":
             raise TimeoutError(f"The job is still running after {timeout} seconds.")
         if self._status == "cancelled":
             raise StreamCubeError("The job was cancelled. Submit it again to get its result.")
         if self._error is not None:
             raise self._error
-        for warning in self._warnings:
-            warnings.warn(warning, stacklevel=2)
+        warn(self._warnings)
         return self._frame
 
     def cancel(self) -> None:
@@ -86,6 +88,10 @@ class Job:
         with self._lock:
             if self._status == "running":
                 self._status = "finished" if self._error is None else "failed"
+
+
+def patience_of(timeout: object) -> float:
+    return math.inf if timeout is None else number("timeout", timeout)
 
 
 def _cancel_running() -> None:

@@ -1,9 +1,9 @@
 """Schedules: tables that run again and again, and what is known of their last runs."""
 
-import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from streamcube.cluster.clock import now
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, logged
 from streamcube.cube import tables
@@ -32,10 +32,6 @@ class LastRun:
     failures: int = 0
     """In a row."""
     error: str | None = None
-
-
-def now() -> int:
-    return time.time_ns() // 1000
 
 
 def add_schedule(

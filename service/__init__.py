@@ -1,1 +1,1 @@
-"""The command line and the demo."""
+"""The command line, the HTTP service with its live input and dashboard, the report and the demo."""

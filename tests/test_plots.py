@@ -7,7 +7,7 @@ import pytest
 
 import streamcube as sc
 from streamcube import notebooks
-from streamcube.cube_plots import plot_cube
+from streamcube.plots.cubes import plot_cube
 from support import regular
 
 
@@ -70,8 +70,8 @@ def test_large_sql_results_stay_legible(new_cube):
 
 
 def test_a_cube_is_drawn_at_a_level_and_window_that_fit(new_cube, monkeypatch):
-    monkeypatch.setattr("streamcube.cube_plots._MOST_SERIES", 10)
-    monkeypatch.setattr("streamcube.cube_plots._MOST_CELLS", 30)
+    monkeypatch.setattr("streamcube.plots.cubes._MOST_SERIES", 10)
+    monkeypatch.setattr("streamcube.plots.cubes._MOST_CELLS", 30)
     cube = new_cube(["rack", "sensor"])
     with pytest.raises(sc.StreamCubeError, match="nothing to plot"):
         plot_cube(cube)

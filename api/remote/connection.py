@@ -1,6 +1,5 @@
 """Requests to a service, with its refusals turned back into the errors that it caught."""
 
-import ipaddress
 import json
 import os
 from typing import Any
@@ -9,21 +8,15 @@ import httpx
 import pyarrow as pa
 
 from streamcube.calls import ArgumentError
+from streamcube.cluster.notices import warn
 from streamcube.cube.errors import StreamCubeError
-from streamcube.queries import warn
+from streamcube.remote.hosts import is_loopback
 from streamcube.remote.tables import ARROW, from_stream
 from streamcube.remote.values import decode, encode
 
 TYPED_JSON = "application/vnd.streamcube+json"
 """JSON in which times and the like are tagged, so that they come back as what they were."""
 _CONNECT_SECONDS = 10
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.casefold() == "localhost"
 
 
 class Connection:
@@ -50,12 +43,12 @@ class Connection:
     def call(self, method: str, path: str, body: Any = None, **request: Any) -> dict[str, Any]:
         response = self._send(method, path, body, TYPED_JSON, request)
         answer = decode(response.json())
-        warn(answer.pop("warnings", []), depth=2)
+        warn(answer.pop("warnings", []))
         return answer
 
     def table(self, method: str, path: str, body: Any = None) -> pa.Table:
         table, warnings = from_stream(self._send(method, path, body, ARROW, {}).content)
-        warn(warnings, depth=2)
+        warn(warnings)
         return table
 
     def _send(

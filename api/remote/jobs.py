@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from streamcube.cluster.engine import to_frame
-from streamcube.cluster.jobs import Job
+from streamcube.cluster.jobs import Job, patience_of
 from streamcube.remote.connection import Connection
 
 _LONGEST_PAUSE = 0.25
@@ -32,9 +32,9 @@ class RemoteJob(Job):
         return self._state()["stats"]
 
     def result(self, timeout: float | None = None) -> pd.DataFrame:
-        began, pause = time.monotonic(), 0.005
+        deadline, pause = time.monotonic() + patience_of(timeout), 0.005
         while self.status == "running":
-            if timeout is not None and time.monotonic() - began >= timeout:
+            if time.monotonic() >= deadline:
                 raise TimeoutError(f"The job is still running after {timeout} seconds.")
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
         if self._frame is None:

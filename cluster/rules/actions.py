@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from streamcube.cluster.clock import now
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.store.store import Store, storage_errors
 from streamcube.cube.store.turns import if_free, lock_of
@@ -154,7 +154,7 @@ def _deliver(
 
 
 def _due_by(due_only: bool) -> int:
-    return time.time_ns() // 1000 if due_only else FOREVER
+    return now() if due_only else FOREVER
 
 
 def _attempt(action: str, function: Action | None, message: dict[str, Any]) -> Exception | None:
@@ -183,7 +183,7 @@ def _put_off(store: Store, deliveries: list[int]) -> None:
             "update deliveries set attempts = attempts + 1,"
             " due = ? + min(? << min(attempts, 20), ?)"
             " where id in (select value from json_each(?))",
-            (time.time_ns() // 1000, _FIRST_RETRY, _LONGEST_RETRY, json.dumps(deliveries)),
+            (now(), _FIRST_RETRY, _LONGEST_RETRY, json.dumps(deliveries)),
         )
 
 

@@ -1,11 +1,11 @@
 """A cube's rules as of one commit, and one step of any of them."""
 
 import json
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+from streamcube.cluster.clock import now
 from streamcube.cluster.rules import silence
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Episodes
@@ -92,7 +92,7 @@ class Book:
         """Refuses a rule that cannot work."""
         spec = self.specs[name]
         if isinstance(spec.on, Silence):
-            return Progress(time.time_ns() // 1000, self.snapshot.newest)
+            return Progress(now(), self.snapshot.newest)
         source = self.source(name)
         if micros(spec.hold) and source.by_the_clock:
             raise StreamCubeError(

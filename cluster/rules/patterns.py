@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Clock, Matches
-from streamcube.cluster.rules.rows import matches_of, name_of, spans_in
+from streamcube.cluster.rules.rows import matches_of, spans_in
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, micros
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.regions import name_of
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.timeline.spans import FOREVER, is_finite

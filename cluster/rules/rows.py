@@ -1,8 +1,6 @@
 """Which series a row of any result is about, and when."""
 
 import json
-import re
-from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -12,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cluster.rules.episodes import Matches
+from streamcube.cube.regions import labels_of
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import names_of
 
@@ -70,10 +69,6 @@ def series_in(rows: pa.Table, schema: Schema) -> pa.Array:
     return names_of(pa.table({name: _text(rows[name]) for name in labels}))
 
 
-def name_of(labels: Sequence[str]) -> str:
-    return "/".join(label.replace("/", "\\/") for label in labels) or "total"
-
-
 def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), _JOINT)
@@ -91,10 +86,10 @@ def _details(
     labels = {name: str(row[name]) for name in schema.labels if row.get(name) is not None}
     if not labels and (name := series[place].as_py()) != "total":
         # Several series have the labels that they share.
-        paths = (re.split(r"(?<!\\)/", one) for one in name.split(_JOINT))
+        paths = map(labels_of, name.split(_JOINT))
         shared = takewhile(lambda labels: len(set(labels)) == 1, zip(*paths, strict=False))
         levels = zip(schema.levels, shared, strict=False)
-        labels = {level: label.replace("\\/", "/") for level, (label, *_) in levels}
+        labels = {level: label for level, (label, *_) in levels}
     return labels, json.loads(json.dumps(row, default=_as_text), parse_constant=lambda _: None)
 
 

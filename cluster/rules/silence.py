@@ -3,9 +3,9 @@
 In their progress, `cursor` is the newest reading seen, and `start` when it was first seen.
 """
 
-import time
 from collections.abc import Iterator
 
+from streamcube.cluster.clock import now
 from streamcube.cluster.rules.episodes import Clock, Episode, Matches
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Silence, micros
@@ -23,26 +23,22 @@ class Stoppages(Source):
     labels = ()
 
     def __init__(self, schema: Schema) -> None:
-        self.clock, self.through = Clock(Axis(Grid(Duration.parse("1ms"), schema.zone))), _now()
+        self.clock, self.through = Clock(Axis(Grid(Duration.parse("1ms"), schema.zone))), now()
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         return iter(())
 
 
 def step(silence: Silence, progress: Progress, newest: int) -> list[Alert]:
-    now = _now()
+    moment = now()
     if newest != progress.cursor:
-        progress.start, progress.cursor, progress.latest = now, newest, {}
-    if progress.latest or now - progress.start < micros(silence.length):
+        progress.start, progress.cursor, progress.latest = moment, newest, {}
+    if progress.latest or moment - progress.start < micros(silence.length):
         return []
-    progress.latest = {"total": Episode(progress.start, now, True)}
-    return [Alert("total", progress.start, now)]
+    progress.latest = {"total": Episode(progress.start, moment, True)}
+    return [Alert("total", progress.start, moment)]
 
 
 def decided(progress: Progress) -> int:
     """Every alert that starts before this time has fired."""
-    return _now() if progress.latest else progress.start
-
-
-def _now() -> int:
-    return time.time_ns() // 1000
+    return now() if progress.latest else progress.start

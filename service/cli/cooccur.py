@@ -91,6 +91,5 @@ def cooccur(
     \b
     streamcube cooccur city.cube passes --within 60s --period 6h --min-streams 4
     """
-    given = {name: value for name, value in options.items() if value is not None}
-    patterns = open_cube(path, cluster).events(log).sel(time).cooccurrences(**given)
+    patterns = open_cube(path, cluster).events(log).sel(time).cooccurrences(**given_only(options))
     result.deliver(patterns.by_period() if by_period else patterns)

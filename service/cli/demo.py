@@ -1,6 +1,5 @@
 """`demo`."""
 
-import os
 import shlex
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from streamcube.service.cli.analyze import report_option
 from streamcube.service.cli.flags import cluster_option
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.serve import start_log, stop_on_signals
+from streamcube.service.server.settings import Settings
 
 if TYPE_CHECKING:
     from streamcube.cubes import Cube
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 @click.argument("path", metavar="[CUBE]", required=False, type=click.Path(file_okay=False))
 @report_option
 @click.option("--live", is_flag=True, help="Serve the dashboard, and keep feeding it.")
-@click.option("--port", type=click.IntRange(0, 65535), help="For --live; by default 8750.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help=f"For --live; by default {Settings.port}."
+)
 @cluster_option
 def demo(
     path: str | None, page: Path | None, live: bool, port: int | None, cluster: int | str | None
@@ -87,13 +89,8 @@ def _serve(port: int | None, cluster: int | str | None) -> None:
 
     from streamcube.service.demo import live, tour
     from streamcube.service.server.running import serving
-    from streamcube.service.server.settings import Settings
 
-    settings = Settings(
-        port=Settings.port if port is None else port,
-        token=os.environ.get("STREAMCUBE_TOKEN"),
-        read_token=os.environ.get("STREAMCUBE_READ_TOKEN"),
-    )
+    settings = Settings.with_tokens(port=Settings.port if port is None else port)
     _fill(cube := _empty_cube(None, cluster))
     if stop.is_set():
         return

@@ -1,12 +1,10 @@
 """The flags that `correlate` and `lags` share."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import click
 
-from streamcube.service.cli.flags import Decorator, list_option
+from streamcube.service.cli.flags import Decorator, list_option, stacked
 from streamcube.service.cli.view_flags import ViewFlags
 
 
@@ -20,7 +18,7 @@ cells_option = partial(click.option, metavar="CELLS|DURATION", callback=_cells_o
 def pair_options(*, methods: list[str], sign: str) -> Decorator:
     """`sign` is the default."""
     signs = click.Choice(["positive", "negative", "both"])
-    options = [
+    return stacked(
         click.option(
             "--method",
             type=click.Choice(methods),
@@ -38,14 +36,7 @@ def pair_options(*, methods: list[str], sign: str) -> Decorator:
         click.option(
             "--top", type=int, metavar="K", help="Only each series' K strongest partners."
         ),
-    ]
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    )
 
 
 def check_step(view: ViewFlags) -> None:

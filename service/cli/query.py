@@ -57,8 +57,8 @@ def query(
 def sql(path: str, text: str, result: Result, cluster: int | str | None) -> None:
     """Run a query in DuckDB's SQL.
 
-    The tables are readings, series, coefficients and those that were materialized. A TEXT of - is
-    read from standard input.
+    The tables are readings, series, coefficients, alerts, each event log, and those that were
+    materialized or scheduled. A TEXT of - is read from standard input.
 
     \b
     streamcube sql building.cube 'select count(*) from readings'

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import signal
 import threading
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any
 
 import click
 
-from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube
-
-_MEGABYTE = 1 << 20
+from streamcube.service.cli.flags import Decorator, cluster_option, cube_argument, open_cube
+from streamcube.service.server.settings import MEGABYTE, Settings
 
 
 def _webhooks(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -29,10 +27,23 @@ def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, 
         raise click.BadParameter('Give a JSON object, such as {"columns": "room"}.') from None
 
 
+def _size_option(flag: str, default: int, meaning: str) -> Decorator:
+    """Given in megabytes, and passed on in bytes."""
+    return click.option(
+        flag,
+        metavar="MB",
+        type=click.IntRange(1),
+        default=default // MEGABYTE,
+        show_default=True,
+        callback=lambda _, __, megabytes: megabytes * MEGABYTE,
+        help=meaning,
+    )
+
+
 @click.command()
 @cube_argument
-@click.option("--port", type=click.IntRange(0, 65535), default=8750, show_default=True)
-@click.option("--host", default="127.0.0.1", help="By default loopback. Any other needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=Settings.port, show_default=True)
+@click.option("--host", default=Settings.host, help="By default loopback. Any other needs a token.")
 @click.option(
     "--watch",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -54,32 +65,15 @@ def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, 
     callback=_webhooks,
     help="An action that rules can name. May be repeated.",
 )
-@click.option(
+@_size_option(
     "--max-body",
-    metavar="MB",
-    type=click.IntRange(1),
-    default=32,
-    show_default=True,
-    help="The largest body of a query or live write, also once decompressed.",
+    Settings.max_body,
+    "The largest body of a query or live write, also once decompressed.",
 )
-@click.option(
-    "--max-upload",
-    metavar="MB",
-    type=click.IntRange(1),
-    default=1024,
-    show_default=True,
-    help="The same for a file or table to ingest.",
-)
+@_size_option("--max-upload", Settings.max_upload, "The same for a file or table to ingest.")
 @click.option("--verbose", is_flag=True, help="Log every request, not only those refused.")
 @cluster_option
-def serve(
-    path: str,
-    max_body: int,
-    max_upload: int,
-    verbose: bool,
-    cluster: int | str | None,
-    **chosen: Any,
-) -> None:
+def serve(path: str, verbose: bool, cluster: int | str | None, **chosen: Any) -> None:
     """Take live data, run schedules and rules, answer queries, and show the dashboard.
 
     STREAMCUBE_TOKEN sets the token, and STREAMCUBE_READ_TOKEN one that can only read.
@@ -87,17 +81,10 @@ def serve(
     stop = stop_on_signals()
 
     from streamcube.service.server.running import serving
-    from streamcube.service.server.settings import Settings
 
     if "://" in path:
         raise click.BadParameter("Give a cube's folder, not a URL.", param_hint="CUBE")
-    settings = Settings(
-        token=os.environ.get("STREAMCUBE_TOKEN"),
-        read_token=os.environ.get("STREAMCUBE_READ_TOKEN"),
-        max_body=max_body * _MEGABYTE,
-        max_upload=max_upload * _MEGABYTE,
-        **chosen,
-    )
+    settings = Settings.with_tokens(**chosen)
     log = start_log(verbose=verbose)
     with serving(open_cube(path, cluster), settings) as url:
         log.info("Serving %s at %s%s", path, url, " with a token" if settings.token else "")

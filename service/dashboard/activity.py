@@ -4,9 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from streamcube.cube.store.parts import literal
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import paths_by_name, snapshot_of
 from streamcube.service.dashboard.wire import Answer, plain, records
+from streamcube.service.history import shown_history
 
 _SHOWN = 500
 
@@ -28,9 +30,9 @@ def alerts(cube: Cube, question: AlertQuestion) -> Answer:
     helpers = [name for name, rule in rules.items() if name.lower() in read and not rule["then"]]
     condition = "true"
     if question.rule is not None:
-        condition = f"rule = {_literal(question.rule)}"
+        condition = f"rule = {literal(question.rule)}"
     elif question.acting and helpers:
-        condition = f"rule not in ({', '.join(map(_literal, helpers))})"
+        condition = f"rule not in ({', '.join(map(literal, helpers))})"
     found = cube.sql(
         f"select *, count(*) over () as total from alerts where {condition}"
         f" order by time desc, id desc limit {_SHOWN}"
@@ -47,7 +49,7 @@ def alerts(cube: Cube, question: AlertQuestion) -> Answer:
 
 
 def jobs(cube: Cube, question: JobQuestion) -> Answer:
-    history = cube.jobs()
+    history = shown_history(cube)
     status = history["status"]
     shown = {
         "all": history,
@@ -65,7 +67,3 @@ def jobs(cube: Cube, question: JobQuestion) -> Answer:
         "total": len(shown),
         "jobs": records(shown.iloc[::-1].head(_SHOWN)),
     }
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
-from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import unknown
+from streamcube.cube.regions import name_of
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.zones import fixed_offset

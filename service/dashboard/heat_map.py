@@ -5,7 +5,7 @@ from itertools import groupby, pairwise, takewhile
 import numpy as np
 from pydantic import Field
 
-from streamcube.cluster.rules.rows import name_of
+from streamcube.cube.regions import name_of
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path
 from streamcube.service.dashboard.scope import Question, Scope, rows_between

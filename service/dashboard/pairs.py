@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.regions import name_of
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import Path

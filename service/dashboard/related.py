@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.regions import name_of
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.catalog import regions
 from streamcube.service.dashboard.heat_map import RowsQuestion

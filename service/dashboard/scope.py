@@ -7,8 +7,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
-from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.regions import name_of
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span

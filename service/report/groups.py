@@ -4,19 +4,19 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.regions import labels_of
 from streamcube.cube.wording import counted
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.charts import line_chart, smoothed
 from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
-from streamcube.service.report.sections import Card, Section
-from streamcube.service.report.wording import labels_of, listing, shared_start
+from streamcube.service.report.sections import MOST_ROWS, Card, Section
+from streamcube.service.report.wording import listing, shared_start
 
 FEWEST_CELLS = 20
 _THRESHOLDS = (0.8, 0.7, 0.6, 0.5)
 _PARTNERS = 8
 _MOST_CARDS = 6
-_MOST_ROWS = 40
 _MOST_LINES = 4
 
 
@@ -62,7 +62,7 @@ def together(scope: Scope) -> Section:
         f"Two series are linked if the rank correlation of their {compared(scope)}, is at least "
         f"{threshold:g} either way. A group is a chain of links. {scope.paired.remark}"
     )
-    for place, links in enumerate(groups[:_MOST_ROWS]):
+    for place, links in enumerate(groups[:MOST_ROWS]):
         members = _members(links)
         names = described(scope, members)
         typical = links["strength"].median() if len(links) > 1 else links["r"].item()

@@ -10,9 +10,7 @@ from streamcube.cube.timeline.durations import Duration
 from streamcube.service.report import choosing, files, hierarchy, labelling, ticks
 from streamcube.service.report.assumptions import quoted
 from streamcube.service.report.recipe import Choices, Recipe
-from streamcube.service.report.tables import (
-    Table,
-)
+from streamcube.service.report.tables import Table
 from streamcube.service.report.trial import FILE, Trial, try_reading
 from streamcube.service.report.wording import duration, listing, number
 

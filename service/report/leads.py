@@ -5,6 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from streamcube.cube.regions import labels_of
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted
 from streamcube.service.links import LEAST_GAIN, lagged_r
@@ -12,8 +13,7 @@ from streamcube.service.report.charts import lag_chart, line_chart
 from streamcube.service.report.groups import check_pairs, compared, described, overlap_of
 from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
-from streamcube.service.report.sections import Card, Section
-from streamcube.service.report.wording import labels_of
+from streamcube.service.report.sections import MOST_ROWS, Card, Section
 
 _LONGEST_LAG = 24
 _LEAST_STRENGTH = 0.3
@@ -21,7 +21,6 @@ _CHANCE_OF_A_FALSE_LEAD = 0.001
 _LOUDEST_ECHO = 0.7
 _MOST_CHECKED = 2_000
 _MOST_CARDS = 4
-_MOST_ROWS = 40
 _CELLS_SHOWN = 160
 
 
@@ -52,7 +51,7 @@ def leads(scope: Scope) -> Section:
         "counts only if it holds in ranks too, is clearly stronger than with no delay, and is more "
         f"than a shared rhythm. It does not prove a cause. {scope.paired.remark}"
     )
-    for _, row in rows.head(_MOST_ROWS).iterrows():
+    for _, row in rows.head(MOST_ROWS).iterrows():
         names = (scope.called(*scope.keys[row[side]]) for side in ("leader", "follower"))
         section.rows.append((*names, _delay(scope, row["lag"]), f"{row['r']:.2f}"))
     for alike in _bundles(scope, rows)[:_MOST_CARDS]:

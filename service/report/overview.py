@@ -7,12 +7,12 @@ from streamcube.service.report.sections import Card, Section
 from streamcube.service.report.wording import number
 
 _MOST_CARDS = 12
-_MOST_ROWS = 200
+_MOST_MEASURES = 200
 
 
 def measures(scope: Scope) -> Section:
     section = Section(columns=("Measure", "Series", "Readings", "Least", "Mean", "Greatest"))
-    for name, own in scope.totals.head(_MOST_ROWS).iterrows():
+    for name, own in scope.totals.head(_MOST_MEASURES).iterrows():
         counts = (f"{own[column]:,.0f}" for column in ("series", "readings"))
         values = (number(own[column], 4) for column in ("least", "mean", "most"))
         section.rows.append((str(name), *counts, *values))

@@ -9,13 +9,12 @@ from streamcube.cube.wording import counted
 from streamcube.service.event_logs import beyond_chance, newest_events
 from streamcube.service.report.charts import Chart, heat_map
 from streamcube.service.report.scope import Scope
-from streamcube.service.report.sections import Card, Section
+from streamcube.service.report.sections import MOST_ROWS, Card, Section
 from streamcube.service.report.wording import duration, listing
 from streamcube.service.resolution import window_for
 
 MOST_EVENTS = 500_000
 _MOST_PATTERNS = 20_000
-_MOST_ROWS = 40
 _MOST_STREAMS_SHOWN = 60
 _BINS = 150
 
@@ -52,7 +51,7 @@ def patterns(scope: Scope) -> Section:
         f"A set counts if its items fall within {within} of each other in at least {streams} "
         f"streams, all in {period}{beyond}. {' '.join(notes)}"
     )
-    for row in rows.head(_MOST_ROWS).itertuples():
+    for row in rows.head(MOST_ROWS).itertuples():
         when = scope.clock.between(row.start_time, row.end_time)
         section.rows.append(
             (listing(list(row.items), 10), str(row.support), str(row.repeats), when)

@@ -10,10 +10,7 @@ import pandas as pd
 from streamcube.cube.timeline.durations import Duration
 from streamcube.service.report import choosing
 from streamcube.service.report.assumptions import Assumption
-from streamcube.service.report.tables import (
-    Table,
-    paths_in,
-)
+from streamcube.service.report.tables import Table, paths_in
 
 
 @dataclass(frozen=True)
@@ -57,9 +54,9 @@ class Recipe:
 
     @property
     def has_dates(self) -> bool:
-        return self.tables[0].has_clock or (
-            self.tables[0].options.get("start") is not choosing.NO_CLOCK_START
-        )
+        first = self.tables[0]
+        # By identity, since a user may give the same date as a real start.
+        return first.has_clock or first.options.get("start") is not choosing.NO_CLOCK_START
 
     def assume(self, text: str, flag: str = "") -> None:
         self.assumptions.append(Assumption(text, flag))

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from streamcube.cluster.rules.rows import name_of
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.regions import labels_of, name_of
 from streamcube.cube.store.parts import identifier
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cubes import Cube
 from streamcube.mining.drift import autocorrelation
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.assumptions import Assumption, quoted
-from streamcube.service.report.wording import Clock, labels_of
+from streamcube.service.report.wording import Clock
 from streamcube.service.resolution import window_for
 from streamcube.views import View
 

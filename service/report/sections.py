@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from streamcube.service.report.charts import Chart
 
+MOST_ROWS = 40
+"""In a section's table of findings."""
+
 
 @dataclass(frozen=True)
 class Card:

@@ -8,12 +8,11 @@ from streamcube.cube.wording import counted
 from streamcube.service.report import ordinary
 from streamcube.service.report.charts import line_chart
 from streamcube.service.report.scope import Scope
-from streamcube.service.report.sections import Card, Section
+from streamcube.service.report.sections import MOST_ROWS, Card, Section
 from streamcube.service.report.wording import contrasted, listing, number
 from streamcube.service.resolution import window_for
 
 _MOST_CARDS = 6
-_MOST_ROWS = 40
 _SLIGHT = 0.02
 _FEWEST_FOR_HISTORY = 33
 _FEWEST_FOR_HEALTH = 12
@@ -109,7 +108,7 @@ def _section(scope: Scope, rows: pd.DataFrame, varied: str) -> Section:
         section.findings.append(sentence := _sentence(scope, row))
         section.cards.append(_card(scope, row, sentence))
     spare = spare.loc[spare.groupby(varied).cumcount().sort_values(kind="stable").index]
-    for _, row in pd.concat([chosen, spare]).head(_MOST_ROWS).iterrows():
+    for _, row in pd.concat([chosen, spare]).head(MOST_ROWS).iterrows():
         when, lasted = scope.clock.at(row["start_time"]), scope.clock.length(_length(scope, row))
         what, values = row["kind"].replace("_", " "), contrasted(row["value"], row["expected"])
         section.rows.append((_subject(scope, row), what, when, lasted, *values))

@@ -1,7 +1,6 @@
 """Numbers, times and lists as people write them."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,11 +59,6 @@ def shared_start(lists: Sequence[Sequence[str]]) -> int:
     """How many leading items all the lists have in common."""
     alike = [len(set(items)) == 1 for items in zip(*lists, strict=False)]
     return [*alike, False].index(False)
-
-
-def labels_of(name: str) -> list[str]:
-    """The labels in the name of a series."""
-    return [part.replace("\\/", "/") for part in re.split(r"(?<!\\)/", name)]
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from streamcube.cluster.engine import to_frame
+from streamcube.cluster.notices import gathering_warnings
 from streamcube.cube.errors import StreamCubeError
-from streamcube.queries import gathering_warnings
 from streamcube.remote.connection import TYPED_JSON
 from streamcube.remote.tables import ARROW, stream_pieces
 from streamcube.remote.values import encode

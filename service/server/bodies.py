@@ -47,7 +47,8 @@ async def body_as_file(request: Request, threads: CapacityLimiter) -> AsyncItera
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamcube-"))
-            sent, plain = Path(folder, "sent"), Path(folder, "plain")
+            plain = Path(folder, "upload")  # the name that the history of jobs shows
+            sent = plain if encoding == "identity" else Path(folder, "compressed")
             if int(request.headers.get("Content-Length", 0)) > _room_in(folder):
                 raise OSError(errno.ENOSPC, "No room")
             with sent.open("wb") as file:
@@ -58,7 +59,7 @@ async def body_as_file(request: Request, threads: CapacityLimiter) -> AsyncItera
         except OSError as error:
             problem = f"The service cannot keep the body in its temporary folder: {error.strerror}."
             raise HTTPException(507, problem) from None
-        yield sent if encoding == "identity" else plain
+        yield plain
 
 
 def _room_in(folder: str) -> int:

@@ -15,10 +15,12 @@ from starlette.exceptions import HTTPException
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.notices import gathering_warnings
 from streamcube.cluster.runner import Runner, Watcher, watching
 from streamcube.cube.plan import Plan
 from streamcube.cubes import Cube
-from streamcube.queries import Query, warn
+from streamcube.queries import Query
+from streamcube.service.history import shown_history
 from streamcube.service.server.answers import TABLE, record, table
 from streamcube.service.server.lanes import Lanes, giving_way
 from streamcube.service.server.requests import Recipe
@@ -81,11 +83,17 @@ class _Board:
         ]
         held = 0
         for newer, (end, key) in enumerate(sorted(ended, reverse=True)):
-            rows = self._jobs[key][0]._frame
-            held += 0 if rows is None else rows.get_total_buffer_size()
+            held += _bytes_held(self._jobs[key][0])
             is_surplus = newer >= _MOST_KEPT or (newer and held > _MOST_KEPT_BYTES)
             if is_surplus or time.monotonic() - end > _KEPT_SECONDS:
                 del self._jobs[key]
+
+
+def _bytes_held(job: Job) -> int:
+    if job.status != "finished":
+        return 0
+    with gathering_warnings():  # they are for the client that collects it
+        return job.result().get_total_buffer_size()
 
 
 def router(cube: Cube, lanes: Lanes) -> APIRouter:
@@ -101,7 +109,7 @@ def router(cube: Cube, lanes: Lanes) -> APIRouter:
     @routes.get("", responses=TABLE)
     def history(request: Request) -> Response:
         """The latest jobs and queries of every process, oldest first."""
-        return table(request, cube.jobs)
+        return table(request, partial(shown_history, cube))
 
     @routes.post("", dependencies=lanes.checking)
     def submit(request: Request, body: Recipe) -> Response:
@@ -120,12 +128,7 @@ def router(cube: Cube, lanes: Lanes) -> APIRouter:
         job = board.find(key)
         if job.status == "running":
             raise HTTPException(409, "The job is still running. Ask again when it has ended.")
-
-        def rows() -> pa.Table:
-            warn(job._warnings)
-            return job.result() if job.status != "finished" else job._frame
-
-        return table(request, rows)
+        return table(request, job.result)
 
     @routes.delete("/{key}")
     def cancel(request: Request, key: str) -> Response:

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamcube import recipes
+from streamcube.cluster.notices import gathering_warnings
 from streamcube.cubes import Cube
-from streamcube.queries import gathering_warnings
 from streamcube.remote.values import decode
 
 _EXAMPLE_STEPS = [

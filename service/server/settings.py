@@ -1,12 +1,13 @@
 """What an operator chooses for a service."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.remote.connection import is_loopback
+from streamcube.remote.hosts import is_loopback
 
 MEGABYTE = 1 << 20
 
@@ -25,6 +26,12 @@ class Settings:
     """URLs by name: the only ones that a rule sent over HTTP can reach."""
     watch: Path | None = None
     watch_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def with_tokens(cls, **chosen: Any) -> "Settings":
+        """The tokens come from the environment, since other users can see a command line."""
+        token, read_token = map(os.environ.get, ("STREAMCUBE_TOKEN", "STREAMCUBE_READ_TOKEN"))
+        return cls(token=token, read_token=read_token, **chosen)
 
     def __post_init__(self) -> None:
         for token in filter(None, (self.token, self.read_token)):

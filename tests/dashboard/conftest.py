@@ -1,9 +1,10 @@
+import asyncio
 import base64
 from contextlib import ExitStack
 
+import httpx
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 import streamcube as sc
@@ -31,10 +32,17 @@ class Routes:
     """The dashboard's data routes, without a socket."""
 
     def __init__(self, cube):
-        self.client = TestClient(create_app(cube, Settings()), base_url="http://127.0.0.1")
+        self._transport = httpx.ASGITransport(create_app(cube, Settings()))
+
+    def fetch(self, path, **parameters):
+        async def ask():
+            async with httpx.AsyncClient(transport=self._transport) as client:
+                return await client.get(f"http://127.0.0.1{path}", params=parameters)
+
+        return asyncio.run(ask())
 
     def get(self, route, **question):
-        return self.client.get(f"/api/v1/dashboard/{route}", params=question)
+        return self.fetch(f"/api/v1/dashboard/{route}", **question)
 
     def __call__(self, route, **question):
         response = self.get(route, **question)

@@ -302,6 +302,6 @@ def test_a_bad_question_gets_advice(demo, routes, route, question, advice):
 
 
 def test_only_the_dashboards_own_files_are_served(new_cube, routes):
-    client = routes(new_cube()).client
-    assert client.get("/static/js/main.js").headers["content-type"].startswith("text/javascript")
-    assert client.get("/static/..%2Froutes.py").status_code == 404
+    fetch = routes(new_cube()).fetch
+    assert fetch("/static/js/main.js").headers["content-type"].startswith("text/javascript")
+    assert fetch("/static/..%2Froutes.py").status_code == 404

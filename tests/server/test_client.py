@@ -101,6 +101,24 @@ def test_a_warning_comes_once(service):
     assert len(caught) == 1
 
 
+def test_a_warning_points_at_the_callers_line(service):
+    service.cube.ingest(regular(16, 120).assign(value=lambda rows: rows.value.cumsum()))
+    for cube in (service.cube, service.remote):
+        pairs = cube["value"].correlations()
+        for call in (pairs.to_pandas, pairs.plot, pairs.submit().result):
+            with pytest.warns(UserWarning, match="drift") as caught:
+                call()
+            assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_jobs_timeout_is_checked(service):
+    for cube in (service.cube, service.remote):
+        job = cube["value"].submit()
+        with pytest.raises(sc.StreamCubeError, match="timeout must be a number"):
+            job.result("5s")
+        assert len(job.result(np.inf)) == 16 * 120
+
+
 def test_files_are_read_by_the_client(service, tmp_path):
     (tmp_path / "s77.csv").write_text(
         "time,heat\n2024-01-01 00:00:00.000000001,1\n"

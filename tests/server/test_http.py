@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import streamcube as sc
 from support import regular
 
 HOURLY = {
@@ -95,6 +96,23 @@ def test_csv_json_and_arrow_are_ingested(service):
     assert refused.status_code == 400
     assert "the body" in refused.json()["error"]
     assert metrics(service)["streamcube_ingest_accepted_total",] == 7
+
+
+def test_the_history_names_files_but_not_the_folders_of_the_service(service, tmp_path):
+    service.remote.ingest(regular(1, 1))
+    assert service.http.post("/api/v1/ingest", content="no,clock\n1,2\n").status_code == 400
+    service.cube.backup(tmp_path / "my copies" / "monday")
+    for absent in (tmp_path / "my logs" / "a.csv", [tmp_path / "b.csv"]):
+        with pytest.raises(sc.StreamCubeError):
+            service.cube.ingest(absent)
+    jobs = service.remote.jobs().query("kind in ('ingest', 'backup')").tail(5)
+    assert jobs.description.tolist() == ["upload", "upload", "monday", "a.csv", "list"]
+    assert "b.csv" in jobs.error.iloc[-1]
+    for route in ("jobs", "dashboard/jobs"):
+        text = service.http.get(f"/api/v1/{route}").text
+        assert "a.csv" in text
+        assert not any(own in text for own in (tmp_path.name, "my logs", "streamcube-"))
+    assert str(tmp_path) in service.cube.jobs().description.iloc[-2]
 
 
 def test_schedules_and_rules_run_unasked(service):

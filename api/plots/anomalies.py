@@ -1,11 +1,10 @@
 """Pictures of anomalies and changes."""
 
-import matplotlib.dates as dates
-import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
 from streamcube.mining.anomalies.episodes import KINDS
+from streamcube.plots.axes import add_legend, given_or_new, label_times
 
 _MOST_ROWS = 30
 _COLOURS = dict(zip(KINDS, ("C3", "C0", "C7", "C4", "C1", "C2"), strict=True))
@@ -23,10 +22,8 @@ def plot_episodes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
         colour = _COLOURS[kind]
         ax.plot(own["start_time"], own["line"], "|", color=colour, ms=9, mew=2, label=kind)
         ax.hlines(own["line"], own["start_time"], own["end_time"], color=colour, linewidth=6)
-    zone = rows["start_time"].dt.tz
-    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(tz=zone))
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    label_times(ax, rows["start_time"].dt.tz)
+    add_legend(ax)
     return ax
 
 
@@ -51,9 +48,8 @@ def _names(rows: pd.DataFrame, column: str) -> pd.Series:
 
 
 def _axes(ax: Axes | None, names: list[str], total: int, if_empty: str) -> Axes:
-    if ax is None:
-        _, ax = plt.subplots(figsize=(9, 1.5 + 0.25 * len(names)), layout="constrained")
-    ax.set_yticks(range(len(names)), [name.replace("$", r"\$") for name in names])
+    ax = given_or_new(ax, 9, 1.5 + 0.25 * len(names))
+    ax.set_yticks(range(len(names)), names, parse_math=False)
     ax.set_ylim(max(1, len(names)) - 0.5, -0.5)
     if not total:
         ax.set_axis_off()

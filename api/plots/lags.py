@@ -1,35 +1,17 @@
 """The picture of two series that follow one another."""
 
 import matplotlib.dates as dates
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from streamcube.cube.plan import check_fits
-from streamcube.mining.mined_view import MinedView
+from streamcube.plots.axes import add_legend, given_or_new, label_times
 
-_VALUES_AT_ONCE = 1 << 22
 _MOST_LABELS = 10
 
 
-def cells_of(view: MinedView, names: list[str]) -> pd.DataFrame:
-    """A column for each of these series."""
-    rows, positions = [view.series.find(name) for name in names], view.positions
-    check_fits(len(positions), 256, "Select less time to plot.")
-    size = max(1, _VALUES_AT_ONCE // len(view.series))
-    pieces = [
-        view.stretch(positions[first : first + size]).read()[rows]
-        for first in range(0, len(positions), size)
-    ]
-    times = pd.to_datetime(view.axis.time(np.array(positions)), unit="us", utc=True)
-    return pd.DataFrame(
-        np.hstack(pieces).T, times.tz_convert(view.session.snapshot.schema.zone), names
-    )
-
-
 def plot_nothing(ax: Axes | None) -> Axes:
-    ax = _axes(ax, height=1)
+    ax = given_or_new(ax, 10, 1)
     ax.text(0.5, 0.5, "No series follows another", ha="center", transform=ax.transAxes)
     ax.set_axis_off()
     return ax
@@ -37,7 +19,7 @@ def plot_nothing(ax: Axes | None) -> Axes:
 
 def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
     """The lag and sign of the strongest row align the two."""
-    ax = _axes(ax)
+    ax = given_or_new(ax, 10, 4.5)
     (leader, follower), lag, r = cells.columns, 0, 1.0
     title = f"No episode of {leader} and {follower}"
     if len(rows):
@@ -53,14 +35,10 @@ def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
     low, high = ax.get_ylim()
     ax.set_ylim(low - 0.15 * (high - low), high)
     _draw_episodes(ax, rows, leader, follower)
-    locator = dates.AutoDateLocator(tz=cells.index.tz)
-    ax.xaxis.set_major_locator(locator)
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=cells.index.tz))
+    label_times(ax, cells.index.tz)
     ax.set_ylabel("standard deviations from the mean")
     ax.set_title(title, loc="left", parse_math=False)
-    legend = ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=4, frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    add_legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=4)
     return ax
 
 
@@ -88,7 +66,3 @@ def _delay(delay: pd.Timedelta) -> str:
     names = ("d", "h", "min", "s", "ms")
     parts = zip(delay.components[: len(names)], names, strict=True)
     return " ".join(f"{amount} {name}" for amount, name in parts if amount)
-
-
-def _axes(ax: Axes | None, height: float = 4.5) -> Axes:
-    return plt.subplots(figsize=(10, height), layout="constrained")[1] if ax is None else ax

@@ -1,20 +1,19 @@
 """Pictures of correlated pairs. Large results are cut down to what a figure can show."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
+from streamcube.plots.axes import given_or_new, label_times
 from streamcube.reduction.hierarchy import natural_key
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_LINES = 40
 _R_COLOURS: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
 
 
-def plot_pairs(pairs: pd.DataFrame, ax: "Axes | None") -> "Axes":
+def plot_pairs(pairs: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = _axes(ax, pairs)
     if pairs.empty:
         return _nothing(ax, "No correlated pairs")
@@ -27,7 +26,7 @@ def plot_pairs(pairs: pd.DataFrame, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def plot_groups(groups: pd.DataFrame, ax: "Axes | None") -> "Axes":
+def plot_groups(groups: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = _axes(ax, groups)
     if groups.empty:
         return _nothing(ax, "No correlated groups")
@@ -39,7 +38,7 @@ def plot_groups(groups: pd.DataFrame, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def plot_transitions(transitions: pd.DataFrame, ax: "Axes | None") -> "Axes":
+def plot_transitions(transitions: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = _axes(ax, transitions)
     if transitions.empty:
         return _nothing(ax, "No pairs appear or vanish")
@@ -53,14 +52,11 @@ def plot_transitions(transitions: pd.DataFrame, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def _axes(ax: "Axes | None", rows: pd.DataFrame) -> "Axes":
-    import matplotlib.pyplot as plt
-
-    size = (9, 7 if len(rows) else 1)
-    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+def _axes(ax: Axes | None, rows: pd.DataFrame) -> Axes:
+    return given_or_new(ax, 9, 7 if len(rows) else 1)
 
 
-def _nothing(ax: "Axes", title: str) -> "Axes":
+def _nothing(ax: Axes, title: str) -> Axes:
     ax.set_title(title)
     ax.set_axis_off()
     return ax
@@ -70,7 +66,7 @@ def _title(subject: str, count: int, which: str) -> str:
     return subject if count <= _MOST_LINES else f"{subject}: the {_MOST_LINES} {which} of {count:,}"
 
 
-def _matrix(pairs: pd.DataFrame, ax: "Axes") -> "Axes":
+def _matrix(pairs: pd.DataFrame, ax: Axes) -> Axes:
     strongest_first = pairs.sort_values("r", key=np.abs, ascending=False, kind="stable")
     linked = pd.unique(strongest_first[["a", "b"]].to_numpy().ravel())
     names = pd.Index(sorted(linked[:_MOST_LINES], key=natural_key))
@@ -86,7 +82,7 @@ def _matrix(pairs: pd.DataFrame, ax: "Axes") -> "Axes":
 
 
 def _timeline(
-    ax: "Axes",
+    ax: Axes,
     times: pd.Series,
     names: pd.Series,
     values: pd.Series,
@@ -103,8 +99,6 @@ def _timeline(
     _label_times(ax)
 
 
-def _label_times(ax: "Axes") -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
-    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+def _label_times(ax: Axes) -> None:
+    label_times(ax, "UTC")  # the times were made naive
     ax.set_xlabel("start of window")

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import matplotlib.dates as dates
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.plots.axes import add_legend, given_or_new, label_times
 
 _MOST_LINES = 10
 _MOST_NAMED_ROWS = 20
@@ -53,7 +53,7 @@ def plot_table(rows: pd.DataFrame) -> Any:
     labels = rows.select_dtypes("string").fillna("")
     names = labels.agg("/".join, axis=1) if len(labels.columns) else pd.Series("", rows.index)
     if not times:
-        _, axes = plt.subplots(figsize=(10, 3.8), layout="constrained")
+        axes = given_or_new(None, 10, 3.8)
         _draw_bars(axes, rows[numbers].set_index(names))
         return axes
     cells = (
@@ -78,12 +78,10 @@ def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]
     _, grid = plt.subplots(
         len(groups), sharex=is_over_time, squeeze=False, figsize=size, layout="constrained"
     )
-    locator = dates.AutoDateLocator(tz=(zone := rows["time"].dt.tz))
     for axes, (keys, _) in zip(grid[:, 0], groups, strict=True):
         parts = [f"{name} {_shown(key)}" for name, key in zip(by[1:], keys[1:], strict=True)]
         axes.set_title(", ".join([keys[0], *parts]), loc="left", parse_math=False)
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+        label_times(axes, rows["time"].dt.tz)
     return [(axes, own) for axes, (_, own) in zip(grid[:, 0], groups, strict=True)]
 
 
@@ -159,10 +157,7 @@ def _bulk(values: np.ndarray) -> tuple[float, float]:
 
 
 def _add_legend(axes: Axes, anchor: tuple[float, float] = (1, 1)) -> None:
-    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "markerscale": 2}
-    legend = axes.legend(loc="upper left", bbox_to_anchor=anchor, **style)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    add_legend(axes, bbox_to_anchor=anchor, fontsize="small", markerscale=2)
 
 
 def _region(children: list[str]) -> str:

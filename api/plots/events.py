@@ -5,7 +5,6 @@ import textwrap
 from typing import Any
 
 import matplotlib.dates as dates
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,6 +12,7 @@ from matplotlib.axes import Axes
 from streamcube.cube.arguments import listed
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import text_of
+from streamcube.plots.axes import add_legend, given_or_new, label_times
 
 _MOST_NAMED_STREAMS = 40
 _MOST_COLOURS = 10
@@ -67,9 +67,7 @@ def plot_pattern(pattern: pd.Series, events: pd.DataFrame, within: pd.Timedelta)
     # Given outright, since Matplotlib skips the labels that begin with an underscore.
     handles = [axes.collections[0], *(axes.lines if is_named else [])]
     labels = ["all together", *(items if is_named else [])]
-    legend = axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    add_legend(axes, handles, labels)
     return axes
 
 
@@ -100,12 +98,9 @@ def _occurrences(
 
 
 def _lanes(streams: list[str], zone: Any, *, inches_each: float) -> Axes:
-    height = min(9, 1.8 + inches_each * len(streams))
-    _, axes = plt.subplots(figsize=(10, height), layout="constrained")
+    axes = given_or_new(None, 10, min(9, 1.8 + inches_each * len(streams)))
     axes.xaxis_date(zone)
-    locator = dates.AutoDateLocator(tz=zone)
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+    label_times(axes, zone)
     every = -(-len(streams) // _MOST_NAMED_STREAMS)
     axes.set_yticks(range(0, len(streams), every), streams[::every], parse_math=False)
     axes.set_ylim(len(streams) - 0.5, -0.5)
