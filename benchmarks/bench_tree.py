@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 import pywt
-from timing import best_time, best_times, print_ratios
+from timing import best_times, print_ratios
 
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.synopsis import group_sums, rebuild
 from streamcube.reduction.tree import top_coefficients
 
 TICKS, SERIES = 256, 8192
@@ -49,24 +48,8 @@ def top_k_rows(noise: np.ndarray) -> Iterator[tuple[str, float, float]]:
         yield f"{name}, k = {k}", our_time, their_time
 
 
-def group_rows(noise: np.ndarray) -> Iterator[tuple[str, float, float]]:
-    counts = np.ones((1, SERIES), np.int32)
-    for group_count, k in [(7, 16), (7, SERIES // 10), (SERIES, SERIES // 10)]:
-        groups = np.arange(SERIES) * group_count // SERIES
-        firsts = np.searchsorted(groups, np.arange(group_count))
-        top = top_coefficients(TREE, noise, k)
-        ours = partial(group_sums, TREE, top, counts, groups, group_count)
-
-        def rival(top=top, firsts=firsts):
-            return np.add.reduceat(rebuild(TREE, top, counts > 0), firsts, axis=1)
-
-        np.testing.assert_allclose(ours()[0], rival(), atol=1e-9)
-        yield f"{group_count:,} groups, k = {k}", best_time(ours), best_time(rival)
-
-
 if __name__ == "__main__":
     noise = np.random.default_rng(0).normal(size=(TICKS, SERIES))
     print_ratios(
         f"Tree and top k of {SERIES:,} series", "wavedec + argpartition", top_k_rows(noise)
     )
-    print_ratios("Group sums with bounds", "rebuild + reduceat, no bounds", group_rows(noise))

@@ -4,6 +4,7 @@ Each package that has kernels imports this first. Other libraries' kernels are l
 """
 
 import atexit
+import hashlib
 import os
 import pickle
 import shutil
@@ -14,8 +15,10 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from numba import njit
 from numba.core import caching, event
 from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
@@ -25,6 +28,13 @@ MOST_SECONDS_UNCOMPILED = 0.1
 """How long a process may spend on the slow way to a kernel's result, before it takes the kernel."""
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _spent: dict[Any, float] = defaultdict(float)
+
+
+# For code that allocates nothing: counting references would cost time to run and to compile.
+entry = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+"""Declares a kernel that Python calls."""
+helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""Declares one that only kernels call."""
 
 
 def can_wait(kernel: Any, seconds: float) -> bool:
@@ -120,6 +130,38 @@ class _KernelCache(caching.FunctionCache):
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             super().save_overload(signature, compiled)
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba notices edits only to a kernel's own file, and not to those of its callees."""
+        lenders = _lenders(self._py_func.__module__) - {self._py_func.__module__}
+        return *super()._index_key(signature, codegen), *map(_source_hash, sorted(lenders))
+
+
+@cache
+def _lenders(name: str) -> set[str]:
+    """A module, and those of our modules with compiled code from which it takes anything."""
+    found, waiting = {name}, [name]
+    while waiting:
+        for value in list(vars(sys.modules[waiting.pop()]).values()):
+            home = value.__name__ if isinstance(value, ModuleType) else _home_of(value)
+            if home.startswith("streamcube.") and home not in found and _has_kernels(home):
+                found.add(home)
+                waiting.append(home)
+    return found
+
+
+def _home_of(value: object) -> str:
+    return str(getattr(value, "__module__", ""))
+
+
+def _has_kernels(name: str) -> bool:
+    kinds = map(type, list(vars(sys.modules[name]).values()))
+    return any(_home_of(kind).startswith("numba.") for kind in kinds)
+
+
+@cache
+def _source_hash(name: str) -> str:
+    return hashlib.sha256(Path(str(sys.modules[name].__file__)).read_bytes()).hexdigest()
+
 
 class _Announcer(event.Listener):
     has_spoken = False
@@ -136,7 +178,7 @@ class _Announcer(event.Listener):
 
 
 def _is_ours(kernel: Any) -> bool:
-    return (getattr(kernel.py_func, "__module__", None) or "").startswith("streamcube.")
+    return _home_of(kernel.py_func).startswith("streamcube.")
 
 
 def _enable_caching(kernel: Any, numbas_own: Any = Dispatcher.enable_caching) -> None:

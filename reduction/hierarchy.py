@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from numba import njit
@@ -10,7 +11,8 @@ from numba import njit
 from streamcube.reduction.arrays import kernel_input
 from streamcube.reduction.compiling import quickest
 
-_DIGIT_RUN = re.compile("[0-9]+")
+_DIGIT_RUN = re.compile("([0-9]+)")
+_WIDEST_PADDING = 24
 _MAX_LEVELS = 256  # A fork is one byte.
 SECONDS_PER_NODE = 1e-4  # To split and schedule a tree, uncompiled, with room to spare.
 
@@ -23,9 +25,21 @@ def natural_key(label: str) -> tuple[str, str]:
 def natural_ranks(labels: Sequence[str]) -> np.ndarray:
     """The dense rank of each label in natural order, as int32."""
     # Two stable sorts of plain strings give natural_key's order faster than one of tuples.
-    distinct = sorted(sorted(dict.fromkeys(labels)), key=_sortable_text)
-    rank_of = {label: rank for rank, label in enumerate(distinct)}
+    distinct = sorted(dict.fromkeys(labels))
+    order = sorted(range(len(distinct)), key=_sortable_texts(distinct).__getitem__)
+    rank_of = dict(zip(map(distinct.__getitem__, order), range(len(order)), strict=True))
     return np.fromiter(map(rank_of.__getitem__, labels), np.int32, len(labels))
+
+
+def _sortable_texts(labels: list[str]) -> list[str]:
+    """They sort as `_sortable_text` does. Padding all numbers at once is far quicker."""
+    parts = _DIGIT_RUN.split("\0".join(labels))
+    width = max(map(len, parts[1::2]), default=0) + 1
+    if width <= _WIDEST_PADDING:
+        parts[1::2] = map(str.zfill, parts[1::2], repeat(width))
+        if len(padded := "".join(parts).split("\0")) == len(labels):
+            return padded
+    return list(map(_sortable_text, labels))
 
 
 def _sortable_text(label: str) -> str:

@@ -1,12 +1,12 @@
 """The top k in NumPy, a level of the tree at a time, so that a small cube needs no compiler.
 
-It rounds as `sweep` does, step for step, so no result depends on which of the two made it.
+It rounds as the kernels do, step for step, so no result depends on which of the two made it.
 """
 
 import numpy as np
 
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.sweep import UNDERFLOW
+from streamcube.reduction.ranking import UNDERFLOW
 
 LARGEST_VALUE = 1e100
 """Squares of larger values may overflow, which is left to the kernels."""

@@ -7,7 +7,6 @@ from numba import njit
 
 from streamcube.reduction.hierarchy import Tree
 
-# These columns are compiled into the kernels of `synopsis`, whose cache must go if they change.
 NODE, GROUP, LEFT, RIGHT, NEXT = range(5)
 
 

@@ -17,7 +17,6 @@ from numba import njit
 from streamcube.reduction.compiling import quickest
 from streamcube.reduction.hierarchy import SECONDS_PER_NODE, Tree
 
-# These are compiled into the sweep's kernels, whose cache must be cleared if they change.
 TILE = 512
 LEAF, TASK, EXPORT, ROW, TWINS = range(5)
 

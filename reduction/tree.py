@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.reduction import levels, sweep
+from streamcube.reduction import levels, ranking, sweep
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.compiling import can_wait
 from streamcube.reduction.hierarchy import Tree
@@ -74,7 +74,7 @@ def top_coefficients(
     baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
     k = min(_checked(k), tree.leaves - 1)
     seconds = _SECONDS_PER_CALL + values.size * _SECONDS_PER_VALUE
-    is_small = can_wait(sweep.largest_coefficients, seconds) and not any(
+    is_small = can_wait(ranking.largest_coefficients, seconds) and not any(
         (np.abs(given) > levels.LARGEST_VALUE).any() for given in (values, baseline)
     )
     nodes, kept, summary = (_by_levels if is_small else _by_sweep)(tree, values, k, baseline)
@@ -95,6 +95,8 @@ def _by_sweep(
     shape = (len(values), k)
     nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
     plan = schedule(tree)
-    work, rank = sweep.workspace(plan), sweep.ranking(tree.leaves)
-    sweep.largest_coefficients(plan, work, rank, values, baseline, nodes, kept, summary, tree.depth)
+    work, rank = sweep.workspace(plan), ranking.scratch(tree.leaves)
+    ranking.largest_coefficients(
+        plan, work, rank, values, baseline, nodes, kept, summary, tree.depth
+    )
     return nodes, kept, summary

@@ -15,10 +15,18 @@ from streamcube.reduction.compiling import NOTICE
 ROOT = Path(__file__).resolve().parents[2]
 NOBODY = 65534
 KERNEL = """
-from numba import njit
+from streamcube.reduction.callee import times
+from streamcube.reduction.compiling import entry
 
-@njit(cache=True)
+@entry
 def double(x):
+    return times(x)
+"""
+CALLEE = """
+from streamcube.reduction.compiling import helper
+
+@helper
+def times(x):
     return 2 * x
 """
 # Root may write anywhere, so the child gives up its rights. It first loads all that compiling
@@ -50,6 +58,7 @@ class Installation:
         package.mkdir(parents=True)
         (package.parent / "__init__.py").touch()
         (package / "sample.py").write_text(KERNEL)
+        (package / "callee.py").write_text(CALLEE)
         for name in ("__init__.py", "compiling.py"):
             shutil.copy(ROOT / "reduction" / name, package)
         for path in (root, package.parent, package, *root.rglob("*.py")):
@@ -87,6 +96,15 @@ def test_a_read_only_package_caches_in_the_home_folder_and_survives_a_cut_file(i
     assert files and all(path.is_relative_to(installed.home / ".cache") for path in files)
     for path in files:
         path.write_bytes(path.read_bytes()[:50])
+    assert installed.compiles()
+    assert not installed.compiles()
+
+
+def test_an_edit_to_a_callee_in_another_file_is_noticed(installed):
+    assert installed.compiles()
+    callee = installed.root / "streamcube" / "reduction" / "callee.py"
+    callee.chmod(0o755)
+    callee.write_text(CALLEE.replace("2 * x", "x + x"))
     assert installed.compiles()
     assert not installed.compiles()
 

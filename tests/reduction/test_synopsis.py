@@ -6,10 +6,19 @@ import pytest
 
 from naive import tree as naive
 from streamcube.reduction.hierarchy import Tree, arrange
-from streamcube.reduction.synopsis import Grouping, Summable, group_sums, rebuild
+from streamcube.reduction.synopsis import Grouping, Summable
 from streamcube.reduction.tree import top_coefficients
 
 TICKS = 6
+
+
+def group_sums(tree, top, counts, groups, group_count, baseline=None):
+    return Grouping(tree, groups, group_count).sums(Summable.of(tree, top, counts, baseline))
+
+
+def rebuild(tree, top, present, baseline=None):
+    sums, counts, _ = group_sums(tree, top, present, np.arange(tree.leaves), tree.leaves, baseline)
+    return np.where(counts > 0, sums, np.nan)
 
 
 class Block:
