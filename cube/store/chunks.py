@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.files import DataFile, Workspace, open_parquet
+from streamcube.cube.store.runs import footer_of
 from streamcube.cube.timeline.spans import ALWAYS, Span
 
 CHUNK_ROWS = 1 << 20
@@ -100,7 +101,7 @@ def read_chunk(
     folder: Path, file: DataFile, span: Span = ALWAYS, wanted: np.ndarray | None = None
 ) -> Readings:
     """The chunk's readings in `span`, of the series for which `wanted` is true."""
-    with pq.ParquetFile(file.locate(folder), memory_map=True) as parquet:
+    with open_parquet(file.locate(folder)) as parquet:
         groups = list(range(parquet.num_row_groups))
         if wanted is not None:
             ranges = [parquet.metadata.row_group(group).column(0).statistics for group in groups]
@@ -132,11 +133,10 @@ def write_chunks(
 
 
 def _write(readings: Readings, path: Path) -> None:
-    has_repeats = _has_repeats(readings.value)
-    pq.write_table(
-        readings.to_arrow(),
+    table, has_repeats = readings.to_arrow(), _has_repeats(readings.value)
+    with pq.ParquetWriter(
         path,
-        row_group_size=_ROW_GROUP_ROWS,
+        table.schema,
         max_rows_per_page=_ROW_GROUP_ROWS,  # so that zstd can pass over bytes that are all noise
         compression="zstd",
         compression_level=1,
@@ -144,14 +144,20 @@ def _write(readings: Readings, path: Path) -> None:
         column_encoding=_ENCODINGS | ({} if has_repeats else {"value": "BYTE_STREAM_SPLIT"}),
         write_statistics=["series", "time"],
         store_schema=False,
-    )
+    ) as writer:
+        writer.write_table(table, _ROW_GROUP_ROWS)
+        if len(readings) > 2 * _ROW_GROUP_ROWS:  # a small one is not worth compiling for
+            writer.add_key_value_metadata(
+                footer_of(readings.series, readings.time, _ROW_GROUP_ROWS)
+            )
 
 
 def _has_repeats(values: np.ndarray) -> bool:
     """Most sensors give few digits. A dictionary then halves both size and time to decode."""
     start = max(0, len(values) - _ROW_GROUP_ROWS) // 2
     sample = np.sort(values[start : start + _ROW_GROUP_ROWS])
-    return (1 + np.count_nonzero(sample[1:] != sample[:-1])) * _LEAST_REPEATS <= len(sample)
+    distinct = 1 + int(np.count_nonzero(sample[1:] != sample[:-1]))
+    return distinct * _LEAST_REPEATS <= len(sample)
 
 
 def nearby_edge(schema: Schema, earliest: int, time: int) -> int:

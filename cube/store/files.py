@@ -2,11 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.hashes import current_hash, hash_of
@@ -134,6 +137,13 @@ def lease_of(path: Path) -> str:
 
 def overlapping(files: Iterable[DataFile], span: Span) -> list[DataFile]:
     return [file for file in files if file.span.start < span.stop and span.start < file.span.stop]
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    """Given a path, Arrow would take longer to choose a file system than to read the footer."""
+    with pa.memory_map(str(path)) as source:
+        yield pq.ParquetFile(source)
 
 
 def sync_file(path: Path) -> None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.files import DataFile, Workspace, open_parquet
 from streamcube.cube.store.trees import Synopsis, TickTable
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.tree import TopK
@@ -154,7 +154,7 @@ def _rows(table: pa.Table) -> Iterator[Row]:
 
 def _current_rows(folder: Path, file: DataFile, columns: list[str] | None) -> pa.Table:
     """A column that the file lacks is left out."""
-    with pq.ParquetFile(file.locate(folder), memory_map=True) as parquet:
+    with open_parquet(file.locate(folder)) as parquet:
         table = parquet.read(columns and ["start", *columns], use_threads=False)
     start = table["start"].to_numpy()
     current = (start >= file.span.start) & (start < file.span.stop)

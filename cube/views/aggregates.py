@@ -17,12 +17,10 @@ import re
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.errors import unknown
-from streamcube.cube.store.runs import Runs
-from streamcube.cube.timeline.spans import FOREVER
 from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry, helper
 
 SUM, SPREAD, MIN, MAX, FIRST, LAST, PERCENTILE = range(7)
 _FAMILIES = {
@@ -38,10 +36,6 @@ _FAMILIES = {
 }
 APPROXIMABLE = ("mean", "sum", "count")
 _EPSILON = float(np.finfo(np.float64).eps)
-
-# Nothing here allocates, and counting references would cost time to run and to compile.
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-_helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def check_aggregate(name: str, given: Any) -> str:
@@ -72,25 +66,6 @@ def absorb(
     extras = (np.empty(0) if extra is None else extra for extra in (second, third))
     _absorb(family, slots, *(read_only(column, float) for column in (values, *extras)), states)
     return states
-
-
-def absorb_runs(
-    family: int,
-    runs: Runs,
-    edges: np.ndarray,
-    group_of: np.ndarray,
-    position: np.ndarray,
-    bounds: tuple[float, float],
-) -> np.ndarray:
-    """States (panes, groups, 4) of the values within `bounds`, in the panes between `edges`."""
-    if len(runs.table) and runs.table[:, 0].max() >= len(group_of):
-        raise ValueError("a chunk has a series that the cube lacks")
-    width = int(group_of.max(initial=0)) + 1
-    states = np.zeros(((len(edges) - 1) * width, 4))
-    edges = np.concatenate([[-FOREVER], edges, [FOREVER]])
-    group_of, position = read_only(group_of, np.int32), read_only(position, np.int32)
-    _absorb_runs(family, *runs, edges, group_of, position, width, *map(float, bounds), states)
-    return states.reshape(-1, width, 4)
 
 
 def absorb_ticks(panes: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -144,14 +119,14 @@ def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(bound > 0, bound * (1 + 1e-9) + 4 * _EPSILON * np.abs(values), 0.0)
 
 
-@_helper
+@helper
 def _halves(x: float) -> tuple[float, float]:
     scaled = 134217729.0 * x
     high = scaled - (scaled - x)
     return high, x - high
 
 
-@_helper
+@helper
 def _excess(count: float, total: float, lost: float, mean: float) -> float:
     """The sum less count * mean, with the product taken exactly (Dekker)."""
     product = count * mean
@@ -161,7 +136,7 @@ def _excess(count: float, total: float, lost: float, mean: float) -> float:
     return (total - product) + (lost - rest)
 
 
-@_helper
+@helper
 def _add_sum(into: np.ndarray, row: int, count: float, total: float, lost: float) -> None:
     before = into[row, 1]
     after = before + total
@@ -171,8 +146,8 @@ def _add_sum(into: np.ndarray, row: int, count: float, total: float, lost: float
     into[row, 2] += lost + ((before - (after - added)) + (total - added))
 
 
-@_helper
-def _merge(
+@helper
+def merge_state(
     family: int, into: np.ndarray, row: int, count: float, a: float, b: float, c: float
 ) -> None:
     """Merge a later state into `into[row]`."""
@@ -198,7 +173,7 @@ def _merge(
     into[row, 0] = held + count
 
 
-@_kernel
+@entry
 def _absorb(
     family: int,
     slots: np.ndarray,
@@ -214,97 +189,10 @@ def _absorb(
     for row in range(len(slots)):
         b = second[row] if len(second) else 0.0
         c = third[row] if len(third) else 0.0
-        _merge(family, states, slots[row], 1.0, values[row], b, c)
+        merge_state(family, states, slots[row], 1.0, values[row], b, c)
 
 
-@_helper
-def _pane_of(edges: np.ndarray, time: int, near: int) -> int:
-    """Times mostly rise, so the pane `near` and the next are tried before a search."""
-    if time >= edges[near]:
-        if time < edges[near + 1]:
-            return near
-        if time < edges[near + 2]:
-            return near + 1
-    pane, stop = 0, len(edges) - 1
-    while stop - pane > 1:
-        middle = (pane + stop) >> 1
-        if edges[middle] <= time:
-            pane = middle
-        else:
-            stop = middle
-    return pane
-
-
-@_helper
-def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high: float) -> None:
-    """As `_add_sum` of each, to the last bit, with the state held in registers."""
-    count, total, lost = 0, into[row, 1], into[row, 2]
-    takes_all = low == -math.inf and high == math.inf
-    for place in range(len(values)):
-        value = values[place]
-        if takes_all or low <= value <= high:
-            after = total + value
-            added = after - total
-            lost += (total - (after - added)) + (value - added)
-            count, total = count + 1, after
-    into[row, 0], into[row, 1], into[row, 2] = into[row, 0] + count, total, lost
-
-
-@_kernel
-def _absorb_runs(
-    family: int,
-    runs: np.ndarray,
-    values: np.ndarray,
-    edges: np.ndarray,
-    group_of: np.ndarray,
-    position: np.ndarray,
-    width: int,
-    low: float,
-    high: float,
-    states: np.ndarray,
-) -> None:
-    """The first and the last pane of `edges` hold the times that are not wanted."""
-    stop, pane = 0, np.int64(0)
-    for run in range(len(runs)):
-        series, time, step = runs[run, 0], runs[run, 1], runs[run, 2]
-        row, stop, group = stop, stop + runs[run, 3], group_of[series]
-        while row < stop and group >= 0:
-            pane = _pane_of(edges, time, pane)
-            count, edge = stop - row, edges[pane + 1]
-            if time + (count - 1) * step >= edge:
-                count = 1 if time + step >= edge else (edge - time + step - 1) // step
-            if 0 < pane < len(edges) - 2:
-                slot, own = (pane - 1) * width + group, values[row : row + count]
-                if family == SUM:
-                    _add_values(states, slot, own, low, high)
-                else:
-                    _merge_values(
-                        family, states, slot, own, low, high, time, step, position[series]
-                    )
-            row, time = row + count, time + count * step
-
-
-@_helper
-def _merge_values(
-    family: int,
-    into: np.ndarray,
-    row: int,
-    values: np.ndarray,
-    low: float,
-    high: float,
-    time: int,
-    step: int,
-    position: int,
-) -> None:
-    is_timed = family >= FIRST
-    for value in values:
-        if low <= value <= high:
-            b, c = (float(time), float(position)) if is_timed else (0.0, 0.0)
-            _merge(family, into, row, 1.0, value, b, c)
-        time += step
-
-
-@_kernel
+@entry
 def _absorb_ticks(panes: np.ndarray, sums: np.ndarray, states: np.ndarray) -> None:
     width = sums.shape[2]
     for tick in range(len(panes)):
@@ -314,20 +202,20 @@ def _absorb_ticks(panes: np.ndarray, sums: np.ndarray, states: np.ndarray) -> No
             states[row, 3] += sums[2, tick, group]
 
 
-@_kernel
+@entry
 def _merge_rows(family: int, slots: np.ndarray, states: np.ndarray, into: np.ndarray) -> None:
     for row in range(len(slots)):
-        _merge(
+        merge_state(
             family, into, slots[row], states[row, 0], states[row, 1], states[row, 2], states[row, 3]
         )
 
 
-@_helper
+@helper
 def _merge_row(family: int, into: np.ndarray, row: int, source: np.ndarray, at: int) -> None:
-    _merge(family, into, row, source[at, 0], source[at, 1], source[at, 2], source[at, 3])
+    merge_state(family, into, row, source[at, 0], source[at, 1], source[at, 2], source[at, 3])
 
 
-@_kernel
+@entry
 def _merge_ranges(
     family: int,
     states: np.ndarray,
@@ -359,7 +247,7 @@ def _merge_ranges(
         _merge_row(family, merged, cell, partial, tail)
 
 
-@_kernel
+@entry
 def _means(states: np.ndarray, means: np.ndarray) -> None:
     """The rounded sum over the count, as in pandas; but the mean of equal values is that value."""
     for row in range(len(states)):

@@ -8,7 +8,7 @@ from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views import aggregates, percentiles
+from streamcube.cube.views import aggregates, percentiles, scanning
 from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.states import Slots, States, of_grid
@@ -51,7 +51,7 @@ class Aggregation:
         panes = self.windows.pane_starts(span)
         edges = np.concatenate([[span.start], panes[1:], [span.stop]])
         arguments = (runs, edges, self.group_of, self.position, bounds)
-        return of_grid(panes, {f: aggregates.absorb_runs(f, *arguments) for f in families})
+        return of_grid(panes, {f: scanning.absorb_runs(f, *arguments) for f in families})
 
     def cells_of_values(
         self, values: Readings, span: Span, errors: np.ndarray | None = None

@@ -1,13 +1,12 @@
 """A view's cells as a dense matrix, with a row per series and NaN for gaps."""
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.pipeline import Feed
+from streamcube.cube.views.scanning import scatter_runs
 from streamcube.cube.views.sources import FromReadings, sources_within
 from streamcube.cube.views.stages import Difference
-from streamcube.reduction.arrays import read_only
 
 _KEEP_A_LONE_READING = ("mean", "sum", "min", "max", "first", "last")
 
@@ -49,9 +48,9 @@ def _fill_directly(
     row_of_series = np.append(row_of_group, -1)[feed.request.aggregation.group_of]
     for source in sources_within(feed.sources, [axis.span(ticks)]):
         assert isinstance(source, FromReadings)
-        for part in source.readings(feed.request):
-            series, time, value = map(read_only, (part.series, part.time, part.value))
-            if not _scatter(values, row_of_series, edges, series, time, value):
+        own_edges, bounds = edges.clip(*source.span), feed.request.selection.bounds
+        for runs in source.runs(feed.request):
+            if not scatter_runs(runs, own_edges, row_of_series, bounds, values):
                 return False
     if lead:
         own = row_of_group[row_of_group >= 0]
@@ -61,33 +60,4 @@ def _fill_directly(
                 values = stage.change(values[:, stage.periods :], values[:, : -stage.periods])
             values[np.isinf(values)] = np.nan
         matrix[own] = values
-    return True
-
-
-@njit(nogil=True, cache=True, _nrt=False)
-def _scatter(
-    matrix: np.ndarray,
-    row_of_series: np.ndarray,
-    edges: np.ndarray,
-    series: np.ndarray,
-    time: np.ndarray,
-    value: np.ndarray,
-) -> bool:
-    """Every time must lie within `edges`. It is most often in the cell after the last one's."""
-    cells = len(edges) - 1
-    cell = -1
-    for reading in range(len(time)):
-        cell = cell + 1 if cell + 1 < cells else 0
-        if not edges[cell] <= time[reading] < edges[cell + 1]:
-            cell, stop = 0, cells
-            while stop - cell > 1:
-                middle = (cell + stop) // 2
-                if edges[middle] <= time[reading]:
-                    cell = middle
-                else:
-                    stop = middle
-        row = row_of_series[series[reading]]
-        if not np.isnan(matrix[row, cell]):
-            return False
-        matrix[row, cell] = value[reading]
     return True

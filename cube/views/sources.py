@@ -17,7 +17,7 @@ from streamcube.cube.store.chunks import Readings, read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.memo import DECODED, identity
 from streamcube.cube.store.parts import read_part
-from streamcube.cube.store.runs import read_runs
+from streamcube.cube.store.runs import Runs, read_runs
 from streamcube.cube.store.synopses import read_synopses
 from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
 from streamcube.cube.timeline.spans import Span, hull, union
@@ -100,6 +100,11 @@ class FromReadings(Source):
     def readings(self, request: Request) -> Iterator[Readings]:
         wanted = self._wanted(request)
         return (self._read(request, file, wanted) for file in self.files)
+
+    def runs(self, request: Request) -> Iterator[Runs]:
+        """They may hold other readings too."""
+        wanted = self._wanted(request)
+        return (read_runs(request.folder, file, self.span, wanted) for file in self.files)
 
     def states(self, request: Request) -> Iterator[States]:
         aggregation, families = request.aggregation, request.families

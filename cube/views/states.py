@@ -4,12 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views import aggregates
-from streamcube.reduction.arrays import read_only
+from streamcube.cube.views import aggregates, scanning
 
 
 @dataclass(frozen=True)
@@ -118,25 +116,5 @@ def _panes(windows: Windows, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     span = Span(int(time.min()), int(time.max()) + 1)
     if (span.stop - span.start) // windows.grid.step.nominal > len(time) + 1024:
         return np.unique(windows.pane_start(time), return_inverse=True)
-    starts, pane = windows.pane_starts(span), np.empty(len(time), np.int64)
-    _locate(np.append(starts, [span.stop, span.stop]), read_only(time), pane)
-    return starts, pane
-
-
-@njit(nogil=True, cache=True)
-def _locate(edges: np.ndarray, times: np.ndarray, panes: np.ndarray) -> None:
-    """Times mostly rise, so the last pane and the next are tried before a search."""
-    pane = 0
-    for row in range(len(times)):
-        time = times[row]
-        if time < edges[pane] or time >= edges[pane + 2]:
-            pane, stop = 0, len(edges) - 2
-            while stop - pane > 1:
-                middle = (pane + stop) >> 1
-                if edges[middle] <= time:
-                    pane = middle
-                else:
-                    stop = middle
-        elif time >= edges[pane + 1]:
-            pane += 1
-        panes[row] = pane
+    starts = windows.pane_starts(span)
+    return starts, scanning.locate(np.append(starts, span.stop), time)

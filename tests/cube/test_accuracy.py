@@ -202,3 +202,20 @@ def test_coefficients_follow_the_definition_on_readings_with_gaps(new_cube, smal
         )
         weight = len(left) * len(right) / ((len(left) + len(right)) * len(tick))
         assert row.value == pytest.approx(weight**0.5 * (np.mean(left) - np.mean(right)))
+
+
+def test_stored_ranks_equal_fresh_ones_also_when_joined_with_format_1(new_cube, monkeypatch):
+    frame = regular(40, 900)
+    stored, fresh = new_cube(**SENSORS, max_accuracy=30), new_cube(**SENSORS, max_accuracy=1)
+    with monkeypatch.context() as format_1:
+        format_1.setattr("streamcube.cube.store.synopses.FIRST_RANKS", 1000)
+        stored.ingest(frame.iloc[: 40 * 450])
+    for cube in (stored, fresh):
+        cube.ingest(frame)
+        cube.refresh()
+    assert len(stored._engine.store.snapshot().files_of("synopses", "value")) == 1
+    for k in (4, 16, 17, 30):
+        views = [cube["value"].rollup(by="rack", accuracy=k) for cube in (stored, fresh)]
+        assert ["stored synopses" in view.explain() for view in views] == [True, False]
+        for queries in (views, [cube["value"].coefficients(k) for cube in (stored, fresh)]):
+            pd.testing.assert_frame_equal(*(query.to_pandas() for query in queries), rtol=1e-12)

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import streamcube as sc
 from streamcube.cube.store.memo import DECODED, Memo
-from streamcube.cube.store.runs import runs_of
+from streamcube.cube.store.runs import read_runs, runs_of
+from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.views import planner
 from streamcube.cube.views.aggregation import Aggregation
 from support import assert_same_cells, regular
@@ -31,6 +33,44 @@ def test_runs_hold_every_reading_in_order(seed):
         for place in range(count)
     ]
     assert found == list(zip(series.tolist(), time.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("kept", [1.0, 0.995, 0.6])
+def test_a_footer_lists_the_runs_of_each_row_group_if_they_are_few(new_cube, monkeypatch, kept):
+    monkeypatch.setattr("streamcube.cube.store.chunks._ROW_GROUP_ROWS", 700)
+    frame = regular(12, 200, start="1969-12-31 23:00").sample(frac=kept, random_state=0)
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(frame)
+    snapshot = cube._engine.store.snapshot()
+    (file,) = snapshot.files_of("readings", "value")
+    footer = pq.read_metadata(snapshot.folder / file.path).metadata or {}
+    assert (b"streamcube.runs" in footer) == (kept > 0.9)
+    stored = pq.read_table(snapshot.folder / file.path).to_pandas()
+    every = set(zip(stored.series, stored.time.astype("int64"), stored.value, strict=True))
+    for series in range(12):
+        runs = read_runs(snapshot.folder, file, ALWAYS, np.arange(12) == series)
+        keys = [
+            (own, first + step * place)
+            for own, first, step, count in runs.table.tolist()
+            for place in range(count)
+        ]
+        found = {(*key, value) for key, value in zip(keys, runs.values, strict=True)}
+        assert {reading for reading in every if reading[0] == series} <= found < every
+
+
+@pytest.mark.parametrize("distinct", [5, 5000])
+def test_values_come_back_to_the_bit_whether_or_not_they_repeat(new_cube, distinct):
+    rng = np.random.default_rng(0)
+    frame = regular(8, 100)
+    frame["value"] = rng.choice([0.0, -0.0, 5e-324, *rng.normal(size=distinct)], len(frame))
+    frame.loc[:2, "value"] = [0.0, -0.0, 5e-324]
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(frame)
+    (file,) = cube._engine.store.snapshot().files_of("readings", "value")
+    column = pq.read_metadata(cube._engine.store.folder / file.path).row_group(0).column(2)
+    assert column.has_dictionary_page == (distinct == 5)
+    found = cube.sql("from readings order by time, sensor").value.to_numpy()
+    assert found.tobytes() == frame.sort_values(["time", "sensor"]).value.to_numpy().tobytes()
 
 
 @pytest.mark.parametrize("window", [{}, {"window": "7min"}, {"window": "1h", "step": "25min"}])

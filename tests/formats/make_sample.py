@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,10 @@ QUESTIONS = [
     "select count(*) from seen",
     "select rule, series, time from alerts order by all",
     "select leader, follower, lag, r, start_time, end_time from episodes order by all",
+]
+WIDE_QUESTIONS = [
+    "select count(*), sum(value), sum(value * minute(time)) from readings",
+    "select rank, count(*), sum(value) from coefficients group by all order by all",
 ]
 
 
@@ -86,10 +91,30 @@ def build(path, **settings):
     return cube
 
 
+def build_wide(path):
+    """Enough series for further ranks, and row groups so small that runs go in the footer."""
+    minute, room = np.divmod(np.arange(300 * 20), 20)
+    time = pd.Timestamp("2024-03-01") + pd.to_timedelta(minute, "min")
+    cube = sc.create(path, levels=["room"], unit="1min", max_accuracy=18)
+    with patch("streamcube.cube.store.chunks._ROW_GROUP_ROWS", 1024):
+        cube.ingest(pd.DataFrame({"time": time, "room": room, "heat": (minute % 9 * room**2) % 17}))
+    return cube
+
+
+def wide_answers(cube):
+    found = answers(cube, WIDE_QUESTIONS)
+    for k in (3, 17, "exact"):
+        cells = cube["heat"].sel(room=["3", "19"]).rollup(window="2h", accuracy=k).to_pandas()
+        found[str(k)] = cells.select_dtypes(float).to_numpy().tolist()
+    return found
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         with build(Path(scratch, "cube"), keep_raw="3h") as sample:
             Path(scratch, "answers.json").write_text(json.dumps(answers(sample)))
+        with build_wide(Path(scratch, "wide")) as sample:
+            Path(scratch, "wide.json").write_text(json.dumps(wide_answers(sample)))
         shutil.make_archive(
             str(Path(__file__).with_name(f"version_{FORMAT_VERSION}")), "xztar", scratch
         )

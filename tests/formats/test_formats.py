@@ -1,13 +1,15 @@
 """A cube stored by any released version opens, whole, and can be carried on."""
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import streamcube as sc
-from formats.make_sample import answers, build, readings
+from formats.make_sample import answers, build, readings, wide_answers
 from streamcube.cube.store.layout import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
@@ -58,3 +60,34 @@ def test_a_stored_sample(tmp_path, sample):
         old.verify()
         daily = old["heat"].where(max=100).rollup(by=[], window="1d", agg="sum")
         assert daily.to_pandas().value.tolist() == pytest.approx([readings(0, 1100).heat.sum()])
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_stored_sample_with_further_ranks_and_runs_in_footers(tmp_path, version):
+    unpacked(Path(__file__).with_name(f"version_{version}.tar.xz"), tmp_path)
+    with sc.open(tmp_path / "wide") as old:
+        assert_same_answers(wide_answers(old), json.loads((tmp_path / "wide.json").read_text()))
+
+
+def test_the_first_change_upgrades_a_cube_and_old_hashes_still_find_damage(tmp_path):
+    path, stored = unpacked(SAMPLES[0], tmp_path)
+    with sc.open(path) as cube:
+        answers(cube, stored)
+        assert cube.info()["format_version"] == 1
+        cube.drop("top")
+        assert cube.info()["format_version"] == FORMAT_VERSION
+        cube.verify()
+        chunk = next(path.glob("readings/*"))
+        chunk.write_bytes(chunk.read_bytes()[::-1])
+        with pytest.raises(sc.StreamCubeError, match="is damaged"):
+            cube.verify()
+
+
+def test_a_cube_that_a_later_release_upgrades_while_it_is_open_is_refused(tmp_path):
+    path, _ = unpacked(SAMPLES[0], tmp_path)
+    with sc.open(path) as cube, closing(sqlite3.connect(path / "catalog.sqlite")) as later:
+        cube.info()
+        later.executescript("pragma user_version = 99; update cube set version = version + 1")
+        for call in (cube.info, lambda: cube.ingest(readings(900, 1))):
+            with pytest.raises(sc.StreamCubeError, match="Upgrade streamcube"):
+                call()

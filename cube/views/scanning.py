@@ -1,0 +1,183 @@
+"""Kernels that walk readings through the panes of time, mostly a whole run at once.
+
+Panes lie between `edges`. The first and the last hold the times that are not wanted.
+"""
+
+import math
+
+import numpy as np
+
+from streamcube.cube.store.runs import Runs
+from streamcube.cube.timeline.spans import FOREVER
+from streamcube.cube.views.aggregates import FIRST, SUM, merge_state
+from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry, helper
+
+
+def locate(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each time, all of which must lie within `edges`, the edge that it follows."""
+    panes = np.empty(len(times), np.int64)
+    _locate(_enclosed(edges), read_only(times), panes)
+    return panes
+
+
+def absorb_runs(
+    family: int,
+    runs: Runs,
+    edges: np.ndarray,
+    group_of: np.ndarray,
+    position: np.ndarray,
+    bounds: tuple[float, float],
+) -> np.ndarray:
+    """States (panes, groups, 4) of the values within `bounds`, in the panes between `edges`."""
+    _check_series(runs, group_of)
+    width = int(group_of.max(initial=0)) + 1
+    states = np.zeros(((len(edges) - 1) * width, 4))
+    edges = _enclosed(edges)
+    group_of, position = read_only(group_of, np.int32), read_only(position, np.int32)
+    _absorb_runs(family, *runs, edges, group_of, position, width, *map(float, bounds), states)
+    return states.reshape(-1, width, 4)
+
+
+def scatter_runs(
+    runs: Runs, edges: np.ndarray, row_of: np.ndarray, bounds: tuple[float, float], into: np.ndarray
+) -> bool:
+    """Write each value within `bounds` to its series' row, unless that is -1, at its pane.
+
+    Gives up, returning False, at a cell that is not NaN.
+    """
+    _check_series(runs, row_of)
+    if into.shape[1] != len(edges) - 1:
+        raise ValueError(f"{into.shape[1]} columns do not suit {len(edges)} edges")
+    row_of = read_only(row_of, np.int64)
+    return bool(_scatter_runs(*runs, _enclosed(edges), row_of, *map(float, bounds), into))
+
+
+def _enclosed(edges: np.ndarray) -> np.ndarray:
+    return np.concatenate([[-FOREVER], edges, [FOREVER]])
+
+
+def _check_series(runs: Runs, of_series: np.ndarray) -> None:
+    if len(runs.table) and runs.table[:, 0].max() >= len(of_series):
+        raise ValueError("a chunk has a series that the cube lacks")
+
+
+@helper
+def _pane_of(edges: np.ndarray, time: int, near: int) -> int:
+    """Times mostly rise, so the pane `near` and the next are tried before a search."""
+    if time >= edges[near]:
+        if time < edges[near + 1]:
+            return near
+        if time < edges[near + 2]:
+            return near + 1
+    pane, stop = 0, len(edges) - 1
+    while stop - pane > 1:
+        middle = (pane + stop) >> 1
+        if edges[middle] <= time:
+            pane = middle
+        else:
+            stop = middle
+    return pane
+
+
+@entry
+def _locate(edges: np.ndarray, times: np.ndarray, panes: np.ndarray) -> None:
+    pane = np.int64(0)
+    for row in range(len(times)):
+        pane = _pane_of(edges, times[row], pane)
+        panes[row] = pane - 1
+
+
+@entry
+def _scatter_runs(
+    runs: np.ndarray,
+    values: np.ndarray,
+    edges: np.ndarray,
+    row_of: np.ndarray,
+    low: float,
+    high: float,
+    into: np.ndarray,
+) -> bool:
+    stop, pane = 0, np.int64(0)
+    for run in range(len(runs)):
+        time, step, row = runs[run, 1], runs[run, 2], row_of[runs[run, 0]]
+        start, stop = stop, stop + runs[run, 3]
+        if row < 0:
+            continue
+        cells = into[row]
+        for value in values[start:stop]:
+            pane = _pane_of(edges, time, pane)
+            if 0 < pane <= len(cells) and low <= value <= high:
+                if not math.isnan(cells[pane - 1]):
+                    return False
+                cells[pane - 1] = value
+            time += step
+    return True
+
+
+@helper
+def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high: float) -> None:
+    """As `merge_state` of each, to the last bit, with the state held in registers."""
+    count, total, lost = 0, into[row, 1], into[row, 2]
+    takes_all = low == -math.inf and high == math.inf
+    for place in range(len(values)):
+        value = values[place]
+        if takes_all or low <= value <= high:
+            after = total + value
+            added = after - total
+            lost += (total - (after - added)) + (value - added)
+            count, total = count + 1, after
+    into[row, 0], into[row, 1], into[row, 2] = into[row, 0] + count, total, lost
+
+
+@entry
+def _absorb_runs(
+    family: int,
+    runs: np.ndarray,
+    values: np.ndarray,
+    edges: np.ndarray,
+    group_of: np.ndarray,
+    position: np.ndarray,
+    width: int,
+    low: float,
+    high: float,
+    states: np.ndarray,
+) -> None:
+    stop, pane = 0, np.int64(0)
+    for run in range(len(runs)):
+        series, time, step = runs[run, 0], runs[run, 1], runs[run, 2]
+        row, stop, group = stop, stop + runs[run, 3], group_of[series]
+        while row < stop and group >= 0:
+            pane = _pane_of(edges, time, pane)
+            count, edge = stop - row, edges[pane + 1]
+            if time + (count - 1) * step >= edge:
+                count = 1 if time + step >= edge else (edge - time + step - 1) // step
+            if 0 < pane < len(edges) - 2:
+                slot, own = (pane - 1) * width + group, values[row : row + count]
+                if family == SUM:
+                    _add_values(states, slot, own, low, high)
+                else:
+                    _merge_values(
+                        family, states, slot, own, low, high, time, step, position[series]
+                    )
+            row, time = row + count, time + count * step
+
+
+@helper
+def _merge_values(
+    family: int,
+    into: np.ndarray,
+    row: int,
+    values: np.ndarray,
+    low: float,
+    high: float,
+    time: int,
+    step: int,
+    position: int,
+) -> None:
+    is_timed = family >= FIRST
+    for value in values:
+        if low <= value <= high:
+            b, c = (float(time), float(position)) if is_timed else (0.0, 0.0)
+            merge_state(family, into, row, 1.0, value, b, c)
+        time += step
