@@ -6,10 +6,12 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.report import listed
 from streamcube.cube.readers.rows import Rows
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.times.clocks import ColumnClock, TickClock
+from streamcube.cube.readers.times.clocks import ColumnClock
 from streamcube.cube.readers.times.local_times import Fault
+from streamcube.cube.readers.times.ticks import TickClock
 
 _COLUMNS_LISTED = 4
 
@@ -91,6 +93,6 @@ class Account:
                     "Export the values unformatted."
                 )
         for unit, names in by_unit.items():
-            listed = ", ".join(names[:_COLUMNS_LISTED]) + ", ..." * (len(names) > _COLUMNS_LISTED)
+            shown = listed(names, _COLUMNS_LISTED)
             how = f"in {unit}" if unit else "with K, Mil and the like multiplied out"
-            self._tally.note(f"The values of {listed} had units, and are stored {how}.")
+            self._tally.note(f"The values of {shown} had units, and are stored {how}.")

@@ -26,9 +26,14 @@ class Sentinels:
     numbers: tuple[float, ...] = ()
     texts: tuple[str, ...] = ()
 
+    @property
+    def spellings(self) -> frozenset[str]:
+        """Every text that stands for a gap, in lower case."""
+        return GAP_SPELLINGS | {text.lower() for text in self.texts}
+
     def are_gaps(self, trimmed: pa.Array) -> np.ndarray:
         """Which texts are empty, a usual spelling of a gap, or one of these."""
-        spellings = pa.array([*GAP_SPELLINGS, *(text.lower() for text in self.texts)])
+        spellings = pa.array(list(self.spellings))
         return flags(pc.is_in(pc.utf8_lower(trimmed), spellings)) | flags(trimmed.is_null())
 
 
@@ -104,16 +109,25 @@ def distinct_texts(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Codes into a short list of texts, which may hold nulls, repeats and unused entries."""
     if not pa.types.is_dictionary(cells.type):
         cells = plain(cells)
-        if not (is_text(cells.type) or pa.types.is_primitive(cells.type)):
-            cells = as_text(cells)
-        if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+        kind = cells.type
+        is_hashable = kind in (pa.string(), pa.large_string()) or pa.types.is_primitive(kind)
+        if not is_hashable or pa.types.is_null(kind):
             cells = as_text(cells)
         cells = cells.dictionary_encode()
     codes, texts = cells.indices, as_text(cells.dictionary)
     if codes.null_count:
         codes = codes.cast(pa.int64()).fill_null(len(texts))
         texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())])
-    return codes.to_numpy().astype(np.int64), texts
+    if pa.types.is_uint64(codes.type):  # NumPy would add them to others as floats.
+        codes = codes.cast(pa.int64())
+    return codes.to_numpy(), texts
+
+
+def rows_by_code(codes: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each code below `count`, its rows in order."""
+    narrow = codes.astype(np.min_scalar_type(count))  # NumPy sorts those by counting.
+    ends = np.cumsum(np.bincount(codes, minlength=count))
+    return np.split(np.argsort(narrow, kind="stable"), ends[:-1])
 
 
 def parse_numbers(texts: pa.Array, missing: Sentinels) -> tuple[np.ndarray, np.ndarray]:

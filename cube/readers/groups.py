@@ -1,6 +1,7 @@
 """Sorts the rows of a piece into the distinct combinations of some of its columns."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import distinct_texts
+from streamcube.cube.readers.cells import distinct_texts, flags
 from streamcube.cube.readers.source import Piece
+
+Columns = dict[str, pa.Array]
+
+_FEWEST_ROWS_FOR_PERIOD = 4096
+_COMPARABLE = (pa.string(), pa.large_string(), pa.int8(), pa.int16(), pa.int32(), pa.int64())
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,8 @@ class Groups:
     codes: np.ndarray
     """Each row's group."""
     count: int
-    texts: dict[str, pa.Array]
+    """Some groups may have no row."""
+    texts: Columns
     """Each group's value in each column, null where it is empty."""
 
     def identities(self) -> list[tuple[str | None, ...]]:
@@ -27,18 +34,80 @@ class Groups:
         return list(zip(*columns, strict=True)) if columns else [()]
 
 
-def group_rows(piece: Piece, columns: Mapping[str, int], trim: bool) -> Groups:
-    """With `trim`, spaces around a cell are no part of it."""
-    codes, count = np.zeros(len(piece), dtype=np.int64), 1
-    texts: dict[str, pa.Array] = {}
-    for name, column in columns.items():
-        own_codes, own_texts = distinct_texts(single_valued(piece.column(column), name))
-        same, own_texts = distinct_texts(blank_as_null(own_texts, trim))
-        codes, pairs = pd.factorize(codes * len(own_texts) + same[own_codes])
-        earlier, own = np.divmod(pairs, len(own_texts))
-        texts = {other: values.take(earlier) for other, values in texts.items()}
-        texts[name], count = own_texts.take(own), len(pairs)
-    return Groups(codes, count, texts)
+def group_rows(
+    piece: Piece, columns: Mapping[str, int], trim: bool, earlier: Groups | None = None
+) -> Groups:
+    """With `trim`, spaces around a cell are no part of it.
+
+    If the `earlier` piece had all these groups, its `texts` are kept, and so need no new look-up.
+    """
+    rows = len(piece)
+    if not columns:
+        return Groups(np.zeros(rows, dtype=np.intp), 1, {})
+    cells = {name: single_valued(piece.column(column), name) for name, column in columns.items()}
+    period = _period(list(cells.values()))
+    codes, written = _distinct_rows({name: each[:period] for name, each in cells.items()})
+    texts = {name: blank_as_null(each, trim) for name, each in written.items()}
+    same, texts = _among(earlier, texts) or _distinct_rows(texts)
+    codes = same.take(codes)
+    if period < rows:
+        codes = np.tile(codes, -(-rows // period))[:rows]
+    return Groups(codes, len(next(iter(texts.values()))), texts)
+
+
+def _distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
+    coded = [distinct_texts(cells) for cells in columns.values()]
+    codes, first = combinations([(own, len(texts)) for own, texts in coded])
+    return codes, dict(zip(columns, (texts.take(own[first]) for own, texts in coded), strict=True))
+
+
+def _among(earlier: Groups | None, texts: Columns) -> tuple[np.ndarray, Columns] | None:
+    """Each row's place in the earlier groups, and their texts; None if some row is new."""
+    if earlier is None:
+        return None
+    both = {name: pa.concat_arrays([earlier.texts[name], own]) for name, own in texts.items()}
+    places = _distinct_rows(both)[0][earlier.count :]
+    return (places, earlier.texts) if places.max() < earlier.count else None
+
+
+def combinations(columns: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's combination, numbered as they first appear, and the first row of each.
+
+    A column is its codes and a number that is above them all.
+    """
+    (codes, size), *others = sorted(columns, key=lambda column: -column[1])
+    codes = codes.astype(np.intp, copy=False)
+    first = _first_rows(codes, size)
+    for own, own_size in others:
+        # A sensor is in one rack, so most columns divide the rows no further and need no hashing.
+        if (own.take(first, mode="clip").take(codes) != own).any():
+            codes, pairs = pd.factorize(codes * own_size + own)
+            first = _first_rows(codes, len(pairs))
+    used = np.flatnonzero(first < len(codes))
+    used = used[np.argsort(first[used], kind="stable")]
+    if (used != np.arange(len(used))).any():
+        numbers = np.empty(len(first), dtype=np.intp)
+        numbers[used] = np.arange(len(used))
+        codes = numbers.take(codes)
+    return codes, first[used]
+
+
+def _first_rows(codes: np.ndarray, size: int) -> np.ndarray:
+    """For each code; the number of rows for one that is unused."""
+    first = np.full(size, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first
+
+
+def _period(columns: list[pa.Array]) -> int:
+    """After how many rows they all repeat, as when each time lists the same series; else all."""
+    rows = len(columns[0])
+    columns = [each.indices if pa.types.is_dictionary(each.type) else each for each in columns]
+    if rows < _FEWEST_ROWS_FOR_PERIOD or not all(each.type in _COMPARABLE for each in columns):
+        return rows
+    is_like_first = (flags(pc.equal(each[1 : rows // 8], each[0])) for each in columns)
+    period = 1 + int(functools.reduce(np.logical_and, is_like_first).argmax())
+    return period if all(each[period:].equals(each[:-period]) for each in columns) else rows
 
 
 def single_valued(cells: pa.Array, name: str) -> pa.Array:

@@ -14,14 +14,12 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import as_text, flags, text_of
-from streamcube.cube.readers.groups import blank_as_null, single_valued
+from streamcube.cube.readers.groups import Columns, blank_as_null, single_valued
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.names import matched, respelled, with_header_rows_matched
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source, folded
 from streamcube.cube.schema import Schema
-
-Columns = dict[str, pa.Array]
 
 _MOST_KEYS_NOTED = 5
 

@@ -7,15 +7,10 @@ from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source, folded
 
 # What a column, or a header row, that names measures is called; the likeliest first.
-NAMES_FOR_MEASURE: tuple[str, ...] = (
-    "measure",
-    "measurename",
-    "field",
-    "metric",
-    "metricname",
-    "variable",
+NAMES_FOR_MEASURE = (
+    *("measure", "measurename", "field", "metric", "metricname", "variable"),
+    *("parameter", "parametername", "param", "quantity", "measurement"),
 )
-NAMES_FOR_MEASURE += ("parameter", "parametername", "param", "quantity", "measurement")
 _NAMES_FOR_MEASURE_ROW = {*NAMES_FOR_MEASURE, "price", "attributes"}
 
 
@@ -28,9 +23,8 @@ def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
         taken = set(wanted)
         for position, name in enumerate(names):
             if name not in taken:
-                result[position] = lacking.get(folded(name)) or lacking.get(
-                    folded(name.lstrip("#")), name
-                )
+                uncommented = lacking.get(folded(name.lstrip("#")), name)
+                result[position] = lacking.get(folded(name), uncommented)
     return result
 
 

@@ -12,16 +12,17 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.cells import flags
-from streamcube.cube.readers.groups import Groups
+from streamcube.cube.readers.cutting import Cutter
 from streamcube.cube.readers.inputs import sources_of
-from streamcube.cube.readers.labels import Labelled, Labeller, Labels
+from streamcube.cube.readers.labels import Labeller, Labels
 from streamcube.cube.readers.layout import Layout, header_labels, lay_out
 from streamcube.cube.readers.names import respelled
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import Rows, timed_rows
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.times.clocks import ColumnClock, TickClock
+from streamcube.cube.readers.times.clocks import ColumnClock
 from streamcube.cube.readers.times.columns import find_time
+from streamcube.cube.readers.times.ticks import TickClock
 from streamcube.cube.readers.values import Values
 from streamcube.cube.schema import Schema
 
@@ -56,16 +57,15 @@ class _Reading:
         report = on_progress or (lambda share: None)
         done = 0.0
         for source, weight in sources_of(data, self._options, self._schema.labels, self._tally):
-            for batches, share in self._read(source):
+            for rows, batches in self._read(source):
                 yield from batches
-                if share is not None:
-                    report(min(1.0, done + weight * share))
+                if not rows.settled:
+                    report(min(1.0, done + weight * rows.piece.share))
             done += weight
         self._finish()
         report(1.0)
 
-    def _read(self, source: Source) -> Iterator[tuple[Iterator[Batch], float | None]]:
-        """Each piece's batches, and the share of the source that it completes."""
+    def _read(self, source: Source) -> Iterator[tuple[Rows, Iterator[Batch]]]:
         schema, options = self._schema, self._options
         if not source.names:
             return
@@ -80,7 +80,7 @@ class _Reading:
         if layout.measure_column is not None:
             keys["measure"] = layout.measure_column
         account = Account(source, clock, self._tally)
-        cutter = _Cutter(layout, labeller, account)
+        cutter = Cutter(layout, labeller, account)
         unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
         for rows in timed_rows(source.keeping_as_typed(unread), clock, keys, schema.attributes):
             if not len(layout.columns):
@@ -89,15 +89,10 @@ class _Reading:
                     "Add a column per measure."
                 )
             account.count(rows)
-            yield (
-                self._cut(source, layout, cutter, rows),
-                None if rows.settled else rows.piece.share,
-            )
+            yield rows, self._cut(source, layout, cutter, rows)
         account.close(self._values.per_row())
 
-    def _cut(
-        self, source: Source, layout: Layout, cutter: "_Cutter", rows: Rows
-    ) -> Iterator[Batch]:
+    def _cut(self, source: Source, layout: Layout, cutter: Cutter, rows: Rows) -> Iterator[Batch]:
         # Rows that come again, once their time is settled, have been counted.
         counted = np.full(len(rows.piece), not rows.settled)
         if layout.measure_column is None:
@@ -128,84 +123,3 @@ class _Reading:
             for name in set(self._options.measures) - self._measures_in_rows:
                 raise unknown("measure", name, sorted(self._measures_in_rows))
         self._values.finish(self._tally)
-
-
-class _Cutter:
-    """Cuts a block of values into a batch per measure, and counts what it must reject."""
-
-    def __init__(self, layout: Layout, labeller: Labeller, account: Account) -> None:
-        self._layout = layout
-        self._labeller = labeller
-        self._account = account
-        self._labelled: dict[str | None, Labelled] = {}
-        self._groups: Groups | None = None
-
-    def by_column(self, rows: Rows, block: np.ndarray) -> Iterator[Batch]:
-        for measure, positions in self._layout.measures.items():
-            wide = bool(self._layout.header)
-            labelled = self._label(rows.groups, measure if wide else None, positions)
-            if positions[-1] - positions[0] + 1 == len(positions):
-                values = block[:, positions[0] : positions[-1] + 1]
-            else:
-                values = block[:, positions]
-            yield from self._cut(measure, labelled, rows, slice(None), values)
-
-    def by_row(
-        self, rows: Rows, block: np.ndarray, wanted: Callable[[str], bool]
-    ) -> Iterator[Batch]:
-        labelled = self._label(rows.groups, None, np.arange(block.shape[1]))
-        measures = rows.groups.texts["measure"].fill_null("").dictionary_encode()
-        codes = measures.indices.to_numpy()
-        codes = codes.astype(np.min_scalar_type(len(measures.dictionary)))[rows.groups.codes]
-        own_rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        for measure, own in zip(measures.dictionary.to_pylist(), own_rows, strict=True):
-            if wanted(measure):
-                yield from self._cut(measure, labelled, rows, own, block[own])
-
-    def _label(self, groups: Groups, key: str | None, positions: np.ndarray) -> Labelled:
-        """The labels of each group of rows crossed with each column. Kept while they hold."""
-        if groups is not self._groups and groups.texts:
-            self._labelled.clear()
-        self._groups = groups
-        if key not in self._labelled:
-            found: dict[str, pa.Array] = dict(groups.texts)
-            count = groups.count * len(positions)
-            if self._layout.header:
-                group, column = np.divmod(np.arange(count), len(positions))
-                found = {name: texts.take(group) for name, texts in found.items()}
-                for name, texts in self._layout.header.items():
-                    found[name] = texts.take(positions[column])
-            self._labelled[key] = self._labeller.label(found, count)
-        return self._labelled[key]
-
-    def _cut(
-        self,
-        measure: str,
-        labelled: Labelled,
-        rows: Rows,
-        own: slice | np.ndarray,
-        values: np.ndarray,
-    ) -> Iterator[Batch]:
-        """`values` has a row for each of the `own` rows. They are flattened row by row."""
-        width = values.shape[1]
-
-        def per_reading(per_row: np.ndarray) -> np.ndarray:
-            return per_row[own] if width == 1 else np.repeat(per_row[own], width)
-
-        value, times = values.ravel(), rows.times
-        groups = rows.groups.codes[own]
-        series = labelled.rows.reshape(-1, width).take(groups, axis=0).ravel()
-        time = per_reading(times.micros)
-        nanos = None if times.nanos is None else per_reading(times.nanos)
-        keep = np.isfinite(value)
-        if not keep.all() or times.faults.any() or labelled.lacking or not measure:
-            faults = {}
-            for level, lacking in labelled.lacking.items():
-                faults[f"no {level} label"] = lacking.reshape(-1, width)[groups].ravel()
-            faults |= {"no measure name": np.array(not measure), "infinite value": np.isinf(value)}
-            row_of = per_reading(np.arange(len(rows.piece)))
-            keep = self._account.sift(rows, row_of, ~np.isnan(value), faults)
-            series, time, value = series[keep], time[keep], value[keep]
-            nanos = None if nanos is None else nanos[keep]
-        if len(value):
-            yield Batch(measure, labelled.table, series, time, value, nanos)

@@ -1,5 +1,7 @@
 """What an ingest tells its caller."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,3 +38,9 @@ class IngestReport:
 class EventReport(IngestReport):
     def __str__(self) -> str:
         return super().__str__().replace("readings", "events", 1)
+
+
+def listed(names: Iterable[str], most: int) -> str:
+    """The first few, for a note or an error."""
+    first = list(itertools.islice(names, most + 1))
+    return ", ".join(first[:most]) + ", ..." * (len(first) > most)

@@ -17,6 +17,8 @@ PIECE_CELLS = 1_000_000
 SAMPLE_ROWS = 50
 IN_MEMORY = "the data"
 
+Positions = Callable[[], np.ndarray]
+
 
 class Kind(IntEnum):
     """How a column is stored. Any but OTHER can be fetched in bulk by `Piece.numbers`."""
@@ -33,7 +35,7 @@ class Piece(ABC):
 
     kinds: np.ndarray
     """Each column's `Kind`."""
-    positions: Callable[[], np.ndarray]
+    positions: Positions
     """Each row's line or number in the source. It is worked out only when asked for."""
     share: float
     """Roughly how much of the source has been read by the end of this piece."""
@@ -62,6 +64,10 @@ class Piece(ABC):
 @dataclass
 class ArrowPiece(Piece):
     batch: pa.RecordBatch
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, positions: Positions, share: float) -> "ArrowPiece":
+        return cls(arrow_kinds(batch.schema.types), positions, share, batch)
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -187,7 +193,7 @@ def rows_per_piece(columns: int) -> int:
     return max(1, PIECE_CELLS // max(1, columns))
 
 
-def counted_from(first: int, rows: int) -> Callable[[], np.ndarray]:
+def counted_from(first: int, rows: int) -> Positions:
     return lambda: np.arange(first, first + rows)
 
 

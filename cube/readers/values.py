@@ -76,7 +76,8 @@ class Values:
             if bulk.any():
                 block[:, bulk] = piece.numbers(columns[bulk])
             self._read_others(source, piece, layout, np.flatnonzero(~bulk).tolist(), block, counted)
-        self._counts += len(block) - np.count_nonzero(np.isnan(block), axis=0)
+        gaps = np.isnan(block)
+        self._counts += len(block) - (np.count_nonzero(gaps, axis=0) if gaps.any() else 0)
         block = self._without_sentinels(block, kinds == Kind.SINGLE)
         if self._prose:
             block = np.where([name in self._prose for name in self._names], np.nan, block)

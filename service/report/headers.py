@@ -12,7 +12,7 @@ from streamcube.cube.readers.cells import Sentinels, as_text, is_number, parse_n
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.times.stamps import SMALLEST_EPOCH
+from streamcube.cube.readers.times.numbered import SMALLEST_EPOCH
 from streamcube.service.report.assumptions import Assumption, quoted
 
 MEASURE_NAME = re.compile(

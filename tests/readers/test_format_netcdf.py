@@ -2,6 +2,8 @@ import ctypes
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import cftime
 import netCDF4
@@ -12,6 +14,7 @@ import xarray as xr
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.files.allowance import TooLarge, at_most
+from streamcube.cube.readers.files.trial import Trial
 from streamcube.cube.readers.formats import netcdf_checks, netcdf_times
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4"]
@@ -82,7 +85,8 @@ def test_the_conventions_are_applied(read, tmp_path, any_pieces, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_file_that_was_cut_short(read, write, tmp_path, kind):
+def test_a_file_that_was_cut_short(read, write, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(Trial, "ask", partial(Trial.ask, Trial()))  # One process for all.
     content = stations(tmp_path / "whole", kind).read_bytes()
     for size in (len(content) - 1, *random.Random(0).sample(range(4, len(content)), 30)):
         with pytest.raises(StreamCubeError, match="is it complete"):
@@ -90,9 +94,10 @@ def test_a_file_that_was_cut_short(read, write, tmp_path, kind):
 
 
 def test_threads_take_turns(read, tmp_path):
-    paths = [stations(tmp_path / str(n)) for n in range(4)] * 4
+    paths = [stations(tmp_path / str(n)) for n in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        assert all(rows == ROWS for rows in pool.map(lambda p: read(p, ["station"]).rows, paths))
+        found = pool.map(lambda path: read([path] * 4, ["station"]).rows, paths)
+        assert list(found) == [ROWS * 4] * 4
 
 
 @pytest.mark.parametrize(
@@ -212,14 +217,16 @@ def test_an_upload_cannot_reach_another_file(read, tmp_path, reference):
         read(path, ["station"])
 
 
-def test_a_damaged_upload_cannot_hang_the_reader(read, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(netcdf_checks, "_TRIAL_SECONDS", 2)
+@pytest.mark.parametrize("is_upload", [True, False])
+def test_a_damaged_file_cannot_hang_the_reader(read, write, tmp_path, monkeypatch, is_upload):
+    monkeypatch.setattr(netcdf_checks, "_TRIAL_SECONDS", 1)
     content = bytearray(stations(tmp_path / "whole").read_bytes())
     first_object = content.index(b"GCOL") + 16
     # An object of no size in the heap of strings, from which the library never moves on.
     content[first_object : first_object + 16] = bytes(16)
-    with at_most(1 << 20), pytest.raises(StreamCubeError, match="as NetCDF"):
-        read(write(bytes(content)), ["station"])
+    limit = at_most(1 << 20) if is_upload else nullcontext()
+    with limit, pytest.raises(StreamCubeError, match=r"damaged\.nc as NetCDF"):
+        read(write(bytes(content), "damaged.nc"), ["station"])
 
 
 def test_public_weather_station(read, shared_data):

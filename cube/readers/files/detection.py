@@ -5,7 +5,7 @@ import re
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.files.request import encoding_of
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.tagged import influx_csv
+from streamcube.cube.readers.tagged import influx_csv, influx_text
 
 OPENING_BYTES = 1 << 16
 
@@ -48,13 +48,9 @@ _LINES_LOOKED_AT = 20
 _JUNK_SHARE = 0.03
 
 
-def signed_format(opening: bytes) -> str | None:
-    return _matching(_SIGNATURES, opening)
-
-
 def format_of(opening: bytes, name: str, options: Options) -> str:
-    """One of the formats that have a signature, or "json", "lines", "influx" or "delimited"."""
-    if signed := signed_format(opening):
+    """The name of a format, or of a way of packing. Text of no other kind is "delimited"."""
+    if signed := _matching(_SIGNATURES, opening):
         return signed
     if refusal := _matching(_REFUSED, opening):
         raise StreamCubeError(f"{name} is {refusal}")
@@ -72,8 +68,10 @@ def format_of(opening: bytes, name: str, options: Options) -> str:
         return "json"
     lines = text.splitlines()
     if _is_line_protocol(lines):
-        return "lines"
-    return "influx" if influx_csv.is_export(lines[:_LINES_LOOKED_AT]) else "delimited"
+        return "line protocol"
+    if influx_text.is_export(lines[:_LINES_LOOKED_AT]):
+        return "influx text"
+    return "influx csv" if influx_csv.is_export(lines[:_LINES_LOOKED_AT]) else "delimited"
 
 
 def _matching(patterns: dict[bytes, str], opening: bytes) -> str | None:

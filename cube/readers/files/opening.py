@@ -10,7 +10,7 @@ from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.files.unpacking import DECOMPRESSORS, Member
 from streamcube.cube.readers.formats import columnar, json_files, netcdf, workbooks
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.tagged import influx_csv
+from streamcube.cube.readers.tagged import influx_csv, influx_text, line_files
 from streamcube.cube.readers.text import delimited
 
 Shares = Iterator[tuple[Source, float]]
@@ -18,25 +18,16 @@ Shares = Iterator[tuple[Source, float]]
 _MOST_LAYERS = 4
 
 
-def _delimited(file: File, request: Request) -> list[Source]:
-    return [file.owning(delimited.csv_source(file.stored, request.options, file.name))]
-
-
-def _line_protocol(file: File, request: Request) -> list[Source]:
-    from streamcube.cube.readers.tagged import line_files
-
-    return line_files.sources_in(file, request)
-
-
 _READERS: dict[str, Callable[[File, Request], list[Source]]] = {
-    "delimited": _delimited,
+    "delimited": delimited.sources_in,
     "parquet": columnar.parquet_sources,
     "arrow": columnar.arrow_sources,
     "workbook": workbooks.sources_in,
     "netcdf": netcdf.sources_in,
     "json": json_files.sources_in,
-    "lines": _line_protocol,
-    "influx": influx_csv.sources_in,
+    "line protocol": line_files.sources_in,
+    "influx csv": influx_csv.sources_in,
+    "influx text": influx_text.sources_in,
 }
 
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.report import listed
 from streamcube.cube.store.layout import CATALOG
 
 _PLACEHOLDER = r"\{[^{}/\\]+\}"
@@ -112,10 +113,8 @@ def data_among(names: list[str], holder: str, tally: Tally) -> list[str]:
     if len(others) == len(names):
         raise StreamCubeError(f"{holder} holds no data files.")
     if others:
-        listed = ", ".join(others[:_MOST_NAMES_NOTED]) + " and more" * (
-            len(others) > _MOST_NAMES_NOTED
-        )
-        tally.note(f"Passed over files in {holder} that are not named like data: {listed}.")
+        shown = listed(others, _MOST_NAMES_NOTED)
+        tally.note(f"Passed over files in {holder} that are not named like data: {shown}.")
     return [name for name in names if not _NOT_DATA.search(name)]
 
 

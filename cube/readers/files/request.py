@@ -12,6 +12,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.files.allowance import Allowance
 from streamcube.cube.readers.files.scratch import Scratch
+from streamcube.cube.readers.files.trial import Trial
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Piece, Source, folded
 
@@ -29,6 +30,7 @@ class Request:
     lookup_columns: Collection[str] = ()
     """Those of a table of labels, which may be joined on any of them."""
     allowance: Allowance = field(default_factory=Allowance)
+    trial: Trial = field(default_factory=Trial)
     earlier_series: dict[Any, Any] = field(default_factory=dict)
     """What earlier files of tagged series held, so that a later one cannot overwrite it."""
 
@@ -85,6 +87,12 @@ class File:
             yield from source.pieces(typed)
 
         return replace(source, pieces=pieces, path=self.path, path_labels=self.labels)
+
+    def failed_query(self, message: object) -> StreamCubeError:
+        return StreamCubeError(
+            f"{self.name} holds an error in place of data: {str(message)[:300]!r}. "
+            "Put the query right and export again."
+        )
 
     @contextmanager
     def text(self, options: Options, errors: str = "strict") -> Iterator[IO[str]]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pandas as pd
@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import is_text
+from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
 from streamcube.cube.readers.files.request import File, Request
-from streamcube.cube.readers.formats import columnar_sizes
+from streamcube.cube.readers.formats import columnar_bands, columnar_sizes
 from streamcube.cube.readers.frames.arrow_tables import arrow_source
 from streamcube.cube.readers.source import SAMPLE_ROWS, Source, rows_per_piece
 
-_PARQUET_BUFFER_BYTES = 1 << 16
-_BYTES_PER_CELL = 8
 _DAMAGE = (
     pa.ArrowException,
     OSError,
@@ -37,20 +36,22 @@ def parquet_sources(file: File, request: Request) -> list[Source]:
             request.allowance.spend(_declared_bytes(opened.metadata), file.name)
     texts = {column for column, kind in enumerate(schema.types) if is_text(kind)}
 
-    def read(coded: Collection[int], step: int) -> Iterator[pa.RecordBatch]:
+    def with_codes(columns: Collection[int]) -> AbstractContextManager[Any]:
         # Kept as codes, a long text that is repeated can be measured before it is spread out.
-        coded = range(len(schema)) if request.allowance.is_bounded else texts.intersection(coded)
-        names = [schema.field(column).name for column in coded]
-        with _opened_parquet(file, read_dictionary=names) as opened:
-            # A group at a time, or the reader holds on to all that it has read.
-            for group in range(opened.num_row_groups):
-                for batch in opened.iter_batches(step, row_groups=[group]):
-                    yield _measured(batch, file, request)
+        coded = range(len(schema)) if request.allowance.is_bounded else texts.intersection(columns)
+        return _opened_parquet(file, read_dictionary=[schema.field(at).name for at in coded])
 
     def batches(typed: Collection[int]) -> Iterator[pa.RecordBatch]:
-        return read(typed, rows_per_piece(len(schema)))
+        with with_codes(typed) as opened:
+            # A group at a time, or the reader holds on to all that it has read.
+            for group in range(opened.num_row_groups):
+                for batch in columnar_bands.batches_of(opened, group, rows_per_piece(len(schema))):
+                    yield _measured(batch, file, request)
 
-    top = next(read((), SAMPLE_ROWS), None)
+    with with_codes(()) as opened:
+        top = columnar_bands.first_rows(opened, SAMPLE_ROWS)
+    if top is not None:
+        _measured(top, file, request)
     with _reading(file, "Parquet"):
         return [file.owning(arrow_source(file.name, schema, top, batches, rows))]
 
@@ -60,7 +61,7 @@ def _declared_bytes(metadata: Any) -> int:
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             cells = max(chunk.num_values, group.num_rows)
-            total += max(chunk.total_uncompressed_size, cells * _BYTES_PER_CELL)
+            total += max(chunk.total_uncompressed_size, cells * BYTES_PER_CELL)
     return total
 
 
@@ -85,7 +86,7 @@ def _opened_parquet(file: File, **settings: Any) -> Iterator[Any]:
         pq.ParquetFile(
             file.stored,
             pre_buffer=False,
-            buffer_size=_PARQUET_BUFFER_BYTES,
+            buffer_size=columnar_bands.BUFFER_BYTES,
             page_checksum_verification=True,
             # Nanoseconds, the default, wrap around outside the years 1678 to 2261.
             coerce_int96_timestamp_unit="us",

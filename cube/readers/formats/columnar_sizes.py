@@ -11,9 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
+
 FILE_MARK = b"ARROW1"
 
-_BYTES_PER_CELL = 8
 _FOOTER_END = struct.Struct("<i6s")
 
 
@@ -55,7 +56,7 @@ def declared(file: Any, is_stream: bool) -> Iterator[int]:
             batch = batch.table(1)
         if batch and message.type in ("dictionary", "record batch"):
             cells = sum(max(0, length) for length, _ in batch.structs(1, "<qq"))
-            yield max(cells * _BYTES_PER_CELL, _buffer_bytes(batch, message.body))
+            yield max(cells * BYTES_PER_CELL, _buffer_bytes(batch, message.body))
 
 
 def _listed(file: Any) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from streamcube.cube.readers.formats import json_lines, json_tables
 from streamcube.cube.readers.formats.json_tables import Columns, Record
 from streamcube.cube.readers.frames.arrow_tables import table_source
 from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.tagged import influx_tables, prometheus
+from streamcube.cube.readers.tagged import influx_json, prometheus
 from streamcube.cube.readers.times.hints import zone_among
 
 _SPACE = re.compile(r"\s*")
@@ -36,8 +36,8 @@ def sources_in(file: File, request: Request) -> list[Source]:
             _refuse_error(document, file)
         if prometheus.is_answer(documents[0]):
             return [prometheus.source_of(documents, file, request)]
-        if influx_tables.is_query_answer(documents[0]):
-            return [influx_tables.query_answer_source(documents, file, request)]
+        if influx_json.is_answer(documents[0]):
+            return [influx_json.source_of(documents, file, request)]
         return _tables(_as_one(documents), file, request)
 
 
@@ -64,7 +64,7 @@ def _is_lines(file: File, request: Request) -> bool:
         record = json.loads(first)
     except ValueError:
         return False
-    return not (prometheus.is_answer(record) or influx_tables.is_query_answer(record))
+    return not (prometheus.is_answer(record) or influx_json.is_answer(record))
 
 
 def _documents(file: File, request: Request) -> list[Any]:
@@ -90,7 +90,7 @@ def _refuse_error(document: Any, file: File) -> None:
     keys = _ERROR_KEYS.intersection(document)
     is_failed = document.get("status") == "error" and "errorType" in document
     if keys and (is_failed or document.keys() <= _ERROR_KEYS | _ERROR_DETAILS):
-        raise influx_tables.failed_query(file, "; ".join(str(document[k]) for k in sorted(keys)))
+        raise file.failed_query("; ".join(str(document[k]) for k in sorted(keys)))
 
 
 def _as_one(documents: list[Any]) -> Any:

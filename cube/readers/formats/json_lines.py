@@ -80,8 +80,7 @@ def _pieces(batch: pa.RecordBatch, names: list[str], share: float) -> Iterator[P
         part = batch.slice(begin, step)
         own = dict(zip(part.schema.names[1:], part.columns[1:], strict=True))
         columns = [own[name] if name in own else pa.nulls(len(part)) for name in names]
-        kinds = arrow_kinds(cells.type for cells in columns)
-        yield ArrowPiece(kinds, part.column(0).to_numpy, share, pa.record_batch(columns, names))
+        yield ArrowPiece.of(pa.record_batch(columns, names), part.column(0).to_numpy, share)
 
 
 def _by_arrow(chunk: bytes, line: int) -> tuple[Columns, np.ndarray] | None:

@@ -14,13 +14,13 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.files import parts
+from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
 from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.formats import netcdf_checks, netcdf_conventions
 from streamcube.cube.readers.frames import xarray_objects
-from streamcube.cube.readers.source import ArrowPiece, Piece, Source, arrow_kinds
+from streamcube.cube.readers.source import ArrowPiece, Piece, Source
 
 _LIBRARY = threading.RLock()
-_BYTES_PER_CELL = 8
 
 
 def sources_in(file: File, request: Request) -> list[Source]:
@@ -29,8 +29,8 @@ def sources_in(file: File, request: Request) -> list[Source]:
         is_classic = opened.read(3) == b"CDF"
     if is_classic:
         netcdf_checks.refuse_truncated(file)
-    elif request.allowance.limit is not None:
-        netcdf_checks.refuse_unsafe(file, request.allowance.limit)
+    else:
+        netcdf_checks.refuse_unsafe(file, request)
     with _in_library(file):
         groups = _groups(file, request)
     if (wanted := parts.named(groups, "group", file, request)) is not None:
@@ -67,7 +67,7 @@ def _groups(file: File, request: Request) -> list[str]:
             waiting += group.groups.values()
             variables = group.variables.values()
             cells = sum(np.prod(each.shape, dtype=object) for each in variables)
-            request.allowance.spend(int(cells) * _BYTES_PER_CELL, file.name)
+            request.allowance.spend(int(cells) * BYTES_PER_CELL, file.name)
             if any(each.dimensions not in ((), (each.name,)) for each in variables):
                 found.append(group.path.lstrip("/") or "/")
     if not found:
@@ -139,5 +139,4 @@ def _within_valid_ranges(
             place = f"{file.name}, variable {name!r}, point {piece.positions()[outside.argmax()]}"
             request.reject(place, "outside the variable's valid range", int(counted.sum()))
             columns[column] = pa.array(np.where(outside, np.nan, values))
-    kinds = arrow_kinds(cells.type for cells in columns)
-    return ArrowPiece(kinds, piece.positions, piece.share, pa.record_batch(columns, source.names))
+    return ArrowPiece.of(pa.record_batch(columns, source.names), piece.positions, piece.share)

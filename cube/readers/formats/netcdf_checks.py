@@ -2,20 +2,20 @@
 
 import math
 import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.files.request import File
+from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.formats import netcdf_trial
 
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
 _TRIAL_SECONDS = 30
-_VERDICTS = {
-    netcdf_trial.REFERS_OUTSIDE: "refers to other files. Send one that holds all its data.",
-    netcdf_trial.CANNOT_TELL: "is NetCDF-4, which cannot be checked for links to other files "
+_REFUSALS = {
+    netcdf_trial.DAMAGED: "Cannot read {} as NetCDF; is it complete?",
+    netcdf_trial.REFERS_OUTSIDE: "{} refers to other files. Send one that holds all its data.",
+    netcdf_trial.CANNOT_TELL: "{} is NetCDF-4, which cannot be checked for links to other files "
     "on this system. Send it as classic NetCDF or Parquet.",
 }
 
@@ -91,28 +91,17 @@ def _padded(size: int) -> int:
     return (size + 3) // 4 * 4
 
 
-def refuse_unsafe(file: File, most_bytes: int) -> None:
-    """For a stranger's NetCDF-4 file, which could otherwise hang or end this process."""
-    command = [
-        sys.executable,
-        "-P",
-        netcdf_trial.__file__,
-        str(file.stored.resolve()),
-        str(most_bytes),
-    ]
-    try:
-        status = subprocess.run(
-            command,
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            timeout=_TRIAL_SECONDS,
-            check=False,
-        ).returncode
-    except subprocess.TimeoutExpired:
+def refuse_unsafe(file: File, request: Request) -> None:
+    """For a NetCDF-4 file, which could otherwise hang or end this process."""
+    limit = request.allowance.limit
+    most_cells = None if limit is None else max(1, limit // BYTES_PER_CELL)
+    question = [str(file.stored.resolve()), _TRIAL_SECONDS, most_cells]
+    verdict = request.trial.ask(netcdf_trial.__file__, question)
+    if verdict is None:
         raise StreamCubeError(
-            f"{file.name} could not be opened as NetCDF in {_TRIAL_SECONDS} seconds; is it damaged?"
-        ) from None
-    if status in _VERDICTS:
-        raise StreamCubeError(f"{file.name} {_VERDICTS[status]}")
-    if status:
-        raise StreamCubeError(f"Cannot read {file.name} as NetCDF; is it complete?")
+            f"Cannot read {file.name} as NetCDF: it is damaged, and made the library crash or "
+            f"stall for {_TRIAL_SECONDS} seconds. Copy or download it again."
+        )
+    # The user's own file may refer to others, and the library best says what is wrong with it.
+    if verdict != netcdf_trial.FINE and limit is not None:
+        raise StreamCubeError(_REFUSALS[verdict].format(file.name))

@@ -12,6 +12,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.formats import netcdf_times
 from streamcube.cube.readers.options import Options
+from streamcube.cube.readers.report import listed
 from streamcube.cube.readers.times.columns import is_time_name
 
 _QUALITY_FLAG = re.compile(r"(?i)qc_(.+)|(.+)_qc")
@@ -169,8 +170,7 @@ def _without_asides(data: Any, along: set[Any], taken: list[Any], request: Reque
         asides["have a dimension that is no label"] = wide
     for reason, own in asides.items():
         if own:
-            listed = ", ".join(map(repr, own[:4])) + " and more" * (len(own) > 4)
-            request.tally.note(f"Passed over variables that {reason}: {listed}.")
+            request.tally.note(f"Passed over variables that {reason}: {listed(map(repr, own), 4)}.")
     return data.drop_vars({name for own in asides.values() for name in own})
 
 

@@ -37,7 +37,7 @@ def source_of(name: str, rows: Rows, file: File, options: Options) -> Source:
             options = replace(_with_decimal_mark(options, rows), separator=",")
             texts = [_texts(cells, options.decimal or ".") for cells in columns]
             csv.writer(text, lineterminator="\n").writerows(zip(*texts, strict=True))
-    return file.kept_in(scratch).owning(delimited.csv_source(scratch.path, options, name))
+    return delimited.source_of(file.kept_in(scratch), options, name)
 
 
 def _holds_lines(columns: list[tuple[Any, ...]]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
 from streamcube.cube.readers.files import parts
+from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
 from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.formats import workbook_cells, workbook_texts
 from streamcube.cube.readers.formats.workbook_texts import Rows
@@ -19,7 +20,6 @@ from streamcube.cube.readers.source import Source
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _TOO_MANY_CELLS = re.compile(rb"memory allocation|Cell limit exceeded")
-_BYTES_PER_CELL = 8
 _LEAST_TRIAL_BYTES = 1 << 29
 _TRIAL_BYTES_PER_BYTE = 8
 # The parser makes room for every cell up to the last, and ends its process if there is none.
@@ -90,8 +90,8 @@ def _try_in_another_process(file: File, request: Request) -> None:
     command = [sys.executable, "-P", "-c", _TRIAL, str(file.stored), str(memory)]
     trial = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     cells = sum(map(int, trial.stdout.split()))
-    is_huge = _TOO_MANY_CELLS.search(trial.stderr) or cells * _BYTES_PER_CELL > memory
-    request.allowance.spend(memory if is_huge else cells * _BYTES_PER_CELL, file.name)
+    is_huge = _TOO_MANY_CELLS.search(trial.stderr) or cells * BYTES_PER_CELL > memory
+    request.allowance.spend(memory if is_huge else cells * BYTES_PER_CELL, file.name)
     if is_huge:
         raise StreamCubeError(
             f"A sheet of {file.name} is too large for memory. Delete stray cells far below or to "

@@ -66,9 +66,8 @@ def to_arrow(values: Any) -> pa.Array:
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = values.array.codes
-        return pa.DictionaryArray.from_arrays(
-            pa.array(codes, mask=codes < 0), to_arrow(dtype.categories)
-        )
+        indices = pa.array(codes, mask=codes < 0 if codes.min(initial=0) < 0 else None)
+        return pa.DictionaryArray.from_arrays(indices, to_arrow(dtype.categories), safe=False)
     if isinstance(dtype, pd.PeriodDtype):
         return pa.array(values.array.to_timestamp(how="start"))
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -79,7 +78,9 @@ def to_arrow(values: Any) -> pa.Array:
         if isinstance(dtype, np.dtype):
             values = np.asarray(values, dtype=dtype.newbyteorder("="))
         cells = pa.array(values, from_pandas=True)
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        if not isinstance(cells, pa.ChunkedArray):
+            return cells
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     objects = np.asarray(values, dtype=object)
     if pd.api.types.infer_dtype(objects, skipna=False) == "string":
         return pa.array(objects, pa.string())

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.source import Source, rows_per_piece
-from streamcube.cube.readers.tagged.influx_tables import InfluxReadings, Table, failed_query
+from streamcube.cube.readers.tagged.influx_tables import InfluxReadings, Table
 
 _OPENING = re.compile(
     r'"?#(?:datatype|group|default|constant)"? ?([,;\t])|#(?:datatype|constant) \w+([,;\t])'
@@ -144,7 +144,7 @@ def _fitted(cells: list[str], block: _Block, line: int, file: File) -> list[str]
 def _table(block: _Block, separator: str, file: File) -> Table:
     names = [name.strip() for name in block.header]
     if list(filter(None, names)) == ["error", "reference"]:
-        raise failed_query(file, block.rows[0][names.index("error")])
+        raise file.failed_query(block.rows[0][names.index("error")])
     for name in names:
         if name and names.count(name) > 1:
             raise StreamCubeError(f"In {file.name}, several columns are named {name!r}.")

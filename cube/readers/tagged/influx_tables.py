@@ -3,15 +3,15 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import as_text, flags, parse_numbers, texts_of
+from streamcube.cube.readers.cells import distinct_texts, flags, parse_numbers, texts_of
 from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.groups import combinations
 from streamcube.cube.readers.source import Source
 from streamcube.cube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision
 from streamcube.cube.readers.tagged.points import Points
@@ -139,14 +139,10 @@ def _described(table: Table, texts: dict[str, str]) -> tuple[str, str, dict[str,
 
 
 def _combinations(columns: list[pa.Array], rows: int) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    codes = np.zeros(rows, np.int64)
-    for cells in columns:
-        coded = cells.dictionary_encode()
-        mixed = codes * len(coded.dictionary) + coded.indices.to_numpy()
-        codes = pa.array(mixed).dictionary_encode().indices.to_numpy().astype(np.int64)
-    first = np.unique(codes, return_index=True)[1]
-    texts = [cells.take(first).to_pylist() for cells in columns]
-    return codes, list(zip(*texts, strict=True)) or [()]
+    if not columns:
+        return np.zeros(rows, np.intp), [()]
+    codes, first = combinations([(own, len(texts)) for own, texts in map(distinct_texts, columns)])
+    return codes, list(zip(*(cells.take(first).to_pylist() for cells in columns), strict=True))
 
 
 def _times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -174,46 +170,3 @@ def _is_time(cell: pa.Scalar) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def is_query_answer(document: Any) -> bool:
-    """Whether this JSON is the answer to a query in InfluxQL."""
-    results = document.get("results") if isinstance(document, dict) else None
-    first = results[0] if isinstance(results, list) and results else None
-    return isinstance(first, dict) and ("statement_id" in first or "series" in first)
-
-
-def query_answer_source(documents: list[Any], file: File, request: Request) -> Source:
-    readings = InfluxReadings(file, request)
-    try:
-        for result in (each for document in documents for each in document["results"]):
-            if "error" in result:
-                raise failed_query(file, result["error"])
-            for series in result.get("series", []):
-                if series.get("values"):
-                    readings.add(_answer_table(series, file))
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise StreamCubeError(
-            f"{file.name} is not laid out as InfluxDB answers a query: {error!r}"
-        ) from error
-    return readings.source()
-
-
-def _answer_table(series: dict[str, Any], file: File) -> Table:
-    rows, name = series["values"], series.get("name", "")
-    cells = dict(zip(series["columns"], zip(*rows, strict=True), strict=True))
-    columns = {column: texts_of(own).fill_null("") for column, own in cells.items()}
-    types = {
-        column: "tag" if any(isinstance(cell, str) for cell in own) else "field"
-        for column, own in cells.items()
-    }
-    for tag, text in {**series.get("tags", {}), "_measurement": name}.items():
-        columns[tag], types[tag] = as_text(pa.repeat(text or "", len(rows))), "tag"
-    return Table(columns, f"{file.name}, series {name!r}, row", 1 + np.arange(len(rows)), types)
-
-
-def failed_query(file: File, message: object) -> StreamCubeError:
-    return StreamCubeError(
-        f"{file.name} holds an error in place of data: {str(message)[:300]!r}. "
-        "Put the query right and export again."
-    )

@@ -1,7 +1,7 @@
 """Parses InfluxDB's line protocol into a long table."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,13 +89,10 @@ def parse(
     time, precision = _times(scan.stamp, fault, precision, now)
 
     fine = (fault == scanner.FINE)[scan.point]
-    kept = fine & (scan.kind != scanner.STRING)
-    strings = fine & ~kept
-    wanted = set(map(folded, as_tags))
-    for code, name in enumerate(field.dictionary.to_pylist() if wanted else []):
-        if folded(name) not in wanted:
-            continue
-        own = (fine if as_points else strings) & (field.indices.to_numpy() == code)
+    strings = fine & (scan.kind == scanner.STRING)
+    kept = fine & ~strings
+    for name, named in _fields_named(field, as_tags):
+        own = (fine if as_points else strings) & named
         _add_tag(name, scan.text.filter(pa.array(own)), scan.point[own], tag_set, tag_sets)
         has_row = np.bincount(scan.point[kept], minlength=len(fault)) > 0
         kept, strings = kept | (own & ~has_row[scan.point]), strings & ~own
@@ -114,6 +111,14 @@ def parse(
     reasons = [REASONS[code] for code in fault[faulty].tolist()]
     bad = list(map(BadLine, scan.line[faulty].tolist(), reasons))
     return Parsed(pa.table(columns), tag_sets, bad, int(strings.sum()), precision)
+
+
+def _fields_named(field: pa.Array, names: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each of these names as it is written, and the fields that have it."""
+    wanted = set(map(folded, names))
+    for code, name in enumerate(field.dictionary.to_pylist() if wanted else []):
+        if folded(name) in wanted:
+            yield name, field.indices.to_numpy() == code
 
 
 def _checked(precision: str) -> str:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.cells import as_text
 from streamcube.cube.readers.files.request import File, Request
-from streamcube.cube.readers.source import SAMPLE_ROWS, ArrowPiece, Source, arrow_kinds
+from streamcube.cube.readers.source import SAMPLE_ROWS, ArrowPiece, Source
 
 
 class Points:
@@ -35,7 +35,7 @@ class Points:
         times = nanoseconds.cast(pa.timestamp("ns", "UTC"))
         batch = pa.record_batch([times, *columns], self._names)
         if len(batch):
-            self._pieces.append(ArrowPiece(arrow_kinds(batch.schema.types), rows.copy, 1.0, batch))
+            self._pieces.append(ArrowPiece.of(batch, rows.copy, 1.0))
 
     def source(self) -> Source:
         file, pieces = self._file, self._pieces

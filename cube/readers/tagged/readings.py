@@ -12,7 +12,6 @@ from streamcube.cube.readers.source import (
     SAMPLE_ROWS,
     ArrowPiece,
     Source,
-    arrow_kinds,
     rows_per_piece,
 )
 from streamcube.cube.readers.tagged.series_names import Series, name_series
@@ -76,7 +75,7 @@ class TaggedReadings:
             batch = pa.record_batch(
                 [times, *(c.take(own) for c in by_series.values()), values], names
             )
-            return ArrowPiece(arrow_kinds(batch.schema.types), rows["row"].copy, share, batch)
+            return ArrowPiece.of(batch, rows["row"].copy, share)
 
         def pieces(_: object) -> Iterator[ArrowPiece]:
             step = rows_per_piece(len(names))

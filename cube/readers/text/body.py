@@ -9,7 +9,7 @@ from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.text.looks import Look, are_units, is_comment, look_of
 from streamcube.cube.readers.text.separators import spread
 from streamcube.cube.readers.times.columns import is_time_name, part_named
-from streamcube.cube.readers.times.stamps import SMALLEST_EPOCH
+from streamcube.cube.readers.times.numbered import SMALLEST_EPOCH
 
 COLUMNS_TRIED = 64
 ROWS_TRIED = 24

@@ -7,7 +7,6 @@ parsed again when it holds a surprise, and gives every row its line.
 import itertools
 import re
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,8 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import source as sources
-from streamcube.cube.readers.cells import GAP_SPELLINGS, NUMBER, flags
+from streamcube.cube.readers.cells import NUMBER, flags
+from streamcube.cube.readers.files.request import File, Request
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
 from streamcube.cube.readers.text import parsing
@@ -24,6 +24,7 @@ from streamcube.cube.readers.text.decoding import TextFile
 from streamcube.cube.readers.text.dialect import sniff
 from streamcube.cube.readers.text.numerals import Cells, Numerals
 from streamcube.cube.readers.text.parsing import ColumnParser, GridParser, Misfit
+from streamcube.cube.readers.text.sections import Sections
 from streamcube.cube.readers.text.sieve import Sieve
 from streamcube.cube.readers.times.hints import zone_among
 
@@ -32,13 +33,13 @@ _SAMPLE_CELLS = 200_000
 _COLUMNS_TOLD_APART = 256
 
 
-def csv_source(path: Path, options: Options, name: str | None = None) -> Source:
-    """`name` is what messages call the file.
+def sources_in(file: File, request: Request) -> list[Source]:
+    return [source_of(file, request.options, file.name)]
 
-    A caller that wrote the file itself says how, in the options `separator`, `decimal` and
-    `encoding`.
-    """
-    return _Table(TextFile(path, name or str(path), options.encoding), options).source
+
+def source_of(file: File, options: Options, name: str) -> Source:
+    """`name` is what messages call the file."""
+    return file.owning(_Table(TextFile(file.stored, name, options.encoding), options).source)
 
 
 def _stated_zone(above: list[Row]) -> str:
@@ -60,8 +61,7 @@ class _Table:
         head, width = dialect.head, dialect.width
         rows = dialect.sample[: max(2, _SAMPLE_CELLS // width)]
         self._sample = pa.array([cell for row in rows for cell in row], pa.string())
-        spellings = pa.array([*GAP_SPELLINGS, *(text.lower() for text in options.missing.texts)])
-        self._is_gap = flags(pc.is_in(pc.utf8_lower(self._sample), spellings))
+        self._is_gap = options.missing.are_gaps(self._sample)
         first_rows = dialect.sample[:SAMPLE_ROWS]
         self.source = Source(
             file.name,
@@ -103,7 +103,7 @@ class _Table:
         sampled = np.flatnonzero(np.tile(free, len(self._sample) // len(free)))
 
         def everything() -> Iterator[Cells]:
-            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._sieve()):
+            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._sieve(())):
                 yield piece.texts(columns), np.repeat(columns, len(piece))
 
         numerals = Numerals(
@@ -113,7 +113,7 @@ class _Table:
             (self._sample.take(sampled), np.minimum(sampled % len(free), _COLUMNS_TOLD_APART)),
             everything,
         )
-        mark, sieve = numerals.mark or ".", self._sieve()
+        mark, sieve = numerals.mark or ".", self._sieve(typed)
         kinds = self.source.kinds if mark == "." else self._kinds(mark)
         kinds = np.where(free & bool(numerals.mark), kinds, Kind.OTHER).astype(np.uint8)
         for piece in self._pass(kinds, mark, sieve):
@@ -126,8 +126,9 @@ class _Table:
                 "If its labels look wrong, give encoding=."
             )
 
-    def _sieve(self) -> Sieve:
-        return Sieve(self._file.name, self._dialect, self._options)
+    def _sieve(self, typed: Collection[int]) -> Sieve:
+        name, dialect = self._file.name, self._dialect
+        return Sieve(name, dialect, self._options, Sections(name, dialect.head.body.time, typed))
 
     def _pass(self, kinds: np.ndarray, mark: str, sieve: Sieve) -> Iterator[Piece]:
         # Arrow builds a search tree of these for every column, so list only the likely ones.

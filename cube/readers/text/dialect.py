@@ -11,6 +11,7 @@ from streamcube.cube.readers.text.decoding import TextFile
 from streamcube.cube.readers.text.headers import Head, find_head
 from streamcube.cube.readers.text.looks import Look, is_comment, is_remark
 from streamcube.cube.readers.text.separators import choose_splitter
+from streamcube.cube.readers.text.split_numbers import doubt_about
 from streamcube.cube.readers.text.splitting import Splitter
 from streamcube.cube.readers.times.columns import is_time_name
 
@@ -36,6 +37,8 @@ class Dialect:
     """Other numbers of cells that are usual, for empty ones are left off or added at the end."""
     sample: list[list[str]]
     """The first rows of data."""
+    doubt: str | None
+    """What the user should be told of it."""
 
 
 def sniff(file: TextFile, options: Options) -> Dialect:
@@ -51,6 +54,7 @@ def sniff(file: TextFile, options: Options) -> Dialect:
     head = find_head(file.name, rows, options, spaced=splitter.cutter is not None)
     data = [row for row in rows[len(head.above) :] if not _is_aside(row, head)]
     _name_row_numbers(head, data)
+    doubt = doubt_about(file.name, head, data, options) if splitter.separator == "," else None
     width, other_widths = _widths(head, data, options, spaced=splitter.cutter is not None)
     head.rows = [row[:width] + [""] * (width - len(row)) for row in head.rows]
     counts = Counter(len(row.cells) for row in data)
@@ -63,7 +67,7 @@ def sniff(file: TextFile, options: Options) -> Dialect:
         if len(row.cells) in (width, *other_widths) and not any(row.cells[width:])
     ]
     skipped = head.above[-1].last_line if head.above else skip
-    return Dialect(splitter, head, skipped, width, other_widths, sample)
+    return Dialect(splitter, head, skipped, width, other_widths, sample, doubt)
 
 
 def _opening(file: TextFile, skip: int) -> list[str]:

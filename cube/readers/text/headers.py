@@ -3,6 +3,7 @@
 import itertools
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.options import Options
@@ -28,6 +29,23 @@ class Head:
     """The leading columns that pandas wrote from its index, under several header rows."""
     row_names: list[str | None] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
+
+
+class _Rank(NamedTuple):
+    """How fit a row is to be the header, the weightiest point first."""
+
+    covers_most: bool
+    has_the_width: bool
+    has_known_name: bool
+    has_no_values: bool
+    has_no_gaps: bool
+    is_near: bool
+    """No blank line parts it from the data."""
+    is_not_units: bool
+    is_no_remark: bool
+    covers_all: bool
+    covers_the_time: bool
+    fewness_of_units: int
 
 
 def find_head(name: str, rows: list[Row], options: Options, spaced: bool) -> Head:
@@ -167,7 +185,7 @@ class _Search:
         chosen = [max(at for at, rank in ranks.items() if rank == best)]
         # Of rows that are equally fit, none may be dropped: the caller must say what they hold.
         at = chosen[0]
-        while not best[2] and at - 1 in ranks and self._follows(at):
+        while not best.has_known_name and at - 1 in ranks and self._follows(at):
             at -= 1
             chosen = [at] * (ranks[at] == best) + chosen
         return chosen
@@ -175,29 +193,30 @@ class _Search:
     def _names_the_time(self, row: Row) -> bool:
         """Also one cell early, as R writes no header above its row names."""
         time, is_short = self._body.time, len(row.cells) == self._body.width - 1
-        return bool(self._rank(row)[2] or (time and is_short and is_time_name(row.cell(time - 1))))
+        is_early = time and is_short and is_time_name(row.cell(time - 1))
+        return bool(self._rank(row).has_known_name or is_early)
 
-    def _rank(self, row: Row, is_near: bool = True) -> tuple[int, ...]:
-        """How fit a row is to be the header. One that `is_near` has no blank line below it."""
+    def _rank(self, row: Row, is_near: bool = True) -> _Rank:
         body = self._body
         cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
         gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
         over_time = cells if body.time is None else cells[body.time : body.time + 1]
         is_named = any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
-        return (
-            body.coverage(row) > 0.5,
-            not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
-            is_named or any(folded(cell) in self._asked for cell in cells),
-            not any(look.is_value for look in row.looks),
-            not gaps,
-            is_near,
-            not body.is_units(row)
-            or (is_named and sum(bool(part_named(cell)) for cell in cells) > 2)
-            or all(len(cell) == 1 and cell.isalpha() for cell in cells),
-            not (is_comment(" ".join(cells)) and cells[0] != "#") and not cells[0].endswith(":"),
-            body.coverage(row) == 1,
-            all(over_time),
-            -sum(map(is_unit, cells)) if is_named else 0,
+        is_parted = is_named and sum(bool(part_named(cell)) for cell in cells) > 2
+        are_letters = all(len(cell) == 1 and cell.isalpha() for cell in cells)
+        is_remark = (is_comment(" ".join(cells)) and cells[0] != "#") or cells[0].endswith(":")
+        return _Rank(
+            covers_most=body.coverage(row) > 0.5,
+            has_the_width=not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
+            has_known_name=is_named or any(folded(cell) in self._asked for cell in cells),
+            has_no_values=not any(look.is_value for look in row.looks),
+            has_no_gaps=not gaps,
+            is_near=is_near,
+            is_not_units=not body.is_units(row) or is_parted or are_letters,
+            is_no_remark=not is_remark,
+            covers_all=body.coverage(row) == 1,
+            covers_the_time=all(over_time),
+            fewness_of_units=-sum(map(is_unit, cells)) if is_named else 0,
         )
 
     def _follows(self, at: int) -> bool:

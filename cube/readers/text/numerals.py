@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import GAP_SPELLINGS
+from streamcube.cube.readers.cells import rows_by_code
 from streamcube.cube.readers.names import NAMES_FOR_MEASURE
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source, folded
@@ -58,7 +58,7 @@ class _Evidence:
 
 class _Survey:
     def __init__(self, batches: Iterable[Cells], options: Options) -> None:
-        gaps = GAP_SPELLINGS | {text.lower() for text in options.missing.texts}
+        gaps = options.missing.spellings
         self.columns: defaultdict[int, _Evidence] = defaultdict(_Evidence)
         for cells, columns in batches:
             codes, shapes = shapes_of(trimmed(cells))
@@ -100,12 +100,9 @@ class Numerals:
         cells = trimmed(cells)
         codes, shapes = shapes_of(cells)
         numbers = np.full(len(cells), np.nan)
-        order = np.argsort(codes, kind="stable")
-        ends = np.cumsum(np.bincount(codes)).tolist()
-        for shape, begin, end in zip(shapes, [0, *ends], ends, strict=False):
+        for shape, rows in zip(shapes, rows_by_code(codes, len(shapes)), strict=True):
             if (spelling := spelling_of(shape, any_unit=True)) is None:
                 continue
-            rows = order[begin:end]
             own = cells.take(rows)
             found = numbers_in(own, spelling, self._mark_of(column, spelling, own[0].as_py()))
             if spelling.unit:

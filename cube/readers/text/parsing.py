@@ -1,7 +1,6 @@
 """Parses regular CSV into pieces, with numbers as numbers for as long as that works."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from streamcube.cube.readers.cells import NUMBER, flags
-from streamcube.cube.readers.source import ArrowPiece, Kind, Piece
+from streamcube.cube.readers.source import ArrowPiece, Kind, Piece, Positions
 from streamcube.cube.readers.text.splitting import Splitter
 
 WIDE = 1000
@@ -18,8 +17,6 @@ WIDE = 1000
 
 _BLOCK_BYTES = 1 << 20
 _COLUMNS_RETYPED_SINGLY = 3
-
-Positions = Callable[[], np.ndarray]
 
 
 class Misfit(Exception):

@@ -23,6 +23,8 @@ from streamcube.cube.readers.text.looks import (
     look_of,
     quoted,
 )
+from streamcube.cube.readers.text.sections import Sections
+from streamcube.cube.readers.text.split_numbers import cuts_in
 from streamcube.cube.readers.text.splitting import Quoting
 from streamcube.cube.readers.times.columns import is_time_name
 from streamcube.cube.wording import counted
@@ -38,12 +40,14 @@ _UNCLOSED = "unclosed quote"
 class Sieve:
     """For one pass over a file."""
 
-    def __init__(self, name: str, dialect: Dialect, options: Options) -> None:
+    def __init__(self, name: str, dialect: Dialect, options: Options, sections: Sections) -> None:
         self._name = name
         self._dialect = dialect
         self._ticking = options.start is not None
         self._is_lookup = options.is_lookup
-        self._left_out = LeftOut()
+        self._may_cut_numbers = dialect.splitter.separator == "," and options.decimal != "."
+        self._left_out = LeftOut(notes=[dialect.doubt] if dialect.doubt else [])
+        self._sections = sections
         head = dialect.head
         self._above = {_key(row.cells) for row in head.above} | set(map(_key, head.rows))
         self._anchor = (
@@ -98,6 +102,7 @@ class Sieve:
             raise self._another_table(*self._other_header)
         if self._doubtful:
             self._condemn(before=int(piece.positions()[-1]))
+        self._sections.check(piece)
         return piece
 
     def finish(self) -> LeftOut:
@@ -125,7 +130,9 @@ class Sieve:
         if any(map(str.strip, cells[last + 1 :])):
             return True
         if last < len(names) - 1 or not cells[last].strip():
-            return False
+            if not (self._may_cut_numbers and cuts_in(cells, self._dialect.head)):
+                return False
+            last = max(column for column, cell in enumerate(cells) if cell.strip())
         usual = {look_of(row[last]) for row in self._dialect.sample[:SAMPLE_ROWS]}
         return Look.GAP in usual or look_of(cells[last].strip()) not in usual
 
@@ -133,6 +140,8 @@ class Sieve:
         first = cells[0].strip().strip('"')
         is_known = any(opening.startswith(first) for opening in self._openings) and bool(first)
         is_timed = any(look_of(cell.strip()) is Look.DATE for cell in cells[self._anchor :][:1])
+        if _key(cells) not in self._above and not is_timed:
+            self._sections.may_start(line, record)
         is_aside = is_remark(record) and not is_known and (is_comment(record) or not is_timed)
         if _key(cells) in self._above or is_aside:
             self._pass_over(line, record)
@@ -200,6 +209,7 @@ class Sieve:
                 stray[row] = True
             else:
                 self._watch_for_header(int(lines[row]), cells)
+                self._sections.may_start(int(lines[row]), " ".join(filter(None, cells)))
             if stray[row]:
                 self._pass_over(int(lines[row]), " ".join(filter(None, cells)))
             else:

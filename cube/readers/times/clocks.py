@@ -1,24 +1,19 @@
-"""Gives each row of a source its time: from its time columns, or by counting ticks."""
+"""Gives each row of a source its time, from its time columns."""
 
 import datetime as dt
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.cells import (
-    NUMBER,
     Sentinels,
     as_text,
     distinct_texts,
-    flags,
-    is_number,
     parse_numbers,
     plain,
     text_of,
@@ -26,23 +21,16 @@ from streamcube.cube.readers.cells import (
 )
 from streamcube.cube.readers.groups import Groups
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import SAMPLE_ROWS, Piece, Source
+from streamcube.cube.readers.source import Piece, Source
 from streamcube.cube.readers.times import dates
-from streamcube.cube.readers.times.date_order import DateOrder
+from streamcube.cube.readers.times.date_order import DateOrder, with_century_first
 from streamcube.cube.readers.times.hints import dayfirst_in, zone_in, zone_stated
-from streamcube.cube.readers.times.local_times import Fault, Times, in_utc
+from streamcube.cube.readers.times.local_times import Fault, Times
+from streamcube.cube.readers.times.numbered import NumberedTimes, are_numbers, numbers_in
 from streamcube.cube.readers.times.parts import parts_of
 from streamcube.cube.readers.times.qualifiers import Qualifiers
-from streamcube.cube.readers.times.stamps import (
-    SECOND,
-    NumberedTimes,
-    Stamps,
-    UnreadableTime,
-    days_from,
-    from_typed,
-)
-from streamcube.cube.timeline.durations import DAY
-from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.readers.times.stamps import Stamps, UnreadableTime, days_from, from_typed
+from streamcube.cube.timeline.durations import DAY, SECOND
 
 _RANGES = {
     "year": (100, 9999),
@@ -147,13 +135,13 @@ class ColumnClock:
                 *self._source.sample(self._own[0]).to_pylist(),
                 texts[empty.argmin()].as_py(),
             ]
-            self._written_as_numbers = _are_numbers([text_of(each) or "" for each in first])
+            self._written_as_numbers = are_numbers([text_of(each) or "" for each in first])
         if self._written_as_numbers:
-            return self._from_numbers(_numbers_in(texts))
+            return self._from_numbers(numbers_in(texts))
         if stamps := dates.read_iso(texts):
             return stamps
         if self._order.year_comes_first(texts, has_clock_beside=len(self._own) > 1):
-            texts = dates.with_century_first(texts)
+            texts = with_century_first(texts)
         return dates.read_dates(texts, empty, self._order.day_comes_first)
 
     def _from_numbers(self, cells: pa.Array) -> Stamps:
@@ -228,94 +216,8 @@ class ColumnClock:
         return counts
 
 
-class TickClock:
-    """For data with no clock: each series gets one row per tick."""
-
-    def __init__(self, ticks: Grid, zone: dt.tzinfo, options: Options) -> None:
-        self.columns: list[int] = []
-        self._ticks = ticks
-        self._first = int(ticks.index(_instant(options.start, options.timezone or zone, options)))
-        self._rows_so_far: dict[tuple[str | None, ...], int] = {}
-
-    def read(self, piece: Piece, groups: Groups) -> Times:
-        keys = groups.identities()
-        before = np.array([self._rows_so_far.get(key, 0) for key in keys])
-        after = before + np.bincount(groups.codes, minlength=len(keys))
-        self._rows_so_far.update(zip(keys, after.tolist(), strict=True))
-        if len(keys) == 1:
-            within = np.arange(len(piece))
-        else:
-            within = pd.Series(groups.codes).groupby(groups.codes).cumcount().to_numpy()
-        micros = self._ticks.start(self._first + before[groups.codes] + within)
-        return in_utc(Stamps(micros, np.zeros(len(piece), dtype=bool), False), dt.UTC)
-
-
-def _instant(start: Any, zone: dt.tzinfo, options: Options) -> int:
-    text = (text_of(start) or "").strip()
-    texts, empty = (
-        pa.array([text + "-01" if re.fullmatch(r"\d{4}", text) else text]),
-        np.array([False]),
-    )
-
-    def dayfirst(date: str) -> bool:
-        shown, matters = dates.order_shown(texts)
-        if options.dayfirst is None and shown is None and matters:
-            raise StreamCubeError(f"start={start!r} is ambiguous. Say dayfirst=True or False.")
-        return bool(shown if options.dayfirst is None else options.dayfirst)
-
-    try:
-        if is_number(texts[0].as_py()):
-            stamps = NumberedTimes(called_epoch=text == "0").read(
-                _numbers_in(texts).to_numpy(), empty
-            )
-        else:
-            stamps = dates.read_iso(texts) or dates.read_dates(texts, empty, dayfirst)
-    except UnreadableTime:
-        raise StreamCubeError(
-            f"start= must be a time such as '2024-03-01 14:30', not {start!r}."
-        ) from None
-    times = in_utc(stamps, zone)
-    if times.faults[0] != Fault.NONE:
-        raise StreamCubeError(
-            f"Cannot use start={start!r}: {Fault(times.faults[0]).reason}. "
-            "Give a time with its offset, such as '2024-03-01 14:30+01:00'."
-        )
-    return int(times.micros[0])
-
-
 def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]:
     """Without the spaces around them and null where they stand for none; and where that is."""
     texts = pc.utf8_trim_whitespace(texts)
     empty = missing.are_gaps(texts)
     return pc.if_else(pa.array(empty), None, texts) if empty.any() else texts, empty
-
-
-def _numbers_in(texts: pa.Array) -> pa.Array:
-    """As integers where that works, since float64 cannot hold epoch nanoseconds."""
-    if len(first := texts.drop_null()):
-        if (
-            pc.match_substring_regex(
-                first[:SAMPLE_ROWS], r"^\d([.,]\d{1,5})?E\+(09|1\d)$"
-            ).false_count
-            == 0
-        ):
-            advice = "A spreadsheet has rounded these epoch numbers. Export them with all digits."
-            raise UnreadableTime(flags(texts.is_valid()), advice, fatal=True)
-        if pc.match_substring(first, ",").true_count:
-            texts = pc.replace_substring(texts, ",", ".")
-    for kind in (pa.int64(), pa.float64()):
-        try:
-            texts.drop_null()[:1].cast(kind)  # Failing on one cell is quicker than on all.
-            return texts.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-    bad = flags(pc.invert(pc.match_substring_regex(texts, NUMBER)))
-    raise UnreadableTime(bad, "Other rows hold epoch numbers. Use one form throughout.")
-
-
-def _are_numbers(texts: list[str]) -> bool:
-    """Rather than dates; what is neither has no say."""
-    numbers = sum(is_number(text.strip().replace(",", ".")) for text in texts)
-    return numbers > 0 and (
-        2 * numbers > len(texts) or numbers > sum(map(dates.looks_like_date, texts))
-    )

@@ -1,7 +1,7 @@
 """Finds the column, or the columns, that hold a table's time."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import Sentinels, as_text, is_number, is_text, plain
+from streamcube.cube.readers.report import listed
 from streamcube.cube.readers.source import Kind, Source
 from streamcube.cube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
-from streamcube.cube.readers.times.stamps import SERIAL, form_of
+from streamcube.cube.readers.times.numbered import SERIAL, form_of
 
 PARTS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),
@@ -94,7 +95,39 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
     """The columns named, else the one obvious choice among those not `taken`."""
     if given:
         return [source.find(name) for name in given]
-    names = source.names
+    names, contents = source.names, _contents(source, taken)
+    dated = [column for column, content in contents.items() if content in ("date", "time")]
+    if len(dated) > 1:
+        dated = _likeliest(source, dated, contents)
+    if dated and contents[dated[0]] == "time":
+        return dated
+    parts = _named_parts(source, taken)
+    if date := dated or _date_among(parts):
+        clocks = [column for column, content in contents.items() if content == "clock"]
+        found = date + _clock_beside(source, clocks, parts)
+        # Left out, a finer part would make the rows of a day or year replace each other.
+        finer = [c for c in _called_time(source, contents) if _PLAIN_NAME.fullmatch(names[c])]
+        finer = [column for column in finer if contents[column] is None]
+        if not dated and len(found) == 1:
+            finer += [c for c, name in enumerate(names) if _PART_OF_YEAR.fullmatch(name)]
+            finer += [parts["day"]] if "day" in parts else []
+        if left_out := [column for column in finer if column not in (*found, *taken)]:
+            raise _doubt(source, left_out[0])
+        if set(found).isdisjoint(clocks):
+            _refuse_finer_part(source, [*found, *taken])
+        return found
+    # Reading a column that is called the time shows what is wrong with it.
+    called = _called_time(source, contents)
+    if len(called) == 1 or (called and not len(source.sample(called[0]))):
+        return called[:1]
+    raise StreamCubeError(
+        f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
+        "with time=. For readings with no clock, give start= to have one row per tick."
+    )
+
+
+def _contents(source: Source, taken: Collection[int]) -> dict[int, str | None]:
+    """The `_content` of each column that might hold some of the time."""
     hinted = _hinted(source)
     others = np.flatnonzero(source.kinds == Kind.OTHER).tolist()
     contents = {
@@ -102,42 +135,22 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
         for column in sorted({*hinted, *others})
         if column not in taken
     }
-    if "date" in contents.values():
-        contents |= {
-            c: "clock" for c, own in contents.items() if _is_clock_in_disguise(source, c, own)
-        }
-    dated = [column for column, content in contents.items() if content in ("date", "time")]
-    clocks = [column for column, content in contents.items() if content == "clock"]
-    if len(dated) > 1:
-        dated = _likeliest(source, dated, contents)
-    if len(dated) == 1 and contents[dated[0]] == "time":
-        return dated
-    parts = _named_parts(source, taken)
-    found = dated or _run_of(parts, ["year", "month", "day"])
-    if not dated and "year" in parts and "day of the year" in parts and len(found) < 3:
-        found = [parts["year"], parts["day of the year"]]
-    called = [c for c in contents if is_time_name(names[c]) and len(names[c]) > 1]
-    called = [c for c in called if _PLAIN_NAME.fullmatch(names[c]) or not found]
-    if found:
-        found = found + _clock_beside(source, clocks, parts)
-        # Left out, a finer part would make the rows of a day or year replace each other.
-        finer = [column for column in called if contents[column] is None]
-        if not dated and len(found) == 1:
-            finer += [c for c, name in enumerate(names) if _PART_OF_YEAR.fullmatch(name)]
-            finer += [parts["day"]] if "day" in parts else []
-        for column in finer:
-            if column not in found and column not in taken:
-                raise _doubt(source, column)
-        if set(found).isdisjoint(clocks):
-            _refuse_finer_part(source, [*found, *taken])
-        return found
-    # Reading a column that is called the time shows what is wrong with it.
-    if len(called) == 1 or (called and not len(source.sample(called[0]))):
-        return called[:1]
-    raise StreamCubeError(
-        f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
-        "with time=. For readings with no clock, give start= to have one row per tick."
-    )
+    if "date" not in contents.values():
+        return contents
+    return {
+        c: "clock" if _is_clock_in_disguise(source, c, own) else own for c, own in contents.items()
+    }
+
+
+def _called_time(source: Source, columns: Iterable[int]) -> list[int]:
+    return [c for c in columns if len(source.names[c]) > 1 and is_time_name(source.names[c])]
+
+
+def _date_among(parts: dict[str, int]) -> list[int]:
+    run = _run_of(parts, ["year", "month", "day"])
+    if len(run) < 3 and "year" in parts and "day of the year" in parts:
+        return [parts["year"], parts["day of the year"]]
+    return run
 
 
 def _refuse_finer_part(source: Source, known: list[int]) -> None:
@@ -281,5 +294,5 @@ def _doubt(source: Source, column: int) -> StreamCubeError:
     )
 
 
-def _listing(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+def _listing(names: Sequence[str]) -> str:
+    return listed(map(repr, names), 8)

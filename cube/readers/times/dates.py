@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 
 from streamcube.cube.readers.cells import distinct_texts, flags
 from streamcube.cube.readers.times.stamps import (
-    SECOND,
     Stamps,
     UnreadableTime,
     clock_from,
     from_typed,
 )
-from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.timeline.durations import DAY, SECOND
 
 _CLOCK = (
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -226,33 +225,6 @@ def read_clocks(texts: pa.Array, empty: np.ndarray) -> Stamps:
     return stamps
 
 
-def order_shown(texts: pa.Array) -> tuple[bool | None, bool]:
-    """Whether the day comes first, by the first date that tells; and whether it matters at all."""
-    found = pc.extract_regex(texts, r"^\D*(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d").drop_null()
-    first, second = _integers(found, "a"), _integers(found, "b")
-    telling = ((first > 12) != (second > 12)) & (first * second > 0) & (first + second < 44)
-    shown = bool(first[telling.argmax()] > 12) if telling.any() else None
-    return shown, bool((first != second).any())
-
-
-def year_comes_first(texts: pa.Array) -> bool | None:
-    """Whether dates such as 16/06/21 advance in their last part; None if these cannot tell."""
-    pattern = r"^\s*(?P<a>\d\d)[-/.](?P<b>\d\d)[-/.](?P<c>\d\d)(?:\D|$)"
-    found = pc.extract_regex(texts, pattern).drop_null()
-    first, second, third = (_integers(found, name) for name in "abc")
-    if not len(found) or np.median(second) > 12 or np.median(third) > 31:
-        return False
-    # Yearly figures, for 01/01 or 31/12, advance in their last part too.
-    if (first * second == 1).all() or np.median(first) > dt.date.today().year % 100 + 1:
-        return False
-    steps = [np.count_nonzero(np.diff(part)) for part in (first, second, third)]
-    return bool(steps[2] > steps[0] + steps[1]) if any(steps) else None
-
-
-def with_century_first(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"^(\d\d)[-/.](\d\d)[-/.](\d\d)\b", r"20\1-\2-\3")
-
-
 def _unpacked_iso(texts: pa.Array) -> pa.Array:
     """20240301T143000 with the colons that the usual pattern needs."""
     packed = r"^(\d{8})[T_ ](\d\d)(\d\d)(\d\d)"
@@ -298,16 +270,16 @@ def month_number(month: str) -> int:
 
 def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Stamps, np.ndarray]:
     """The matches of `_CLOCK` as times on 1970-01-01, and which of them are real."""
-    hour, half = _integers(parts, "hour"), pc.utf8_lower(pc.struct_field(parts, "half"))
+    hour, half = integers(parts, "hour"), pc.utf8_lower(pc.struct_field(parts, "half"))
     twelve = _present(parts, "half")
     real = ~twelve | (hour <= 12)
     hour = np.where(twelve, hour % 12 + 12 * flags(pc.equal(half, "p")), hour)
-    micros, shown = clock_from(hour, _integers(parts, "minute"), _integers(parts, "second"))
+    micros, shown = clock_from(hour, integers(parts, "minute"), integers(parts, "second"))
     nanos = np.zeros(len(parts), dtype=np.int64)
     if _present(parts, "fraction").any():
         digits = pc.utf8_slice_codeunits(pc.struct_field(parts, "fraction").fill_null(""), 0, 9)
         nanos = pc.utf8_rpad(digits, 9, "0").cast(pa.int64()).to_numpy()
-    ahead = _integers(parts, "ahead") * 60 + _integers(parts, "ahead_minutes")
+    ahead = integers(parts, "ahead") * 60 + integers(parts, "ahead_minutes")
     sign = np.where(flags(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
     stamps = Stamps(
         micros + nanos // 1000 - sign * ahead * 60 * SECOND,
@@ -323,6 +295,7 @@ def _present(parts: pa.StructArray, name: str) -> np.ndarray:
     return flags(pc.not_equal(pc.struct_field(parts, name), ""))
 
 
-def _integers(parts: pa.StructArray, name: str) -> np.ndarray:
+def integers(parts: pa.StructArray, name: str) -> np.ndarray:
+    """One group of a pattern's matches, 0 where it is absent."""
     digits = pc.struct_field(parts, name).fill_null("")
     return pc.utf8_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()

@@ -8,12 +8,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamcube.cube.readers.times.stamps import SECOND, Stamps
-from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.readers.cells import rows_by_code
+from streamcube.cube.readers.times.stamps import Stamps, are_within
+from streamcube.cube.timeline.durations import DAY, SECOND
 from streamcube.cube.timeline.zones import EARLIEST, LATEST, fixed_offset
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_LONGEST_STEADY = 200 * DAY
 
 
 class Fault(IntEnum):
@@ -67,12 +69,13 @@ def in_utc(stamps: Stamps, zone: dt.tzinfo) -> Times:
     micros, near = stamps.micros, None
     faults = np.zeros(len(micros), dtype=np.int8)
     if np.any(stamps.local):
-        offset = fixed_offset(zone)
+        offset = _steady_offset(zone, micros)
         if offset is None:
             micros, near = _through_changes(stamps, zone, faults)
         elif offset:
             micros = micros - offset * stamps.local
-    faults[(micros < EARLIEST) | (micros > LATEST)] = Fault.OUT_OF_RANGE
+    if not are_within(micros, EARLIEST, LATEST):
+        faults[(micros < EARLIEST) | (micros > LATEST)] = Fault.OUT_OF_RANGE
     faults[stamps.empty] = Fault.EMPTY
     return Times(micros, stamps.nanos, faults, near)
 
@@ -81,8 +84,7 @@ def in_utc_by_row(stamps: Stamps, zones: Sequence[dt.tzinfo], codes: np.ndarray)
     """`codes` has each row's place in `zones`."""
     micros, faults = stamps.micros.copy(), np.zeros(len(codes), dtype=np.int8)
     local, repeats = np.broadcast_to(stamps.local, len(codes)), []
-    order = np.argsort(codes, kind="stable")
-    for zone, rows in zip(zones, np.split(order, np.cumsum(np.bincount(codes))), strict=False):
+    for zone, rows in zip(zones, rows_by_code(codes, len(zones)), strict=True):
         own = in_utc(Stamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
         micros[rows], faults[rows] = own.micros, own.faults
         if own.near_repeat is not None:
@@ -91,6 +93,18 @@ def in_utc_by_row(stamps: Stamps, zones: Sequence[dt.tzinfo], codes: np.ndarray)
         return Times(micros, stamps.nanos, faults)
     near = np.hstack([[each.rows, each.change, each.side, each.shift] for each in repeats])
     return Times(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
+
+
+def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
+    """The one offset of all these times, if that is quickly shown."""
+    if (offset := fixed_offset(zone)) is not None or not len(wall):
+        return offset
+    first, last = int(wall.min()), int(wall.max())
+    if first < EARLIEST or last > LATEST or last - first > _LONGEST_STEADY:
+        return None
+    days = range(first // DAY, last // DAY + 1)
+    offsets = {offset for day in days for offset in _change_near(zone, day)[1:]}
+    return offsets.pop() if len(offsets) == 1 else None
 
 
 def _through_changes(

@@ -6,11 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import (
-    as_text,
-    is_number,
-    plain,
-)
+from streamcube.cube.readers.cells import as_text, is_number, plain
 from streamcube.cube.readers.source import Source
 from streamcube.cube.readers.times import dates
 from streamcube.cube.readers.times.columns import (

@@ -22,8 +22,8 @@ from streamcube.cube.readers.cells import (
 from streamcube.cube.readers.source import Kind, Piece, Source
 from streamcube.cube.readers.times.hints import is_zone_field, zone_in_field
 from streamcube.cube.readers.times.local_times import Times, in_utc, in_utc_by_row
-from streamcube.cube.readers.times.stamps import SECOND, Stamps
-from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.readers.times.stamps import Stamps
+from streamcube.cube.timeline.durations import DAY, SECOND
 
 _COLUMNS_SEARCHED = 256
 _HOUR = 3600 * SECOND
