@@ -87,6 +87,10 @@ class Piece:
     read: Callable[[Span], Events]
     """Gives those in a span. Each stream's are in time order."""
 
+    @classmethod
+    def of(cls, events: Events) -> "Piece":
+        return cls(events.span, len(events), events.within)
+
 
 class EventsPlan(Plan):
     def __init__(self, session: Session, spec: EventsSpec) -> None:
@@ -108,8 +112,16 @@ class EventsPlan(Plan):
         return self.session.executor.run(tasks, "Reading events", work=sum(p.rows for p in pieces))
 
 
-def read_pieces(pieces: list[Piece], span: Span = ALWAYS) -> Events:
-    return Events.concat([p.read(p.span & span) for p in pieces if p.span.overlaps(span)])
+def pieces_within(pieces: list[Piece], span: Span) -> list[Piece]:
+    shares = ((piece, piece.span & span) for piece in pieces if piece.span.overlaps(span))
+    return [
+        Piece(own, p.rows * (own.stop - own.start) // (p.span.stop - p.span.start), p.read)
+        for p, own in shares
+    ]
+
+
+def read_pieces(pieces: list[Piece]) -> Events:
+    return Events.concat([piece.read(piece.span) for piece in pieces])
 
 
 class _Stored(EventsPlan):
@@ -165,7 +177,7 @@ class _Derived(EventsPlan):
         self.warnings[:] = self._rows.warnings
         events = Events.concat(found).within(span)
         events = events[events.distinct_rows()]
-        return [Piece(events.span, len(events), events.within)] if len(events) else []
+        return [Piece.of(events)] if len(events) else []
 
     def explain(self) -> str:
         return f"Events by {self._source.stream} and {self._source.item} of {self._rows.explain()}"

@@ -8,20 +8,17 @@ partitioned by first item, and every partition makes its own candidates, so none
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from streamcube.mining.cooccurrence.index import Index
-from streamcube.mining.cooccurrence.search import FINISHED, TOO_LONG, TOO_MANY, Rules, as_int
+from streamcube.mining.cooccurrence.occurrences import allocating, allocating_entry, as_int
+from streamcube.mining.cooccurrence.rules import FINISHED, TOO_LONG, TOO_MANY, Rules
+from streamcube.reduction.compiling import helper
 
 # An entry is a candidate in one stream: these columns, and then its items.
 _STATE, _STREAM, _START, _ARRIVAL, _NEXT_IN_BUCKET, _NEXT_ON_TRIAL, _ITEMS = range(7)
 _DROPPED, _HELD, _ON_TRIAL, _FREQUENT = range(4)
 _FIRST_CAPACITY = 1 << 10
 _MOST_CELLS = 1 << 28
-_kernel = njit(nogil=True, cache=True)
-_helper = njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-# These allocate nothing, so they can skip the reference counts that would outweigh their work.
-_step = njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
 
 class Replay(NamedTuple):
@@ -60,7 +57,7 @@ def _segment_starts(index: Index) -> np.ndarray:
     return starts
 
 
-@_kernel
+@allocating_entry
 def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
     counts, last_seen = np.zeros(len(starts)), np.full(len(index.offsets), -1, np.int32)
     distinct = left = 0
@@ -77,7 +74,7 @@ def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
     return counts
 
 
-@_kernel
+@allocating_entry
 def _replay(
     index: Index,
     rules: Rules,
@@ -125,7 +122,7 @@ def _replay(
     return FINISHED, entries[:used], candidates, peak
 
 
-@_step
+@helper
 def _read_segment(
     items: np.ndarray,
     start: int,
@@ -160,7 +157,7 @@ def _read_segment(
     return length
 
 
-@_step
+@helper
 def _first_subset(
     segment: np.ndarray, length: int, item: int, is_ours: np.ndarray, picks: np.ndarray, at: int
 ) -> bool:
@@ -173,7 +170,7 @@ def _first_subset(
     return at + others <= length
 
 
-@_step
+@helper
 def _next_subset(
     segment: np.ndarray, length: int, item: int, is_ours: np.ndarray, picks: np.ndarray
 ) -> bool:
@@ -189,7 +186,7 @@ def _next_subset(
     return True
 
 
-@_step
+@helper
 def _spell(segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: np.ndarray) -> int:
     """Put the candidate's items in order into `key`, and return the place at which it starts."""
     start, smaller = place, 0
@@ -201,7 +198,7 @@ def _spell(segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: n
     return start
 
 
-@_step
+@helper
 def _bucket_of(key: np.ndarray, buckets: int) -> int:
     mixed = np.uint64(0)
     for item in key:
@@ -210,7 +207,7 @@ def _bucket_of(key: np.ndarray, buckets: int) -> int:
     return int(mixed >> np.uint64(32)) & (buckets - 1)
 
 
-@_step
+@helper
 def _holds(entries: np.ndarray, entry: int, key: np.ndarray) -> bool:
     is_same = entries[entry, _STATE] != _DROPPED
     for at in range(len(key)):
@@ -218,7 +215,7 @@ def _holds(entries: np.ndarray, entry: int, key: np.ndarray) -> bool:
     return is_same
 
 
-@_step
+@helper
 def _note(
     time: np.ndarray,
     rules: Rules,
@@ -256,7 +253,7 @@ def _note(
     return is_new, is_frequent
 
 
-@_helper
+@allocating
 def _apply_p_condition(
     index: Index,
     entries: np.ndarray,
@@ -302,7 +299,7 @@ def _apply_p_condition(
     return dropped
 
 
-@_step
+@helper
 def _try(
     entries: np.ndarray, buckets: np.ndarray, tried: int, others: np.ndarray, count: int, lam: float
 ) -> int:
@@ -327,7 +324,7 @@ def _try(
     return dropped
 
 
-@_step
+@helper
 def _expire(time: np.ndarray, entries: np.ndarray, before: int) -> int:
     """Move the entries that still matter to the front, and count them."""
     kept = 0
@@ -340,7 +337,7 @@ def _expire(time: np.ndarray, entries: np.ndarray, before: int) -> int:
     return kept
 
 
-@_helper
+@allocating
 def _relinked(
     entries: np.ndarray, used: int, on_trial: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

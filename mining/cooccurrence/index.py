@@ -1,16 +1,19 @@
 """A log laid out for mining: by stream and time, and again by item."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.events.chunks import Events
-from streamcube.cube.store.scratch import SharedArray
+from streamcube.reduction.compiling import entry, quickest
 
+PLACE, STREAM, FIRST, LAST = range(4)
+"""The columns of a sighting."""
 BYTES_PER_EVENT = 80
 """At the peak, while an index is built."""
+_SECONDS_PER_EVENT = 4e-6
+"""Uncompiled."""
 
 
 class Index(NamedTuple):
@@ -29,51 +32,32 @@ class Index(NamedTuple):
 
 def build_index(events: Events, within: int) -> Index:
     """Each stream's events must be in time order."""
-    columns = (
-        np.require(c, requirements=("C", "W")) for c in (events.time, events.stream, events.item)
-    )
-    time, stream, item = columns
-    stream_offsets = _offsets(stream, len(events.streams))
-    index = Index(
-        np.empty_like(time),
-        np.empty_like(stream),
-        np.empty_like(item),
-        np.empty((len(time), 4), np.int32),
-        _offsets(item, len(events.items)),
-    )
-    _fill(time, stream, item, stream_offsets, index.offsets.copy(), within, *index[:4])
-    return index
+    offsets = offsets_of(events.item, len(events.items))
+    return lay_out((events.time, events.stream, events.item), within, offsets, 1)
 
 
-def save_index(index: Index, paths: list[Path]) -> list[SharedArray]:
-    return [SharedArray.write(path, array) for array, path in zip(index, paths, strict=True)]
+def lay_out(columns: Sequence[np.ndarray], within: int, offsets: np.ndarray, width: int) -> Index:
+    """From times, streams and items. Sightings and `offsets` go by runs of `width` items."""
+    time, stream, item = (np.require(column, requirements=("C", "W")) for column in columns)
+    sightings = np.empty((len(time), 4), np.int32)
+    index = Index(*map(np.empty_like, (time, stream, item)), sightings, offsets.copy())
+    fill = quickest(_fill, len(time) * _SECONDS_PER_EVENT)
+    fill((time, stream, item), offsets_of(stream, 0), within, width, index)
+    return index._replace(offsets=offsets)
 
 
-def open_index(source: Index | list[SharedArray]) -> Index:
-    """Workers share a saved index's pages. It is writable so that kernels compile only once."""
-    if isinstance(source, Index):
-        return Index(*(np.require(array, requirements=("C", "W")) for array in source))
-    return Index(*(array.read() for array in source))
-
-
-def _offsets(codes: np.ndarray, count: int) -> np.ndarray:
+def offsets_of(codes: np.ndarray, count: int) -> np.ndarray:
+    """Where each code would begin if they were sorted, and where the last would end."""
     return np.append(0, np.cumsum(np.bincount(codes, minlength=count)))
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _fill(
-    given_time: np.ndarray,
-    given_stream: np.ndarray,
-    given_item: np.ndarray,
-    next_of_stream: np.ndarray,
-    next_of_item: np.ndarray,
-    within: int,
-    time: np.ndarray,
-    stream: np.ndarray,
-    item: np.ndarray,
-    sightings: np.ndarray,
+    given: tuple[np.ndarray, ...], next_of_stream: np.ndarray, within: int, width: int, index: Index
 ) -> None:
     """Two counting sorts."""
+    given_time, given_stream, given_item = given
+    time, stream, item, sightings, next_of_run = index
     for row in range(len(time)):
         own = given_stream[row]
         place = next_of_stream[own]
@@ -88,7 +72,8 @@ def _fill(
             first += 1
         while last + 1 < stop and time[last + 1] - time[place] <= within:
             last += 1
-        row = next_of_item[item[place]]
-        next_of_item[item[place]] += 1
-        sightings[row, 0], sightings[row, 1] = place, own
-        sightings[row, 2], sightings[row, 3] = first, last
+        run = np.uint32(item[place]) // np.uint32(width)
+        row = next_of_run[run]
+        next_of_run[run] += 1
+        sightings[row, PLACE], sightings[row, STREAM] = place, own
+        sightings[row, FIRST], sightings[row, LAST] = first, last

@@ -1,4 +1,4 @@
-"""Mines one stretch of a log: one task indexes it, and then each takes some first items."""
+"""Mines one stretch of a log: it is indexed, and then each task takes some first items."""
 
 import math
 from collections import Counter
@@ -6,39 +6,42 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.chunks import Events, in_sorted_order
+from streamcube.cube.events.logs import Piece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.cooccurrence import dfcp, search
-from streamcube.mining.cooccurrence.index import (
-    BYTES_PER_EVENT,
-    Index,
-    build_index,
-    open_index,
-    save_index,
+from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, Index, build_index
+from streamcube.mining.cooccurrence.loners import sociable
+from streamcube.mining.cooccurrence.rows import in_order, rows_of
+from streamcube.mining.cooccurrence.rules import (
+    ALL,
+    CLOSED,
+    MAXIMAL,
+    NEVER,
+    TOO_LONG,
+    TOO_MANY,
+    Rules,
 )
-from streamcube.mining.cooccurrence.search import Found, Rules
+from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 T = TypeVar("T")
-Shared = Index | list[SharedArray]
 
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
 CANDIDATES_PER_PART = 7_000_000
+_LONERS_PER_SOCIABLE = 10
+"""Searching an event takes at least as long as screening so many."""
 _MOST_PARTS = 16
 _MOST_CANDIDATES = 5e9
-_KEEPS = {"all": search.ALL, "closed": search.CLOSED, "maximal": search.MAXIMAL}
+_KEEPS = {"all": ALL, "closed": CLOSED, "maximal": MAXIMAL}
 
 
 class InPlace:
@@ -53,6 +56,37 @@ class InPlace:
         """Its job shows progress by whole tasks."""
 
 
+class OwnIndex:
+    """An index that each task builds for itself, unless it runs where one has been built."""
+
+    def __init__(self, pieces: list[Piece], rules: Rules, in_dictionary_order: bool) -> None:
+        self._given = pieces, rules, in_dictionary_order
+        self._built: tuple[Index, pa.Array, pa.Array] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return OwnIndex, self._given
+
+    def open(self) -> tuple[Index, pa.Array, pa.Array]:
+        """The index, and the names of its items and streams."""
+        if self._built is None:
+            pieces, rules, in_dictionary_order = self._given
+            check_fits(sum(piece.rows for piece in pieces), BYTES_PER_EVENT, SHORTER)
+            events = read_pieces(pieces)
+            events = events.renumbered() if in_dictionary_order else events
+            self._built = build_index(events, rules.within), events.items, events.streams
+        return self._built
+
+    @property
+    def events(self) -> int:
+        return len(self.open()[0].time)
+
+    def firsts(self, part: int, parts: int) -> np.ndarray:
+        return sociable(self.open()[0], self._given[1].min_streams, slice(part, None, parts))
+
+
+Indexed = OwnIndex | SharedIndex
+
+
 @dataclass(frozen=True)
 class Mined:
     rows: pa.Table
@@ -65,84 +99,71 @@ class Miner:
     columns: pa.Schema
     executor: Executor
     workspace: Workspace | None
-    """Where an index is put for other workers to map. Without one it goes with each task."""
+    """Where workers can build one index together."""
 
-    def mine(self, read: Callable[[], Events], events: int, since: int = search.NEVER) -> Mined:
-        """The patterns of about so many events, whose witnesses end at `since` or later."""
-        check_fits(events, BYTES_PER_EVENT, "Select less time, or use by_period().")
-        rules, parts, paths = _rules(self.spec, since), parts_for(events), None
-        if self.workspace is not None and parts > 1:
-            paths = [self.workspace.scratch_path(".array") for _ in Index._fields]
-        task = partial(_index, read, rules.within, self.spec.method != "exact", paths)
-        [(index, events, items, streams)] = self.executor.run(
-            [task], "Indexing events", work=events, share=0.2
-        )
-        stats = Counter(events=events)
-        if self.spec.method == "exact":
-            parts = parts if paths else min(parts, 2)
-            found = self._search_parts(index, rules, parts, events * WORK_PER_EVENT)
+    def mine(self, pieces: list[Piece], since: int = NEVER) -> Mined:
+        """The patterns whose witnesses end at `since` or later."""
+        rules, events = _rules(self.spec, since), sum(piece.rows for piece in pieces)
+        is_exact = self.spec.method == "exact"
+        if is_exact and self.workspace is not None and parts_for(events) > 1:
+            with shared_index(self.executor, self.workspace, pieces, rules) as shared:
+                load = min(events, shared.sociable_events * _LONERS_PER_SOCIABLE)
+                mined = self._search_parts(shared, rules, parts_for(load), load)
+        elif is_exact:
+            own = OwnIndex(pieces, rules, in_dictionary_order=False)
+            mined = self._search_parts(own, rules, min(parts_for(events), 2), events)
         else:
-            found = self._replay_sizes(index, rules, stats)
-        for path in paths or []:
-            path.unlink(missing_ok=True)
-        check_count(self.spec, sum(len(part.facts) for part in found))
-        return Mined(_rows(self.columns, found, items, streams, since), stats)
+            mined = self._replay_sizes(OwnIndex(pieces, rules, in_dictionary_order=True), rules)
+        return Mined(in_order(mined.rows), mined.stats)
 
-    def _search_parts(self, index: Shared, rules: Rules, parts: int, work: int) -> list[Found]:
+    def _search_parts(self, log: Indexed, rules: Rules, parts: int, events: int) -> Mined:
         """Each gets little more than its share of `max_patterns`, so an explosion shows soon.
 
         If that settles nothing, the parts that ran out are searched again, with all that is left.
         """
-        found: dict[int, Found] = {}
-        todo, room = (
-            list(range(parts)),
-            min(rules.max_patterns, rules.max_patterns * 5 // (4 * parts)),
-        )
+        found: list[Mined] = []
+        todo = list(range(parts))
+        room = min(rules.max_patterns, rules.max_patterns * 5 // (4 * parts))
         while todo:
-            limited = rules._replace(max_patterns=room)
-            tasks = [partial(_search, self.spec, index, limited, n, parts) for n in todo]
-            results = self.executor.run(tasks, "Mining patterns", work=work)
-            found |= {
-                n: r for n, r in zip(todo, results, strict=True) if r.status == search.FINISHED
-            }
-            todo, certain = (
-                [n for n in todo if n not in found],
-                sum(len(f.facts) for f in found.values()),
-            )
+            task = partial(_search, self.spec, self.columns, log, rules._replace(max_patterns=room))
+            tasks = [partial(task, part, parts) for part in todo]
+            results = self.executor.run(tasks, "Mining patterns", work=events * WORK_PER_EVENT)
+            found += [result for result in results if result]
+            todo = [part for part, result in zip(todo, results, strict=True) if not result]
+            certain = sum(len(part.rows) for part in found)
             check_count(self.spec, certain + len(todo) * (room + 1))
             room = rules.max_patterns - certain
-        return [found[part] for part in range(parts)]
+        return Mined(pa.concat_tables(part.rows for part in found), found[0].stats)
 
-    def _replay_sizes(self, index: Shared, rules: Rules, stats: Counter[str]) -> list[Found]:
+    def _replay_sizes(self, log: OwnIndex, rules: Rules) -> Mined:
         """The paper's algorithms need a size. Without one, each is tried until none is frequent."""
-        found: list[Found] = []
-        if rules.keep != search.ALL:  # most of the frequent sets will not be reported
+        tables, stats = [], Counter[str]()
+        if rules.keep != ALL:  # most of the frequent sets will not be reported
             rules = rules._replace(max_patterns=max(rules.max_patterns, 100_000))
         for size in [rules.size] if rules.size else count(2):
-            results = self._replay(index, rules._replace(size=size), stats)
-            found += [part for part, _ in results]
-            frequent = sum(len(replay.sets) for _, replay in results)
-            if frequent > rules.max_patterns:
+            results = self._replay(log, rules._replace(size=size))
+            tables += [part.rows for part in results]
+            tally = sum((part.stats for part in results), Counter[str]())
+            stats["events"] = results[0].stats["events"]
+            stats["candidates"] += tally["candidates"]
+            stats["peak_entries"] = max(stats["peak_entries"], tally["peak_entries"])
+            if tally["frequent"] > rules.max_patterns:
                 raise _too_many_subsets(self.spec)
-            check_count(self.spec, sum(len(part.facts) for part in found))
-            if not frequent:
+            check_count(self.spec, sum(map(len, tables)))
+            if not tally["frequent"]:
                 break
-        return found
+        return Mined(pa.concat_tables(tables), stats)
 
-    def _replay(
-        self, index: Shared, rules: Rules, stats: Counter[str]
-    ) -> list[tuple[Found, dfcp.Replay]]:
-        task = partial(_count_candidates, index, rules)
-        [(total, at_once)] = self.executor.run([task], "Counting candidates", work=0, share=0)
+    def _replay(self, log: OwnIndex, rules: Rules) -> list[Mined]:
+        counting = partial(_count_candidates, log, rules)
+        [(total, at_once)] = self.executor.run([counting], "Counting candidates", work=0, share=0)
         if total > _MOST_CANDIDATES:
             raise _too_many_candidates(self.spec, rules)
         parts = max(math.ceil(at_once / CANDIDATES_PER_PART), min(4, parts_for(int(total) // 10)))
-        tasks = [partial(_replay, self.spec, index, rules, n, parts) for n in range(parts)]
+        task = partial(_replay, self.spec, self.columns, log, rules)
+        tasks = [partial(task, part, parts) for part in range(parts)]
         share = 1 if self.spec.size else 0.5
-        results = self.executor.run(tasks, "Indexing candidates", work=int(total), share=share)
-        stats["candidates"] += sum(replay.candidates for _, replay in results)
-        stats["peak_entries"] = max(stats["peak_entries"], sum(r.peak for _, r in results))
-        return results
+        return self.executor.run(tasks, "Indexing candidates", work=int(total), share=share)
 
 
 def parts_for(events: int) -> int:
@@ -160,69 +181,47 @@ def _rules(spec: CooccurrenceSpec, since: int) -> Rules:
         period=spec.period,
         min_streams=spec.min_streams,
         size=spec.size or 0,
-        keep=search.ALL if spec.size else _KEEPS[spec.keep],
+        keep=ALL if spec.size else _KEEPS[spec.keep],
         max_patterns=spec.max_patterns,
         max_steps=20 * max(spec.max_patterns, 100_000),
         since=since,
     )
 
 
-def _index(
-    read: Callable[[], Events], within: int, in_dictionary_order: bool, paths: list[Path] | None
-) -> tuple[Shared, int, pa.Array, pa.Array]:
-    events = read().renumbered() if in_dictionary_order else read()
-    index = build_index(events, within)
-    shared = save_index(index, paths) if paths else index
-    return shared, len(events), events.items, events.streams
-
-
-def _search(spec: CooccurrenceSpec, index: Shared, rules: Rules, part: int, parts: int) -> Found:
-    found = search.search(open_index(index), rules, part, parts)
-    if found.status == search.TOO_LONG:
+def _search(
+    spec: CooccurrenceSpec, columns: pa.Schema, log: Indexed, rules: Rules, part: int, parts: int
+) -> Mined | None:
+    """None if there are more than the rules allow."""
+    index, items, streams = log.open()
+    found = search.search(index, rules, log.firsts(part, parts))
+    if found.status == TOO_LONG:
         raise StreamCubeError(
             f"The search passed {rules.max_steps:,} frequent sets of one item, which is as far as "
             f"max_patterns={spec.max_patterns:,} lets it go. {_advice(spec)}"
         )
-    return found
+    if found.status == TOO_MANY:
+        return None
+    return Mined(rows_of(columns, found, items, streams, rules.since), Counter(events=log.events))
 
 
-def _count_candidates(index: Shared, rules: Rules) -> tuple[float, float]:
-    return dfcp.count_candidates(open_index(index), rules.size, rules.period)
+def _count_candidates(log: OwnIndex, rules: Rules) -> tuple[float, float]:
+    return dfcp.count_candidates(log.open()[0], rules.size, rules.period)
 
 
 def _replay(
-    spec: CooccurrenceSpec, shared: Shared, rules: Rules, part: int, parts: int
-) -> tuple[Found, dfcp.Replay]:
+    spec: CooccurrenceSpec, columns: pa.Schema, log: OwnIndex, rules: Rules, part: int, parts: int
+) -> Mined:
     """Sets are described from the log, so that a dropped candidate never makes a row wrong."""
-    index = open_index(shared)
+    index, items, streams = log.open()
     replay = dfcp.replay(index, rules, spec.epsilon or 0, spec.lam or 0.0, part, parts)
-    if replay.status == search.TOO_MANY:
+    if replay.status == TOO_MANY:
         raise _too_many_subsets(spec)
-    if replay.status == search.TOO_LONG:
+    if replay.status == TOO_LONG:
         raise _too_many_candidates(spec, rules)
-    return search.judge(index, rules, replay.sets), replay
-
-
-def _rows(
-    columns: pa.Schema, found: list[Found], items: pa.Array, streams: pa.Array, since: int
-) -> pa.Table:
-    """Most repeated first; then the strongest, the largest, the earliest, and by items."""
-    size, support, repeats, start, end = np.concatenate([part.facts for part in found]).T
-    members = _sorted_lists(np.concatenate([part.items for part in found]), size, items)
-    witnesses = _sorted_lists(np.concatenate([part.streams for part in found]), support, streams)
-    period = [np.full(len(size), since)] if "period" in columns.names else []
-    rows = pa.table(
-        [*period, members, size, support, repeats, witnesses, start, end], schema=columns
-    )
-    by_items = pc.rank(pc.binary_join(members, "\0")).to_numpy()
-    return rows.take(np.lexsort((by_items, end, -size, -support, -repeats)))
-
-
-def _sorted_lists(codes: np.ndarray, lengths: np.ndarray, names: pa.Array) -> pa.Array:
-    places, used = in_sorted_order(codes, names)
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    places = np.sort(owners << 32 | places) & 0xFFFFFFFF
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), used.take(places))
+    rows = rows_of(columns, search.judge(index, rules, replay.sets), items, streams, rules.since)
+    stats = Counter(events=log.events, frequent=len(replay.sets))
+    stats.update(candidates=replay.candidates, peak_entries=replay.peak)
+    return Mined(rows, stats)
 
 
 def _advice(spec: CooccurrenceSpec) -> str:

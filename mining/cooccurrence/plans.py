@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.events.logs import Piece, read_pieces
+from streamcube.cube.events.logs import Piece, pieces_within, read_pieces
 from streamcube.cube.plan import Plan, as_it_is, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
@@ -65,8 +65,7 @@ class WholeLog(_PatternsPlan):
         pieces = self.log.pieces(ALWAYS) if spans else []
         if not pieces:
             return []
-        read, events = partial(read_pieces, pieces), sum(piece.rows for piece in pieces)
-        mined = self._shared_miner().mine(read, events)
+        mined = self._shared_miner().mine(pieces)
         self.stats |= mined.stats
         spans = clip(spans, hull(piece.span for piece in pieces))
         return _sink_by_span(mined.rows, "start_time", spans, sink)
@@ -126,10 +125,8 @@ class EachPeriod(_PatternsPlan):
         for wanted in union(map(self._periods_over, spans)):
             pieces = self.log.pieces(self._needs(wanted))
             for run in clip(union(self._periods_over(piece.span) for piece in pieces), wanted):
-                periods = (run.stop - run.start) // period
-                step = period * -(
-                    -periods // (1 + _events_in(pieces, run) // miner.EVENTS_PER_PART)
-                )
+                tasks = 1 + _events_in(pieces, run) // miner.EVENTS_PER_PART
+                step = period * -((run.start - run.stop) // (period * tasks))
                 for start in range(run.start, run.stop, step):
                     batch = Span(start, start + step) & run
                     yield batch, [p for p in pieces if p.span.overlaps(self._needs(batch))]
@@ -144,8 +141,7 @@ class EachPeriod(_PatternsPlan):
 
 
 def _events_in(pieces: list[Piece], span: Span) -> int:
-    shares = ((piece, piece.span & span) for piece in pieces if piece.span.overlaps(span))
-    return sum(p.rows * (s.stop - s.start) // (p.span.stop - p.span.start) for p, s in shares)
+    return sum(piece.rows for piece in pieces_within(pieces, span))
 
 
 def _mine_period(
@@ -156,8 +152,7 @@ def _mine_period(
     sink: Callable[[pa.Table, Span], T],
 ) -> tuple[list[T], Counter[str]]:
     needed = Span(period.start - shared.spec.period, period.stop)
-    read = partial(read_pieces, pieces, needed)
-    mined = shared.mine(read, _events_in(pieces, needed), since=period.start)
+    mined = shared.mine(pieces_within(pieces, needed), since=period.start)
     return _sink_by_span(mined.rows, "period", spans, sink), mined.stats
 
 
@@ -170,13 +165,13 @@ def _mine_periods(
     in_all: bool,
 ) -> tuple[list[T], Counter[str]]:
     length = alone.spec.period
-    events = read_pieces(pieces, Span(periods.start - length, periods.stop))
+    events = read_pieces(pieces_within(pieces, Span(periods.start - length, periods.stop)))
     events = events[np.argsort(events.time, kind="stable")]
     tables, stats, rows = [alone.columns.empty_table()], Counter[str](), 0
     for start in np.unique(events.time[events.time >= periods.start] // length * length).tolist():
         needed = events[slice(*np.searchsorted(events.time, [start - length, start + length]))]
         if len(needed) >= alone.spec.min_streams * (alone.spec.size or 2):
-            mined = alone.mine(needed.renumbered, len(needed), since=start)
+            mined = alone.mine([Piece.of(needed.renumbered())], since=start)
             tables.append(mined.rows)
             stats, rows = stats + mined.stats, rows + len(mined.rows)
             miner.check_count(alone.spec, rows * in_all)

@@ -232,9 +232,10 @@ def test_a_refresh_mines_only_the_periods_that_were_touched(new_cube, monkeypatc
     log = logged(cube, convoy(3, [0, 1, 2] * 100, every=600))
     log.cooccurrences(**RULES).by_period().materialize("each")
 
-    def watched(self, read, events, since):
+    def watched(self, pieces, since):
+        events = sum(piece.rows for piece in pieces)
         mined.append((pd.Timestamp(since, unit="us", tz="UTC") - START, events <= 2 * 6 * 3 + 1))
-        return mine(self, read, events, since)
+        return mine(self, pieces, since)
 
     monkeypatch.setattr(miner.Miner, "mine", watched)
     logged(cube, convoy(3, [0]))

@@ -6,9 +6,11 @@ import pytest
 
 from naive import cooccurrence as naive
 from streamcube.cube.events.chunks import Events
+from streamcube.cube.events.logs import Piece
 from streamcube.mining.cooccurrence import dfcp, search
 from streamcube.mining.cooccurrence.index import build_index
 from streamcube.mining.cooccurrence.miner import InPlace, Miner
+from streamcube.mining.cooccurrence.rules import ALL, NEVER, Rules
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 ASKED = [(None, "closed"), (None, "maximal"), (None, "all"), (2, "closed"), (3, "closed")]
@@ -47,9 +49,9 @@ def coded(events):
     return Events.from_arrow(pa.table({"time": time, "stream": stream, "item": item}))
 
 
-def mine(events, *rules, since=search.NEVER, **options):
+def mine(events, *rules, since=NEVER, **options):
     miner = Miner(CooccurrenceSpec(None, *rules, **options), COLUMNS, InPlace(), None)
-    return miner.mine(lambda: coded(events), len(events), since).rows.to_pylist()
+    return miner.mine([Piece.of(coded(events))], since).rows.to_pylist()
 
 
 def counts(rows):
@@ -111,11 +113,12 @@ def crowded_log(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
     index = build_index(coded(crowded_log(seed)), 30)
-    rules = search.Rules(30, 300, 2, 3, search.ALL, 10**6, 10**6)
-    whole = search.search(index, rules)
+    rules = Rules(30, 300, 2, 3, ALL, 10**6, 10**6)
+    firsts = np.arange(len(index.offsets) - 1)
+    whole = search.search(index, rules, firsts)
     expected = sorted(sorted(row) for row in whole.items.reshape(-1, 3).tolist())
     assert len(expected) > 100
-    parts = [search.search(index, rules, part, 3).items.reshape(-1, 3) for part in range(3)]
+    parts = [search.search(index, rules, firsts[n::3]).items.reshape(-1, 3) for n in range(3)]
     assert sorted(sorted(row) for row in np.concatenate(parts).tolist()) == expected
     replays = [dfcp.replay(index, rules, 0, 0.0, part, 3) for part in range(3)]
     assert sorted(np.concatenate([replay.sets for replay in replays]).tolist()) == expected

@@ -1,0 +1,112 @@
+"""How the tasks that build an index hand arrays and names to one another, through scratch files."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import SharedArray
+from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry
+
+_ALIGNMENT = 1 << 14
+"""In rows. No two writers may share a page, which a network file system sends whole."""
+
+
+@dataclass(frozen=True)
+class Parcels:
+    """One task's file, with some named arrays for each shard."""
+
+    path: Path
+
+    @classmethod
+    def write(
+        cls, workspace: Workspace, arrays: Mapping[str, tuple[np.ndarray, np.ndarray | pa.Array]]
+    ) -> "Parcels":
+        """Each array comes after the offsets at which its shards begin."""
+        lists = {name: pa.LargeListArray.from_arrays(*cut) for name, cut in arrays.items()}
+        path, batch = workspace.scratch_path(".arrow"), pa.record_batch(lists)
+        with pa.ipc.new_file(str(path), batch.schema) as file:
+            file.write_batch(batch)
+        return cls(path)
+
+    @classmethod
+    def of_names(cls, workspace: Workspace, names: pa.Array) -> "Parcels":
+        return cls.write(workspace, {"names": (np.array([0, len(names)]), names)})
+
+    def read(self, shard: int) -> dict[str, pa.Array]:
+        with pa.memory_map(str(self.path)) as file:
+            batch = pa.ipc.open_file(file).get_batch(0)
+        return {name: batch[name][shard].values for name in batch.schema.names}
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One array, of which each shard's task writes a region."""
+
+    array: SharedArray
+    starts: np.ndarray
+
+    @classmethod
+    def create(
+        cls, workspace: Workspace, rows: np.ndarray, dtype: DTypeLike, *columns: int
+    ) -> "Regions":
+        """Every region has room for a row more than was asked for."""
+        room = (rows // _ALIGNMENT + 1) * _ALIGNMENT
+        shape = (int(room.sum()), *columns)
+        array = SharedArray(workspace.scratch_path(".array"), np.dtype(dtype), shape)
+        with array.path.open("xb") as file:
+            file.truncate(shape[0] * _row_bytes(array))
+        return cls(array, room.cumsum() - room)
+
+    def write(self, shard: int, values: np.ndarray) -> None:
+        """A task that runs twice writes the same bytes again."""
+        with self.array.path.open("r+b") as file:
+            file.seek(int(self.starts[shard]) * _row_bytes(self.array))
+            file.write(np.ascontiguousarray(values, self.array.dtype).data)
+
+
+@dataclass(frozen=True)
+class ShardedNames:
+    files: list[Parcels]
+    starts: np.ndarray
+    """The code of each file's first name."""
+
+    def take(self, codes: np.ndarray) -> pa.Array:
+        """Of ascending codes."""
+        shares = np.split(codes, np.searchsorted(codes, self.starts[1:]))
+        found = [
+            file.read(0)["names"].take(own - start)
+            for file, start, own in zip(self.files, self.starts, shares, strict=True)
+            if len(own)
+        ]
+        return pa.concat_arrays([pa.array([], pa.string()), *found])
+
+
+def _row_bytes(array: SharedArray) -> int:
+    return array.dtype.itemsize * math.prod(array.shape[1:])
+
+
+def shards_of(names: pa.Array, shards: int) -> np.ndarray:
+    """uint8, and the same in every process."""
+    found = np.zeros(len(names), np.uint8)
+    if len(names):
+        _, ends, text = names.cast(pa.string()).buffers()
+        ends = np.frombuffer(ends, np.int32, len(names) + 1, 4 * names.offset)
+        _hash(read_only(ends), read_only(np.frombuffer(text or b"", np.uint8)), shards, found)
+    return found
+
+
+@entry
+def _hash(ends: np.ndarray, text: np.ndarray, shards: int, found: np.ndarray) -> None:
+    for name in range(len(found)):
+        mixed = np.uint64(0)
+        for at in range(ends[name], ends[name + 1]):
+            mixed = (mixed + np.uint64(text[at])) * np.uint64(0x9E3779B97F4A7C15)
+            mixed ^= mixed >> np.uint64(29)
+        found[name] = (mixed >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)

@@ -1,0 +1,37 @@
+"""Found patterns as the rows that users see."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.events.chunks import in_sorted_order
+from streamcube.mining.cooccurrence.exchange import ShardedNames
+from streamcube.mining.cooccurrence.witnesses import Found
+
+Names = pa.Array | ShardedNames
+
+
+def rows_of(columns: pa.Schema, found: Found, items: Names, streams: Names, since: int) -> pa.Table:
+    size, support, repeats, start, end = found.facts.T
+    members = _sorted_lists(found.items, size, items)
+    witnesses = _sorted_lists(found.streams, support, streams)
+    period = [np.full(len(size), since)] if "period" in columns.names else []
+    return pa.table(
+        [*period, members, size, support, repeats, witnesses, start, end], schema=columns
+    )
+
+
+def in_order(rows: pa.Table) -> pa.Table:
+    """Most repeated first; then the strongest, the largest, the earliest, and by items."""
+    keys = rows.append_column("text", pc.binary_join(rows["items"], "\0"))
+    most = [(name, "descending") for name in ("repeats", "support", "size")]
+    least = [(name, "ascending") for name in ("end_time", "text")]
+    return rows.take(pc.sort_indices(keys, most + least))
+
+
+def _sorted_lists(codes: np.ndarray, lengths: np.ndarray, names: Names) -> pa.Array:
+    used, codes = np.unique(codes, return_inverse=True)
+    places, in_use = in_sorted_order(codes, names.take(used))
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    places = np.sort(owners << 32 | places) & 0xFFFFFFFF
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), in_use.take(places))
