@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
+from importlib.metadata import distributions
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +53,10 @@ class Workers:
         if lacking := _failing(client, find_spec, "streamcube"):
             raise StreamCubeError(
                 f"The workers {lacking} cannot import streamcube. Install it there."
+            )
+        if (ours := _own_version()) and (lacking := _failing(client, _version_check(), ours)):
+            raise StreamCubeError(
+                f"The workers {lacking} have another version of streamcube. Install {ours} there."
             )
         if lacking := _failing(client, os.path.exists, str(marker)):
             raise StreamCubeError(
@@ -149,6 +155,15 @@ def checked_cluster(cluster: Any) -> Any:
             f"processes, not {cluster!r}."
         )
     return whole_number("cluster", cluster, least=1)
+
+
+def _own_version() -> str | None:
+    return next((found.version for found in distributions(name="streamcube")), None)
+
+
+def _version_check() -> Callable[[str], bool]:
+    """A lambda travels whole, so it also runs on a worker whose streamcube lacks this function."""
+    return lambda ours: all(d.version == ours for d in islice(distributions(name="streamcube"), 1))
 
 
 def _failing(client: "Client", check: Callable[[str], object], argument: str) -> list[str]:

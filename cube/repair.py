@@ -3,20 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-import pyarrow as pa
-
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DamagedFile, DataFile, Workspace
+from streamcube.cube.store.files import DamagedFile, DataFile
 from streamcube.cube.store.inspection import damaged_derived_files
-from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.turns import lock_of
-from streamcube.cube.timeline.spans import ALWAYS, Span, describe_time, is_finite, union
+from streamcube.cube.timeline.spans import ALWAYS, describe_time, is_finite, union
 
 
 def repair(store: Store, session: Session) -> list[str]:
@@ -72,18 +69,10 @@ def _rebuild_rows(store: Store, session: Session, name: str) -> None:
         return
     table = base.tables[name]
     spans = union(file.span for file in damaged) if is_finite(base.expired_before) else [ALWAYS]
-    seen = (
-        base if table.spec["type"] == "sql" else replace(base, expired_before=base.dropped_before)
-    )
-    plan = from_json(table.spec).plan(session.seeing(seen.settled() if table.schedule else seen))
-    written = plan.run(spans, partial(_write_rows, session.workspace, name))
+    plan = from_json(table.spec).plan(session.seeing(tables.as_seen_by(table, base)))
+    written = plan.run(spans, partial(tables.write_rows, session.workspace, name))
     change.cut_out(files, spans)
     change.swap([], [file for file in written if file is not None])
     with store.locked(session, TABLES_LOCK):
         if store.snapshot().files_of("tables", name) == files:  # or it was replaced meanwhile
             store.commit(change)
-
-
-def _write_rows(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
-    is_needed = len(rows) or span == ALWAYS  # a whole table is kept for its columns
-    return write_part(workspace, "tables", name, span, rows) if is_needed else None

@@ -9,7 +9,6 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol, runtime_checkable
 
-import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
@@ -23,11 +22,8 @@ from streamcube.cube.store.snapshot import Dirty, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
-from streamcube.cube.views import cuboids, planner, tasks
-from streamcube.cube.views.aggregates import PERCENTILE
-from streamcube.cube.views.cuboids import Cuboid
-from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.states import States
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.cuboid_writing import write_states
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
 Sink = Callable[[pa.Table, Span], DataFile | None]
@@ -127,22 +123,22 @@ def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
 
 def _build(change: Change, session: Session, table: Table, query: Query) -> list[str]:
     # The old table may be the best source of the new one's states, so it goes only afterwards.
-    states = [_new_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
+    states = [write_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
     if old := _find(change.base, table.name):
         _remove(change, old)
     change.swap([], [file for files in states for file in files])
     change.tables[table.name] = table
-    return _write_rows(change, session.seeing(change.preview()), table, query, [ALWAYS])
+    return _run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
 def _update(
     change: Change, session: Session, table: Table, old: Table, query: Query | None = None
 ) -> list[str]:
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
-    own_query, snapshot = from_json(table.spec), _as_seen_by(table, change.base)
+    own_query, snapshot = from_json(table.spec), as_seen_by(table, change.base)
     plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old)))
     if isinstance(plan, Resumable):
-        resumed = plan.resume(old, partial(_write_part, session.workspace, old.name))
+        resumed = plan.resume(old, partial(write_rows, session.workspace, old.name))
         stale_rows, left, warnings = resumed.spans, [], plan.warnings
     else:
         stale_rows = left = plan.stale(old)
@@ -157,13 +153,13 @@ def _update(
         for measure, spans in stale.items():
             own = [f for f in states if (f.measure, f.variant) == (measure, cuboid.variant)]
             change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
-        change.swap([], _new_states(session.seeing(snapshot), cuboid, stale))
+        change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.cut_out(states, resumed.stale_states)
     change.swap([], [file for file in resumed.files if file is not None])
     change.tables[table.name] = table = replace(table, version=snapshot.version)
-    session = session.seeing(_as_seen_by(table, change.preview()))
-    warnings = warnings + _write_rows(change, session, table, query or own_query, left)
+    session = session.seeing(as_seen_by(table, change.preview()))
+    warnings = warnings + _run_query(change, session, table, query or own_query, left)
     _compact(change, session, table.name, eager=False)
     return warnings
 
@@ -234,7 +230,7 @@ def _files(snapshot: Snapshot, name: str) -> set[DataFile]:
     return {*snapshot.files_of("states", name), *snapshot.files_of("tables", name)}
 
 
-def _as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
+def as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
     """An update may use the expired readings that were held back for it. SQL has none."""
     if table.spec["type"] != "sql":
         snapshot = replace(snapshot, expired_before=snapshot.dropped_before)
@@ -262,41 +258,7 @@ def _between(one: int, other: int) -> Span:
     return Span(*sorted([one, other]))
 
 
-def _new_states(
-    session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
-) -> list[DataFile]:
-    view, families = cuboid.view, cuboid.families
-    agg = view.base.agg if PERCENTILE in families else "mean"
-    first_rollup = replace(view.base, by=view.base.first_by, agg=agg, across=None)
-    pipeline = planner.outline(session.snapshot, replace(view, steps=(first_rollup,)))
-    feeds = {
-        measure: replace(feed, request=replace(feed.request, families=families))
-        for measure, feed in pipeline.feeds.items()
-    }
-    order = session.snapshot.series.hierarchy[0].astype(np.int32)
-    write = partial(_write_states, session.workspace, cuboid, pipeline.groups, order)
-    spans = {measure: [ALWAYS] for measure in feeds} if spans is None else spans
-    written = tasks.map_states(session, replace(pipeline, feeds=feeds), spans, write)
-    return [file for file in written if file is not None]
-
-
-def _write_states(
-    workspace: Workspace,
-    cuboid: Cuboid,
-    groups: Groups,
-    order: np.ndarray,
-    measure: str,
-    states: States,
-    span: Span,
-) -> DataFile | None:
-    table = cuboids.to_table(states, groups, order, approximate=cuboid.view.accuracy is not None)
-    if not len(table):
-        return None
-    file = write_part(workspace, "states", cuboid.table.name, span, table)
-    return replace(file, measure=measure, variant=cuboid.variant)
-
-
-def _write_rows(
+def _run_query(
     change: Change, session: Session, table: Table, query: Query, spans: list[Span]
 ) -> list[str]:
     """The session must see the table's new states, from which a view's rows are computed."""
@@ -310,14 +272,13 @@ def _write_rows(
         others = {name: other for name, other in snapshot.tables.items() if name != table.name}
         session = session.seeing(replace(session.snapshot, tables=others))
     plan = query.plan(session)
-    written = plan.run(spans, partial(_write_part, session.workspace, table.name))
+    written = plan.run(spans, partial(write_rows, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])
     change.tables[table.name] = replace(table, extent=plan.extent)
     return plan.warnings
 
 
-def _write_part(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
+def write_rows(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
     """A part that is a whole table is kept even if empty, for its columns."""
-    return (
-        write_part(workspace, "tables", name, span, rows) if len(rows) or span == ALWAYS else None
-    )
+    is_needed = len(rows) or span == ALWAYS
+    return write_part(workspace, "tables", name, span, rows) if is_needed else None

@@ -85,10 +85,8 @@ class Aggregation:
         if family == PERCENTILE:
             states = np.zeros((slots.size, 4))
             states[:, 0] = counts = np.bincount(slots.of_rows, minlength=slots.size)
-            used = counts > 0
-            states[used, 1] = percentiles.of_slots(
-                self._quantile, slots.of_rows, counts[used], values.value
-            )
+            found = percentiles.of_slots(self._quantile, slots.of_rows, counts, values.value)
+            states[counts > 0, 1] = found
             return states
         extras = (None, errors)
         if family in (FIRST, LAST):

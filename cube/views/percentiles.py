@@ -1,19 +1,22 @@
 """Exact percentiles, interpolated linearly. They need every value, as no state can be merged."""
 
 import numpy as np
-from numba import njit
+
+from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry, helper
 
 
 def of_slots(
     quantile: float, slots: np.ndarray, counts: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """The quantile of each slot that has values; `counts` says how many those have."""
-    order = np.argsort(values)
-    narrow_slots = slots[order].astype(np.min_scalar_type(slots.max(initial=0)))
-    ordered = values[order[np.argsort(narrow_slots, kind="stable")]]
+    """The quantile of each slot that has values; `counts` says how many every slot has."""
+    stops, dealt = np.cumsum(counts), np.empty(len(values))
+    _deal(slots, read_only(values, float), stops - counts, dealt)
+    counts, stops = counts[counts > 0], stops[counts > 0]
     below, above, weight = _neighbours(quantile, counts)
-    starts = np.cumsum(counts) - counts
-    return _between(ordered[starts + below], ordered[starts + above], weight)
+    starts = stops - counts
+    _partition_each(dealt, starts, stops, below)
+    return _between(dealt[starts + below], dealt[starts + above], weight)
 
 
 def of_ranges(
@@ -39,7 +42,47 @@ def _between(low: np.ndarray, high: np.ndarray, weight: np.ndarray) -> np.ndarra
     return np.where(weight == 0.5, low / 2 + high / 2, low + (high - low) * weight)
 
 
-@njit(nogil=True, cache=True)
+@entry
+def _deal(slots: np.ndarray, values: np.ndarray, places: np.ndarray, dealt: np.ndarray) -> None:
+    for row in range(len(slots)):
+        dealt[places[slots[row]]] = values[row]
+        places[slots[row]] += 1
+
+
+@helper
+def _move_ahead(values: np.ndarray, start: int, stop: int, pivot: float, or_equal: bool) -> int:
+    """Put the values below `pivot` first, and return where they end. It has no branch to miss."""
+    end = np.uint64(start)
+    for place in range(np.uint64(start), np.uint64(stop)):
+        value = values[place]
+        values[place], values[end] = values[end], value
+        end += np.uint64((value < pivot) | (or_equal & (value == pivot)))
+    return int(np.int64(end))
+
+
+@entry
+def _partition_each(
+    values: np.ndarray, starts: np.ndarray, stops: np.ndarray, ranks: np.ndarray
+) -> None:
+    """Quickselect: put each range's values of that rank, and of the next, in their places."""
+    random = 1
+    for cell in range(len(starts)):
+        low, high, target = starts[cell], stops[cell], starts[cell] + ranks[cell]
+        while high - low > 1:
+            random = random * 48271 % 2147483647
+            pivot = values[low + random % (high - low)]
+            end = _move_ahead(values, low, high, pivot, np.bool_(False))
+            if end == low:  # The pivot is the least, so set aside all that equal it.
+                end = _move_ahead(values, low, high, pivot, np.bool_(True))
+                if target < end or end == low:
+                    break
+            low, high = (low, end) if target < end else (end, high)
+        for place in range(target + 2, stops[cell]):
+            if values[place] < values[target + 1]:
+                values[place], values[target + 1] = values[target + 1], values[place]
+
+
+@helper
 def _count(tree: np.ndarray, rank: int, change: int) -> None:
     node = rank + 1
     while node < len(tree):
@@ -47,7 +90,7 @@ def _count(tree: np.ndarray, rank: int, change: int) -> None:
         node += node & -node
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _select(
     ranks: np.ndarray, starts: np.ndarray, stops: np.ndarray, picks: np.ndarray, tree: np.ndarray
 ) -> None:

@@ -64,7 +64,7 @@ class Source(ABC):
         for before, file in pairwise(self.files):
             if (held := held + before.rows) >= rows:
                 cuts.add(self._cut_before(file))
-                held = 0
+                held %= max(1, rows)  # carried over, so that the last is no remnant
         edges = sorted(
             {*self.span, *(cut for cut in cuts if self.span.start < cut < self.span.stop)}
         )

@@ -71,6 +71,12 @@ def test_workers_that_cannot_see_the_folder_are_refused(tmp_path, client, monkey
     assert not list(tmp_path.iterdir())
 
 
+def test_workers_of_another_version_are_refused(tmp_path, client, monkeypatch):
+    monkeypatch.setattr("streamcube.cluster.workers._own_version", lambda: "99.0")
+    with pytest.raises(sc.StreamCubeError, match=r"another version of streamcube\. Install 99\.0"):
+        sc.create(tmp_path / "new", levels=["a"], unit="1s", cluster=client)
+
+
 def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
     monkeypatch.setattr("streamcube.cluster.workers._JOIN_SECONDS", 0.5)
     with socket.socket() as reserved:
@@ -81,7 +87,7 @@ def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
 
 
 def test_a_worker_that_dies_after_writing_its_part(new_cube, tmp_path, monkeypatch):
-    write_part, marker = tables._write_part.__name__, tmp_path / "died"
+    write_part, marker = tables.write_rows.__name__, tmp_path / "died"
 
     def write_and_die_once(*arguments):
         file = getattr(tables, write_part)(*arguments)
@@ -92,7 +98,7 @@ def test_a_worker_that_dies_after_writing_its_part(new_cube, tmp_path, monkeypat
 
     def deadly(function, *arguments):
         return partial(
-            write_and_die_once if function is tables._write_part else function, *arguments
+            write_and_die_once if function is tables.write_rows else function, *arguments
         )
 
     monkeypatch.setattr(tables, "partial", deadly)

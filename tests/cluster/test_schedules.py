@@ -125,8 +125,8 @@ def test_a_run_redoes_only_new_and_touched_cells(new_cube, monkeypatch):
     cube, frame = new_cube(SENSORS), regular(2, 3000)
     cube.ingest(frame[:5800])
     cube["value"].rollup(window="1h").schedule("hourly", every="1min")
-    written, write = [], tables._write_part
-    monkeypatch.setattr(tables, "_write_part", lambda *a: written.append(a[2]) or write(*a))
+    written, write = [], tables.write_rows
+    monkeypatch.setattr(tables, "write_rows", lambda *a: written.append(a[2]) or write(*a))
     cube.refresh()
     assert not written
     cube.ingest(pd.concat([frame[5800:], frame[200:201].assign(value=0.0)]))

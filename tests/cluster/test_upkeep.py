@@ -72,8 +72,8 @@ def gate(monkeypatch):
             assert Gate.opened.wait(PATIENCE)
         return original(workspace, name, *rest)
 
-    original = tables._write_part
-    monkeypatch.setattr(tables, "_write_part", write)
+    original = tables.write_rows
+    monkeypatch.setattr(tables, "write_rows", write)
     yield Gate
     Gate.opened.set()
 

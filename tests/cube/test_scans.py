@@ -15,7 +15,7 @@ import streamcube as sc
 from streamcube.cube.store.memo import DECODED, Memo
 from streamcube.cube.store.runs import read_runs, runs_of
 from streamcube.cube.timeline.spans import ALWAYS
-from streamcube.cube.views import planner
+from streamcube.cube.views import percentiles, planner
 from streamcube.cube.views.aggregation import Aggregation
 from support import assert_same_cells, regular
 
@@ -209,3 +209,14 @@ def test_a_stream_is_remembered_only_if_it_is_whole_and_small():
     assert list(memo.items("large", lambda: "abc", lambda _: 50_000)) == ["a", "b", "c"]
     assert list(memo.items("small", lambda: "abc", len)) == ["a", "b", "c"]
     assert [memo.get(key) for key in ("begun", "large", "small")] == [None, None, ["a", "b", "c"]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_percentiles_of_slots_equal_numpys(seed):
+    rng = np.random.default_rng(seed)
+    slots = rng.integers(0, rng.choice([1, 5, 300]), 500) * 2
+    values = [rng.normal(size=500), rng.integers(0, 3, 500) * 1.0, np.arange(500.0)][seed % 3]
+    for quantile in (0, 0.013, 0.5, 0.95, 1):
+        found = percentiles.of_slots(quantile, slots, np.bincount(slots), values)
+        expected = [np.quantile(values[slots == slot], quantile) for slot in np.unique(slots)]
+        np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-15)

@@ -1,0 +1,51 @@
+"""Computes the states of a cuboid, and writes them as parts."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.parts import write_part
+from streamcube.cube.store.store import Session
+from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.views import cuboids, planner, tasks
+from streamcube.cube.views.aggregates import PERCENTILE
+from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.states import States
+
+
+def write_states(
+    session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
+) -> list[DataFile]:
+    """In each measure's `spans`, or everywhere."""
+    view, families = cuboid.view, cuboid.families
+    agg = view.base.agg if PERCENTILE in families else "mean"
+    first_rollup = replace(view.base, by=view.base.first_by, agg=agg, across=None)
+    pipeline = planner.outline(session.snapshot, replace(view, steps=(first_rollup,)))
+    feeds = {
+        measure: replace(feed, request=replace(feed.request, families=families))
+        for measure, feed in pipeline.feeds.items()
+    }
+    order = session.snapshot.series.hierarchy[0].astype(np.int32)
+    write = partial(_write_part, session.workspace, cuboid, pipeline.groups, order)
+    spans = {measure: [ALWAYS] for measure in feeds} if spans is None else spans
+    written = tasks.map_states(session, replace(pipeline, feeds=feeds), spans, write)
+    return [file for file in written if file is not None]
+
+
+def _write_part(
+    workspace: Workspace,
+    cuboid: Cuboid,
+    groups: Groups,
+    order: np.ndarray,
+    measure: str,
+    states: States,
+    span: Span,
+) -> DataFile | None:
+    table = cuboids.to_table(states, groups, order, approximate=cuboid.view.accuracy is not None)
+    if not len(table):
+        return None
+    file = write_part(workspace, "states", cuboid.table.name, span, table)
+    return replace(file, measure=measure, variant=cuboid.variant)
