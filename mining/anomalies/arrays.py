@@ -1,12 +1,7 @@
-"""Order statistics that skip gaps, and a measure's cells a slab at a time."""
-
-from collections.abc import Iterator
+"""Order statistics that skip gaps."""
 
 import numpy as np
 
-from streamcube.mining.mined_view import Stretch
-
-SLAB_VALUES = 1 << 20
 MAD_PER_SIGMA = 0.6745
 ROUNDING = 1e-12
 """Differences below this share of the values are taken for rounding."""
@@ -18,20 +13,23 @@ class Ranked:
     """Values in order along their last axis. A statistic of nothing but gaps is NaN."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self._values = np.array(values, order="C")
-        self._values.sort(axis=-1)
-        self.count = values.shape[-1] - np.isnan(self._values).sum(axis=-1)
+        self.values = np.array(values, order="C")
+        self.values.sort(axis=-1)
+        length = values.shape[-1]
+        self.count = np.full(values.shape[:-1], length)
+        has_gaps = np.isnan(self.values[..., -1])
+        self.count[has_gaps] -= np.isnan(self.values[has_gaps]).sum(axis=-1)
+        self._starts = np.arange(0, values.size, length).reshape(self.count.shape)
 
     def lowest(self, skip: np.ndarray | int) -> np.ndarray:
-        place = np.maximum(np.minimum(skip, self.count - 1), 0)
-        return np.take_along_axis(self._values, place[..., None], axis=-1)[..., 0]
+        return self.values.take(self._starts + np.maximum(np.minimum(skip, self.count - 1), 0))
 
     def highest(self, skip: np.ndarray | int) -> np.ndarray:
         return self.lowest(self.count - 1 - skip)
 
     @property
     def median(self) -> np.ndarray:
-        return (self.lowest((self.count - 1) // 2) + self.lowest(self.count // 2)) / 2
+        return (self.lowest((self.count - 1) >> 1) + self.lowest(self.count >> 1)) / 2
 
 
 def median(values: np.ndarray) -> np.ndarray:
@@ -39,22 +37,23 @@ def median(values: np.ndarray) -> np.ndarray:
 
 
 def in_blocks(values: np.ndarray, size: int) -> np.ndarray:
-    """(cells, series) as (blocks, series, cells of a block)."""
-    return values.reshape(-1, size, values.shape[1]).transpose(0, 2, 1)
+    """(rows, cells) as (rows, blocks, cells of a block)."""
+    return values.reshape(len(values), -1, size)
+
+
+def by_blocks(combine: np.ufunc, values: np.ndarray, size: int) -> np.ndarray:
+    """Reduce each block of (rows, cells). Halving is quicker than `reduce` on short axes."""
+    flat, rows = values.ravel(), len(values)
+    for _ in range(size.bit_length() - 1):
+        flat = combine(flat[::2], flat[1::2])
+    return flat.reshape(rows, -1)
+
+
+def delayed(values: np.ndarray, columns: int) -> np.ndarray:
+    """With so many columns of gaps in front."""
+    return np.concatenate([np.full((len(values), columns), np.nan), values], axis=1)
 
 
 def ratio(size: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """size / scale, kept finite where the scale is 0."""
-    with np.errstate(all="ignore"):
-        return np.where(size == 0, 0, np.clip(size / scale, -HIGHEST_SCORE, HIGHEST_SCORE))
-
-
-def slabs(stretch: Stretch, block: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Each slab's first position and (cells, series), padded with gaps to whole aligned blocks."""
-    positions, series = stretch.positions, stretch.shape[0]
-    length = block * max(1, SLAB_VALUES // (block * series))
-    for first in range(positions.start // block * block, positions.stop, length):
-        own = range(max(first, positions.start), min(first + length, positions.stop))
-        values = np.full((-((first - own.stop) // block) * block, series), np.nan)
-        values[own.start - first : own.stop - first] = stretch.within(own).read().T
-        yield first, values
+    return np.where(size == 0, 0, np.clip(size / scale, -HIGHEST_SCORE, HIGHEST_SCORE))

@@ -1,14 +1,22 @@
 """What is usual for each series or region, from summaries of the blocks before the current one.
 
-Each class is fed consecutive slabs of (cells, columns), and answers with a row per block.
+Arrays have a row per series or region, and a column per cell or per block.
 """
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamcube.mining.anomalies.arrays import MAD_PER_SIGMA, Ranked, in_blocks, median
+from streamcube.mining.anomalies.arrays import (
+    MAD_PER_SIGMA,
+    Ranked,
+    by_blocks,
+    delayed,
+    in_blocks,
+    median,
+)
 
 BLOCK = 16
 CENTRE_BLOCKS = 48
@@ -19,96 +27,118 @@ _PEAKS_IGNORED = 2
 _LEAST_MOVERS = 3
 
 
-class Trail:
-    """Keeps the last rows of one slab for the next."""
-
-    def __init__(self, length: int) -> None:
-        self._length = length
-        self._kept: np.ndarray | None = None
-
-    def extended(self, rows: np.ndarray) -> np.ndarray:
-        if self._kept is None:
-            self._kept = np.full((self._length, rows.shape[1]), np.nan)
-        joined = np.concatenate([self._kept, rows])
-        self._kept = joined[-self._length :].copy()
-        return joined
-
-    def before(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, columns, length): the rows ahead of each."""
-        by_column = np.ascontiguousarray(self.extended(rows)[:-1].T)
-        return sliding_window_view(by_column, self._length, axis=1).transpose(1, 0, 2)
+def levels_and_resolutions(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's median, and the smallest step in the blocks before it, if there was any."""
+    blocks = Ranked(in_blocks(values, BLOCK))
+    steps = np.diff(blocks.values.ravel(), append=np.nan)
+    steps[BLOCK - 1 :: BLOCK] = np.nan
+    steps[steps == 0] = np.nan
+    smallest = delayed(by_blocks(np.fmin, steps.reshape(values.shape), BLOCK), SPREAD_BLOCKS)
+    return blocks.median, _sliding(np.fmin, smallest[:, :-1], SPREAD_BLOCKS)
 
 
-class Centres:
-    """Each series' median. What all series share is taken out first and its median put back, so
-    that one which missed the night is not thought to run warm."""
-
-    def __init__(self) -> None:
-        self._last, self._levels = Trail(1), Trail(CENTRE_BLOCKS)
-        self._moves = Trail(CENTRE_BLOCKS)
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        levels = median(in_blocks(values, BLOCK))
-        moves = median(np.diff(self._last.extended(levels), axis=0))
-        shared = np.nancumsum(self._moves.before(moves[:, None]), axis=-1)
-        past = self._levels.before(levels)
-        shared[np.isnan(past).all(axis=1, keepdims=True)] = np.nan
-        return median(past - (shared - median(shared)[..., None]))
+def common_resolution(resolutions: np.ndarray) -> np.ndarray:
+    """Of (blocks, series): what stands in for the resolution of a series that never moved."""
+    movers = Ranked(resolutions)
+    return np.where(movers.count >= _LEAST_MOVERS, movers.median, 0)
 
 
-class Resolutions:
-    """Each series' smallest step. One that never moved takes that of the others, or 0."""
+def shared_swings(moves: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    """(blocks, CENTRE_BLOCKS): how far all series were above their median in each earlier block.
 
-    def __init__(self) -> None:
-        self._steps = Trail(SPREAD_BLOCKS)
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        steps = np.diff(np.sort(in_blocks(values, BLOCK), axis=-1), axis=-1)
-        steps[steps == 0] = np.nan
-        own = np.fmin.reduce(self._steps.before(np.fmin.reduce(steps, axis=-1)), axis=-1)
-        movers = Ranked(own)
-        others = np.where(movers.count >= _LEAST_MOVERS, movers.median, 0)
-        return np.where(np.isnan(own), others[:, None], own)
+    `moves` is the median change of level from one block to the next.
+    """
+    shared = np.nancumsum(_before(moves[None], CENTRE_BLOCKS)[0], axis=-1)
+    shared[_before(heard[None], CENTRE_BLOCKS)[0] != 1] = np.nan
+    return shared - median(shared)[:, None]
 
 
-class Drifts:
-    """How far each column tends to move in `DRIFT_BLOCKS` blocks, as a standard deviation."""
-
-    def __init__(self) -> None:
-        self._levels, self._moves = Trail(DRIFT_BLOCKS), Trail(SPREAD_BLOCKS)
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        levels = self._levels.extended(median(in_blocks(values, BLOCK)))
-        moves = np.abs(levels[DRIFT_BLOCKS:] - levels[:-DRIFT_BLOCKS])
-        return median(self._moves.before(moves)) / MAD_PER_SIGMA
+def centres(levels: np.ndarray, swings: np.ndarray) -> np.ndarray:
+    """Each series' median. What all share is taken out first, so that one which missed the night
+    is not thought to run warm."""
+    return median(_before(levels, CENTRE_BLOCKS) - swings)
 
 
-@dataclass(frozen=True)
+def drifts(values: np.ndarray) -> np.ndarray:
+    """How far each row tends to move in `DRIFT_BLOCKS` blocks, as a standard deviation."""
+    levels = median(in_blocks(values, BLOCK))
+    moves = np.abs(levels - delayed(levels, DRIFT_BLOCKS)[:, :-DRIFT_BLOCKS])
+    return _median_before(moves) / MAD_PER_SIGMA
+
+
 class Usual:
-    spread: np.ndarray
-    """A robust standard deviation about 0."""
-    reach: np.ndarray
-    """A size that was reached on three separate occasions."""
-    count: np.ndarray
+    """The size of departures from 0 in the `SPREAD_BLOCKS` blocks before each."""
 
-
-class Spreads:
-    def __init__(self) -> None:
-        self._sizes, self._peaks, self._counts = (Trail(SPREAD_BLOCKS) for _ in range(3))
-
-    def of(self, departures: np.ndarray) -> Usual:
-        blocks = np.abs(np.ascontiguousarray(in_blocks(departures, BLOCK)))
-        counts = BLOCK - np.isnan(blocks).sum(axis=-1)
+    def __init__(self, departures: np.ndarray) -> None:
+        self._departures = departures
+        squares, gaps = departures**2, np.isnan(departures)
+        self._counts = BLOCK - by_blocks(np.add, gaps.view(np.int8), BLOCK).astype(np.int64)
+        squares[gaps] = 0
         # The median of a root mean square of n normal values falls short by about 1 / 3n.
-        sizes = np.sqrt(np.nansum(blocks**2, axis=-1) / counts) / (1 - 1 / (3 * counts))
-        peaks = self._peaks.before(np.fmax.reduce(blocks, axis=-1))
-        segments = peaks[..., ::_BLOCKS_PER_SEGMENT]
-        for place in range(1, _BLOCKS_PER_SEGMENT):
-            segments = np.fmax(segments, peaks[..., place::_BLOCKS_PER_SEGMENT])
-        totals = np.nancumsum(self._counts.extended(counts), axis=0)
-        totals = np.concatenate([np.zeros_like(totals[:1]), totals[:-1]])
-        return Usual(
-            median(self._sizes.before(sizes)),
-            Ranked(segments).highest(_PEAKS_IGNORED),
-            totals[SPREAD_BLOCKS:] - totals[:-SPREAD_BLOCKS],
-        )
+        sizes = np.sqrt(in_blocks(squares, BLOCK).sum(axis=-1) / self._counts)
+        self.spread = _median_before(sizes / (1 - 1 / (3 * self._counts)))
+        """A robust standard deviation."""
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """A size that was reached on three separate occasions."""
+        peaks = delayed(by_blocks(np.fmax, np.abs(self._departures), BLOCK), SPREAD_BLOCKS)
+        segments = _sliding(np.fmax, peaks[:, :-1], _BLOCKS_PER_SEGMENT)
+        windows = sliding_window_view(segments, SPREAD_BLOCKS - _BLOCKS_PER_SEGMENT + 1, axis=1)
+        return Ranked(windows[..., ::_BLOCKS_PER_SEGMENT]).highest(_PEAKS_IGNORED)
+
+    @cached_property
+    def count(self) -> np.ndarray:
+        totals = np.cumsum(self._counts, axis=1) - self._counts
+        totals[:, SPREAD_BLOCKS:] -= totals[:, :-SPREAD_BLOCKS].copy()
+        return totals
+
+
+def _before(blocks: np.ndarray, length: int) -> np.ndarray:
+    """(rows, blocks, length): the blocks ahead of each."""
+    return sliding_window_view(delayed(blocks, length)[:, :-1], length, axis=1)
+
+
+def _sliding(extreme: np.ufunc, values: np.ndarray, length: int) -> np.ndarray:
+    """The least or greatest of every `length` consecutive columns."""
+    covered = 1
+    while covered < length:
+        step = min(covered, length - covered)
+        values, covered = extreme(values[:, :-step], values[:, step:]), covered + step
+    return values
+
+
+def _median_before(blocks: np.ndarray) -> np.ndarray:
+    medians = np.empty(blocks.shape)
+    _running_medians(np.ascontiguousarray(blocks), np.empty(SPREAD_BLOCKS), medians)
+    return medians
+
+
+@njit(nogil=True, cache=True, _nrt=False)
+def _running_medians(values: np.ndarray, held: np.ndarray, medians: np.ndarray) -> None:
+    """Of the `len(held)` columns ahead of each, without gaps. `held` keeps those in order."""
+    for row in range(values.shape[0]):
+        count = 0
+        for column in range(values.shape[1]):
+            middle = (held[(count - 1) >> 1] + held[count >> 1]) / 2
+            medians[row, column] = middle if count else np.nan
+            new = values[row, column]
+            old = values[row, column - len(held)] if column >= len(held) else np.nan
+            hole = count
+            if old == old:
+                hole = 0
+                for place in range(count):
+                    hole += held[place] < old
+            elif new == new:
+                count += 1
+            else:
+                continue
+            # A gap moves the hole to the end, where it is dropped.
+            while hole + 1 < count and not held[hole + 1] >= new:
+                held[hole] = held[hole + 1]
+                hole += 1
+            while hole > 0 and held[hole - 1] > new:
+                held[hole] = held[hole - 1]
+                hole -= 1
+            held[hole] = new
+            count -= new != new

@@ -1,4 +1,4 @@
-"""What moved during an incident: each series' distance from its usual level, in its own units."""
+"""The plan of `changes`: which cells are compared, and when a table of them is stale."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -13,18 +13,13 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.wording import counted
-from streamcube.mining.anomalies.arrays import HIGHEST_SCORE, ROUNDING, median, slabs
+from streamcube.mining.anomalies import movement
+from streamcube.mining.anomalies.crew import Job, describe, run_jobs
 from streamcube.mining.anomalies.measures import Measure
 from streamcube.mining.anomalies.spec import ChangesSpec
-from streamcube.mining.mined_view import MinedView, Stretch
+from streamcube.mining.mined_view import MinedView
 
 T = TypeVar("T")
-_RECENT = 120
-_WEIGHT_OF_ALL = 0.1
-"""In the usual variance; the recent cells have the rest."""
-_HALF_TRUSTED_AT = 30
-_FROM_A_CONSTANT = 10
-_MUCH_OF_THE_CELLS = 0.25
 
 
 class ChangesPlan(Plan):
@@ -45,19 +40,16 @@ class ChangesPlan(Plan):
         before = [part for run in before for part in self.view.occupied(run)] or before[:1]
         self.view.check_dense(len(during) + sum(map(len, before)))
         measures = Measure.all_of(self.view) if during and before else []
-        tasks = [
-            partial(_compare, measure.stretch(during), [measure.stretch(run) for run in before])
-            for measure in measures
-        ]
-        work = len(self.view.series) * (len(during) + sum(map(len, before)))
-        found = self.session.executor.run(tasks, "Comparing", work=work)
+        jobs = [[_job(measure, during, before)] for measure in measures]
+        found = [own for (own,) in run_jobs(self.session, jobs, "Comparing")]
         tables = [self.columns.empty_table(), *map(self._rows, measures, found)]
         return [sink(pa.concat_tables(tables).sort_by([("score", "descending")]), ALWAYS)]
 
     def explain(self) -> str:
         during, before = self._periods()
         sizes = f"{counted(len(during), 'cell')} against {sum(map(len, before)):,}"
-        tasks = counted(len(Measure.all_of(self.view)), "task")
+        cells = len(during) + sum(map(len, before))
+        tasks = describe(len(measure.groups) * cells for measure in Measure.all_of(self.view))
         summary = f"{len(self.view.series):,} series, {sizes}: {tasks}"
         return "\n".join([str(self.spec), summary, *self.view.describe_sources()])
 
@@ -115,79 +107,6 @@ class ChangesPlan(Plan):
         return pa.table(columns, schema=self.columns)
 
 
-class _Period:
-    """Each series' moments, and its last readings ahead of `incident`, or else its next ones."""
-
-    def __init__(self, stretches: list[Stretch], incident: range) -> None:
-        series = stretches[0].shape[0]
-        self.count, self._mean, self._squares = np.zeros((3, series))
-        self.recent = np.full((_RECENT, series), np.nan)
-        self._lately = np.empty((0, series), dtype=bool)
-        self.cells = 0
-        """Those in which any series has a value; if there is none, all."""
-        for stretch in stretches:
-            for _, values in slabs(stretch, 1):
-                self._add(values)
-                self._keep_nearest(values, is_ahead=stretch.positions.start < incident.start)
-        self.cells = self.cells or sum(len(stretch.positions) for stretch in stretches)
-        self.mean = np.where(self.count > 0, self._mean, np.nan)
-        self.variance = self._squares / self.count
-        self.recent_share = self._lately.sum(axis=0) / max(len(self._lately), 1)
-
-    def _add(self, values: np.ndarray) -> None:
-        heard = np.isfinite(values)
-        count, mean, squares = _moments(values)
-        total, step = self.count + count, mean - self._mean
-        share = count / np.maximum(total, 1)
-        self._squares += squares + step**2 * self.count * share
-        self._mean += step * share
-        self.count = total
-        self.cells += int(heard.any(axis=1).sum())
-
-    def _keep_nearest(self, values: np.ndarray, *, is_ahead: bool) -> None:
-        """Both buffers keep their last rows, so cells after the incident go in front, reversed."""
-        order = 1 if is_ahead else -1
-        values = values[::order]
-        heard = np.isfinite(values)
-        self._lately = np.concatenate([self._lately, heard[heard.any(axis=1)]][::order])[-_RECENT:]
-        both = np.concatenate([self.recent, values][::order])
-        gaps_first = np.argsort(np.isfinite(both), axis=0, kind="stable")
-        self.recent = np.take_along_axis(both, gaps_first[-_RECENT:], axis=0)
-
-
-def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Count, mean and squared deviations. A constant's mean is exact."""
-    count, origin = np.isfinite(values).sum(axis=0), np.nan_to_num(np.fmin.reduce(values))
-    mean = origin + np.nansum(values - origin, axis=0) / np.maximum(count, 1)
-    return count, mean, np.nansum((values - mean) ** 2, axis=0)
-
-
-def _compare(incident: Stretch, usual: list[Stretch]) -> np.ndarray:
-    """Rows of score, value and expected, with a column per series."""
-    with np.errstate(all="ignore"):
-        during, before = (_Period(own, incident.positions) for own in ([incident], usual))
-        expected, (count, _, squares) = median(before.recent.T), _moments(before.recent)
-        spread = np.sqrt((1 - _WEIGHT_OF_ALL) * squares / count + _WEIGHT_OF_ALL * before.variance)
-        distance = np.sqrt(during.variance + (during.mean - expected) ** 2)
-        rounding = ROUNDING * np.abs(expected)
-        # A constant has no scale: the longer it held and the more it moved, the greater the news.
-        share = distance / (distance + np.abs(expected))
-        from_constant = _FROM_A_CONSTANT * np.sqrt(before.count) * (1 + share)
-        moved = np.where(spread > rounding, distance / spread, from_constant)
-        trust = before.count / (before.count + _HALF_TRUSTED_AT)
-        moved = np.where(distance > rounding, moved * trust, 0)
-        score = np.minimum(np.maximum(moved, _came_or_went(during, before)), HIGHEST_SCORE)
-    return np.stack([score, during.mean, expected])
-
-
-def _came_or_went(during: _Period, before: _Period) -> np.ndarray:
-    """How surprising a series' share of cells is, as a normal deviate, if it changed by much."""
-    usual, now = (before.count + 0.5) / (before.cells + 1), during.count / during.cells
-    parts = [now * np.log(now / usual), (1 - now) * np.log((1 - now) / (1 - usual))]
-    deviate = np.sqrt(2 * during.cells * np.maximum(np.nansum(parts, axis=0), 0))
-    is_all_or_nothing = (during.count == 0) != (before.count == 0)
-    # One that was added or removed long before the incident is no part of it.
-    lately = before.recent_share
-    is_news = ((now == 0) != (lately == 0)) | (np.abs(now - lately) > _MUCH_OF_THE_CELLS)
-    by_much = is_all_or_nothing | (np.abs(now - usual) > _MUCH_OF_THE_CELLS)
-    return np.where(by_much & is_news, deviate, 0)
+def _job(measure: Measure, during: range, before: list[range]) -> Job[np.ndarray]:
+    steps = partial(movement.compare, measure.stretch(during), list(map(measure.stretch, before)))
+    return Job(steps, len(measure.groups) * (len(during) + sum(map(len, before))))

@@ -1,6 +1,7 @@
 """Episodes as rows of numbers. A flagged cell is an episode of one cell, until it is joined."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,19 +23,33 @@ def episodes_of(region: np.ndarray, **columns: Any) -> np.ndarray:
 
 
 def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.empty(0, EPISODE), *parts])
+    return np.concatenate([np.empty(0, EPISODE), *filter(len, parts)], dtype=EPISODE)
 
 
-def join(parts: Iterable[np.ndarray], pause: int, *, period: int | None = None) -> np.ndarray:
+def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
     """Merge those of one region and kind that have at most `pause` cells between them.
 
     The result has the score, value and expectation of the strongest; of equals, the earliest.
-    Given a `period`, it leaves them in pieces: one for each aligned run of so many cells.
     """
     found, begins = _in_order(parts, pause)
-    if period is not None:
-        begins[1:] |= np.diff(found["first"] // period) != 0
     return _merged(found, begins, np.zeros(len(found), dtype=bool))
+
+
+@dataclass(frozen=True)
+class Piecing:
+    """How a task reports flagged cells: joined, but only within aligned periods."""
+
+    cells: range
+    """It reads others only to judge these."""
+    pause: int
+    period: int
+
+    def pieces(self, flags: Iterable[np.ndarray]) -> np.ndarray:
+        found = concat(flags)
+        is_own = (found["first"] >= self.cells.start) & (found["first"] < self.cells.stop)
+        found, begins = _in_order([found[is_own]], self.pause)
+        begins[1:] |= np.diff(found["first"] // self.period) != 0
+        return _merged(found, begins, np.zeros(len(found), dtype=bool))
 
 
 def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int) -> np.ndarray:

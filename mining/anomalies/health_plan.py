@@ -4,13 +4,16 @@ from collections import defaultdict
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
-from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import episodes, health
-from streamcube.mining.anomalies.plan import WORK_PER_VALUE, AnomalyPlan
+from streamcube.mining.anomalies import closures, episodes, health
+from streamcube.mining.anomalies.crew import Job, describe, run_jobs
+from streamcube.mining.anomalies.health import Findings
+from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.spec import anomalies_behind
 
 
@@ -30,15 +33,26 @@ class HealthPlan(AnomalyPlan):
 
     def _pieces(self, cells: range) -> list[list[np.ndarray]]:
         windows = self._windows(cells)
-        tasks = [
-            partial(health.check, measure.stretch(window), periods, int(regions.offsets[-2]))
-            for measure, regions in self._measures
-            for window, periods in windows.items()
-        ]
         self.stats["cells"] = self.stats.get("cells", 0) + sum(map(len, windows))
-        work = WORK_PER_VALUE * len(self.view.series) * sum(map(len, windows))
-        found = iter(self.session.executor.run(tasks, "Checking health", work=work))
-        return [[next(found) for _ in windows] for _ in self._measures]
+        jobs = [[_job(own, *window) for window in windows.items()] for own in self._measures]
+        found = run_jobs(self.session, jobs, "Checking health")
+        return [
+            self._without_closures(measure, list(windows), own)
+            for measure, own in zip(self._measures, found, strict=True)
+        ]
+
+    def _without_closures(
+        self, measure: Measure, windows: list[range], found: list[Findings]
+    ) -> list[np.ndarray]:
+        outages = episodes.concat(own.outages for own in found)
+        counts = [len(own.outages) for own in found]
+        cells = list(map(range, outages["first"].tolist(), (outages["last"] + 1).tolist()))
+        is_closure = closures.recur(self.session, measure, list(map(self.view.axis.span, cells)))
+        # A gap that runs on may yet prove an outage, and only this window may see how it began.
+        runs_on = outages["last"] + 1 == np.repeat([window.stop for window in windows], counts)
+        is_closure &= ~runs_on | (outages["last"] - outages["first"] + 1 < 2 * health.MARGIN)
+        is_outage = np.split(~is_closure, np.cumsum(counts))
+        return list(map(Findings.pieces, found, is_outage))
 
     def _windows(self, cells: range) -> dict[range, list[range]]:
         """The periods over these cells, by window. One is moved to lie within the selection."""
@@ -61,7 +75,33 @@ class HealthPlan(AnomalyPlan):
             return []
         # Windows that were moved back from the selection's end follow it.
         ends = (extent.stop for extent in (table.extent, self.extent) if not extent.empty)
-        return [self._touched_from(min([changed[0].start, *ends]), table)]
+        since = min([changed[0].start, *ends])
+        return [self._touched_from(min([since, *self._in_doubt(table, since)]), table)]
+
+    def _in_doubt(self, table: Table, since: int) -> list[int]:
+        """The starts of outages in the first weeks, if newer readings may show them to recur."""
+        weeks = closures.SHIFTS
+        if not self._is_own(table) or since > self.extent.start + 3 * weeks[-1]:
+            return []
+        early = Span(self.extent.start, self.extent.start + weeks[-1])
+        # A lone series stands for the total.
+        is_lone = any(len(measure.groups) == 1 for measure in self._measures)
+        rows = self._stored(table, early, f"kind = 'silent' and (level = 'total' or {is_lone})")
+        starts, ends = (
+            rows[end].cast(pa.int64()).to_pylist() for end in ("start_time", "end_time")
+        )
+        recent, dropped = Span(since, self.extent.stop), self.session.snapshot.expired_before
+        return [
+            start
+            for start, end in zip(starts, ends, strict=True)
+            for near in [self._widen(Span(start, end + 1), health.MARGIN, 1)]
+            if any(recent.overlaps(Span(near.start + week, near.stop + week)) for week in weeks)
+            if self.view.plan.earliest_needed([self._read_after(start, table)]) >= dropped
+        ]
+
+    def _read_after(self, time: int, table: Table | None) -> Span:
+        """The cells that are read after a change at this time."""
+        return self._widen(self._touched_from(time, table), health.PERIOD + health.MARGIN, 0)
 
     def _touched_from(self, time: int, table: Table | None) -> Span:
         axis, positions = self.view.axis, self.view.positions
@@ -81,13 +121,19 @@ class HealthPlan(AnomalyPlan):
         stored = self.session.snapshot.tables.values()
         tables = [t for t in stored if anomalies_behind(from_json(t.spec)) == self.spec]
         time = min(changed[0].start, self.extent.stop)
-        spans = [self._touched_from(min(time, t.extent.stop), t) for t in tables]
-        spans.append(self._touched_from(time, None))
-        return [self._widen(span, health.PERIOD + health.MARGIN, 0) for span in spans]
+        spans = [self._read_after(min(time, table.extent.stop), table) for table in tables]
+        return [*spans, self._read_after(time, None)]
 
     def _describe(self) -> str:
-        tasks = len(self._measures) * len(self._windows(self.view.positions))
-        return f"{counted(tasks, 'task')}, each over at most {health.WINDOW:,} cells"
+        windows = self._windows(self.view.positions)
+        tasks = describe(len(m.groups) * len(own) for m in self._measures for own in windows)
+        return f"{tasks}, each over at most {health.WINDOW:,} cells"
+
+
+def _job(measure: Measure, window: range, periods: list[range]) -> Job[Findings]:
+    first_region = int(measure.regions.hierarchy.offsets[-2])
+    steps = partial(health.check, periods, first_region, measure.stretch(window))
+    return Job(steps, len(measure.groups) * len(window))
 
 
 def _floor(position: int) -> int:

@@ -3,227 +3,180 @@
 A series' residual is its value less its usual level, and a region's is the median of its
 children's. A region's coefficient is its residual less what its parent accounts for. So a change
 shows in one region only: the smallest that holds it.
+
+Steps that look along time are cut by series, and those that look across series by time.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numba import njit
 
-from streamcube.mining.anomalies.arrays import ROUNDING, Ranked, ratio
-from streamcube.mining.anomalies.baselines import (
-    BLOCK,
-    CENTRE_BLOCKS,
-    DRIFT_BLOCKS,
-    SPREAD_BLOCKS,
-    Centres,
-    Drifts,
-    Resolutions,
-    Spreads,
-    Trail,
-    Usual,
-)
-from streamcube.mining.anomalies.episodes import HIGH, LOW, episodes_of
-from streamcube.mining.anomalies.regions import Regions
+from streamcube.mining.anomalies import baselines, episodes, verdicts
+from streamcube.mining.anomalies.arrays import ROUNDING, Ranked, median
+from streamcube.mining.anomalies.baselines import BLOCK, CENTRE_BLOCKS, DRIFT_BLOCKS, SPREAD_BLOCKS
+from streamcube.mining.anomalies.crew import Crew, Part, Sheet, Shelf, gather, strips
+from streamcube.mining.anomalies.episodes import HIGH, LOW, Piecing, episodes_of
+from streamcube.mining.anomalies.regions import Hierarchy
+from streamcube.mining.anomalies.verdicts import Cohort, Flags, Parents
+from streamcube.mining.mined_view import Stretch
 
-BEGINS_AT = 6.5
-LASTS_AT = 3.0
-"""Both in robust standard deviations."""
-PAUSE = 8
-_TIMES_THE_REACH = 2.0
-_NORMAL_REACH = 3.0
-"""In deviations. Noise that has reached further has heavier tails."""
-_MOST_HEAVINESS = 2.0
+LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + verdicts.LONGEST_HOLD
+"""A cell's verdict rests on it and so many cells before it."""
 _SPREAD_PER_STEP = 0.35
-_HALF_TRUSTED_AT = 24
-_SUSTAINED = 8
-_LONGEST_HOLD = 256
-LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + _LONGEST_HOLD
 
 
-@dataclass(frozen=True)
-class _Layer:
-    """The regions of one depth. Arrays are (cells, regions), but for `floor`, which is by block."""
+def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -> np.ndarray:
+    sheet, shelf = crew.load(stretch, BLOCK), crew.shelf
+    bands = crew.cut(sheet.series, sheet.cells)
+    summaries = crew.map(partial(_summarise, shelf, sheet.parts), bands)
+    blocks = crew.cut(sheet.cells // BLOCK, 2 * sheet.series)
+    common = np.hstack(crew.map(partial(_common, summaries), blocks))
+    usual = crew.map(partial(_centres_and_floors, shelf, common), summaries)
+    roll_up = partial(_roll_up, shelf, hierarchy, usual)
+    layers, floors = zip(*crew.map(roll_up, sheet.parts, sheet.columns), strict=True)
+    judge = _BandJudge(hierarchy, piecing, sheet, list(layers), list(floors))
+    return episodes.concat(crew.map(judge, bands, usual))
 
-    residual: np.ndarray
-    floor: np.ndarray
-    """The least spread."""
-    low: np.ndarray
-    high: np.ndarray
-    """Nearly all children are at or above `low`, and nearly all at or below `high`."""
-    children: np.ndarray
+
+def _summarise(shelf: Shelf, sheet: list[Part], band: slice) -> Part:
+    """(blocks, 2, series): levels and resolutions."""
+    values = gather(sheet, band)
+    found = [baselines.levels_and_resolutions(values[rows]) for rows in strips(*values.shape)]
+    return shelf.put(np.concatenate(found, axis=1).transpose(2, 0, 1))
 
 
-class History:
-    """Is fed consecutive slabs. A cell's verdict rests on it and `LOOK_BACK` cells before it."""
+def _common(summaries: list[Part], blocks: slice) -> np.ndarray:
+    """For each block: the median move, whether any series was heard, and the common resolution."""
+    rows = gather(summaries, slice(max(0, blocks.start - 1), blocks.stop))
+    if not blocks.start:
+        rows = np.concatenate([np.full_like(rows[:1], np.nan), rows])
+    levels, resolutions = rows[:, 0], rows[1:, 1]
+    moves, heard = median(np.diff(levels, axis=0)), ~np.isnan(levels[1:]).all(axis=1)
+    return np.stack([moves, heard, baselines.common_resolution(resolutions)])
 
-    def __init__(self, regions: Regions) -> None:
-        self._regions = regions
-        self._depths = range(len(regions.heads))
-        self._families = [regions.families(depth) for depth in self._depths[:-1]]
-        self._centres, self._resolutions, self._own = Centres(), Resolutions(), Spreads()
-        self._drifts = Drifts()
-        self._judges = [_Judge(len(heads)) for heads in regions.heads]
 
-    def flags(self, first: int, values: np.ndarray) -> Iterator[np.ndarray]:
-        centres = self._centres.of(values)
-        residual = values - _by_cell(centres)
-        residual[np.abs(residual) <= ROUNDING * np.abs(values)] = 0
-        step = np.maximum(self._resolutions.of(values), ROUNDING * np.abs(centres))
-        layers = [_Layer(residual, _SPREAD_PER_STEP * step, residual, residual, np.empty(0))]
-        for depth in reversed(self._depths[:-1]):
-            layers.insert(0, self._above(layers[0], depth))
-        # The total has no parent to take a daily cycle from it, so its own drift is no news.
-        layers[0].floor[:] = np.fmax(layers[0].floor, self._drifts.of(layers[0].residual))
-        for depth, (score, coefficient) in enumerate(self._scores(layers)):
-            cell, region = np.nonzero(score)
-            value = _means(values, self._regions.heads[depth], cell, region)
-            yield episodes_of(
-                region + self._regions.offsets[depth],
-                kind=np.where(score[cell, region] > 0, HIGH, LOW),
-                first=first + cell,
-                score=np.abs(score[cell, region]),
-                value=value,
-                expected=value - coefficient[cell, region],
-            )
+def _centres_and_floors(shelf: Shelf, common: np.ndarray, summary: Part) -> Part:
+    """(blocks, 2, series): the usual level, and the least spread."""
+    levels, resolutions = np.ascontiguousarray(summary.read().transpose(1, 2, 0))
+    moves, heard, common_resolution = common
+    swings = baselines.shared_swings(moves, heard)
+    centres = np.concatenate(
+        [baselines.centres(levels[rows], swings) for rows in strips(len(levels), swings.size)]
+    )
+    steps = np.where(np.isnan(resolutions), common_resolution, resolutions)
+    floors = _SPREAD_PER_STEP * np.maximum(steps, ROUNDING * np.abs(centres))
+    return shelf.put(np.stack([centres.T, floors.T], axis=1))
 
-    def _above(self, below: _Layer, depth: int) -> _Layer:
-        width = len(self._regions.heads[depth])
-        residual, low, high, children = np.empty((4, len(below.residual), width))
-        floor = np.empty((len(below.floor), width))
-        for own, members in self._families[depth]:
-            ranked = Ranked(below.residual[:, members])
+
+def _residuals(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    residual = values - centres
+    residual[np.abs(residual) <= ROUNDING * np.abs(values)] = 0
+    return residual
+
+
+def _roll_up(
+    shelf: Shelf, hierarchy: Hierarchy, usual: list[Part], part: Part, cells: slice
+) -> tuple[Part, Part]:
+    """For the regions above the series: their `_layers`, and floors of the blocks begun here."""
+    blocks = slice(cells.start // BLOCK, -(-cells.stop // BLOCK))
+    values, (centres, floor) = part.read().T, gather(usual, blocks).transpose(1, 0, 2)
+    block = np.arange(cells.start, cells.stop) // BLOCK - blocks.start
+    floors = [floor]
+    for families in reversed(hierarchy.families):
+        floors.insert(0, np.empty((len(floor), sum(len(own) for own, _ in families))))
+        for own, members in families:
+            floors[0][:, own] = median(floors[1][:, members])
+    layers = np.concatenate(
+        [
+            _layers(hierarchy, np.ascontiguousarray(values[rows]), centres[block[rows]])
+            for rows in strips(*values.shape)
+        ],
+        axis=1,
+    ).transpose(2, 0, 1)
+    # With nothing above the total, a child whose siblings have a gap has no reference.
+    layers[0, _CHILDREN] = np.isfinite(floors[1]).sum(axis=1)[block]
+    return shelf.put(layers), shelf.put(np.hstack(floors[:-1])[bool(cells.start % BLOCK) :].T)
+
+
+_FIELDS = _RESIDUAL, _LOW, _HIGH, _CHILDREN, _MEAN = range(5)
+"""Of a layer. Nearly all children are at or above the low, and nearly all at or below the high."""
+
+
+def _layers(hierarchy: Hierarchy, values: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """(fields, cells, regions above the series), from (cells, series)."""
+    layers = np.empty((len(_FIELDS), len(values), hierarchy.offsets[-2]))
+    below, present = _residuals(values, centres), np.isfinite(values)
+    values = np.where(present, values, 0)
+    for depth in reversed(range(hierarchy.depth)):
+        layer, heads = layers[..., slice(*hierarchy.offsets[depth:][:2])], hierarchy.heads[depth]
+        for own, members in hierarchy.families[depth]:
+            ranked = Ranked(below.take(members, axis=1))
             skip = ranked.count // 4 if depth else (ranked.count - 1) // 2
-            residual[:, own], children[:, own] = ranked.median, ranked.count
-            low[:, own], high[:, own] = ranked.lowest(skip), ranked.highest(skip)
-            floor[:, own] = Ranked(below.floor[:, members]).median
-        if not depth:  # with nothing above it, a child whose siblings have a gap has no reference
-            children[:] = _by_cell(np.isfinite(below.floor).sum(axis=1, keepdims=True))
-        return _Layer(residual, floor, low, high, children)
-
-    def _scores(self, layers: list[_Layer]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each depth, signed scores that are 0 where nothing is wrong, and coefficients."""
-        inherited = earlier = np.zeros_like(layers[0].residual)
-        siblings = np.ones_like(inherited)
-        parent_flagged = np.zeros(inherited.shape, dtype=bool)
-        for depth, layer in enumerate(layers):
-            coefficient = layer.residual - inherited
-            # A region that only failed to follow its parent has not changed.
-            moved = ~parent_flagged | (2 * np.abs(layer.residual - earlier) > np.abs(coefficient))
-            if is_series := depth == self._depths[-1]:
-                own = self._own.of(layer.residual)
-                score = self._judges[depth].scores(coefficient, layer, siblings, moved, own)
-            else:
-                shift = np.where(
-                    layer.children > 1, np.clip(inherited, layer.low, layer.high), inherited
-                )
-                moved &= 1.5 * np.abs(shift - inherited) > np.abs(coefficient)
-                score = self._judges[depth].scores(coefficient, layer, siblings, moved, None)
-            yield score, coefficient
-            if not is_series:
-                parents = self._regions.parents(depth + 1)
-                earlier, inherited = inherited[:, parents], shift[:, parents]
-                siblings, parent_flagged = layer.children[:, parents], (score != 0)[:, parents]
+            fields = ranked.median, ranked.lowest(skip), ranked.highest(skip), ranked.count
+            layer[:_MEAN, :, own] = fields
+        counts = np.add.reduceat(present, heads, axis=1, dtype=np.int32)
+        layer[_MEAN] = np.add.reduceat(values, heads, axis=1) / counts
+        below = layer[_RESIDUAL]
+    return layers
 
 
-class _Judge:
-    """Holds the coefficients of one depth against their own past."""
+@dataclass(frozen=True, eq=False)
+class _BandJudge:
+    """Judges some series and all regions above them, but reports only those that begin there."""
 
-    def __init__(self, regions: int) -> None:
-        self._sudden, self._sustained, self._recent = Spreads(), Spreads(), Trail(_SUSTAINED - 1)
-        self._drifts, self._last = Drifts(), Trail(1)
-        self._state = np.zeros((3, regions), np.int64)
+    hierarchy: Hierarchy
+    piecing: Piecing
+    sheet: Sheet
+    layers: list[Part]
+    floors: list[Part]
 
-    def scores(
-        self,
-        coefficient: np.ndarray,
-        layer: _Layer,
-        siblings: np.ndarray,
-        moved: np.ndarray,
-        own: Usual | None,
-    ) -> np.ndarray:
-        # Among few siblings a region is often its own reference, which hides some of its spread.
-        widened = np.where(siblings > 1, 1 + 0.6 / siblings, 1)
-        mean = self._trailing_mean(coefficient)
-        sudden, sustained = (
-            self._sudden.of(coefficient * widened),
-            self._sustained.of(mean * widened),
+    def __call__(self, band: slice, usual: Part) -> np.ndarray:
+        nothing = np.zeros((1, self.sheet.cells))
+        parents, found = Parents(nothing, nothing, nothing + 1, nothing > 0), []
+        for depth in range(self.hierarchy.depth):
+            parents, pieces = self._of_regions(depth, band, parents)
+            found += pieces
+        return episodes.concat([*found, *self._of_series(band, usual, parents)])
+
+    def _of_regions(
+        self, depth: int, band: slice, parents: Parents
+    ) -> tuple[Parents, list[np.ndarray]]:
+        regions, heads, parent = self.hierarchy.over(band, depth)
+        layer, floor = gather(self.layers, regions), gather(self.floors, regions)
+        residual, low, high, children, means = layer.transpose(1, 0, 2)
+        if not depth:  # no parent takes a daily cycle from the total, so its drift is no news
+            floor = np.fmax(floor, baselines.drifts(residual))
+        inherited = parents.shift[parent]
+        shift = np.where(children > 1, np.clip(inherited, low, high), inherited)
+        cohort = Cohort(residual, floor, parents, parent, shift)
+        flagged, found = np.zeros(residual.shape, dtype=bool), []
+        is_own = heads >= band.start
+        for rows in strips(*residual.shape):
+            for flags in verdicts.judge(cohort.only(rows)):
+                flagged[rows][flags.row, flags.cell] = True
+                own = flags[is_own[rows][flags.row]]
+                found.append(self._pieces(own, regions.start + rows.start, means[rows]))
+        return Parents(inherited, shift, children, flagged), found
+
+    def _of_series(self, band: slice, usual: Part, parents: Parents) -> list[np.ndarray]:
+        regions, _, parent = self.hierarchy.over(band, self.hierarchy.depth)
+        values, found = gather(self.sheet.parts, band), []
+        centres, floors = np.ascontiguousarray(usual.read().transpose(1, 2, 0))
+        for rows in strips(*values.shape):
+            residual = _residuals(values[rows], np.repeat(centres[rows], BLOCK, axis=1))
+            for flags in verdicts.judge(Cohort(residual, floors[rows], parents, parent[rows])):
+                found.append(self._pieces(flags, regions.start + rows.start, values[rows]))
+        return found
+
+    def _pieces(self, flags: Flags, first_region: int, values: np.ndarray) -> np.ndarray:
+        value = values[flags.row, flags.cell]
+        cells = episodes_of(
+            first_region + flags.row,
+            kind=np.where(flags.score > 0, HIGH, LOW),
+            first=self.sheet.first + flags.cell,
+            score=np.abs(flags.score),
+            value=value,
+            expected=value - flags.excess,
         )
-        floor = layer.floor
-        spread = np.maximum(sudden.spread, floor)
-        mean_spread = np.maximum(np.maximum(sustained.spread, floor), spread / _SUSTAINED**0.5)
-        score = ratio(coefficient, _by_cell(spread))
-        # Siblings have taken out any shared cycle, so the drift that is left is its own wandering.
-        wander = np.where(siblings > 1, _by_cell(BEGINS_AT * self._drifts.of(coefficient)), 0)
-        limit, mean_limit = _limit(spread, sudden), _limit(mean_spread, sustained, _SUSTAINED / 2)
-        previous = self._last.extended(coefficient)[:-1]
-        # Wandering explains no leap.
-        wander[(coefficient - previous) * np.sign(score) > wander / BEGINS_AT] = 0
-        begins = np.abs(coefficient) > np.fmax(_by_cell(limit), wander)
-        begins |= mean * np.sign(score) > np.fmax(_by_cell(mean_limit), wander)
-        begins &= ~_is_tail(coefficient, previous, spread, sudden.reach, limit)
-        if own is not None:
-            # A series that does not follow the others must itself have moved.
-            bar = np.where(own.spread < 1.5 * spread, 2 * np.maximum(own.spread, floor), -np.inf)
-            moved = moved & (layer.residual * np.sign(score) > _by_cell(bar))
-        signs = np.where(moved & (np.abs(score) > LASTS_AT), np.sign(score), 0)
-        signs = np.ascontiguousarray(signs, np.int8)
-        _keep_begun(signs, np.ascontiguousarray(begins), self._state)
-        return np.where(signs != 0, score, 0)
-
-    def _trailing_mean(self, coefficient: np.ndarray) -> np.ndarray:
-        recent = self._recent.extended(coefficient)
-        recent[np.isnan(recent)] = 0
-        total = coefficient.copy()
-        for lag in range(_SUSTAINED - 1):
-            total += recent[lag : lag + len(total)]
-        return total / _SUSTAINED
-
-
-def _is_tail(
-    coefficient: np.ndarray,
-    previous: np.ndarray,
-    spread: np.ndarray,
-    reach: np.ndarray,
-    limit: np.ndarray,
-) -> np.ndarray:
-    """The lone cells that heavy tails explain: the heavier, the further records are broken."""
-    heaviness = np.minimum(reach / (_NORMAL_REACH * spread), _MOST_HEAVINESS)
-    explained = _TIMES_THE_REACH * heaviness * reach
-    follows = previous * np.sign(coefficient) > _by_cell(LASTS_AT * spread)
-    return ~follows & (np.abs(coefficient) < _by_cell(np.where(explained > limit, explained, 0)))
-
-
-def _limit(spread: np.ndarray, usual: Usual, cells_per_sample: float = 1) -> np.ndarray:
-    """The size at which an episode begins: higher while the spread rests on few cells."""
-    doubt = 1 + _HALF_TRUSTED_AT * cells_per_sample / usual.count
-    limit = np.maximum(BEGINS_AT * doubt * spread, _TIMES_THE_REACH * usual.reach)
-    return np.where(usual.count >= BLOCK, limit, np.inf)
-
-
-def _by_cell(by_block: np.ndarray) -> np.ndarray:
-    return np.repeat(by_block, BLOCK, axis=0)
-
-
-def _means(
-    values: np.ndarray, heads: np.ndarray, cell: np.ndarray, region: np.ndarray
-) -> np.ndarray:
-    cells, place = np.unique(cell, return_inverse=True)
-    present = np.isfinite(values[cells])
-    sums = np.add.reduceat(np.where(present, values[cells], 0), heads, axis=1)
-    return sums[place, region] / np.add.reduceat(present, heads, axis=1, dtype=int)[place, region]
-
-
-@njit(nogil=True, cache=True, _nrt=False)
-def _keep_begun(signs: np.ndarray, begins: np.ndarray, state: np.ndarray) -> None:
-    """Keep the signs that follow a recent beginning of the same sign, with no long pause."""
-    for cell in range(signs.shape[0]):
-        for region in range(signs.shape[1]):
-            sign = signs[cell, region]
-            if sign != 0 and begins[cell, region]:
-                state[0, region], state[1, region], state[2, region] = sign, _LONGEST_HOLD, 1
-            goes_on = sign == state[0, region] and state[1, region] > 0 and state[2, region] > 0
-            signs[cell, region] = sign if goes_on else 0
-            state[1, region] -= 1
-            state[2, region] = PAUSE + 1 if goes_on else state[2, region] - 1
+        return self.piecing.pieces([cells])

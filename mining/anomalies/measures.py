@@ -1,6 +1,7 @@
 """A view's measures, which are judged one at a time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,12 +23,17 @@ class Measure:
             cls(name, members[name], view) for name in view.series.measures if len(members[name])
         ]
 
+    @cached_property
     def regions(self) -> Regions:
         groups = self.view.series.groups
         return Regions.of(groups.labels.take(self.groups).select(groups.by))
 
     def stretch(self, positions: range) -> Stretch:
+        feeds = [self.view.pipeline.feeds[self.name]]
+        return Stretch(feeds, self._rows, self.view.axis, positions).within(positions)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
         rows = np.full((len(self.view.series.groups), 1), -1)
         rows[self.groups, 0] = np.arange(len(self.groups))
-        feeds = [self.view.pipeline.feeds[self.name]]
-        return Stretch(feeds, rows, self.view.axis, positions).within(positions)
+        return rows

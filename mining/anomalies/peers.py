@@ -1,56 +1,101 @@
 """The test of the CHAOS paper (3.3.1): a coefficient above 3.04 robust deviations of its tick."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.arrays import MAD_PER_SIGMA, ROUNDING, median, ratio
-from streamcube.mining.anomalies.episodes import HIGH, LOW, episodes_of
-from streamcube.mining.anomalies.regions import Regions
+from streamcube.mining.anomalies.crew import Crew, Part, Shelf, strips
+from streamcube.mining.anomalies.episodes import HIGH, LOW, Piecing, episodes_of
+from streamcube.mining.anomalies.regions import Hierarchy
+from streamcube.mining.mined_view import Stretch
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import coefficients
 
 THRESHOLD = 3.04
 BLOCK = 256
 """Each block has a tree of the series heard in it, so later ones leave it as it was."""
+_STRIPS_AT_ONCE = 4
 
 
-class Peers:
-    def __init__(self, regions: Regions) -> None:
-        self._regions = regions
+def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -> np.ndarray:
+    """Cells are judged one by one, so this is cut by time alone."""
+    sheet = crew.load(stretch)
+    cells = [range(sheet.first + own.start, sheet.first + own.stop) for own in sheet.columns]
+    heard = crew.map(partial(_heard_in_blocks, crew.shelf), sheet.parts, cells)
+    heard_in: dict[int, list[tuple[Part, int]]] = {}
+    for part, own in zip(heard, cells, strict=True):
+        for row, block in enumerate(_blocks(own)):
+            heard_in.setdefault(block, []).append((part, row))
+    leaves = [[heard_in[block] for block in _blocks(own)] for own in cells]
+    judge = partial(_judge, hierarchy, piecing)
+    return episodes.concat(crew.map(judge, sheet.parts, cells, leaves))
 
-    def flags(self, first: int, values: np.ndarray) -> Iterator[np.ndarray]:
-        heard = np.isfinite(values).reshape(-1, BLOCK, values.shape[1]).any(axis=1)
-        edges = np.flatnonzero(np.append(True, (heard[1:] != heard[:-1]).any(axis=1)))
-        for start, stop in zip(edges, [*edges[1:], len(heard)], strict=True):
-            if heard[start].sum() > 1:
-                own = values[start * BLOCK : stop * BLOCK, heard[start]]
-                yield from self._of_tree(first + int(start) * BLOCK, own, heard[start])
 
-    def _of_tree(self, first: int, values: np.ndarray, heard: np.ndarray) -> Iterator[np.ndarray]:
-        regions, series = self._regions, np.flatnonzero(heard)
-        tree = Tree.from_forks(keep_leaves(regions.forks, heard))
-        centre = median(values)[:, None]
-        departures = values - centre
-        departures[np.abs(departures) <= ROUNDING * np.abs(centre)] = 0
-        sizes = np.abs(coefficients(tree, departures)[1])
-        sizes[sizes <= ROUNDING * np.fmax.reduce(np.abs(departures), axis=1)[:, None]] = 0
-        scores = ratio(sizes, median(np.abs(departures))[:, None] / MAD_PER_SIGMA)
-        for node in np.flatnonzero((scores > THRESHOLD).any(axis=0)):
-            cells = np.flatnonzero(scores[:, node] > THRESHOLD)
-            start, stop, depth = tree.start[node], tree.stop[node], tree.level[node] + 1
-            owners = np.searchsorted(regions.heads[depth], series[start:stop], side="right") - 1
-            children, heads = np.unique(owners, return_index=True)
-            is_left = heads < tree.middle[node] - start
-            cell, child, own, other = _blamed(departures[cells, start:stop], heads, is_left)
-            yield episodes_of(
-                regions.offsets[depth] + children[child],
-                kind=np.where(own > other, HIGH, LOW),
-                first=first + cells[cell],
-                score=scores[cells[cell], node],
-                value=own + centre[cells[cell], 0],
-                expected=other + centre[cells[cell], 0],
-            )
+def _blocks(cells: range) -> range:
+    return range(cells.start // BLOCK, (cells.stop - 1) // BLOCK + 1)
+
+
+def _starts(cells: range) -> np.ndarray:
+    """The place among these cells at which each of their blocks begins."""
+    return np.maximum(np.array(_blocks(cells)) * BLOCK - cells.start, 0)
+
+
+def _heard_in_blocks(shelf: Shelf, part: Part, cells: range) -> Part:
+    """(blocks, series), as far as these cells tell."""
+    return shelf.put(np.logical_or.reduceat(np.isfinite(part.read()), _starts(cells), axis=1).T)
+
+
+def _judge(
+    hierarchy: Hierarchy,
+    piecing: Piecing,
+    part: Part,
+    cells: range,
+    leaves: list[list[tuple[Part, int]]],
+) -> np.ndarray:
+    """`leaves` has, for each block, the rows that together tell which series were heard in it."""
+    heard = np.array([np.any([own.read()[row] for own, row in rows], axis=0) for rows in leaves])
+    changes = np.flatnonzero(np.append(True, (heard[1:] != heard[:-1]).any(axis=1)))
+    edges, values, found = [*_starts(cells)[changes].tolist(), len(cells)], part.read(), []
+    for is_leaf, start, stop in zip(heard[changes], edges, edges[1:], strict=False):
+        if len(series := np.flatnonzero(is_leaf)) < 2:
+            continue
+        tree = Tree.from_forks(keep_leaves(hierarchy.forks, is_leaf))
+        for rows in strips(stop - start, len(series) // _STRIPS_AT_ONCE):
+            own = np.ascontiguousarray(values[series, start + rows.start : start + rows.stop].T)
+            first = cells.start + start + rows.start
+            found.append(piecing.pieces(_flags(hierarchy, tree, series, first, own)))
+    return episodes.concat(found)
+
+
+def _flags(
+    hierarchy: Hierarchy, tree: Tree, series: np.ndarray, first: int, values: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Of (cells, leaves), where the leaves are these `series`."""
+    centre = median(values)[:, None]
+    departures = values - centre
+    distances = np.abs(departures)
+    is_rounding = distances <= ROUNDING * np.abs(centre)
+    departures[is_rounding] = distances[is_rounding] = 0
+    sizes, spread = np.abs(coefficients(tree, departures)[1]), median(distances) / MAD_PER_SIGMA
+    least = np.maximum(ROUNDING * np.fmax.reduce(distances, axis=1), 0.99 * THRESHOLD * spread)
+    for node in np.flatnonzero((is_large := sizes > least[:, None]).any(axis=0)):
+        scores = ratio(sizes[:, node], spread)
+        cells = np.flatnonzero(is_large[:, node] & (scores > THRESHOLD))
+        start, stop, depth = tree.start[node], tree.stop[node], tree.level[node] + 1
+        children, heads = np.unique(hierarchy.owners(series[start:stop], depth), return_index=True)
+        is_left = heads < tree.middle[node] - start
+        cell, child, own, other = _blamed(departures[cells, start:stop], heads, is_left)
+        yield episodes_of(
+            hierarchy.offsets[depth] + children[child],
+            kind=np.where(own > other, HIGH, LOW),
+            first=first + cells[cell],
+            score=scores[cells[cell]],
+            value=own + centre[cells[cell], 0],
+            expected=other + centre[cells[cell], 0],
+        )
 
 
 def _blamed(

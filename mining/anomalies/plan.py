@@ -25,12 +25,10 @@ from streamcube.cube.views.spec import Compact
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.measures import Measure
-from streamcube.mining.anomalies.regions import Regions
 from streamcube.mining.anomalies.spec import AnomalySpec
 from streamcube.mining.mined_view import MinedView
 
 T = TypeVar("T")
-WORK_PER_VALUE = 4
 _NUMBERS = ("score", "value", "expected")
 
 
@@ -116,7 +114,7 @@ class AnomalyPlan(Plan):
         span &= hull([table.extent, self.extent])
         start = self.view.axis.positions(Span(span.start, span.start)).start
         wanted = range(start, max(start, self.view.positions.stop))
-        seeds = [self._episodes(carried[0], *pair) for pair in self._measures]
+        seeds = [self._episodes(carried[0], measure) for measure in self._measures]
         found = self._find(wanted, seeds)
         pieces = {} if span.empty else {span: self._rows(_begun_in(found, wanted))}
         if len(carried[0]):
@@ -152,8 +150,8 @@ class AnomalyPlan(Plan):
         return int(self.view.axis.time(np.array(position)))
 
     @cached_property
-    def _measures(self) -> list[tuple[Measure, Regions]]:
-        return [(measure, measure.regions()) for measure in Measure.all_of(self.view)]
+    def _measures(self) -> list[Measure]:
+        return Measure.all_of(self.view)
 
     def _carried(self, table: Table, touched: Span) -> pa.Table:
         if not is_finite(touched.start):
@@ -166,9 +164,9 @@ class AnomalyPlan(Plan):
         files = snapshot.files_of("tables", table.name)
         return rows_where(snapshot.folder, files, span, condition, self.columns)
 
-    def _episodes(self, rows: pa.Table, measure: Measure, regions: Regions) -> np.ndarray:
+    def _episodes(self, rows: pa.Table, measure: Measure) -> np.ndarray:
         """The inverse of `_rows`, for one measure."""
-        rows = rows.filter(pc.equal(rows["measure"], measure.name))
+        rows, regions = rows.filter(pc.equal(rows["measure"], measure.name)), measure.regions
         known = pc.binary_join_element_wise(regions.levels, regions.names, "/")
         place = pc.index_in(pc.binary_join_element_wise(rows["level"], rows["region"], "/"), known)
         rows, axis = rows.filter(place.is_valid()), self.view.axis
@@ -181,8 +179,8 @@ class AnomalyPlan(Plan):
 
     def _rows(self, found: list[np.ndarray]) -> pa.Table:
         tables = [self.columns.empty_table()]
-        for (measure, regions), own in zip(self._measures, found, strict=True):
-            own = own[np.lexsort((own["kind"], own["region"]))]
+        for measure, own in zip(self._measures, found, strict=True):
+            own, regions = own[np.lexsort((own["kind"], own["region"]))], measure.regions
             columns = [
                 regions.names.take(own["region"]),
                 regions.levels.take(own["region"]),

@@ -1,5 +1,6 @@
 """The plan of `history` and `peers`. A change redoes only the time around it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,15 +10,15 @@ from streamcube.cube.store.parts import read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, union
 from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import baselines, episodes, history, peers
-from streamcube.mining.anomalies.arrays import slabs
+from streamcube.mining.anomalies import baselines, episodes, history, peers, verdicts
+from streamcube.mining.anomalies.crew import Crew, Job, cells_per_job, describe, run_jobs
+from streamcube.mining.anomalies.episodes import Piecing
 from streamcube.mining.anomalies.measures import Measure
-from streamcube.mining.anomalies.plan import WORK_PER_VALUE, AnomalyPlan
-from streamcube.mining.anomalies.regions import Regions
+from streamcube.mining.anomalies.plan import AnomalyPlan
+from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.mined_view import Stretch
 
-VALUES_PER_TASK = 1 << 23
-LOOK_BACKS_PER_TASK = 4
+LOOK_BACKS_PER_JOB = 4
 PERIOD = 2048
 _PERIODS_SCORED = 2
 """An episode's score is settled once the period after that of its start has passed."""
@@ -26,8 +27,7 @@ _CELLS_UNJUDGED = 2 * baselines.BLOCK
 
 @dataclass(frozen=True)
 class _Method:
-    judge: type[history.History] | type[peers.Peers]
-    block: int
+    find: Callable[[Hierarchy, Piecing, Stretch, Crew], np.ndarray]
     look_back: int
     look_ahead: int
     """The cells around a cell that its verdict can rest on."""
@@ -36,8 +36,8 @@ class _Method:
 
 
 _METHODS = {
-    "history": _Method(history.History, baselines.BLOCK, history.LOOK_BACK, 0, history.PAUSE),
-    "peers": _Method(peers.Peers, peers.BLOCK, peers.BLOCK, peers.BLOCK, 0),
+    "history": _Method(history.find, history.LOOK_BACK, 0, verdicts.PAUSE),
+    "peers": _Method(peers.find, peers.BLOCK, peers.BLOCK, 0),
 }
 
 
@@ -116,41 +116,35 @@ class ScanPlan(AnomalyPlan):
             ]
 
     def _scan(self, cells: range) -> list[list[np.ndarray]]:
-        method, positions = self._method, self.view.positions
-        tasks, owners, work = [], [], 0
+        method = self._method
         runs = self.view.occupied(cells, apart=method.look_back + method.look_ahead)
         self.view.check_dense(sum(map(len, runs)))
-        for measure, regions in self._measures:
-            for own in (own for run in runs for own in self._cut(measure, run)):
-                read = range(
-                    max(positions.start, own.start - method.look_back),
-                    min(positions.stop, own.stop + method.look_ahead),
-                )
-                tasks.append(partial(_pieces_in, method, regions, measure.stretch(read), own))
-                owners.append(measure)
-                work += WORK_PER_VALUE * len(read) * len(measure.groups)
+        jobs = [
+            [self._job(measure, own) for run in runs for own in self._cut(measure, run)]
+            for measure in self._measures
+        ]
         self.stats["cells"] = self.stats.get("cells", 0) + len(cells)
-        found = self.session.executor.run(tasks, "Finding anomalies", work=work)
-        pieces: dict[Measure, list[np.ndarray]] = {measure: [] for measure, _ in self._measures}
-        for owner, part in zip(owners, found, strict=True):
-            pieces[owner].append(part)
-        return list(pieces.values())
+        return run_jobs(self.session, jobs, "Finding anomalies")
 
     def _cut(self, measure: Measure, cells: range) -> list[range]:
-        least = LOOK_BACKS_PER_TASK * self._method.look_back
-        length = max(1, int(least), VALUES_PER_TASK // len(measure.groups))
+        margins = self._method.look_back + self._method.look_ahead
+        length = cells_per_job(len(measure.groups), (LOOK_BACKS_PER_JOB + 1) * margins) - margins
         return [cells[start : start + length] for start in range(0, len(cells), length)]
 
+    def _read_for(self, cells: range) -> range:
+        method, positions = self._method, self.view.positions
+        start, stop = cells.start - method.look_back, cells.stop + method.look_ahead
+        return range(max(positions.start, start), min(positions.stop, stop))
+
+    def _job(self, measure: Measure, cells: range) -> Job[np.ndarray]:
+        piecing, read = Piecing(cells, self._method.pause, PERIOD), self._read_for(cells)
+        find = partial(self._method.find, measure.regions.hierarchy, piecing, measure.stretch(read))
+        return Job(find, len(measure.groups) * len(read))
+
     def _describe(self) -> str:
-        tasks = sum(len(self._cut(measure, self.view.positions)) for measure, _ in self._measures)
-        return f"{counted(tasks, 'task')}, looking back {self._method.look_back:,} cells"
-
-
-def _pieces_in(method: _Method, regions: Regions, stretch: Stretch, own: range) -> np.ndarray:
-    judge, found = method.judge(regions), []
-    with np.errstate(all="ignore"):
-        for first, values in slabs(stretch, method.block):
-            flags = episodes.concat(judge.flags(first, values))
-            flags = flags[(flags["first"] >= own.start) & (flags["first"] < own.stop)]
-            found.append(episodes.join([flags], method.pause, period=PERIOD))
-    return episodes.join(found, method.pause, period=PERIOD)
+        tasks = describe(
+            len(measure.groups) * len(self._read_for(own))
+            for measure in self._measures
+            for own in self._cut(measure, self.view.positions)
+        )
+        return f"{tasks}, looking back {self._method.look_back:,} cells"

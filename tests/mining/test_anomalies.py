@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import streamcube as sc
 from naive import anomalies as naive
+from streamcube.mining.anomalies import crew, scan_plan
 from streamcube.service.cli import main
 from streamcube.service.demo.data_centre import LEVELS, DataCentre
 from support import regular
@@ -81,9 +82,9 @@ def test_refresh_equals_a_fresh_run_however_it_is_cut(new_cube, monkeypatch, met
     whole, cube = new_cube(["rack", "sensor"]), new_cube(["rack", "sensor"], keep_raw=keep_raw)
     whole.ingest(frame)
     fresh = whole["value"].anomalies(method=method).to_pandas()
-    monkeypatch.setattr("streamcube.mining.anomalies.arrays.SLAB_VALUES", 24 * 500)
-    monkeypatch.setattr("streamcube.mining.anomalies.scan_plan.VALUES_PER_TASK", 1)
-    monkeypatch.setattr("streamcube.mining.anomalies.scan_plan.LOOK_BACKS_PER_TASK", 1)
+    monkeypatch.setattr(crew, "MOST_VALUES_ALONE", 24 * 500)
+    monkeypatch.setattr(crew, "VALUES_PER_ROUND", 1)
+    monkeypatch.setattr(scan_plan, "LOOK_BACKS_PER_JOB", 1)
     cube.ingest(frame.loc[: 24 * 5000])
     cube["value"].anomalies(method=method).materialize("found")
     for batch in (frame.loc[24 * 5050 :], frame.loc[24 * 5000 : 24 * 5050]):

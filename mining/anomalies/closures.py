@@ -1,0 +1,73 @@
+"""Tells a closure, such as a weekend, from an outage: it comes at the same time in other weeks."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.store import Session
+from streamcube.cube.store.synopses import has_ticks_in
+from streamcube.cube.timeline.spans import Span
+from streamcube.cube.views.aggregates import SUM
+from streamcube.cube.views.sources import Expired, Request, Source
+from streamcube.mining.anomalies.measures import Measure
+
+_WEEK = 7 * 24 * 3600 * 10**6
+SHIFTS = (_WEEK, 2 * _WEEK, 3 * _WEEK)
+_LEAST_ALIKE = 2
+_LONGEST_CLOSURE = _WEEK * 5 // 7
+_SLACK = 10
+"""One part in so many, at each end of a gap, is not compared: hours vary, and clocks change."""
+
+
+def recur(session: Session, measure: Measure, gaps: list[Span]) -> np.ndarray:
+    """Whether each of these gaps of all series was a gap in other weeks too."""
+    extent = measure.view.axis.span(measure.view.positions)
+    witnesses = [_same_time_in_other_weeks(gap, extent) for gap in gaps]
+    heard = _heard(session, measure, sorted({span for own in witnesses for span in own}))
+    return np.array([len(set(own) - heard) >= _LEAST_ALIKE for own in witnesses], dtype=bool)
+
+
+def _same_time_in_other_weeks(gap: Span, extent: Span) -> list[Span]:
+    """Earlier weeks; later ones only for lack of those, so that old verdicts stand."""
+    length = gap.stop - gap.start
+    start, stop = gap.start + length // _SLACK, gap.stop - length // _SLACK
+    shifts = [sign * shift for sign in (-1, 1) for shift in SHIFTS]
+    spans = [Span(start + shift, stop + shift) for shift in shifts]
+    spans = [span for span in spans if extent.covers(span)][: len(SHIFTS)]
+    return spans if length <= _LONGEST_CLOSURE and len(spans) >= _LEAST_ALIKE else []
+
+
+def _heard(session: Session, measure: Measure, spans: list[Span]) -> set[Span]:
+    """Those that hold a selected reading; or, where those have expired, any of the measure."""
+    snapshot, feed = session.snapshot, measure.view.pipeline.feeds[measure.name]
+    tasks, work = [], 0
+    for piece in (piece for source in feed.sources for piece in source.split()) if spans else ():
+        if not (own := [span for span in spans if span.overlaps(piece.span)]):
+            continue
+        if isinstance(piece, Expired):
+            files = list(snapshot.files_of("synopses", measure.name))
+            tasks.append(partial(_in_synopses, snapshot.folder, files, own))
+        else:
+            tasks.append(partial(_in_source, replace(feed.request, families=(SUM,)), piece, own))
+            work += piece.rows
+    found = session.executor.run(tasks, "Comparing weeks", work=work // 8, share=0.3)
+    return set().union(*found)
+
+
+def _in_source(request: Request, source: Source, spans: list[Span]) -> list[Span]:
+    counts = np.zeros(len(spans), np.int64)
+    for states in source.states(request):
+        counts += np.diff(np.searchsorted(states.time, spans))[:, 0]
+    return list(compress(spans, counts))
+
+
+def _in_synopses(folder: Path, files: list[DataFile], spans: list[Span]) -> list[Span]:
+    return [
+        span
+        for span in spans
+        if any(has_ticks_in(folder, file, span) for file in overlapping(files, span))
+    ]

@@ -1,0 +1,179 @@
+"""Holds the coefficients of some regions of one depth against their own past.
+
+Arrays have a row per region, and a column per cell unless they are said to be by block.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcube.mining.anomalies.arrays import by_blocks, delayed, ratio
+from streamcube.mining.anomalies.baselines import BLOCK, Usual, drifts
+
+BEGINS_AT = 6.5
+LASTS_AT = 3.0
+"""Both in robust standard deviations."""
+PAUSE = 8
+LONGEST_HOLD = 256
+_TIMES_THE_REACH = 2.0
+_NORMAL_REACH = 3.0
+"""In deviations. Noise that has reached further has heavier tails."""
+_MOST_HEAVINESS = 2.0
+_HALF_TRUSTED_AT = 24
+_SUSTAINED = 8
+
+
+@dataclass(frozen=True)
+class Parents:
+    """What the regions one depth above hand down."""
+
+    inherited: np.ndarray
+    """What their own parents account for."""
+    shift: np.ndarray
+    """What they account for: that, and any move that nearly all their children made."""
+    children: np.ndarray
+    flagged: np.ndarray
+
+
+@dataclass(frozen=True)
+class Cohort:
+    residual: np.ndarray
+    floor: np.ndarray
+    """By block: the least spread."""
+    parents: Parents
+    parent: np.ndarray
+    """Each region's row in `parents`."""
+    shift: np.ndarray | None = None
+    """As in `Parents`. Series have none."""
+
+    def only(self, rows: np.ndarray | slice) -> "Cohort":
+        shift = None if self.shift is None else self.shift[rows]
+        return Cohort(self.residual[rows], self.floor[rows], self.parents, self.parent[rows], shift)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Cells, in order of row and then time."""
+
+    row: np.ndarray
+    cell: np.ndarray
+    score: np.ndarray
+    """Signed."""
+    excess: np.ndarray
+    """The value less what was expected."""
+
+    def __getitem__(self, keep: np.ndarray) -> "Flags":
+        return Flags(self.row[keep], self.cell[keep], self.score[keep], self.excess[keep])
+
+
+def judge(cohort: Cohort) -> list[Flags]:
+    """Most regions never come near the bar, so only the others are looked at closely."""
+    judged = _Judge(cohort)
+    if not len(rows := judged.suspects()):
+        return []
+    flags = (judged if len(rows) == len(cohort.residual) else _Judge(cohort.only(rows))).flags()
+    return [Flags(rows[flags.row], flags.cell, flags.score, flags.excess)]
+
+
+class _Judge:
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort, parents = cohort, cohort.parents
+        self._coefficient = cohort.residual - parents.shift[cohort.parent]
+        # Among few siblings a region is often its own reference, which hides some of its spread.
+        first = cohort.parent[0]
+        siblings = parents.children[first : cohort.parent[-1] + 1]
+        self._widened = np.where(siblings > 1, 1 + 0.6 / siblings, 1)[cohort.parent - first]
+        self._mean = _trailing_mean(self._coefficient)
+        self._sudden = Usual(self._coefficient * self._widened)
+        self._spread = np.maximum(self._sudden.spread, cohort.floor)
+
+    def suspects(self) -> np.ndarray:
+        """The rows in which an episode may begin, by bars that are never above the true ones."""
+        bar, count = BEGINS_AT * self._spread, self._sudden.count
+        peak, mean_peak = (
+            by_blocks(np.fmax, np.abs(own), BLOCK) for own in (self._coefficient, self._mean)
+        )
+        mean_bar = 0.99 * bar * _doubt(count, _SUSTAINED / 2) / _SUSTAINED**0.5
+        return np.flatnonzero(((peak > bar) | (mean_peak > mean_bar)).any(axis=1))
+
+    def flags(self) -> Flags:
+        score = ratio(self._coefficient, np.repeat(self._spread, BLOCK, axis=1))
+        row, cell = at = np.nonzero(np.abs(score) > LASTS_AT)
+        beyond = Flags(row, cell, score[at], self._coefficient[at])
+        beyond = beyond[self._has_moved(beyond)]
+        return beyond[_follows_a_beginning(beyond, self._begins(beyond))]
+
+    def _has_moved(self, beyond: Flags) -> np.ndarray:
+        cohort, parents, size = self._cohort, self._cohort.parents, np.abs(beyond.excess)
+        at, above = (beyond.row, beyond.cell), (cohort.parent[beyond.row], beyond.cell)
+        residual = cohort.residual[at]
+        # A region that only failed to follow its parent has not changed.
+        moved = ~parents.flagged[above] | (2 * np.abs(residual - parents.inherited[above]) > size)
+        if cohort.shift is not None:
+            return moved & (1.5 * np.abs(cohort.shift[at] - parents.shift[above]) > size)
+        # A series that does not follow the others must itself have moved.
+        own = Usual(cohort.residual).spread
+        bar = np.where(own < 1.5 * self._spread, 2 * np.maximum(own, cohort.floor), -np.inf)
+        return moved & (residual * np.sign(beyond.score) > bar[beyond.row, beyond.cell // BLOCK])
+
+    def _begins(self, beyond: Flags) -> np.ndarray:
+        cohort, row, cell = self._cohort, beyond.row, beyond.cell
+        block, size, sign = (row, cell // BLOCK), np.abs(beyond.excess), np.sign(beyond.score)
+        spread, reach, count = (
+            own[block] for own in (self._spread, self._sudden.reach, self._sudden.count)
+        )
+        sustained = Usual(self._mean * self._widened)
+        mean_spread = np.maximum(sustained.spread[block], cohort.floor[block])
+        mean_spread = np.maximum(mean_spread, spread / _SUSTAINED**0.5)
+        limit = _limit(spread, reach, count)
+        mean_limit = _limit(mean_spread, sustained.reach[block], count, _SUSTAINED / 2)
+        # Siblings have taken out any shared cycle, so the drift that is left is its own wandering.
+        has_siblings = cohort.parents.children[cohort.parent[row], cell] > 1
+        wander = np.where(has_siblings, BEGINS_AT * drifts(self._coefficient)[block], 0)
+        previous = np.where(cell > 0, self._coefficient[row, cell - 1], np.nan)
+        # Wandering explains no leap.
+        wander[(beyond.excess - previous) * sign > wander / BEGINS_AT] = 0
+        begins = size > np.fmax(limit, wander)
+        begins |= self._mean[row, cell] * sign > np.fmax(mean_limit, wander)
+        is_lone = ~(previous * sign > LASTS_AT * spread)
+        tail = _tail(spread, reach)
+        return begins & ~(is_lone & (size < tail) & (tail > limit))
+
+
+def _trailing_mean(coefficient: np.ndarray) -> np.ndarray:
+    recent = delayed(coefficient, _SUSTAINED - 1)
+    recent[np.isnan(recent)] = 0
+    total = coefficient.copy()
+    for lag in range(_SUSTAINED - 1):
+        total += recent[:, lag : lag + total.shape[1]]
+    total /= _SUSTAINED
+    return total
+
+
+def _tail(spread: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """How far heavy tails take a lone cell: the heavier, the further records are broken."""
+    heaviness = np.minimum(reach / (_NORMAL_REACH * spread), _MOST_HEAVINESS)
+    return _TIMES_THE_REACH * heaviness * reach
+
+
+def _doubt(count: np.ndarray, cells_per_sample: float) -> np.ndarray:
+    """Raises a bar while the spread rests on few cells."""
+    return 1 + _HALF_TRUSTED_AT * cells_per_sample / count
+
+
+def _limit(
+    spread: np.ndarray, reach: np.ndarray, count: np.ndarray, cells_per_sample: float = 1
+) -> np.ndarray:
+    """The size at which an episode begins."""
+    limit = BEGINS_AT * _doubt(count, cells_per_sample) * spread
+    return np.where(count >= BLOCK, np.maximum(limit, _TIMES_THE_REACH * reach), np.inf)
+
+
+def _follows_a_beginning(beyond: Flags, begins: np.ndarray) -> np.ndarray:
+    """The places of those that follow a recent beginning of the same sign, with no long pause."""
+    latest = np.maximum.accumulate(np.where(begins, np.arange(len(begins)), 0))
+    first = beyond[latest]
+    is_near = (beyond.row == first.row) & (beyond.cell - first.cell < LONGEST_HOLD)
+    kept = np.flatnonzero(begins[latest] & is_near & (beyond.score * first.score > 0))
+    pauses = np.cumsum(np.diff(beyond.cell[kept], prepend=0) > PAUSE + 1)
+    return kept[pauses == pauses[np.searchsorted(kept, latest[kept])]]
