@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import pandas as pd
 
-from streamcube.calls import Checked, checking_arguments
 from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.engine import Engine, to_frame
@@ -18,6 +17,7 @@ from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, tables
+from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
@@ -164,9 +164,11 @@ class Cube(Checked):
         return EventLog(self._engine, EventsSpec(StoredEvents(log.name)))
 
     def __getitem__(self, measures: str | list[str]) -> View:
+        """A view of one measure, or of a list of them."""
         return View(self._engine, ViewSpec(Selection.of_measures(self._store.snapshot(), measures)))
 
     def __contains__(self, measure: object) -> bool:
+        """Whether the cube has this measure."""
         return measure in list(self._store.snapshot().measures)
 
     def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> View:
@@ -174,7 +176,7 @@ class Cube(Checked):
         return View(self._engine, ViewSpec(Selection())).sel(time, exclude, **labels)
 
     def sql(self, text: str) -> pd.DataFrame:
-        """Query `readings`, `series`, `coefficients`, event logs and tables in DuckDB's SQL."""
+        """DuckDB's SQL on `readings`, `series`, `coefficients`, `alerts`, event logs and tables."""
         entry = Entry("sql", str(text))
         with self._engine.reading(entry) as session:
             frame = run_sql(session, text)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.calls import Checked
 from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
@@ -13,6 +12,7 @@ from streamcube.cluster.jobs import Job
 from streamcube.cluster.notices import warn
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
+from streamcube.cube.calls import Checked
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.notebooks import query_html
 
@@ -30,11 +30,11 @@ class Query(Checked, Generic[Spec]):
         self._spec = spec
 
     def to_pandas(self) -> pd.DataFrame:
-        """Run it, on the cube as it is now."""
+        """Run it on the cube as it is now, and give its rows as a frame."""
         return to_frame(self._collect())
 
     def to_arrow(self) -> pa.Table:
-        """Run it, on the cube as it is now."""
+        """The rows of `to_pandas`, as an Arrow table."""
         return self._collect()
 
     def explain(self) -> str:
@@ -61,7 +61,7 @@ class Query(Checked, Generic[Spec]):
     def schedule(self, name: str, *, every: Any, fallback_accuracy: int | None = None) -> None:
         """Materialize it up to the watermark, and keep it current, also across restarts.
 
-        It runs on each `refresh`, and as it falls due while `streamcube schedule run` is running.
+        It runs on each `refresh`, and as it falls due under `streamcube serve` or `schedule run`.
 
         Args:
             every: How often it falls due.

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamcube import recipes
-from streamcube.calls import checking_arguments
 from streamcube.cluster.rules import actions
 from streamcube.cluster.rules.spec import RuleSpec
+from streamcube.cube.calls import checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.queries import Query
 

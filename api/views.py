@@ -267,7 +267,7 @@ class View(Query[ViewSpec]):
 
 
 class Coefficients(Query[CoefficientsSpec]):
-    """The largest coefficients of the difference tree, at each tick."""
+    """Rows of `time, measure, rank, left_region, right_region, value, mean`: each tick's top k."""
 
     def events(self, *, stream: str, item: str) -> EventLog:
         """An event log with an event for each coefficient, or for each region that it compares.

@@ -12,13 +12,14 @@ import pandas as pd
 from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cube.arguments import number
+from streamcube.cube.calls import Checked
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 
 _running: set["Job"] = set()
 
 
-class Job:
+class Job(Checked):
     """A query that runs in the background, from `submit()`."""
 
     def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
@@ -88,6 +89,8 @@ class Job:
         with self._lock:
             if self._status == "running":
                 self._status = "finished" if self._error is None else "failed"
+            else:  # it was cancelled too late to stop, and no one can ask for its rows
+                self._frame = None
 
 
 def patience_of(timeout: object) -> float:

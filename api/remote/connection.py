@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 import pyarrow as pa
 
-from streamcube.calls import ArgumentError
 from streamcube.cluster.notices import warn
+from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.remote.hosts import is_loopback
 from streamcube.remote.tables import ARROW, from_stream

@@ -86,7 +86,7 @@ def cooccur(
     cluster: int | str | None,
     **options: Any,
 ) -> None:
-    """Find the sets of items that keep turning up together in a log's streams.
+    """Find the sets of items that keep turning up together.
 
     \b
     streamcube cooccur city.cube passes --within 60s --period 6h --min-streams 4

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def demo(
     path: str | None, page: Path | None, live: bool, port: int | None, cluster: int | str | None
 ) -> None:
-    """Simulate a data centre, build its cube and show what it finds.
+    """Simulate a data centre, and show what its cube finds.
 
     It also writes demo-report.html. The cube is kept only if a folder CUBE is given.
     """

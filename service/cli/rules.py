@@ -12,9 +12,10 @@ _since_option = click.option("--since", metavar="TIME", help="Start every rule a
 
 @click.group()
 def rules() -> None:
-    """Add rules from a TOML file, try them on history, or list them.
+    """Add, try or list the rules that raise alerts.
 
-    `refresh` and `schedule run` evaluate them, and `drop` removes one.
+    They come from a TOML file. `refresh`, `schedule run` and `serve` evaluate them, and `drop`
+    removes one.
 
     \b
     streamcube rules try building.cube rules.toml

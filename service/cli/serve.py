@@ -74,8 +74,9 @@ def _size_option(flag: str, default: int, meaning: str) -> Decorator:
 @click.option("--verbose", is_flag=True, help="Log every request, not only those refused.")
 @cluster_option
 def serve(path: str, verbose: bool, cluster: int | str | None, **chosen: Any) -> None:
-    """Take live data, run schedules and rules, answer queries, and show the dashboard.
+    """Run the service and its dashboard.
 
+    It takes live data, runs schedules and rules, and answers queries.
     STREAMCUBE_TOKEN sets the token, and STREAMCUBE_READ_TOKEN one that can only read.
     """
     stop = stop_on_signals()

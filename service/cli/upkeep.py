@@ -32,7 +32,7 @@ def jobs(path: str, output: Output) -> None:
 @cube_argument
 @cluster_option
 def refresh(path: str, cluster: int | str | None) -> None:
-    """Bring tables, schedules, rules, synopses and retention up to date."""
+    """Update tables, rules, synopses and retention, once."""
     cube = open_cube(path, cluster)
     with progress("Refreshing"):
         cube.refresh()

@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from streamcube.calls import ArgumentError
 from streamcube.cluster.patience import ClusterLost
+from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import DamagedFile
 from streamcube.service.server.answers import refusal

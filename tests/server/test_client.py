@@ -116,6 +116,8 @@ def test_a_jobs_timeout_is_checked(service):
         job = cube["value"].submit()
         with pytest.raises(sc.StreamCubeError, match="timeout must be a number"):
             job.result("5s")
+        with pytest.raises(sc.StreamCubeError, match="Did you mean 'timeout'"):
+            job.result(timout=5)
         assert len(job.result(np.inf)) == 16 * 120
 
 
