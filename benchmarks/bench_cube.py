@@ -1,6 +1,8 @@
 """Ingest and roll-ups beside DuckDB, chdb and xarray; their growth with the data; a first answer.
 
 speed   against the rivals, repeated and on a first run
+large   the same at ten times the given size
+rounded the same with values of two decimals, as most sensors give
 scale   time and peak memory at the given size, and at ten times that
 limit   15 times the given size, on workers of 1 GB: by default, less than the cube's files
 csv     peak memory of an ingest from CSV, at the given size and at four times that
@@ -93,11 +95,11 @@ def ingest(path: Path, source: Path) -> None:
         cube.ingest(source)
 
 
-def speed(folder: Path, readings: int) -> None:
+def speed(folder: Path, readings: int, loadings: int = 3, decimals: int | None = None) -> None:
     source, path, rivals = folder / "long.parquet", folder / "cube", installed_rivals(folder)
-    write_readings(source, readings)
+    write_readings(source, readings, decimals)
     loads = [partial(ingest, path, source), *(partial(rival.load, source) for rival in rivals)]
-    times, first_runs = {INGEST: best_times(loads, 3)}, []
+    times, first_runs = {INGEST: best_times(loads, loadings)}, []
     for rival in rivals:
         rival.settle()
     with sc.open(path) as cube:
@@ -112,18 +114,28 @@ def speed(folder: Path, readings: int) -> None:
             first_runs.append((case, *first_run(path, rivals[0], case)))
         sizes = cube.info()["bytes"]
     title = f"{readings:,} readings of {SENSORS:,} series"
+    title += f", rounded to {decimals} decimals" if decimals else ""
     for place, rival in enumerate(rivals, 1):
         cases = [INGEST] * rival.is_durable + CASES
         print_ratios(title, rival.name, [(c, times[c][0], times[c][place]) for c in cases])
         rival.close()
     print_ratios("The first run after opening: nothing hashed or decoded yet", "DuckDB", first_runs)
-    print(f"\nSynopses take {sizes['synopses'] / sizes['readings']:.2f} of the readings' bytes.")
+    stored = {kind: sizes[kind] for kind in ("readings", "synopses")} | {"DuckDB": rivals[0].size}
+    print("\nBytes a reading:", *(f"{name} {size / readings:.2f}" for name, size in stored.items()))
+
+
+def large(folder: Path, readings: int) -> None:
+    speed(folder, 10 * readings, loadings=2)
+
+
+def rounded(folder: Path, readings: int) -> None:
+    speed(folder, readings, decimals=2)
 
 
 def first_run(path: Path, rival: DuckDB, case: str) -> list[float]:
     """Both are opened anew. The system's file cache stays warm, and our kernels loaded."""
     turns = []
-    for _ in range(3):
+    for _ in range(5):
         DECODED.clear()
         hashes._hashed.clear()
         rival.reopen()
@@ -222,7 +234,7 @@ def first(folder: Path, readings: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scale, limit, csv, first)}
+    parts = {part.__name__: part for part in (speed, large, rounded, scale, limit, csv, first)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -37,8 +37,9 @@ class Question(NamedTuple):
         )
 
 
-def write_readings(path: Path, readings: int) -> None:
+def write_readings(path: Path, readings: int, decimals: int | None = None) -> None:
     """A long table in time order: a steady offset for each sensor, a slow wave, and noise."""
+    value = f"20 + range % {SENSORS} % 7 + sin(range // {SENSORS} / 229) + hash(range) / 2 ** 64"
     duckdb.execute(
         f"""
         set enable_progress_bar = false;
@@ -46,8 +47,7 @@ def write_readings(path: Path, readings: int) -> None:
             select timestamp '{START}' + to_minutes(range // {SENSORS}) as time,
                 'z' || (range % {SENSORS} // 200) as zone, 'r' || (range % {SENSORS} // 20) as rack,
                 's' || (range % {SENSORS}) as sensor,
-                20 + range % {SENSORS} % 7 + sin(range // {SENSORS} / 229) + hash(range) / 2 ** 64
-                    as value
+                {value if decimals is None else f"round({value}, {decimals})"} as value
             from range({readings})
         ) to '{path}'
         """
@@ -76,6 +76,10 @@ class DuckDB(Rival):
         self._path.unlink(missing_ok=True)
         self.reopen()
         self._database.execute(f"create table readings as from '{source}'; checkpoint")
+
+    @property
+    def size(self) -> int:
+        return self._path.stat().st_size
 
     def reopen(self) -> None:
         self.close()
