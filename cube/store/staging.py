@@ -67,7 +67,7 @@ class Staging:
         self._close_runs(spill=self.readings > chunks.CHUNK_ROWS // 8)  # too much for a message
 
     def _rows_of(self, given: pa.Table) -> np.ndarray:
-        if self._looked_up is None or self._looked_up[0] is not given:
+        if self._looked_up is None or not self._looked_up[0].equals(given):
             columns = [
                 given[name] if name in given.column_names else pa.nulls(len(given))
                 for name in self.labels.column_names
