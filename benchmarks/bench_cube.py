@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from cube_rivals import (
@@ -183,6 +184,18 @@ def scale(folder: Path, readings: int) -> None:
         print(f"| {work} | {times} | {low / 1e6:,.0f} MB | {high / 1e6:,.0f} MB |")
 
 
+def miners(cube: sc.Cube) -> dict[str, Any]:
+    """Each reads all the readings."""
+    view = cube["value"]
+    return {
+        "correlated pairs": view.diff().correlations(length=256, threshold=0.8),
+        "lags": view.diff().lag_correlations(256, max_lag=5, step=256, threshold=0.8, same="rack"),
+        "anomalies": view.anomalies(),
+        "faults": view.anomalies(method="health"),
+        "series scored for change": view.changes(slice(cube.info()["last"].floor("D"), None)),
+    }
+
+
 def limit(folder: Path, readings: int, memory_limit: int = 1_000_000_000) -> None:
     """Dask pauses a worker at 80% of its limit, and kills it at 95%."""
     from distributed import Client, LocalCluster
@@ -200,15 +213,14 @@ def limit(folder: Path, readings: int, memory_limit: int = 1_000_000_000) -> Non
         assert cube.ingest(source).accepted == readings
         counts = cube["value"].rollup(by="rack", window="1h", agg="count").to_pandas()
         assert counts["value"].sum() == readings
-        pairs = cube["value"].diff().correlations(length=256, threshold=0.8).to_pandas()
-        episodes = cube["value"].rollup(window="5min").anomalies().to_pandas()
+        found = [f"{len(query.to_pandas()):,} {rows}" for rows, query in miners(cube).items()]
         seconds, size = time.perf_counter() - began, sum(cube.info()["bytes"].values())
         assert client.run(os.getpid) == workers, "a worker was killed"
         peak = max(client.run(peak_bytes).values())
     print(
         f"\n### Workers with a limit of {memory_limit / 1e6:,.0f} MB\n\n"
         f"{readings:,} readings, {size / 1e6:,.0f} MB on disk, were ingested, rolled up and "
-        f"mined ({len(pairs)} correlated pairs, {len(episodes)} anomalies) in {seconds:.0f} s. "
+        f"mined ({', '.join(found)}) in {seconds:.0f} s. "
         f"No worker was restarted, and the highest peak was {peak / 1e6:,.0f} MB."
     )
 
