@@ -8,7 +8,6 @@ own quickest loader, and their frames hold just the pairs and r unless a row say
 
 import argparse
 import io
-import os
 import subprocess
 import sys
 import tarfile
@@ -27,10 +26,11 @@ from threadpoolctl import threadpool_limits
 from timing import best_time
 
 import streamcube as sc
+from streamcube.cube.machine import cores
 from streamcube.mining.mined_view import MinedView
 
 LENGTH, THRESHOLD = 100, 0.95
-CORES = os.cpu_count()
+CORES = cores()
 POOL = ThreadPoolExecutor(CORES)
 MOST_FOR_CORRCOEF = 20_000
 

@@ -39,8 +39,8 @@ def build_index(events: Events, within: int) -> Index:
 def lay_out(columns: Sequence[np.ndarray], within: int, offsets: np.ndarray, width: int) -> Index:
     """From times, streams and items. Sightings and `offsets` go by runs of `width` items."""
     time, stream, item = (np.require(column, requirements=("C", "W")) for column in columns)
-    sightings = np.empty((len(time), 4), np.int32)
-    index = Index(*map(np.empty_like, (time, stream, item)), sightings, offsets.copy())
+    placed = np.empty_like(time), np.empty_like(stream), np.empty_like(item)
+    index = Index(*placed, np.empty((len(time), 4), np.int32), offsets.copy())
     fill = quickest(_fill, len(time) * _SECONDS_PER_EVENT)
     fill((time, stream, item), offsets_of(stream, 0), within, width, index)
     return index._replace(offsets=offsets)

@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, Index
+from streamcube.mining.cooccurrence.occurrences import as_int
 from streamcube.reduction.compiling import can_wait, entry
 
 _SIEVE = 1 << 16
@@ -69,7 +70,7 @@ def _drop_loners(
                 other = items[np.uint32(place)]
                 slot = np.uint32(other & (slots - 1))
                 count = sieve[slot] + (other != first + own)
-                sieve[slot], most = count, max(most, np.int64(count))
+                sieve[slot], most = count, max(most, as_int(count))
         for at in range(slots):
             sieve[at] = 0
         is_kept[own] = most >= min(needed, 255)

@@ -1,5 +1,7 @@
 """Found patterns as the rows that users see."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +10,7 @@ from streamcube.cube.events.chunks import in_sorted_order
 from streamcube.mining.cooccurrence.exchange import ShardedNames
 from streamcube.mining.cooccurrence.witnesses import Found
 
-Names = pa.Array | ShardedNames
+Names: TypeAlias = pa.Array | ShardedNames
 
 
 def rows_of(columns: pa.Schema, found: Found, items: Names, streams: Names, since: int) -> pa.Table:

@@ -92,9 +92,10 @@ class _Build:
         check_fits(int(max(by_stream.max(), by_item.max())), BYTES_PER_EVENT, SHORTER)
         numbers = Regions.create(workspace, names.sum(axis=0), np.int32)
         slots = numbers.starts + names.cumsum(axis=0) - names
-        placed = [Regions.create(workspace, by_stream, t) for t in (np.int64, np.int32, np.int32)]
+        kinds = np.int64, np.int32, np.int32
+        time, stream, item = (Regions.create(workspace, by_stream, kind) for kind in kinds)
         sightings = Regions.create(workspace, by_item, np.int32, 4)
-        return cls(workspace, rules, list(parcels), numbers, slots, *placed, sightings)
+        return cls(workspace, rules, list(parcels), numbers, slots, time, stream, item, sightings)
 
     def number(self, shard: int) -> tuple[Parcels, int]:
         coded = pa.concat_arrays([d.read(shard)["items"] for d in self.dealt]).dictionary_encode()
@@ -128,9 +129,9 @@ class _Build:
         """Returns the items that are no loners, and the number of their events."""
         given = np.concatenate([parcels.read(shard)["sightings"].to_numpy() for parcels in placed])
         given, first = given.reshape(-1, 4), int(offsets.starts[shard])
-        by_place = [regions.array.read() for regions in (self.time, self.stream, self.item)]
-        own = by_place[2].take(given[:, PLACE]) - np.int32(first)
-        index = Index(*by_place, np.empty_like(given), offsets_of(own, items))
+        time, stream, item = (part.array.read() for part in (self.time, self.stream, self.item))
+        own = item.take(given[:, PLACE]) - np.int32(first)
+        index = Index(time, stream, item, np.empty_like(given), offsets_of(own, items))
         _sort_rows(given, own, index.offsets.copy(), index.sightings)
         self.sightings.write(shard, index.sightings)
         offsets.write(shard, index.offsets + self.sightings.starts[shard])

@@ -59,9 +59,8 @@ def choose_basis(
     for name in BASES[1:] if wanted == "auto" else [wanted]:
         columns = _principal(training, length) if name == "pca" else _fixed(name, length)
         for width, reach, survivors in _trials(trial @ columns, cut, sides):
-            cost = _cost(width + 1, reach, survivors, length) + width * length / 8 / max(
-                1, partners
-            )
+            projecting = width * length / 8 / max(1, partners)
+            cost = _cost(width + 1, reach, survivors, length) + projecting
             if cost < least:
                 best, least = Basis(name, np.ascontiguousarray(columns[:, :width])), cost
     return best

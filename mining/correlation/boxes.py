@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from streamcube.reduction.compiling import entry
 
 BOX = 16
 LEADING = 8
@@ -20,8 +22,6 @@ LEADING = 8
 BATCH = 1 << 21
 _ROWS_AT_ONCE = 4
 _INTEGER = ir.IntType(64)
-
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
 
 class Boxes(NamedTuple):
@@ -40,15 +40,17 @@ class Boxes(NamedTuple):
         """A pair passes if the product of its sketches is at least the sum of its floors."""
         rows, width = sketch.shape
         leading = min(LEADING, width - 1)
-        order = np.arange(rows)
+        order: np.ndarray = np.arange(rows)
         _arrange(sketch[:, :leading].copy(), order, np.empty((64, 2), np.int64))
-        boxes = -(-rows // BOX)
+        # The last box is filled up with copies that can never pass.
+        order = np.pad(order, (0, -rows % BOX), "edge").reshape(-1, BOX)
         floors = np.broadcast_to(floors - (width + 8) * 2.0**-23, rows)  # float32's rounding
-        panels = np.empty((boxes, width + 1, BOX), np.float32)
-        low, high = np.empty((2, leading, boxes), np.float32)
-        _pack(sketch, floors.astype(np.float32), order, panels, low, high)
+        panels = np.empty((len(order), width + 1, BOX), np.float32)
+        panels[:, :-1], panels[:, -1] = sketch.take(order, axis=0).swapaxes(1, 2), floors[order]
+        panels[-1, -1, rows % BOX or BOX :] = 1e9
+        lanes = panels[:, :leading].T.copy()
         reach = 1 + 1e-5 - 2 * panels[:, -1].min(axis=1)
-        return cls(panels, np.resize(ids[order], (boxes, BOX)), low, high, reach)
+        return cls(panels, ids[order], lanes.min(axis=0), lanes.max(axis=0), reach)
 
     def negated(self) -> "Boxes":
         panels = self.panels.copy()
@@ -72,7 +74,7 @@ def passing_keys(
         yield keys[:count]
 
 
-@_kernel
+@entry
 def _arrange(points: np.ndarray, order: np.ndarray, stack: np.ndarray) -> None:
     """Reorder both as the leaves of a k-d tree, split at whole boxes."""
     stack[0, 0], stack[0, 1], depth = 0, len(order), 1
@@ -113,32 +115,6 @@ def _arrange(points: np.ndarray, order: np.ndarray, stack: np.ndarray) -> None:
         stack[depth, 1] = middle
         stack[depth + 1, 0], stack[depth + 1, 1] = middle, stop
         depth += 2
-
-
-@_kernel
-def _pack(
-    sketch: np.ndarray,
-    floors: np.ndarray,
-    order: np.ndarray,
-    panels: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-) -> None:
-    """The last box is filled up with copies that can never pass."""
-    width = sketch.shape[1]
-    for box in range(len(panels)):
-        for lane in range(BOX):
-            place = box * BOX + lane
-            row = order[min(place, len(order) - 1)]
-            for component in range(width):
-                panels[box, component, lane] = sketch[row, component]
-            panels[box, width, lane] = floors[row] if place < len(order) else 1e9
-        for component in range(len(low)):
-            least = most = panels[box, component, 0]
-            for lane in range(1, BOX):
-                least = min(least, panels[box, component, lane])
-                most = max(most, panels[box, component, lane])
-            low[component, box], high[component, box] = least, most
 
 
 class _Vectors:
@@ -240,7 +216,7 @@ def _lowest_bit(_context: Any, word: Any) -> Any:
     return types.int64(word), lower
 
 
-@_kernel
+@entry
 def _scan(
     rows: Boxes,
     columns: Boxes,

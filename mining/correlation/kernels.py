@@ -9,12 +9,12 @@ import math
 import numpy as np
 from numba import njit
 
+from streamcube.reduction.compiling import entry, helper
+
 _FLAT = 2.0**-50  # means of equal readings can differ in their last bits
 _TINY = 1e-290
 _ROUNDING = 1e-14
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-_helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 _summing = njit(
     fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
@@ -37,7 +37,7 @@ def _sum_and_size(x: np.ndarray) -> tuple[float, float]:
     return total, size
 
 
-@_helper
+@helper
 def _to_unit(x: np.ndarray, unit: np.ndarray, centre: bool) -> tuple[int, float]:
     """Scale `x` to length 1, with 0 for gaps. Returns its cells, or 0 if flat, and its norm."""
     first = np.nan
@@ -65,7 +65,7 @@ def _to_unit(x: np.ndarray, unit: np.ndarray, centre: bool) -> tuple[int, float]
     return count, norm * size
 
 
-@_kernel
+@entry
 def standardise(
     values: np.ndarray,
     offset: int,
@@ -89,7 +89,7 @@ def standardise(
                 gaps[row, cell >> 6] |= np.int64(x[cell] != x[cell]) << (cell & 63)
 
 
-@_kernel
+@entry
 def average_ranks(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> None:
     """`order` sorts each row, gaps last. `ranks` starts as NaN. Flat rows stay so."""
     for row in range(len(values)):
@@ -107,7 +107,7 @@ def average_ranks(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> N
                 start = stop
 
 
-@_helper
+@helper
 def _rank_again(x: np.ndarray, tally: np.ndarray) -> None:
     """Ranks among the cells that are left, by counting. Tied ranks share their whole part."""
     for slot in range(len(tally)):
@@ -125,92 +125,77 @@ def _rank_again(x: np.ndarray, tally: np.ndarray) -> None:
             x[cell] = tally[int(x[cell])]
 
 
-@_helper
-def _shared_unit(
-    x: np.ndarray, other: np.ndarray, centre: bool, ranked: bool, spare: np.ndarray, which: int
-) -> int:
-    """`x` over the cells that `other` has too, at unit length in `spare[which]`."""
-    shared = spare[2][: len(x)]
-    for cell in range(len(x)):
-        shared[cell] = x[cell] if other[cell] == other[cell] else np.nan
-    if ranked:
-        _rank_again(shared, spare[3])
-    return _to_unit(shared, spare[which][: len(x)], centre)[0]
+@helper
+def _passing(r: float, side: int, cut: float) -> float:
+    """NaN unless r reaches the cut. A `side` of 0 takes its size."""
+    strength = r * side if side else abs(r)
+    if not strength >= cut - _ROUNDING:
+        return np.nan
+    if abs(r) > 1 - _ROUNDING:
+        return math.copysign(1.0, r)
+    return math.copysign(cut, r) if strength < cut else r  # ranks often hit a threshold exactly
 
 
-@_kernel
+@entry
 def correlate(
     keys: np.ndarray,
-    values: np.ndarray,
-    offset: int,
     unit: np.ndarray,
     counts: np.ndarray,
     gaps: np.ndarray,
-    centre: bool,
-    ranked: bool,
+    side: int,
+    cuts: np.ndarray,
+    found: tuple[np.ndarray, ...],
+) -> tuple[int, int]:
+    """Write a, b, r and n of the pairs `a << 32 | b` that reach their cut.
+
+    Those whose gaps differ are written with an n of 0. Returns how many there are of all, and of
+    those.
+    """
+    firsts, seconds, rs, ns = found
+    kept = unlike = 0
+    for at in range(len(keys)):
+        a, b = keys[at] >> 32, keys[at] & 0xFFFFFFFF
+        n = counts[a]
+        is_alike = n == counts[b]
+        if is_alike and n < unit.shape[1]:
+            for word in range(gaps.shape[1]):
+                is_alike &= gaps[a, word] == gaps[b, word]
+        r = _passing(_dot(unit[a], unit[b]), side, cuts[n]) if is_alike else 0.0
+        firsts[kept], seconds[kept], rs[kept], ns[kept] = a, b, r, n if is_alike else 0
+        kept, unlike = kept + (r == r), unlike + (not is_alike)
+    return kept, unlike
+
+
+@entry
+def correlate_unlike(
+    values: np.ndarray,
+    offset: int,
+    method: tuple[bool, bool],
     side: int,
     cuts: np.ndarray,
     spare: np.ndarray,
-    found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    found: tuple[np.ndarray, ...],
 ) -> int:
-    """Write a, b, r and n of the pairs `a << 32 | b` that reach their cut, and count them.
+    """Settle the pairs that `correlate` left, over their shared cells. Returns how many remain.
 
-    A `side` of 0 takes the size of r. `spare` is (4, length + 1).
+    `method` is whether to centre, and whether values are ranks. `spare` is (4, length + 1).
     """
-    firsts, seconds, rs, ns = found
-    length, kept = unit.shape[1], 0
-    for key in keys:
-        a, b = key >> 32, key & 0xFFFFFFFF
-        n = counts[a]
-        alike = n == counts[b]
-        if alike and n < length:
-            for word in range(gaps.shape[1]):
-                alike &= gaps[a, word] == gaps[b, word]
-        if alike:
-            x, y = unit[a], unit[b]
-        else:
-            x, y = values[a][offset : offset + length], values[b][offset : offset + length]
-            n = min(
-                _shared_unit(x, y, centre, ranked, spare, np.int64(0)),
-                _shared_unit(y, x, centre, ranked, spare, np.int64(1)),
-            )
-            x, y = spare[0][:length], spare[1][:length]
-        r = _dot(x, y)
-        strength = r * side if side else abs(r)
-        if not strength >= cuts[n] - _ROUNDING:
-            continue
-        if abs(r) > 1 - _ROUNDING:
-            r = math.copysign(1.0, r)
-        elif strength < cuts[n]:  # ranks and counts often hit a threshold exactly
-            r = math.copysign(cuts[n], r)
+    (firsts, seconds, rs, ns), (centre, ranked) = found, method
+    length, kept = spare.shape[1] - 1, 0
+    shared = spare[2][:length]
+    for pair in range(len(rs)):
+        a, b, r, n = firsts[pair], seconds[pair], rs[pair], np.int64(ns[pair])
+        if not n:
+            n = length
+            for which in range(2):
+                own, other = values[b if which else a], values[a if which else b]
+                x, y = own[offset : offset + length], other[offset : offset + length]
+                for cell in range(length):
+                    shared[cell] = x[cell] if y[cell] == y[cell] else np.nan
+                if ranked:
+                    _rank_again(shared, spare[3])
+                n = min(n, _to_unit(shared, spare[which][:length], centre)[0])
+            r = _passing(_dot(spare[0][:length], spare[1][:length]), side, cuts[n])
         firsts[kept], seconds[kept], rs[kept], ns[kept] = a, b, r, n
-        kept += 1
+        kept += r == r
     return kept
-
-
-@_kernel
-def p_values(
-    found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    memory: np.ndarray,
-    side: int,
-    threshold: float,
-    p: np.ndarray,
-    p_effective: np.ndarray,
-) -> None:
-    """Normal tails for Fisher's z over the threshold's, with n and with the effective n."""
-    firsts, seconds, rs, ns = found
-    odds = (1 - threshold) / (1 + threshold)
-    for pair in range(len(rs)):  # a loop for each call, so that the processor overlaps them
-        strength = rs[pair] * side if side else abs(rs[pair])
-        p_effective[pair] = 0.5 * math.log(odds * (1 + strength) / (1 - strength))
-    for pair in range(len(rs)):
-        p[pair] = _tail(p_effective[pair], float(ns[pair]))
-    for pair in range(len(rs)):
-        product = memory[firsts[pair]] * memory[seconds[pair]]
-        fewer = ns[pair] * (1 - product) / (1 + product)
-        p_effective[pair] = _tail(p_effective[pair], fewer) if product > 0 else p[pair]
-
-
-@_helper
-def _tail(excess: float, n: float) -> float:
-    return 0.5 * math.erfc(excess * math.sqrt((n - 3) / 2)) if n > 3 else 1.0

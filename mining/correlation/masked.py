@@ -12,9 +12,12 @@ import numpy as np
 from numba import njit
 
 from streamcube.mining.correlation.boxes import BATCH
-from streamcube.mining.correlation.window import Window, missing_cells
+from streamcube.mining.correlation.window import Window, keys_of, missing_cells
+from streamcube.reduction.compiling import can_wait
 
 TILE = 256
+_SECONDS_PER_CELL = 5e-9
+"""Of the exact verdict on a pair with gaps. A few go straight there, to spare the compiler."""
 
 _kernel = njit(
     nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"contract", "nsz"}
@@ -56,6 +59,21 @@ def masked_keys(
 
     With `floors`, by series, a pair must also reach that of its row, which comes first in its key.
     """
+    pairs = len(rows) * len(rows if columns is None else columns)
+    if pairs <= BATCH and can_wait(_sift, pairs * window.length * _SECONDS_PER_CELL):
+        return iter([_all_keys(rows, columns, oriented=floors is not None)])
+    return _sifted_keys(window, rows, columns, floors)
+
+
+def _all_keys(rows: np.ndarray, columns: np.ndarray | None, oriented: bool) -> np.ndarray:
+    a, b = np.meshgrid(rows, rows if columns is None else columns)
+    keys = keys_of(a, b) if oriented else keys_of(np.minimum(a, b), np.maximum(a, b))
+    return np.sort(keys[a < b if columns is None else a != b])
+
+
+def _sifted_keys(
+    window: Window, rows: np.ndarray, columns: np.ndarray | None, floors: np.ndarray | None
+) -> Iterator[np.ndarray]:
     criteria = window.criteria
     always_missing = np.bitwise_and.reduce(window.gaps[window.usable], keepdims=True)
     cells = np.flatnonzero(missing_cells(always_missing, window.length)[0] == 0)

@@ -43,7 +43,10 @@ class Pairs:
         if (int(self.start.max()) - first + 1) * width**2 >= 2**63:
             return self[np.lexsort((self.b, self.a, self.start))]
         keys = ((self.start - first) * width + self.a) * width + self.b
-        return self if (keys[1:] >= keys[:-1]).all() else self[np.argsort(keys, kind="stable")]
+        if (keys[1:] >= keys[:-1]).all():
+            return self
+        order = np.argsort(keys, kind="stable")
+        return Pairs(*(column.take(order) for column in vars(self).values()))
 
     def distinct(self) -> "Pairs":
         """In order, each pair once, with `a` before `b`."""

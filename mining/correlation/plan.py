@@ -23,7 +23,7 @@ from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, run_starts
 from streamcube.mining.correlation.partitions import partition_count, search_partitioned
 from streamcube.mining.correlation.runs import BYTES_PER_PAIR, FEWER, Outcome, search_run
-from streamcube.mining.correlation.search import FEW_SERIES
+from streamcube.mining.correlation.search import has_few_pairs
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.drift import drift_warnings
 from streamcube.mining.mined_view import MinedView
@@ -186,23 +186,24 @@ class PairsPlan(Plan):
         return outcomes
 
     def _cut(self, runs: list[range]) -> list[range]:
-        """Into tasks of about a second, or a few shorter ones, whose cells fit in memory."""
+        """Into an even number of equal tasks of about a second or less, which fit in memory."""
         windows, criteria = sum(map(len, runs)), self.criteria
         seconds = self._nanoseconds(windows) / 1e9
-        tasks = min(1024, 2 * math.ceil(seconds / 2)) if seconds > 0.2 else 1
-        spare_cells = _VALUES_PER_TASK // max(1, criteria.series)
-        size = max(1, min(-(-windows // tasks), spare_cells // self.grid.step))
+        fitting = max(1, _VALUES_PER_TASK // max(1, criteria.series) // self.grid.step)
+        tasks = max(min(1024, math.ceil(seconds)), -(-windows // fitting))
+        tasks += tasks % 2 if tasks > 1 or seconds > 0.2 else 0
+        size = max(1, -(-windows // max(1, tasks)))
         if windows // size > _MOST_TASKS:
             raise StreamCubeError(
                 f"{windows:,} windows of {criteria.series:,} series are too many to search. Use "
                 "longer cells with rollup(window=...), compact(), or select less time."
             )
-        return [run[first : first + size] for run in runs for first in range(0, len(run), size)]
+        return [part for run in runs for part in _evenly(run, -(-len(run) // size))]
 
     def _nanoseconds(self, windows: int) -> int:
         """A rough guess at the work."""
         criteria = self.criteria
-        is_few = criteria.of is not None or criteria.series <= FEW_SERIES
+        is_few = has_few_pairs(criteria)
         per_cell = 5 * criteria.series + criteria.possible_pairs * (1 if is_few else 0.002)
         return round(windows * (criteria.length * per_cell + (0 if is_few else 500_000)))
 
@@ -243,6 +244,10 @@ class CorrelationPlan(PairsPlan):
         """Workers send numbers, and names are added here, which moves far fewer bytes."""
         pieces = self.held_pairs(self.windows_in([ALWAYS]))
         return pa.concat_tables(transfer.merge(pieces, self.maker.rows))
+
+
+def _evenly(run: range, parts: int) -> list[range]:
+    return [run[len(run) * part // parts : len(run) * (part + 1) // parts] for part in range(parts)]
 
 
 def _describe_cut(criteria: Criteria) -> str:

@@ -12,10 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from streamcube.cube.plan import check_fits
 from streamcube.mining.correlation import census
-from streamcube.mining.correlation import search as searching
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, run_starts, strongest
-from streamcube.mining.correlation.search import Search
+from streamcube.mining.correlation.search import Search, has_few_pairs
 from streamcube.mining.correlation.sliding import Shortlist, windows_per_run
 from streamcube.mining.correlation.window import Window, keys_of
 from streamcube.mining.mined_view import Stretch
@@ -55,8 +54,7 @@ def search_run(
         if expected > allowance:
             return Outcome(declined=expected)
     search = Search(criteria)
-    is_few = criteria.of is not None or criteria.series <= searching.FEW_SERIES
-    found = (_stacked if is_few else _one_by_one)(search, values, starts)
+    found = (_stacked if has_few_pairs(criteria) else _one_by_one)(search, values, starts)
     pieces = deliver(found, use, search.tally)
     search.tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
     return Outcome(pieces, search.tally)

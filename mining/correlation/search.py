@@ -21,6 +21,10 @@ Candidates = Iterator[tuple[np.ndarray, int | None]]
 """Batches of keys, each with the sign that it is searched for, or None for any."""
 
 
+def has_few_pairs(criteria: Criteria) -> bool:
+    return criteria.of is not None or criteria.series <= FEW_SERIES
+
+
 class Search:
     """Keeps the bases that it has chosen from one window to the next, and counts its work."""
 
@@ -95,10 +99,8 @@ class Search:
         """Rows against columns; and without `floors`, against each other too."""
         patterns, sizes = np.unique(window.patterns[rows], return_counts=True)
         for pattern in patterns[sizes >= LEAST_ALIKE]:
-            is_alike, matches = (
-                window.patterns[rows] == pattern,
-                window.patterns[columns] == pattern,
-            )
+            is_alike = window.patterns[rows] == pattern
+            matches = window.patterns[columns] == pattern
             alike, rows = rows[is_alike], rows[~is_alike]
             yield from self._by_boxes(window, alike, columns[matches], floors)
             unlike = columns[~matches] if floors is not None else np.append(rows, columns[~matches])
@@ -132,7 +134,6 @@ class Search:
         share = cut / 2 if mirrored else 0.0  # of the cut, in the columns' floors
 
         def boxes(ids: np.ndarray, own_floors: np.ndarray | float) -> Boxes:
-
             return Boxes.of(basis.sketch(window.unit, ids), ids, own_floors)
 
         own = boxes(rows, cuts - share)

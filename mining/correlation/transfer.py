@@ -1,6 +1,5 @@
 """Brings many pairs from the workers to the caller, and into one order."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -10,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.machine import cores
 from streamcube.cube.store.files import Workspace
 from streamcube.mining.correlation.pairs import Pairs
 
@@ -55,7 +55,7 @@ def merge(pieces: list[Pairs], use: Callable[[Pairs], T]) -> list[T]:
         )
         return use(Pairs.concat(parts).ordered())
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(8, cores())) as threads:
         return list(threads.map(chunk, zip(*slices, strict=True)))
 
 

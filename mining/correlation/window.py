@@ -8,6 +8,7 @@ import numpy as np
 from streamcube.mining.correlation import kernels
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.correlation.significance import p_values
 from streamcube.mining.drift import are_drifting
 
 
@@ -66,16 +67,17 @@ class Window:
 
     def verified(self, keys: np.ndarray, side: int | None = None) -> Pairs:
         """Those of the pairs that pass, in the same order; if a `side` is given, with that sign."""
-        criteria, sides = self.criteria, self.criteria.options.sides
-        method = criteria.options.method
+        sides, cuts = self.criteria.options.sides, self.criteria.cuts
         found = tuple(np.empty(len(keys), kind) for kind in (np.int32, np.int32, float, np.int32))
-        kept = kernels.correlate(
-            keys,
-            *(self.values, self.offset, self.unit, self.counts, self.gaps),
-            *(method != "cosine", method == "spearman", sum(sides), criteria.cuts),
-            np.empty((4, self.length + 1)),
-            found,
+        kept, unlike = kernels.correlate(
+            keys, self.unit, self.counts, self.gaps, sum(sides), cuts, found
         )
+        if unlike:
+            method, spare = self.criteria.options.method, np.empty((4, self.length + 1))
+            how, found = (method != "cosine", method == "spearman"), tuple(c[:kept] for c in found)
+            kept = kernels.correlate_unlike(
+                self.values, self.offset, how, sum(sides), cuts, spare, found
+            )
         a, b, r, n = (
             column[:kept] if 2 * kept > len(keys) else column[:kept].copy() for column in found
         )
@@ -87,8 +89,7 @@ class Window:
     def _tested(self, a: np.ndarray, b: np.ndarray, r: np.ndarray, n: np.ndarray) -> Pairs:
         criteria = self.criteria
         side, threshold = sum(criteria.options.sides), criteria.threshold or 0.0
-        p, p_effective = np.empty(len(r)), np.empty(len(r))
-        kernels.p_values((a, b, r, n), self.memory, side, threshold, p, p_effective)
+        p, p_effective = p_values((a, b, r, n), self.memory, side, threshold)
         memory = self.memory.astype(np.float32)
         drifting = are_drifting(memory.take(a), memory.take(b))
         pairs = Pairs(np.zeros(len(r), np.int64), a, b, r, n, p, p_effective, drifting)

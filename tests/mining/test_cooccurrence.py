@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import streamcube as sc
 from naive import cooccurrence as naive
-from streamcube.mining.cooccurrence import miner
+from streamcube.mining.cooccurrence import miner, shards
 from streamcube.service.cli import main
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
@@ -204,6 +204,7 @@ def test_one_task_and_many_on_two_workers_agree(new_cube, small_chunks, monkeypa
     assert counts(alone[0]) == naive.patterns(events, 30, 300, 3)
     monkeypatch.setattr(miner, "EVENTS_PER_PART", 40)
     monkeypatch.setattr(miner, "CANDIDATES_PER_PART", 100)
+    monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 100)
     with sc.open(cube.info()["path"], cluster=2) as shared:
         for found, expected in zip(results(shared), alone, strict=True):
             pd.testing.assert_frame_equal(found, expected)

@@ -1,13 +1,18 @@
 """The miners against a brute force, on small logs whose whole-number times often hit the bounds."""
 
+from itertools import combinations
+
+import numba
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from naive import cooccurrence as naive
 from streamcube.cube.events.chunks import Events
-from streamcube.cube.events.logs import Piece
-from streamcube.mining.cooccurrence import dfcp, search
+from streamcube.cube.events.logs import Piece, pieces_within
+from streamcube.cube.store.files import SCRATCH, Workspace
+from streamcube.cube.timeline.spans import Span
+from streamcube.mining.cooccurrence import dfcp, loners, miner, search, shards
 from streamcube.mining.cooccurrence.index import build_index
 from streamcube.mining.cooccurrence.miner import InPlace, Miner
 from streamcube.mining.cooccurrence.rules import ALL, NEVER, Rules
@@ -22,6 +27,12 @@ COLUMNS = pa.schema(
         *((name, pa.int64()) for name in ("start_time", "end_time")),
     ]
 )
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    for module in (loners, search):
+        monkeypatch.setattr(module, "can_wait", lambda *_: False)
 
 
 def random_case(seed):
@@ -102,6 +113,32 @@ def test_each_period_against_the_definition(seed):
             )
 
 
+@pytest.mark.parametrize("seed", range(200, 220))
+def test_shards_against_the_definition(seed, monkeypatch, tmp_path):
+    monkeypatch.setattr(miner, "EVENTS_PER_PART", 1 if seed % 5 == 0 else 20)
+    monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
+    (tmp_path / SCRATCH).mkdir()
+    events, *rules = random_case(seed)
+    whole = Piece.of(coded(events))
+    pieces = [p for t in range(-9, 80, 7) for p in pieces_within([whole], Span(t, t + 7))]
+    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "lease"))
+    mined = shared.mine(pieces)
+    assert counts(mined.rows.to_pylist()) == naive.patterns(events, *rules)
+    assert mined.rows.to_pylist() == mine(events, *rules)
+    assert mined.stats == {"events": len(events)}
+    assert not list((tmp_path / SCRATCH).iterdir())
+
+
+@pytest.mark.parametrize("seconds", [60, 0.001])
+def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypatch, seconds):
+    cases = [(*random_case(seed), *asked) for seed in range(12) for asked in ASKED]
+    expected = [mine(*case) for case in cases]
+    monkeypatch.setattr(search, "_MOST_SECONDS_UNCOMPILED", seconds)
+    for module in (loners, search):
+        monkeypatch.setattr(module, "can_wait", lambda *_: not numba.config.DISABLE_JIT)
+    assert [mine(*case) for case in cases] == expected
+
+
 def crowded_log(seed):
     random = np.random.default_rng(seed)
     columns = (random.integers(most, size=6000).tolist() for most in (4000, 8, 40))
@@ -125,6 +162,13 @@ def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
     candidates = sum(replay.candidates for replay in replays)
     assert candidates <= dfcp.count_candidates(index, 3, 300)[0]
     assert sum(replay.peak for replay in replays) < candidates / 2
+
+
+def test_more_neighbours_than_one_batch_holds():
+    events = [(0, stream, f"i{item:03}") for stream in "PQ" for item in range(140)]
+    pairs = mine(events, 1, 1, 2, 2)
+    expected = combinations(sorted({item for _, _, item in events}), 2)
+    assert [tuple(row["items"]) for row in pairs] == list(expected)
 
 
 def test_the_p_condition_drops_bc_when_bd_arrives_at_the_fifth_stream():

@@ -1,5 +1,6 @@
 """Every path through the search, against the naive twin."""
 
+import math
 from itertools import cycle
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 from naive import correlation as naive
-from streamcube.mining.correlation import boxes, masked, partitions, search, sliding
+from streamcube.mining.correlation import boxes, masked, partitions, search, significance, sliding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*strongly drifting")
 
@@ -104,6 +105,27 @@ def test_every_basis_and_sign_finds_just_the_true_pairs(new_cube, monkeypatch, m
                 patch.setattr(partitions, "SERIES_PER_PARTITION", next(sizes))
                 found = view.correlations(sign=sign, basis=basis, **options).to_pandas()
                 assert found.equals(listed), (sign, basis)
+
+
+@pytest.mark.parametrize("options", [{"threshold": 0.3, "sign": "both"}, {"top": 2}])
+def test_pairs_that_skip_the_masked_filter_are_the_same(new_cube, monkeypatch, options):
+    values = families(5, series=60, gaps="patterns")
+    query = stored(new_cube, values).correlations(**options)
+    monkeypatch.setattr(search, "LEAST_ALIKE", 12)
+    monkeypatch.setattr(masked, "can_wait", lambda *_: False)
+    filtered = query.to_pandas()
+    monkeypatch.setattr(masked, "can_wait", lambda *_: True)
+    monkeypatch.delattr(masked, "_sifted_keys")
+    assert len(filtered) > 50 and query.to_pandas().equals(filtered)
+
+
+def test_normal_tails_are_those_of_the_c_library():
+    given = np.r_[np.linspace(-7, 30, 5001), 1e-300, -1e200, np.inf, -np.inf, np.nan, 0]
+    tails = given.copy()
+    significance.to_tails(tails)
+    expected = [math.erfc(x) / 2 for x in given]
+    np.testing.assert_allclose(tails, expected, rtol=1e-13, atol=1e-320)
+    assert tails[-1] == 0.5
 
 
 OPTIONS = [
