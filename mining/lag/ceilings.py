@@ -5,14 +5,19 @@ included, so the lags that can still win are then summed directly.
 """
 
 import numpy as np
-from numba import njit
 
-from streamcube.mining.lag.direct import fill_scores
+from streamcube.mining.lag.compiled import inlined, summing
+from streamcube.mining.lag.direct import bounded_scores
 from streamcube.mining.lag.search import Pairs, Scores, Search
+from streamcube.reduction.compiling import can_wait, entry, helper
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _CELLS_AT_ONCE = 1 << 15
 _VECTOR = 32
+
+
+def is_worth_compiling(seconds: float) -> bool:
+    """Not until a process has spent a while on the direct sums that ceilings would shorten."""
+    return not can_wait(_standardize, seconds)
 
 
 def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
@@ -29,8 +34,8 @@ def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Sear
         for first in range(0, len(starts), items):
             some = slice(first, first + items)
             ceilings = _ceilings(values, pairs[rows], columns[some], search, size)
-            part = Scores(*(whole[rows, some] for whole in scores))
-            fill_scores(values, pairs[rows], columns[some], search, ceilings, part)
+            found = bounded_scores(values, pairs[rows], columns[some], search, ceilings)
+            scores.put((rows, some), found)
     return scores
 
 
@@ -50,10 +55,9 @@ def float32_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Sear
         for first in range(0, len(pairs), at_once):
             some = pairs[first : first + at_once]
             ceilings = np.full((len(some), 2, search.max_lag + 1), -1.0)
-            _bound_listed(short, ends, some.a, some.b, some.bands, search, ceilings)
-            part = Scores.failing(len(some), 1)
-            fill_scores(values, some, column, search, ceilings, part)
-            scores.put((slice(first, first + at_once), slice(window, window + 1)), part)
+            _bound_listed(short, ends, some.arrays, search, ceilings)
+            found = bounded_scores(values, some, column, search, ceilings)
+            scores.put((slice(first, first + at_once), slice(window, window + 1)), found)
     return scores
 
 
@@ -96,7 +100,7 @@ def _shared_sums(x: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
     return irfft(products, x.shape[1])
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})
+@entry
 def _standardize(
     values: np.ndarray, rows: np.ndarray, columns: np.ndarray, width: int, out: np.ndarray
 ) -> None:
@@ -104,23 +108,27 @@ def _standardize(
     for item in range(len(out)):
         start = columns[item % len(columns)]
         window, own = values[rows[item // len(columns)], start : start + width], out[item]
-        n = total = squares = 0.0
+        mean, scale = mean_and_scale(window)
         for cell in range(width):
-            present = window[cell] == window[cell]
-            n, total = n + (1.0 if present else 0.0), total + (window[cell] if present else 0.0)
-        for cell in range(width):
-            own[cell] = window[cell] - total / n
-            squares += own[cell] * own[cell] if window[cell] == window[cell] else 0.0
-        if 1e-200 < squares < 1e200:
-            scale = 1 / np.sqrt(squares)
-            for cell in range(width):
-                own[cell] *= scale
-        else:
-            for cell in range(width):
-                own[cell] = 0.0 if window[cell] == window[cell] else np.nan
+            is_lost = (scale == 0) & (window[cell] == window[cell])
+            own[cell] = 0.0 if is_lost else (window[cell] - mean) * scale
 
 
-@_kernel
+@summing
+def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """What centres the values, and then gives them norm 1. The scale is 0 if none can."""
+    n = total = squares = 0.0
+    for cell in range(len(values)):
+        is_present = values[cell] == values[cell]
+        n, total = n + (1.0 if is_present else 0.0), total + (values[cell] if is_present else 0.0)
+    mean = total / n
+    for cell in range(len(values)):
+        value = values[cell] - mean
+        squares += value * value if values[cell] == values[cell] else 0.0
+    return mean, 1 / np.sqrt(squares) if 1e-200 < squares < 1e200 else 0.0
+
+
+@entry
 def _bound_whole(
     x: np.ndarray,
     y: np.ndarray,
@@ -142,17 +150,15 @@ def _bound_whole(
                 own[lag] = _ceiling(float(width - lag), sums, search, 1e-15)
 
 
-@_kernel
+@entry
 def _bound_listed(
     windows: np.ndarray,
     ends: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    bands: np.ndarray,
+    pairs: tuple[np.ndarray, ...],
     search: Search,
     ceilings: np.ndarray,
 ) -> None:
-    width = search.length + search.max_lag
+    (a, b, bands), width = pairs, search.length + search.max_lag
     for pair in range(len(a)):
         for leader in range(2):
             if not bands[pair, leader]:
@@ -166,7 +172,7 @@ def _bound_listed(
                     ceilings[pair, leader, lag] = _ceiling(float(width - lag), sums, search, 1e-7)
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+@summing
 def _dot(x: np.ndarray, y: np.ndarray) -> float:
     total = np.float32(0)
     for cell in range(len(y)):
@@ -174,13 +180,13 @@ def _dot(x: np.ndarray, y: np.ndarray) -> float:
     return np.float64(total)
 
 
-@_kernel
+@entry
 def _sum_all_overlaps(windows: np.ndarray, ends: np.ndarray) -> None:
     for row in range(len(windows)):
         _sum_overlaps(windows[row], ends[row])
 
 
-@_kernel
+@helper
 def _sum_overlaps(window: np.ndarray, sums: np.ndarray) -> None:
     """Per lag: the sum and squares without the last `lag` cells, then without the first."""
     total, squares = _totals(window)
@@ -193,7 +199,7 @@ def _sum_overlaps(window: np.ndarray, sums: np.ndarray) -> None:
         tail, tail_squares = tail - first, tail_squares - first * first
 
 
-@njit(nogil=True, cache=True, _nrt=False, fastmath={"reassoc"})
+@summing
 def _totals(window: np.ndarray) -> tuple[float, float]:
     total = squares = 0.0
     for cell in range(len(window)):
@@ -201,7 +207,7 @@ def _totals(window: np.ndarray) -> tuple[float, float]:
     return total, squares
 
 
-@_kernel
+@entry
 def _bound_with_gaps(sums: np.ndarray, search: Search, ceilings: np.ndarray) -> None:
     for item in range(len(ceilings)):
         for leader in range(2):
@@ -211,7 +217,7 @@ def _bound_with_gaps(sums: np.ndarray, search: Search, ceilings: np.ndarray) -> 
                 ceilings[item, leader, lag] = _ceiling(np.rint(own[0]), five, search, 1e-15)
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
+@inlined
 def _ceiling(n: float, sums: tuple[float, ...], search: Search, rounding: float) -> float:
     """The most that a lag's strength can be, given sums over windows of norm 1."""
     sx, sy, sxx, syy, sxy = sums

@@ -1,92 +1,78 @@
 """Direct sums: each lag of each window on its own, skipping those that a bound rules out."""
 
 import numpy as np
-from numba import njit
 
+from streamcube.mining.lag.compiled import summing
 from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
-
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-_summing = njit(
-    nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc", "contract"}
-)
+from streamcube.reduction.compiling import entry, helper
 
 
 def direct_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
     """`values` is (series, cells), and `starts` the column at which each window begins."""
-    scores = Scores.failing(len(pairs), len(starts))
     columns = np.arange(starts.start, starts.stop, starts.step)
-    fill_scores(values, pairs, columns, search, np.empty((0, 2, 0)), scores)
+    return bounded_scores(values, pairs, columns, search, np.empty((0, 2, 0)))
+
+
+def bounded_scores(
+    values: np.ndarray, pairs: Pairs, columns: np.ndarray, search: Search, ceilings: np.ndarray
+) -> Scores:
+    """`ceilings` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
+    scores = Scores.failing(len(pairs), len(columns))
+    _fill(values, pairs.arrays, columns, search, ceilings, scores)
     return scores
 
 
-def fill_scores(
+@entry
+def _fill(
     values: np.ndarray,
-    pairs: Pairs,
+    pairs: tuple[np.ndarray, ...],
     columns: np.ndarray,
     search: Search,
     ceilings: np.ndarray,
     scores: Scores,
 ) -> None:
-    """`ceilings` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
-    _fill(values, pairs.a, pairs.b, pairs.bands, columns, search, ceilings, *scores)
-
-
-@_kernel
-def _fill(
-    values: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    bands: np.ndarray,
-    columns: np.ndarray,
-    search: Search,
-    ceilings: np.ndarray,
-    best_r: np.ndarray,
-    best_lag: np.ndarray,
-    best_n: np.ndarray,
-) -> None:
-    width = search.length + search.max_lag
+    (a, b, bands), width = pairs, search.length + search.max_lag
     for pair in range(len(a)):
-        for window, start in enumerate(columns):
-            x = values[a[pair], start : start + width]
-            y = values[b[pair], start : start + width]
-            item = pair * len(columns) + window
+        for window in range(len(columns)):
+            start, item = columns[window], pair * len(columns) + window
+            x, y = values[a[pair], start : start + width], values[b[pair], start : start + width]
             floor, best = search.threshold - TIE, -np.inf
-            if len(ceilings):
-                floor = _raised_floor(x, y, ceilings[item], floor, search)
+            # No lag can win that is weaker than the most promising one.
+            tried = _most_promising(ceilings[item], floor, search) if len(ceilings) else (-1, 0)
+            known = _at_lag(x, y, tried[0], tried[1], search) if tried[0] >= 0 else (best, 0.0, 0.0)
+            if known[0] - 4 * TIE > floor:
+                floor = known[0] - 4 * TIE
             for lag in range(search.min_lag, search.max_lag + 1):
                 for leader in range(2 if lag else 1):
+                    if len(ceilings):
+                        most = ceilings[item, leader, lag]
+                        if most < floor or most < best + TIE:
+                            continue
                     if not bands[pair, leader] >> (lag >> search.band_shift) & 1:
                         continue
-                    if len(ceilings) and ceilings[item, leader, lag] < max(floor, best + TIE):
-                        continue
-                    r, n = _at_lag(x, y, leader, lag)
-                    strength = max(search.side * r, search.other_side * r)
-                    if n >= search.min_overlap and strength >= floor and strength > best + TIE:
-                        best = strength
-                        best_r[pair, window], best_n[pair, window] = r, n
-                        best_lag[pair, window] = -lag if leader else lag
+                    is_known = leader == tried[0] and lag == tried[1]
+                    strength, r, n = known if is_known else _at_lag(x, y, leader, lag, search)
+                    if strength >= floor and strength > best + TIE:
+                        best, scores.lag[pair, window] = strength, -lag if leader else lag
+                        scores.r[pair, window], scores.n[pair, window] = r, n
 
 
-@_kernel
-def _raised_floor(
-    x: np.ndarray, y: np.ndarray, ceilings: np.ndarray, floor: float, search: Search
-) -> float:
-    """No lag can win that is weaker than the most promising one."""
-    highest, its_leader, its_lag = floor, -1, 0
-    for leader in range(2):
-        for lag in range(search.min_lag, search.max_lag + 1):
-            if ceilings[leader, lag] > highest:
-                highest, its_leader, its_lag = ceilings[leader, lag], leader, lag
-    if its_leader < 0:
-        return floor
-    r, n = _at_lag(x, y, its_leader, its_lag)
-    raised = max(search.side * r, search.other_side * r) - 4 * TIE
-    return raised if n >= search.min_overlap and raised > floor else floor
+@helper
+def _most_promising(ceilings: np.ndarray, floor: float, search: Search) -> tuple[int, int]:
+    """The leader and lag with the highest ceiling. The leader is -1 if none is above `floor`."""
+    found = -1, 0
+    for lag in range(search.min_lag, search.max_lag + 1):
+        for leader in range(2 if lag else 1):
+            if ceilings[leader, lag] > floor:
+                floor, found = ceilings[leader, lag], (leader, lag)
+    return found
 
 
-@_kernel
-def _at_lag(x: np.ndarray, y: np.ndarray, leader: int, lag: int) -> tuple[float, float]:
-    """Pearson's r and its number of cells. r is NaN if either side is flat."""
+@helper
+def _at_lag(
+    x: np.ndarray, y: np.ndarray, leader: int, lag: int, search: Search
+) -> tuple[float, float, float]:
+    """The strength, Pearson's r and its cells. NaN if those are too few, or either side is flat."""
     if leader:
         x, y = y, x
     x, y = x[: len(x) - lag], y[lag:]
@@ -108,13 +94,15 @@ def _at_lag(x: np.ndarray, y: np.ndarray, leader: int, lag: int) -> tuple[float,
             from_x, from_y = from_x + sx / n, from_y + sy / n
             n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
     vx, vy = sxx - sx * sx / n, syy - sy * sy / n
-    if not (vx > n * (JITTER * from_x) ** 2 and vy > n * (JITTER * from_y) ** 2):
-        return np.nan, n
+    varies = (vx > n * (JITTER * from_x) ** 2) & (vy > n * (JITTER * from_y) ** 2)
+    if not varies or n < search.min_overlap:
+        return np.nan, np.nan, n
     r = (sxy - sx * sy / n) / (np.sqrt(vx) * np.sqrt(vy))
-    return (np.sign(r) if abs(r) > 1 - 1e-14 else r), n
+    r = np.copysign(1.0, r) if abs(r) > 1 - 1e-14 else r
+    return (search.side * r if search.side == search.other_side else abs(r)), r, n
 
 
-@_summing
+@summing
 def _whole_sums(x: np.ndarray, y: np.ndarray, from_x: float, from_y: float) -> tuple[float, ...]:
     sx = sy = sxx = syy = sxy = 0.0
     for cell in range(len(x)):
@@ -123,7 +111,7 @@ def _whole_sums(x: np.ndarray, y: np.ndarray, from_x: float, from_y: float) -> t
     return float(len(x)), sx, sy, sxx, syy, sxy
 
 
-@_summing
+@summing
 def _shared_sums(
     x: np.ndarray, y: np.ndarray, from_x: float, from_y: float, scale_x: float, scale_y: float
 ) -> tuple[float, ...]:
@@ -137,11 +125,11 @@ def _shared_sums(
     return n, sx, sy, sxx, syy, sxy
 
 
-@_kernel
+@helper
 def _scale(x: np.ndarray, partner: np.ndarray) -> float:
     """A power of two that keeps the squares of x within the range of floats."""
     largest = 0.0
     for cell in range(len(x)):
         if abs(x[cell]) > largest and not np.isnan(partner[cell]):
             largest = abs(x[cell])
-    return 2.0 ** -max(np.floor(np.log2(largest)), -1000.0)
+    return np.exp2(-np.floor(np.log2(largest + 1e-301)))

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit
 
 from streamcube.mining.lag.search import TIE, Pairs, Scores
+from streamcube.reduction.compiling import entry, helper
 
 RUN = np.dtype(
     [
@@ -21,8 +21,6 @@ RUN = np.dtype(
 )
 NOWHERE = np.iinfo(np.int64).min
 
-_kernel = njit(nogil=True, cache=True, _nrt=False)
-
 
 def members(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return runs["pair"] >> 32, runs["pair"] & 0xFFFFFFFF
@@ -30,7 +28,7 @@ def members(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
     """As plain bytes, since NumPy copies records one field at a time."""
-    raw = [part.view(np.uint8) for part in parts]
+    raw = [own.view(np.uint8) for own in parts]
     return np.concatenate([np.empty(0, np.uint8), *raw]).view(RUN)
 
 
@@ -77,7 +75,7 @@ def strongest(windows: np.ndarray, top: int, of: int | None) -> np.ndarray:
     return windows.take(np.unique(rows[order[is_kept]]))
 
 
-@_kernel
+@entry
 def _gather(
     r: np.ndarray,
     lag: np.ndarray,
@@ -105,7 +103,7 @@ def _gather(
     return count
 
 
-@_kernel
+@entry
 def _join(runs: np.ndarray, step: int, unknown_before: int) -> int:
     count = min(1, len(runs))
     for place in range(1, len(runs)):
@@ -119,13 +117,13 @@ def _join(runs: np.ndarray, step: int, unknown_before: int) -> int:
     return count
 
 
-@_kernel
+@helper
 def _adjoins(before: np.void, run: np.void, step: int) -> bool:
     is_next = before["pair"] == run["pair"] and before["last"] + step == run["first"]
     return is_next and (before["r"] < 0) == (run["r"] < 0)
 
 
-@_kernel
+@helper
 def _extend(before: np.void, run: np.void) -> None:
     """Of windows equally strong, the earliest stands for the episode."""
     before["last"], before["lead"] = run["last"], before["lead"] or run["lead"]

@@ -163,7 +163,7 @@ class LagPlan(Plan):
                 f"{len(classes):,} series make {pairs:,} pairs, and the limit is "
                 f"{MOST_LAG_PAIRS:,}. Use of= or same=, a coarser level, or select fewer series."
             )
-        return tiles_of(classes, self._of)
+        return tiles_of(classes, self._of, halved=len(self.grid.starts) == 1)
 
     @cached_property
     def _maker(self) -> RowMaker:

@@ -3,55 +3,45 @@
 A processor multiplies twice as many of these at once as float32 values.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 16
-_ROWS_AT_ONCE = 4
-_ONE = 1 << 14
+from streamcube.mining.lag.compiled import repeated
+from streamcube.reduction.compiling import entry
 
-_kernel = njit(nogil=True, cache=True, _nrt=False)
+LANES = 16
+ONE = 1 << 14
+_ROWS_AT_ONCE = 4
 
 
 class Packed(NamedTuple):
     """Vectors of norm at most 1, in boxes of `LANES`."""
 
     parts: np.ndarray
-    """int16 (boxes, half the components, LANES, 2)"""
+    """int32 (boxes, half the components, LANES): two components, times `ONE`, in each."""
     norms: np.ndarray
     """float32, on the same scale. A vector whose norm is NaN never passes."""
 
     @classmethod
-    def of(cls, norms: np.ndarray, components: np.ndarray) -> "Packed":
-        """`components` is float32 (an even number, a multiple of LANES)."""
-        parts = np.empty((len(norms) // LANES, len(components) // 2, LANES, 2), np.int16)
-        _pack(components, parts)
-        return cls(parts, norms * np.float32(_ONE))
+    def of(cls, words: np.ndarray, norms: np.ndarray) -> "Packed":
+        """`words` is (half the components, a multiple of LANES)."""
+        boxes = words.view(f"V{LANES * words.itemsize}").T.copy()
+        return cls(boxes[..., None].view(np.int32), norms)
 
 
 def mark_close(
     u: Packed, v: Packed, sides: tuple[float, float], room: float, bit: int, marks: np.ndarray
 ) -> None:
     """Set `bit` in marks[i, j] wherever |u_i| |v_j| - side * u_i . v_j can be at most `room`."""
-    rounding = 1e-4 + 1.1 * np.sqrt(2 * u.parts.shape[1]) / _ONE
-    limits = np.array([*sides, (room + rounding) * _ONE**2], np.float32)
+    rounding = 1e-4 + 1.1 * math.sqrt(2 * u.parts.shape[1]) / ONE
+    limits = np.array([*sides, (room + rounding) * ONE**2], np.float32)
     _mark(*u, *v, limits, np.uint32(bit), marks)
-
-
-@_kernel
-def _pack(components: np.ndarray, parts: np.ndarray) -> None:
-    for half in range(parts.shape[1]):
-        even, odd = components[2 * half], components[2 * half + 1]
-        for box in range(len(parts)):
-            for lane in range(LANES):
-                series = np.uint64(box * LANES + lane)
-                parts[box, half, lane, 0] = np.rint(even[series] * np.float32(_ONE))
-                parts[box, half, lane, 1] = np.rint(odd[series] * np.float32(_ONE))
 
 
 @intrinsic
@@ -86,9 +76,7 @@ def _mark_block(
             return builder.load(place(pointer, kind, offset), align=4)
 
         def spread(scalar: Any) -> Any:
-            empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-            single = builder.insert_element(empty, scalar, word(0))
-            return builder.shuffle_vector(single, single, words(None))
+            return repeated(builder, scalar, LANES)
 
         def widened(pairs: Any) -> Any:
             halves = builder.bitcast(pairs, ir.VectorType(ir.IntType(16), 2 * LANES))
@@ -124,7 +112,7 @@ def _mark_block(
     return types.none(own, norms, other, its_norms, limits, marks, at), lower
 
 
-@_kernel
+@entry
 def _mark(
     rows: np.ndarray,
     row_norms: np.ndarray,

@@ -1,11 +1,11 @@
 """Spearman's r at every lag. Each overlap has ranks of its own, read off one sorted window."""
 
 import numpy as np
-from numba import njit
 
+from streamcube.mining.lag.compiled import summing
 from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
+from streamcube.reduction.compiling import entry, helper
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -24,7 +24,7 @@ def rank_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search)
     return scores
 
 
-@_kernel
+@entry
 def _fill(
     windows: np.ndarray,
     order: np.ndarray,
@@ -59,7 +59,7 @@ def _fill(
                         best_r[at], best_lag[at], best_n[at] = r, lag, n
 
 
-@_kernel
+@helper
 def _rank(x: np.ndarray, order: np.ndarray, y: np.ndarray, lag: int, ranks: np.ndarray) -> int:
     """Average ranks of the cells of x that y has `lag` later, and 0 for others.
 
@@ -86,7 +86,7 @@ def _rank(x: np.ndarray, order: np.ndarray, y: np.ndarray, lag: int, ranks: np.n
     return n if high - low > 2 * JITTER * abs(low) else 0
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})
+@summing
 def _correlate(x: np.ndarray, y: np.ndarray, n: int) -> float:
     middle = (n + 1) / 2
     sxx = syy = sxy = 0.0

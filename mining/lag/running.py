@@ -6,15 +6,16 @@ from there, and a window's sum is one from the left plus one from the right. Blo
 the time axis, so a window's result does not depend on which others are computed with it.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
+from streamcube.mining.lag.compiled import inlined
+from streamcube.mining.lag.narrowing import CHUNK, is_worth_narrowing, narrowed
 from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
+from streamcube.reduction.compiling import entry, helper
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-_inlined = njit(
-    nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True, fastmath={"contract"}
-)
 _LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
 _NEAR = 1e-6  # far wider than rounding and ties
 
@@ -31,11 +32,14 @@ def running_scores(
     block = min(len(starts), search.length // search.step + 1)
     scratch = np.zeros((_ROWS, (block - 1) * search.step + search.width + 2 * _LAGS_AT_ONCE))
     best = np.empty((2, 3, block))
-    arguments = values, pairs.a, pairs.b, pairs.bands, starts.start, origin, search, scratch, best
     has_gaps = np.zeros(scores.r.shape, np.bool_)
-    _fill(*arguments, has_gaps, None, *scores)
+    bands = pairs.bands[:, None]
+    if is_worth_narrowing(search, len(pairs), starts):
+        bands = bands & narrowed(values, pairs, starts, search)
+    given = values, (pairs.a, pairs.b, bands.copy()), (starts.start, origin), search
+    _fill(*given, (scratch, best, has_gaps), None, scores)
     if has_gaps.any():
-        _fill(*arguments, has_gaps, True, *scores)
+        _fill(*given, (scratch, best, has_gaps), True, scores)
     return scores
 
 
@@ -46,7 +50,7 @@ def out_of_range(values: np.ndarray) -> np.ndarray:
     return found
 
 
-@_kernel
+@entry
 def _find_extremes(values: np.ndarray, found: np.ndarray) -> None:
     for row in range(len(values)):
         count = 0
@@ -56,57 +60,68 @@ def _find_extremes(values: np.ndarray, found: np.ndarray) -> None:
         found[row] = count > 0
 
 
-@_kernel
-def _block(start: int, origin: int, left: int, search: Search) -> tuple[int, int, int]:
-    """The pivot counted from `start`, how many of the windows left hold it, and their cells."""
-    pivot = -(origin + start) % search.length
-    windows = min(left, pivot // search.step + 1)
-    return pivot, windows, (windows - 1) * search.step + search.length + search.max_lag
-
-
-@_kernel
+@entry
 def _fill(
     values: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    bands: np.ndarray,
-    first: int,
-    origin: int,
+    pairs: tuple[np.ndarray, ...],
+    place: tuple[int, int],
     search: Search,
-    scratch: np.ndarray,
-    best: np.ndarray,
-    has_gaps: np.ndarray,
+    spare: tuple[np.ndarray, ...],
     gappy: bool | None,
-    r: np.ndarray,
-    lag: np.ndarray,
-    n: np.ndarray,
+    scores: Scores,
 ) -> None:
     """Mark the windows with gaps, and score those if `gappy` is set, or else the others.
 
     Numba drops the branch that None rules out, so data without gaps never compiles it.
     """
+    (a, b, bands), (first, origin), (scratch, best, has_gaps) = pairs, place, spare
+    step, total, wanted = search.step, has_gaps.shape[1], np.bool_(gappy is not None)
     for pair in range(len(a)):
-        done = 0
-        while done < r.shape[1]:
-            start = first + done * search.step
-            pivot, windows, cells = _block(start, origin, r.shape[1] - done, search)
-            x, y = values[a[pair], start : start + cells], values[b[pair], start : start + cells]
-            gaps = has_gaps[pair, done : done + windows]
-            marked, own = _mark_gaps(x, y, search, gaps), bands[pair]
-            scores = r[pair, done:], lag[pair, done:], n[pair, done:]
+        done = np.int64(0)  # a literal would compile each helper twice
+        while done < total:
+            pivot = first + done * step + -(origin + first + done * step) % search.length
+            block = done, min(total, (pivot - first) // step + 1)
+            low, high, by_a, by_b = _worth_scoring(bands[pair], block, step)
+            done = block[1]
+            if low >= high:
+                continue
+            start, stop = first + low * step, first + (high - 1) * step + search.length
+            x = values[a[pair], start : stop + search.max_lag]
+            y = values[b[pair], start : stop + search.max_lag]
+            gaps, block = has_gaps[pair, low:high], (pivot - start, high - low)
+            marked = _mark_gaps(x, y, search, gaps)
             if gappy is None:
-                if marked < windows:
-                    _lead_whole(x, y, own[0], pivot, windows, search, scratch, best[0])
-                    _lead_whole(y, x, own[1], pivot, windows, search, scratch, best[1])
-                    _choose(best, gaps, False, search, *scores)
-            elif marked and _has_enough(x, y, search.min_overlap):
-                _lead_with_gaps(x, y, own[0], pivot, windows, search, scratch, best[0])
-                _lead_with_gaps(y, x, own[1], pivot, windows, search, scratch, best[1])
-                _choose(best, gaps, True, search, *scores)
-            done += windows
+                if marked == len(gaps):
+                    continue
+                _lead_whole(x, y, by_a, block, search, scratch, best[0])
+                _lead_whole(y, x, by_b, block, search, scratch, best[1])
+            else:
+                if not (marked and _has_enough(x, y, search.min_overlap)):
+                    continue
+                _lead_with_gaps(x, y, by_a, block, search, scratch, best[0])
+                _lead_with_gaps(y, x, by_b, block, search, scratch, best[1])
+            _choose(best, gaps, wanted, search, scores, (pair, low))
 
 
-@_kernel
+@helper
+def _worth_scoring(bands: np.ndarray, windows: tuple[int, int], step: int) -> tuple[Any, ...]:
+    """From which to which of these windows any lag may pass, and each leader's bands in them.
+
+    `bands` has a row per chunk, or one for all.
+    """
+    if len(bands) == 1:
+        return windows[0], windows[1], np.int64(bands[0, 0]), np.int64(bands[0, 1])
+    high, low = windows
+    by_a = by_b = 0
+    for window in range(windows[0], windows[1]):
+        chunk = uint64(window * step) // uint64(CHUNK)
+        if bands[chunk, 0] | bands[chunk, 1]:
+            low, high = min(low, window), window + 1
+            by_a, by_b = by_a | bands[chunk, 0], by_b | bands[chunk, 1]
+    return low, high, by_a, by_b
+
+
+@helper
 def _mark_gaps(x: np.ndarray, y: np.ndarray, search: Search, gaps: np.ndarray) -> int:
     cell, last_gap, marked = 0, -1, 0
     for window in range(len(gaps)):
@@ -120,7 +135,7 @@ def _mark_gaps(x: np.ndarray, y: np.ndarray, search: Search, gaps: np.ndarray) -
     return marked
 
 
-@_kernel
+@helper
 def _has_enough(x: np.ndarray, y: np.ndarray, least: int) -> bool:
     in_x = in_y = 0
     for cell in range(len(x)):
@@ -128,17 +143,17 @@ def _has_enough(x: np.ndarray, y: np.ndarray, least: int) -> bool:
     return min(in_x, in_y) >= least
 
 
-@_kernel
+@helper
 def _choose(
     best: np.ndarray,
     gaps: np.ndarray,
     wanted: bool,
     search: Search,
-    r: np.ndarray,
-    lag: np.ndarray,
-    n: np.ndarray,
+    scores: Scores,
+    at: tuple[int, int],
 ) -> None:
     """`best` holds, per leader: the strength times its size, 1 + lag signed as r, and n."""
+    r, lag, n = scores.r[at[0], at[1] :], scores.lag[at[0], at[1] :], scores.n[at[0], at[1] :]
     least = search.threshold - TIE
     for window in range(len(gaps)):
         by_a, by_b = best[0, 0, window], best[1, 0, window]
@@ -153,18 +168,18 @@ def _choose(
         n[window] = best[leader, 2, window] if wanted else search.length + search.max_lag - cells
 
 
-@_kernel
+@helper
 def _lead_whole(
     x: np.ndarray,
     y: np.ndarray,
     bands: int,
-    pivot: int,
-    windows: int,
+    block: tuple[int, int],
     search: Search,
     scratch: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    """Each window's best lag with x leading."""
+    """Each window's best lag with x leading. `block` is the pivot, and the number of windows."""
+    pivot, windows = block
     for window in range(windows):
         best[0, window] = -np.inf
     if not bands:
@@ -187,12 +202,12 @@ def _lead_whole(
         if not is_near:
             continue
         if search.step == 1:  # a step that the compiler knows lets it take several windows at once
-            _weigh(scratch, cross, lag, windows, 1, flat, search, best)
+            _weigh(scratch, cross, lag, windows, np.int64(1), flat, search, best)
         else:
             _weigh(scratch, cross, lag, windows, search.step, flat, search, best)
 
 
-@_kernel
+@helper
 def _sum_outwards(
     values: np.ndarray, pivot: int, centred: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> None:
@@ -211,7 +226,7 @@ def _sum_outwards(
         sums[uint64(cell + 1)], squares[uint64(cell + 1)] = total, square
 
 
-@_inlined
+@inlined
 def _cross_outwards(scratch: np.ndarray, pivot: int, stop: int, lag: int) -> None:
     """The same for the products at four lags. Sums that reach past the data are never used."""
     x, y0, y1 = scratch[_X], scratch[_Y, lag:], scratch[_Y, lag + 1 :]
@@ -231,7 +246,7 @@ def _cross_outwards(scratch: np.ndarray, pivot: int, stop: int, lag: int) -> Non
         c0[after], c1[after], c2[after], c3[after] = s0, s1, s2, s3
 
 
-@_inlined
+@inlined
 def _moments(
     scratch: np.ndarray, cross: np.ndarray, start: int, lag: int, n: int
 ) -> tuple[float, float, float]:
@@ -246,7 +261,7 @@ def _moments(
     return vx, vy, cross[start] + cross[stop] - mean_x * sy
 
 
-@_inlined
+@inlined
 def _comes_near(
     scratch: np.ndarray, cross: np.ndarray, lag: int, windows: int, search: Search
 ) -> bool:
@@ -259,7 +274,7 @@ def _comes_near(
     return count > 0
 
 
-@_inlined
+@inlined
 def _weigh(
     scratch: np.ndarray,
     cross: np.ndarray,
@@ -285,18 +300,18 @@ def _weigh(
         codes[window] = np.copysign(lag + 1.0, covariance) if wins else old_code
 
 
-@_kernel
+@helper
 def _lead_with_gaps(
     x: np.ndarray,
     y: np.ndarray,
     bands: int,
-    pivot: int,
-    windows: int,
+    block: tuple[int, int],
     search: Search,
     scratch: np.ndarray,
     best: np.ndarray,
 ) -> None:
     """Each side of the pivot is measured from its own nearest cell that both series have."""
+    pivot, windows = block
     for window in range(windows):
         best[0, window] = -np.inf
     for lag in range(search.min_lag, search.max_lag + 1):
@@ -323,7 +338,7 @@ def _lead_with_gaps(
                 best[1, window] = np.copysign(lag + 1.0, square)
 
 
-@_kernel
+@helper
 def _sum_leftwards(
     x: np.ndarray, y: np.ndarray, pivot: int, sums: np.ndarray
 ) -> tuple[float, float]:
@@ -341,7 +356,7 @@ def _sum_leftwards(
     return from_x, from_y
 
 
-@_inlined
+@inlined
 def _joined(
     sums: np.ndarray,
     start: int,

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcube.mining.lag.ceilings import float32_scores, fourier_scores
+from streamcube.mining.lag.ceilings import float32_scores, fourier_scores, is_worth_compiling
 from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.ranks import rank_scores
 from streamcube.mining.lag.running import out_of_range, running_scores
@@ -68,6 +68,9 @@ class Scorer:
         is_crowded = len(pairs) > 2 * len(self.values) and left > 4 * len(pairs)
         if is_crowded and share * cost[DIRECT] <= 3 * cost[FFT]:
             score = float32_scores
+        seconds = share * cost[DIRECT] * len(pairs) * len(columns) / 1e9
+        if score is not direct_scores and not is_worth_compiling(seconds):
+            score = direct_scores
         return score(self.values, pairs, columns, search)
 
     @cached_property

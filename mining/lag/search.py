@@ -10,6 +10,7 @@ TIE = 1e-12
 JITTER = 2 * np.finfo(float).eps
 """A series that varies by this share of its size is flat, like means of a constant."""
 BANDS = 32
+ANY_LAG = np.uint32(2**BANDS - 1)
 
 
 class Search(NamedTuple):
@@ -65,7 +66,12 @@ class Pairs:
 
     @classmethod
     def at_any_lag(cls, a: np.ndarray, b: np.ndarray) -> "Pairs":
-        return cls(a, b, np.full((len(a), 2), 2**BANDS - 1, np.uint32))
+        return cls(a, b, np.full((len(a), 2), ANY_LAG))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As kernels take them."""
+        return self.a, self.b, self.bands
 
     def __len__(self) -> int:
         return len(self.a)

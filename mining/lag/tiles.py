@@ -73,15 +73,19 @@ class Crossed:
 Tile = Listed | Crossed
 
 
-def tiles_of(classes: np.ndarray, of: int | None) -> list[Tile]:
-    """Every pair of series of one class, once; or just the pairs of the series `of`."""
+def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]:
+    """Every pair of series of one class, once; or just the pairs of the series `of`.
+
+    `halved` cuts even a class that would fit one block, so that two workers can share it.
+    """
     if of is not None:
         others = np.setdiff1d(np.flatnonzero(classes == classes[of]), [of])
         return _listed(np.minimum(others, of), np.maximum(others, of))
     sizes = np.bincount(classes)
     tiles: list[Tile] = []
     for large in np.flatnonzero(sizes >= FEWEST_IN_BLOCK):
-        blocks = np.array_split(np.flatnonzero(classes == large), -(-sizes[large] // BLOCK))
+        count = 2 if halved and BLOCK / 2 < sizes[large] <= BLOCK else -(-sizes[large] // BLOCK)
+        blocks = np.array_split(np.flatnonzero(classes == large), count)
         for first, second in combinations_with_replacement(blocks, 2):
             tiles.append(Crossed(first, None if second is first else second))
     order = np.argsort(classes, kind="stable")

@@ -8,6 +8,8 @@ import pytest
 from naive import lag as naive
 from streamcube.mining.lag.ceilings import cross_sums, float32_scores, fourier_scores
 from streamcube.mining.lag.direct import direct_scores
+from streamcube.mining.lag.gaps import Standardized, gappy_bands
+from streamcube.mining.lag.narrowing import CHUNK, narrowed
 from streamcube.mining.lag.ranks import rank_scores
 from streamcube.mining.lag.running import running_scores
 from streamcube.mining.lag.scoring import DIRECT, FFT, RUNNING, Scorer, cheapest
@@ -150,3 +152,83 @@ def test_running_sums_skip_only_lags_that_cannot_pass(threshold):
     found, expected = (score(values, PAIR, starts, search) for score in (running, direct_scores))
     assert not np.isnan(expected.r).all()
     np.testing.assert_allclose(found, expected, atol=1e-11)
+
+
+def with_gaps(random, values):
+    """Each series loses a few cells, most cells, all but every third, or a long stretch."""
+    for own in values:
+        kind, cells = random.integers(4), np.arange(len(own))
+        outage = abs(cells - random.integers(len(own))) < len(own) // 5
+        lost = [
+            random.random(len(own)) < 0.03,
+            random.random(len(own)) < 0.7,
+            cells % 3 > 0,
+            outage,
+        ]
+        own[lost[kind]] = np.nan
+    return values
+
+
+def passing_lags(values, pairs, starts, search):
+    """bool (lags, pairs, windows): where a leads with enough strength, a lag at a time."""
+    found = []
+    for lag in search.lags:
+        bands = np.tile(np.uint32([1 << lag, 0]), (len(pairs), 1))
+        found.append(direct_scores(values, Pairs(pairs.a, pairs.b, bands), starts, search).r)
+    return ~np.isnan(found)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_screen_loses_no_lag_between_series_with_gaps(seed):
+    random = np.random.default_rng(seed)
+    windows, sides = int(random.integers(1, 6)), [(1, -1), (1,), (-1,)][seed % 3]
+    search = Search.of(50, 6, threshold=0.7, min_overlap=int(random.integers(4, 30)), sides=sides)
+    values = awkward(random, 290 if seed == 0 else 70, search.width + windows - 1)
+    values[-8:] = -values[:8]
+    values = with_gaps(random, values)
+    a, b = np.divmod(np.arange(len(values) ** 2), len(values))
+    passes = passing_lags(values, Pairs.at_any_lag(a, b), range(windows), search).any(axis=2)
+    for share in (0.4, 1.0):
+        bands = gappy_bands(*[Standardized(values)] * 2, share, search, search.lags).ravel()
+        survives = bands >> np.uint32(search.lags)[:, None] & 1
+        assert passes.any() and survives[passes].all()
+
+
+@pytest.mark.parametrize("threshold", [0.6, 0.9])
+def test_the_screen_rules_out_most_of_noise_with_gaps(threshold):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(300, 205))
+    values[1::2, 3:] += 4 * values[::2, :-3]
+    values, tile = with_gaps(random, values), Crossed(np.arange(300), None)
+    search = Search.of(200, 5, threshold=threshold, min_overlap=40)
+    survivors = tile.screened(values, search)
+    found = [direct_scores(values, own, range(1), search).r for own in (survivors, tile.pairs())]
+    assert np.isfinite(found[0]).sum() == np.isfinite(found[1]).sum() > 50
+    assert len(survivors) < 0.1 * len(tile)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_narrowing_loses_no_lag_and_changes_no_digit(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    values, sides = awkward(random, 4, 700), [(1, -1), (1,), (-1,)][seed % 3]
+    values = with_gaps(random, values) if seed % 2 else values
+    length, max_lag, first = (int(random.integers(*ends)) for ends in ((40, 70), (6, 30), (0, 9)))
+    options = {"min_lag": seed % 3, "step": int(random.choice([1, 1, 3, 8])), "min_overlap": 5}
+    threshold = float(random.choice([0.5, 0.8, 0.94]))
+    search = Search.of(length, max_lag, threshold=threshold, sides=sides, **options)
+    starts = range(first, 700 - search.width + 1, search.step)
+    pairs = Pairs.at_any_lag(*np.array([[0, 2, 1, 3, 0], [1, 3, 0, 2, 2]]))
+    bands = narrowed(values, pairs, starts, search)[:, (np.array(starts) - first) // CHUNK, 0]
+    survives = bands >> np.uint32(search.lags)[:, None, None] & 1
+    assert survives[passing_lags(values, pairs, starts, search)].all()
+    found = running(values, pairs, starts, search)
+    monkeypatch.setattr("streamcube.mining.lag.running.is_worth_narrowing", lambda *_: False)
+    np.testing.assert_array_equal(found, running(values, pairs, starts, search))
+
+
+def test_narrowing_rules_out_most_of_two_walks_with_gaps():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(2, 20_000)).cumsum(axis=1) + 1e9
+    values[random.random(values.shape) < 0.02] = np.nan
+    search = Search.of(100, 31, threshold=0.9, min_overlap=50)
+    assert np.bitwise_count(narrowed(values, PAIR, range(19_000), search)).mean() < 0.1 * 32
