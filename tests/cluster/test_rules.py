@@ -256,8 +256,8 @@ def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
     new_cube, tmp_path, monkeypatch
 ):
     def add(name, where):
-        options = {"where": where, "priority": -len(where), "confined": True}
-        spec = RuleSpec.checked(cube._store.schema, on="kept", **options)
+        # Not through `checked`: the limits must hold even for what the parser lets by.
+        spec = RuleSpec("kept", where, priority=-len(where), confined=True)
         with cube._engine.writing(Entry("rule")) as session:
             watch.add_rules(cube._store, session, {name: spec})
 
