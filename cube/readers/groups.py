@@ -48,7 +48,7 @@ def group_rows(
     period = _period(list(cells.values()))
     codes, written = _distinct_rows({name: each[:period] for name, each in cells.items()})
     texts = {name: blank_as_null(each, trim) for name, each in written.items()}
-    same, texts = _among(earlier, texts) or _distinct_rows(texts)
+    same, texts = _among(earlier, texts) or _merged(texts)
     codes = same.take(codes)
     if period < rows:
         codes = np.tile(codes, -(-rows // period))[:rows]
@@ -63,11 +63,31 @@ def _distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
 
 def _among(earlier: Groups | None, texts: Columns) -> tuple[np.ndarray, Columns] | None:
     """Each row's place in the earlier groups, and their texts; None if some row is new."""
-    if earlier is None:
+    # Where series are new, the last one mostly is. That is quick to see.
+    if earlier is None or not all(_has(earlier.texts[n], own[-1]) for n, own in texts.items()):
         return None
-    both = {name: pa.concat_arrays([earlier.texts[name], own]) for name, own in texts.items()}
-    places = _distinct_rows(both)[0][earlier.count :]
-    return (places, earlier.texts) if places.max() < earlier.count else None
+    places = pc.index_in(_keys(texts), _keys(earlier.texts))
+    # Unlike rows may have the same key, if their texts hold the character that joins them.
+    are_same = (earlier.texts[name].take(places).equals(own) for name, own in texts.items())
+    if places.null_count or not all(are_same):
+        return None
+    return places.to_numpy().astype(np.intp), earlier.texts
+
+
+def _keys(texts: Columns) -> pa.Array:
+    return pc.binary_join_element_wise(*texts.values(), "\0", null_handling="replace")
+
+
+def _has(texts: pa.Array, text: pa.Scalar) -> bool:
+    return bool(pc.index(texts, text).as_py() >= 0 if text.is_valid else texts.null_count)
+
+
+def _merged(texts: Columns) -> tuple[np.ndarray, Columns]:
+    """Rows that differed only in spaces, or in their kind of gap, are one."""
+    last = list(texts.values())[-1]
+    if len(last.unique()) == len(last):
+        return np.arange(len(last)), texts
+    return _distinct_rows(texts)
 
 
 def combinations(columns: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:

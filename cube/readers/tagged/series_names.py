@@ -127,9 +127,8 @@ def _kept_apart(
     names = [
         _qualified(name, own, by.get(name, set())) for name, own in zip(measures, tags, strict=True)
     ]
-    [(measure, count)] = Counter(
-        name for name, _ in set(zip(measures, names, strict=True))
-    ).most_common(1)
+    distinct = dict.fromkeys(zip(measures, names, strict=True))
+    [(measure, count)] = Counter(name for name, _ in distinct).most_common(1)
     if count > _MOST_QUALIFIED:
         raise StreamCubeError(
             f"In {file.name}, {count:,} series of {measure!r} differ only in "
