@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
+from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.limits import check_labels
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.events import read_event_batches
@@ -31,21 +33,25 @@ from streamcube.cube.tables import check_name
 from streamcube.cube.timeline.durations import DAY, Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 
+MOST_NAMES_SENT = 10_000
+
 
 @dataclass(frozen=True)
 class _Staged:
     """Each event is held as a reading whose series is its stream, and whose value its item."""
 
     runs: list[Run]
-    streams: pa.Array
-    items: pa.Array
+    streams: pa.Array | Path
+    """Many names wait in a scratch file, and do not travel with every task."""
+    items: pa.Array | Path
 
     def narrowed(self, span: Span) -> "_Staged":
         return replace(self, runs=[r.narrowed(span) for r in self.runs if r.span.overlaps(span)])
 
     def read(self, span: Span) -> Events:
         held = Readings.concat([run.read(span) for run in self.runs])
-        return Events(held.time, held.series, held.value.astype(np.int32), self.streams, self.items)
+        streams, items = _fetched(self.streams), _fetched(self.items)
+        return Events(held.time, held.series, held.value.astype(np.int32), streams, items)
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,8 @@ def ingest_events(
     schema = replace(store.schema, levels=("stream",), attributes=(), unit=Duration(1000, "us"))
     tally, staging = Tally(), Staging(schema, session.workspace)
     on_progress = partial(session.executor.report, "Reading")
-    staged = _stage(staging, read_event_batches(data, schema.zone, tally, options, on_progress))
+    batches = read_event_batches(data, schema.zone, tally, options, on_progress)
+    staged = _stage(session.workspace, staging, batches)
 
     is_new = store.snapshot().find_log(name) is None
     with (
@@ -81,7 +88,7 @@ def ingest_events(
     return EventReport.of(staging.readings, tally)
 
 
-def _stage(staging: Staging, batches: Iterable[Events]) -> _Staged:
+def _stage(workspace: Workspace, staging: Staging, batches: Iterable[Events]) -> _Staged:
     items = pa.array([], pa.string())
     for events in batches:
         check_labels(pa.table({"stream": events.streams}))
@@ -91,7 +98,18 @@ def _stage(staging: Staging, batches: Iterable[Events]) -> _Staged:
         streams, values = pa.table({"stream": events.streams}), ids[events.item].astype(np.float64)
         staging.add(Batch("", streams, events.stream, events.time, values))
     staging.finish()
-    return _Staged(staging.runs[""], staging.labels["stream"].combine_chunks(), items)
+    streams = staging.labels["stream"].combine_chunks()
+    return _Staged(staging.runs[""], _set_aside(workspace, streams), _set_aside(workspace, items))
+
+
+def _set_aside(workspace: Workspace, names: pa.Array) -> pa.Array | Path:
+    if len(names) <= MOST_NAMES_SENT:
+        return names
+    return write_columns(workspace, {"names": names})
+
+
+def _fetched(names: pa.Array | Path) -> pa.Array:
+    return read_columns(names)["names"] if isinstance(names, Path) else names
 
 
 def _begin_log(change: Change, name: str) -> Log:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.scratch import SharedArray
 from streamcube.reduction.arrays import read_only
@@ -30,18 +31,14 @@ class Parcels:
     ) -> "Parcels":
         """Each array comes after the offsets at which its shards begin."""
         lists = {name: pa.LargeListArray.from_arrays(*cut) for name, cut in arrays.items()}
-        path, batch = workspace.scratch_path(".arrow"), pa.record_batch(lists)
-        with pa.ipc.new_file(str(path), batch.schema) as file:
-            file.write_batch(batch)
-        return cls(path)
+        return cls(write_columns(workspace, lists))
 
     @classmethod
     def of_names(cls, workspace: Workspace, names: pa.Array) -> "Parcels":
         return cls.write(workspace, {"names": (np.array([0, len(names)]), names)})
 
     def read(self, shard: int) -> dict[str, pa.Array]:
-        with pa.memory_map(str(self.path)) as file:
-            batch = pa.ipc.open_file(file).get_batch(0)
+        batch = read_columns(self.path)
         return {name: batch[name][shard].values for name in batch.schema.names}
 
 

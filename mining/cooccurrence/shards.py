@@ -60,8 +60,9 @@ class SharedIndex:
 
 class _Dealt(NamedTuple):
     parcels: Parcels
+    events: int
     by_stream: np.ndarray
-    """Its events in each shard of streams."""
+    """For each shard of streams, its events; or its names, if a selection has left more."""
     by_item: np.ndarray
     names: np.ndarray
     """Its names in each shard of items."""
@@ -85,7 +86,7 @@ class _Build:
 
     @classmethod
     def of(cls, workspace: Workspace, rules: Rules, dealt: list[_Dealt]) -> "_Build":
-        parcels, *counts = zip(*dealt, strict=True)
+        parcels, _, *counts = zip(*dealt, strict=True)
         by_stream, by_item, names = map(np.array, counts)
         by_stream, by_item = by_stream.sum(axis=0), by_item.sum(axis=0)
         _check_countable(int(by_stream.sum()))
@@ -167,7 +168,7 @@ def shared_index(
     arrays = (build.time, build.stream, build.item, build.sightings, offsets)
     shared = SharedIndex(
         [regions.array for regions in arrays],
-        events=sum(int(stretch.by_stream.sum()) for stretch in dealt),
+        events=sum(stretch.events for stretch in dealt),
         items=ShardedNames([names for names, _ in numbered], offsets.starts),
         streams=ShardedNames([names for _, names in placed], build.time.starts),
         sociable=[items for items, _ in gathered],
@@ -202,7 +203,9 @@ def _deal(workspace: Workspace, shards: int, pieces: list[Piece]) -> _Dealt:
     columns = events.time, stream_places.take(events.stream), item_places.take(events.item), homes
     arrays = {name: (rows, column) for name, column in zip(_COLUMNS, columns, strict=True)}
     parcels = Parcels.write(workspace, arrays | {"streams": streams, "items": items})
-    return _Dealt(parcels, np.diff(rows), np.bincount(homes, minlength=shards), np.diff(items[0]))
+    by_stream = np.maximum(np.diff(rows), np.diff(streams[0]))
+    by_item = np.bincount(homes, minlength=shards)
+    return _Dealt(parcels, len(events), by_stream, by_item, np.diff(items[0]))
 
 
 def _deal_names(

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
+from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.machine import cores
 from streamcube.cube.store.files import Workspace
 from streamcube.mining.correlation.pairs import Pairs
@@ -23,18 +23,13 @@ _SAMPLES_PER_CHUNK = 32
 def send(workspace: Workspace, pairs: Pairs) -> Pairs | Path:
     if len(pairs) <= MOST_PAIRS_SENT or not workspace.lease:
         return pairs
-    path, batch = workspace.scratch_path(".arrow"), pa.record_batch(vars(pairs))
-    with pa.ipc.new_file(str(path), batch.schema) as file:
-        file.write_batch(batch)
-    return path
+    return write_columns(workspace, vars(pairs))
 
 
 def receive(sent: Pairs | Path) -> Pairs:
     if isinstance(sent, Pairs):
         return sent
-    with pa.memory_map(str(sent)) as file:
-        batch = pa.ipc.open_file(file).get_batch(0)
-    return Pairs(*(column.to_numpy(zero_copy_only=False) for column in batch.columns))
+    return Pairs(*(column.to_numpy(zero_copy_only=False) for column in read_columns(sent).columns))
 
 
 def merge(pieces: list[Pairs], use: Callable[[Pairs], T]) -> list[T]:

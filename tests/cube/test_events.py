@@ -34,7 +34,11 @@ def event_files(cube):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_log_holds_each_event_once_whatever_its_history(new_cube, small_chunks, seed):
+def test_a_log_holds_each_event_once_whatever_its_history(
+    new_cube, small_chunks, monkeypatch, seed
+):
+    if seed % 2:
+        monkeypatch.setattr("streamcube.cube.events.ingest.MOST_NAMES_SENT", 1)
     cube, expected = new_cube(), set()
     for step, size in enumerate([5, 400, 3, 3, 60, 1, 250, 2, 2]):
         sent = scattered(10 * seed + step % 7, size)

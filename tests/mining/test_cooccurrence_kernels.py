@@ -12,7 +12,7 @@ from streamcube.cube.events.chunks import Events
 from streamcube.cube.events.logs import Piece, pieces_within
 from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.timeline.spans import Span
-from streamcube.mining.cooccurrence import dfcp, loners, miner, search, shards
+from streamcube.mining.cooccurrence import dfcp, exchange, loners, miner, search, shards
 from streamcube.mining.cooccurrence.index import build_index
 from streamcube.mining.cooccurrence.miner import InPlace, Miner
 from streamcube.mining.cooccurrence.rules import ALL, NEVER, Rules
@@ -121,7 +121,7 @@ def test_shards_against_the_definition(seed, monkeypatch, tmp_path):
     events, *rules = random_case(seed)
     whole = Piece.of(coded(events))
     pieces = [p for t in range(-9, 80, 7) for p in pieces_within([whole], Span(t, t + 7))]
-    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "lease"))
+    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "job"))
     mined = shared.mine(pieces)
     assert counts(mined.rows.to_pylist()) == naive.patterns(events, *rules)
     assert mined.rows.to_pylist() == mine(events, *rules)
@@ -137,6 +137,17 @@ def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypat
     for module in (loners, search):
         monkeypatch.setattr(module, "can_wait", lambda *_: not numba.config.DISABLE_JIT)
     assert [mine(*case) for case in cases] == expected
+
+
+def test_shards_of_a_selection_that_leaves_most_names_unused(monkeypatch, tmp_path):
+    monkeypatch.setattr(miner, "EVENTS_PER_PART", 5)
+    monkeypatch.setattr(exchange, "_ALIGNMENT", 1)
+    (tmp_path / SCRATCH).mkdir()
+    early = [(0, f"s{n}", f"i{n}") for n in range(300)]
+    late = [(100, f"s{n}", item) for n in range(0, 300, 30) for item in "ab"]
+    piece = Piece(Span(100, 101), len(late), coded(early + late).within)
+    shared = Miner(CooccurrenceSpec(None, 1, 5, 2), COLUMNS, InPlace(), Workspace(tmp_path, "job"))
+    assert shared.mine([piece]).rows.to_pylist() == mine(late, 1, 5, 2) != []
 
 
 def crowded_log(seed):
