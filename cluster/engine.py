@@ -1,7 +1,6 @@
 """An open cube and its workers: every call that does work runs here, as a logged job."""
 
 import threading
-import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from streamcube.cluster.history import Entry, logged
 from streamcube.cluster.jobs import Job
+from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.workers import Workers
 from streamcube.cube.plan import Plan, Query
@@ -58,8 +58,7 @@ class Engine:
             logged(self.store, session.workspace.lease, entry),
         ):
             if entry.kind == "refresh":  # first, since tables build on their own parts
-                for problem in repair(self.store, session):
-                    warnings.warn(problem, stacklevel=6)
+                warn(repair(self.store, session))
             yield session
 
     def collect(

@@ -221,11 +221,26 @@ def _embedded_client() -> "Client":
         return client
 
 
+class _NoSpans:
+    """In place of Dask's record of each spell of work, which a scheduler keeps for good."""
+
+    def __init__(self, scheduler: object) -> None:
+        pass
+
+    def observe_tasks(self, *_: object, **__: object) -> dict[str, Any]:
+        return {}
+
+    def heartbeat(self, *_: object) -> None:
+        pass
+
+
 def _local_client(cleanup: ExitStack, *, threads: int) -> "Client":
     """A scheduler in this process, and a worker if it is to have threads, all on loopback."""
     import dask
     from distributed import Client, LocalCluster
+    from distributed.scheduler import DEFAULT_EXTENSIONS
 
+    extensions = DEFAULT_EXTENSIONS | {"spans": _NoSpans}
     # Message logs would keep every task's arguments alive.
     with dask.config.set({"distributed.admin.low-level-log-length": 0}):
         cluster = LocalCluster(
@@ -236,7 +251,7 @@ def _local_client(cleanup: ExitStack, *, threads: int) -> "Client":
             protocol="tcp://",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            scheduler_kwargs={"dashboard": False, "extensions": extensions},
             memory_limit=0,  # the process is the user's, whose own data must not pause the worker
             silence_logs=logging.ERROR,
         )

@@ -13,6 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CONDA_NAMES = {
     "dask[array]": "dask-core",
     "duckdb": "python-duckdb",
+    "xxhash": "python-xxhash",
     "matplotlib": "matplotlib-base",
     "prometheus-client": "prometheus_client",
     "tzdata": "python-tzdata",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128
 
 _SHA256_DIGITS = 64
-_MOST_KEPT = 100_000
+_MOST_KEPT = 50_000
 
 
 class _Hashed(NamedTuple):

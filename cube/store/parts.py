@@ -16,8 +16,9 @@ from streamcube.cube.store.files import DataFile, Kind, Workspace
 from streamcube.cube.timeline.spans import ALWAYS, Span
 
 _TIME = "TIMESTAMP WITH TIME ZONE"
+_MOST_USES = 500  # a database never gives back about 700 bytes for each file that it attaches
 # Connecting costs far more than attaching. By process id: closing its parent's aborts a child.
-_idle: dict[int, list[duckdb.DuckDBPyConnection]] = defaultdict(list)
+_idle: dict[int, list[tuple[duckdb.DuckDBPyConnection, int]]] = defaultdict(list)
 
 
 def identifier(name: str) -> str:
@@ -88,9 +89,9 @@ def read_part(folder: Path, file: DataFile, span: Span, columns: str = "*") -> p
 @contextmanager
 def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
-        connection = _idle[os.getpid()].pop()
+        connection, uses = _idle[os.getpid()].pop()
     except IndexError:
-        connection = connect(threads=1)
+        connection, uses = connect(threads=1), 0
     try:
         connection.execute(f"attach {literal(path)} as part ({options})")
         yield connection
@@ -101,4 +102,7 @@ def _attached(path: Path, options: str) -> Iterator[duckdb.DuckDBPyConnection]:
         if isinstance(error, duckdb.IOException | duckdb.FatalException):
             raise OSError(str(error)) from error
         raise
-    _idle[os.getpid()].append(connection)
+    if uses < _MOST_USES:
+        _idle[os.getpid()].append((connection, uses + 1))
+    else:
+        connection.close()
