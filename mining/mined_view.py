@@ -56,14 +56,14 @@ class Stretch:
         return replace(self, feeds=[feed.within(span) for feed in self.feeds], positions=positions)
 
     def pieces(self, readings: int = _READINGS_PER_PIECE) -> list["Stretch"]:
-        """Cut where files begin, so that few are read twice, after at least so many readings."""
+        """Cut where files begin, so that few are read twice, about so many readings apart."""
         longest = max(self.feeds, key=lambda feed: sum(source.rows for source in feed.sources))
         edges, rows = {self.positions.start, self.positions.stop}, 0
         for piece in (piece for source in longest.sources for piece in source.split()):
             edge = self.axis.positions(Span(piece.span.start, piece.span.start)).start
             if rows >= readings and edge in self.positions:
                 edges.add(edge)
-                rows = 0
+                rows %= readings
             rows += piece.rows
         return [self.within(range(*ends)) for ends in pairwise(sorted(edges))]
 

@@ -66,17 +66,22 @@ def drifts(values: np.ndarray) -> np.ndarray:
     return _median_before(moves) / MAD_PER_SIGMA
 
 
+def sizes(departures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's standard deviation about 0, and how many values it has."""
+    squares, gaps = departures**2, np.isnan(departures)
+    counts = BLOCK - by_blocks(np.add, gaps.view(np.int8), BLOCK).astype(np.int64)
+    squares[gaps] = 0
+    # The median of a root mean square of n normal values falls short by about 1 / 3n.
+    return np.sqrt(in_blocks(squares, BLOCK).sum(axis=-1) / counts) / (1 - 1 / (3 * counts)), counts
+
+
 class Usual:
     """The size of departures from 0 in the `SPREAD_BLOCKS` blocks before each."""
 
     def __init__(self, departures: np.ndarray) -> None:
         self._departures = departures
-        squares, gaps = departures**2, np.isnan(departures)
-        self._counts = BLOCK - by_blocks(np.add, gaps.view(np.int8), BLOCK).astype(np.int64)
-        squares[gaps] = 0
-        # The median of a root mean square of n normal values falls short by about 1 / 3n.
-        sizes = np.sqrt(in_blocks(squares, BLOCK).sum(axis=-1) / self._counts)
-        self.spread = _median_before(sizes / (1 - 1 / (3 * self._counts)))
+        own, self._counts = sizes(departures)
+        self.spread = _median_before(own)
         """A robust standard deviation."""
 
     @cached_property

@@ -109,4 +109,4 @@ class ChangesPlan(Plan):
 
 def _job(measure: Measure, during: range, before: list[range]) -> Job[np.ndarray]:
     steps = partial(movement.compare, measure.stretch(during), list(map(measure.stretch, before)))
-    return Job(steps, len(measure.groups) * (len(during) + sum(map(len, before))))
+    return Job(steps, len(measure.groups) * (len(during) + sum(map(len, before))), speed=16)

@@ -25,10 +25,9 @@ MOST_VALUES_ALONE = 1 << 22
 """A job of this size is one task, and its parts stay in memory."""
 VALUES_PER_ROUND = 1 << 27
 """Plans cut a long history into jobs of about this size, which bounds the scratch files."""
-LEAST_VALUES_PER_TASK, MOST_VALUES_PER_TASK = 1 << 20, 1 << 23
+LEAST_VALUES_PER_TASK, MOST_VALUES_PER_TASK = 5 << 19, 1 << 23
 VALUES_PER_STRIP = 1 << 18
-_TASKS_PER_STEP = 12
-_VALUES_PER_WORK = 4
+_TASKS_PER_STEP = 16
 _SHARE_PER_STEP = 0.3
 
 
@@ -115,7 +114,7 @@ class Crew:
 
     def cut(self, rows: int, width: int) -> list[slice]:
         """A task's worth each, of rows that hold `width` values."""
-        return _evenly(rows, width, _values_per_task(self.values))
+        return _evenly(rows, width, self._values_per_task)
 
     def load(self, stretch: Stretch, block: int = 1) -> Sheet:
         return self.load_all([stretch], block)[0]
@@ -131,11 +130,15 @@ class Crew:
             sheets.append(Sheet(list(parts), first, stretch.shape[0], np.concatenate(heard)))
         return sheets
 
+    @property
+    def _values_per_task(self) -> int:
+        return max(1, self.values // _tasks_per_step(self.values))
+
     def _pieces(self, stretch: Stretch, block: int) -> list[tuple[Stretch, range]]:
         """Each with its positions, among which the first and last have the padding."""
         pieces = [
             piece.within(piece.positions[cells])
-            for piece in stretch.pieces(_values_per_task(self.values))
+            for piece in stretch.pieces(self._values_per_task)
             for cells in _evenly(len(piece.positions), stretch.shape[0], MOST_VALUES_PER_TASK)
         ]
         start, stop = stretch.positions.start, stretch.positions.stop
@@ -157,6 +160,12 @@ class Job(Generic[T]):
     steps: Callable[[Crew], T]
     values: int
     """Its series times its cells."""
+    speed: int = 2
+    """How many values make a unit of work, by which an executor tells if a cluster pays."""
+
+    @property
+    def work(self) -> int:
+        return self.values // self.speed
 
     @property
     def is_small(self) -> bool:
@@ -171,7 +180,7 @@ def run_jobs(session: Session, jobs: list[list[Job[T]]], label: str) -> list[lis
     every = list(chain.from_iterable(jobs))
     lone = [job for job in every if job.is_small or not session.workspace.lease]
     left, size = (sum(job.values for job in own) for own in (every, lone))
-    tasks, work = [partial(_run_alone, job) for job in lone], size // _VALUES_PER_WORK
+    tasks, work = [partial(_run_alone, job) for job in lone], sum(job.work for job in lone)
     found = session.executor.run(tasks, label, work=work, share=size / max(left, 1))
     results, left = dict(zip(lone, found, strict=True)), left - size
     for job in every:
@@ -183,17 +192,15 @@ def run_jobs(session: Session, jobs: list[list[Job[T]]], label: str) -> list[lis
 
 def describe(sizes: Iterable[int]) -> str:
     """For `explain`, given the values of each job."""
-    tasks = [
-        1 if size <= MOST_VALUES_ALONE else -(-size // _values_per_task(size)) for size in sizes
-    ]
+    tasks = [1 if size <= MOST_VALUES_ALONE else _tasks_per_step(size) for size in sizes]
     text = counted(sum(tasks), "task")
     return text if sum(tasks) == len(tasks) else f"about {text} in each step"
 
 
 def _run_shared(session: Session, job: Job[T], label: str, share: float) -> T:
     def run(tasks: list[Callable[[], Any]]) -> list[Any]:
-        quiet, work = [partial(_quietly, task) for task in tasks], job.values // _VALUES_PER_WORK
-        return session.executor.run(quiet, label, work=work, share=share * _SHARE_PER_STEP)
+        quiet = [partial(_quietly, task) for task in tasks]
+        return session.executor.run(quiet, label, work=job.work, share=share * _SHARE_PER_STEP)
 
     shelf = Shelf(session.workspace.scratch_path("-"))
     result = _quietly(partial(job.steps, Crew(shelf, job.values, run)))
@@ -229,12 +236,14 @@ def strips(rows: int, width: int) -> list[slice]:
     return _evenly(rows, width, VALUES_PER_STRIP)
 
 
-def _values_per_task(values: int) -> int:
-    return min(max(-(-values // _TASKS_PER_STEP), LEAST_VALUES_PER_TASK), MOST_VALUES_PER_TASK)
+def _tasks_per_step(values: int) -> int:
+    """If they are few, a power of two, which leaves no worker idle in the usual clusters."""
+    wanted = 1 << ((values - 1) // LEAST_VALUES_PER_TASK).bit_length()
+    return max(min(wanted, _TASKS_PER_STEP), -(-values // MOST_VALUES_PER_TASK))
 
 
 def _evenly(rows: int, width: int, values: int) -> list[slice]:
-    count = max(1, min(rows, -(-rows * width // values)))
+    count = max(1, min(rows, round(rows * width / values)))
     return [slice(rows * place // count, rows * (place + 1) // count) for place in range(count)]
 
 

@@ -80,24 +80,24 @@ class HealthPlan(AnomalyPlan):
 
     def _in_doubt(self, table: Table, since: int) -> list[int]:
         """The starts of outages in the first weeks, if newer readings may show them to recur."""
-        weeks = closures.SHIFTS
-        if not self._is_own(table) or since > self.extent.start + 3 * weeks[-1]:
+        if not self._is_own(table) or since > self.extent.start + 3 * closures.SHIFTS[-1]:
             return []
-        early = Span(self.extent.start, self.extent.start + weeks[-1])
-        # A lone series stands for the total.
-        is_lone = any(len(measure.groups) == 1 for measure in self._measures)
-        rows = self._stored(table, early, f"kind = 'silent' and (level = 'total' or {is_lone})")
-        starts, ends = (
-            rows[end].cast(pa.int64()).to_pylist() for end in ("start_time", "end_time")
-        )
-        recent, dropped = Span(since, self.extent.stop), self.session.snapshot.expired_before
-        return [
-            start
-            for start, end in zip(starts, ends, strict=True)
-            for near in [self._widen(Span(start, end + 1), health.MARGIN, 1)]
-            if any(recent.overlaps(Span(near.start + week, near.stop + week)) for week in weeks)
-            if self.view.plan.earliest_needed([self._read_after(start, table)]) >= dropped
-        ]
+        recent, starts = Span(since, self.extent.stop), []
+        for outage in self._early_outages(table):
+            start, stop = self._widen(outage, health.MARGIN, 1)  # a row may start late
+            is_recalled = any(recent.overlaps(Span(start + s, stop + s)) for s in closures.SHIFTS)
+            needed = self.view.plan.earliest_needed([self._read_after(outage.start, table)])
+            if is_recalled and needed >= self.session.snapshot.expired_before:
+                starts.append(outage.start)
+        return starts
+
+    def _early_outages(self, table: Table) -> list[Span]:
+        early = Span(self.extent.start, self.extent.start + closures.SHIFTS[-1])
+        has_lone_series = any(len(measure.groups) == 1 for measure in self._measures)
+        is_outage = f"kind = 'silent' and (level = 'total' or {has_lone_series})"
+        rows = self._stored(table, early, is_outage)
+        ends = (rows[end].cast(pa.int64()).to_pylist() for end in ("start_time", "end_time"))
+        return [Span(first, last + 1) for first, last in zip(*ends, strict=True)]
 
     def _read_after(self, time: int, table: Table | None) -> Span:
         """The cells that are read after a change at this time."""

@@ -149,14 +149,14 @@ class _BandJudge:
             floor = np.fmax(floor, baselines.drifts(residual))
         inherited = parents.shift[parent]
         shift = np.where(children > 1, np.clip(inherited, low, high), inherited)
-        cohort = Cohort(residual, floor, parents, parent, shift)
+        cohort = Cohort(means, residual, floor, parents, parent, shift)
         flagged, found = np.zeros(residual.shape, dtype=bool), []
         is_own = heads >= band.start
         for rows in strips(*residual.shape):
-            for flags in verdicts.judge(cohort.only(rows)):
-                flagged[rows][flags.row, flags.cell] = True
-                own = flags[is_own[rows][flags.row]]
-                found.append(self._pieces(own, regions.start + rows.start, means[rows]))
+            flags = verdicts.judge(strip := cohort.only(rows))
+            flagged[rows][flags.row, flags.cell] = True
+            own = flags[is_own[rows][flags.row]]
+            found.append(self._pieces(own, regions.start + rows.start, strip))
         return Parents(inherited, shift, children, flagged), found
 
     def _of_series(self, band: slice, usual: Part, parents: Parents) -> list[np.ndarray]:
@@ -165,12 +165,12 @@ class _BandJudge:
         centres, floors = np.ascontiguousarray(usual.read().transpose(1, 2, 0))
         for rows in strips(*values.shape):
             residual = _residuals(values[rows], np.repeat(centres[rows], BLOCK, axis=1))
-            for flags in verdicts.judge(Cohort(residual, floors[rows], parents, parent[rows])):
-                found.append(self._pieces(flags, regions.start + rows.start, values[rows]))
+            cohort = Cohort(values[rows], residual, floors[rows], parents, parent[rows])
+            found.append(self._pieces(verdicts.judge(cohort), regions.start + rows.start, cohort))
         return found
 
-    def _pieces(self, flags: Flags, first_region: int, values: np.ndarray) -> np.ndarray:
-        value = values[flags.row, flags.cell]
+    def _pieces(self, flags: Flags, first_region: int, cohort: Cohort) -> np.ndarray:
+        value = cohort.values[flags.row, flags.cell]
         cells = episodes_of(
             first_region + flags.row,
             kind=np.where(flags.score > 0, HIGH, LOW),

@@ -22,6 +22,8 @@ _STRIPS_AT_ONCE = 4
 
 def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -> np.ndarray:
     """Cells are judged one by one, so this is cut by time alone."""
+    if stretch.shape[0] < 2:
+        return episodes.concat([])
     sheet = crew.load(stretch)
     cells = [range(sheet.first + own.start, sheet.first + own.stop) for own in sheet.columns]
     heard = crew.map(partial(_heard_in_blocks, crew.shelf), sheet.parts, cells)

@@ -33,11 +33,12 @@ class _Method:
     """The cells around a cell that its verdict can rest on."""
     pause: int
     """The most unflagged cells within an episode."""
+    speed: int
 
 
 _METHODS = {
-    "history": _Method(history.find, history.LOOK_BACK, 0, verdicts.PAUSE),
-    "peers": _Method(peers.find, peers.BLOCK, peers.BLOCK, 0),
+    "history": _Method(history.find, history.LOOK_BACK, 0, verdicts.PAUSE, speed=2),
+    "peers": _Method(peers.find, peers.BLOCK, peers.BLOCK, 0, speed=8),
 }
 
 
@@ -139,7 +140,7 @@ class ScanPlan(AnomalyPlan):
     def _job(self, measure: Measure, cells: range) -> Job[np.ndarray]:
         piecing, read = Piecing(cells, self._method.pause, PERIOD), self._read_for(cells)
         find = partial(self._method.find, measure.regions.hierarchy, piecing, measure.stretch(read))
-        return Job(find, len(measure.groups) * len(read))
+        return Job(find, len(measure.groups) * len(read), self._method.speed)
 
     def _describe(self) -> str:
         tasks = describe(

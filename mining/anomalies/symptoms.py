@@ -19,6 +19,7 @@ _RUNS_IGNORED = 3
 """A series' usual gap or flat run is the longest but for so many."""
 _LEAST_SILENCE = 10
 _LEAST_FLAT = 30
+_RESTING_SHARE = 0.2
 _LONGEST_SPIKE = 3
 _SPIKING_CELLS = 32
 """The most that a series can have."""
@@ -85,10 +86,21 @@ def flat_runs(values: np.ndarray, heard: np.ndarray) -> Symptoms:
     series, size = places[heads] // values.shape[1], tails - heads + 1
     longest, usual = _longest_and_usual(series, size, len(values))
     at = (size >= _LEAST_FLAT) & (size > _TIMES_THE_USUAL * usual[series])
+    at[at] = ~_is_rest(values, series[at], value[heads[at]], size[at])
     first, last = (places[own[at]] % values.shape[1] for own in (heads, tails))
     columns = {"first": first, "last": last, "value": value[heads[at]], "expected": np.nan}
     rows = episodes_of(series[at], kind=STUCK, score=size[at], **columns)
     return Symptoms(rows, np.stack([longest, usual, counts]))
+
+
+def _is_rest(
+    values: np.ndarray, series: np.ndarray, value: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    """Which flat runs are at zero, where their series often is otherwise but never crosses."""
+    own = values[series]
+    zeros, others = ((kind.sum(axis=1) - size) for kind in (own == 0, np.isfinite(own)))
+    crosses = (own < 0).any(axis=1) & (own > 0).any(axis=1)
+    return (value == 0) & ~crosses & (zeros > _RESTING_SHARE * others)
 
 
 def stuck(found: Symptoms) -> np.ndarray:

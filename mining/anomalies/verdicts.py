@@ -3,12 +3,12 @@
 Arrays have a row per region, and a column per cell unless they are said to be by block.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamcube.mining.anomalies.arrays import by_blocks, delayed, ratio
-from streamcube.mining.anomalies.baselines import BLOCK, Usual, drifts
+from streamcube.mining.anomalies.baselines import BLOCK, Usual, drifts, sizes
 
 BEGINS_AT = 6.5
 LASTS_AT = 3.0
@@ -21,6 +21,8 @@ _NORMAL_REACH = 3.0
 _MOST_HEAVINESS = 2.0
 _HALF_TRUSTED_AT = 24
 _SUSTAINED = 8
+_WANDERS_AT = 2.0
+"""A series wanders if its spread is over so many of its usual steps."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Parents:
 
 @dataclass(frozen=True)
 class Cohort:
+    """Regions of one depth, in order."""
+
+    values: np.ndarray
     residual: np.ndarray
     floor: np.ndarray
     """By block: the least spread."""
@@ -48,12 +53,13 @@ class Cohort:
 
     def only(self, rows: np.ndarray | slice) -> "Cohort":
         shift = None if self.shift is None else self.shift[rows]
-        return Cohort(self.residual[rows], self.floor[rows], self.parents, self.parent[rows], shift)
+        own = self.values[rows], self.residual[rows], self.floor[rows]
+        return Cohort(*own, self.parents, self.parent[rows], shift)
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Cells, in order of row and then time."""
+    """Cells that stand out."""
 
     row: np.ndarray
     cell: np.ndarray
@@ -62,23 +68,31 @@ class Flags:
     excess: np.ndarray
     """The value less what was expected."""
 
+    @classmethod
+    def none(cls) -> "Flags":
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
+
+    def __add__(self, other: "Flags") -> "Flags":
+        return Flags(*map(np.append, vars(self).values(), vars(other).values()))
+
     def __getitem__(self, keep: np.ndarray) -> "Flags":
         return Flags(self.row[keep], self.cell[keep], self.score[keep], self.excess[keep])
 
 
-def judge(cohort: Cohort) -> list[Flags]:
+def judge(cohort: Cohort) -> Flags:
     """Most regions never come near the bar, so only the others are looked at closely."""
-    judged = _Judge(cohort)
-    if not len(rows := judged.suspects()):
-        return []
-    flags = (judged if len(rows) == len(cohort.residual) else _Judge(cohort.only(rows))).flags()
-    return [Flags(rows[flags.row], flags.cell, flags.score, flags.excess)]
+    judged, found = _Judge(cohort), Flags.none()
+    if len(rows := judged.suspects()):
+        found = (judged if len(rows) == len(cohort.residual) else _Judge(cohort.only(rows))).flags()
+        found = replace(found, row=rows[found.row])
+    return found if cohort.shift is not None else found + judged.leaps(found)
 
 
 class _Judge:
     def __init__(self, cohort: Cohort) -> None:
         self._cohort, parents = cohort, cohort.parents
-        self._coefficient = cohort.residual - parents.shift[cohort.parent]
+        self._inherited = parents.shift[cohort.parent]
+        self._coefficient = cohort.residual - self._inherited
         # Among few siblings a region is often its own reference, which hides some of its spread.
         first = cohort.parent[0]
         siblings = parents.children[first : cohort.parent[-1] + 1]
@@ -102,6 +116,32 @@ class _Judge:
         beyond = Flags(row, cell, score[at], self._coefficient[at])
         beyond = beyond[self._has_moved(beyond)]
         return beyond[_follows_a_beginning(beyond, self._begins(beyond))]
+
+    def leaps(self, flagged: Flags) -> Flags:
+        """Steps far beyond a series' usual ones, where it wanders too far for its level to tell."""
+        cohort, steps = self._cohort, np.diff(self._cohort.values - self._inherited, prepend=np.nan)
+        if not len(rows := np.flatnonzero(self._may_leap(steps))):
+            return Flags.none()
+        usual = Usual(steps[rows] * self._widened[rows])
+        spread = np.maximum(usual.spread, cohort.floor[rows])
+        bar = np.maximum(_limit(spread, usual.reach, usual.count), _tail(spread, usual.reach))
+        bar[~(self._spread[rows] > _WANDERS_AT * spread)] = np.inf
+        place, cell = np.nonzero(np.abs(steps[rows]) > np.repeat(bar, BLOCK, axis=1))
+        row = rows[place]
+        step = steps[row, cell]
+        found = Flags(row, cell, ratio(step, spread[place, cell // BLOCK]), step)
+        # The series itself must have leapt, and not with a parent that is reported.
+        is_own = (cohort.values[row, cell] - cohort.values[row, cell - 1]) / step > 0.5
+        is_own &= ~cohort.parents.flagged[cohort.parent[row], cell]
+        is_flagged = np.zeros(steps.shape, dtype=bool)
+        is_flagged[flagged.row, flagged.cell] = True
+        is_known = is_flagged[row, cell] | is_flagged[row, cell - 1]
+        return found[is_own & ~is_known & ~_is_return(found)]
+
+    def _may_leap(self, steps: np.ndarray) -> np.ndarray:
+        """For each row, by a bar that is never above the true one."""
+        smallest = np.fmin.reduce(sizes(steps)[0], axis=1)
+        return np.fmax.reduce(self._spread, axis=1) > _WANDERS_AT * smallest
 
     def _has_moved(self, beyond: Flags) -> np.ndarray:
         cohort, parents, size = self._cohort, self._cohort.parents, np.abs(beyond.excess)
@@ -138,6 +178,12 @@ class _Judge:
         is_lone = ~(previous * sign > LASTS_AT * spread)
         tail = _tail(spread, reach)
         return begins & ~(is_lone & (size < tail) & (tail > limit))
+
+
+def _is_return(leaps: Flags) -> np.ndarray:
+    """Which undo the leap before them, soon after it."""
+    undoes = (np.diff(leaps.row) == 0) & (leaps.excess[1:] * leaps.excess[:-1] < 0)
+    return np.append(False, undoes & (np.diff(leaps.cell) < LONGEST_HOLD))[: len(leaps.row)]
 
 
 def _trailing_mean(coefficient: np.ndarray) -> np.ndarray:

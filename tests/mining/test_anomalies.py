@@ -185,3 +185,16 @@ def test_a_leap_is_not_taken_for_wandering(new_cube):
     cube.ingest(pd.DataFrame(walks, times), columns="sensor")
     found = cube["value"].anomalies().to_pandas()
     assert found[["region", "start_time"]].values.tolist() == [["3", times[700]]]
+
+
+@pytest.mark.parametrize("series", [1, 40])
+def test_a_jump_is_found_however_far_its_series_wanders(new_cube, series):
+    walks, cube = np.random.default_rng(0).normal(size=(1400, series)).cumsum(axis=0), new_cube()
+    walks[500:530, 0] += 15
+    walks[1200:, 0] -= 15
+    cube.ingest(pd.DataFrame(walks).rename(columns=str), start=START, columns="sensor")
+    found = episodes(cube["value"].anomalies())
+    assert {key: score for key, score in found.items() if key[2] in (500, 530, 1200)} == {
+        ("0", "high", 500, 500): pytest.approx(15, rel=0.3),
+        ("0", "low", 1200, 1200): pytest.approx(15, rel=0.3),
+    }
