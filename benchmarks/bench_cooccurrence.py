@@ -1,7 +1,7 @@
 """Co-occurrence on simulated traffic of the DFCP paper's size, against DuckDB and our own DFCP.
 
-Run `python benchmarks/bench_cooccurrence.py [pairs] [triples] [closed] [refresh]`; by default, all.
-Every time of ours runs from the stored log to a pandas frame.
+Run `python benchmarks/bench_cooccurrence.py [pairs] [triples] [closed] [refresh] [scale]`.
+By default it runs all. Every time of ours runs from the stored log to a pandas frame.
 """
 
 import argparse
@@ -170,18 +170,36 @@ def bench_refresh(folder: Path) -> None:
         print(f"| {hours} | {min(seconds) * 1e3:.0f} ms |", flush=True)
 
 
-def peak_memory(run: Callable[[], object]) -> int:
+def bench_scale(cube: sc.Cube, traffic: pd.DataFrame) -> None:
+    """The same traffic goes on for ten times as long, with other vehicles every two hours."""
+    for number in range(10):
+        later = traffic.assign(item=traffic["item"] + number * len(traffic))
+        log = ingest(cube, "longer", later, START + pd.Timedelta(seconds=number * SECONDS))
+    queries = [own.cooccurrences(**RULES) for own in (cube.events("passes"), log)]
+    short, long = (len(query.to_pandas()) for query in queries)
+    assert long == 10 * short
+    seconds = best_times([query.to_pandas for query in queries], 2)
+    print("\n### Ten times the log\n\n| Passes | Time | Ratio | Peak memory, less mapped files |")
+    print("|---:|---:|---:|---:|")
+    for times, query, own in zip((1, 10), queries, seconds, strict=True):
+        peak = peak_memory(query.to_pandas, mapped=False) / 1e9
+        cells = f"{times * len(traffic):,} | {own:.2f} s | {own / seconds[0]:.1f} | {peak:.2f} GB"
+        print(f"| {cells} |", flush=True)
+
+
+def peak_memory(run: Callable[[], object], mapped: bool = True) -> int:
     process, peak = psutil.Process(), 0
     thread = threading.Thread(target=run)
     thread.start()
     while thread.is_alive():
-        peak = max(peak, process.memory_info().rss)
+        memory = process.memory_info()
+        peak = max(peak, memory.rss - (0 if mapped else getattr(memory, "shared", 0)))
         thread.join(0.005)
     return peak
 
 
 def main() -> None:
-    rows = ["closed", "pairs", "triples", "refresh"]
+    rows = ["closed", "pairs", "triples", "refresh", "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}")
     chosen = parser.parse_args().rows or rows
@@ -199,6 +217,8 @@ def main() -> None:
                 bench_pairs(log, traffic)
             if "triples" in chosen:
                 bench_triples(log, traffic, convoys)
+            if "scale" in chosen:
+                bench_scale(cube, traffic)
         if "refresh" in chosen:
             bench_refresh(Path(folder))
 

@@ -37,7 +37,7 @@ T = TypeVar("T")
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
 CANDIDATES_PER_PART = 7_000_000
-_LONERS_PER_SOCIABLE = 10
+_LONERS_PER_SOCIABLE = 5
 """Searching an event takes at least as long as screening so many."""
 _MOST_PARTS = 16
 _MOST_CANDIDATES = 5e9

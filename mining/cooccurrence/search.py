@@ -92,10 +92,8 @@ def _walk(index: Index, rules: Rules, near: Neighbours, room: int) -> tuple[int,
     """
     records, used = np.empty(0, np.int64), as_int(0)
     for number in range(len(near.firsts)):
-        first, candidates = (
-            near.firsts[number],
-            near.items[near.offsets[number] : near.offsets[number + 1]],
-        )
+        first = near.firsts[number]
+        candidates = near.items[near.offsets[number] : near.offsets[number + 1]]
         barred = _rarer_to_front(index.offsets, first, candidates)
         if len(candidates) - barred < max(1, rules.size - 1):
             continue

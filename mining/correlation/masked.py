@@ -59,7 +59,7 @@ def masked_keys(
 
     With `floors`, by series, a pair must also reach that of its row, which comes first in its key.
     """
-    pairs = len(rows) * len(rows if columns is None else columns)
+    pairs = len(rows) * (len(rows) // 2 if columns is None else len(columns))
     if pairs <= BATCH and can_wait(_sift, pairs * window.length * _SECONDS_PER_CELL):
         return iter([_all_keys(rows, columns, oriented=floors is not None)])
     return _sifted_keys(window, rows, columns, floors)
