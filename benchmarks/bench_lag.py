@@ -1,6 +1,6 @@
 """Local lag correlation against its rivals, and the recall of the shape filter.
 
-    python benchmarks/bench_lag.py [pair] [lags] [all-pairs] [memory] [shape]
+    python benchmarks/bench_lag.py [pair] [lags] [all-pairs] [gaps] [memory] [shape]
 
 streamcube reads a stored cube and gives its rows. A rival is handed arrays in memory, and its
 answers are checked against ours. Both sides use every core that the process may use;
@@ -23,6 +23,7 @@ import pandas as pd
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
+from threadpoolctl import threadpool_limits
 from timing import best_times, print_ratios
 
 import streamcube as sc
@@ -33,7 +34,7 @@ from streamcube.mining.lag.shape import ShapeFilter
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-POINTS, LENGTH, THRESHOLD = 1_000_000, 100, 0.9
+POINTS, SERIES, LENGTH, THRESHOLD = 1_000_000, 2000, 100, 0.9
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def stored(values):
             ),
             "value": values.ravel(),
         }
-    )
+    ).dropna()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "bench.cube")
         with sc.create(path, levels=["name"], unit="1s") as cube:
@@ -63,6 +64,11 @@ def made(kind, series, cells):
     if series > 100:
         values[50:100, 7:] = values[:50, :-7] + 0.2 * values[50:100, 7:]
     return np.ascontiguousarray((values.cumsum(axis=1) if kind == "walks" else values)[:, 7:])
+
+
+def with_gaps(values, share):
+    """Each series loses cells of its own."""
+    return np.where(np.random.default_rng(1).random(values.shape) < share, np.nan, values)
 
 
 def on_all_cores(work, items):
@@ -96,7 +102,7 @@ def pandas_rolling(values, max_lag):
         best = np.zeros(len(x) - width + 1)
         for lag in lags:
             leader, follower = (x, y) if lag >= 0 else (y, x)
-            r = leader.shift(abs(lag)).rolling(width - abs(lag)).corr(follower)
+            r = leader.shift(abs(lag)).rolling(width - abs(lag), LENGTH // 2).corr(follower)
             np.fmax(best, np.abs(r.to_numpy()[width - 1 :]), out=best)
         return best
 
@@ -173,16 +179,54 @@ def matrix_products(values, length, max_lag, windows):
     return np.concatenate(found)
 
 
-def one_pair():
-    values = made("walks", 2, POINTS)
+@njit(nogil=True, fastmath=True, error_model="numpy")
+def mark_passing(by_presence, by_value, squares_v, least, passes):
+    for a in range(len(passes)):
+        for b in range(passes.shape[1]):
+            n, su, sv = by_presence[0, a, b], by_presence[1, a, b], by_value[0, a, b]
+            spreads = (n * by_presence[2, a, b] - su * su) * (n * squares_v[a, b] - sv * sv)
+            covariance = n * by_value[1, a, b] - su * sv
+            passes[a, b] |= (covariance**2 >= np.float32(THRESHOLD**2) * spreads) & (n >= least)
+
+
+def masked_products(values, length, max_lag, windows):
+    """The same with gaps: six float32 products per lag give each pair's sums over shared cells."""
+    series, width, found = len(values), length + max_lag, []
+    for start in range(windows):
+        own = values[:, start : start + width]
+        centred = np.nan_to_num(own - np.nanmean(own, axis=1, keepdims=True))
+        powers = np.array([~np.isnan(own), centred, centred**2], np.float32)
+        passes = np.zeros((series, series), bool)
+
+        def mark(rows, powers=powers, passes=passes):
+            for first in range(rows[0], rows[-1] + 1, 256):
+                some = slice(first, min(first + 256, rows[-1] + 1))
+                for lag in range(max_lag + 1):
+                    u, v = powers[:, some, : width - lag], powers[:, :, lag:]
+                    sums = u @ v[0].T, u[:2] @ v[1].T, u[0] @ v[2].T
+                    mark_passing(*sums, np.float32(length // 2), passes[some])
+
+        with threadpool_limits(1):
+            on_all_cores(mark, np.arange(series))
+        a, b = np.nonzero(passes)
+        found.append((start * series + np.minimum(a, b)) * series + np.maximum(a, b))
+    return np.concatenate(found)
+
+
+def race_one_pair(values):
     with stored(values) as (cube, _):
         query = cube["value"].lag_correlations(LENGTH, max_lag=50, threshold=THRESHOLD)
-        times, (_, strengths) = raced(
-            query.to_pandas, partial(pandas_rolling, values, 50), repeats=2
-        )
+        rival = partial(pandas_rolling, values, 50)
+        times, (_, strengths) = raced(query.to_pandas, rival, repeats=2)
         check_windows(query, strengths, 1)
-    title = f"One pair of {POINTS:,} points, length {LENGTH}"
-    print_ratios(title, "pandas, rolling per lag", [("max_lag 50, step 1", *times)])
+    return times
+
+
+def one_pair():
+    values = made("walks", 2, POINTS)
+    rows = [("max_lag 50, step 1", *race_one_pair(values))]
+    rows.append(("The same with 2% gaps", *race_one_pair(with_gaps(values, 0.02))))
+    print_ratios(f"One pair of {POINTS:,} points, length {LENGTH}", "pandas, rolling per lag", rows)
 
 
 def long_lags():
@@ -205,24 +249,41 @@ def long_lags():
     print_ratios("The same pair, with half a window's step", "The better rival", rows)
 
 
+def race_all_pairs(values, rival, repeats):
+    """How many windows pass, and the two times."""
+    series, windows = len(values), values.shape[1] - 219
+    with stored(values) as (cube, _):
+        query = cube["value"].lag_correlations(200, max_lag=20, threshold=THRESHOLD)
+        rival = partial(rival, values, 200, 20, windows)
+        times, (_, theirs) = raced(query.to_pandas, rival, repeats=repeats)
+        found = query.windows().to_pandas()
+    a, b = np.sort(found[["leader", "follower"]].astype(int).to_numpy().T, axis=0)
+    ours = (found["start_time"].astype("int64") // 1_000_000 * series + a) * series + b
+    theirs = np.unique(theirs[theirs // series % series != theirs % series])
+    assert np.isin(ours[found["r"].abs() > THRESHOLD + 1e-5], theirs).all()
+    assert len(theirs) <= 1.001 * len(ours)
+    return len(found), times
+
+
 def all_pairs():
-    series, rows = 2000, []
+    rows = []
     for kind in ("noise", "walks"):
-        for windows in (1, 10):
-            values = made(kind, series, 219 + windows)
-            with stored(values) as (cube, _):
-                query = cube["value"].lag_correlations(200, max_lag=20, threshold=THRESHOLD)
-                rival = partial(matrix_products, values, 200, 20, windows)
-                times, (_, theirs) = raced(query.to_pandas, rival, repeats=5 if windows == 1 else 2)
-                found = query.windows().to_pandas()
-            a, b = np.sort(found[["leader", "follower"]].astype(int).to_numpy().T, axis=0)
-            ours = (found["start_time"].astype("int64") // 1_000_000 * series + a) * series + b
-            theirs = np.unique(theirs[theirs // series % series != theirs % series])
-            assert np.isin(ours[found["r"].abs() > THRESHOLD + 1e-5], theirs).all()
-            assert len(theirs) <= 1.001 * len(ours)
-            rows.append((f"{kind}, {windows} at step 1: {len(found):,} pass", *times))
-    title = f"All pairs of {series:,} series, length 200, max_lag 20, in 1 or 10 windows"
+        for windows, repeats in ((1, 5), (10, 2)):
+            values = made(kind, SERIES, 219 + windows)
+            found, times = race_all_pairs(values, matrix_products, repeats)
+            rows.append((f"{kind}, {windows} at step 1: {found:,} pass", *times))
+    title = f"All pairs of {SERIES:,} series, length 200, max_lag 20, in 1 or 10 windows"
     print_ratios(title, "float32 product per lag", rows)
+
+
+def gaps():
+    rows = []
+    for kind, share in (("noise", 0.02), ("walks", 0.02), ("walks", 0.2)):
+        values = with_gaps(made(kind, SERIES, 220), share)
+        found, times = race_all_pairs(values, masked_products, 2)
+        rows.append((f"{kind}, {share:.0%} gaps: {found:,} pass", *times))
+    title = f"All pairs of {SERIES:,} series with scattered gaps, in one such window"
+    print_ratios(title, "Masked float32 products per lag", rows)
 
 
 _IN_A_NEW_PROCESS = """
@@ -341,6 +402,7 @@ TABLES = {
     "pair": one_pair,
     "lags": long_lags,
     "all-pairs": all_pairs,
+    "gaps": gaps,
     "memory": memory,
     "shape": shape,
 }

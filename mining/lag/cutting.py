@@ -1,22 +1,17 @@
-"""How a search is cut into tasks, and how many rows to expect of it."""
+"""How a search is cut into tasks."""
 
 import math
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.mining.lag.scoring import Scorer
-from streamcube.mining.lag.search import Pairs
 from streamcube.mining.lag.tasks import Recipe
 from streamcube.mining.lag.tiles import Tile
-from streamcube.mining.windows import WindowGrid
 
 VALUES_PER_TASK = 1 << 22
 _LEAST_SECONDS_TO_SHARE = 0.1
 _NANOSECONDS_PER_VALUE = 25
 _MOST_TASKS = 100_000
-_SAMPLE_PAIRS = 1024
-_SAMPLE_WINDOWS = 32
 
 
 def seconds(recipe: Recipe, tiles: list[Tile], series: int, starts: range) -> float:
@@ -56,24 +51,3 @@ def _shared_out(tiles: list[Tile], count: int) -> list[list[Tile]]:
         shares[lightest].append(tile)
         loads[lightest] += len(tile)
     return shares
-
-
-def expected_rows(recipe: Recipe, tiles: list[Tile], grid: WindowGrid, run: range) -> int:
-    """From a sample of the pairs, in a few stretches of windows."""
-    random, sizes = np.random.default_rng(0), np.array([len(tile) for tile in tiles])
-    counts = random.multinomial(min(_SAMPLE_PAIRS, 4 * sizes.sum()), sizes / sizes.sum())
-    samples = [tile.sample(n, random) for tile, n in zip(tiles, counts, strict=True) if n]
-    a, b = np.concatenate([(pairs.a, pairs.b) for pairs in samples], axis=1)
-    spare = VALUES_PER_TASK // len(grid.view.series) // grid.step
-    size = min(len(run), _SAMPLE_WINDOWS, 2 + spare)
-    per_pair = []
-    for first in np.unique(np.linspace(0, len(run) - size, 4).astype(int)).tolist():
-        starts = run[first : first + size]
-        values = grid.view.stretch(grid.cells_of(starts)).read_by_pieces()
-        scorer = Scorer(values, starts.start, recipe.search, recipe.method)
-        r, lag, _ = scorer.scores(Pairs.at_any_lag(a, b), starts)
-        passes = ~np.isnan(r)
-        goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
-        begins = passes[:, 1:] & (recipe.by_window | ~goes_on)
-        per_pair.append(passes.mean() + begins.sum() / max(1, begins.size) * (len(run) - 1))
-    return round(float(np.mean(per_pair)) * int(sizes.sum()))

@@ -82,17 +82,20 @@ def _at_lag(
     # Measured from one of its own cells, a series loses its offset, and a flat one is all 0.
     from_x, from_y = x[first], y[first]
     n, sx, sy, sxx, syy, sxy = _whole_sums(x, y, from_x, from_y)
-    is_lopsided = sx * sx > 0.99 * n * sxx or sy * sy > 0.99 * n * syy
-    if is_lopsided or not (1e-200 < sxx < 1e200 and 1e-200 < syy < 1e200):
-        scale_x = scale_y = 1.0
-        n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
-        if not (1e-200 < sxx < 1e200 and 1e-200 < syy < 1e200):
+    scale_x = scale_y = 1.0
+    for remedy in range(3):  # for gaps, for extreme sizes, and for a first cell that is an outlier
+        fits = (sxx > 1e-200) & (sxx < 1e200) & (syy > 1e-200) & (syy < 1e200)
+        is_lopsided = (sx * sx > 0.99 * n * sxx) | (sy * sy > 0.99 * n * syy)
+        if fits and not is_lopsided:
+            break
+        if remedy == 1 and not fits:
             scale_x, scale_y = _scale(x, y), _scale(y, x)
             from_x, from_y = from_x * scale_x, from_y * scale_y
-            n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
-        if sx * sx > 0.99 * n * sxx or sy * sy > 0.99 * n * syy:  # that cell was an outlier
+        elif remedy == 2 and is_lopsided:
             from_x, from_y = from_x + sx / n, from_y + sy / n
-            n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
+        elif remedy:
+            continue
+        n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
     vx, vy = sxx - sx * sx / n, syy - sy * sy / n
     varies = (vx > n * (JITTER * from_x) ** 2) & (vy > n * (JITTER * from_y) ** 2)
     if not varies or n < search.min_overlap:

@@ -5,12 +5,12 @@ product gives every pair's cross sum over those cells. Their number, sums and sq
 own totals, less what it has in its partner's gaps, and that costs only as much as there are gaps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
 
-from streamcube.mining.lag.compiled import lanes_of, store
+from streamcube.mining.lag.compiled import inlined, lanes_of, store
 from streamcube.mining.lag.search import Search
 from streamcube.reduction.compiling import entry, helper
 
@@ -25,6 +25,8 @@ class _Cut(NamedTuple):
 
     boxes: np.ndarray
     """float32 (boxes, cells, 2, _BOX): presence and value, both 0 in gaps."""
+    start: int
+    """The first cell that is compared, from which `listed` counts."""
     totals: np.ndarray
     """float32 (boxes, 5, _BOX): their number, sum and squares; the squares of the overlap's other
     cells; and the overlap's spread."""
@@ -34,18 +36,28 @@ class _Cut(NamedTuple):
     lists_gaps: np.ndarray
 
 
+class _Limits(NamedTuple):
+    side: np.float32
+    other_side: np.float32
+    room: np.float32
+    """1 less the threshold."""
+    least_cells: np.float32
+    rounding: np.float32
+    """The most that float32 loses in a sum, times the root of the cells shared."""
+
+
 class Standardized:
     """Series centred and of norm 1. One that is too large or small for that is 0, and survives."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.series, cells = values.shape
-        self._absent = np.ones((self.series + -self.series % _BOX, cells), bool)
+        self.series, self.cells = values.shape
+        self._absent = np.ones((self.series + -self.series % _BOX, self.cells), bool)
         self._absent[: self.series] = np.isnan(values)
         self.values = np.zeros(self._absent.shape, np.float32)
         self.values[: self.series] = _unit_rows(values, self._absent[: self.series])
-        self._running = np.zeros((len(self.values) // _BOX, cells + 1, 3, _BOX))
+        self._running = np.zeros((len(self.values) // _BOX, self.cells + 1, 3, _BOX))
         for place, own in enumerate((~self._absent, self.values, self.values**2)):
-            self._running[:, 1:, place] = own.reshape(-1, _BOX, cells).transpose(0, 2, 1)
+            self._running[:, 1:, place] = own.reshape(-1, _BOX, self.cells).transpose(0, 2, 1)
         self._boxes = self._running[:, 1:, :2].astype(np.float32, order="C")
         np.cumsum(self._running, axis=1, out=self._running)
 
@@ -61,7 +73,7 @@ class Standardized:
         lists_gaps = 2 * own[:, 0].ravel() >= count
         places = np.flatnonzero(self._absent[:, compared] == lists_gaps[:, None])
         ends = np.searchsorted(places, np.arange(len(self.values) + 1) * count)
-        return _Cut(self._boxes, totals, places % count, ends, lists_gaps)
+        return _Cut(self._boxes, compared.start, totals, places % count, ends, lists_gaps)
 
 
 def _unit_rows(values: np.ndarray, absent: np.ndarray) -> np.ndarray:
@@ -79,7 +91,7 @@ def gappy_bands(
     leaders: Standardized, followers: Standardized, share: float, search: Search, lags: range
 ) -> np.ndarray:
     """(leader, follower): the bands of lags that may pass, judged by `share` of the core."""
-    rows, cells = len(leaders.values), leaders.values.shape[1]
+    rows, cells = len(leaders.values), leaders.cells
     bands = np.zeros((rows, len(followers.values)), np.uint32)
     cross = np.empty(bands[:_ROWS_PER_PRODUCT].shape, np.float32)
     scratch = np.empty((2, _BOX * 3 * _BOX), np.float32)
@@ -89,17 +101,12 @@ def gappy_bands(
         head, tail = slice(start, start + count), slice(start + lag, start + lag + count)
         u, v = leaders.cut(slice(0, cells - lag), head), followers.cut(slice(lag, cells), tail)
         least = search.min_overlap - (search.width - lag - count)
-        rounding = 4e-7 * count**1.5  # float32's, over the root of the cells shared
-        limits = [search.side, search.other_side, 1 - search.threshold, least, rounding]
-        given = (
-            (start, lag),
-            np.array(limits, np.float32),
-            np.uint32(1 << (lag >> search.band_shift)),
-        )
+        numbers = search.side, search.other_side, 1 - search.threshold, least, 4e-7 * count**1.5
+        limits, bit = _Limits(*map(np.float32, numbers)), np.uint32(1 << (lag >> search.band_shift))
         for first in range(0, rows, len(cross)):
             some = leaders.values[first : first + len(cross), head]
             np.matmul(some, followers.values[:, tail].T, out=cross[: len(some)])
-            _mark(u, v, first, cross[: len(some)], *given, scratch, bands)
+            _mark(u, v, first, cross[: len(some)], limits, bit, scratch, bands)
     return bands[: leaders.series, : followers.series]
 
 
@@ -109,44 +116,51 @@ def _mark(
     v: _Cut,
     first: int,
     cross: np.ndarray,
-    place: tuple[int, int],
-    limits: np.ndarray,
+    limits: _Limits,
     bit: int,
     scratch: np.ndarray,
     bands: np.ndarray,
 ) -> None:
-    """`cross` is of the leaders from `first` on. `place` is their first cell, and the lag."""
+    """`cross` holds the cross sums of the leaders from `first` on."""
     of_u, of_v = scratch[0], scratch[1]
-    side, other_side, room, least, rounding = limits[0], limits[1], limits[2], limits[3], limits[4]
-    zero, one = np.float32(0), np.float32(1)
     for top in range(first, first + len(cross), _BOX):
         for left in range(0, cross.shape[1], _BOX):
-            _sum_shared(u, top // _BOX, place[0], v, left, of_u)
-            _sum_shared(v, left // _BOX, place[0] + place[1], u, top, of_v)
+            _sum_shared(u, top // _BOX, v, left, of_u)
+            _sum_shared(v, left // _BOX, u, top, of_v)
             all_u, all_v = u.totals[top // _BOX], v.totals[left // _BOX]
             for i in range(_BOX):
                 products, marks = cross[top - first + i], bands[top + i]
                 rest_u, spread_u = all_u[3, i], all_u[4, i]
                 for j in range(_BOX):
                     at_u, at_v, column = 3 * _BOX * j + i, 3 * _BOX * i + j, uint64(left + j)
-                    n, qu, qv = of_v[at_v], of_u[at_u + 2 * _BOX], of_v[at_v + 2 * _BOX]
-                    root = one / np.sqrt(max(n, one))
-                    su, sv = of_u[at_u + _BOX] * root, of_v[at_v + _BOX] * root
-                    slack = np.float32(1e-4) + rounding * root
-                    # The least that |Pu|^2 |Pv|^2 can be, and the most that |u|^2 |v|^2 can.
-                    low = max(qu - su * su - slack, zero) * max(qv - sv * sv - slack, zero)
-                    high = min(qu + rest_u, spread_u) + slack
-                    high *= min(qv + all_v[3, j], all_v[4, j]) + slack
-                    product = products[column] - su * sv
-                    reach = max(side * product, other_side * product) + slack + room * np.sqrt(high)
-                    passes = (reach * abs(reach) >= low) & (n >= least)
+                    x = of_u[at_u + _BOX], of_u[at_u + 2 * _BOX], rest_u, spread_u
+                    y = of_v[at_v + _BOX], of_v[at_v + 2 * _BOX], all_v[3, j], all_v[4, j]
+                    passes = _may_pass(of_v[at_v], x, y, products[column], limits)
                     marks[column] |= bit if passes else np.uint32(0)
 
 
+@inlined
+def _may_pass(
+    n: Any, x: tuple[Any, ...], y: tuple[Any, ...], cross: Any, limits: _Limits
+) -> np.bool_:
+    """Each side is its sum and squares in the n cells shared, and the last two of its totals."""
+    (su, qu, rest_u, spread_u), (sv, qv, rest_v, spread_v) = x, y
+    zero, one = np.float32(0), np.float32(1)
+    scale = one / np.sqrt(max(n, one))
+    su, sv, slack = su * scale, sv * scale, np.float32(1e-4) + limits.rounding * scale
+    # The least that |Pu|^2 |Pv|^2 can be, and the most that |u|^2 |v|^2 can.
+    low = max(qu - su * su - slack, zero) * max(qv - sv * sv - slack, zero)
+    high = (min(qu + rest_u, spread_u) + slack) * (min(qv + rest_v, spread_v) + slack)
+    product = cross - su * sv
+    reach = max(limits.side * product, limits.other_side * product) + slack
+    reach += limits.room * np.sqrt(high)
+    return (reach * abs(reach) >= low) & (n >= limits.least_cells)
+
+
 @helper
-def _sum_shared(own: _Cut, box: int, start: int, other: _Cut, first: int, out: np.ndarray) -> None:
+def _sum_shared(own: _Cut, box: int, other: _Cut, first: int, out: np.ndarray) -> None:
     """For a box of partners: the number, sum and squares of a box's values in each one's cells."""
-    cells, totals = own.boxes[box, start:], own.totals[box]
+    cells, totals = own.boxes[box, own.start :], own.totals[box]
     ends, lists_gaps = other.ends[first:], other.lists_gaps[first:]
     for partner in range(_BOX):
         n = total = squares = _spread(0)

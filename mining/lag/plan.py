@@ -23,6 +23,7 @@ from streamcube.mining.lag import cutting, episodes, upkeep
 from streamcube.mining.lag.carrying import Carrier
 from streamcube.mining.lag.checkpoints import Checkpoints
 from streamcube.mining.lag.rows import RowMaker, in_order, lag_columns
+from streamcube.mining.lag.sampling import expected_rows
 from streamcube.mining.lag.scoring import cheapest
 from streamcube.mining.lag.search import Search
 from streamcube.mining.lag.spec import LagSpec
@@ -206,9 +207,7 @@ class LagPlan(Plan):
             per_window = min(per_window, top * len(self.view.series))
         most = per_window * sum(map(len, runs))
         if most * _BYTES_PER_ROW > free_memory():
-            expected = sum(
-                cutting.expected_rows(self._recipe, self._tiles, self.grid, run) for run in runs
-            )
+            expected = sum(expected_rows(self._recipe, self._tiles, self.grid, r) for r in runs)
             check_fits(min(most, expected), _BYTES_PER_ROW, _FEWER)
 
     def _search(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:

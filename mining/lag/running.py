@@ -11,17 +11,11 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from streamcube.mining.lag.compiled import inlined
 from streamcube.mining.lag.narrowing import CHUNK, is_worth_narrowing, narrowed
-from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
+from streamcube.mining.lag.running_gappy import lead_with_gaps
+from streamcube.mining.lag.running_whole import lead_whole, scratch_for
+from streamcube.mining.lag.search import TIE, Lead, Pairs, Scores, Search
 from streamcube.reduction.compiling import entry, helper
-
-_LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
-_NEAR = 1e-6  # far wider than rounding and ties
-
-# Rows of the scratch matrix.
-_X, _SUM_X, _SQUARES_X, _Y, _SUM_Y, _SQUARES_Y, _CROSS = range(7)
-_ROWS = _CROSS + _LAGS_AT_ONCE
 
 
 def running_scores(
@@ -30,16 +24,17 @@ def running_scores(
     """`origin` is the position on the time axis of the first column of `values`."""
     scores = Scores.failing(len(pairs), len(starts))
     block = min(len(starts), search.length // search.step + 1)
-    scratch = np.zeros((_ROWS, (block - 1) * search.step + search.width + 2 * _LAGS_AT_ONCE))
+    scratch = scratch_for((block - 1) * search.step + search.width)
     best = np.empty((2, 3, block))
     has_gaps = np.zeros(scores.r.shape, np.bool_)
     bands = pairs.bands[:, None]
     if is_worth_narrowing(search, len(pairs), starts):
         bands = bands & narrowed(values, pairs, starts, search)
-    given = values, (pairs.a, pairs.b, bands.copy()), (starts.start, origin), search
-    _fill(*given, (scratch, best, has_gaps), None, scores)
+    spare = scratch, best, has_gaps
+    given = values, (pairs.a, pairs.b, bands), (starts.start, origin), search, spare, scores
+    _fill(*given, None)
     if has_gaps.any():
-        _fill(*given, (scratch, best, has_gaps), True, scores)
+        _fill(*given, True)
     return scores
 
 
@@ -67,11 +62,12 @@ def _fill(
     place: tuple[int, int],
     search: Search,
     spare: tuple[np.ndarray, ...],
-    gappy: bool | None,
     scores: Scores,
+    gappy: bool | None,
 ) -> None:
     """Mark the windows with gaps, and score those if `gappy` is set, or else the others.
 
+    `place` is the first window's column, and the first column's position on the time axis.
     Numba drops the branch that None rules out, so data without gaps never compiles it.
     """
     (a, b, bands), (first, origin), (scratch, best, has_gaps) = pairs, place, spare
@@ -88,18 +84,19 @@ def _fill(
             start, stop = first + low * step, first + (high - 1) * step + search.length
             x = values[a[pair], start : stop + search.max_lag]
             y = values[b[pair], start : stop + search.max_lag]
-            gaps, block = has_gaps[pair, low:high], (pivot - start, high - low)
+            gaps = has_gaps[pair, low:high]
             marked = _mark_gaps(x, y, search, gaps)
+            for window in range(len(gaps)):
+                best[0, 0, window] = best[1, 0, window] = -np.inf
+            forward = Lead(x, y, by_a, pivot - start, len(gaps))
+            backward = Lead(y, x, by_b, pivot - start, len(gaps))
             if gappy is None:
-                if marked == len(gaps):
-                    continue
-                _lead_whole(x, y, by_a, block, search, scratch, best[0])
-                _lead_whole(y, x, by_b, block, search, scratch, best[1])
-            else:
-                if not (marked and _has_enough(x, y, search.min_overlap)):
-                    continue
-                _lead_with_gaps(x, y, by_a, block, search, scratch, best[0])
-                _lead_with_gaps(y, x, by_b, block, search, scratch, best[1])
+                if marked < len(gaps):
+                    lead_whole(forward, search, scratch, best[0])
+                    lead_whole(backward, search, scratch, best[1])
+            elif marked and _has_enough(x, y, search.min_overlap):
+                lead_with_gaps(forward, search, scratch, best[0])
+                lead_with_gaps(backward, search, scratch, best[1])
             _choose(best, gaps, wanted, search, scores, (pair, low))
 
 
@@ -166,213 +163,3 @@ def _choose(
         r[window] = np.copysign(1.0 if size > 1 - 1e-14 else size, code)
         lag[window] = -cells if leader else cells
         n[window] = best[leader, 2, window] if wanted else search.length + search.max_lag - cells
-
-
-@helper
-def _lead_whole(
-    x: np.ndarray,
-    y: np.ndarray,
-    bands: int,
-    block: tuple[int, int],
-    search: Search,
-    scratch: np.ndarray,
-    best: np.ndarray,
-) -> None:
-    """Each window's best lag with x leading. `block` is the pivot, and the number of windows."""
-    pivot, windows = block
-    for window in range(windows):
-        best[0, window] = -np.inf
-    if not bands:
-        return
-    # At every lag, the leader's cells hold its pivot, and the follower's the cell max_lag later.
-    _sum_outwards(x, pivot, scratch[_X], scratch[_SUM_X], scratch[_SQUARES_X])
-    _sum_outwards(y, pivot + search.max_lag, scratch[_Y], scratch[_SUM_Y], scratch[_SQUARES_Y])
-    flat = (JITTER * x[pivot]) ** 2, (JITTER * y[pivot + search.max_lag]) ** 2
-    width = search.length + search.max_lag
-    summed, is_near = -_LAGS_AT_ONCE, search.step > 1
-    for lag in range(search.min_lag, min(search.max_lag, width - search.min_overlap) + 1):
-        if not bands >> (lag >> search.band_shift) & 1:
-            continue
-        if lag >= summed + _LAGS_AT_ONCE:
-            summed = lag
-            _cross_outwards(scratch, pivot, len(x) - lag, lag)
-        cross = scratch[_CROSS + lag - summed]
-        # Most blocks pass at no lag, and finding that out is cheaper than keeping each best.
-        is_near = is_near or _comes_near(scratch, cross, lag, windows, search)
-        if not is_near:
-            continue
-        if search.step == 1:  # a step that the compiler knows lets it take several windows at once
-            _weigh(scratch, cross, lag, windows, np.int64(1), flat, search, best)
-        else:
-            _weigh(scratch, cross, lag, windows, search.step, flat, search, best)
-
-
-@helper
-def _sum_outwards(
-    values: np.ndarray, pivot: int, centred: np.ndarray, sums: np.ndarray, squares: np.ndarray
-) -> None:
-    """Afterwards, the sum of cells i to j - 1 is sums[i] + sums[j], for i <= pivot < j."""
-    for cell in range(len(values)):
-        centred[cell] = values[cell] - values[pivot]
-    total = square = sums[pivot] = squares[pivot] = 0.0
-    for back in range(pivot):
-        at = uint64(pivot - 1 - back)
-        total, square = total + centred[at], square + centred[at] * centred[at]
-        sums[at], squares[at] = total, square
-    total = square = 0.0
-    for cell in range(pivot, len(values)):
-        value = centred[uint64(cell)]
-        total, square = total + value, square + value * value
-        sums[uint64(cell + 1)], squares[uint64(cell + 1)] = total, square
-
-
-@inlined
-def _cross_outwards(scratch: np.ndarray, pivot: int, stop: int, lag: int) -> None:
-    """The same for the products at four lags. Sums that reach past the data are never used."""
-    x, y0, y1 = scratch[_X], scratch[_Y, lag:], scratch[_Y, lag + 1 :]
-    y2, y3 = scratch[_Y, lag + 2 :], scratch[_Y, lag + 3 :]
-    c0, c1, c2, c3 = scratch[_CROSS], scratch[_CROSS + 1], scratch[_CROSS + 2], scratch[_CROSS + 3]
-    s0 = s1 = s2 = s3 = c0[pivot] = c1[pivot] = c2[pivot] = c3[pivot] = 0.0
-    for back in range(pivot):
-        at = uint64(pivot - 1 - back)
-        u = x[at]
-        s0, s1, s2, s3 = s0 + u * y0[at], s1 + u * y1[at], s2 + u * y2[at], s3 + u * y3[at]
-        c0[at], c1[at], c2[at], c3[at] = s0, s1, s2, s3
-    s0 = s1 = s2 = s3 = 0.0
-    for cell in range(pivot, stop):
-        at, after = uint64(cell), uint64(cell + 1)
-        u = x[at]
-        s0, s1, s2, s3 = s0 + u * y0[at], s1 + u * y1[at], s2 + u * y2[at], s3 + u * y3[at]
-        c0[after], c1[after], c2[after], c3[after] = s0, s1, s2, s3
-
-
-@inlined
-def _moments(
-    scratch: np.ndarray, cross: np.ndarray, start: int, lag: int, n: int
-) -> tuple[float, float, float]:
-    """n times the two variances and the covariance, of the n cells that overlap."""
-    sum_x, squares_x = scratch[_SUM_X], scratch[_SQUARES_X]
-    sum_y, squares_y = scratch[_SUM_Y], scratch[_SQUARES_Y]
-    stop, start_y, stop_y = start + uint64(n), start + uint64(lag), start + uint64(lag + n)
-    sx, sy, share = sum_x[start] + sum_x[stop], sum_y[start_y] + sum_y[stop_y], 1 / n
-    mean_x = sx * share
-    vx = squares_x[start] + squares_x[stop] - sx * mean_x
-    vy = squares_y[start_y] + squares_y[stop_y] - sy * sy * share
-    return vx, vy, cross[start] + cross[stop] - mean_x * sy
-
-
-@inlined
-def _comes_near(
-    scratch: np.ndarray, cross: np.ndarray, lag: int, windows: int, search: Search
-) -> bool:
-    """Whether |r| all but reaches the threshold in any of these windows, a cell apart."""
-    n, least = search.length + search.max_lag - lag, search.threshold**2 - _NEAR
-    count = 0
-    for window in range(windows):
-        vx, vy, covariance = _moments(scratch, cross, uint64(window), lag, n)
-        count += covariance * covariance >= least * vx * vy
-    return count > 0
-
-
-@inlined
-def _weigh(
-    scratch: np.ndarray,
-    cross: np.ndarray,
-    lag: int,
-    windows: int,
-    step: int,
-    flat: tuple[float, float],
-    search: Search,
-    best: np.ndarray,
-) -> None:
-    """Hold one lag against each window's best so far. Squares of r spare the roots."""
-    n = search.length + search.max_lag - lag
-    strengths, codes = best[0], best[1]
-    flat_x, flat_y = n * flat[0], n * flat[1]
-    for window in range(windows):
-        vx, vy, covariance = _moments(scratch, cross, uint64(window * step), lag, n)
-        square = covariance * abs(covariance) / (vx * vy)
-        strength = max(search.side * square, search.other_side * square)
-        old, old_code = strengths[window], codes[window]
-        wins = (strength > old + 2 * TIE) & (vx > flat_x) & (vy > flat_y)
-        # Adding 0 keeps the compiler from a masked store, which is very slow on some processors.
-        strengths[window] = (strength if wins else old) + 0.0
-        codes[window] = np.copysign(lag + 1.0, covariance) if wins else old_code
-
-
-@helper
-def _lead_with_gaps(
-    x: np.ndarray,
-    y: np.ndarray,
-    bands: int,
-    block: tuple[int, int],
-    search: Search,
-    scratch: np.ndarray,
-    best: np.ndarray,
-) -> None:
-    """Each side of the pivot is measured from its own nearest cell that both series have."""
-    pivot, windows = block
-    for window in range(windows):
-        best[0, window] = -np.inf
-    for lag in range(search.min_lag, search.max_lag + 1):
-        if not bands >> (lag >> search.band_shift) & 1:
-            continue
-        later = y[lag:]
-        left = _sum_leftwards(x, later, pivot, scratch)
-        right = left
-        n = sx = sy = sxx = syy = sxy = 0.0
-        cell = pivot
-        for window in range(windows):
-            start = window * search.step
-            while cell < start + search.length + search.max_lag - lag:
-                u, v = x[uint64(cell)], later[uint64(cell)]
-                cell += 1
-                if not np.isnan(u + v):
-                    right = right if n else (u, v)
-                    u, v, n = u - right[0], v - right[1], n + 1
-                    sx, sy, sxx, syy, sxy = sx + u, sy + v, sxx + u * u, syy + v * v, sxy + u * v
-            cells, square = _joined(scratch, uint64(start), left, right, (n, sx, sy, sxx, syy, sxy))
-            strength = max(search.side * square, search.other_side * square)
-            if cells >= search.min_overlap and strength > best[0, window] + 2 * TIE:
-                best[0, window], best[2, window] = strength, cells
-                best[1, window] = np.copysign(lag + 1.0, square)
-
-
-@helper
-def _sum_leftwards(
-    x: np.ndarray, y: np.ndarray, pivot: int, sums: np.ndarray
-) -> tuple[float, float]:
-    """Column i gets the six sums of cells i to pivot - 1. Returns what they are measured from."""
-    n = sx = sy = sxx = syy = sxy = from_x = from_y = 0.0
-    for back in range(pivot + 1):
-        at = uint64(pivot - back)
-        if back and not np.isnan(x[at] + y[at]):
-            if not n:
-                from_x, from_y = x[at], y[at]
-            u, v, n = x[at] - from_x, y[at] - from_y, n + 1
-            sx, sy, sxx, syy, sxy = sx + u, sy + v, sxx + u * u, syy + v * v, sxy + u * v
-        sums[0, at], sums[1, at], sums[2, at] = n, sx, sy
-        sums[3, at], sums[4, at], sums[5, at] = sxx, syy, sxy
-    return from_x, from_y
-
-
-@inlined
-def _joined(
-    sums: np.ndarray,
-    start: int,
-    left: tuple[float, float],
-    right: tuple[float, float],
-    right_sums: tuple[float, ...],
-) -> tuple[float, float]:
-    """n, and r times its size, once the left sums are measured from where the right ones are."""
-    n, sx, sy, sxx, syy, sxy = right_sums
-    count, left_x, left_y = sums[0, start], sums[1, start], sums[2, start]
-    dx, dy = left[0] - right[0], left[1] - right[1]
-    moved_x, moved_y = left_x + count * dx, left_y + count * dy
-    sxx += sums[3, start] + dx * (left_x + moved_x)
-    syy += sums[4, start] + dy * (left_y + moved_y)
-    sxy += sums[5, start] + dx * left_y + dy * moved_x
-    n, sx, sy = n + count, sx + moved_x, sy + moved_y
-    vx, vy, covariance = n * sxx - sx * sx, n * syy - sy * sy, n * sxy - sx * sy
-    varies = vx > (n * JITTER * right[0]) ** 2 and vy > (n * JITTER * right[1]) ** 2
-    return n, covariance * abs(covariance) / (vx * vy) if varies else np.nan

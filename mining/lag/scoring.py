@@ -64,11 +64,13 @@ class Scorer:
         search, cost = self.search, costs(self.search, 1)
         left = int(np.bitwise_count(pairs.bands).sum()) << search.band_shift
         share = min(1.0, left / max(1, 2 * len(pairs) * len(search.lags)))
-        score = direct_scores if share * cost[DIRECT] <= cost[FFT] else fourier_scores
+        direct = share * cost[DIRECT]
         is_crowded = len(pairs) > 2 * len(self.values) and left > 4 * len(pairs)
-        if is_crowded and share * cost[DIRECT] <= 3 * cost[FFT]:
+        if is_crowded and direct <= 3 * cost[FFT]:
             score = float32_scores
-        seconds = share * cost[DIRECT] * len(pairs) * len(columns) / 1e9
+        else:
+            score = direct_scores if direct <= cost[FFT] else fourier_scores
+        seconds = direct * len(pairs) * len(columns) / 1e9
         if score is not direct_scores and not is_worth_compiling(seconds):
             score = direct_scores
         return score(self.values, pairs, columns, search)

@@ -18,9 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.mining.lag.gaps import Standardized, gappy_bands
-from streamcube.mining.lag.products import LANES, ONE, Packed, mark_close
+from streamcube.mining.lag.products import LANES, cumulative, mark_close
 from streamcube.mining.lag.search import ANY_LAG, Search
-from streamcube.reduction.compiling import entry
 
 _TRIAL_SERIES = 128
 _PANE_COUNTS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128)
@@ -81,41 +80,26 @@ class _Group:
         self.values = block if len(rows) == len(block) else block[rows]
         self.rows, self.used, self.search = rows, used, search
         self.spread = block.shape[1] - search.width
-        self._is_plain = used.all() and not search.ranked
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def projected(self, lag: int, shift: int, panes: _Panes, most: int | None) -> Packed:
-        """Pu for the first `most` series, which must have no gaps of their own.
-
-        `shift` is 0 for a leader, and the lag for a follower.
-        """
-        cells, start, stop = len(self.used) - lag, self.spread, self.search.width - lag
-        if self._is_plain:
-            sums = self._sums
-        else:
-            shared = np.flatnonzero(self.used[:cells] & self.used[lag:])
-            overlap = self.values[:most, shared + shift]
-            sums = _cumulative(_ranked(overlap) if self.search.ranked else overlap)
-            cells, shift = len(shared), 0
-            start, stop = np.searchsorted(shared, [start, stop]).tolist()
-        reach, series = round(panes.share * (stop - start)), len(self.rows[:most])
-        count = max(1, min(panes.number, reach))
-        words = np.zeros((-(-count // 2), series + -series % LANES), np.int32)
-        norms = np.zeros(words.shape[1], np.float32)
-        if reach:
-            covered = shift + start, reach, count
-            _project(sums, (shift, shift + cells), covered, np.empty((3, series)), words, norms)
-        return Packed.of(words, norms)
 
     @cached_property
     def standardized(self) -> Standardized:
         return Standardized(self.values)
 
     @cached_property
-    def _sums(self) -> np.ndarray:
-        return _cumulative(self.values)
+    def sums(self) -> np.ndarray:
+        return cumulative(self.values)
+
+    def sums_of(self, cells: np.ndarray, most: int | None) -> np.ndarray:
+        """Of just these cells of the first `most` series, or of their ranks."""
+        values = self.values[:most, cells]
+        if self.search.ranked:
+            from scipy.stats import rankdata
+
+            values = rankdata(values, axis=1)
+        return cumulative(values)
 
 
 def _bands(leaders: _Block, followers: _Block, panes: _Panes, share: float) -> np.ndarray:
@@ -141,10 +125,20 @@ def _whole_bands(
 ) -> np.ndarray:
     search, rows, columns = leaders.search, len(leaders.rows[:most]), len(followers.rows[:most])
     bands = np.zeros((rows + -rows % LANES, columns + -columns % LANES), np.uint32)
-    sides = search.side, search.other_side
+    used, start = leaders.used, leaders.spread
+    if used.all() and not search.ranked:
+        core = search.width - start
+        cuts = [(t, t, len(used) - t, start, round(panes.share * (core - t))) for t in lags]
+        mark_close([leaders.sums, followers.sums], np.array(cuts), panes.number, search, bands)
+        return bands[:rows, :columns]
     for lag in lags:
-        u, v = leaders.projected(lag, 0, panes, most), followers.projected(lag, lag, panes, most)
-        mark_close(u, v, sides, 1 - search.threshold, 1 << (lag >> search.band_shift), bands)
+        shared = np.flatnonzero(used[: len(used) - lag] & used[lag:])
+        if len(shared) < search.min_overlap:
+            continue
+        sums = [leaders.sums_of(shared, most), followers.sums_of(shared + lag, most)]
+        first, stop = np.searchsorted(shared, [start, search.width - lag]).tolist()
+        cut = lag, 0, len(shared), first, round(panes.share * (stop - first))
+        mark_close(sums, np.array([cut]), panes.number, search, bands)
     return bands[:rows, :columns]
 
 
@@ -191,69 +185,3 @@ def _choose_share(leaders: _Block, followers: _Block) -> float:
 
 def _middle(lags: range) -> range:
     return lags[len(lags) // 2 :][:1]
-
-
-def _ranked(values: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata
-
-    return np.ascontiguousarray(rankdata(values, axis=1)) if values.size else values
-
-
-def _cumulative(values: np.ndarray) -> np.ndarray:
-    """(3, cells + 1, series): running totals of the values, their squares and their changes."""
-    sums = np.empty((3, values.shape[1] + 1, len(values)))
-    sums[:, 0] = 0
-    _accumulate(np.ascontiguousarray(values.T), sums)
-    return sums
-
-
-@entry
-def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
-    for cell in range(len(cells)):
-        now, before, middle = cells[cell], cells[cell - (cell > 0)], cells[len(cells) // 2]
-        for row in range(len(now)):
-            value = now[row] - middle[row]
-            sums[0, cell + 1, row] = sums[0, cell, row] + value
-            sums[1, cell + 1, row] = sums[1, cell, row] + value * value
-            sums[2, cell + 1, row] = sums[2, cell, row] + (now[row] != before[row])
-
-
-@entry
-def _project(
-    sums: np.ndarray,
-    overlap: tuple[int, int],
-    covered: tuple[int, int, int],
-    scratch: np.ndarray,
-    words: np.ndarray,
-    norms: np.ndarray,
-) -> None:
-    """`covered` is the first pane's first cell, the cells in all panes, and the number of panes.
-
-    A flat series gets NaN, and never survives. One lost in rounding gets 0, and always does.
-    """
-    totals, squares, changes = sums[0], sums[1], sums[2]
-    means, scales, energies = scratch[0], scratch[1], scratch[2]
-    (start, stop), (first, reach, count) = overlap, covered
-    for row in range(len(means)):
-        total = totals[stop, row] - totals[start, row]
-        spread = squares[stop, row] - squares[start, row] - total * total / (stop - start)
-        is_sure = (spread > 1e-200) & (spread < 1e200)
-        is_sure &= spread > 1e-10 * len(totals) * squares[-1, row]
-        scales[row] = ONE / np.sqrt(spread) if is_sure else 0.0
-        means[row] = (totals[first + reach, row] - totals[first, row]) / reach
-        energies[row] = np.nan if changes[stop, row] == changes[start + 1, row] else 0.0
-    for pane in range(count):
-        low, high = first + pane * reach // count, first + (pane + 1) * reach // count
-        left, right, own, weight = (
-            totals[low],
-            totals[high],
-            words[pane // 2],
-            1 / np.sqrt(high - low),
-        )
-        for row in range(len(means)):
-            value = (right[row] - left[row] - means[row] * (high - low)) * weight * scales[row]
-            value = value if scales[row] else 0.0
-            energies[row] += value * value
-            own[row] = own[row] << 16 | np.int32(np.rint(value)) & 0xFFFF
-    for row in range(len(means)):
-        norms[row] = np.sqrt(energies[row])

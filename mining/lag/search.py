@@ -80,6 +80,17 @@ class Pairs:
         return Pairs(self.a[rows], self.b[rows], self.bands[rows])
 
 
+class Lead(NamedTuple):
+    """A pair's cells in a block of windows, with x as the leader."""
+
+    x: np.ndarray
+    y: np.ndarray
+    bands: int
+    pivot: int
+    """A cell that all the windows hold."""
+    windows: int
+
+
 class Scores(NamedTuple):
     """(pairs, windows): each window's best lag, which is positive if a leads."""
 
