@@ -40,6 +40,7 @@ QUERIES: dict[str, Callable[[sc.Cube], Any]] = {
     "Co-occurrences": lambda cube: cube.events("passes").cooccurrences(**RULES),
     "Anomalies": lambda cube: cube["value"].anomalies(),
     "Health": lambda cube: cube["value"].anomalies(method="health"),
+    "Peers": lambda cube: cube["value"].anomalies(method="peers"),
     "Changes": lambda cube: cube["value"].changes(slice("2024-01-02 09:00", None)),
 }
 
@@ -119,7 +120,7 @@ def main() -> None:
         for title in sys.argv[1:] or QUERIES:
             queries = [QUERIES[title](cube) for cube in cubes]
             expected, _ = (query.to_pandas() for query in queries)  # loads the kernels
-            one, two = best_times([query.to_pandas for query in queries], 3)
+            one, two = best_times([query.to_pandas for query in queries], 5)
             rows, seconds, moved = measured(queries[1], clients[1])
             pd.testing.assert_frame_equal(rows, expected)
             cells = [f"{one:.2f} s", f"{two:.2f} s", f"{one / two:.2f}", len(seconds)]
