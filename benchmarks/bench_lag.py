@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from time import perf_counter, sleep
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 from threadpoolctl import threadpool_limits
-from timing import best_times, print_ratios
+from timing import print_ratios
 
 import streamcube as sc
 from streamcube.mining.lag import episodes
@@ -78,13 +79,15 @@ def on_all_cores(work, items):
 
 def raced(ours, *rivals, repeats=3):
     """Each side's best time and its answer. Ours first runs once, to compile and start Dask."""
-    answers = [ours(), *[None] * len(rivals)]
-
-    def run(place, side):
-        answers[place] = side()
-
-    sides = [partial(run, place, side) for place, side in enumerate((ours, *rivals))]
-    return best_times(sides, repeats), answers
+    sides = ours, *rivals
+    answers, times = [ours(), *[None] * len(rivals)], [np.inf] * len(sides)
+    for _ in range(repeats):
+        for place, side in enumerate(sides):
+            sleep(0.3)  # after a product, BLAS's threads spin for a while and would slow the next
+            start = perf_counter()
+            answers[place] = side()
+            times[place] = min(times[place], perf_counter() - start)
+    return times, answers
 
 
 def check_windows(query, strengths, step):

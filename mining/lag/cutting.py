@@ -1,6 +1,7 @@
 """How a search is cut into tasks."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,17 +31,19 @@ def cut(
     """
     work = seconds(recipe, tiles, series, starts)
     wanted = min(1024, 2 * math.ceil(work / 2)) if work > _LEAST_SECONDS_TO_SHARE else 1
-    size = len(starts)
+    pieces = 1
     if not recipe.shape:
-        spare = max(VALUES_PER_TASK // series, recipe.search.width // 2) // starts.step
-        size = max(1, min(max(-(-len(starts) // wanted), recipe.together), spare))
-    if (pieces := -(-len(starts) // size)) > _MOST_TASKS:
+        spare = max(1, max(VALUES_PER_TASK // series, recipe.search.width // 2) // starts.step)
+        pieces = max(min(wanted, -(-len(starts) // recipe.together)), -(-len(starts) // spare))
+    if pieces > _MOST_TASKS:
         raise StreamCubeError(
             f"{len(starts):,} windows of {series:,} series are too many to search. Use "
             "longer cells with rollup(window=...), compact(), or select less time."
         )
     shares = _shared_out(tiles, 1 if recipe.top else -(-wanted // pieces))
-    return [(starts[at : at + size], own) for at in range(0, len(starts), size) for own in shares]
+    size, longer = divmod(len(starts), pieces)  # the longer come first, so workers end together
+    edges = [piece * size + min(piece, longer) for piece in range(pieces + 1)]
+    return [(starts[first:stop], own) for first, stop in pairwise(edges) for own in shares]
 
 
 def _shared_out(tiles: list[Tile], count: int) -> list[list[Tile]]:
