@@ -153,11 +153,20 @@ def _write(readings: Readings, path: Path) -> None:
 
 
 def _has_repeats(values: np.ndarray) -> bool:
-    """Most sensors give few digits. A dictionary then halves both size and time to decode."""
-    start = max(0, len(values) - _ROW_GROUP_ROWS) // 2
-    sample = np.sort(values[start : start + _ROW_GROUP_ROWS])
-    distinct = 1 + int(np.count_nonzero(sample[1:] != sample[:-1]))
-    return distinct * _LEAST_REPEATS <= len(sample)
+    """Most sensors give few digits. A dictionary then halves both size and time to decode.
+
+    Values must come back, and not merely last: it would triple the size of a counter.
+    """
+    last = max(0, len(values) - _ROW_GROUP_ROWS)
+    distinct = changes = 0
+    for start in {0, last // 2, last}:  # series may differ
+        sample = values[start : start + _ROW_GROUP_ROWS]
+        distinct, changes = distinct + _changes(np.sort(sample)), changes + _changes(sample)
+    return distinct * _LEAST_REPEATS <= changes
+
+
+def _changes(values: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero(values[1:] != values[:-1]))
 
 
 def nearby_edge(schema: Schema, earliest: int, time: int) -> int:

@@ -73,6 +73,22 @@ def test_values_come_back_to_the_bit_whether_or_not_they_repeat(new_cube, distin
     assert found.tobytes() == frame.sort_values(["time", "sensor"]).value.to_numpy().tobytes()
 
 
+@pytest.mark.parametrize("kind", ["counters", "rounded only in the middle"])
+def test_values_that_a_dictionary_would_enlarge_get_none(new_cube, monkeypatch, kind):
+    monkeypatch.setattr("streamcube.cube.store.chunks._ROW_GROUP_ROWS", 200)
+    frame = regular(9, 200).sort_values(["rack", "sensor", "time"], ignore_index=True)
+    if kind == "counters":
+        frame["value"] = frame.index // 10
+    else:
+        frame["value"] = np.random.default_rng(0).normal(size=len(frame))
+        frame.loc[600:1200, "value"] = frame["value"].round()
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(frame)
+    (file,) = cube._engine.store.snapshot().files_of("readings", "value")
+    column = pq.read_metadata(cube._engine.store.folder / file.path).row_group(0).column(2)
+    assert not column.has_dictionary_page
+
+
 @pytest.mark.parametrize("window", [{}, {"window": "7min"}, {"window": "1h", "step": "25min"}])
 def test_runs_give_the_bits_that_single_readings_give(new_cube, monkeypatch, window):
     monkeypatch.setattr("streamcube.cube.store.chunks._ROW_GROUP_ROWS", 300)
