@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
+_OWN_GROUP = Path("/proc/self/cgroup")
 # For each version of control groups: the limit, the usage, and the statistic of idle file cache.
 _ACCOUNTS = (
     ("memory.max", "memory.current", "inactive_file"),
@@ -37,10 +38,17 @@ def cores() -> int:
     """Dask knows this too, but takes longer to import than a small query takes."""
     has_affinity = hasattr(os, "sched_getaffinity")
     count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    for names in _QUOTAS:
+    for names in (*_QUOTAS, [f"{_own_group()}/cpu.max"]):
         with suppress(OSError, ValueError):  # no such limit
             text = " ".join((_CONTROL_GROUPS / name).read_text() for name in names)
             quota, period = map(int, text.split())
             if quota > 0:
                 count = min(count, math.ceil(quota / period))
     return count
+
+
+def _own_group() -> str:
+    """A container sees its group as the root. A service of the host has one further down."""
+    with suppress(OSError):
+        return "." + _OWN_GROUP.read_text().strip().rpartition("::")[2]
+    return "."
