@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
-from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.limits import check_labels
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.events import read_event_batches
@@ -26,6 +25,7 @@ from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.merge import Portion, dirty_spans, portions
+from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.store.snapshot import Log
 from streamcube.cube.store.staging import Run, Staging
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store

@@ -1,6 +1,5 @@
 """Event logs as queries: one that is stored, or one that is made of another query's rows."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.chunks import Events, read_events
 from streamcube.cube.plan import Plan, Query, check_fits, time_type
+from streamcube.cube.regions import labels_of
 from streamcube.cube.specs import specification
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.snapshot import Table
@@ -219,6 +219,6 @@ def _one_per_member(rows: pa.Table, lists: str, name: str) -> pa.Table:
 def _label_of(regions: pa.ChunkedArray, depth: int) -> pa.Array:
     """Each region's label at one level; null for a region above that level."""
     coded = regions.combine_chunks().dictionary_encode()
-    paths = (re.split(r"(?<!\\)/", region) for region in coded.dictionary.to_pylist())
-    labels = [path[depth].replace("\\/", "/") if depth < len(path) else None for path in paths]
+    paths = map(labels_of, coded.dictionary.to_pylist())
+    labels = [path[depth] if depth < len(path) else None for path in paths]
     return pa.array(labels, pa.string()).take(coded.indices)

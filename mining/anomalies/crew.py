@@ -4,7 +4,6 @@ Tasks leave their arrays in *parts*. A part's last axis is its own task's share,
 whole, so a task that is cut the other way gathers a few consecutive rows of each part.
 """
 
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from streamcube.cube.store.scratch import SharedArray
+from streamcube.cube.store.files import SCRATCH, Workspace
+from streamcube.cube.store.scratch import SharedArray, scratch_space
 from streamcube.cube.store.store import Session
 from streamcube.cube.wording import counted
 from streamcube.mining.mined_view import Stretch
@@ -48,25 +48,19 @@ Part = SharedArray | _InMemory
 
 @dataclass(frozen=True)
 class Shelf:
-    """Where a job's tasks leave their parts: in files that begin with `stem`, or in memory."""
+    """Where a job's tasks leave their parts: in scratch files, or else in memory."""
 
-    stem: Path | None
+    workspace: Workspace | None
 
     def put(self, array: np.ndarray) -> Part:
-        array = np.ascontiguousarray(array)
-        if self.stem is None:
-            return _InMemory(array)
-        return SharedArray.write(Path(f"{self.stem}{uuid.uuid4().hex[:12]}.array"), array)
+        if self.workspace is None:
+            return _InMemory(np.ascontiguousarray(array))
+        return SharedArray.write(self.workspace, array)
 
     def discard(self, parts: Iterable[Part]) -> None:
         for part in parts:
             if isinstance(part, SharedArray):
                 part.path.unlink(missing_ok=True)
-
-    def clear(self) -> None:
-        if self.stem is not None:
-            for path in self.stem.parent.glob(f"{self.stem.name}*"):
-                path.unlink(missing_ok=True)
 
 
 def gather(parts: Sequence[Part], rows: slice) -> np.ndarray:
@@ -202,10 +196,8 @@ def _run_shared(session: Session, job: Job[T], label: str, share: float) -> T:
         quiet = [partial(_quietly, task) for task in tasks]
         return session.executor.run(quiet, label, work=job.work, share=share * _SHARE_PER_STEP)
 
-    shelf = Shelf(session.workspace.scratch_path("-"))
-    result = _quietly(partial(job.steps, Crew(shelf, job.values, run)))
-    shelf.clear()
-    return result
+    with scratch_space(session.workspace) as workspace:
+        return _quietly(partial(job.steps, Crew(Shelf(workspace), job.values, run)))
 
 
 def _run_alone(job: Job[T]) -> T:
@@ -216,7 +208,8 @@ def _run_alone(job: Job[T]) -> T:
     if job.is_small:
         return run_with(Shelf(None))
     with TemporaryDirectory(prefix="streamcube-") as folder:
-        return run_with(Shelf(Path(folder, "part-")))
+        Path(folder, SCRATCH).mkdir()
+        return run_with(Shelf(Workspace(Path(folder), "part")))
 
 
 def _quietly(task: Callable[[], T]) -> T:

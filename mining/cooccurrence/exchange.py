@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.scratch import SharedArray
+from streamcube.cube.store.scratch import SharedArray, read_columns, write_columns
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
 
 _ALIGNMENT = 1 << 14
 """In rows. No two writers may share a page, which a network file system sends whole."""
+_MOST_SECONDS_TO_WAIT = 600
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,12 @@ class Regions:
         return cls(array, room.cumsum() - room)
 
     def write(self, shard: int, values: np.ndarray) -> None:
-        """A task that runs twice writes the same bytes again."""
-        with self.array.path.open("r+b") as file:
+        """A task that runs twice writes the same bytes again.
+
+        Writers take turns, as a network file system promises nothing of a file that two have open.
+        """
+        turn = FileLock(f"{self.array.path}.lock", _MOST_SECONDS_TO_WAIT, poll_interval=0.001)
+        with turn, self.array.path.open("r+b") as file:
             file.seek(int(self.starts[shard]) * _row_bytes(self.array))
             file.write(np.ascontiguousarray(values, self.array.dtype).data)
 

@@ -16,6 +16,7 @@ from streamcube.cube.events.logs import Piece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import scratch_space
 from streamcube.mining.cooccurrence import dfcp, search
 from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, Index, build_index
 from streamcube.mining.cooccurrence.loners import sociable
@@ -106,7 +107,8 @@ class Miner:
         rules, events = _rules(self.spec, since), sum(piece.rows for piece in pieces)
         is_exact = self.spec.method == "exact"
         if is_exact and self.workspace is not None and parts_for(events) > 1:
-            with shared_index(self.executor, self.workspace, pieces, rules) as shared:
+            with scratch_space(self.workspace) as workspace:
+                shared = shared_index(self.executor, workspace, pieces, rules)
                 load = min(events, shared.sociable_events * _LONERS_PER_SOCIABLE)
                 mined = self._search_parts(shared, rules, parts_for(load), load)
         elif is_exact:

@@ -12,7 +12,6 @@ A task holds one stretch or one shard, and tells the caller only counts and path
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -138,13 +137,12 @@ class _Build:
         offsets.write(shard, index.offsets + self.sightings.starts[shard])
         found = sociable(index, self.rules.min_streams, slice(None), first)
         events = int(np.diff(index.offsets)[found - first].sum())
-        return SharedArray.write(self.workspace.scratch_path(".array"), found), events
+        return SharedArray.write(self.workspace, found), events
 
 
-@contextmanager
 def shared_index(
     executor: Executor, workspace: Workspace, pieces: list[Piece], rules: Rules
-) -> Iterator[SharedIndex]:
+) -> SharedIndex:
     estimate = sum(piece.rows for piece in pieces)
     _check_countable(estimate)
     shards = range(min(_MOST_SHARDS, 2 * math.ceil(estimate / EVENTS_PER_SHARD / 2)))
@@ -166,7 +164,7 @@ def shared_index(
     _remove(*(sightings for sightings, _ in placed))
 
     arrays = (build.time, build.stream, build.item, build.sightings, offsets)
-    shared = SharedIndex(
+    return SharedIndex(
         [regions.array for regions in arrays],
         events=sum(stretch.events for stretch in dealt),
         items=ShardedNames([names for names, _ in numbered], offsets.starts),
@@ -174,8 +172,6 @@ def shared_index(
         sociable=[items for items, _ in gathered],
         sociable_events=sum(events for _, events in gathered),
     )
-    yield shared
-    _remove(*shared.arrays, *shared.items.files, *shared.streams.files, *shared.sociable)
 
 
 def _check_countable(events: int) -> None:

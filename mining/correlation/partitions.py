@@ -201,7 +201,7 @@ def _chosen_basis(criteria: Criteria, slabs: Slabs) -> Basis:
 
 
 def _write_slab(workspace: Workspace, stretch: Stretch) -> SharedArray:
-    return SharedArray.write(workspace.scratch_path(".array"), stretch.read())
+    return SharedArray.write(workspace, stretch.read())
 
 
 def _survey(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> Survey:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamcube.cube.events.scratch import read_columns, write_columns
 from streamcube.cube.machine import cores
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.mining.correlation.pairs import Pairs
 
 T = TypeVar("T")

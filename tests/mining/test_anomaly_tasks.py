@@ -62,6 +62,8 @@ def test_no_cut_changes_a_result_and_the_values_stay_with_the_workers(
 
     def by_pickle(runner, tasks, label, **options):
         steps.append(run(runner, pickle.loads(pickle.dumps(tasks)), label, **options))
+        for task in tasks[::3]:  # as after a worker was given up for dead
+            task()
         return steps[-1]
 
     monkeypatch.setattr(Runner, "run", by_pickle)
@@ -84,12 +86,26 @@ def test_no_task_holds_more_than_its_share(cube, cut_small, monkeypatch, name):
     assert 0 < max(sizes) < 3 * 5000  # a region has five numbers for each cell
 
 
+@pytest.mark.parametrize("name", ["peers", "changes"])
+def test_scratch_files_are_freed_stretch_by_stretch(cube, cut_small, monkeypatch, name):
+    held, put, folder = [], crew.Shelf.put, cube._store.folder / "scratch"
+
+    def measured(shelf, array):
+        held.append(sum(path.stat().st_size for path in folder.iterdir()))
+        return put(shelf, array)
+
+    monkeypatch.setattr(crew.Shelf, "put", measured)
+    cut_small(3000)
+    QUERIES[name](cube["value"]).to_pandas()
+    assert 0 < max(held) < SERIES * CELLS * 8 * 0.75
+
+
 def test_a_cube_that_cannot_be_written_is_mined_too(cube, cut_small, monkeypatch):
     query = cube["value"].anomalies()
     whole = query.to_pandas()
     cut_small(17_000)
     monkeypatch.setattr(cube._store, "writable", False)
-    monkeypatch.setattr("streamcube.cube.store.files.Workspace.scratch_path", None)
+    (cube._store.folder / "scratch").rmdir()
     pd.testing.assert_frame_equal(query.to_pandas(), whole, check_exact=True)
 
 

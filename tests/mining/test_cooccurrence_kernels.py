@@ -1,6 +1,10 @@
 """The miners against a brute force, on small logs whose whole-number times often hit the bounds."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import combinations
+from pathlib import Path
+from time import sleep
 
 import numba
 import numpy as np
@@ -126,6 +130,45 @@ def test_shards_against_the_definition(seed, monkeypatch, tmp_path):
     assert counts(mined.rows.to_pylist()) == naive.patterns(events, *rules)
     assert mined.rows.to_pylist() == mine(events, *rules)
     assert mined.stats == {"events": len(events)}
+    assert not list((tmp_path / SCRATCH).iterdir())
+
+
+class Repeating(InPlace):
+    """Runs all earlier tasks again beside each round's, as Dask may if it has lost a worker."""
+
+    def __init__(self):
+        self.earlier = []
+
+    def run(self, tasks, label, **_):
+        with ThreadPoolExecutor(3) as threads:
+            again = [threads.submit(task) for task in [*self.earlier, *tasks]]
+            results = [task() for task in tasks]
+        assert all(isinstance(own.exception(), FileNotFoundError | None) for own in again)
+        self.earlier += tasks
+        return results
+
+
+@pytest.mark.parametrize("seed", range(200, 204))
+def test_tasks_may_run_again_and_no_two_have_a_file_open_to_write(seed, monkeypatch, tmp_path):
+    writing, open_file = set(), Path.open
+
+    @contextmanager
+    def alone(path, *arguments, **options):
+        assert path not in writing
+        with open_file(path, *arguments, **options) as file:
+            writing.add(path)
+            sleep(0.001)
+            yield file
+        writing.remove(path)
+
+    (tmp_path / SCRATCH).mkdir()
+    events, *rules = random_case(seed)
+    expected, workspace = mine(events, *rules), Workspace(tmp_path, "job")
+    monkeypatch.setattr(miner, "EVENTS_PER_PART", 4)
+    monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
+    monkeypatch.setattr(Path, "open", alone)
+    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, Repeating(), workspace)
+    assert shared.mine([Piece.of(coded(events))]).rows.to_pylist() == expected
     assert not list((tmp_path / SCRATCH).iterdir())
 
 
