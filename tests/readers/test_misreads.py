@@ -17,21 +17,31 @@ def table(header, *rows):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        (table("temp,co2", "21,5,", "22,4,", "22,7,"), {}),
-        (table("temp,co2", "21,55,", "22,04,", "22,75,"), {}),
         (table("temp,co2", "21,55,", "22,", "22,75,"), {}),
         (table("temp,co2", "21,55,", "22,45,400", "22,75,"), {}),
         (table("temp,co2", "21,55,", "22,45,"), {"decimal": ","}),
         (table("temp,comment", "21,55,", "22,45,"), {}),
-        (table("temp,co2,light", "-1,5,400,", "22,4,410,"), {}),
-        (table("temp,rh,co2,light", "21,5,40,25,,", "22,4,41,75,,"), {}),
-        (table("temp,co2,", "21,5,,", "22,4,,"), {}),
-        (table("power,co2", "1,050,", "2,345,"), {}),
     ],
 )
 def test_numbers_cut_by_commas_before_an_empty_last_column(read, write, text, options):
     with pytest.raises(StreamCubeError, match=r"line 2 .* cut its numbers in two"):
         read(write(text), **ROOM, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("temp,co2", "21,5,", "22,4,", "22,7,"),
+        table("temp,co2", "21,55,", "22,04,", "22,75,"),
+        table("temp,co2,light", "-1,5,400,", "22,4,410,"),
+        table("temp,rh,co2,light", "21,5,40,25,,", "22,4,41,75,,"),
+        table("power,co2", "1,050,", "2,345,"),
+        table("temp,co2,", "21,5,,", "22,4,,"),
+    ],
+)
+def test_short_or_padded_whole_numbers_before_a_last_comma_load_with_a_note(read, write, text):
+    found = read(write(text), **ROOM)
+    assert "was taken to end in a comma" in str(found.notes)
 
 
 def test_a_single_cut_number_among_sound_rows(read, write):

@@ -51,7 +51,7 @@ def doubt_about(name: str, head: Head, data: list[Row], options: Options) -> str
     if any(map(_shows_mark, long)):
         return None
     example = f"{name}, line {suspects[0].line} has more cells than the header"
-    if options.decimal or _were_pushed(head, data, suspects) or _hold_fractions(head, suspects):
+    if options.decimal or _were_pushed(head, data, suspects):
         raise StreamCubeError(
             f"In {example}, and commas seem to have cut its numbers in two: "
             f"{quoted(','.join(suspects[0].cells))}. Save it with semicolons between the cells, "
@@ -82,13 +82,3 @@ def _were_pushed(head: Head, data: list[Row], suspects: list[Row]) -> bool:
     shorter = [row for row in data[:-1] if len(names) <= len(row.cells) < longest]
     enough = 1 if len(data) < _FEW_ROWS else 2
     return len(shorter) >= enough and not any(row.cells[-1] for row in shorter)
-
-
-def _hold_fractions(head: Head, suspects: list[Row]) -> bool:
-    """Whether a column is of single digits, other than flags, or has leading zeros."""
-    for column in set.intersection(*(set(cuts_in(row.cells, head)) for row in suspects)):
-        cells = {row.cells[column] for row in suspects}
-        are_tenths = all(len(cell) == 1 for cell in cells) and not cells <= {"0", "1"}
-        if are_tenths or any(re.match(r"0\d", cell) for cell in cells):
-            return True
-    return False
