@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,21 @@ def measured(query: Any, client: Client) -> tuple[pd.DataFrame, list[float], int
     return rows, [s["stop"] - s["start"] for s in steps if s["action"] == "compute"], moved
 
 
+def ceiling(clients: list[Client]) -> float:
+    """What a second worker gains on this machine, for two long tasks that only compute."""
+
+    def compute() -> None:
+        values = np.random.default_rng(0).random(1 << 20)
+        for _ in range(60):
+            np.sort(values)
+
+    def run(client: Client) -> None:
+        client.gather([client.submit(compute, pure=False) for _ in range(2)])
+
+    one, two = best_times([partial(run, client) for client in clients], 5)
+    return one / two
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
@@ -120,12 +136,13 @@ def main() -> None:
         for title in sys.argv[1:] or QUERIES:
             queries = [QUERIES[title](cube) for cube in cubes]
             expected, _ = (query.to_pandas() for query in queries)  # loads the kernels
-            one, two = best_times([query.to_pandas for query in queries], 5)
+            one, two = best_times([query.to_pandas for query in queries], 7)
             rows, seconds, moved = measured(queries[1], clients[1])
             pd.testing.assert_frame_equal(rows, expected)
             cells = [f"{one:.2f} s", f"{two:.2f} s", f"{one / two:.2f}", len(seconds)]
             cells += [f"{max(seconds):.2f} s", f"{len(rows):,} rows", f"{moved / 1e6:.1f} MB"]
             print(f"| {title} | {' | '.join(map(str, cells))} |", flush=True)
+        print(f"\nTwo tasks that only compute are {ceiling(clients):.2f} times faster.")
 
 
 if __name__ == "__main__":

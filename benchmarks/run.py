@@ -16,7 +16,7 @@ WORKLOADS = {
     "cube": ("Ingest, roll-ups, growth and a first answer", "DuckDB, chdb, xarray with flox"),
     "readers": ("Reading CSV", "DuckDB's reader"),
     "correlation": ("Correlated pairs", "A blocked product, FAISS, pandas, numbagg"),
-    "lag": ("Lags", "pandas, compiled sums, SciPy's FFT"),
+    "lag": ("Lags", "pandas, compiled sums, SciPy's FFT, plain and masked products"),
     "cooccurrence": ("Frequent sets of events", "A DuckDB self-join, DFCP"),
     "anomalies": ("The quality of anomalies and changes", "z-scores"),
     "refresh": ("A refresh with ten times the history", "Itself"),

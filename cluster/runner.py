@@ -1,6 +1,7 @@
 """Runs one job's tasks, in place or on Dask, keeping count and minding cancellation."""
 
 import asyncio
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -22,6 +23,7 @@ Watcher = Callable[[str, float], None]
 
 _LEAST_WORK_TO_SHARE = 2_000_000
 _LEAST_WORK_FOR_THREADS = 1_000_000
+_BYTES_PER_MESSAGE = 1 << 21
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -82,28 +84,28 @@ class Runner:
         self, tasks: Sequence[Callable[[], T]], label: str, advance: Callable[[int], None]
     ) -> list[T]:
         client = self._workers.client()
-        prefix, run = label.lower().replace(" ", "_"), uuid.uuid4().hex
-        pending: dict[int, Any] = {}
+        name = f"streamcube_{label.lower().replace(' ', '_')}-{uuid.uuid4().hex}"
         results: dict[int, T] = {}
         watchdog = Watchdog(client, self._workers.replace_dead)
 
         def on_idle() -> None:
             advance(len(results))
 
+        futures = _submit(client, tasks, name)
         try:
-            for place, task in enumerate(tasks):
-                pending[place] = _submit(client, task, f"streamcube_{prefix}-{run}-{place}")
-            while pending:
-                _wait_for_any(pending.values(), watchdog, on_idle)
-                done = [place for place, future in pending.items() if future.done()]
-                outcomes = _outcomes(client, [pending[place] for place in done], watchdog, on_idle)
-                for place, outcome in zip(done, outcomes, strict=True):
-                    results[place] = outcome
-                    pending.pop(place).release()
-                advance(len(results))
-        finally:
-            for future in pending.values():
+            while len(results) < len(tasks):
+                watchdog.check()
+                pending = {place: f for place, f in enumerate(futures) if place not in results}
+                wait([begin(client, partial(_ended, pending.values()))], 2 * POLL_SECONDS)
+                if done := {place: future for place, future in pending.items() if future.done()}:
+                    outcomes = _outcomes(client, list(done.values()), watchdog, on_idle)
+                    results.update(zip(done, outcomes, strict=True))
+                    _release_soon(client, list(done.values()))
+                on_idle()
+        except BaseException:
+            for future in futures:
                 future.release()  # which cancels it, and unlike `cancel` waits for no answer
+            raise
         return [results[place] for place in range(len(tasks))]
 
 
@@ -119,35 +121,57 @@ def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]
     return results
 
 
-def _submit(client: Any, task: Callable[[], object], key: str) -> Any:
-    try:
-        return client.submit(_attempt, task, key=key, pure=False)
-    except Exception:
-        if client.status == "running":
-            raise
-        raise ClusterLost("the connection to the scheduler was lost") from None
+def _submit(client: Any, tasks: Sequence[Callable[[], object]], name: str) -> list[Any]:
+    """In few messages, and pickled, which spares the scheduler unpacking and repacking them."""
+    futures: list[Any] = []
+    for batch in _pickled_batches(tasks):
+        keys = [f"{name}-{len(futures) + place}" for place in range(len(batch))]
+        try:
+            futures += client.map(_attempt, batch, key=keys, pure=False)
+        except Exception:
+            if client.status == "running":
+                raise
+            raise ClusterLost("the connection to the scheduler was lost") from None
+    return futures
 
 
-def _wait_for_any(
-    futures: Collection[Any], watchdog: Watchdog, on_idle: Callable[[], None]
-) -> None:
-    """Not `distributed.wait`, which needs the client to be made Dask's default."""
-    oldest = next(iter(futures))
-    while not any(future.done() for future in futures):
-        watchdog.check()
-        wait([begin(oldest.client, partial(_ended, oldest))], 2 * POLL_SECONDS)
-        on_idle()
+def _pickled_batches(tasks: Sequence[Callable[[], object]]) -> Iterator[list[bytes]]:
+    from distributed.protocol.pickle import dumps
+
+    batch: list[bytes] = []
+    size = 0
+    for pickled in map(dumps, tasks):
+        if batch and size + len(pickled) > _BYTES_PER_MESSAGE:
+            yield batch
+            batch, size = [], 0
+        batch.append(pickled)
+        size += len(pickled)
+    yield batch
 
 
-async def _ended(future: Any) -> None:
+async def _ended(futures: Collection[Any]) -> None:
+    """Waits a little for all. Not `distributed.wait`, which needs Dask's default client."""
     with suppress(TimeoutError, CancelledError):
-        await asyncio.wait_for(future.exception(asynchronous=True), POLL_SECONDS)
+        async with asyncio.timeout(POLL_SECONDS):
+            for future in futures:
+                if not future.done():
+                    await future.exception(asynchronous=True)
 
 
-def _attempt(task: Callable[[], T]) -> tuple[T | None, Exception | None]:
+def _release_soon(client: Any, futures: list[Any]) -> None:
+    """A client pauses after each message, so one sent now would hold up the job's next step."""
+
+    def release() -> None:
+        for future in futures:
+            future.release()
+
+    client.loop.add_callback(client.loop.call_later, POLL_SECONDS / 2, release)
+
+
+def _attempt(pickled: bytes) -> tuple[Any, Exception | None]:
     """Expected errors travel as values, so that Dask does not log them as crashes."""
     try:
-        return task(), None
+        return pickle.loads(pickled)(), None
     except (StreamCubeError, OSError) as error:
         return None, error
 
