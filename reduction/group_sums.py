@@ -43,7 +43,7 @@ def scratch(tree: Tree, links: int, group_count: int) -> Scratch:
 
 
 @helper
-def _add(total: float, lost: float, term: float) -> tuple[float, float]:
+def two_sum(total: float, lost: float, term: float) -> tuple[float, float]:
     """Knuth's two-sum: `lost` gathers the rounding errors, however many terms there are."""
     new = total + term
     added = new - total
@@ -73,7 +73,7 @@ def _total_leaves(
             count, after = row[leaf], leaf + np.uint64(1)
             present, readings, most = present + (count > 0), readings + count, max(most, count)
             before[after, 0], before[after, 1] = present, readings
-            base, lost = _add(base, lost, count * baseline[leaf])
+            base, lost = two_sum(base, lost, count * baseline[leaf])
             # The mean of c readings may be off by c epsilons, and counts c times.
             repeated = count * (count + 4.0)
             repeats, scale = repeats + repeated, scale + repeated * EPSILON * abs(baseline[leaf])
@@ -163,7 +163,7 @@ def sum_groups(
                 if found_at[link] != mark:
                     continue
                 group, effect = links[link, GROUP], effects[link]
-                moved[group, 0], moved[group, 1] = _add(
+                moved[group, 0], moved[group, 1] = two_sum(
                     moved[group, 0], moved[group, 1], values[tick, rank] * effect
                 )
                 moved[group, 2] += abs(effect)

@@ -43,8 +43,8 @@ def _operation(emit: Callable[..., Any], result: Any = _LANES_TYPE) -> Any:
 
 def _emit_pack(builder: Any, *scalars: Any) -> Any:
     vector = _VECTOR(ir.Undefined)
-    for lane, scalar in enumerate(scalars):
-        vector = builder.insert_element(vector, scalar, ir.IntType(32)(lane))
+    for place, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, ir.IntType(32)(place))
     return vector
 
 
@@ -96,6 +96,7 @@ pack = _operation(_emit_pack)
 spread = _operation(lambda b, scalar: _emit_pack(b, *[scalar] * LANES))
 load = _operation(lambda b, rows, row: b.load(_emit_row(b, rows, row), align=8))
 store = _operation(lambda b, rows, row, x: b.store(x, _emit_row(b, rows, row), 8), types.none)
+lane = _operation(ir.IRBuilder.extract_element, types.float64)
 add = _operation(ir.IRBuilder.fadd)
 subtract = _operation(ir.IRBuilder.fsub)
 multiply = _operation(ir.IRBuilder.fmul)

@@ -4,14 +4,20 @@ Panes lie between `edges`. The first and the last hold the times that are not wa
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.cube.views.aggregates import FIRST, SUM, merge_state
+from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.group_sums import two_sum
+from streamcube.reduction.simd import LANES
+
+_LEAST_FOR_LANES = 16
 
 
 def locate(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -117,17 +123,33 @@ def _scatter_runs(
 
 @helper
 def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high: float) -> None:
-    """As `merge_state` of each, to the last bit, with the state held in registers."""
+    """As `merge_state` of each, with the state held in registers."""
     count, total, lost = 0, into[row, 1], into[row, 2]
-    takes_all = low == -math.inf and high == math.inf
-    for place in range(len(values)):
-        value = values[place]
-        if takes_all or low <= value <= high:
-            after = total + value
-            added = after - total
-            lost += (total - (after - added)) + (value - added)
-            count, total = count + 1, after
+    if low == -math.inf and high == math.inf and len(values) >= _LEAST_FOR_LANES:
+        totals, losses = _sum_in_lanes(values)
+        for lane in range(LANES):
+            total, lost = two_sum(total, lost + simd.lane(losses, lane), simd.lane(totals, lane))
+        count = len(values) // LANES * LANES
+        if not math.isfinite(total + lost):  # a lane can overflow where the whole does not
+            count, total, lost = 0, into[row, 1], into[row, 2]
+    for place in range(np.uint64(count), np.uint64(len(values))):
+        if low <= values[place] <= high:
+            total, lost = two_sum(total, lost, values[place])
+            count += 1
     into[row, 0], into[row, 1], into[row, 2] = into[row, 0] + count, total, lost
+
+
+@helper
+def _sum_in_lanes(values: np.ndarray) -> tuple[Any, Any]:
+    """`two_sum`, of as many values as fill the lanes evenly."""
+    total = lost = simd.spread(0.0)
+    for row in range(len(values) // LANES):
+        term = simd.load(values, row)
+        after = simd.add(total, term)
+        added = simd.subtract(after, total)
+        missed = simd.subtract(total, simd.subtract(after, added))
+        total, lost = after, simd.add(lost, simd.add(missed, simd.subtract(term, added)))
+    return total, lost
 
 
 @entry

@@ -1,6 +1,7 @@
 """The quick ways to a roll-up: runs of readings, and the memory of decoded files."""
 
 import gc
+import math
 import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -236,3 +237,14 @@ def test_percentiles_of_slots_equal_numpys(seed):
         found = percentiles.of_slots(quantile, slots, np.bincount(slots), values)
         expected = [np.quantile(values[slots == slot], quantile) for slot in np.unique(slots)]
         np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-15)
+
+
+@pytest.mark.parametrize("size", [1e13, 1e308])
+@pytest.mark.parametrize("readings", [15, 16, 17, 43])
+def test_sums_keep_small_values_beside_large_ones_that_cancel(new_cube, size, readings):
+    frame = regular(1, readings)
+    frame.loc[:11, "value"] = [size, -size] * 6
+    cube = new_cube(["rack", "sensor"])
+    cube.ingest(frame)
+    found = cube["value"].rollup(window="1h", agg="sum").to_pandas()
+    assert found.value.tolist() == [math.fsum(frame.value[12:])]
