@@ -1,6 +1,7 @@
 import ctypes
 import os
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -86,7 +87,9 @@ def test_the_conventions_are_applied(read, tmp_path, any_pieces, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_that_was_cut_short(read, write, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(Trial, "ask", partial(Trial.ask, Trial()))  # One process for all.
+    shared = Trial()  # One process for all.
+    for method in (Trial.starts, Trial.ask):
+        monkeypatch.setattr(Trial, method.__name__, partial(method, shared))
     content = stations(tmp_path / "whole", kind).read_bytes()
     for size in (len(content) - 1, *random.Random(0).sample(range(4, len(content)), 30)):
         with pytest.raises(StreamCubeError, match="is it complete"):
@@ -227,6 +230,28 @@ def test_a_damaged_file_cannot_hang_the_reader(read, write, tmp_path, monkeypatc
     limit = at_most(1 << 20) if is_upload else nullcontext()
     with limit, pytest.raises(StreamCubeError, match=r"damaged\.nc as NetCDF"):
         read(write(bytes(content), "damaged.nc"), ["station"])
+
+
+@pytest.mark.parametrize("python", [None, "absent", "without the library"])
+def test_where_no_trial_can_start_only_uploads_are_refused(read, tmp_path, monkeypatch, python):
+    path = stations(tmp_path / "whole")
+    if python == "without the library":
+        (tmp_path / "netCDF4.py").write_text("raise ImportError")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    else:
+        monkeypatch.setattr(sys, "executable", python and str(tmp_path / python))
+    assert read(path, ["station"]).rows
+    with at_most(1 << 20), pytest.raises(StreamCubeError, match="cannot be checked"):
+        read(path, ["station"])
+
+
+def test_a_file_that_the_caller_has_open(read, tmp_path):
+    coordinates = {"time": np.array(HOURS, "M8[s]"), "room": ["a", "b"]}
+    xr.Dataset({"t": (("time", "room"), np.ones((3, 2)))}, coordinates).to_netcdf(tmp_path / "a.nc")
+    alone = read(tmp_path / "a.nc").rows
+    with xr.open_dataset(tmp_path / "a.nc") as held:
+        assert read(tmp_path / "a.nc").rows == alone
+        assert held["t"].sum() == len(alone)
 
 
 def test_public_weather_station(read, shared_data):

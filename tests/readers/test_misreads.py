@@ -81,6 +81,31 @@ def test_titled_parts_that_replace_nothing(read, write):
     assert read(write(text)).values == [1, 2, 3, 4, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("above", "between", "row", "values"),
+    [
+        ("", "# corrections\n", "5,", [5]),
+        ("# Saved 2024-03-02 9:00\n", "# Saved 2024-03-03 10:30\n", "5,", [5]),
+        ("# temperature\n", "# humidity\n", ",5", [5]),
+        ("# download 1\n", "# download 2\ntime,temp,rh\n", "1.50,", [1.5]),
+    ],
+)
+def test_later_parts_that_are_no_other_series(read, write, above, between, row, values):
+    first = table("temp,rh", *["1.50,"] * 9)
+    text = f"{above}{first}{between}2024-03-01 00:00,{row}\n"
+    assert sorted(read(write(text), **ROOM).values) == [1.5] * 9 + values
+
+
+@pytest.mark.parametrize(
+    "damaged", ["21,42024-03-01 00:21,22,400,", "21,400,7,", "21,400,7", "21,400,battery low"]
+)
+def test_a_damaged_line_among_whole_numbers_before_a_last_comma(read, write, damaged):
+    rows = ["21,400,"] * 20
+    found = read(write(table("a,b", *rows, damaged, *rows)), **ROOM)
+    assert sorted(found.values) == [21] * 40 + [400] * 40
+    assert list(found.rejected) == ["wrong number of cells"]
+
+
 PRINTED = """\
 > select * from cpu group by *
 name: cpu
@@ -127,6 +152,13 @@ def printed(*titles):
 )
 def test_printed_series_stay_apart_without_a_level(read, write, titles, measures):
     assert read(write(printed(*titles)), **ROOM).measures == measures
+
+
+def test_printed_tags_that_are_columns_too_make_one_table(read, write):
+    block = "name: cpu\ntags: room={0}\n"
+    block += "time       room value\n----       ---- -----\n1709251200 {0}    1\n"
+    found = read(write("\n".join(map(block.format, "ab"))))
+    assert (found.series, found.measures) == (["a", "b"], ["value"])
 
 
 def test_one_printed_series_is_labelled_by_its_tags(read, write):

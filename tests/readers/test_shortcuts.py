@@ -1,11 +1,14 @@
 """The quick and the frugal ways of reading give what the plain way does."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers import groups, source
 from streamcube.cube.readers.formats import columnar_bands
 
@@ -54,3 +57,17 @@ def test_parquet_read_in_bands_of_columns(read, tmp_path, monkeypatch, any_piece
     banded = read(tmp_path / "data")
     assert len(whole.rows) == 70
     assert (banded.rows, banded.notes) == (whole.rows, whole.notes)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no room"))
+    assert read(tmp_path / "data").rows == whole.rows
+
+
+def test_damage_in_a_band_is_not_blamed_on_the_temporary_folder(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "PIECE_CELLS", 200)
+    monkeypatch.setattr(columnar_bands, "_BAND_BYTES", 1)
+    path = tmp_path / "data"
+    frame = pd.DataFrame({"time": pd.date_range("2024", periods=999), "t": np.arange(999) + 0.5})
+    pages = {"data_page_size": 100, "write_batch_size": 50, "write_page_checksum": True}
+    frame.to_parquet(path, compression=None, use_dictionary=False, **pages)
+    path.write_bytes(path.read_bytes().replace(np.float64(920.5).tobytes(), bytes(8)))
+    with pytest.raises(StreamCubeError, match="as Parquet; is it complete"):
+        read(path, labels={"room": "a"})

@@ -15,16 +15,25 @@ class Trial:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         weakref.finalize(self, _end, self._processes)
 
-    def ask(self, program: str, question: Any) -> Any:
-        """The program answers a line of JSON with another. None if it ended instead."""
-        if program not in self._processes:
-            self._processes[program] = subprocess.Popen(
-                [sys.executable, "-P", program],
+    def starts(self, program: str) -> bool:
+        """Whether it prints "ready". Embedded in another program, Python may fail to run it."""
+        if program in self._processes:
+            return True
+        with suppress(OSError):
+            process = self._processes[program] = subprocess.Popen(
+                [sys.executable or "", "-P", program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
             )
+            if any(line.strip().endswith(b"ready") for line in process.stdout or ()):
+                return True
+        _end(self._processes)
+        return False
+
+    def ask(self, program: str, question: Any) -> Any:
+        """Once started, it answers a line of JSON with another. None if it ended instead."""
         process = self._processes[program]
         assert process.stdin and process.stdout
         with suppress(OSError, ValueError):

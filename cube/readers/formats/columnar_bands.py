@@ -6,10 +6,12 @@ bands of columns are read one after another into a temporary file, and joined fr
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
 from streamcube.cube.readers.files.scratch import Scratch
 
@@ -21,13 +23,11 @@ _PAGE_AND_DICTIONARY_BYTES = 1 << 21  # As most writers cap them.
 def batches_of(opened: Any, group: int, step: int) -> Iterator[pa.RecordBatch]:
     """`opened` is a ParquetFile, and `step` the number of rows in a batch."""
     bands = _bands(opened, group)
-    if len(bands) == 1:
-        yield from _read(opened, group, step, bands[0])
+    spilled = len(bands) > 1 and _spill(_read(opened, group, step, band) for band in bands)
+    if not spilled:
+        yield from _read(opened, group, step, list(itertools.chain(*bands)))
         return
-    scratch, ends = Scratch(), [0]
-    for band in bands:
-        _append(_read(opened, group, step, band), scratch)
-        ends.append(scratch.path.stat().st_size)
+    scratch, ends = spilled
     with pa.OSFile(str(scratch.path)) as file:
         streams = (file.get_stream(begin, end - begin) for begin, end in itertools.pairwise(ends))
         yield from _side_by_side([pa.ipc.open_stream(each) for each in streams] if ends[-1] else [])
@@ -68,6 +68,17 @@ def _bands(opened: Any, group: int) -> list[list[int]]:
 def _leaves(kind: pa.DataType) -> int:
     kind = getattr(kind, "storage_type", kind)
     return sum(_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
+
+
+def _spill(bands: Iterable[Iterator[pa.RecordBatch]]) -> tuple[Scratch, list[int]] | None:
+    """A file and where each band ends. None for lack of room, or damage that will show again."""
+    with suppress(OSError, StreamCubeError):
+        scratch, ends = Scratch(), [0]
+        for band in bands:
+            _append(band, scratch)
+            ends.append(scratch.path.stat().st_size)
+        return scratch, ends
+    return None
 
 
 def _append(batches: Iterator[pa.RecordBatch], scratch: Scratch) -> None:

@@ -1,14 +1,16 @@
 """A NetCDF file as sources, read lazily, and by one thread at a time as its library demands."""
 
+import shutil
 import threading
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
@@ -16,6 +18,7 @@ from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.files import parts
 from streamcube.cube.readers.files.allowance import BYTES_PER_CELL
 from streamcube.cube.readers.files.request import File, Request
+from streamcube.cube.readers.files.scratch import Scratch
 from streamcube.cube.readers.formats import netcdf_checks, netcdf_conventions
 from streamcube.cube.readers.frames import xarray_objects
 from streamcube.cube.readers.source import ArrowPiece, Piece, Source
@@ -31,6 +34,7 @@ def sources_in(file: File, request: Request) -> list[Source]:
         netcdf_checks.refuse_truncated(file)
     else:
         netcdf_checks.refuse_unsafe(file, request)
+        file = _unshared(file)
     with _in_library(file):
         groups = _groups(file, request)
     if (wanted := parts.named(groups, "group", file, request)) is not None:
@@ -42,6 +46,19 @@ def sources_in(file: File, request: Request) -> list[Source]:
         )
     own = file.part if request.options.sheet == parts.EVERY_PART else lambda _: file
     return [source for group in groups for source in _of_group(own(group), group, request)]
+
+
+def _unshared(file: File) -> File:
+    """A copy, if the caller has it open: HDF5 can crash once one of two handles is closed."""
+    held = []
+    with suppress(psutil.Error):
+        held = [each.path for each in psutil.Process().open_files()]
+    if str(file.stored.resolve()) not in held:
+        return file
+    scratch = Scratch()
+    with file.stored.open("rb") as original, scratch.appending() as copy:
+        shutil.copyfileobj(original, copy)
+    return file.kept_in(scratch)
 
 
 @contextmanager

@@ -96,7 +96,8 @@ def refuse_unsafe(file: File, request: Request) -> None:
     limit = request.allowance.limit
     most_cells = None if limit is None else max(1, limit // BYTES_PER_CELL)
     question = [str(file.stored.resolve()), _TRIAL_SECONDS, most_cells]
-    verdict = request.trial.ask(netcdf_trial.__file__, question)
+    trial, program = request.trial, netcdf_trial.__file__
+    verdict = trial.ask(program, question) if trial.starts(program) else netcdf_trial.CANNOT_TELL
     if verdict is None:
         raise StreamCubeError(
             f"Cannot read {file.name} as NetCDF: it is damaged, and made the library crash or "

@@ -5,6 +5,7 @@ The HDF5 library loops or crashes on some damaged files, and follows links to an
 
 import ctypes
 import faulthandler
+import importlib
 import json
 import math
 import os
@@ -129,5 +130,7 @@ def _parts(shape: tuple[int, ...]) -> Iterator[Any]:
 
 if __name__ == "__main__":
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # The caller may have the file open.
+    importlib.import_module("netCDF4")
+    print("ready", flush=True)
     for question in sys.stdin:
         print(_Trial(*json.loads(question)).run(), flush=True)

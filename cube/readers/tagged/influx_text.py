@@ -54,11 +54,14 @@ def sources_in(file: File, request: Request) -> list[Source]:
 
 
 def _is_plain_table(file: File, request: Request) -> bool:
-    """Whether it is one series, whose tags are not needed."""
+    """Whether it is one table, whose lines of tags are not needed."""
     with file.text(request.options, errors="replace") as text:
-        titles = {line.strip() for line in text if line.startswith(("name: ", "tags: "))}
-    tags = [_tags(title) for title in titles if title.startswith("tags: ")]
-    if len(tags) > 1 or len(titles) - len(tags) > 1:
+        titles = {line.strip() for line in text if line.startswith(("name: ", "tags: ", "time"))}
+    if sum(title.startswith("name: ") for title in titles) > 1:
+        return False
+    columns = {name for title in titles if title.startswith("time") for name in title.split()}
+    tags = [_tags(title).keys() - columns for title in titles if title.startswith("tags: ")]
+    if len(tags) > 1 and any(tags):
         return False
     has_labels = request.options.labels is not None or file.labels
     return bool(has_labels) or not any(map(request.label_named, itertools.chain(*tags)))

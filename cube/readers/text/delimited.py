@@ -128,7 +128,7 @@ class _Table:
 
     def _sieve(self, typed: Collection[int]) -> Sieve:
         name, dialect = self._file.name, self._dialect
-        return Sieve(name, dialect, self._options, Sections(name, dialect.head.body.time, typed))
+        return Sieve(name, dialect, self._options, Sections(name, dialect.head, typed))
 
     def _pass(self, kinds: np.ndarray, mark: str, sieve: Sieve) -> Iterator[Piece]:
         # Arrow builds a search tree of these for every column, so list only the likely ones.

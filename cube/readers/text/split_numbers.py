@@ -6,8 +6,10 @@ a row that ends in a separator, with its numbers in the wrong columns.
 
 import itertools
 import re
+import statistics
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.cells import is_number
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.text.body import COLUMNS_TRIED, Row
 from streamcube.cube.readers.text.headers import Head
@@ -17,7 +19,7 @@ from streamcube.cube.readers.times.columns import part_named
 
 _WHOLE = re.compile(r"[-+]?\d+")
 _FRACTION = re.compile(r"\d+(?![\d.:/-])")
-_FOR_WORDS = re.compile(r"(?i)^$|comment|note|remark")
+_FOR_WORDS = re.compile(r"(?i)^$|(comment|note|remark)s?$")
 _FEW_ROWS = 20
 
 
@@ -70,15 +72,16 @@ def _shows_mark(row: Row) -> bool:
 
 
 def _were_pushed(head: Head, data: list[Row], suspects: list[Row]) -> bool:
-    names = head.rows[-1]
-    if any(any(row.cells[len(names) :]) for row in suspects):
+    """One damaged line among many is no sign of it."""
+    names, usual = head.rows[-1], statistics.mode(len(row.cells) for row in suspects)
+    enough = 1 if len(data) < _FEW_ROWS else 2
+    beyond = (row.cells[len(names) :] for row in suspects if len(row.cells) <= usual)
+    if sum(any(map(is_number, cells)) for cells in beyond) >= enough:
         return True
     for row in suspects:
         last = max(column for column, cell in enumerate(row.cells) if cell)
-        if _FOR_WORDS.search(names[last]) and row.cells[last].isdigit():
+        if last < len(names) and _FOR_WORDS.search(names[last]) and row.cells[last].isdigit():
             return True
     # A whole number makes a shorter row, which still has the empty end. The last may be cut off.
-    longest = max(len(row.cells) for row in suspects)
-    shorter = [row for row in data[:-1] if len(names) <= len(row.cells) < longest]
-    enough = 1 if len(data) < _FEW_ROWS else 2
+    shorter = [row for row in data[:-1] if len(names) <= len(row.cells) < usual]
     return len(shorter) >= enough and not any(row.cells[-1] for row in shorter)
