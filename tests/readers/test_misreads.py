@@ -161,6 +161,14 @@ def test_printed_tags_that_are_columns_too_make_one_table(read, write):
     assert (found.series, found.measures) == (["a", "b"], ["value"])
 
 
+def test_one_printed_block_with_its_levels_in_columns_is_a_table(new_cube, write):
+    block = "name: cpu\ntags: side=east\n"
+    block += "time       room value\n----       ---- -----\n1709251200 a    1\n"
+    cube = new_cube(["room"], attributes=["side"])
+    cube.ingest(write(block))
+    assert cube.info()["measures"] == ["value"]
+
+
 def test_one_printed_series_is_labelled_by_its_tags(read, write):
     assert read(write(printed("name: cpu\ntags: room=a"))).series == ["a", "a"]
 

@@ -63,7 +63,8 @@ def _is_plain_table(file: File, request: Request) -> bool:
     tags = [_tags(title).keys() - columns for title in titles if title.startswith("tags: ")]
     if len(tags) > 1 and any(tags):
         return False
-    has_labels = request.options.labels is not None or file.labels
+    are_columns = request.label_names and any(map(request.label_named, columns))
+    has_labels = request.options.labels is not None or file.labels or are_columns
     return bool(has_labels) or not any(map(request.label_named, itertools.chain(*tags)))
 
 
