@@ -60,7 +60,7 @@ class Readings:
         )
 
     @classmethod
-    def from_arrow(cls, table: pa.Table) -> "Readings":
+    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Readings":
         nanos = table["nanos"].to_numpy() if "nanos" in table.column_names else None
         time = table["time"].to_numpy().view(np.int64)
         return cls(table["series"].to_numpy(), time, table["value"].to_numpy(), nanos)

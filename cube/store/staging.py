@@ -13,6 +13,7 @@ from streamcube.cube.series import enrol, keys_of, label_schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.timeline.spans import FOREVER, Span
 
 
@@ -26,8 +27,7 @@ class Run:
     def open(self) -> Readings:
         if isinstance(self.source, Readings):
             return self.source
-        with pa.memory_map(str(self.source)) as file:
-            return Readings.from_arrow(pa.ipc.open_file(file).read_all())
+        return Readings.from_arrow(read_columns(self.source))
 
     def read(self, span: Span) -> Readings:
         readings = self.open()
@@ -93,8 +93,6 @@ class Staging:
         self._held_rows = 0
 
     def _spill(self, readings: Readings) -> Path:
-        path = self._workspace.scratch_path(".arrow")
         table = readings.to_arrow()
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-            writer.write_table(table)
-        return path
+        columns = {name: table[name].chunk(0) for name in table.column_names}
+        return write_columns(self._workspace, columns)

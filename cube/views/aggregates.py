@@ -21,6 +21,7 @@ import numpy as np
 from streamcube.cube.errors import unknown
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.group_sums import two_sum
 
 SUM, SPREAD, MIN, MAX, FIRST, LAST, PERCENTILE = range(7)
 _FAMILIES = {
@@ -138,12 +139,9 @@ def _excess(count: float, total: float, lost: float, mean: float) -> float:
 
 @helper
 def _add_sum(into: np.ndarray, row: int, count: float, total: float, lost: float) -> None:
-    before = into[row, 1]
-    after = before + total
-    added = after - before
+    into[row, 1], missed = two_sum(into[row, 1], lost, total)
     into[row, 0] += count
-    into[row, 1] = after
-    into[row, 2] += lost + ((before - (after - added)) + (total - added))
+    into[row, 2] += missed
 
 
 @helper
