@@ -1,6 +1,5 @@
 """Turns InfluxDB's line protocol into samples."""
 
-import time
 from collections import Counter
 
 import numpy as np
@@ -19,7 +18,7 @@ _Key = tuple[str, str, tuple[tuple[str, str], ...]]
 
 def decode(body: bytes, precision: str | None) -> Samples:
     """A `precision` of None is inferred. Lines without a timestamp get the present time."""
-    parsed = line_protocol.parse(body, precision=precision, now=time.time_ns() // 1000 * 1000)
+    parsed = line_protocol.parse(body, precision=precision, now=line_protocol.arrival)
     malformed: Counter[Reason] = Counter()
     first_with: dict[str, Reason] = {}
     for line, fault in parsed.bad:

@@ -21,6 +21,7 @@ def parse(data, unit, now):
     """Rows of (time, measurement, field, value, tags, line), bad lines, and a count of strings."""
     data = data if data.endswith(b"\n") else data + b"\n"
     rows, bad, strings, at = [], [], 0, 0
+    untimed = []
     while at < len(data):
         line, end = data.count(b"\n", 0, at) + 1, data.index(b"\n", at) + 1
         if data[at:end].lstrip(b" \t\r")[:1] not in (b"\n", b"#"):
@@ -32,6 +33,10 @@ def parse(data, unit, now):
             except ValueError:
                 bad.append(line)
             else:
+                if stamp is None:
+                    [(_, measurement, _, _, tags, _)] = _rows(point, [(b"f", 0)], now, line)
+                    own = [(now + untimed.count((measurement, tags)), *row[1:]) for row in own]
+                    untimed.append((measurement, tags))
                 rows += own
                 strings += len(fields) - len(own)
         at = end

@@ -1,11 +1,12 @@
 import random
+import time
 
 import pyarrow as pa
 import pytest
 
 from naive import line_protocol as naive
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.tagged.line_protocol import parse
+from streamcube.cube.readers.tagged.line_protocol import arrival, parse
 
 
 def rows(parsed):
@@ -29,7 +30,7 @@ def test_escapes_types_and_comments():
         b'my\\ cpu\\,1,b=x\\=y,a=C:\\dir\\\\ s="a, \\"b\\" c=1\nd",f\\ 1=-1.5e3,n=7i,u=8u,'
         b"on=T,off=false 1700000000123456789\r\nm value=.5",
         precision="ns",
-        now=42,
+        now=lambda _: 42,
     )
     tags = {"a": "C:\\dir\\", "b": "x=y"}
     values = {"f 1": -1500, "n": 7, "u": 8, "on": 1, "off": 0}
@@ -68,6 +69,28 @@ def test_a_bad_line_costs_only_itself(line, reason):
 def test_precision_is_inferred(digits):
     parsed = parse(b"m a=1 1700000000" + b"0" * digits, precision=None, now=None)
     assert rows(parsed)[0][0] == 1700000000 * 10**9
+
+
+def test_each_line_has_its_own_precision_with_the_bounds_of_influxdb_3():
+    units = {4_999_999_999: 10**9, 5 * 10**9: 10**6, 5 * 10**12 - 1: 10**6, 5 * 10**12: 10**3}
+    units |= {5 * 10**15 - 1: 10**3, 5 * 10**15: 1, -(5 * 10**9): 10**6, 7: 10**9}
+    parsed = parse(b"".join(b"m a=1 %d\n" % stamp for stamp in units), precision=None, now=None)
+    assert [row[0] for row in rows(parsed)] == [stamp * unit for stamp, unit in units.items()]
+
+
+def test_untimed_lines_of_a_series_are_readings_and_other_series_share_their_time():
+    lines = b"sale amount=5,n=1\nsale,shop=b amount=1\nsale amount=7\nm a=1 3\nsale amount=9"
+    parsed = parse(lines, precision="ns", now=lambda _: 100)
+    found = [(row[0], row[3]) for row in rows(parsed)]
+    assert found == [(100, 5), (100, 1), (100, 1), (101, 7), (3, 1), (102, 9)]
+
+
+def test_requests_at_one_instant_get_different_times(monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    both = [parse(b"sale amount=5\n" * 1500, precision=None, now=arrival) for _ in range(2)]
+    times = [row[0] for parsed in both for row in rows(parsed)]
+    assert times == sorted(set(times)) and len(times) == 3000
 
 
 def test_the_order_of_tags_does_not_matter():
@@ -114,6 +137,6 @@ def test_damaged_lines_read_as_the_naive_parser_reads_them(seed):
         data = rng.choice([b"\n", b"\r\n"]).join(random_line(rng) for _ in range(rng.randrange(30)))
         precision, unit = rng.choice([("ns", 1), ("s", 10**9)])
         now = rng.choice([None, 77])
-        parsed = parse(data, precision=precision, now=now)
+        parsed = parse(data, precision=precision, now=now and (lambda _: 77))
         found = rows(parsed), [bad.line for bad in parsed.bad], parsed.strings
         assert found == naive.parse(data, unit, now), data

@@ -61,6 +61,7 @@ def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]
             chunk,
             precision=precision,
             now=None,
+            one_unit=True,
             as_tags=request.label_names,
             as_points=request.options.of_events,
         )

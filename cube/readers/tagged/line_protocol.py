@@ -1,11 +1,14 @@
 """Parses InfluxDB's line protocol into a long table."""
 
 import re
-from collections.abc import Collection, Iterator
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import unknown
@@ -21,6 +24,8 @@ _OTHER_SPELLINGS = {"n": "ns", "u": "us", "\N{MICRO SIGN}": "us", "\N{MICRO SIGN
 }
 _INFERRED = ("s", "ms", "us", "ns")
 _FIRST_OF_NEXT_PRECISION = np.array([10**11, 10**14, 10**17])
+# InfluxDB 3's bounds, for a line on its own: each unit reaches to June 2128.
+_FIRST_OF_NEXT_IN_A_LINE = np.array([5 * 10**9, 5 * 10**12, 5 * 10**15])
 _PRESENT_SECONDS = (946_684_800, 4_102_444_800)  # From the year 2000 to 2100.
 
 _BAD_KEY, _NOT_UTF8, _NO_TIME, _TIME_RANGE = range(6, 10)
@@ -64,20 +69,44 @@ class Parsed:
     strings: int
     """How many string fields were passed over."""
     precision: str | None
-    """As given or inferred; None if there was no timestamp to infer it from."""
+    """As given or inferred; None if each line has its own, or there was no timestamp to go by."""
+
+
+class _Arrivals:
+    """The present, for lines that have no timestamp. No nanosecond is handed out twice."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free = 0
+
+    def __call__(self, count: int) -> int:
+        """The first of `count` nanoseconds, on a whole microsecond."""
+        with self._lock:
+            now = time.time_ns()
+            if self._free - now > NANOSECONDS["s"]:  # The clock was set back, and is followed.
+                self._free = now
+            first = max(now, self._free + 999) // 1000 * 1000
+            self._free = first + count
+        return first
+
+
+arrival = _Arrivals()
 
 
 def parse(
     data: bytes,
     *,
     precision: str | None,
-    now: int | None,
+    now: Callable[[int], int] | None,
+    one_unit: bool = False,
     as_tags: Collection[str] = (),
     as_points: bool = False,
 ) -> Parsed:
-    """`precision` is the timestamps' unit; None infers it from their size.
+    """`precision` is the timestamps' unit; None infers it from their size: line by line, as
+    InfluxDB 3 does, or with `one_unit` for all lines together.
 
-    `now`, in nanoseconds since 1970, is the time of lines that have none; None makes them bad.
+    `now`, such as `arrival`, dates the lines that have no timestamp; None makes them bad. Those of
+    one series follow each other a nanosecond apart, so that each is a reading.
     String fields named in `as_tags` count as tags; a point that has no others gets a NaN row.
     With `as_points`, so do other fields named there, and each point gets just one row.
     """
@@ -86,7 +115,17 @@ def parse(
     fault = scan.fault
     measurement, tag_set, tag_sets = _series(scan.key, fault)
     field = _field_names(scan, fault)
-    time, precision = _times(scan.stamp, fault, precision, now)
+    timed = scan.stamp != scanner.NO_TIME
+    stamps = np.where(timed, scan.stamp, 0)
+    if precision is None and one_unit:
+        precision = inferred_precision(np.abs(stamps[timed & (fault == scanner.FINE)]))
+    times = _nanoseconds(stamps, fault, precision)
+    if now is None:
+        _blame(fault, ~timed, _NO_TIME)
+    elif len(untimed := np.flatnonzero(~timed & (fault == scanner.FINE))):
+        series = [measurement.indices.to_numpy()[untimed], tag_set[untimed]]
+        earlier = pd.Series(untimed).groupby(series).cumcount().to_numpy()
+        times[untimed] = now(int(earlier.max()) + 1) + earlier
 
     fine = (fault == scanner.FINE)[scan.point]
     strings = fine & (scan.kind == scanner.STRING)
@@ -100,7 +139,7 @@ def parse(
         kept, strings = fine & (np.diff(scan.point, prepend=-1) != 0), np.zeros_like(strings)
     point = scan.point[kept]
     columns = {
-        "time": pa.array(time[point], pa.timestamp("ns", "UTC")),
+        "time": pa.array(times[point], pa.timestamp("ns", "UTC")),
         "measurement": measurement.take(point),
         "field": field.filter(pa.array(kept)),
         "value": _values(scan)[kept],
@@ -218,18 +257,15 @@ def _values(scan: scanner.Scan) -> np.ndarray:
     return values
 
 
-def _times(
-    stamps: np.ndarray, fault: np.ndarray, precision: str | None, now: int | None
-) -> tuple[np.ndarray, str | None]:
-    absent = stamps == scanner.NO_TIME
-    sizes = np.abs(np.where(absent, 0, stamps))
+def _nanoseconds(stamps: np.ndarray, fault: np.ndarray, precision: str | None) -> np.ndarray:
+    sizes = np.abs(stamps)
     if precision is None:
-        precision = inferred_precision(sizes[~absent & (fault == scanner.FINE)])
-    unit = NANOSECONDS[precision or "ns"]
+        units = np.array([NANOSECONDS[name] for name in _INFERRED])
+        unit = units[np.searchsorted(_FIRST_OF_NEXT_IN_A_LINE, sizes, side="right")]
+    else:
+        unit = np.array(NANOSECONDS[precision])
     _blame(fault, sizes > np.iinfo(np.int64).max // unit, _TIME_RANGE)
-    if now is None:
-        _blame(fault, absent, _NO_TIME)
-    return np.where(absent, now or 0, stamps * unit), precision
+    return stamps * unit
 
 
 def inferred_precision(sizes: np.ndarray) -> str | None:
