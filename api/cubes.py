@@ -16,12 +16,13 @@ from streamcube.cluster.notices import warn
 from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
-from streamcube.cube import removal, tables
+from streamcube.cube import removal, settings, tables
 from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import ingest
+from streamcube.cube.kinds import Declaration
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import run_sql
@@ -36,7 +37,7 @@ from streamcube.notebooks import cube_html, ingest_html, job_html
 from streamcube.plots.cubes import plot_cube
 from streamcube.queries import SqlQuery
 from streamcube.rules import RuleSet
-from streamcube.views import View
+from streamcube.views import KEPT, View
 
 # These come from folders that know nothing of notebooks.
 Job._repr_html_ = job_html  # type: ignore[attr-defined]
@@ -55,12 +56,13 @@ def create(
     baseline: bool = True,
     lateness: Any = 0,
     keep_raw: Any = None,
+    keep_synopses: Any = None,
     cluster: Any = None,
 ) -> "Cube":
     """Make a cube in a new or empty folder.
 
     Args:
-        levels: Label names from coarse to fine. Together they identify a series.
+        levels: Label names from coarse to fine. A series is its levels and its tags.
         unit: The tick, from "1ms" to "1mo".
         timezone: The zone of the cube's calendar, and of times that name none.
         attributes: Further, fixed labels to slice and group by.
@@ -68,6 +70,7 @@ def create(
         baseline: Whether synopses subtract each series' mean over its block.
         lateness: How far the watermark stays behind the newest reading.
         keep_raw: `refresh` drops readings that are this far behind the watermark.
+        keep_synopses: Likewise for synopses, which are otherwise kept for good.
         cluster: A `distributed.Client`, a scheduler address, or a number of worker processes.
     """
     schema = Schema.checked(
@@ -79,6 +82,7 @@ def create(
         baseline=baseline,
         lateness=lateness,
         keep_raw=keep_raw,
+        keep_synopses=keep_synopses,
     )
     folder, cluster = _folder(path), checked_cluster(cluster)
     existed = folder.exists()
@@ -156,6 +160,39 @@ class Cube(Checked):
             entry.rows = report.accepted
         return report
 
+    def declare(
+        self,
+        measure: str,
+        *,
+        kind: str | None = None,
+        unit: str | None = None,
+        rollover: float | None = None,
+    ) -> None:
+        """Say what a measure is, before or after its readings come. It overrules its senders.
+
+        Args:
+            kind: gauge, counter, amount (use per interval), state (holds until the next
+                reading) or angle (degrees).
+            unit: Such as "kWh", for plots, the dashboard and the report.
+            rollover: The value at which a counter wraps to 0.
+        """
+        with self._engine.writing(Entry("declare", str(measure))) as session:
+            settings.declare(
+                self._store, session, measure, Declaration.checked(kind, unit, rollover)
+            )
+
+    def alter(
+        self, *, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
+    ) -> None:
+        """Change these settings of `create`. None keeps readings, or synopses, for good."""
+        given = {"lateness": lateness, "keep_raw": keep_raw, "keep_synopses": keep_synopses}
+        self._alter({name: value for name, value in given.items() if value is not KEPT})
+
+    def _alter(self, changes: dict[str, Any]) -> None:
+        described = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+        with self._engine.writing(Entry("alter", described)) as session:
+            settings.alter(self._store, session, changes)
+
     def events(self, name: str) -> EventLog:
         """The event log of this name."""
         snapshot = self._store.snapshot()
@@ -163,8 +200,8 @@ class Cube(Checked):
             raise unknown("event log", name, snapshot.logs)
         return EventLog(self._engine, EventsSpec(StoredEvents(log.name)))
 
-    def __getitem__(self, measures: str | list[str]) -> View:
-        """A view of one measure, or of a list of them."""
+    def __getitem__(self, measures: Any) -> View:
+        """A view of a measure, of those that a compiled pattern matches, or of a list of these."""
         return View(self._engine, ViewSpec(Selection.of_measures(self._store.snapshot(), measures)))
 
     def __contains__(self, measure: object) -> bool:

@@ -65,7 +65,9 @@ class RuleSet:
         elif not isinstance(on, str | dict):
             refuse_source(on)
         options = {key: table[key] for key in _OPTIONS if key in table}
-        return RuleSpec.checked(cube._schema, on=on, confined=self.confined, **options)
+        return RuleSpec.checked(
+            cube._store.snapshot().series, on=on, confined=self.confined, **options
+        )
 
 
 @checking_arguments

@@ -35,19 +35,19 @@ class _Kept:
         return "<kept>"
 
 
-_KEPT: Any = _Kept()
+KEPT: Any = _Kept()
 
 
 class View(Query[ViewSpec]):
     """Cells of a cube. Each method returns a new view or query, and computes nothing."""
 
     def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> "View":
-        """Keep readings by time, and by any level or attribute.
+        """Keep readings by time, and by any level, attribute or tag.
 
         Args:
             time: A slice with both ends included, or one period; "2024-03" is the whole month.
             exclude: A dict like `labels`. A series that matches any entry is left out.
-            **labels: A label, or a list of labels.
+            **labels: A label, a compiled pattern that matches whole labels, or a list of them.
         """
         snapshot = self._engine.store.snapshot()
         selection = self._spec.selection.narrowed(snapshot, time, exclude, labels)
@@ -63,18 +63,20 @@ class View(Query[ViewSpec]):
     def rollup(
         self,
         *,
-        by: Any = _KEPT,
-        window: Any = _KEPT,
-        step: Any = _KEPT,
-        accuracy: Any = _KEPT,
-        max_error: float | None = _KEPT,
-        agg: str | None = _KEPT,
-        across: str | None = _KEPT,
+        by: Any = KEPT,
+        over: Any = KEPT,
+        window: Any = KEPT,
+        step: Any = KEPT,
+        accuracy: Any = KEPT,
+        max_error: float | None = KEPT,
+        agg: str | None = KEPT,
+        across: str | None = KEPT,
     ) -> "View":
         """Roll up or drill down. An omitted argument is kept, and None resets it.
 
         Args:
-            by: A level, an attribute, a list of them, or [] for the total.
+            by: A level, attribute or tag, a list of them, or [] for the total.
+            over: In place of `by`: group by every label but these.
             window: A duration, "landmark", or a list of them. Setting it resets `step`.
             step: How far apart cells start; by default the window.
             accuracy: Coefficients per tick, "exact", or a list of them.
@@ -84,6 +86,7 @@ class View(Query[ViewSpec]):
         """
         arguments = {
             "by": by,
+            "over": over,
             "window": window,
             "step": step,
             "accuracy": accuracy,
@@ -91,8 +94,10 @@ class View(Query[ViewSpec]):
             "agg": agg,
             "across": across,
         }
-        changes = {name: value for name, value in arguments.items() if value is not _KEPT}
-        return View(self._engine, self._spec.rolled_up(self._engine.store.schema, changes))
+        changes = {name: value for name, value in arguments.items() if value is not KEPT}
+        return View(
+            self._engine, self._spec.rolled_up(self._engine.store.snapshot().series, changes)
+        )
 
     def diff(self, periods: int = 1, kind: str = "absolute") -> "View":
         """The change from `periods` cells earlier: absolute, percent (as a fraction) or log."""

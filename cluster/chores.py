@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from streamcube.cluster.clock import now
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.rules import actions, watch
 from streamcube.cluster.rules.book import Book
@@ -18,9 +17,11 @@ from streamcube.cube.removal import expire
 from streamcube.cube.repair import repair
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.flushing import flushed
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.turns import BUILDING_LOCK, if_free, lock_of
+from streamcube.cube.timeline.clock import now
 
 Key = tuple[Literal["table", "rules", "action", "house"], str]
 _HOUSEKEEPING_SECONDS = 60
@@ -146,8 +147,8 @@ def update_table(store: Store, session: Session, name: str) -> tuple[list[str], 
 
 def keep_house(store: Store, session: Session) -> None:
     """Synopses, retention and compaction. What is in use is left for the next time."""
-    with store.changing(session, READINGS_LOCK) as change:
-        build_missing(change, session.workspace, session.executor)
+    with flushed(store, session) as change:
+        build_missing(change, session, for_expiry=True)
     if store.schema.keep_raw is not None:
         with if_free(store, [BUILDING_LOCK]) as is_free:
             if is_free:
@@ -163,6 +164,6 @@ def keep_house(store: Store, session: Session) -> None:
 
 def _expire(store: Store, session: Session) -> None:
     """A table that is being updated needs no more than its last commit does."""
-    with store.changing(session, READINGS_LOCK) as change:
-        build_missing(change, session.workspace, session.executor)
+    with flushed(store, session) as change:
+        build_missing(change, session, for_expiry=True)
         expire(change, session, watch.needed_from(store, session))

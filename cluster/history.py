@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from streamcube.cluster.clock import now
 from streamcube.cluster.runner import Cancelled
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import to_json
 from streamcube.cube.store.leases import census
 from streamcube.cube.store.store import Store, storage_errors
+from streamcube.cube.timeline.clock import now
 
 _JOBS_KEPT = 10_000
 _JOBS_PER_PRUNING = 100

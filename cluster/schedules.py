@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from streamcube.cluster.clock import now
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, logged
 from streamcube.cube import tables
@@ -13,6 +12,7 @@ from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.snapshot import Schedule, Table
 from streamcube.cube.store.store import Session, Store, storage_errors
+from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import SECOND, Duration
 from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.timeline.zones import timestamp
@@ -106,7 +106,7 @@ def _allowing(store: Store, query: Query, accuracy: int) -> ViewSpec:
         raise StreamCubeError("fallback_accuracy needs a view of one accuracy, and no max_error.")
     if isinstance(query.accuracy, int) and accuracy >= query.accuracy:
         raise StreamCubeError(f"fallback_accuracy must be below the view's own, {query.accuracy}.")
-    query.rolled_up(store.schema, {"accuracy": accuracy})  # refuses what no synopsis can serve
+    query.rolled_up(store.snapshot().series, {"accuracy": accuracy})  # may refuse the aggregate
     return replace(query, shows_accuracy=True)
 
 

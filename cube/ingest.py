@@ -1,61 +1,128 @@
-"""One ingest: read and check everything, merge it into the chunks, then commit once."""
+"""One ingest: read and check everything, then commit once, to the tail or to chunks."""
 
-import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from streamcube.cube.enrolment import enrol_series
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_measures
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.readers.source import folded
+from streamcube.cube.schema import BLOCK_TICKS
 from streamcube.cube.store import chunks
+from streamcube.cube.store.appending import append
 from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
-from streamcube.cube.store.merge import Changes, merge, portions
-from streamcube.cube.store.snapshot import Measure
-from streamcube.cube.store.staging import Staging
+from streamcube.cube.store.flushing import flush, flushed
+from streamcube.cube.store.membership import admit, ids_for
+from streamcube.cube.store.merge import Arrival, Changes, merge, portions
+from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.repeats import Replaced, check_loss
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.staging import Named, Run, Staging
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
-from streamcube.cube.timeline.durations import DAY
+from streamcube.cube.store.tail import streams_of
+from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
-from streamcube.cube.wording import counted
 
+EXPIRED = "expired: older than keep_raw allows"
 _MOST_BATCHES_AHEAD = 8
 
 
 def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]) -> IngestReport:
-    tally, staging = Tally(), Staging(store.schema, session.workspace)
-    on_progress = partial(session.executor.report, "Reading")
-    _stage(staging, read_readings(data, store.schema, tally, options, on_progress))
-    return commit_staged(store, session, staging, tally, synopses=True)
+    tally, on_progress = Tally(), partial(session.executor.report, "Reading")
+    batches = read_readings(data, session.snapshot.schema, tally, options, on_progress)
+    return ingest_batches(store, session, batches, tally, options.get("repeats"))
+
+
+def ingest_batches(
+    store: Store,
+    session: Session,
+    batches: Iterable[Batch],
+    tally: Tally,
+    repeats: str | None = None,
+) -> IngestReport:
+    staging = Staging(session.snapshot.schema, session.workspace)
+    _stage(staging, iter(batches))
+    report = commit_staged(store, session, staging, tally, repeats, synopses=True)
+    with suppress(StreamCubeError, OSError):  # the readings are stored, whatever happens here
+        empty_tail_if_full(store, session, synopses=True)
+    return report
+
+
+def is_few(readings: int) -> bool:
+    """Whether so many can be committed with no file written, and so with no lease."""
+    return readings <= chunks.CHUNK_ROWS // 16
 
 
 def commit_staged(
-    store: Store, session: Session, staging: Staging, tally: Tally, *, synopses: bool
+    store: Store,
+    session: Session,
+    staging: Staging,
+    tally: Tally,
+    repeats: str | None,
+    *,
+    synopses: bool,
 ) -> IngestReport:
     """Without `synopses`, those of the blocks that this finishes are left to a refresh."""
-    staging.finish()
-    with store.changing(session, READINGS_LOCK) as change:
-        check_measures(change.base.measures.keys() | staging.runs.keys())
-        _note_namesakes(change.base.measures, staging.runs, tally)
-        gone = Span(-FOREVER, change.base.expired_before)
-        expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
-        tally.reject("expired: older than keep_raw allows", expired)
-        if staging.readings > expired:
-            ids = _enrol_series(change, staging)
-            _merge_staged(change, session, staging, ids, tally)
-            if synopses:
-                build_missing(change, session.workspace, session.executor, for_expiry=False)
-            compact(change, session, ("readings", "synopses"), eager=False)
-    return IngestReport.of(staging.readings - expired, tally)
+    few = staging.mixed() if is_few(staging.readings) else None
+    if few is not None and synopses and _fills_blocks(session.snapshot, staging, few[1]):
+        few = None
+    if few is None:
+        staging.finish()
+    with store.locked(session, READINGS_LOCK):
+        if few is None:
+            flush(store, session)
+        with store.committing() as change:
+            names = _measure_names(change, staging, tally)
+            gone = Span(-FOREVER, change.base.expired_before)
+            if few is None:
+                expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
+            else:
+                expired = int(np.count_nonzero(few[1].time < gone.stop))
+            tally.reject(EXPIRED, expired)
+            accepted, replaced = staging.readings - expired, Replaced()
+            if accepted:
+                ids = _enrol_series(change, staging)
+                if few is None:
+                    replaced = _merge(change, session, staging, names, ids, repeats)
+                else:
+                    replaced = _append(change, *few, names, ids, repeats)
+                if repeats is None:
+                    check_loss(change.base.schema, replaced, accepted, tally.distinguishing)
+                if few is None:
+                    _after_writing_chunks(change, session, synopses=synopses)
+    return IngestReport.of(accepted, tally, replaced.sent + replaced.stored)
+
+
+def empty_tail_if_full(store: Store, session: Session, *, synopses: bool) -> None:
+    if store.snapshot().tail.fullness >= 1:
+        with flushed(store, session) as change:
+            _after_writing_chunks(change, session, synopses=synopses)
+
+
+def _after_writing_chunks(change: Change, session: Session, *, synopses: bool) -> None:
+    if synopses:
+        build_missing(change, session)
+    compact(change, session, ("readings", "synopses"), eager=False)
+
+
+def _fills_blocks(snapshot: Snapshot, staging: Staging, readings: Readings) -> bool:
+    """A piece of history, however small, is worth chunks and synopses at once."""
+    if not len(readings) or len(readings) < BLOCK_TICKS * len(staging.measures):
+        return False
+    return len(snapshot.schema.ticks.starting_in(readings.span)) >= BLOCK_TICKS
 
 
 def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
@@ -64,6 +131,8 @@ def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
         staging.add(batch)
         if staging.readings > chunks.CHUNK_ROWS // 4:
             break
+    else:
+        return
     ahead: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as stager:
         for batch in batches:
@@ -74,106 +143,123 @@ def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
             staged.result()
 
 
-def _note_namesakes(stored: Collection[str], sent: Iterable[str], tally: Tally) -> None:
+def _measure_names(change: Change, staging: Staging, tally: Tally) -> list[str]:
+    """The cube's name for each staged measure."""
+    base = change.base
+    names = {named: named.measure for named in staging.measures}
+    if base.fields:
+        names |= _names_chosen_earlier(change, [named for named in names if named.origin])
+    if new := [name for name in names.values() if name not in base.measures]:
+        check_measures(base.measures.keys() | set(new))
+        _note_namesakes(base.measures, new, tally)
+    for named, declaration in staging.declared:
+        change.declare(names.get(named, named.measure), declaration)
+    return list(names.values())
+
+
+def _names_chosen_earlier(change: Change, sent: list[Named]) -> dict[Named, str]:
+    """Earlier formats named a measure after the bare field. The first to send it keeps that."""
+    fields, names = dict(change.base.fields), {}
+    chosen = {origin: name for name, origin in fields.items()}
+    for named in sent:
+        assert named.origin is not None
+        measurement, field = named.origin
+        bare = measurement if field == "value" else field
+        is_free = bare in fields and fields[bare] is None
+        if named.origin in chosen:
+            names[named] = chosen[named.origin]
+        elif is_free and named.measure not in change.base.measures:
+            names[named], fields[bare], change.fields = bare, named.origin, fields
+    return names
+
+
+def _note_namesakes(stored: Collection[str], new: Iterable[str], tally: Tally) -> None:
     """They are not joined unasked, since `t` and `T` may well be different things."""
-    if new := [name for name in sent if name not in stored]:
-        known = {folded(name): name for name in stored}
-        for name in new:
-            if old := known.get(folded(name)):
-                tally.note(
-                    f"{name!r} is a new measure beside {old!r}. If they are the same, "
-                    f"delete it, and send it again with measures=[{old!r}]."
-                )
+    known = {folded(name): name for name in stored}
+    for name in new if known else ():
+        if old := known.get(folded(name)):
+            tally.note(
+                f"{name!r} is a new measure beside {old!r}. If they are the same, "
+                f"delete it, and send it again with measures=[{old!r}]."
+            )
 
 
 def _enrol_series(change: Change, staging: Staging) -> np.ndarray:
     """The cube's id for each row of staged labels that has a reading to store."""
-    base = change.base
+    base, labels = change.base, staging.labels
     used = np.flatnonzero(staging.latest >= max(base.expired_before, -FOREVER + 1))
-    series, used_ids, relabelled = base.series.joined_by(staging.labels.take(used), base.in_use)
+    labels = labels.take(used) if len(used) < len(labels) else labels
+    series, used_ids, relabelled = enrol_series(base, labels, staging.from_sender[used])
     if series is not base.series:
         change.series, change.relabelled = series, relabelled.tolist()
-    if len(relabelled):
-        if is_finite(base.expired_before):
-            raise StreamCubeError(
-                f"The attributes of '{series.names[int(relabelled[0])]}' cannot be set any more: "
-                "readings have expired, so cuboids could not be regrouped. Leave them out."
-            )
+    if len(relabelled) and not is_finite(base.expired_before):
         for measure in base.measures:
             change.mark_dirty(measure, [ALWAYS])
+    elif len(relabelled) and len(regrouped := relabelled[base.in_use[relabelled]]):
+        raise StreamCubeError(
+            f"Readings of '{series.names[int(regrouped[0])]}' have expired, so an ingest cannot "
+            "give it an attribute any more. Use set_attributes() first, or leave it out."
+        )
     ids = np.full(len(staging.labels), -1, np.int32)
     ids[used] = used_ids
     return ids
 
 
-def _merge_staged(
-    change: Change, session: Session, staging: Staging, ids: np.ndarray, tally: Tally
-) -> None:
-    base = change.base
-    accepted = Span(base.expired_before, FOREVER)
-    believable_until = time.time_ns() // 1000 + DAY
+def _append(
+    change: Change,
+    measures: np.ndarray,
+    readings: Readings,
+    names: list[str],
+    series_ids: np.ndarray,
+    repeats: str | None,
+) -> Replaced:
+    ids = ids_for(change.base.measures, names)
+    streams = streams_of(np.array([ids[n] for n in names])[measures], series_ids[readings.series])
+    sent = replace(readings, series=streams).keeping(readings.time >= change.base.expired_before)
+    return append(change, ids, sent, repeats)
+
+
+def _merge(
+    change: Change,
+    session: Session,
+    staging: Staging,
+    names: list[str],
+    series_ids: np.ndarray,
+    repeats: str | None,
+) -> Replaced:
+    base, runs_of = change.base, defaultdict[str, list[Run]](list)
+    for number, runs in staging.runs.items():
+        runs_of[names[number]] += runs
+    arrival = Arrival(series_ids, Span(base.expired_before, FOREVER), repeats, now())
     measures, jobs = [], []
-    for measure, runs in staging.runs.items():
+    for name, runs in runs_of.items():
         for portion in portions(
-            base.schema, base.files_of("readings", measure), runs, accepted.start
+            base.schema, base.stored("readings", name), runs, base.expired_before
         ):
             sent = [run.narrowed(portion.span) for run in runs if run.span.overlaps(portion.span)]
-            arguments = (base.schema, measure, portion, sent, ids, accepted, believable_until)
-            jobs.append((partial(merge, *arguments), portion.rows))
-            measures.append(measure)
-    results = run_bundled(session.executor, session.workspace, jobs, "Storing readings", 0.5)
+            jobs.append((partial(merge, base.schema, name, portion, sent, arrival), portion.rows))
+            measures.append(name)
+    found = run_bundled(change, session, jobs, "Storing readings", 0.5)
 
-    changes: dict[str, list[Changes]] = {}
-    for measure, merged in zip(measures, results, strict=True):
-        if merged.changes is not None:
-            changes.setdefault(measure, []).append(merged.changes)
-    for measure, found in changes.items():
-        change.invalidate(measure, [span for part in found for span in part.spans])
-        _update_measure(change, measure, found)
-    change.swap(
-        (file for merged in results for file in merged.old),
-        (file for merged in results for file in merged.new),
-    )
-    newest = max((part.newest for found in changes.values() for part in found), default=-FOREVER)
+    changes: dict[str, list[Changes]] = defaultdict(list)
+    for name, (changed, _) in zip(measures, found, strict=True):
+        if changed is not None:
+            changes[name].append(changed)
+    ids = ids_for(base.measures, list(changes))
+    for name, parts in changes.items():
+        change.invalidate(name, [span for part in parts for span in part.spans])
+        _admit(change, name, ids, parts)
+    newest = max((part.newest for parts in changes.values() for part in parts), default=-FOREVER)
     if newest > base.newest:
         change.marks["newest"] = newest
-    if contradictions := sum(merged.contradictions for merged in results):
-        tally.note(
-            f"Another value for the same series, measure and time followed "
-            f"{counted(contradictions, 'reading')}, and the last was kept. If these are different "
-            "series, the cube lacks a level that tells them apart."
-        )
+    return Replaced.total(replaced for _, replaced in found)
 
 
-def _is_known(measure: Measure, changes: Changes) -> bool:
-    """Whether all these series were in the measure's tree by then, as is usual for a feed."""
-    places = np.searchsorted(measure.series, changes.series).clip(max=len(measure.series) - 1)
-    has_joined = measure.joined[places] <= changes.first_times  # each is the start of a tick
-    is_member = measure.series[places] == changes.series
-    return changes.latest_offset <= measure.latest_offset and bool((has_joined & is_member).all())
-
-
-def _update_measure(change: Change, name: str, found: list[Changes]) -> None:
-    """A new series joins the tree after the ticks already stored, or at its own first reading."""
-    ticks = change.base.schema.ticks
-    old = change.base.measures.get(name)
-    if old and all(_is_known(old, part) for part in found):
-        return
-    stored_until = ticks.ceil(change.base.extent(name).stop) if old else -FOREVER
-    before = np.full(len(change.series or change.base.series), FOREVER)
-    if old:
-        before[old.series] = old.joined
-    joined = before.copy()
-    for part in found:
-        first_ticks = ticks.start(ticks.index(part.first_times))
-        joined[part.series] = np.minimum(joined[part.series], first_ticks)
-    joined[(before == FOREVER) & (joined < FOREVER) & (joined > stored_until)] = stored_until
-    moved = joined < before
-    latest_offset = max(old.latest_offset if old else 0, *(part.latest_offset for part in found))
-    if old and not moved.any() and latest_offset == old.latest_offset:
-        return
-    series = np.flatnonzero(joined < FOREVER).astype(np.int32)
-    change.measures[name] = Measure(name, series, joined[series], latest_offset)
-    if moved.any():
-        reshaped = Span(int(joined[moved].min()), min(int(before[moved].max()), stored_until))
-        change.invalidate(name, [reshaped], shape_only=True)
+def _admit(change: Change, name: str, ids: Mapping[str, int], parts: list[Changes]) -> None:
+    """The parts come in time order, so a series' first is its earliest."""
+    series = np.concatenate([part.series for part in parts])
+    order = np.argsort(series, kind="stable")
+    firsts = order[run_starts(series[order])]
+    grid, times = change.base.schema.ticks, np.concatenate([part.first_times for part in parts])
+    offset = max(part.latest_offset for part in parts)
+    admit(change, name, ids, series[firsts], grid.start(grid.index(times[firsts])), offset)

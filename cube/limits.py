@@ -10,6 +10,8 @@ from streamcube.cube.errors import StreamCubeError
 MOST_LEVELS = 32
 MOST_SERIES = 10_000_000
 MOST_MEASURES = 10_000
+MOST_TAGS = 1000
+"""Names of tags in one cube. Each is a column in SQL."""
 LONGEST_LABEL = 4096
 """In characters; also for the names of measures, and the streams and items of events."""
 MOST_CELLS = 10**10
@@ -21,22 +23,34 @@ LARGEST_SPARSE_BYTES = 1 << 29
 """A dense grid may exceed one of these two, but not both."""
 
 
+class PastLimit(StreamCubeError):
+    """Input that the cube cannot hold, however often it is sent."""
+
+
 class TooSparse(StreamCubeError):
     """Trees would be built over far more cells than there are readings."""
 
 
 def check_series(count: int) -> None:
     if count > MOST_SERIES:
-        raise StreamCubeError(
+        raise PastLimit(
             f"This would give the cube {count:,} series, and the limit is {MOST_SERIES:,}. "
-            "Is a level different in every row, as an id or a time is? If so, leave it out; "
+            "Is a label different in every row, as an id or a time is? If so, leave it out; "
             "otherwise use several cubes."
+        )
+
+
+def check_tags(count: int) -> None:
+    if count > MOST_TAGS:
+        raise PastLimit(
+            f"This would give the cube tags of {count:,} names, and the limit is {MOST_TAGS:,}. "
+            "Does a name hold what should be its value?"
         )
 
 
 def check_measures(names: Collection[str]) -> None:
     if len(names) > MOST_MEASURES:
-        raise StreamCubeError(
+        raise PastLimit(
             f"This would give the cube {len(names):,} measures, and the limit is "
             f"{MOST_MEASURES:,}. If each column is a series, name their level with columns=; "
             "or choose some with measures=."
@@ -58,8 +72,8 @@ def is_too_sparse(values: int, bytes_per_value: int, readings: int) -> bool:
     return is_large and values > MOST_CELLS_PER_READING * readings
 
 
-def _too_long(what: str, text: str) -> StreamCubeError:
-    return StreamCubeError(
+def _too_long(what: str, text: str) -> PastLimit:
+    return PastLimit(
         f"{what} {text[:40]!r}... has {len(text):,} characters, and the limit is "
         f"{LONGEST_LABEL:,}. Shorten it, or look for a quote that is never closed."
     )

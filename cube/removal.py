@@ -10,48 +10,72 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
+from streamcube.cube.store.compaction import purge
 from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspace, overlapping
-from streamcube.cube.store.merge import dirty_spans
+from streamcube.cube.store.flushing import flushed
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.store import Session, Store
 from streamcube.cube.store.summarizing import build_missing
+from streamcube.cube.store.tail import Part, measures_in, series_in
+from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, is_finite
 from streamcube.cube.views.selection import Selection
 
 
 def delete(store: Store, session: Session, selection: Selection) -> int:
     """Remove the selected readings, and return how many there were."""
-    with store.changing(session, READINGS_LOCK) as change:
+    with flushed(store, session) as change:
         base = change.base
         chosen = selection.series_in(base)
         measures = [m for m in selection.measures_in(base) if chosen[base.measures[m].series].any()]
         for measure in measures:
             _refuse_if_expired(base, selection, measure, chosen)
         files = [
-            f for m in measures for f in overlapping(base.files_of("readings", m), selection.span)
+            f for m in measures for f in overlapping(base.stored("readings", m), selection.span)
         ]
         lost = _give_up_damaged(change, files, selection, chosen)
         files = [file for file in files if file not in lost]
-        tasks = [
-            partial(_without, session.workspace, base.schema, f, selection, chosen) for f in files
-        ]
-        results = session.executor.run(
-            tasks, "Deleting", work=sum(f.rows for f in files), share=0.5
-        )
-        for file, (left, spans, removed) in zip(files, results, strict=True):
+        jobs = [(partial(_without, base.schema, f, selection, chosen), f.rows) for f in files]
+        results = run_bundled(change, session, jobs, "Deleting", 0.5)
+        for file, (spans, removed) in zip(files, results, strict=True):
             if removed:
-                change.swap([file], left)
                 change.invalidate(file.owner, spans)
+        in_tail = _delete_in_tail(change, measures, selection, chosen)
         if selection.span == ALWAYS and not selection.filters_values:
             for measure in measures:
                 _dismiss(change, measure, chosen)
         if (newest := _newest_left(change.preview())) != base.newest:
             change.marks["newest"] = newest
         with suppress(DamagedFile):  # or two damaged chunks would each keep the other in place
-            build_missing(change, session.workspace, session.executor)
-    return sum(removed for _, _, removed in results) + sum(file.rows for file in lost)
+            build_missing(change, session)
+        purge(change, session)
+    return sum(removed for _, removed in results) + sum(file.rows for file in lost) + in_tail
+
+
+def _delete_in_tail(
+    change: Change, measures: list[str], selection: Selection, chosen: np.ndarray
+) -> int:
+    """A flush leaves there only what lies beside a damaged chunk."""
+    base = change.base
+    if not base.tail.parts:
+        return 0
+    left = base.tail.distinct()
+    goes = np.isin(measures_in(left.series), [base.measures[name].id for name in measures])
+    goes &= _selected(replace(left, series=series_in(left.series)), selection, chosen)
+    for name in measures if goes.any() else ():
+        change.invalidate(name, [base.schema.ticks.widen(left[goes].span)])
+    left, change.clears_tail = left[~goes], True
+    change.appended = Part(base.version + 1, left, len(left)) if len(left) else None
+    return int(goes.sum())
+
+
+def _selected(readings: Readings, selection: Selection, chosen: np.ndarray) -> np.ndarray:
+    is_within = (readings.time >= selection.span.start) & (readings.time < selection.span.stop)
+    return np.asarray(chosen[readings.series] & selection.passes(readings.value) & is_within)
 
 
 def _give_up_damaged(
@@ -99,11 +123,10 @@ def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None
     cut = [file for file in files if not dropped.covers(file.span)]
     everything = np.ones(len(snapshot.series), dtype=bool)
     selection = Selection(span=dropped)
-    tasks = [
-        partial(_without, session.workspace, schema, file, selection, everything) for file in cut
-    ]
-    results = session.executor.run(tasks, "Expiring", work=sum(file.rows for file in cut))
-    change.swap(files, [file for left, _, _ in results for file in left])
+    change.swap(file for file in files if dropped.covers(file.span))
+    jobs = [(partial(_without, schema, file, selection, everything), file.rows) for file in cut]
+    run_bundled(change, session, jobs, "Expiring")
+    purge(change, session)
 
 
 def _sound_until(snapshot: Snapshot, due: Span) -> int:
@@ -119,24 +142,23 @@ def _needed_by_tables(session: Session, horizon: int) -> int:
     """The earliest reading that a table may yet need, for cells that can still change."""
     snapshot, needed = session.snapshot, FOREVER
     for table in snapshot.tables.values():
-        unseen = (dirty.span.start for dirty in snapshot.dirty if dirty.version > table.version)
+        unseen = snapshot.first_change(table.version, shapes=True)
         seen_until = table.schedule.watermark if table.schedule else FOREVER
-        open_from = snapshot.schema.block_floor(min([horizon, seen_until, *unseen]))
+        open_from = snapshot.schema.block_floor(min(horizon, seen_until, unseen))
         needed = min(needed, from_json(table.spec).plan(session).holds_from(open_from))
     return needed
 
 
 def _without(
-    workspace: Workspace, schema: Schema, file: DataFile, selection: Selection, chosen: np.ndarray
-) -> tuple[list[DataFile], list[Span], int]:
-    """The chunks that replace `file`, where readings went, and how many."""
+    schema: Schema, file: DataFile, selection: Selection, chosen: np.ndarray, workspace: Workspace
+) -> Rewritten[tuple[list[Span], int]]:
+    """Finds where readings went, and how many."""
     readings = read_chunk(workspace.folder, file)
-    goes = chosen[readings.series] & selection.passes(readings.value)
-    goes &= (readings.time >= selection.span.start) & (readings.time < selection.span.stop)
-    if not goes.any():
-        return [file], [], 0
-    spans = dirty_spans(schema, schema.ticks.index(readings.time[goes]))
-    return write_chunks(workspace, schema, file.owner, readings[~goes]), spans, int(goes.sum())
+    if not (goes := _selected(readings, selection, chosen)).any():
+        return Rewritten((), (), ([], 0))
+    spans = dirty_spans(schema.ticks, schema.ticks.index(readings.time[goes]))
+    left = write_chunks(workspace, schema, file.owner, readings[~goes])
+    return Rewritten([file], left, (spans, int(goes.sum())))
 
 
 def _refuse_if_expired(

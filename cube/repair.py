@@ -41,7 +41,7 @@ def _rebuild_synopses(store: Store, session: Session, files: list[DataFile]) -> 
     try:
         with store.changing(session, READINGS_LOCK) as change:
             change.withdraw_synopses(files, change.base.dropped_before)
-            build_missing(change, session.workspace, session.executor)
+            build_missing(change, session)
     except DamagedFile as error:
         return [f"Damaged synopses cannot be rebuilt. {error}"]
     return [

@@ -1,4 +1,4 @@
-"""What is fixed when a cube is created."""
+"""A cube's settings."""
 
 import datetime
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from streamcube.cube.timeline.zones import parse_zone
 
 BLOCK_TICKS = 256
 RESULT_COLUMNS = ("time", "series", "measure", "value", "error", "window", "accuracy")
+RESERVED_NAMES = (*RESULT_COLUMNS, "exclude")
 _LEAST_DEFAULT_ACCURACY = 16
 
 
@@ -27,6 +28,7 @@ class Schema:
     baseline: bool
     lateness: Duration
     keep_raw: Duration | None
+    keep_synopses: Duration | None = None
 
     @classmethod
     def checked(
@@ -40,6 +42,7 @@ class Schema:
         baseline: Any = True,
         lateness: Any = 0,
         keep_raw: Any = None,
+        keep_synopses: Any = None,
     ) -> "Schema":
         """A schema from a user's arguments, or from `to_json`."""
         if baseline not in (True, False):
@@ -54,11 +57,13 @@ class Schema:
             max_accuracy=max_accuracy,
             baseline=bool(baseline),
             lateness=Duration.parse(lateness, "lateness", zero=True),
-            keep_raw=None if keep_raw is None else Duration.parse(keep_raw, "keep_raw", zero=True),
+            keep_raw=_retention("keep_raw", keep_raw),
+            keep_synopses=_retention("keep_synopses", keep_synopses),
         )
-        if not 1 <= len(schema.levels) <= MOST_LEVELS:
+        if len(schema.levels) > MOST_LEVELS:
             raise StreamCubeError(
-                f"A cube needs 1 to {MOST_LEVELS} levels, such as levels=['floor', 'room']."
+                f"A cube has at most {MOST_LEVELS} levels, such as levels=['floor', 'room']. "
+                "Further labels can be tags."
             )
         _check_label_names(schema.labels)
         return schema
@@ -91,6 +96,10 @@ class Schema:
         return self.max_accuracy or max(_LEAST_DEFAULT_ACCURACY, -(-series // 10))
 
 
+def _retention(name: str, given: object) -> Duration | None:
+    return None if given is None else Duration.parse(given, name, zero=True)
+
+
 def _checked_unit(given: object) -> Duration:
     unit = Duration.parse(given, "unit")
     if not 1000 <= unit.nominal <= Duration(31, "d").nominal:
@@ -116,7 +125,7 @@ def _check_label_names(names: tuple[Any, ...]) -> None:
         if not isinstance(name, str) or not name.strip():
             raise StreamCubeError(f"A level or attribute needs a name as text, not {name!r}.")
         folded = name.casefold()  # SQL ignores case
-        if folded in (*RESULT_COLUMNS, "exclude"):
+        if folded in RESERVED_NAMES:
             raise StreamCubeError(
                 f"A label cannot be called {name!r}: views use that name themselves "
                 f"({', '.join(RESULT_COLUMNS)}, exclude). Try {name + '_name'!r}."

@@ -1,33 +1,60 @@
 """The cube's series: their labels, names and natural order. A series' id is its row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.limits import check_labels, check_series
-from streamcube.cube.schema import Schema
+from streamcube.cube.errors import unknown
+from streamcube.cube.schema import RESERVED_NAMES, Schema
+from streamcube.cube.tags import TAGS, TagIndex, packed, shown
 from streamcube.reduction.hierarchy import arrange, natural_ranks
 
 
 def names_of(labels: pa.Table) -> pa.Array:
-    """Each row's labels joined with "/"."""
-    escaped = [pc.replace_substring(column.fill_null(""), "/", "\\/") for column in labels.columns]
-    return pc.binary_join_element_wise(*escaped, "/").combine_chunks()
+    """Each row's labels joined with "/", and then any packed tags in braces."""
+    if TAGS not in labels.column_names:
+        return _joined(labels.columns)
+    tags = shown(labels[TAGS].combine_chunks())
+    if labels.num_columns == 1:
+        return pc.if_else(pc.equal(tags, ""), "{}", tags)
+    return pc.binary_join_element_wise(_joined(labels.drop_columns(TAGS).columns), tags, "")
 
 
 def keys_of(labels: pa.Table) -> pa.Array:
     """Text that is equal only for equal rows. Names are not, if a label ends in a backslash."""
-    columns = [pc.replace_substring(column, "\\", "\\\\") for column in labels.columns]
-    return names_of(pa.table(columns, names=labels.column_names))
+    return _joined(pc.replace_substring(column, "\\", "\\\\") for column in labels.columns)
 
 
-def label_schema(names: Sequence[str]) -> pa.Schema:
-    return pa.schema([(name, pa.string()) for name in names])
+def _joined(columns: Iterable[pa.ChunkedArray]) -> pa.Array:
+    escaped = [pc.replace_substring(column.fill_null(""), "/", "\\/") for column in columns]
+    return pc.binary_join_element_wise(*escaped, "/").combine_chunks()
+
+
+def label_schema(schema: Schema) -> pa.Schema:
+    return pa.schema([(name, pa.string()) for name in (*schema.labels, TAGS)])
+
+
+def label_table(schema: Schema, series: Iterable[Mapping[str, str | None]]) -> pa.Table:
+    """From senders' labels. A missing level is the empty label, and other labels are tags."""
+    rows = []
+    for labels in map(dict, series):
+        levels = [labels.pop(name, None) or "" for name in schema.levels]
+        attributes = [labels.pop(name, None) or None for name in schema.attributes]
+        rows.append((*levels, *attributes, packed(labels)))
+    columns = label_schema(schema)
+    return (
+        pa.table(list(zip(*rows, strict=True)), schema=columns) if rows else columns.empty_table()
+    )
+
+
+def ranks_of(column: pa.Array) -> np.ndarray:
+    """The natural rank of each label. Null counts as the empty one."""
+    coded = column.fill_null("").dictionary_encode()
+    return natural_ranks(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
 
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
@@ -39,6 +66,8 @@ def enrol(known: pa.Array, keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each key's position once new ones follow `known`, and the first row of each new one."""
     ids = pc.index_in(keys, known).fill_null(-1).to_numpy().copy()
     new = np.flatnonzero(ids < 0)
+    if not len(new):
+        return ids, new
     codes = keys.take(new).dictionary_encode().indices.to_numpy()
     ids[new] = len(known) + codes
     return ids, new[first_rows(codes)]
@@ -46,81 +75,94 @@ def enrol(known: pa.Array, keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class SeriesTable:
+    """A series is its levels and its tags. Its attributes only describe it."""
+
     schema: Schema
     labels: pa.Table
-    """A text column per level and attribute. An attribute that was never given is null."""
+    """A text column per level and attribute, and `TAGS`. An attribute never given is null."""
+    _ranks: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
+    def path(self) -> pa.Table:
+        """The columns of the hierarchy. Tags, if there are any, lie below the last level."""
+        has_tags = not self.schema.levels or pc.any(pc.not_equal(self.labels[TAGS], "")).as_py()
+        return self.labels.select([*self.schema.levels, *[TAGS] * bool(has_tags)])
+
+    @cached_property
     def names(self) -> pa.Array:
-        return names_of(self.labels.select(self.schema.levels))
+        return names_of(self.path)
 
     @cached_property
     def keys(self) -> pa.Array:
-        return keys_of(self.labels.select(self.schema.levels))
+        return keys_of(self.labels.select([*self.schema.levels, TAGS]))
 
     @cached_property
-    def ranks(self) -> dict[str, np.ndarray]:
-        """For each label, the natural rank of each series' value."""
-        ranks = {}
-        for name in self.schema.labels:
-            coded = self.labels[name].fill_null("").combine_chunks().dictionary_encode()
-            ranks[name] = natural_ranks(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
-        return ranks
+    def tags(self) -> TagIndex:
+        return TagIndex(self.labels[TAGS].combine_chunks())
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The name of each label's column in results: its own, unless that is taken."""
+        columns = {name: name for name in self.schema.labels}
+        taken = {name.casefold() for name in (*columns, *RESERVED_NAMES)}  # SQL ignores case
+        for name in self.tags.names if TAGS in self.path.column_names else ():
+            if name not in columns:
+                columns[name] = name
+                while columns[name].casefold() in taken:
+                    columns[name] = "tag_" + columns[name]
+                taken.add(columns[name].casefold())
+        return columns
+
+    def label_called(self, name: object) -> str:
+        """A level, attribute or tag, by its own name or that of its column."""
+        if isinstance(name, str) and name in self.columns:
+            return name
+        for label, column in self.columns.items():
+            if isinstance(name, str) and name == column:
+                return label
+        raise unknown("label", name, self.columns)
+
+    def column(self, label: str, ids: np.ndarray | None = None) -> pa.Array:
+        if label not in self.labels.column_names:
+            return self.tags.column(label, slice(None) if ids is None else ids)
+        column = self.labels[label]
+        return (column if ids is None else column.take(ids)).combine_chunks()
+
+    def tags_among(self, ids: np.ndarray) -> list[str]:
+        """The names of the tags that any of these series has."""
+        if TAGS not in self.path.column_names:
+            return []
+        return [name for name in self.tags.names_among(ids) if name not in self.schema.labels]
+
+    def table(self, ids: np.ndarray, labels: Sequence[str] | None = None) -> pa.Table:
+        """These series' labels as columns of a result; by default all that they have."""
+        labels = [*self.schema.labels, *self.tags_among(ids)] if labels is None else labels
+        columns = {self.columns.get(label, label): self.column(label, ids) for label in labels}
+        return pa.table(columns) if columns else self.labels.take(ids).select([])
+
+    def ranks(self, label: str) -> np.ndarray:
+        """The natural rank of each series' value."""
+        if label not in self._ranks:
+            self._ranks[label] = ranks_of(self.column(label))
+        return self._ranks[label]
 
     @cached_property
     def hierarchy(self) -> tuple[np.ndarray, np.ndarray]:
         """The ids in natural order, and the level at which each forks from the one before."""
-        return arrange(np.column_stack([self.ranks[level] for level in self.schema.levels]))
+        return arrange(self._path_ranks)
 
     @cached_property
     def position(self) -> np.ndarray:
         """Each series' place in natural order."""
         return np.argsort(self.hierarchy[0]).astype(np.int32)
 
-    def having(self, label: str, values: Sequence[str]) -> np.ndarray:
-        return pc.is_in(self.labels[label], pa.array(values, pa.string())).to_numpy()
+    def arranged(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Like `hierarchy`, as places among these series, and at a cost that follows them."""
+        return arrange(self._path_ranks[ids])
 
-    def joined_by(
-        self, labels: pa.Table, in_use: np.ndarray
-    ) -> tuple["SeriesTable", np.ndarray, np.ndarray]:
-        """The table with these rows in it, their ids, and old ids whose attributes were set.
-
-        Attributes are fixed once given, for as long as the series is `in_use`.
-        """
-        ids, new_rows = enrol(self.keys, keys_of(labels.select(self.schema.levels)))
-        if len(new_rows):
-            check_series(len(self) + len(new_rows))
-        table = pa.concat_tables([self.labels, labels.take(new_rows)]).combine_chunks()
-        is_fixed = np.concatenate([in_use, np.ones(len(new_rows), dtype=bool)])
-        relabelled = np.zeros(len(table), dtype=bool)
-        for attribute in self.schema.attributes:
-            table, changed = self._with_attribute(
-                table, attribute, labels[attribute], ids, is_fixed
-            )
-            relabelled[changed] = True
-        if not len(new_rows) and not relabelled.any():
-            return self, ids, new_rows
-        check_labels(table.take(np.append(ids[new_rows], np.flatnonzero(relabelled))))
-        return SeriesTable(self.schema, table), ids, np.flatnonzero(relabelled[: len(self)])
-
-    def _with_attribute(
-        self, table: pa.Table, name: str, given: pa.ChunkedArray, ids: np.ndarray, fixed: np.ndarray
-    ) -> tuple[pa.Table, np.ndarray]:
-        has_value = given.is_valid().to_numpy()
-        ids, values = ids[has_value], given.to_numpy()[has_value]
-        held = table[name].to_numpy().copy()
-        is_open = ~fixed | table[name].is_null().to_numpy()
-        setting = is_open[ids] & (held[ids] != values)
-        held[ids[setting]] = values[setting]
-        for row in np.flatnonzero(held[ids] != values)[:1]:
-            series = names_of(table.select(self.schema.levels))[int(ids[row])]
-            raise StreamCubeError(
-                f"The series '{series}' is given {name}={values[row]!r} as well as "
-                f"{name}={held[ids[row]]!r}. An attribute is fixed: correct the data, or make "
-                f"{name!r} a level if it tells series apart."
-            )
-        column = pa.array(held, pa.string())
-        return table.set_column(table.column_names.index(name), name, column), ids[setting]
+    @cached_property
+    def _path_ranks(self) -> np.ndarray:
+        return np.column_stack([self.ranks(name) for name in self.path.column_names])

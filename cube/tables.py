@@ -18,7 +18,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
-from streamcube.cube.store.snapshot import Dirty, Schedule, Snapshot, Table
+from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
@@ -143,7 +143,9 @@ def _update(
     else:
         stale_rows = left = plan.stale(old)
         resumed, warnings = Resumed([], []), []
-    has_changes = any(dirty.version > old.version for dirty in snapshot.dirty + snapshot.dirty_logs)
+    has_changes = snapshot.first_change(old.version, shapes=True) < FOREVER or any(
+        dirty.version > old.version for dirty in snapshot.dirty_logs
+    )
     if not (stale_rows or has_changes or table != old):
         return []
     states = snapshot.files_of("states", old.name)
@@ -151,7 +153,8 @@ def _update(
         measures = {*snapshot.measures, *(file.measure for file in states)}
         stale = {measure: cuboid.stale(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
-            own = [f for f in states if (f.measure, f.variant) == (measure, cuboid.variant)]
+            shelf = snapshot.files.states.get((old.name, measure), []) if spans else []
+            own = [file for file in shelf if file.variant == cuboid.variant]
             change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
@@ -167,7 +170,7 @@ def _update(
 def _compact(change: Change, session: Session, name: str, *, eager: bool) -> None:
     """Just this table's files, since others may be changing."""
     preview = change.preview()
-    own = Change(replace(preview, files=tuple(_files(preview, name))))
+    own = Change(replace(preview, files=Files(_files(preview, name))))
     compact(own, session, ("states", "tables"), eager=eager)
     change.swap(own.removed, own.added)
 

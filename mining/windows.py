@@ -183,7 +183,7 @@ class WindowGrid:
         if self.view.spec.selection.measures is not None:
             return False
         snapshot = self.view.session.snapshot
-        touched = {dirty.measure for dirty in snapshot.dirty if dirty.version > table.version}
+        touched = snapshot.touched(table.version)
         if len(snapshot.measures) < 2:
             return bool(touched - set(snapshot.measures))
         older = [

@@ -33,7 +33,7 @@ def scattered(seed, start, length, *, rows=300, resolution="20s", series=SERIES)
     frame["time"] = start + random.integers(slots, size=rows) * pd.Timedelta(resolution)
     frame["heat"] = random.normal(20, 5, rows) + 10 * (frame.zone == "z2")
     frame["load"] = np.where(random.random(rows) < 0.3, np.nan, random.integers(0, 6, rows))
-    return frame
+    return frame.drop_duplicates([*LEVELS, "time"], keep="last", ignore_index=True)
 
 
 def regular(series, ticks, *, start="2024-01-01", unit="1min", seed=0):

@@ -62,6 +62,20 @@ class RemoteCube(Cube):
             tally.note(note)
         return report["accepted"]
 
+    def declare(
+        self,
+        measure: str,
+        *,
+        kind: str | None = None,
+        unit: str | None = None,
+        rollover: float | None = None,
+    ) -> None:
+        body = {"measure": measure, "kind": kind, "unit": unit, "rollover": rollover}
+        self._connection.call("POST", "/declare", body)
+
+    def _alter(self, changes: dict[str, Any]) -> None:
+        self._connection.call("POST", "/alter", changes)
+
     def events(self, name: str) -> Any:
         return described(self, {"events": name})
 

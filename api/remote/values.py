@@ -3,8 +3,9 @@
 import datetime
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 
 from streamcube.cube.arguments import is_list
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.patterns import Regex
 from streamcube.cube.timeline.zones import parse_zone
 
 
@@ -41,6 +43,8 @@ def encode(value: Any) -> Any:
         return _tagged("timestamp", stamp.isoformat(), getattr(stamp.tzinfo, "key", None))
     if isinstance(value, datetime.date):
         return _tagged("date", value.isoformat())
+    if isinstance(value, re.Pattern):
+        return _tagged("pattern", *astuple(Regex.of(value)))
     if isinstance(value, pd.Period):
         return _tagged("slice", encode(value.start_time), encode(value.end_time), None)
     if isinstance(value, pd.offsets.BaseOffset):
@@ -63,7 +67,7 @@ def encode(value: Any) -> Any:
 def decode(value: Any) -> Any:
     try:
         return _decode(value)
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError, re.error) as error:
         raise StreamCubeError(f"The request holds a value that cannot be read: {error}") from None
 
 
@@ -85,11 +89,23 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text).tz_convert(parse_zone(zone)) if zone else pd.Timestamp(text)
 
 
+def _pattern(text: str, flags: str = "") -> re.Pattern[str]:
+    """Only one that cannot keep the service busy for long."""
+    pattern = Regex(str(text), str(flags))
+    if not pattern.is_linear:
+        raise StreamCubeError(
+            f"A service takes patterns in RE2's syntax, and {text!r} is not: it has no look-around "
+            "and no back-references. To leave labels out, use exclude=."
+        )
+    return pattern.compiled()
+
+
 _MAKERS: dict[str, Callable[..., Any]] = {
     "timedelta": lambda text: pd.Timedelta(str(text)),
     "float": float,
     "timestamp": _timestamp,
     "date": datetime.date.fromisoformat,
+    "pattern": _pattern,
     "slice": slice,
     "tuple": lambda *items: items,
     "dict": lambda *items: dict(items),

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from streamcube.cluster.clock import now
 from streamcube.cluster.rules import silence
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Episodes
@@ -21,6 +20,7 @@ from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.tables import BUILT_IN
+from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 
 

@@ -5,12 +5,12 @@ In their progress, `cursor` is the newest reading seen, and `start` when it was 
 
 from collections.abc import Iterator
 
-from streamcube.cluster.clock import now
 from streamcube.cluster.rules.episodes import Clock, Episode, Matches
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Silence, micros
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.alerts import Alert
+from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.views.cells import Axis

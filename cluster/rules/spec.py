@@ -10,13 +10,12 @@ from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
-from streamcube.cube.schema import Schema
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.slices import parse_slice
-from streamcube.cube.views.selection import Selection
-from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.spec import grouping_labels
 
 
 @specification("pattern")
@@ -64,7 +63,7 @@ class RuleSpec:
     @classmethod
     def checked(
         cls,
-        schema: Schema,
+        series: SeriesTable,
         *,
         on: Any,
         where: Any = None,
@@ -79,7 +78,7 @@ class RuleSpec:
             Condition.check_text(where, confined=confined)
         if is_list(since) or isinstance(since, slice):
             raise StreamCubeError(f"since is one time, such as '2024-03-05 14:30', not {since!r}.")
-        on = _described(schema, on) if isinstance(on, Mapping) else on
+        on = _described(series, on) if isinstance(on, Mapping) else on
         if isinstance(on, Silence) and (where, hold, clear, since) != (None,) * 4:
             raise StreamCubeError("A rule on silence takes no where, hold, clear or since.")
         return cls(
@@ -89,7 +88,7 @@ class RuleSpec:
             None if clear is None else str(Duration.parse(clear, "clear", zero=True)),
             whole_number("priority", priority),
             checked_actions(listed(() if then is None else then)),
-            None if since is None else parse_slice(since, schema.zone).start,
+            None if since is None else parse_slice(since, series.schema.zone).start,
             confined,
         )
 
@@ -116,7 +115,7 @@ def micros(duration: str | None) -> int:
     return 0 if duration is None else Duration.parse(duration, zero=True).nominal
 
 
-def _described(schema: Schema, on: Mapping[str, Any]) -> Pattern | Silence:
+def _described(series: SeriesTable, on: Mapping[str, Any]) -> Pattern | Silence:
     known = ("all", "sequence", "within", "without", "by", "silence")
     for key in on:
         if key not in known:
@@ -135,5 +134,5 @@ def _described(schema: Schema, on: Mapping[str, Any]) -> Pattern | Silence:
     if {name.casefold() for name in rules} & {name.casefold() for name in without}:
         raise StreamCubeError("A pattern cannot ask both for a rule and for its absence.")
     within = str(Duration.parse(on["within"], "within", zero=True))
-    by = ViewSpec(Selection()).rolled_up(schema, {"by": on.get("by")}).base.by
+    by = None if on.get("by") is None else grouping_labels(series, on["by"])
     return Pattern(kinds[0], rules, within, without, by)

@@ -77,9 +77,7 @@ def log_stops(snapshot: Snapshot, query: SqlSpec) -> list[int]:
 def _timing_of_table(session: Session, table: Table) -> tuple[Clock, int]:
     """As of its last run."""
     snapshot, query = session.snapshot, from_json(table.spec)
-    unseen = [
-        d.span.start for d in snapshot.dirty if d.version > table.version and not d.shape_only
-    ]
-    seen = table.schedule.watermark if table.schedule else min([snapshot.until, *unseen])
+    unseen = snapshot.first_change(table.version, shapes=False)
+    seen = table.schedule.watermark if table.schedule else min(snapshot.until, unseen)
     newest = seen + snapshot.schema.lateness.nominal if is_finite(seen) else seen
     return timing_of(query.plan(session.seeing(replace(snapshot, newest=newest))), query)

@@ -1,6 +1,5 @@
 """One ingest of events: staged and cut up as readings are, merged, and committed once."""
 
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -21,16 +20,18 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol
 from streamcube.cube.store import chunks
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
-from streamcube.cube.store.merge import Portion, dirty_spans, portions
+from streamcube.cube.store.merge import Portion, portions
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.store.snapshot import Log
 from streamcube.cube.store.staging import Run, Staging
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.tables import check_name
-from streamcube.cube.timeline.durations import DAY, Duration
+from streamcube.cube.timeline.clock import newest_by, now
+from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 
 MOST_NAMES_SENT = 10_000
@@ -99,7 +100,9 @@ def _stage(workspace: Workspace, staging: Staging, batches: Iterable[Events]) ->
         staging.add(Batch("", streams, events.stream, events.time, values))
     staging.finish()
     streams = staging.labels["stream"].combine_chunks()
-    return _Staged(staging.runs[""], _set_aside(workspace, streams), _set_aside(workspace, items))
+    return _Staged(
+        staging.runs.get(0, []), _set_aside(workspace, streams), _set_aside(workspace, items)
+    )
 
 
 def _set_aside(workspace: Workspace, names: pa.Array) -> pa.Array | Path:
@@ -123,9 +126,8 @@ def _begin_log(change: Change, name: str) -> Log:
 def _merge_staged(
     change: Change, session: Session, schema: Schema, log: Log, staged: _Staged
 ) -> None:
-    believable_until = time.time_ns() // 1000 + DAY
     cut = portions(schema, change.base.files_of("events", log.name), staged.runs, -FOREVER)
-    merge = partial(_merge, session.workspace, schema, log.name, believable_until)
+    merge = partial(_merge, session.workspace, schema, log.name, now())
     tasks = [partial(merge, portion, staged.narrowed(portion.span)) for portion in cut]
     work = sum(portion.rows for portion in cut)
     results = session.executor.run(tasks, "Storing events", work=work, share=0.8)
@@ -140,7 +142,7 @@ def _merge(
     workspace: Workspace,
     schema: Schema,
     log: str,
-    believable_until: int,
+    clock: int,
     portion: Portion,
     staged: _Staged,
 ) -> _Merged:
@@ -158,6 +160,6 @@ def _merge(
     return _Merged(
         portion.old,
         [file for part in parts for file in write_events(workspace, log, part)],
-        dirty_spans(schema, schema.ticks.index(added)) if len(added) else [],
-        int(added.max(initial=-FOREVER, where=added <= believable_until)),
+        dirty_spans(schema.ticks, schema.ticks.index(added)) if len(added) else [],
+        newest_by(clock, added),
     )

@@ -7,6 +7,12 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.kinds import Declaration
+from streamcube.cube.schema import Schema
+
+MEASUREMENT = "measurement"
+"""A level or attribute of this name is given the measurement of a line."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -14,7 +20,7 @@ class Batch:
 
     measure: str
     labels: pa.Table
-    """Text columns: every level (never null or empty), and those attributes that were given.
+    """Text columns: every level (never null), the attributes that were given, and perhaps `TAGS`.
 
     Batches cut from the same rows share one object, so that it is looked up once.
     """
@@ -26,6 +32,18 @@ class Batch:
     """float64, all finite."""
     nanos: np.ndarray | None = None
     """int16: the nanoseconds that `time` leaves out, or None where there are none."""
+    from_sender: bool = False
+    """The labels are a metrics sender's, so a differing attribute makes a series of its own."""
+    origin: tuple[str, str] | None = None
+    """InfluxDB's measurement and field, for which the cube may have chosen another name."""
+    declared: Declaration | None = None
+
+
+def field_measure(schema: Schema, measurement: str, field: str) -> str:
+    """The measure of a field of InfluxDB's."""
+    if MEASUREMENT in schema.levels:
+        return field
+    return measurement if field == "value" else f"{measurement}_{field}"
 
 
 @dataclass
@@ -41,6 +59,8 @@ class Tally:
     """For each reason, the first few places in files at which it applied."""
     units: dict[str, str] = field(default_factory=dict)
     """The unit of each column whose cells had one."""
+    distinguishing: list[str] = field(default_factory=list)
+    """Columns that were passed over, and tell apart rows of one series, measure and time."""
     _notes_on_files: int = 0
 
     def reject(self, reason: str, readings: int) -> None:

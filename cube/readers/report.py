@@ -19,17 +19,21 @@ class IngestReport:
     """What was assumed or passed over."""
     examples: tuple[str, ...] = ()
     """The file, line and fault of the first few rejections for each reason."""
+    replaced: int = 0
+    """Readings, stored before or earlier in this input, that got a different value."""
 
     @classmethod
-    def of(cls, accepted: int, tally: Tally) -> Self:
+    def of(cls, accepted: int, tally: Tally, replaced: int = 0) -> Self:
         rejected = sum(tally.reasons.values())
         examples = tuple(
             text for reason in tally.reasons for text in tally.examples.get(reason, ())
         )
-        return cls(accepted, rejected, dict(tally.reasons), tuple(tally.notes), examples)
+        return cls(accepted, rejected, dict(tally.reasons), tuple(tally.notes), examples, replaced)
 
     def __str__(self) -> str:
         lines = [f"{self.accepted:,} readings accepted, {self.rejected:,} rejected"]
+        if self.replaced:
+            lines[0] += f", {self.replaced:,} replaced"
         lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
         lines += [f"  In {example}" for example in self.examples]
         return "\n".join([*lines, *self.notes])

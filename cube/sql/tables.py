@@ -2,10 +2,13 @@
 
 import glob
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql.database import Connection, Setup
 from streamcube.cube.store.alerts import alerts_table
@@ -13,6 +16,7 @@ from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import identifier, literal, rows_query, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
+from streamcube.cube.store.tail import measures_in, series_in
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.selection import Selection
@@ -44,27 +48,68 @@ def _definitions(session: Session, connection: Connection) -> dict[str, Callable
 def _series(session: Session, setup: Setup) -> str:
     series, in_use = session.snapshot.series, session.snapshot.in_use
     order = series.hierarchy[0]
-    rows = series.labels.add_column(0, "series", series.names).take(order[in_use[order]])
-    return setup.give("_series", rows)
+    return setup.give("_series", _with_labels(series, order[in_use[order]], series.names))
+
+
+def _with_labels(series: SeriesTable, ids: np.ndarray, first: pa.Array) -> pa.Table:
+    labels = series.table(ids)
+    return pa.table([first.take(ids), *labels.columns], ["series", *labels.column_names])
 
 
 def _readings(session: Session, setup: Setup) -> str:
     snapshot = session.snapshot
     ids = np.arange(len(snapshot.series), dtype=np.int32)
-    labels = setup.give("_labels", snapshot.series.labels.add_column(0, "series", [ids]))
+    rows = _with_labels(snapshot.series, ids[snapshot.in_use], pa.array(ids))
+    labels = setup.give("_labels", rows)
     measures = ["select 0 as series, now() as time, '' as measure, 0::double as value where false"]
+    others: list[DataFile] = []
     for measure in snapshot.measures:
-        if files := snapshot.files_of("readings", measure):
+        stored = [file for file in snapshot.files_of("readings", measure) if file.path]
+        others += [file for file in stored if file.segment is not None or file.held]
+        if files := [file for file in stored if file.segment is None and not file.held]:
             measures.append(
                 f"select series, time, {literal(measure)}, value {_scan(session, files, setup)}"
             )
-    columns = ", ".join(f"labels.{identifier(name)}" for name in snapshot.schema.labels)
+    measures += _shared_and_tail(session, others, setup)
+    columns = "".join(f"labels.{identifier(name)}, " for name in rows.column_names[1:])
     query = (
-        f"select time, {columns}, measure, value from ({' union all '.join(measures)}) "
+        f"select time, {columns}measure, value from ({' union all '.join(measures)}) "
         f"join ({labels}) as labels using (series)"
     )
     seen = Span(snapshot.expired_before, snapshot.schema.ticks.floor(snapshot.until))
     return f"{query} where {_within(seen)}"
+
+
+def _shared_and_tail(session: Session, files: list[DataFile], setup: Setup) -> list[str]:
+    """Queries of the tail, and of the chunks that lie in packs or under it. Each is one scan."""
+    snapshot, queries, replaced = session.snapshot, [], ""
+    if snapshot.tail.parts:
+        readings, names = snapshot.tail.distinct(), snapshot.measures.names
+        ids, codes = np.unique(measures_in(readings.series), return_inverse=True)
+        nanos = np.zeros(len(readings), np.int16) if readings.nanos is None else readings.nanos
+        rows = replace(readings, series=series_in(readings.series), nanos=nanos).to_arrow()
+        measure = pa.array([names[number] for number in ids.tolist()]).take(codes)
+        tail = setup.give("_tail", rows.append_column("measure", measure))
+        queries.append(f"select series, time, measure, value {tail}")
+        if any(file.held for file in files):
+            replaced = f"anti join ({tail}) using (measure, series, time, nanos)"
+    if files:
+        paths = {file.path: file for file in files}
+        places = {path: place for place, path in enumerate(paths)}
+        owners = {
+            "file": pa.array([places[file.path] for file in files], pa.uint64()),
+            "segment": pa.array([file.segment or 0 for file in files], pa.int32()),
+            "measure": [file.owner for file in files],
+        }
+        scan = _scan(session, list(paths.values()), setup, ", union_by_name = true")
+        queries.append(
+            "select series, time, measure, value from ("
+            "select series, time, value, file, coalesce(segment, 0) as segment,"
+            f" coalesce(nanos, 0) as nanos from (select *, file_index as file {scan}"
+            " union all by name select 0 as segment, 0::smallint as nanos where false)) "
+            f"join ({setup.give('_segments', pa.table(owners))}) using (file, segment) {replaced}"
+        )
+    return queries
 
 
 def _within(span: Span) -> str:
@@ -82,11 +127,12 @@ def _log(session: Session, name: str, setup: Setup) -> str:
     return "select now() as time, '' as stream, '' as item where false"
 
 
-def _scan(session: Session, files: list[DataFile], setup: Setup) -> str:
+def _scan(session: Session, files: list[DataFile], setup: Setup, options: str = "") -> str:
     paths = [str(file.locate(session.snapshot.folder)) for file in files]
     patterns = [glob.escape(path) for path in paths]
     setup.paths += {*paths, *patterns}
-    return f"from read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
+    listed = ", ".join(map(literal, patterns))
+    return f"from read_parquet([{listed}], hive_partitioning = false{options})"
 
 
 def _coefficients(session: Session, setup: Setup) -> str:
@@ -111,9 +157,10 @@ def _kept(session: Session, connection: Connection, table: Table, prefix: str, s
             attach = f"attach if not exists {path} as {aliases[file.path]} (read_only)"
             connection.execute(attach)
             setup.statements.append(attach)
-    return " union all ".join(
-        rows_query(connection, aliases[file.path], file, ALWAYS) for file in files
-    )
+    # A part lacks the tags that came after it. The widest goes first, and orders the columns.
+    queries = [rows_query(connection, aliases[file.path], file, ALWAYS) for file in files]
+    widest = max(queries, key=lambda query: len(connection.sql(query).columns))
+    return " union all by name ".join([f"({widest} limit 0)", *queries])
 
 
 BUILT_IN = {

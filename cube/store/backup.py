@@ -59,7 +59,7 @@ def _fill(draft: Path, store: Store, session: Session) -> None:
             copy.execute("delete from jobs where status = 'running'")
     with closing(Catalog(draft, origin=store.folder)) as catalog:
         catalog.verify()
-        files = {file.path: file for file in catalog.snapshot().files}
+        files = {file.path: file for file in catalog.snapshot().files if file.path}
     for done, file in enumerate(files.values()):
         session.executor.report("Copying", done / len(files))
         _copy(file, store.folder, draft)

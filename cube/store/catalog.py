@@ -5,17 +5,19 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.cube.store import records
+from streamcube.cube.store import migration, records
 from streamcube.cube.store.alerts import read_rules, write_rules
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.layout import CATALOG, connect, format_of, is_frozen, upgrade
+from streamcube.cube.store.layout import CATALOG, FORMAT_VERSION, connect, format_of, is_frozen
 from streamcube.cube.store.seals import (
+    ALWAYS_SEALED,
     SEALED,
     Row,
     Sealer,
@@ -23,7 +25,9 @@ from streamcube.cube.store.seals import (
     checked_rows,
     read_seals,
 )
-from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.snapshot import Files, Snapshot
+from streamcube.cube.store.tail import Tail, read_tail, write_part
+from streamcube.cube.timeline.clock import now
 
 T = TypeVar("T")
 
@@ -35,6 +39,7 @@ class Catalog:
         self._origin = origin or folder
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
+        self._tail = Tail()
         self._parsed: dict[str, tuple[int | None, Any]] = {}
         self._database: sqlite3.Connection | None = None
         with self._errors():
@@ -42,7 +47,8 @@ class Catalog:
         try:
             with self.reading() as database:
                 ((schema, *_),) = checked_rows(database, "cube", read_seals(database).get("cube"))
-            self.schema = Schema.checked(**json.loads(schema))
+            self.schema = _schema_of(schema)
+            """As last read."""
         except BaseException:
             self.close()
             raise
@@ -80,28 +86,64 @@ class Catalog:
     def commit(self, change: Change) -> None:
         with self._lock:
             with self._sealed_writing(durable=True) as database:
-                upgrade(database, self._origin)
+                format_of(database, self._origin)
                 before = read_seals(database)
                 database.execute("update cube set version = version + 1")
                 (version,) = database.execute("select version from cube").fetchone()
                 for mark, time in change.marks.items():
                     database.execute(f"update cube set {mark} = ?", (time,))
+                if change.schema is not None:
+                    settings = json.dumps(change.schema.to_json())
+                    database.execute("update cube set schema = ?", (settings,))
+                tail = self._write_tail(database, change, version)
                 records.write_series(database, change, version)
+                records.write_said(database, change)
+                records.write_fields(database, change)
                 records.write_measures(database, change)
                 records.write_files(database, change, version)
                 records.write_tables(database, change)
                 records.write_logs(database, change)
                 write_rules(database, change.rules, version)
-                dirty = [*change.dirty, *change.dirty_logs]
-                records.write_dirty(database, [entry._replace(version=version) for entry in dirty])
+                dirty = [  # those that come from the tail keep their own commits
+                    entry._replace(version=version)
+                    if entry.version > change.base.version
+                    else entry
+                    for entry in (*change.dirty, *change.dirty_logs)
+                ]
+                records.write_dirty(database, dirty)
+            self._tail = tail
             self._carry_over(change, before, self._sealer.seals)
+
+    def upgrade(self) -> None:
+        """Bring an earlier format up to this one, in one transaction."""
+        with self.writing(durable=True) as database:
+            if format_of(database, self._origin) < FORMAT_VERSION:
+                migration.upgrade(database)
+
+    def shrink(self) -> None:
+        """Give back the room that the tail took. Never waits for readers."""
+        with self._lock, self._errors():
+            database = self._connection()
+            database.executescript("pragma incremental_vacuum")
+            if database.execute("pragma wal_checkpoint(passive)").fetchone()[0] == 0:
+                (patience,) = database.execute("pragma busy_timeout").fetchone()
+                database.execute("pragma busy_timeout = 0")
+                try:
+                    database.execute("pragma wal_checkpoint(truncate)").fetchone()
+                finally:
+                    database.execute(f"pragma busy_timeout = {patience}")
 
     def verify(self) -> None:
         with self.reading() as database:
             check_structure(database)
             seals = read_seals(database)
-            for table in SEALED:
+            is_current = format_of(database, self._origin) == FORMAT_VERSION
+            for table in SEALED if is_current else ALWAYS_SEALED:
                 checked_rows(database, table, seals.get(table))
+            if is_current:
+                read_tail(
+                    database, Tail(), *database.execute("select tail_rows from cube").fetchone()
+                )
 
     def retired(self, up_to: int) -> list[str]:
         """The files that were replaced by the commit `up_to`, or an earlier one."""
@@ -126,25 +168,54 @@ class Catalog:
             new = records.condensed(old, {table.version for table in tables.values()}, oldest_read)
             records.replace_dirty(database, set(old), new)
 
+    def _write_tail(self, database: sqlite3.Connection, change: Change, version: int) -> Tail:
+        if not change.clears_tail and change.appended is None:
+            return self._tail
+        parts = () if change.clears_tail else change.base.tail.parts
+        if change.clears_tail:
+            database.execute("delete from tail")
+        if change.appended is not None:
+            parts += (write_part(database, replace(change.appended, version=version)),)
+        database.execute("update cube set tail_rows = ?", ((tail := Tail(parts)).rows,))
+        return tail
+
     def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:
         format_version, seals = format_of(database, self._origin), read_seals(database)
         part = partial(self._part, database, seals)
-        ((_, version, series_version, *marks),) = checked_rows(database, "cube", seals.get("cube"))
+        is_current, rows = (
+            format_version == FORMAT_VERSION,
+            checked_rows(database, "cube", seals.get("cube")),
+        )
+        (head,) = rows if is_current else migration.upgraded("cube", rows)
+        settings, version, series_version, newest, expired, dropped, forgotten, tail_rows = head
+        if (schema := _schema_of(settings)) != self.schema:
+            self.schema, self._parsed = schema, {}
         dirty = part("dirty", records.dirty_of)
+        self._tail = read_tail(database, self._tail, tail_rows) if is_current else Tail()
+
+        def upgraded(table: str, parse: Callable[[list[Row]], T]) -> Callable[[list[Row]], T]:
+            return parse if is_current else lambda rows: parse(migration.upgraded(table, rows))
+
         return Snapshot(
             self.folder,
-            self.schema,
+            schema,
             format_version,
             version,
-            part("series", partial(records.series_of, self.schema), unsealed_key=series_version),
-            part("measures", records.measures_of),
+            part("series", upgraded("series", partial(records.series_of, schema)), series_version),
+            part("measures", upgraded("measures", records.measures_of)),
             part("files", records.files_of),
             tuple(entry for entry in dirty if not entry.of_log),
             part("tables", records.tables_of),
             part("logs", records.logs_of),
             tuple(entry for entry in dirty if entry.of_log),
-            *marks,
-            rules=part("rules", lambda _: read_rules(database)),  # type: ignore[misc]
+            min(newest, now()),
+            expired,
+            dropped,
+            forgotten,
+            self._tail,
+            fields=part("fields", records.fields_of) if is_current else {},
+            rules=part("rules", lambda _: read_rules(database)),
+            said=part("declarations", records.said_of) if is_current else {},
         )
 
     def _part(
@@ -165,11 +236,13 @@ class Catalog:
         """Spare the next snapshot from reading back the large tables."""
         if change.series is not None:
             self._parsed["series"] = after["series"], change.series
+        if change.measures:
+            self._parsed["measures"] = after["measures"], change.measures_after()
         seal, files = self._parsed.get("files", (None, ()))
         if seal == before["files"] != after["files"]:
-            gone = {(file.path, file.span.start) for file in change.removed}
-            kept = [file for file in files if (file.path, file.span.start) not in gone]
-            self._parsed["files"] = after["files"], (*kept, *change.added)
+            gone = {file.key for file in change.removed}
+            kept = [file for file in files if file.key not in gone]
+            self._parsed["files"] = after["files"], Files((*kept, *change.added))
 
     @contextmanager
     def _sealed_writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
@@ -204,6 +277,11 @@ class Catalog:
             yield
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise catalog_error(self._origin, error) from error
+
+
+@lru_cache(maxsize=16)
+def _schema_of(text: str) -> Schema:
+    return Schema.checked(**json.loads(text))
 
 
 def catalog_error(folder: Path, error: Exception) -> StreamCubeError:

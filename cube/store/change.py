@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from streamcube.cube.kinds import Authority, Declaration
+from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import RuleUpdate
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.snapshot import Dirty, Log, Measure, Snapshot, Table
-from streamcube.cube.timeline.spans import FOREVER, Span, union
+from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Snapshot, Table
+from streamcube.cube.store.tail import Part, Tail
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
 
 
 @dataclass
@@ -15,6 +18,8 @@ class Change:
     base: Snapshot
     added: list[DataFile] = field(default_factory=list)
     removed: set[DataFile] = field(default_factory=set)
+    discarded: set[str] = field(default_factory=set)
+    """The paths of added files that a later step replaced."""
     dirty: list[Dirty] = field(default_factory=list)
     series: SeriesTable | None = None
     relabelled: list[int] = field(default_factory=list)
@@ -26,7 +31,13 @@ class Change:
     rules: dict[str, RuleUpdate | None] = field(default_factory=dict)
     dirty_logs: list[Dirty] = field(default_factory=list)
     marks: dict[str, int] = field(default_factory=dict)
-    """New values of the snapshot's `newest`, `expired_before` and `dropped_before`."""
+    """New values of the snapshot's `newest`, and of its times that end in `_before`."""
+    schema: Schema | None = None
+    said: dict[tuple[str, Authority], Declaration | None] = field(default_factory=dict)
+    fields: dict[str, tuple[str, str] | None] | None = None
+    """All of the snapshot's `fields`, if any differs."""
+    clears_tail: bool = False
+    appended: Part | None = None
 
     @property
     def empty(self) -> bool:
@@ -41,12 +52,20 @@ class Change:
                 self.logs,
                 self.rules,
                 self.marks,
+                self.schema,
+                self.said,
+                self.fields is not None,
+                self.clears_tail,
+                self.appended,
             ]
         )
 
     def swap(self, old: Iterable[DataFile], new: Iterable[DataFile] = ()) -> None:
-        old = set(old)
+        if not (old := set(old)):
+            self.added += new
+            return
         self.removed |= old.difference(self.added)
+        self.discarded |= {file.path for file in old.intersection(self.added)}
         self.added = [file for file in self.added if file not in old] + list(new)
 
     def cut_out(self, files: Iterable[DataFile], spans: list[Span]) -> None:
@@ -65,13 +84,18 @@ class Change:
     def invalidate(self, measure: str, spans: list[Span], *, shape_only: bool = False) -> None:
         """Record that readings, or just the tree's shape, changed, and withdraw synopses there."""
         self.mark_dirty(measure, union(spans), shape_only=shape_only)
+        self.withdraw_blocks(measure, spans)
+
+    def withdraw_blocks(self, measure: str, spans: list[Span]) -> None:
+        """Leave the synopses over these spans to be built again, where the readings are there."""
         blocks = union(self.base.schema.blocks_over(span) for span in spans)
+        blocks = clip(blocks, Span(self.base.dropped_before, FOREVER))
         added = [file for file in self.added if (file.kind, file.owner) == ("synopses", measure)]
         self.cut_out([*self.kept(self.base.files_of("synopses", measure)), *added], blocks)
 
     def withdraw_synopses(self, files: Iterable[DataFile], since: int) -> None:
         """Leave what these files hold from `since` on to be built again."""
-        paths = {file.path for file in files}
+        paths = {file.path for file in files} - {""}
         current = [file for file in self.preview().files if file.path in paths]
         self.cut_out(current, [Span(since, FOREVER)])
 
@@ -80,16 +104,32 @@ class Change:
         paths = {file.path for file in self.removed}  # far quicker to look up than whole files
         return [file for file in files if file.path not in paths or file not in self.removed]
 
+    def measures_after(self) -> Measures:
+        if not self.measures:
+            return self.base.measures
+        measures = {**self.base.measures, **self.measures}
+        return Measures({name: measure for name in sorted(measures) if (measure := measures[name])})
+
+    def declare(self, measure: str, declaration: Declaration) -> None:
+        """What it leaves open stays as the same authority last had it."""
+        key = measure, declaration.authority
+        old = self.said.get(key) or self.base.said.get(key)
+        if old is None or declaration.over(old) != old:
+            self.said[key] = declaration.over(old or declaration)
+
     def preview(self) -> Snapshot:
         """The base as it would be with this change, for the steps that build on it."""
         base = self.base
-        measures, tables = base.measures | self.measures, base.tables | self.tables
+        tables, parts = base.tables | self.tables, () if self.clears_tail else base.tail.parts
+        is_same_tail = not self.clears_tail and self.appended is None
         return replace(
             base,
+            schema=self.schema or base.schema,
+            tail=base.tail if is_same_tail else Tail((*parts, *filter(None, [self.appended]))),
             series=self.series or base.series,
-            measures={name: measure for name, measure in measures.items() if measure},
+            measures=self.measures_after(),
             tables={name: table for name, table in tables.items() if table},
-            files=(*self.kept(base.files), *self.added),
+            files=Files((*self.kept(base.files), *self.added)),
             dirty=(*base.dirty, *self.dirty),
             logs={name: log for name, log in (base.logs | self.logs).items() if log},
             dirty_logs=(*base.dirty_logs, *self.dirty_logs),

@@ -1,4 +1,7 @@
-"""Readings of one measure as arrays, and as Parquet chunks sorted by series and time."""
+"""Chunks: a measure's readings in Parquet, sorted by series and time.
+
+A large chunk is a file. Small ones of many measures share a *pack*, as its numbered segments.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,112 +13,96 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.files import DataFile, Workspace, open_parquet
-from streamcube.cube.store.runs import footer_of
+from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
+from streamcube.cube.store.memo import DECODED, file_identity
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.runs import Runs, footer_of, read_stored_runs, runs_of
 from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.reduction.arrays import read_only
 
 CHUNK_ROWS = 1 << 20
+
 _ROW_GROUP_ROWS = 1 << 16
-_TIME = pa.timestamp("us", "UTC")
-_COLUMNS = pa.schema(
-    pa.field(name, kind, nullable=False)
-    for name, kind in (("series", pa.int32()), ("time", _TIME), ("value", pa.float64()))
-)
-_NANOS = pa.field("nanos", pa.int16(), nullable=False)
 _ENCODINGS = {"series": "DELTA_BINARY_PACKED", "time": "DELTA_BINARY_PACKED"}
 _LEAST_REPEATS = 4
-
-
-@dataclass(frozen=True)
-class Readings:
-    series: np.ndarray
-    time: np.ndarray
-    value: np.ndarray
-    nanos: np.ndarray | None = None
-    """What `time` leaves out. It only tells readings within one microsecond apart."""
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Readings":
-        nanos = None if self.nanos is None else self.nanos[rows]
-        return Readings(self.series[rows], self.time[rows], self.value[rows], nanos)
-
-    @classmethod
-    def concat(cls, parts: Sequence["Readings"]) -> "Readings":
-        if len(parts) == 1:
-            return parts[0]
-        if not parts:
-            return cls(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))
-        nanos = None
-        if any(part.nanos is not None for part in parts):
-            nanos = np.concatenate(
-                [np.zeros(len(p), np.int16) if p.nanos is None else p.nanos for p in parts]
-            )
-        return cls(
-            np.concatenate([part.series for part in parts]),
-            np.concatenate([part.time for part in parts]),
-            np.concatenate([part.value for part in parts]),
-            nanos,
-        )
-
-    @classmethod
-    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Readings":
-        nanos = table["nanos"].to_numpy() if "nanos" in table.column_names else None
-        time = table["time"].to_numpy().view(np.int64)
-        return cls(table["series"].to_numpy(), time, table["value"].to_numpy(), nanos)
-
-    def to_arrow(self) -> pa.Table:
-        time = pa.array(self.time, _TIME)
-        if self.nanos is None:
-            return pa.Table.from_arrays([self.series, time, self.value], schema=_COLUMNS)
-        columns = [self.series, time, self.value, self.nanos]
-        return pa.Table.from_arrays(columns, schema=_COLUMNS.append(_NANOS))
-
-    @property
-    def span(self) -> Span:
-        return Span(int(self.time.min()), int(self.time.max()) + 1)
-
-    def keeping(self, keep: np.ndarray) -> "Readings":
-        return self if keep.all() else self[keep]
-
-    def within(self, span: Span) -> "Readings":
-        return self.keeping((self.time >= span.start) & (self.time < span.stop))
-
-    def storage_order(self) -> np.ndarray:
-        """The stable order by series and time. It is quick on runs that are sorted already."""
-        if self.nanos is not None:
-            return np.lexsort((self.nanos, self.time, self.series))
-        start, stop = self.span
-        if (int(self.series.max()) + 1) * (stop - start) >= 2**63:
-            return np.lexsort((self.time, self.series))
-        return np.argsort(self.series * np.int64(stop - start) + (self.time - start), kind="stable")
-
-    def repeats_previous(self) -> np.ndarray:
-        """For each sorted reading but the first, whether it is the one before, sent again."""
-        same = (self.series[1:] == self.series[:-1]) & (self.time[1:] == self.time[:-1])
-        return same if self.nanos is None else same & (self.nanos[1:] == self.nanos[:-1])
+_BYTES_PER_ROW = 26
 
 
 def read_chunk(
     folder: Path, file: DataFile, span: Span = ALWAYS, wanted: np.ndarray | None = None
 ) -> Readings:
     """The chunk's readings in `span`, of the series for which `wanted` is true."""
+    parts = [file.held.readings] if file.held else []
+    if file.segment is not None:
+        parts.insert(0, _read_segment(folder, file, file.segment))
+    elif file.path:
+        parts.insert(0, _read_file(folder, file, wanted))
+    if not span.covers(file.span):
+        parts = [part.within(span) for part in parts]
+    if wanted is not None:
+        parts = [part.keeping(wanted[part.series]) for part in parts]
+    return Readings.concat(parts).last_of_each() if file.held else parts[0]
+
+
+def read_runs(folder: Path, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
+    """Like `read_chunk`, but they may hold other readings too."""
+    if file.segment is None and not file.held:
+        return read_stored_runs(folder, file, span, wanted)
+    readings = read_chunk(folder, file, span, wanted)
+    return Runs(runs_of(readings.series, readings.time), read_only(readings.value))
+
+
+def _read_file(folder: Path, file: DataFile, wanted: np.ndarray | None) -> Readings:
     with open_parquet(file.locate(folder)) as parquet:
         groups = list(range(parquet.num_row_groups))
         if wanted is not None:
             ranges = [parquet.metadata.row_group(group).column(0).statistics for group in groups]
             groups = [g for g, ids in enumerate(ranges) if wanted[ids.min : ids.max + 1].any()]
-        readings = Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))
-    if wanted is not None and not wanted.all():
-        readings = readings.keeping(wanted[readings.series])
-    return readings if span.covers(file.span) else readings.within(span)
+        return Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))
+
+
+def _read_segment(folder: Path, file: DataFile, segment: int) -> Readings:
+    """Its neighbours are often asked for next, so the decoded row group is remembered."""
+    known = file_identity(folder, file)
+    ranges = DECODED.value(("pack", known), lambda: _segment_ranges(folder / file.path), len)
+    parts = []
+    for group, (first, last) in enumerate(ranges):
+        if first <= segment <= last:
+            read = partial(_RowGroup.read, folder / file.path, group)
+            parts.append(DECODED.value(("pack", known, group), read, _RowGroup.size).of(segment))
+    return Readings.concat(parts)
+
+
+def _segment_ranges(path: Path) -> list[tuple[int, int]]:
+    with open_parquet(path) as parquet:
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        ranges = (group.column(group.num_columns - 1).statistics for group in groups)
+        return [(each.min, each.max) for each in ranges]
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    readings: Readings
+    segments: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path, group: int) -> "_RowGroup":
+        with open_parquet(path) as parquet:
+            table = parquet.read_row_group(group, use_threads=False)
+        return cls(Readings.from_arrow(table), table[SEGMENT].to_numpy())
+
+    def of(self, segment: int) -> Readings:
+        ends = np.array([segment, segment + 1], self.segments.dtype)
+        return self.readings[slice(*self.segments.searchsorted(ends))]
+
+    def size(self) -> int:
+        return len(self.segments) * _BYTES_PER_ROW
 
 
 def write_chunks(
     workspace: Workspace, schema: Schema, measure: str, readings: Readings
-) -> list[DataFile]:
-    """Store sorted readings as chunks that follow one another in time."""
+) -> list[DataFile | Segment]:
+    """Store sorted readings as chunks that follow one another in time. Small ones are left."""
     if not len(readings):
         return []
     if len(readings) > CHUNK_ROWS * 3 // 2:
@@ -127,13 +114,21 @@ def write_chunks(
                 *write_chunks(workspace, schema, measure, readings[earlier]),
                 *write_chunks(workspace, schema, measure, readings[~earlier]),
             ]
-
-    write = partial(_write, readings)
+    if len(readings) <= max(CHUNK_ROWS // 32, 8):
+        file = DataFile("readings", measure, "", readings.span, len(readings), 0, "")
+        return [Segment(file, readings, len(readings), _write_pack)]
+    write = partial(_write_pack, [readings])
     return [workspace.write("readings", measure, readings.span, len(readings), write)]
 
 
-def _write(readings: Readings, path: Path) -> None:
+def _write_pack(chunks: Sequence[Readings], path: Path) -> None:
+    readings = Readings.concat(chunks)
     table, has_repeats = readings.to_arrow(), _has_repeats(readings.value)
+    encodings = _ENCODINGS | ({} if has_repeats else {"value": "BYTE_STREAM_SPLIT"})
+    if is_shared := len(chunks) > 1:
+        numbers = np.arange(len(chunks), dtype=np.int32).repeat(list(map(len, chunks)))
+        table = table.append_column(pa.field(SEGMENT, pa.int32(), nullable=False), [numbers])
+        encodings[SEGMENT] = "DELTA_BINARY_PACKED"
     with pq.ParquetWriter(
         path,
         table.schema,
@@ -141,12 +136,12 @@ def _write(readings: Readings, path: Path) -> None:
         compression="zstd",
         compression_level=1,
         use_dictionary=["value"] if has_repeats else False,
-        column_encoding=_ENCODINGS | ({} if has_repeats else {"value": "BYTE_STREAM_SPLIT"}),
-        write_statistics=["series", "time"],
+        column_encoding=encodings,
+        write_statistics=["series", "time", SEGMENT],
         store_schema=False,
     ) as writer:
         writer.write_table(table, _ROW_GROUP_ROWS)
-        if len(readings) > 2 * _ROW_GROUP_ROWS:  # a small one is not worth compiling for
+        if len(readings) > 2 * _ROW_GROUP_ROWS and not is_shared:  # else not worth compiling for
             writer.add_key_value_metadata(
                 footer_of(readings.series, readings.time, _ROW_GROUP_ROWS)
             )

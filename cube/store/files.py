@@ -2,17 +2,18 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.hashes import current_hash, hash_of
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import Span, subtract
 
@@ -26,10 +27,21 @@ SUFFIXES: dict[Kind, str] = {
 }
 DERIVED: tuple[Kind, ...] = ("synopses", "states", "tables")
 SCRATCH = "scratch"
+SEGMENT = "segment"
+"""In a file that several measures share, the column that numbers their parts."""
 LAST_INSPECTION = "locks/inspected"
 """Holds the time at which no derived file was damaged. Whoever finds damage removes it."""
 TRUSTED_SECONDS = 60.0
 """A failing disk changes a file and not its times, so no hash is relied on for longer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """Readings from the tail, in the order of their commits. Later ones replace earlier ones."""
+
+    readings: Readings
+    token: bytes = field(default_factory=lambda: os.urandom(16))
+    """Tells it from any other, also on a worker."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,7 @@ class DataFile:
     owner: str
     """The measure of readings and synopses; otherwise the name of the table or event log."""
     path: str
-    """Relative to the cube's folder."""
+    """Relative to the cube's folder. Empty if there is nothing on disk."""
     span: Span
     rows: int
     """For synopses, the readings summarized. An estimate once the span has been cut."""
@@ -52,6 +64,16 @@ class DataFile:
     """For states: which of the view's listed windows and accuracies they belong to."""
     accuracy: int | None = None
     """For synopses: the highest k that they serve, or None if they drop nothing."""
+    segment: int | None = None
+    """Its number in a file that several measures share."""
+    share: float = 1.0
+    """About how much of the file it is."""
+    held: Held | None = None
+    """For readings as a query sees them: those of the tail, which go over the file's own."""
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.path, self.owner, self.span.start
 
     def rows_in(self, span: Span) -> int:
         part = self.span & span
@@ -61,7 +83,11 @@ class DataFile:
 
     def outside(self, spans: Iterable[Span]) -> list["DataFile"]:
         left = subtract([self.span], spans)
-        return [replace(self, span=span, rows=self.rows_in(span)) for span in left]
+        return [
+            replace(self, span=span, rows=rows, share=self.share * (rows + 1) / (self.rows + 1))
+            for span in left
+            for rows in [self.rows_in(span)]
+        ]
 
     def locate(self, folder: Path) -> Path:
         """The file's full path, once it is known to be as it was written."""
@@ -78,6 +104,8 @@ class DataFile:
         return self._fault(folder, 0)
 
     def _fault(self, folder: Path, trusted_seconds: float) -> str | None:
+        if not self.path:
+            return None
         if (found := current_hash(folder / self.path, self.hash, trusted_seconds)) == self.hash:
             return None
         with suppress(OSError):  # so that the next repair, in whatever process, looks for it
@@ -93,6 +121,17 @@ class DataFile:
         if self.kind == "events":
             return f"drop the log with cube.drop({self.owner!r}), and send its events again"
         return "rebuild it with refresh(), unless its readings have expired"
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What is too small for a file of its own, and waits to share one."""
+
+    file: DataFile
+    content: Any
+    weight: int
+    write: Callable[[Sequence[Any], Path], None]
+    """Writes such contents to one file, numbering them if there are several."""
 
 
 class DamagedFile(StreamCubeError):

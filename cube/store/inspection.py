@@ -17,7 +17,7 @@ def damaged_derived_files(snapshot: Snapshot) -> list[DataFile]:
     sound_at = 0
     with suppress(OSError, ValueError):
         sound_at = noted if (noted := int(note.read_bytes())) <= began else 0
-    derived = (file for file in snapshot.files if file.kind in DERIVED)
+    derived = (file for file in snapshot.files if file.kind in DERIVED and file.path)
     changed = [file for file in derived if not _is_untouched(snapshot.folder, file, sound_at)]
     damaged = snapshot.damaged(changed)
     if changed and not damaged:

@@ -12,28 +12,36 @@ from streamcube.cube.store.files import SCRATCH, SUFFIXES, sync_folder
 from streamcube.cube.store.seals import add_seals
 from streamcube.cube.timeline.spans import FOREVER
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CATALOG = "catalog.sqlite"
 LEASES = "leases"
 LOCKS = "locks"
 _APPLICATION_ID = int.from_bytes(b"SCub")
 
-_TABLES = """
-create table cube (
-    schema text not null, version integer not null, series_version integer not null,
-    newest integer not null, expired_before integer not null, dropped_before integer not null
-);
-create table series (id integer primary key, {labels});
-create table measures (
-    name text primary key, series blob not null, joined blob not null,
-    latest_offset integer not null
-);
-create table files (
-    kind text not null, owner text not null, path text not null,
-    start integer not null, stop integer not null, rows integer not null, size integer not null,
-    hash text not null, measure text not null, variant integer not null, accuracy integer,
-    primary key (path, start)
-);
+TABLES_OF_FORMAT_3 = {
+    "cube": """
+        schema text not null, version integer not null, series_version integer not null,
+        newest integer not null, expired_before integer not null, dropped_before integer not null,
+        forgotten_before integer not null, tail_rows integer not null""",
+    "series": "id integer primary key, labels text not null, tags text not null",
+    "measures": """
+        name text primary key, series blob not null, joined blob not null,
+        latest_offset integer not null, id integer not null""",
+    "files": """
+        kind text not null, owner text not null, path text not null,
+        start integer not null, stop integer not null, rows integer not null, size integer not null,
+        hash text not null, measure text not null, variant integer not null, accuracy integer,
+        segment integer, share real not null, primary key (path, owner, start)""",
+    "tail": """
+        version integer primary key, rows integer not null, columns integer not null,
+        added integer not null, hash text not null, data blob not null""",
+    "declarations": """
+        measure text not null, authority integer not null, kind text, unit text, rollover real,
+        primary key (measure, authority)""",
+    "fields": "measure text primary key, measurement text, field text",
+}
+"""Those that it added or changed."""
+_OTHER_TABLES = """
 create table retired (path text primary key, version integer not null);
 create table dirty (
     version integer not null, measure text not null, start integer not null, stop integer not null,
@@ -81,15 +89,16 @@ def create_layout(folder: Path, schema: Schema) -> None:
     (folder / LOCKS).mkdir(parents=True)  # of two processes that create at once, one fails here
     make_folders(folder)
     draft = folder / SCRATCH / CATALOG
-    labels = ", ".join(f"label_{place} text" for place in range(len(schema.labels)))
     with closing(sqlite3.connect(draft, isolation_level=None)) as database:
         database.executescript(
-            f"begin; pragma application_id = {_APPLICATION_ID};"
-            f"pragma user_version = {FORMAT_VERSION}; {_TABLES.format(labels=labels)}"
+            f"pragma auto_vacuum = incremental; begin; pragma application_id = {_APPLICATION_ID};"
+            f"pragma user_version = {FORMAT_VERSION}; {_OTHER_TABLES}"
         )
+        for name, columns in TABLES_OF_FORMAT_3.items():
+            database.execute(f"create table {name} ({columns})")
         database.execute(
-            "insert into cube values (?, 0, 0, ?, ?, ?)",
-            (json.dumps(schema.to_json()), -FOREVER, -FOREVER, -FOREVER),
+            "insert into cube values (?, 0, 0, ?, ?, ?, ?, 0)",
+            (json.dumps(schema.to_json()), *[-FOREVER] * 4),
         )
         add_seals(database)
         database.execute("commit")
@@ -129,12 +138,6 @@ def connect(folder: Path) -> sqlite3.Connection:
 def is_frozen(folder: Path) -> bool:
     """In a read-only folder SQLite cannot make its log; without one, the file is the catalog."""
     return not os.access(folder, os.W_OK) and not (folder / f"{CATALOG}-wal").exists()
-
-
-def upgrade(database: sqlite3.Connection, folder: Path) -> None:
-    """Call within a commit. Format 2 only adds to format 1, so nothing has to be rewritten."""
-    if format_of(database, folder) < FORMAT_VERSION:
-        database.execute(f"pragma user_version = {FORMAT_VERSION}")
 
 
 def format_of(database: sqlite3.Connection, folder: Path) -> int:

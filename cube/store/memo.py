@@ -19,6 +19,11 @@ _LARGEST_SHARE = 8
 
 
 def identity(folder: Path, file: DataFile) -> Hashable:
+    """Of what this entry of the catalog stands for."""
+    return file.path and file_identity(folder, file), file.segment, file.held and file.held.token
+
+
+def file_identity(folder: Path, file: DataFile) -> Hashable:
     """Raises if the file is damaged. A restored copy counts as new, in case damage was decoded."""
     return file.hash, file.locate(folder).stat().st_ctime_ns
 

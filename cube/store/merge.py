@@ -11,13 +11,16 @@ import numpy as np
 
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
-from streamcube.cube.store.chunks import Readings, nearby_edge, read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.bundles import Rewritten
+from streamcube.cube.store.chunks import nearby_edge, read_chunk, write_chunks
+from streamcube.cube.store.files import DataFile, Segment, Workspace, overlapping
+from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.sorting import in_storage_order
 from streamcube.cube.store.staging import Run
+from streamcube.cube.timeline.clock import newest_by
+from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
-
-_MOST_DIRTY_SPANS = 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Portion:
 
 @dataclass(frozen=True)
 class Changes:
-    """What the store must know about the readings that were new or different."""
+    """What the store must know about one measure's readings that were new or different."""
 
     spans: list[Span]
     series: np.ndarray
@@ -43,12 +46,14 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Merged:
-    old: tuple[DataFile, ...]
-    new: list[DataFile]
-    changes: Changes | None
-    contradictions: int
-    """Readings that the same ingest sent again with another value."""
+class Arrival:
+    """What holds for all the readings of one ingest."""
+
+    ids: np.ndarray
+    """The cube's id for each staged series."""
+    accepted: Span
+    repeats: str | None
+    clock: int
 
 
 def portions(schema: Schema, old: list[DataFile], runs: list[Run], since: int) -> list[Portion]:
@@ -99,67 +104,45 @@ def merge(
     measure: str,
     portion: Portion,
     runs: list[Run],
-    ids: np.ndarray,
-    accepted: Span,
-    believable_until: int,
+    arrival: Arrival,
     workspace: Workspace,
-) -> Merged:
-    """`ids` maps staged series to the cube's. Staged readings outside `accepted` are left out."""
-    parts = [run.read(portion.span & accepted) for run in runs]
-    sent, contradictions = _last_of_each(in_storage_order(parts, ids))
+) -> Rewritten[tuple[Changes | None, Replaced]]:
+    parts = [run.read(portion.span & arrival.accepted) for run in runs]
+    sent, replaced = without_repeats(in_storage_order(parts, arrival.ids), arrival.repeats)
+    files, changed, overwritten = rewrite(schema, measure, portion, sent, workspace)
+    changes = None
+    if len(changed):
+        # Staged runs are in order of time, where most repeats of a time are neighbours.
+        times = [p.time[run_starts(p.time)] for p in parts] if changed is sent else [changed.time]
+        changes = _describe(schema, changed, np.concatenate(times), arrival.clock)
+    old = portion.old if len(changed) or portion.shares_old else ()
+    return Rewritten(old, files, (changes, replaced._replace(stored=overwritten)))
+
+
+def rewrite(
+    schema: Schema, measure: str, portion: Portion, sent: Readings, workspace: Workspace
+) -> tuple[list[DataFile | Segment], Readings, int]:
+    """The portion's new chunks, if it needs any; and the rest as from `overlay`."""
     old = [read_chunk(workspace.folder, file, portion.span) for file in portion.old]
-    merged, changed = _overlay(old, sent)
-    if not len(changed) and not portion.shares_old:
-        return Merged((), [], None, contradictions)
-    files = [
-        file
-        for part in _apart_from_settled(merged, changed)
-        for file in write_chunks(workspace, schema, measure, part)
-    ]
-    if not len(changed):
-        return Merged(portion.old, files, None, contradictions)
-    # Staged runs are in order of time, where most repeats of a time are neighbours.
-    times = [_without_repeats(part.time) for part in parts] if changed is sent else [changed.time]
-    changes = _describe(schema, changed, np.concatenate(times), believable_until)
-    return Merged(portion.old, files, changes, contradictions)
+    merged, changed, overwritten = overlay(old, sent)
+    parts = _apart_from_settled(merged, changed) if len(changed) or portion.shares_old else []
+    files = [file for part in parts for file in write_chunks(workspace, schema, measure, part)]
+    return files, changed, overwritten
 
 
-def dirty_spans(schema: Schema, ticks: np.ndarray) -> list[Span]:
-    """A few spans that hold these ticks: runs of them, joined across all but the widest gaps."""
-    lowest, highest = ticks.min(), ticks.max()
-    if highest - lowest < 2:
-        return [schema.ticks.span_of(range(lowest, highest + 1))]
-    if highest - lowest < 4 * len(ticks):
-        ticks = np.flatnonzero(np.bincount(ticks - lowest)) + lowest
-    else:
-        ticks = np.unique(ticks)
-    gaps = np.diff(ticks)
-    breaks = np.flatnonzero(gaps > 1)
-    breaks = np.sort(breaks[np.argsort(-gaps[breaks], kind="stable")[: _MOST_DIRTY_SPANS - 1]])
-    starts = schema.ticks.start(ticks[np.concatenate([[0], breaks + 1])])
-    stops = schema.ticks.start(ticks[np.concatenate([breaks, [-1]])] + 1)
-    return [Span(*ends) for ends in zip(starts.tolist(), stops.tolist(), strict=True)]
-
-
-def _last_of_each(sent: Readings) -> tuple[Readings, int]:
-    repeats = sent.repeats_previous()
-    if not repeats.any():
-        return sent, 0
-    contradictions = np.count_nonzero(repeats & (sent.value[1:] != sent.value[:-1]))
-    return sent.keeping(np.append(~repeats, True)), int(contradictions)
-
-
-def _overlay(old: list[Readings], sent: Readings) -> tuple[Readings, Readings]:
-    """All readings with the sent ones on top, and those of the sent that made a difference."""
+def overlay(old: list[Readings], sent: Readings) -> tuple[Readings, Readings, int]:
+    """All readings with the sent ones on top; those of the sent that made a difference; and how
+    many of these replaced another."""
     both = Readings.concat([*old, sent])
     if len(both) == len(sent):
-        return sent, sent
+        return sent, sent, 0
     order = both.storage_order()
     both = both[order]
-    repeats = both.repeats_previous()
-    unchanged = np.concatenate([[False], repeats & (both.value[1:] == both.value[:-1])])
-    is_sent = order >= len(both) - len(sent)
-    return both.keeping(np.append(~repeats, True)), both[is_sent & ~unchanged]
+    repeats = np.append(False, both.repeats_previous())
+    unchanged = repeats & np.append(False, both.value[1:] == both.value[:-1])
+    is_changed = (order >= len(both) - len(sent)) & ~unchanged
+    overwritten = int(np.count_nonzero(is_changed & repeats))
+    return both.keeping(np.append(~repeats[1:], True)), both[is_changed], overwritten
 
 
 def _apart_from_settled(merged: Readings, changed: Readings) -> list[Readings]:
@@ -171,26 +154,14 @@ def _apart_from_settled(merged: Readings, changed: Readings) -> list[Readings]:
     return [merged]
 
 
-def _without_repeats(times: np.ndarray) -> np.ndarray:
-    return times[_run_starts(times)]
-
-
-def _run_starts(values: np.ndarray) -> np.ndarray:
-    is_start = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=is_start[1:])
-    return np.flatnonzero(is_start)
-
-
-def _describe(
-    schema: Schema, changed: Readings, times: np.ndarray, believable_until: int
-) -> Changes:
+def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) -> Changes:
     """`times` holds each time of the `changed` readings at least once."""
     grid = schema.ticks
-    ticks, firsts = grid.index(times), _run_starts(changed.series)
+    ticks, firsts = grid.index(times), run_starts(changed.series)
     return Changes(
-        spans=dirty_spans(schema, ticks),
+        spans=dirty_spans(grid, ticks),
         series=changed.series[firsts],
         first_times=changed.time[firsts],
         latest_offset=int((times - grid.start(ticks)).max()),
-        newest=int(times.max(initial=-FOREVER, where=times <= believable_until)),
+        newest=newest_by(clock, times),
     )

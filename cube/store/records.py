@@ -9,13 +9,15 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.seals import FILES_REMEMBERED, Row
-from streamcube.cube.store.snapshot import Dirty, Log, Measure, Schedule, Table
+from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Schedule, Table
 from streamcube.cube.timeline.spans import NEVER, Span, union
 
 MOST_DIRTY_SPANS = 256
@@ -25,42 +27,81 @@ MOST_RECENT_DIRTY = 4096
 
 
 def series_of(schema: Schema, rows: list[Row]) -> SeriesTable:
-    columns = [[row[1 + place] for row in rows] for place in range(len(schema.labels))]
-    return SeriesTable(schema, pa.table(columns, schema=label_schema(schema.labels)))
+    """A series that is older than an attribute has a shorter list of labels."""
+    lists = pa.array(json.loads(f"[{','.join(row[1] for row in rows)}]"), pa.list_(pa.string()))
+    width = len(schema.labels)
+    flat = pc.list_slice(lists, 0, width, return_fixed_size_list=True).flatten() if width else None
+    columns = [flat[place::width] for place in range(width) if flat is not None]
+    table = pa.table([*columns, [row[2] for row in rows]], schema=label_schema(schema))
+    return SeriesTable(schema, table)
 
 
 def write_series(database: sqlite3.Connection, change: Change, version: int) -> None:
     if change.series is None:
         return
     ids = [*change.relabelled, *range(len(change.base.series), len(change.series))]
-    labels = [column.to_pylist() for column in change.series.labels.take(ids).columns]
+    table = change.series.labels.take(pa.array(ids, pa.int64()))
+    rows = zip(ids, *(column.to_pylist() for column in table.columns), strict=True)
     database.executemany(
-        f"insert or replace into series values (?{', ?' * len(labels)})",
-        zip(ids, *labels, strict=True),
+        "insert or replace into series values (?, ?, ?)",
+        ((number, json.dumps(labels), tags) for number, *labels, tags in rows),
     )
     database.execute("update cube set series_version = ?", (version,))
 
 
-def measures_of(rows: list[Row]) -> dict[str, Measure]:
-    return {
-        name: Measure(name, np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"), offset)
-        for name, series, joined, offset in sorted(rows)
-    }
+def measures_of(rows: list[Row]) -> Measures:
+    return Measures(
+        (name, Measure(name, np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"), *rest))
+        for name, series, joined, *rest in sorted(rows)
+    )
 
 
 def write_measures(database: sqlite3.Connection, change: Change) -> None:
-    for name, measure in change.measures.items():
-        database.execute("delete from measures where name = ?", (name,))
-        if measure is not None:
-            series, joined = measure.series.astype("<i4"), measure.joined.astype("<i8")
-            database.execute(
-                "insert into measures values (?, ?, ?, ?)",
-                (name, series.tobytes(), joined.tobytes(), measure.latest_offset),
-            )
+    old = [(name,) for name in change.measures if name in change.base.measures]
+    database.executemany("delete from measures where name = ?", old)
+    database.executemany(
+        "insert into measures values (?, ?, ?, ?, ?)",
+        [
+            (m.name, _blob(m.series, "<i4"), _blob(m.joined, "<i8"), m.latest_offset, m.id)
+            for m in change.measures.values()
+            if m is not None
+        ],
+    )
 
 
-def files_of(rows: list[Row]) -> tuple[DataFile, ...]:
-    return tuple(map(_file_of, rows))
+def _blob(array: np.ndarray, dtype: str) -> bytes:
+    return array.astype(dtype, copy=False).tobytes()
+
+
+def said_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]:
+    return {
+        (measure, Authority(authority)): Declaration(kind, unit, rollover, Authority(authority))
+        for measure, authority, kind, unit, rollover in rows
+    }
+
+
+def write_said(database: sqlite3.Connection, change: Change) -> None:
+    for (measure, authority), said in change.said.items():
+        key = measure, int(authority)
+        database.execute("delete from declarations where measure = ? and authority = ?", key)
+        if said is not None:
+            row = (*key, said.kind, said.unit, said.rollover)
+            database.execute("insert into declarations values (?, ?, ?, ?, ?)", row)
+
+
+def fields_of(rows: list[Row]) -> dict[str, tuple[str, str] | None]:
+    return {name: None if field is None else (owner, field) for name, owner, field in rows}
+
+
+def write_fields(database: sqlite3.Connection, change: Change) -> None:
+    if change.fields is not None:
+        database.execute("delete from fields")
+        rows = [(name, *(origin or (None, None))) for name, origin in change.fields.items()]
+        database.executemany("insert into fields values (?, ?, ?)", rows)
+
+
+def files_of(rows: list[Row]) -> Files:
+    return Files(map(_file_of, rows))
 
 
 @lru_cache(FILES_REMEMBERED)
@@ -71,18 +112,20 @@ def _file_of(row: Row) -> DataFile:
 
 def write_files(database: sqlite3.Connection, change: Change, version: int) -> None:
     database.executemany(
-        "delete from files where path = ? and start = ?",
-        [(file.path, file.span.start) for file in change.removed],
+        "delete from files where path = ? and owner = ? and start = ?",
+        [file.key for file in change.removed],
     )
     database.executemany(
         "insert into files values (:kind, :owner, :path, :start, :stop, :rows, :size, :hash,"
-        " :measure, :variant, :accuracy)",
+        " :measure, :variant, :accuracy, :segment, :share)",
         [vars(file) | file.span._asdict() for file in change.added],
     )
+    # A file that a change wrote and then replaced is an orphan, and may hold what was deleted.
+    paths = {file.path for file in change.removed} | change.discarded
     database.executemany(
         "insert or ignore into retired select :path, :version"
         " where not exists (select 1 from files where path = :path)",
-        [{"path": file.path, "version": version} for file in change.removed],
+        [{"path": path, "version": version} for path in paths if path],
     )
 
 
@@ -100,6 +143,8 @@ def tables_of(rows: list[Row]) -> dict[str, Table]:
 
 
 def write_tables(database: sqlite3.Connection, change: Change) -> None:
+    if not change.tables:
+        return
     database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
     database.executemany(
         "insert into tables values (?, ?, ?, ?, ?, ?)",

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcube.cube.store.files import DataFile, open_parquet
-from streamcube.cube.store.memo import DECODED, identity
+from streamcube.cube.store.memo import DECODED, file_identity
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
@@ -37,9 +37,9 @@ class _Index(NamedTuple):
         return sum(array.nbytes for array in (self.ranges, *self.runs))
 
 
-def read_runs(folder: Path, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
+def read_stored_runs(folder: Path, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
     """The row groups that may have readings in `span`, of series for which `wanted` is true."""
-    known = identity(folder, file)
+    known = file_identity(folder, file)
     with open_parquet(folder / file.path) as parquet:
         index = DECODED.value(("index", known), lambda: _index(parquet.metadata), _Index.size)
         groups = [

@@ -13,7 +13,19 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-SEALED = ("cube", "series", "measures", "files", "dirty", "tables", "logs", "rules", "alerts")
+ALWAYS_SEALED = (
+    "cube",
+    "series",
+    "measures",
+    "files",
+    "dirty",
+    "tables",
+    "logs",
+    "rules",
+    "alerts",
+)
+SEALED = (*ALWAYS_SEALED, "declarations", "fields")
+"""The tail's rows are large, and carry hashes of their own."""
 Row = tuple[Any, ...]
 FILES_REMEMBERED = 1 << 15
 """After another process's commit, nearly all rows of files are as they were."""
@@ -75,8 +87,6 @@ class Sealer:
     def sealing(self) -> Iterator[None]:
         """Use within a transaction, around its changes."""
         database = self._database
-        if not _has_seals(database):
-            add_seals(database)
         seals = read_seals(database)
         seals |= {table: _seal_afresh(database, table) for table in SEALED if table not in seals}
         self._differences.clear()
@@ -91,7 +101,9 @@ class Sealer:
 
 
 def add_seals(database: sqlite3.Connection) -> None:
-    database.execute("create table seals (name text primary key, seal integer) without rowid")
+    database.execute(
+        "create table if not exists seals (name text primary key, seal integer) without rowid"
+    )
     for table in SEALED:
         _seal_afresh(database, table)
         for event in _EVENTS:

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile, Kind
+from streamcube.cube.store.tail import Tail, measures_in, series_in, streams_of
+from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
 
 
@@ -25,6 +28,49 @@ class Measure:
     """int64: the start of the first tick whose tree holds each of them."""
     latest_offset: int
     """No reading lies further than this into its tick."""
+    id: int
+    """What the tail knows it by."""
+
+
+class Measures(dict[str, Measure]):
+    """By name. Commits that change none share one object, and so its indexes."""
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        return {measure.id: name for name, measure in self.items()}
+
+    @cached_property
+    def members(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every stream, ascending, and when it joined its tree. One more stands for no stream."""
+        ordered = [self[self.names[number]] for number in sorted(self.names)]
+        ids = np.array([measure.id for measure in ordered], np.int64)
+        series = np.concatenate([np.empty(0, np.int32), *(m.series for m in ordered)])
+        streams = streams_of(ids.repeat([len(m.series) for m in ordered]), series)
+        joined = np.concatenate([*(measure.joined for measure in ordered), [FOREVER]])
+        return np.append(streams, FOREVER), joined
+
+
+class Files(tuple[DataFile, ...]):
+    """Like `Measures`, shared by the commits that only append to the tail."""
+
+    @cached_property
+    def shelves(self) -> dict[tuple[Kind, str], list[DataFile]]:
+        """By kind and owner, in time order."""
+        shelves = defaultdict(list)
+        for file in self:
+            shelves[file.kind, file.owner].append(file)
+        for shelf in shelves.values():
+            shelf.sort(key=attrgetter("span"))
+        return dict(shelves)
+
+    @cached_property
+    def states(self) -> dict[tuple[str, str], list[DataFile]]:
+        """By table and measure, in time order."""
+        states = defaultdict(list)
+        for (kind, table), shelf in self.shelves.items():
+            for file in shelf if kind == "states" else ():
+                states[table, file.measure].append(file)
+        return dict(states)
 
 
 class Dirty(NamedTuple):
@@ -88,20 +134,28 @@ class Snapshot:
     format_version: int
     version: int
     series: SeriesTable
-    measures: dict[str, Measure]
-    files: tuple[DataFile, ...]
+    measures: Measures
+    files: Files
+    """As stored. `files_of` adds the tail."""
     dirty: tuple[Dirty, ...]
     tables: dict[str, Table]
     logs: dict[str, Log]
     dirty_logs: tuple[Dirty, ...]
     newest: int
-    """The time of the newest reading that was not far ahead of the clock."""
+    """The time of the newest reading, as far as the clock has come."""
     expired_before: int
     """Earlier readings have expired: they cannot be read, added or changed."""
     dropped_before: int
     """Expired readings from here on are held back, for tables that may still need them."""
+    forgotten_before: int = -FOREVER
+    """Earlier synopses have expired too."""
+    tail: Tail = field(default_factory=Tail)
+    fields: dict[str, tuple[str, str] | None] = field(default_factory=dict)
+    """Measures that an earlier format named after a bare field of InfluxDB's, or may have."""
     is_settled: bool = False
     rules: dict[str, Rule] = field(default_factory=dict)
+    said: dict[tuple[str, Authority], Declaration] = field(default_factory=dict)
+    """What each authority has declared of each measure."""
     is_trusting: bool = False
 
     def settled(self) -> "Snapshot":
@@ -150,41 +204,80 @@ class Snapshot:
     def in_use(self) -> np.ndarray:
         """Which series have any measure. One that was deleted keeps its id."""
         in_use = np.zeros(len(self.series), dtype=bool)
-        for measure in self.measures.values():
-            in_use[measure.series] = True
+        in_use[series_in(self.measures.members[0][:-1])] = True
         return in_use
+
+    @cached_property
+    def declarations(self) -> dict[str, Declaration]:
+        found: dict[str, Declaration] = {}
+        for (measure, _), declaration in sorted(self.said.items()):
+            found[measure] = declaration.over(found.get(measure, declaration))
+        return found
 
     def files_of(self, kind: Kind, owner: str) -> list[DataFile]:
         """In time order. The readings of one measure never overlap, nor do its synopses."""
-        return self._shelves.get((kind, owner), [])
+        stored = self.stored(kind, owner)
+        if kind != "readings" or not self.tail.parts or owner not in self.measures:
+            return stored
+        if owner not in self._with_tail:
+            self._with_tail[owner] = self.tail.laid_over(owner, self.measures[owner].id, stored)
+        return self._with_tail[owner]
+
+    def stored(self, kind: Kind, owner: str) -> list[DataFile]:
+        """Like `files_of`, without the tail."""
+        return self.files.shelves.get((kind, owner), [])
+
+    @property
+    def readings(self) -> int:
+        stored = sum(file.rows for file in self.files if file.kind == "readings")
+        return stored + sum(part.added for part in self.tail.parts)
 
     def extent(self, measure: str) -> Span:
-        """A span that holds every reading of the measure, expired or not."""
+        """A span that holds every reading of the measure of which anything is left."""
         if measure not in self._extents:
             expired = Span(-FOREVER, self.dropped_before)
             spans = [file.span & expired for file in self.files_of("synopses", measure)]
             spans += [file.span for file in self.files_of("readings", measure)]
+            if is_finite(self.forgotten_before):
+                forgotten = expired & Span(-FOREVER, self.forgotten_before)
+                shelves = (self.files.states.get((name, measure), ()) for name in self.tables)
+                spans += [file.span & forgotten for shelf in shelves for file in shelf]
             self._extents[measure] = hull(spans)
         return self._extents[measure]
+
+    def touched(self, since: int) -> set[str]:
+        """The measures that later commits have changed."""
+        streams = [part.readings.series for part in self.tail.since(since)]
+        ids = np.unique(measures_in(np.concatenate(streams))).tolist() if streams else []
+        names = {dirty.measure for dirty in self.dirty if dirty.version > since}
+        return names | {self.measures.names[number] for number in ids}
+
+    def dirtied(self, measure: str, since: int, *, shapes: bool) -> list[Span]:
+        entries = self._dirty_by_measure.get(measure, ())
+        spans = [d.span for d in entries if d.version > since and (shapes or not d.shape_only)]
+        if self.tail.parts and self.tail.parts[-1].version > since and measure in self.measures:
+            readings, versions = self.tail.of(self.measures[measure].id)
+            if len(times := readings.time[versions.searchsorted(since, "right") :]):
+                spans += dirty_spans(self.schema.ticks, self.schema.ticks.index(times))
+        return union(spans)
+
+    def first_change(self, since: int, *, shapes: bool) -> int:
+        """The earliest time that a later commit has changed, in any measure."""
+        entries = (d for d in self.dirty if d.version > since and (shapes or not d.shape_only))
+        appended = min((part.span.start for part in self.tail.since(since)), default=FOREVER)
+        return min([self.schema.ticks.floor(appended), *(dirty.span.start for dirty in entries)])
+
+    @cached_property
+    def _dirty_by_measure(self) -> dict[str, list[Dirty]]:
+        entries = defaultdict(list)
+        for dirty in self.dirty:
+            entries[dirty.measure].append(dirty)
+        return entries
 
     @cached_property
     def _extents(self) -> dict[str, Span]:
         return {}
 
-    def dirtied(self, measure: str, since: int, *, shapes: bool) -> list[Span]:
-        return union(
-            dirty.span
-            for dirty in self.dirty
-            if dirty.version > since
-            and dirty.measure == measure
-            and (shapes or not dirty.shape_only)
-        )
-
     @cached_property
-    def _shelves(self) -> dict[tuple[Kind, str], list[DataFile]]:
-        shelves = defaultdict(list)
-        for file in self.files:
-            shelves[file.kind, file.owner].append(file)
-        for shelf in shelves.values():
-            shelf.sort(key=attrgetter("span"))
-        return shelves
+    def _with_tail(self) -> dict[str, list[DataFile]]:
+        return {}

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from streamcube.cube.store import chunks
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.reduction.arrays import read_only
 
 

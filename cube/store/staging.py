@@ -1,19 +1,24 @@
 """Holds incoming readings, on disk once they are many, until all have been read and checked."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube import limits
+from streamcube.cube.kinds import Declaration
 from streamcube.cube.readers.batch import Batch
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol, keys_of, label_schema
 from streamcube.cube.store import chunks
-from streamcube.cube.store.chunks import Readings
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.readings import Readings, run_starts
 from streamcube.cube.store.scratch import read_columns, write_columns
+from streamcube.cube.tags import TAGS
 from streamcube.cube.timeline.spans import FOREVER, Span
 
 
@@ -23,11 +28,13 @@ class Run:
 
     source: Readings | Path
     span: Span
+    rows: tuple[int, int] = (0, 0)
+    """In a file, which the runs of other measures share."""
 
     def open(self) -> Readings:
         if isinstance(self.source, Readings):
             return self.source
-        return Readings.from_arrow(read_columns(self.source))
+        return Readings.from_arrow(read_columns(self.source))[slice(*self.rows)]
 
     def read(self, span: Span) -> Readings:
         readings = self.open()
@@ -38,61 +45,121 @@ class Run:
         return self if isinstance(self.source, Path) else replace(self, source=self.read(span))
 
 
+class Named(NamedTuple):
+    """A measure as it was sent."""
+
+    measure: str
+    origin: tuple[str, str] | None = None
+
+
 class Staging:
     def __init__(self, schema: Schema, workspace: Workspace) -> None:
-        self.labels = label_schema(schema.labels).empty_table()
+        self.labels = label_schema(schema).empty_table()
+        self.from_sender = np.empty(0, bool)
         self.latest = np.empty(0, np.int64)
-        """For each row of `labels`, the time of its last reading."""
-        self.runs: dict[str, list[Run]] = defaultdict(list)
-        """For each measure, in the order sent."""
+        """For each row of `labels`, the time of its last reading; known once they are taken."""
+        self.measures: dict[Named, int] = {}
+        self.declared: list[tuple[Named, Declaration]] = []
+        self.runs: dict[int, list[Run]] = defaultdict(list)
+        """For each of `measures`, in the order sent."""
         self.readings = 0
         self._workspace = workspace
         self._keys = pa.array([], pa.string())
-        self._looked_up: tuple[pa.Table, np.ndarray] | None = None
-        self._held: dict[str, list[Readings]] = defaultdict(list)
+        self._looked_up: tuple[pa.Table, bool, np.ndarray] | None = None
+        self._held: list[tuple[int | np.ndarray, Readings]] = []
         self._held_rows = 0
 
     def add(self, batch: Batch) -> None:
         if not len(batch.time):
             return
-        rows = self._rows_of(batch.labels)[batch.series]
-        np.maximum.at(self.latest, rows, batch.time)
-        self._held[batch.measure].append(Readings(rows, batch.time, batch.value, batch.nanos))
-        self._held_rows += len(rows)
-        self.readings += len(rows)
-        if self._held_rows >= chunks.CHUNK_ROWS:
-            self._close_runs(spill=True)
+        named = Named(batch.measure, batch.origin)
+        if named not in self.measures:
+            self.measures[named] = len(self.measures)
+            if len(self.measures) > 2 * limits.MOST_MEASURES:  # two may come to share a name
+                limits.check_measures({each.measure for each in self.measures})
+            if batch.declared is not None:
+                self.declared.append((named, batch.declared))
+        rows = self._rows_of(batch.labels, batch.from_sender)[batch.series]
+        self._hold(self.measures[named], Readings(rows, batch.time, batch.value, batch.nanos))
+
+    def add_mixed(
+        self, names: Sequence[Named], measure: np.ndarray, labels: pa.Table, readings: Readings
+    ) -> None:
+        """A sender's readings of any measures. Each has its place in `names` and in `labels`."""
+        numbers = [self.measures.setdefault(named, len(self.measures)) for named in names]
+        rows = self._rows_of(labels, True)[readings.series]
+        self._hold(np.array(numbers, np.int32)[measure], replace(readings, series=rows))
+
+    def mixed(self) -> tuple[np.ndarray, Readings]:
+        """In place of `finish`, for a few: each one's measure, and the readings as sent."""
+        assert not self.runs
+        measures = self._measures_of(self._held)
+        readings = Readings.concat([readings for _, readings in self._held])
+        np.maximum.at(self.latest, readings.series, readings.time)
+        return measures, readings
 
     def finish(self) -> None:
         self._close_runs(spill=self.readings > chunks.CHUNK_ROWS // 8)  # too much for a message
 
-    def _rows_of(self, given: pa.Table) -> np.ndarray:
-        if self._looked_up is None or not self._looked_up[0].equals(given):
-            columns = [
-                given[name] if name in given.column_names else pa.nulls(len(given))
-                for name in self.labels.column_names
-            ]
-            labels = pa.table(columns, names=self.labels.column_names).cast(self.labels.schema)
-            keys = keys_of(labels)
-            rows, new = enrol(self._keys, keys)
-            self._keys = pa.concat_arrays([self._keys, keys.take(new)])
-            self.labels = pa.concat_tables([self.labels, labels.take(new)]).combine_chunks()
-            self.latest = np.concatenate([self.latest, np.full(len(new), -FOREVER)])
-            self._looked_up = given, rows
-        return self._looked_up[1]
+    def _hold(self, measure: int | np.ndarray, readings: Readings) -> None:
+        self._held.append((measure, readings))
+        self._held_rows += len(readings.time)
+        self.readings += len(readings.time)
+        if self._held_rows >= chunks.CHUNK_ROWS:
+            self._close_runs(spill=True)
+
+    @staticmethod
+    def _measures_of(held: list[tuple[int | np.ndarray, Readings]]) -> np.ndarray:
+        if all(isinstance(measure, int) for measure, _ in held):
+            lengths = [len(readings.time) for _, readings in held]
+            return np.array([measure for measure, _ in held], np.int32).repeat(lengths)
+        return np.concatenate([np.broadcast_to(measure, len(part)) for measure, part in held])
+
+    def _rows_of(self, given: pa.Table, from_sender: bool) -> np.ndarray:
+        last = self._looked_up
+        if last and last[1] == from_sender and (last[0] is given or last[0].equals(given)):
+            return last[2]
+        columns = [
+            given[name]
+            if name in given.column_names
+            else pa.repeat("" if name == TAGS else None, len(given))
+            for name in self.labels.column_names
+        ]
+        labels = pa.table(columns, names=self.labels.column_names).cast(self.labels.schema)
+        keys = keys_of(labels)
+        rows, new = enrol(self._keys, keys)
+        self._keys = pa.concat_arrays([self._keys, keys.take(new)])
+        self.labels = pa.concat_tables([self.labels, labels.take(new)]).combine_chunks()
+        self.latest = np.concatenate([self.latest, np.full(len(new), -FOREVER)])
+        self.from_sender = np.concatenate([self.from_sender, np.full(len(new), from_sender)])
+        self._looked_up = given, from_sender, rows
+        return rows
 
     def _close_runs(self, *, spill: bool) -> None:
-        while self._held:
-            measure, parts = self._held.popitem()
-            readings = Readings.concat(parts)
-            if (readings.time[1:] < readings.time[:-1]).any():
-                readings = readings[np.argsort(readings.time, kind="stable")]
-            self.runs[measure].append(
-                Run(self._spill(readings) if spill else readings, readings.span)
-            )
-        self._held_rows = 0
+        by_measure: dict[int, list[Readings]] = defaultdict(list)
+        for measure, readings in self._held:
+            np.maximum.at(self.latest, readings.series, readings.time)
+            if isinstance(measure, int):
+                by_measure[measure].append(readings)
+                continue
+            order = np.argsort(measure, kind="stable")
+            for own in np.split(order, run_starts(measure[order])[1:]):
+                by_measure[int(measure[own[0]])].append(readings[own])
+        self._held, self._held_rows = [], 0
+        runs = {measure: _by_time(by_measure.pop(measure)) for measure in list(by_measure)}
+        path = self._spill(Readings.concat(list(runs.values()))) if spill and runs else None
+        start = 0
+        for measure, readings in runs.items():
+            rows = start, (start := start + len(readings))
+            self.runs[measure].append(Run(path or readings, readings.span, rows))
 
     def _spill(self, readings: Readings) -> Path:
         table = readings.to_arrow()
         columns = {name: table[name].chunk(0) for name in table.column_names}
         return write_columns(self._workspace, columns)
+
+
+def _by_time(parts: list[Readings]) -> Readings:
+    readings = Readings.concat(parts)
+    is_sorted = not (readings.time[1:] < readings.time[:-1]).any()
+    return readings if is_sorted else readings[np.argsort(readings.time, kind="stable")]

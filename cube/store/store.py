@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from streamcube.cube.store.files import (
     Workspace,
     lease_of,
 )
-from streamcube.cube.store.layout import create_layout, make_folders
+from streamcube.cube.store.layout import FORMAT_VERSION, create_layout, make_folders
 from streamcube.cube.store.leases import Lease, census, named_lock
 from streamcube.cube.store.snapshot import Snapshot
 
@@ -56,8 +57,12 @@ class Store:
             self.writable = os.access(self.folder, os.W_OK)
             if self.writable:
                 make_folders(self.folder)
-        self.schema = self.catalog.schema
         self._tidied = -1, -1
+
+    @property
+    def schema(self) -> Schema:
+        """As of the last snapshot. A cube's levels, unit and zone never change."""
+        return self.catalog.schema
 
     @classmethod
     def create(cls, folder: Path, schema: Schema) -> "Store":
@@ -111,8 +116,7 @@ class Store:
     @contextmanager
     def writing(self, executor: Executor) -> Iterator[Session]:
         """Like `reading`; afterwards, files that were replaced or never committed are removed."""
-        if not self.writable:
-            raise StreamCubeError(f"{self.folder} is read-only. Copy the cube to change it.")
+        self.check_writable()
         failed = True
         try:
             with self._session(executor, self.lease()) as session:
@@ -123,18 +127,30 @@ class Store:
             with suppress(OSError, sqlite3.Error, StreamCubeError):
                 self.tidy(thorough=failed)
 
+    def check_writable(self) -> None:
+        """Call before any change. It upgrades a cube of an earlier format."""
+        if not self.writable:
+            raise StreamCubeError(f"{self.folder} is read-only. Copy the cube to change it.")
+        if self.snapshot().format_version < FORMAT_VERSION:
+            self.catalog.upgrade()
+
     @contextmanager
     def changing(self, session: Session, lock_name: str) -> Iterator[Change]:
         """A change to the last commit, made under a lock, and committed unless the block raises."""
-        with self.locked(session, lock_name):
-            change = Change(self.snapshot())
-            try:
-                yield change
-            except DamagedFile as error:
-                if error.file.kind == "synopses" and lock_name == READINGS_LOCK:
-                    self._withdraw_damaged_synopses(error.file)
-                raise
-            self.commit(change)
+        with self.locked(session, lock_name), self.committing(lock_name) as change:
+            yield change
+
+    @contextmanager
+    def committing(self, lock_name: str = READINGS_LOCK) -> Iterator[Change]:
+        """`changing`, for a caller that holds the lock."""
+        change = Change(self.snapshot())
+        try:
+            yield change
+        except DamagedFile as error:
+            if error.file.kind == "synopses" and lock_name == READINGS_LOCK:
+                self._withdraw_damaged_synopses(error.file)
+            raise
+        self.commit(change)
 
     @contextmanager
     def locked(self, session: Session, lock_name: str) -> Iterator[None]:
@@ -151,7 +167,7 @@ class Store:
 
     def commit(self, change: Change) -> None:
         if change.measures.keys() - change.base.measures.keys():
-            check_measures(change.base.measures.keys() | change.measures.keys())
+            check_measures(change.measures_after())
         if not change.empty:
             self.catalog.commit(change)
 
@@ -174,11 +190,14 @@ class Store:
 
     def verify(self, session: Session) -> None:
         self.catalog.verify()
-        files = {file.path: file for file in session.snapshot.files}
+        shared: dict[str, dict[int | None, DataFile]] = defaultdict(dict)
+        for file in session.snapshot.files:
+            shared[file.path][file.segment] = file
         faults = []
-        for done, file in enumerate(files.values()):
-            session.executor.report("Verifying", done / len(files))
-            if fault := file.fault(self.folder):
+        for done, segments in enumerate(shared.values()):
+            session.executor.report("Verifying", done / len(shared))
+            fault = next(iter(segments.values())).fault(self.folder)
+            for file in segments.values() if fault else ():
                 what = f"{file.path} ({file.kind} of {file.owner!r})"
                 faults.append(f"  {what} is {fault}. With no backup, {file.remedy}.")
         if faults:

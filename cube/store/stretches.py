@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
-from streamcube.cube.store.chunks import Readings, read_chunk
+from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.spans import FOREVER, Span, subtract, union
 

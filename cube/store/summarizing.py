@@ -3,12 +3,12 @@
 from functools import cache, partial
 from itertools import compress
 
-from streamcube.cube.executor import Executor
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.bundles import run_bundled
+from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.store import Session
 from streamcube.cube.store.stretches import Stretch, bare_stretches
 from streamcube.cube.store.synopses import as_table, encode, write_synopses
 from streamcube.cube.store.trees import Leaves, tick_tables
@@ -17,14 +17,13 @@ from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 _PASSED_OVER = 0
 
 
-def build_missing(
-    change: Change, workspace: Workspace, executor: Executor, *, for_expiry: bool = True
-) -> None:
+def build_missing(change: Change, session: Session, *, for_expiry: bool = False) -> None:
     """Add the synopses of all finished blocks that have none.
 
     Very sparse blocks get a file of accuracy 0, which serves no query and spares a second look.
     If `for_expiry`, those whose readings `keep_raw` is about to drop are built all the same.
     """
+    workspace, executor = session.workspace, session.executor
     horizon = _expiring_before(change.preview()) if for_expiry else -FOREVER
     if is_finite(horizon):
         passed_over = [file for file in change.preview().files if file.accuracy == _PASSED_OVER]
@@ -45,7 +44,13 @@ def build_missing(
         else (partial(_build, schema, leaves(stretch.measure), stretch, k), stretch.rows)
         for stretch in stretches
     ]
-    change.swap([], run_bundled(executor, workspace, jobs, "Building difference trees"))
+    run_bundled(
+        change, session, [(partial(_w, j), n) for j, n in jobs], "Building difference trees"
+    )
+
+
+def _w(job, workspace):
+    return Rewritten((), [job(workspace)], None)
 
 
 def _expiring_before(snapshot: Snapshot) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.hierarchy import Tree, keep_leaves
@@ -31,11 +31,8 @@ class Leaves:
     @classmethod
     def of(cls, snapshot: Snapshot, name: str) -> "Leaves":
         measure = snapshot.measures[name]
-        order, forks = snapshot.series.hierarchy
-        keep = np.isin(order, measure.series)
-        series = order[keep].astype(np.int32)
-        joined = measure.joined[np.searchsorted(measure.series, series)]
-        return cls(series, keep_leaves(forks, keep), joined)
+        order, forks = snapshot.series.arranged(measure.series)
+        return cls(measure.series[order].astype(np.int32), forks, measure.joined[order])
 
 
 @dataclass(frozen=True)

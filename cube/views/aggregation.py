@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows

@@ -42,7 +42,8 @@ class CoefficientsSpec:
         schema, base = session.snapshot.schema, self.view.base
         windows = base.windows(schema.ticks)
         is_every_tick = windows.grid == schema.ticks and windows.is_tumbling
-        is_plain = replace(base, window=None, step=None) in (Rollup(), Rollup(by=schema.levels))
+        whole = Rollup(by=tuple(session.snapshot.series.path.column_names))
+        is_plain = replace(base, window=None, step=None) in (Rollup(), whole)
         if is_every_tick and is_plain and len(self.view.steps) == 1:
             return _OfReadings(session, self)
         return _OfCells(session, self)
@@ -135,8 +136,7 @@ class _OfReadings(_CoefficientsPlan):
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         snapshot, selection = self.session.snapshot, self.spec.view.selection
-        levels = snapshot.series.labels.select(snapshot.schema.levels)
-        maker = _RowMaker.of(self.columns, levels, selection.labelled_in(snapshot))
+        maker = _RowMaker.of(self.columns, snapshot.series.path, selection.labelled_in(snapshot))
         pieces = [
             (measure, piece)
             for measure in selection.measures_in(snapshot)
@@ -179,9 +179,9 @@ class _OfCells(_CoefficientsPlan):
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         (pipeline,) = self.view.pipelines
         groups = pipeline.groups
-        if not groups.by or not len(groups):
+        if not groups.path.num_columns or not len(groups):
             return []
-        levels = groups.labels.select(groups.by)
+        levels = groups.path
         ranks = [natural_ranks(column.fill_null("").to_pylist()) for column in levels.columns]
         _, forks = arrange(np.column_stack(ranks))  # groups are in leaf order already
         maker = _RowMaker.of(self.columns, levels, np.ones(len(groups), dtype=bool))

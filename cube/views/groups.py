@@ -4,51 +4,92 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamcube.cube.series import SeriesTable, names_of
+from streamcube.cube.series import SeriesTable, names_of, ranks_of
+from streamcube.cube.specs import specification
+from streamcube.cube.tags import TAGS, packed_columns
+
+
+@specification("over")
+@dataclass(frozen=True)
+class Over:
+    """Every label but these, also the tags that come later."""
+
+    labels: tuple[str, ...]
+
+
+Grouping = tuple[str, ...] | Over | None
+"""None keeps every series apart."""
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
     """Numbered in natural order."""
 
-    by: tuple[str, ...]
     of_series: np.ndarray
     """int32: each series' group, or -1 if it is not selected."""
     member: np.ndarray
     """For each group, a series that stands for it."""
     names: pa.Array
     labels: pa.Table
+    """As the columns of a result."""
+    path: pa.Table
+    """The groups' hierarchy, from coarse to fine. Its last column may be `TAGS`."""
 
     def __len__(self) -> int:
         return len(self.member)
 
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The labels that are joined with "/" in names."""
+        return tuple(name for name in self.path.column_names if name != TAGS)
+
     @classmethod
-    def of(cls, series: SeriesTable, chosen: np.ndarray, by: tuple[str, ...] | None) -> "Groups":
-        schema = series.schema
-        by = schema.levels if by is None else by
+    def of(cls, series: SeriesTable, chosen: np.ndarray, by: Grouping) -> "Groups":
         ids = series.hierarchy[0]
-        ids = ids[chosen[ids]]
-        if by != schema.levels[: len(by)]:
-            ids = ids[np.lexsort([series.ranks[label][ids] for label in reversed(by)])]
-        is_first = np.arange(len(ids)) == 0
-        for label in by:
-            is_first[1:] |= np.diff(series.ranks[label][ids]) != 0
-        of_series = np.full(len(series), -1, np.int32)
-        of_series[ids] = np.cumsum(is_first) - 1
-        member = ids[is_first].astype(np.int32)
-        is_every_series = set(schema.levels) <= set(by)
-        shown = list(dict.fromkeys(by + schema.attributes if is_every_series else by))
-        labels = series.labels.select(shown).take(member)
-        if by == schema.levels:
-            names = series.names.take(member)
-        else:
-            names = names_of(labels.select(by)) if by else pa.repeat("total", len(member))
-        return cls(by, of_series, member, names, labels)
+        ids = ids[chosen[ids]].astype(np.int32)
+        if isinstance(by, Over):
+            return cls._over(series, ids, by.labels)
+        if by is None or (by and by == tuple(series.path.column_names)):
+            of_series, member = _numbered(series, ids, None)
+            path = _without_empty_tags(series.path.take(member))
+            return cls(of_series, member, series.names.take(member), series.table(member), path)
+        of_series, member = _numbered(series, ids, [series.ranks(label) for label in by])
+        labels = path = series.table(member, by)
+        if series.schema.levels and set(series.schema.levels) <= set(by):
+            for name in (name for name in series.schema.attributes if name not in by):
+                labels = labels.append_column(name, _shared(series, name, ids, of_series, member))
+        names = names_of(path) if by else pa.repeat("total", len(member))
+        return cls(of_series, member, names, labels, path)
+
+    @classmethod
+    def _over(cls, series: SeriesTable, ids: np.ndarray, dropped: tuple[str, ...]) -> "Groups":
+        schema = series.schema
+        levels, attributes = (
+            [name for name in names if name not in dropped]
+            for names in (schema.levels, schema.attributes)
+        )
+        others = series.tags.without([*dropped, *schema.attributes])
+        ranks = [*map(series.ranks, levels), ranks_of(others), *map(series.ranks, attributes)]
+        of_series, member = _numbered(series, ids, ranks)
+        tags = [name for name in series.tags_among(member) if name not in dropped]
+        path = series.labels.select(levels).take(member)
+        names = names_of(named := _with_tags(path, others.take(member)))
+        if len(pc.unique(names)) < len(names):  # only attributes tell some apart
+            both = pa.table({name: series.column(name, member) for name in (*attributes, *tags)})
+            names = names_of(named := _with_tags(path, packed_columns(both)))
+        labels = series.table(member, [*levels, *attributes, *tags])
+        if not labels.num_columns:
+            return cls(of_series, member, pa.repeat("total", len(member)), labels, labels)
+        return cls(of_series, member, names, labels, _without_empty_tags(named))
 
     def having(self, series: np.ndarray) -> np.ndarray:
         """The groups, ascending, that hold any of these series."""
-        return np.flatnonzero(np.bincount(self.of_series[series] + 1, minlength=1)[1:])
+        groups = self.of_series[series]
+        if len(series) * 8 < len(self):
+            return np.unique(groups[groups >= 0]).astype(np.int64)
+        return np.flatnonzero(np.bincount(groups + 1, minlength=1)[1:])
 
     def from_finer(self, finer: "Groups", series: np.ndarray) -> np.ndarray | None:
         """Our group, or -1, for each of `finer`'s; None unless ours are unions of those.
@@ -60,3 +101,38 @@ class Groups:
         mapping[theirs] = ours
         mapping[-1] = -1  # what `finer` left out, we must leave out too
         return mapping[:-1] if (mapping[theirs] == ours).all() else None
+
+
+def _numbered(
+    series: SeriesTable, ids: np.ndarray, ranks: list[np.ndarray] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each series' group and each group's first series. Without `ranks`, each is a group."""
+    is_first = np.ones(len(ids), bool)
+    if ranks is not None:
+        if ranks:
+            ids = ids[np.lexsort([rank[ids] for rank in reversed(ranks)])]
+        is_first[1:] = False
+        for rank in ranks:
+            is_first[1:] |= np.diff(rank[ids]) != 0
+    of_series = np.full(len(series), -1, np.int32)
+    of_series[ids] = np.cumsum(is_first) - 1
+    return of_series, ids[is_first]
+
+
+def _shared(
+    series: SeriesTable, label: str, ids: np.ndarray, of_series: np.ndarray, member: np.ndarray
+) -> pa.Array:
+    """Each group's label, or null where its series differ in it."""
+    ranks, groups = series.ranks(label), of_series[ids]
+    differs = np.zeros(len(member), bool)
+    differs[groups[ranks[ids] != ranks[member[groups]]]] = True
+    return pc.if_else(differs, None, series.column(label, member))
+
+
+def _with_tags(path: pa.Table, tags: pa.Array) -> pa.Table:
+    return pa.table([*path.columns, tags], [*path.column_names, TAGS])
+
+
+def _without_empty_tags(path: pa.Table) -> pa.Table:
+    is_idle = TAGS in path.column_names[1:] and not pc.any(pc.not_equal(path[TAGS], "")).as_py()
+    return path.drop_columns(TAGS) if is_idle else path

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import is_too_sparse
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.cells import Axis, Cells
@@ -154,7 +154,7 @@ class Pipeline:
     def most_readings(self) -> int:
         """Or states. Whole files count, since their readings may lie anywhere within them."""
         sources = [source for feed in self.feeds.values() for source in feed.sources]
-        return sum({file.path: file.rows for s in sources for file in s.files}.values())
+        return sum({(f.path, f.segment, f.held): f.rows for s in sources for f in s.files}.values())
 
     def check_dense(self, values: int, bytes_per_value: int) -> None:
         """Refuse a large grid that would be nearly empty, as one stray timestamp can make it."""

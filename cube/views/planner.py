@@ -15,7 +15,7 @@ from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
-from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import route, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, Request
@@ -152,7 +152,7 @@ class _Builder:
             feeds, self._first_groups, self._groups, self._axis, members, self._accuracy
         )
 
-    def _grouped(self, by: tuple[str, ...] | None) -> Groups:
+    def _grouped(self, by: Grouping) -> Groups:
         return Groups.of(self._snapshot.series, self._chosen, by)
 
     def _aggregation(
@@ -165,13 +165,13 @@ class _Builder:
             grid = self._axis.grid
             self._reaggregate(Windows(grid, grid.step), rollup.across, rollup.by)
 
-    def _reaggregate(self, windows: Windows, agg: str, by: tuple[str, ...] | None) -> None:
+    def _reaggregate(self, windows: Windows, agg: str, by: Grouping) -> None:
         groups = self._groups if by is None else self._grouped(by)
         group_of = groups.from_finer(self._groups, np.flatnonzero(self._chosen))
         if group_of is None:
             raise StreamCubeError(
-                f"Cannot group by {list(groups.by)} after the view was grouped by "
-                f"{list(self._groups.by)} and then differenced, filled or compacted. "
+                f"Cannot group by {groups.labels.column_names} after the view was grouped by "
+                f"{self._groups.labels.column_names} and then differenced, filled or compacted. "
                 "Drill down before that step."
             )
         aggregation = self._aggregation(windows, agg, group_of, np.arange(len(group_of)))

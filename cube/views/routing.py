@@ -153,8 +153,8 @@ def _cuboids(
                 continue
             files = tuple(
                 file
-                for file in snapshot.files_of("states", table.name)
-                if file.measure == measure and file.variant == cuboid.variant
+                for file in snapshot.files.states.get((table.name, measure), ())
+                if file.variant == cuboid.variant
             )
             whole = FromCuboid(ALWAYS, files, table.name, cuboid.windows, group_of)
             covered = cuboid.view.selection.span & snapshot.extent(measure)

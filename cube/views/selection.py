@@ -1,58 +1,64 @@
 """Which readings a view is about."""
 
 import numbers
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.arguments import listed, number
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.patterns import Regex
 from streamcube.cube.readers.source import folded
 from streamcube.cube.specs import specification
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.slices import parse_slice, slice_text
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.reduction.hierarchy import natural_key
 
-Condition = tuple[str, tuple[str, ...]]
+Choice = tuple[str | Regex, ...]
+Condition = tuple[str, Choice]
 
 
 @specification("selection")
 @dataclass(frozen=True)
 class Selection:
     measures: tuple[str, ...] | None = None
-    """None is every measure, also those that come later."""
+    """None is every measure that `matching` allows, also those that come later."""
     span: Span = ALWAYS
     include: tuple[Condition, ...] = ()
     """A series must meet all of these, and none of `exclude`."""
     exclude: tuple[Condition, ...] = ()
     minimum: float | None = None
     maximum: float | None = None
+    matching: Choice = ()
 
     @classmethod
     def of_measures(cls, snapshot: Snapshot, given: Any) -> "Selection":
         measures = listed(given)
         if not measures:
             raise StreamCubeError("Name at least one measure, or use cube.sel() for all of them.")
-        return cls(tuple(dict.fromkeys(_measure_called(snapshot, name) for name in measures)))
+        choice = tuple(dict.fromkeys(_measure_called(snapshot, name) for name in measures))
+        names = tuple(name for name in choice if isinstance(name, str))
+        return cls(names) if names == choice else cls(matching=choice)
 
     def narrowed(
         self, snapshot: Snapshot, time: Any, exclude: Any, labels: Mapping[str, Any]
     ) -> "Selection":
         if exclude is not None and not isinstance(exclude, Mapping):
             raise StreamCubeError(
-                f"exclude must be a dict such as {{'{snapshot.schema.levels[-1]}': [...]}}, "
-                f"not {exclude!r}."
+                f"exclude must be a dict such as {{'room': [...]}}, not {exclude!r}."
             )
         return replace(
             self,
             span=self.span & (ALWAYS if time is None else parse_slice(time, snapshot.schema.zone)),
             include=self.include + conditions(snapshot, labels),
-            exclude=self.exclude + conditions(snapshot, exclude or {}),
+            exclude=self.exclude + conditions(snapshot, exclude or {}, excluding=True),
         )
 
     def bounded(self, minimum: Any, maximum: Any) -> "Selection":
@@ -82,8 +88,17 @@ class Selection:
 
     def measures_in(self, snapshot: Snapshot) -> list[str]:
         """Those that have readings: a table's measure may have been deleted since."""
+        if self.matching:
+            names = pa.array(snapshot.measures, pa.string())
+            return list(names.filter(_chosen(names, self.matching)).to_pylist())
         names = snapshot.measures if self.measures is None else self.measures
         return [name for name in names if name in snapshot.measures]
+
+    def takes(self, measure: str) -> bool:
+        """Whether or not the cube has it."""
+        if self.matching:
+            return bool(_chosen(pa.array([measure]), self.matching)[0])
+        return self.measures is None or measure in self.measures
 
     def series_in(self, snapshot: Snapshot) -> np.ndarray:
         """Which series have the labels asked for, and one of the measures."""
@@ -95,9 +110,9 @@ class Selection:
     def labelled_in(self, snapshot: Snapshot) -> np.ndarray:
         chosen = np.ones(len(snapshot.series), dtype=bool)
         for label, values in self.include:
-            chosen &= snapshot.series.having(label, values)
+            chosen &= _chosen(snapshot.series.column(label), values)
         for label, values in self.exclude:
-            chosen &= ~snapshot.series.having(label, values)
+            chosen &= ~_chosen(snapshot.series.column(label), values)
         return chosen
 
     def span_in(self, snapshot: Snapshot, measure: str) -> Span:
@@ -111,23 +126,25 @@ class Selection:
 
     def __str__(self) -> str:
         text = "cube"
-        if self.measures is not None:
-            text += (
-                f"[{self.measures[0]!r}]" if len(self.measures) == 1 else f"[{list(self.measures)}]"
-            )
+        if measures := self.measures or self.matching:
+            text += f"[{measures[0]!r}]" if len(measures) == 1 else f"[{list(measures)}]"
         kept = [f"{label}={_shown(values)}" for label, values in self.include]
         kept += [f"exclude={{{label!r}: {_shown(values)}}}" for label, values in self.exclude]
         if self.span != ALWAYS:
             kept.insert(0, f"time={slice_text(self.span)}")
-        if kept or self.measures is None:
+        if kept or not measures:
             text += f".sel({', '.join(kept)})"
         if self.filters_values:
             text += f".where(min={self.minimum}, max={self.maximum})"
         return text
 
 
-def _measure_called(snapshot: Snapshot, name: Any) -> str:
+def _measure_called(snapshot: Snapshot, name: Any) -> str | Regex:
     """Measures are spelled as some file's header had them, so case and spaces need not match."""
+    if isinstance(name, re.Pattern):
+        if not Regex.of(name).matches(pa.array(snapshot.measures, pa.string())).any():
+            raise _no_match("measure", name, snapshot.measures)
+        return Regex.of(name)
     if isinstance(name, str):
         if name in snapshot.measures:
             return name
@@ -137,22 +154,48 @@ def _measure_called(snapshot: Snapshot, name: Any) -> str:
     raise unknown("measure", name, snapshot.measures)
 
 
-def conditions(snapshot: Snapshot, labels: Mapping[str, Any]) -> tuple[Condition, ...]:
-    """Checked against the cube: each name is a label, and each value one that it has."""
+def conditions(
+    snapshot: Snapshot, labels: Mapping[str, Any], *, excluding: bool = False
+) -> tuple[Condition, ...]:
+    """Checked against the cube: each name is a label, and each value one that it has.
+
+    A pattern must match something too, unless it only excludes.
+    """
     found = []
-    for label, given in labels.items():
-        if label not in snapshot.schema.labels:
-            raise unknown("label", label, snapshot.schema.labels)
-        values = tuple(label_text(label, value) for value in listed(given))
-        column = snapshot.series.labels[label]
-        matches = np.flatnonzero(snapshot.series.having(label, values) & snapshot.in_use)
-        matched = set(pc.unique(column.take(matches)).to_pylist())
+    for name, given in labels.items():
+        label = snapshot.series.label_called(name)
+        values = tuple(
+            Regex.of(value) if isinstance(value, re.Pattern) else label_text(label, value)
+            for value in listed(given)
+        )
+        known = pc.unique(snapshot.series.column(label).filter(snapshot.in_use).fill_null(""))
+        matched = set(known.filter(_chosen(known, values)).to_pylist())
         for value in values:
-            if value not in matched:
-                known = set(pc.unique(column.filter(snapshot.in_use)).to_pylist())
-                raise unknown(label, value, sorted(known - {None}, key=natural_key))
+            if isinstance(value, str) and value not in matched:
+                raise unknown(label, value, _in_order(known))
+            if isinstance(value, Regex) and not excluding and not value.matches(known).any():
+                raise _no_match(label, value.compiled(), _in_order(known))
         found.append((label, values))
     return tuple(found)
+
+
+def _chosen(texts: pa.Array, choice: Choice) -> np.ndarray:
+    """A label that a series lacks counts as the empty one."""
+    plain = pa.array([each for each in choice if isinstance(each, str)], pa.string())
+    chosen = pc.is_in(texts.fill_null(""), plain).to_numpy(zero_copy_only=False)
+    for each in choice:
+        if isinstance(each, Regex):
+            chosen = chosen | each.matches(texts)
+    return np.asarray(chosen)
+
+
+def _in_order(labels: pa.Array) -> list[str]:
+    return sorted(filter(None, labels.to_pylist()), key=natural_key)
+
+
+def _no_match(kind: str, pattern: re.Pattern[str], known: Iterable[str]) -> StreamCubeError:
+    error = unknown(kind, pattern, known)
+    return StreamCubeError(f"{error} A pattern must match the whole of one.")
 
 
 def label_text(label: str, value: object) -> str:
@@ -163,7 +206,7 @@ def label_text(label: str, value: object) -> str:
     return str(value)
 
 
-def _shown(values: tuple[str, ...]) -> str:
+def _shown(values: Choice) -> str:
     if len(values) > 5:
         return f"[{values[0]!r}, ... {len(values) - 1:,} more]"
     return repr(values[0] if len(values) == 1 else list(values))

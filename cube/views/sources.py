@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.chunks import Readings, read_chunk
+from streamcube.cube.store.chunks import read_chunk, read_runs
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.memo import DECODED, identity
 from streamcube.cube.store.parts import read_part
-from streamcube.cube.store.runs import Runs, read_runs
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.runs import Runs
 from streamcube.cube.store.synopses import read_synopses
 from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
 from streamcube.cube.timeline.spans import Span, hull, union

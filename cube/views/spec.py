@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from streamcube.cube.arguments import is_list, listed, number, one_of, whole_number
-from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import APPROXIMABLE, check_aggregate
+from streamcube.cube.views.groups import Grouping, Over
 from streamcube.cube.views.selection import Selection
 
 if TYPE_CHECKING:
@@ -27,14 +29,14 @@ LANDMARK = "landmark"
 class Rollup:
     """None keeps the series, or the cells, that come in."""
 
-    by: tuple[str, ...] | None = None
+    by: Grouping = None
     window: str | tuple[str, ...] | None = None
     step: str | None = None
     agg: str = "mean"
     across: str | None = None
 
     @property
-    def first_by(self) -> tuple[str, ...] | None:
+    def first_by(self) -> Grouping:
         """The grouping of `agg`. With `across`, series are combined only afterwards."""
         return None if self.across else self.by
 
@@ -133,13 +135,13 @@ class ViewSpec:
     def then(self, step: Step) -> "ViewSpec":
         return replace(self, steps=(*self.steps, step))
 
-    def rolled_up(self, schema: Schema, changes: Mapping[str, Any]) -> "ViewSpec":
+    def rolled_up(self, series: SeriesTable, changes: Mapping[str, Any]) -> "ViewSpec":
         """The view after a `rollup` call with these arguments."""
         view = self if isinstance(self.steps[-1], Rollup) else self.then(Rollup())
         assert isinstance(view.steps[-1], Rollup)
-        rollup = _changed_rollup(view.steps[-1], schema, changes)
+        rollup = _changed_rollup(view.steps[-1], series, changes)
         view = _with_accuracy(replace(view, steps=(*view.steps[:-1], rollup)), changes)
-        view._check(schema)
+        view._check(series.schema)
         return view
 
     def _check(self, schema: Schema) -> None:
@@ -174,6 +176,8 @@ class ViewSpec:
 def _set_arguments(spec: object, *names: str) -> list[str]:
     """`name=value` for each field that differs from its default."""
     values = {name: getattr(spec, name) for name in names or vars(spec)}
+    if isinstance(values.get("by"), Over):
+        values = {"over": values.pop("by").labels, **values}
     return [
         f"{name}={['exact' if v is None else v for v in value] if is_list(value) else value!r}"
         for name, value in values.items()
@@ -187,10 +191,9 @@ def _picking(window: str | None, step: Step) -> Step:
     return step
 
 
-def _changed_rollup(rollup: Rollup, schema: Schema, changes: Mapping[str, Any]) -> Rollup:
-    if "by" in changes:
-        by = changes["by"]
-        rollup = replace(rollup, by=None if by is None else _grouping_labels(schema, by))
+def _changed_rollup(rollup: Rollup, series: SeriesTable, changes: Mapping[str, Any]) -> Rollup:
+    if "by" in changes or "over" in changes:
+        rollup = replace(rollup, by=_grouping(series, changes.get("by"), changes.get("over")))
     if "window" in changes:
         rollup = replace(
             rollup, window=_one_or_several("window", changes["window"], _window), step=None
@@ -251,12 +254,17 @@ def _accuracy(given: Any) -> int | None:
     return whole_number("accuracy", given, least=1)
 
 
-def _grouping_labels(schema: Schema, by: Any) -> tuple[str, ...]:
-    labels: list[str] = []
-    for name in listed(by):
-        if not isinstance(name, str) or name not in schema.labels:
-            raise unknown("level or attribute", name, schema.labels)
-        labels += (
-            schema.levels[: schema.levels.index(name) + 1] if name in schema.levels else [name]
-        )
+def _grouping(series: SeriesTable, by: Any, over: Any) -> Grouping:
+    if over is not None:
+        if by is not None:
+            raise StreamCubeError("Give by or over, not both: over groups by every other label.")
+        return Over(tuple(dict.fromkeys(map(series.label_called, listed(over)))))
+    return None if by is None else grouping_labels(series, by)
+
+
+def grouping_labels(series: SeriesTable, by: Any) -> tuple[str, ...]:
+    """A level brings those above it."""
+    levels, labels = series.schema.levels, list[str]()
+    for name in map(series.label_called, listed(by)):
+        labels += levels[: levels.index(name) + 1] if name in levels else [name]
     return tuple(dict.fromkeys(labels))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.aggregates import padded

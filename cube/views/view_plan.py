@@ -133,8 +133,7 @@ class ViewPlan(Plan):
         snapshot, approximate = self.session.snapshot, self.view.has_error
         changed = [
             span
-            for measure in self.view.selection.measures
-            or {dirty.measure for dirty in snapshot.dirty}
+            for measure in filter(self.view.selection.takes, snapshot.touched(table.version))
             for span in snapshot.dirtied(measure, table.version, shapes=shapes or approximate)
         ]
         if changed and not self.outlines[0].feeds:

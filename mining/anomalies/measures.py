@@ -26,7 +26,7 @@ class Measure:
     @cached_property
     def regions(self) -> Regions:
         groups = self.view.series.groups
-        return Regions.of(groups.labels.take(self.groups).select(groups.by))
+        return Regions.of(groups.path.take(self.groups))
 
     def stretch(self, positions: range) -> Stretch:
         feeds = [self.view.pipeline.feeds[self.name]]

@@ -35,7 +35,7 @@ def outline(snapshot: Snapshot) -> dict[str, Any]:
         "measures": {name: len(measure.series) for name, measure in measures.items()},
         "measure": max(measures, key=lambda m: (len(measures[m].series), m), default=None),
         "series": int(snapshot.in_use.sum()),
-        "readings": sum(file.rows for file in snapshot.files if file.kind == "readings"),
+        "readings": snapshot.readings,
         "logs": list(snapshot.logs),
         "tables": list(snapshot.tables),
         "rules": list(snapshot.rules),

@@ -1,32 +1,36 @@
-"""Decides which samples a cube can take, so that nothing in a request can fail a commit."""
+"""Turns senders' samples into readings of a cube, and says which of them it can never take."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.readers.batch import Batch
+from streamcube.cube import limits
+from streamcube.cube.ingest import EXPIRED
+from streamcube.cube.kinds import Declaration, kind_by_suffix
+from streamcube.cube.readers.batch import MEASUREMENT, field_measure
 from streamcube.cube.readers.times.local_times import Fault
-from streamcube.cube.store.chunks import Readings
+from streamcube.cube.schema import Schema
+from streamcube.cube.series import label_table
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import Store
+from streamcube.cube.store.staging import Named, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
-from streamcube.service.live.ledger import Ledger
-from streamcube.service.live.naming import Named, Naming
-from streamcube.service.live.newcomers import Newcomers, label_table
-from streamcube.service.live.samples import Reason, Receipt, Samples
-from streamcube.service.live.turns import Writer, differing
-from streamcube.service.live.writers import Writers, with_room
+from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
 
 T = TypeVar("T")
 
-_SOURCE = np.dtype([("refusal", "i8"), ("measure", "i8"), ("row", "i8"), ("feed", "i8")])
 _NONE = -1
-_INFINITE = Reason("infinite value", routine=True, expected=True)
-_EXPIRED = Reason("expired: older than keep_raw allows")
+_REFUSALS = (
+    Reason("a label is malformed, repeated or not UTF-8"),
+    Reason("no measure name, or one that is not printable"),
+    Reason(f"a name or label has more than {limits.LONGEST_LABEL:,} characters"),
+)
+_MALFORMED, _UNNAMED, _TOO_LONG = range(len(_REFUSALS))
+_INFINITE = Reason("infinite value", routine=True)
 
 
 @dataclass(frozen=True)
@@ -34,140 +38,115 @@ class Admitted:
     readings: Readings
     """Their series are sources."""
     receipt: Receipt
+    declared: list[tuple[str, Declaration]]
 
 
 class Admission:
-    """For one thread. A *source* is a sender's series, numbered when its key is first seen."""
+    """For one thread. A *source* is a sender's series, numbered when its key is first seen.
 
-    def __init__(self, store: Store) -> None:
-        self._schema = store.schema
-        self._ledgers = Ledger(store, "fields"), Ledger(store, "turns")
-        self._naming = Naming(store.schema, self._ledgers[0])
-        self._writers = Writers(self._ledgers[1])
+    What a key stands for depends only on the schema's labels, so it is worked out once.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
         self._known: dict[Hashable, int] = {}
-        self._numbers: dict[tuple[int, ...], int] = {}
-        self._sources = np.empty(0, _SOURCE)
+        self._sources = np.empty((0, 3), np.int32)
+        """Each one's refusal, measure and row of labels."""
         self._heard = np.empty(0, bool)
-        self._refusals = _Numbered[Reason]()
-        self._measures = _Numbered[str]()
-        self._rows = _Numbered[tuple[str | None, ...]]()
-        self._labels = label_table([], store.schema.labels)
-        self._newcomers = Newcomers()
+        self._measures = _Numbered[Named]()
+        self._rows = _Numbered[tuple[tuple[str, str], ...]]()
+        self._labels = label_table(schema, [])
 
     def admit(self, samples: Samples, snapshot: Snapshot) -> Admitted:
-        source = self._sources_of(samples, snapshot)[samples.series]
-        refusal, feed = self._sources["refusal"][source], self._sources["feed"][source]
-        time, rejected = samples.time, Counter(samples.malformed)
-        keep = ~np.isnan(samples.value)
+        source = self._sources_of(samples)[samples.series]
+        refusal, time = self._sources[source, 0], samples.time
+        keep, rejected = ~np.isnan(samples.value), Counter(samples.malformed)
 
         def reject(bad: np.ndarray, reason: Reason) -> None:
             if count := int(np.count_nonzero(keep & bad)):
                 rejected[reason] += count
                 keep[bad] = False
 
-        for number, count in Counter(refusal[keep & (refusal != _NONE)].tolist()).items():
-            rejected[self._refusals.items[number]] += count
-        keep &= refusal == _NONE
+        for number, reason in enumerate(_REFUSALS if refusal.max(initial=_NONE) > _NONE else ()):
+            reject(refusal == number, reason)
         reject(np.isinf(samples.value), _INFINITE)
         reject((time < EARLIEST) | (time > LATEST), Reason(Fault.OUT_OF_RANGE.reason))
-        reject(time < snapshot.expired_before, _EXPIRED)
-        if samples.ends is not None and (ends := samples.ends & (refusal == _NONE)).any():
-            self._writers.end(feed[ends], time[ends])
-        if in_the_way := self._writers.claim(feed[keep], time[keep], snapshot):
-            clashes = keep & np.isin(feed, list(in_the_way))
-            for number, count in Counter(feed[clashes].tolist()).items():
-                rejected[self._clash(number, in_the_way[number])] += count
-            keep &= ~clashes
+        reject(time < snapshot.expired_before, Reason(EXPIRED))
+        if samples.whole and rejected:
+            keep[:] = False
         readings = Readings(source, time, samples.value, samples.nanos).keeping(keep)
-        return Admitted(readings, Receipt(len(readings), rejected))
+        return Admitted(readings, Receipt(len(readings), rejected), list(samples.declared.items()))
 
-    def batches(self, admitted: Sequence[Admitted]) -> Iterator[Batch]:
-        """Their readings by measure, in the order sent."""
+    def stage(self, admitted: Sequence[Admitted], staging: Staging, snapshot: Snapshot) -> None:
         readings = Readings.concat([each.readings for each in admitted])
-        if new_rows := self._rows.items[len(self._labels) :]:
-            added = label_table(new_rows, self._schema.labels)
-            self._labels = pa.concat_tables([self._labels, added]).combine_chunks()
-        rows = pa.array(self._sources["row"][readings.series]).dictionary_encode()
-        labels = self._labels.take(rows.dictionary)
-        measures = self._sources["measure"][readings.series]
-        readings = replace(readings, series=rows.indices.to_numpy())
-        order = np.argsort(measures, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(measures[order])) + 1):
-            part, measure = readings[own], self._measures.items[measures[own[0]]]
-            yield Batch(measure, labels, part.series, part.time, part.value, part.nanos)
-
-    def save(self) -> None:
-        """Call it before committing what was admitted."""
-        self._newcomers = Newcomers()
-        for ledger in self._ledgers:
-            ledger.save()
-
-    def doubt(self) -> None:
-        """Check every key against the cube afresh: another writer may have changed it."""
-        self._known.clear()
-        self._newcomers = Newcomers()
+        declared = [(name, said) for each in admitted for name, said in each.declared]
+        if len(readings):
+            measures, rows = (_coded(self._sources[readings.series, field]) for field in (1, 2))
+            names = [self._measures.items[number] for number in measures[0].tolist()]
+            labels = self._label_table().take(rows[0])
+            staging.add_mixed(names, measures[1], labels, replace(readings, series=rows[1]))
+            for name in (named.measure for named in names if named.origin is None):
+                if name not in snapshot.declarations and (said := kind_by_suffix(name)):
+                    declared.append((name, said))
+        room = 4 * limits.MOST_MEASURES - len(snapshot.said)  # metadata needs no readings
+        for name, said in declared:
+            old = snapshot.said.get((name, said.authority))
+            is_wanted = old is not None or name in snapshot.measures or (room := room - 1) >= 0
+            if is_wanted and _is_name(name) and (old is None or said.over(old) != old):
+                staging.declared.append((Named(name), said))
 
     def count_idle(self) -> tuple[int, int]:
         """How many sources have not been heard since the last call, and how many have."""
         heard = int(self._heard.sum())
         self._heard[:] = False
-        return max(len(self._known), len(self._numbers)) - heard, heard
+        return len(self._known) - heard, heard
 
-    def _sources_of(self, samples: Samples, snapshot: Snapshot) -> np.ndarray:
+    def _label_table(self) -> pa.Table:
+        if new := self._rows.items[len(self._labels) :]:
+            added = label_table(self.schema, map(dict, new))
+            self._labels = pa.concat_tables([self._labels, added]).combine_chunks()
+        return self._labels
+
+    def _sources_of(self, samples: Samples) -> np.ndarray:
         found = list(map(self._known.get, samples.keys))
         if None in found:
-            pairs = list(zip(samples.keys, found, strict=True))
-            new = self._learn({key: None for key, at in pairs if at is None}, samples, snapshot)
-            found = [new[key] if source is None else source for key, source in pairs]
+            new = [key for key in dict.fromkeys(samples.keys) if key not in self._known]
+            fields = np.array([self._fields(samples, key) for key in new], np.int32)
+            self._known.update(zip(new, range(len(self._known), 2**31), strict=False))
+            self._sources = np.concatenate([self._sources, fields])
+            self._heard = np.concatenate([self._heard, np.zeros(len(new), bool)])
+            found = list(map(self._known.get, samples.keys))
         sources = np.array(found, np.int64)
         self._heard[sources] = True
         return sources
 
-    def _learn(
-        self, keys: dict[Hashable, None], samples: Samples, snapshot: Snapshot
-    ) -> dict[Hashable, int]:
-        sources: dict[Hashable, int] = {}
-        named: dict[Hashable, Named] = {}
-        for key in keys:
-            try:
-                sent = samples.read_key(key)
-            except ValueError:
-                verdict: Named | Reason = Reason("a label is malformed, repeated or not UTF-8")
-            else:
-                verdict = self._naming.name(sent)
-            if isinstance(verdict, Named):
-                named[key] = verdict
-            else:
-                sources[key] = self._known[key] = self._source(verdict, snapshot)
-        verdicts = self._newcomers.checked(list(named.values()), snapshot)
-        for key, verdict in zip(named, verdicts, strict=True):
-            sources[key] = self._source(verdict, snapshot)
-            if isinstance(verdict, Named):  # these refusals lapse if something is deleted
-                self._known[key] = sources[key]
-        return sources
+    def _fields(self, samples: Samples, key: Hashable) -> tuple[int, int, int]:
+        try:
+            named, labels = self._named(sent := samples.read_key(key))
+        except ValueError:
+            return _MALFORMED, _NONE, _NONE
+        if max(map(len, (named.measure, *labels, *labels.values()))) > limits.LONGEST_LABEL:
+            return _TOO_LONG, _NONE, _NONE
+        if not sent.name.strip() or not _is_name(named.measure):
+            return _UNNAMED, _NONE, _NONE
+        return _NONE, self._measures.number(named), self._rows.number(tuple(sorted(labels.items())))
 
-    def _source(self, verdict: Named | Reason, snapshot: Snapshot) -> int:
-        if isinstance(verdict, Reason):
-            fields = (self._refusals.number(verdict), _NONE, _NONE, _NONE)
-        else:
-            fields = (
-                _NONE,
-                self._measures.number(verdict.measure),
-                self._rows.number(verdict.levels + verdict.attributes),
-                self._writers.feed((verdict.measure, *verdict.levels), verdict.writer, snapshot),
-            )
-        source = self._numbers.setdefault(fields, len(self._numbers))
-        self._sources, self._heard = (with_room(a, source) for a in (self._sources, self._heard))
-        self._sources[source] = fields
-        return source
+    def _named(self, sent: Labelled) -> tuple[Named, dict[str, str]]:
+        if sent.measurement is None:
+            return Named(sent.name), sent.labels
+        origin = sent.measurement, sent.name
+        own = {MEASUREMENT: sent.measurement} if MEASUREMENT in self.schema.labels else {}
+        return Named(field_measure(self.schema, *origin), origin), own | sent.labels
 
-    def _clash(self, feed: int, other: Writer) -> Reason:
-        (measure, *_), writer = self._writers.describe(feed)
-        labels = ", ".join(differing(writer, other))
-        return Reason(
-            f"{measure!r} comes in several series that differ only in {labels}, which the cube "
-            "has no level for, so only one is stored. Add the level, or relabel at the sender"
-        )
+
+def _is_name(text: str) -> bool:
+    return bool(text.strip()) and text.isprintable() and len(text) <= limits.LONGEST_LABEL
+
+
+def _coded(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct numbers in the order sent, and each one's place among them."""
+    coded = pa.array(numbers).dictionary_encode()
+    return coded.dictionary.to_numpy(), coded.indices.to_numpy()
 
 
 class _Numbered(Generic[T]):

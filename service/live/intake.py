@@ -6,16 +6,21 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from streamcube import Cube
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.ingest import commit_staged
+from streamcube.cube.executor import Executor
+from streamcube.cube.ingest import commit_staged, empty_tail_if_full, is_few
+from streamcube.cube.limits import PastLimit
 from streamcube.cube.readers.batch import Tally
-from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.staging import Staging
+from streamcube.cube.store.store import Session, storage_errors
 from streamcube.service.live.admission import Admission
 from streamcube.service.live.folder import WatchedFolder
 from streamcube.service.live.samples import Receipt, Samples
@@ -31,6 +36,7 @@ _MOST_WARNINGS = 1000
 _COUNTERS = (
     "readings_accepted",
     "readings_rejected",
+    "readings_replaced",
     "values_skipped",
     "requests_refused",
     "commits",
@@ -69,8 +75,7 @@ class Intake:
         """Once `stopping` is set, requests no longer wait for another writer."""
         self._stopping = stopping or threading.Event()
         self._store = cube._store
-        self._admission = Admission(self._store)
-        self._members = 0
+        self._admission = Admission(self._store.schema)
         self._swept = time.monotonic()
         self._changed = threading.Condition()
         self._waiting: list[_Request] = []
@@ -111,7 +116,10 @@ class Intake:
                 self._counts[name] += amount
 
     def submit(self, samples: Samples) -> Future[Receipt]:
-        """The receipt comes once the readings are durable. Either step may raise `Unavailable`."""
+        """The receipt comes once the readings are durable.
+
+        Either step may raise `Unavailable`, and the second `PastLimit`.
+        """
         request = _Request(samples)
         with self._changed:
             if not self._is_open:
@@ -148,51 +156,61 @@ class Intake:
         try:
             self._store_group(group)
         except Exception as error:
-            self._admission.doubt()
             for request in (each for each in group if not each.outcome.done()):
                 if len(group) == 1 or self._stopping.is_set():
                     self._fail(request, error)
-                else:  # perhaps only one of them meets the fault, such as a damaged file
+                else:  # perhaps only one of them meets the fault, such as a limit
                     self._handle([request])
 
     def _store_group(self, group: list[_Request]) -> None:
         """It is no job of the engine's: it stays out of the history, and waits for no worker."""
-        self._sweep()
-        # Replaced files are removed as the session ends, which senders need not wait for.
-        with self._store.writing(_InPlace(self._end_if_stopping)) as session:
-            self._notice_deletions(session.snapshot)
-            admitted = [self._admission.admit(each.samples, session.snapshot) for each in group]
-            self._admission.save()
-            if any(each.receipt.accepted for each in admitted):
-                staging = Staging(self._store.schema, session.workspace)
-                for batch in self._admission.batches(admitted):
-                    staging.add(batch)
-                commit_staged(self._store, session, staging, Tally(), synopses=False)
-                self.count(commits=1)
+        store, executor = self._store, _InPlace(self._end_if_stopping)
+        store.check_writable()
+        snapshot = store.snapshot()
+        self._sweep(snapshot.schema)
+        admitted = [self._admission.admit(each.samples, snapshot) for each in group]
+        with ExitStack() as held:
+            held.enter_context(storage_errors(store.folder))
+            if is_few(sum(each.receipt.accepted for each in admitted)):
+                session = Session(snapshot, Workspace(store.folder, ""), executor)
+            else:
+                session = held.enter_context(store.writing(executor))
+            staging = Staging(snapshot.schema, session.workspace)
+            self._admission.stage(admitted, staging, snapshot)
+            if staging.readings or staging.declared:
+                report = commit_staged(store, session, staging, Tally(), "last", synopses=False)
+                if report.rejected:  # they expired just now, and their receipts must say so
+                    admitted = [self._admission.admit(r.samples, store.snapshot()) for r in group]
+                self.count(commits=1, readings_replaced=report.replaced)
                 self._last_fault = ""
-                self._members = _members_of(self._store.snapshot())
             for request, each in zip(group, admitted, strict=True):
                 self._acknowledge(request, each.receipt)
+        self._make_room(executor)
+
+    def _make_room(self, executor: Executor) -> None:
+        """After the answers. A service's upkeep flushes earlier, so only a fast feed comes here."""
+        if self._store.snapshot().tail.fullness >= 1:
+            try:
+                with self._store.writing(executor) as session:
+                    empty_tail_if_full(self._store, session, synopses=False)
+            except StreamCubeError as error:
+                self._tell_of(error, "The newest readings are stored, but could not be filed.")
 
     def _end_if_stopping(self) -> None:
         if self._stopping.is_set():
             raise StreamCubeError("The service is stopping.")
 
-    def _notice_deletions(self, snapshot: Snapshot) -> None:
-        """A series that was deleted is free for any writer."""
-        before, self._members = self._members, _members_of(snapshot)
-        if self._members < before:
-            self._admission = Admission(self._store)
-
-    def _sweep(self) -> None:
+    def _sweep(self, schema: Schema) -> None:
         """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
+        is_outdated = schema.labels != self._admission.schema.labels
         if time.monotonic() - self._swept >= _SWEEP_SECONDS:
             self._swept = time.monotonic()
             if len(self._warned) >= _MOST_WARNINGS:
                 self._warned.clear()
             idle, heard = self._admission.count_idle()
-            if idle > max(heard, _MOST_IDLE_SOURCES):
-                self._admission = Admission(self._store)
+            is_outdated |= idle > max(heard, _MOST_IDLE_SOURCES)
+        if is_outdated:
+            self._admission = Admission(schema)
 
     def _acknowledge(self, request: _Request, receipt: Receipt) -> None:
         self.count(
@@ -201,7 +219,7 @@ class Intake:
             values_skipped=request.samples.skipped,
         )
         for reason in receipt.rejected:
-            kind = re.sub(r"^unable to parse line \d+|^the series .*? has ", "", reason.text)
+            kind = re.sub(r"^unable to parse line \d+", "", reason.text)
             if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(kind)
                 _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
@@ -209,21 +227,25 @@ class Intake:
         request.outcome.set_result(receipt)
 
     def _fail(self, request: _Request, error: Exception) -> None:
+        self._release(request)
+        if isinstance(error, PastLimit):
+            self._admission = Admission(self._admission.schema)  # or what it refused would pile up
+            self._tell_of(error, "A request was refused.")
+            request.outcome.set_exception(error)
+            return
+        self._tell_of(error, "Live readings could not be stored.")
+        told = str(error).replace(str(self._store.folder), self._store.folder.name)
+        request.outcome.set_exception(self._refusal(f"Nothing was stored. {told}"))
+
+    def _tell_of(self, error: Exception, what: str) -> None:
         if (fault := str(error.__cause__ or error).partition(": '")[0]) != self._last_fault:
             self._last_fault = fault  # without the name of the file, which is new each time
             trace = None if isinstance(error, StreamCubeError) else error
-            _log.error("Live readings could not be stored. %s", error, exc_info=trace)
-        self._release(request)
-        told = str(error).replace(str(self._store.folder), self._store.folder.name)
-        request.outcome.set_exception(self._refusal(f"Nothing was stored. {told}"))
+            _log.error("%s %s", what, error, exc_info=trace)
 
     def _release(self, request: _Request) -> None:
         with self._changed:
             self._queued -= request.weight
-
-
-def _members_of(snapshot: Snapshot) -> int:
-    return sum(len(measure.series) for measure in snapshot.measures.values())
 
 
 class _InPlace:

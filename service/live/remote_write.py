@@ -18,7 +18,6 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.service.live.samples import Labelled, Samples
 
 MOST_SAMPLES = 2_000_000
-_STALE_MARKER = 0x7FF0000000000002
 _FARTHEST_MILLISECOND = 2**50  # beyond any cube's times, yet it fits as microseconds
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _FIRST, _SECOND, _THIRD, _FOURTH = (number << 3 for number in (1, 2, 3, 4))
@@ -45,7 +44,6 @@ def decode(body: bytes) -> Samples:
         series=owner,
         time=milliseconds.clip(-_FARTHEST_MILLISECOND, _FARTHEST_MILLISECOND) * 1000,
         value=bits.view(np.float64),
-        ends=bits == _STALE_MARKER,
         skipped=skipped,
     )
 

@@ -1,11 +1,13 @@
 """What a request carries, whatever its protocol, and what became of it."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from streamcube.cube.kinds import Declaration
 
 
 class Labelled(NamedTuple):
@@ -23,8 +25,6 @@ class Reason(NamedTuple):
     text: str
     routine: bool = False
     """Healthy senders cause it, so it does not make their request an error."""
-    expected: bool = False
-    """Not even if the request holds nothing else."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,10 @@ class Samples:
     value: np.ndarray
     """float64. NaN is a gap."""
     nanos: np.ndarray | None = None
-    ends: np.ndarray | None = None
-    """Which samples say that their series has ended."""
+    declared: Mapping[str, Declaration] = field(default_factory=dict)
+    """What the sender's metadata says, by metric."""
+    whole: bool = False
+    """Store nothing if anything is rejected."""
     malformed: Counter[Reason] = field(default_factory=Counter)
     """Samples or lines that the decoder left out."""
     skipped: int = 0
@@ -62,7 +64,7 @@ class Receipt:
         told = [
             f"{count:,} rejected: {reason.text}"
             for reason, count in self.rejected.most_common()
-            if not reason.expected and not (reason.routine and self.accepted)
+            if not reason.routine
         ]
         if not told:
             return None

@@ -1,0 +1,121 @@
+"""Finds the series that incoming labels belong to, and adds those that are new."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import check_labels, check_series, check_tags
+from streamcube.cube.series import SeriesTable, enrol, keys_of, names_of
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.tags import TAGS, TagIndex, packed, unpacked
+from streamcube.cube.timeline.spans import is_finite
+
+
+class Enrolled(NamedTuple):
+    series: SeriesTable
+    """The snapshot's own, if nothing changed."""
+    ids: np.ndarray
+    relabelled: np.ndarray
+    """Old ids whose attributes were set."""
+
+
+def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) -> Enrolled:
+    """An attribute is fixed once given, for as long as its series is in use.
+
+    A row that contradicts one is an error; or, `from_sender`, a series of its own.
+    """
+    known, schema = snapshot.series, snapshot.schema
+    if schema.attributes and from_sender.any():
+        labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
+    ids, new_rows = enrol(known.keys, _keys(known, labels))
+    table = known.labels
+    if len(new_rows):
+        check_series(len(known) + len(new_rows))
+        table = pa.concat_tables([table, labels.take(new_rows)]).combine_chunks()
+    relabelled = np.empty(0, np.int64)
+    for name in schema.attributes:
+        table, changed = _with_attribute(snapshot, table, name, labels[name], ids)
+        relabelled = np.union1d(relabelled, changed)
+    if not len(new_rows) and not len(relabelled):
+        return Enrolled(known, ids, relabelled)
+    series = SeriesTable(schema, table)
+    check_new(series, np.append(ids[new_rows], relabelled))
+    return Enrolled(series, ids, relabelled[relabelled < len(known)])
+
+
+def check_new(series: SeriesTable, ids: np.ndarray) -> None:
+    """Refuse these series' labels if they are past a limit."""
+    labels = series.labels.take(ids)
+    check_labels(labels.drop_columns(TAGS))
+    if (tags := TagIndex(labels[TAGS].combine_chunks())).names:
+        check_labels(pa.table({"tag": pa.concat_arrays([pa.array(tags.names), tags.values])}))
+        check_tags(len(series.tags.names))
+
+
+def _keys(known: SeriesTable, labels: pa.Table) -> pa.Array:
+    return keys_of(labels.select([*known.schema.levels, TAGS]))
+
+
+def _with_attribute(
+    snapshot: Snapshot, table: pa.Table, name: str, given: pa.ChunkedArray, ids: np.ndarray
+) -> tuple[pa.Table, np.ndarray]:
+    differs = pc.and_(given.is_valid(), pc.not_equal(given, table[name].take(ids)).fill_null(True))
+    if not pc.any(differs).as_py():
+        return table, np.empty(0, np.int64)
+    has_value = given.is_valid().to_numpy()
+    ids, values = ids[has_value], given.to_numpy()[has_value]
+    held = table[name].to_numpy().copy()
+    is_open = table[name].is_null().to_numpy().copy()
+    is_open[: len(snapshot.series)] |= ~snapshot.in_use
+    setting = is_open[ids] & (held[ids] != values)
+    held[ids[setting]] = values[setting]
+    for row in np.flatnonzero(held[ids] != values)[:1]:
+        series = names_of(table.select([*snapshot.schema.levels, TAGS]))[int(ids[row])]
+        raise StreamCubeError(
+            f"The series '{series}' is given {name}={values[row]!r} as well as "
+            f"{name}={held[ids[row]]!r}. An attribute is fixed: correct the data, change it with "
+            f"set_attributes(), or make {name!r} a level if it tells series apart."
+        )
+    column = pa.array(held, pa.string())
+    return table.set_column(table.column_names.index(name), name, column), ids[setting]
+
+
+def _with_contradictions_as_tags(
+    snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray
+) -> pa.Table:
+    """A sender's row that contradicts its series gets its attributes as tags too."""
+    known, names = snapshot.series, snapshot.schema.attributes
+    keys = _keys(known, labels)
+    ids = pc.index_in(keys, known.keys)
+    stored = known.labels.select(names).take(ids)
+    doubtful = np.zeros(len(labels), bool)
+    for name in names:
+        differs = pc.not_equal(labels[name], stored[name]).fill_null(True)
+        doubtful |= pc.and_(labels[name].is_valid(), differs).to_numpy()
+    if not len(rows := np.flatnonzero(doubtful & from_sender)):
+        return labels
+
+    place, given = labels.num_columns - 1, labels.select(names).take(rows).to_pylist()
+    tags = labels[TAGS].to_numpy().copy()
+    own = [packed(unpacked(text) | more) for text, more in zip(tags[rows], given, strict=True)]
+    apart = labels.take(rows).set_column(place, TAGS, pa.array(own, pa.string()))
+    is_apart = pc.is_in(_keys(known, apart), known.keys).to_pylist()
+    held: dict[str, dict[str, str | None]] = {}
+    for at, row in enumerate(rows.tolist()):
+        series, key = ids[row].as_py(), keys[row].as_py()
+        is_stored = series is not None and snapshot.in_use[series]
+        old = held.get(key) or (stored.slice(row, 1).to_pylist()[0] if is_stored else given[at])
+        # Cuboids of expired readings cannot be regrouped in passing, so nothing is set then.
+        is_closed = is_stored and is_finite(snapshot.expired_before)
+        contradicts = any(
+            value is not None and value != old[name] and (is_closed or old[name] is not None)
+            for name, value in given[at].items()
+        )
+        if is_apart[at] or contradicts:
+            tags[row] = own[at]
+        else:
+            held[key] = {name: old[name] or given[at][name] for name in names}
+    return labels.set_column(place, TAGS, pa.array(tags, pa.string()))

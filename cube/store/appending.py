@@ -1,0 +1,101 @@
+"""Appends a few readings to the tail, at a cost that follows them and not their measures."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import read_chunk
+from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.membership import admit
+from streamcube.cube.store.merge import overlay
+from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.repeats import Replaced, without_repeats
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
+from streamcube.cube.timeline.clock import newest_by, now
+from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.spans import Span
+
+
+def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str | None) -> Replaced:
+    """The series of `sent` are streams of the measures in `ids`. A replay appends nothing."""
+    base, names = change.base, {number: name for name, number in ids.items()}
+    sent, replaced = without_repeats(sent[sent.storage_order()], repeats)
+    old = [*_stored_near(change, names, sent), *base.tail.within(sent.span)]
+    _, changed, overwritten = overlay([_of_streams(Readings.concat(old), sent.series)], sent)
+    if len(changed):
+        change.appended = Part(base.version + 1, changed, len(changed) - overwritten)
+        _admit(change, ids, names, changed)
+        if (newest := newest_by(now(), changed.time)) > base.newest:
+            change.marks["newest"] = newest
+    return replaced._replace(stored=overwritten)
+
+
+def _by_measure(names: Mapping[int, str], readings: Readings) -> tuple[list[str], np.ndarray]:
+    """The measures of sorted readings, and the row at which each starts."""
+    measures = measures_in(readings.series)
+    starts = run_starts(measures)
+    return [names[number] for number in measures[starts].tolist()], starts
+
+
+def _stored_near(change: Change, names: Mapping[int, str], sent: Readings) -> list[Readings]:
+    """What chunks hold of the times sent. A feed that runs on time needs none."""
+    base, (measures, starts) = change.base, _by_measure(names, sent)
+    firsts, stops = np.minimum.reduceat(sent.time, starts).tolist(), [*starts[1:], len(sent)]
+    found, wanted = [], None
+    for name, first, start, stop in zip(measures, firsts, starts, stops, strict=True):
+        if (shelf := base.stored("readings", name)) and first < shelf[-1].span.stop:
+            if wanted is None:
+                wanted = np.zeros(len(change.series or base.series), bool)
+                wanted[series_in(sent.series)] = True
+            times = np.sort(sent.time[start:stop])
+            span = Span(first, int(times[-1]) + 1)
+            for file in overlapping(shelf, span):
+                if np.diff(times.searchsorted(file.span)):
+                    part = read_chunk(base.folder, file, span, wanted)
+                    streams = streams_of(base.measures[name].id, part.series)
+                    found.append(replace(part, series=streams))
+    return found
+
+
+def _of_streams(readings: Readings, streams: np.ndarray) -> Readings:
+    places = streams.searchsorted(readings.series).clip(max=len(streams) - 1)
+    return readings.keeping(streams[places] == readings.series)
+
+
+def _admit(
+    change: Change, ids: Mapping[str, int], names: Mapping[int, str], changed: Readings
+) -> None:
+    """Only a measure with a new series, or with readings in a finished block, takes any step."""
+    base, (measures, starts) = change.base, _by_measure(names, changed)
+    grid = base.schema.ticks
+    ticks = grid.index(changed.time)
+    tick_starts = grid.start(ticks)
+    members, joined = base.measures.members
+    places = members.searchsorted(changed.series)
+    is_outside = (members[places] != changed.series) | (joined[places] > changed.time)
+    heads, series = run_starts(changed.series), series_in(changed.series)
+    bounds = np.append(starts, len(changed))
+    head_bounds = heads.searchsorted(bounds).tolist()
+    series, first_ticks = series[heads], tick_starts[heads]
+    each = zip(
+        measures,
+        np.logical_or.reduceat(is_outside, starts).tolist(),
+        np.maximum.reduceat(changed.time - tick_starts, starts).tolist(),
+        np.minimum.reduceat(changed.time, starts).tolist(),
+        strict=True,
+    )
+    for place, (name, has_new, offset, first) in enumerate(each):
+        if has_new or offset > base.measures[name].latest_offset:
+            own = slice(head_bounds[place], head_bounds[place + 1])
+            admit(change, name, ids, series[own], first_ticks[own], offset)
+        if _is_summarized(base, name, first):
+            spans = dirty_spans(grid, ticks[bounds[place] : bounds[place + 1]])
+            change.withdraw_blocks(name, spans)
+
+
+def _is_summarized(snapshot: Snapshot, name: str, time: int) -> bool:
+    shelf = snapshot.stored("synopses", name)
+    return bool(shelf) and time < shelf[-1].span.stop

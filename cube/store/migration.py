@@ -1,0 +1,57 @@
+"""From the catalogs of formats 1 and 2 to that of format 3. No data file is rewritten."""
+
+import json
+import sqlite3
+
+from streamcube.cube.store.layout import FORMAT_VERSION, TABLES_OF_FORMAT_3
+from streamcube.cube.store.seals import ALWAYS_SEALED, Row, add_seals, checked_rows, read_seals
+from streamcube.cube.timeline.clock import now
+from streamcube.cube.timeline.spans import FOREVER
+
+
+def upgraded(table: str, rows: list[Row]) -> list[Row]:
+    """A table's rows as format 3 has them. A cube that is only read is seen through this."""
+    match table:
+        case "cube":
+            return [(*row, -FOREVER, 0) for row in rows]
+        case "series":
+            return [(number, json.dumps(labels), "") for number, *labels in rows]
+        case "measures":
+            return [(*row, number) for number, row in enumerate(sorted(rows))]
+        case "files":
+            return [(*row, None, 1.0) for row in rows]
+    return rows
+
+
+def upgrade(database: sqlite3.Connection) -> None:
+    """Call within a transaction. Every table is checked first, since all are sealed afresh."""
+    seals = read_seals(database)
+    old = {table: checked_rows(database, table, seals.get(table)) for table in ALWAYS_SEALED}
+    old["fields"] = _fields(database, [name for name, *_ in old["measures"]])
+    for table, columns in TABLES_OF_FORMAT_3.items():
+        database.execute(f"drop table if exists {table}")
+        database.execute(f"create table {table} ({columns})")
+        if rows := upgraded(table, old.get(table, [])):
+            marks = ", ".join("?" * len(rows[0]))
+            database.executemany(f"insert into {table} values ({marks})", rows)
+    database.execute(
+        "update cube set version = version + 1, series_version = version + 1,"
+        " newest = min(newest, ?)",
+        (now(),),
+    )
+    database.execute(
+        "update logs set newest = min(newest, ?) where name not in (select name from rules)",
+        (now(),),
+    )
+    add_seals(database)
+    database.execute(f"pragma user_version = {FORMAT_VERSION}")
+
+
+def _fields(database: sqlite3.Connection, measures: list[str]) -> list[Row]:
+    """Live input noted which field each measure was named after. Files did not."""
+    origins = dict.fromkeys(measures, (None, None))
+    if database.execute("select 1 from sqlite_master where name = 'live'").fetchone():
+        rows = database.execute("select key, value from live where topic = 'fields'")
+        origins |= {name: tuple(json.loads(origin)) for name, origin in rows}
+        database.execute("delete from live where topic in ('fields', 'turns')")
+    return [(name, *origin) for name, origin in origins.items()]
