@@ -17,7 +17,8 @@ from streamcube.cube.readers.formats import workbook_cells, workbook_texts
 from streamcube.cube.readers.formats.workbook_texts import Rows
 from streamcube.cube.readers.source import Source
 
-_MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_OPEN_DOCUMENT = "META-INF/manifest.xml"
+_MARKERS = {"xl/workbook.xml", "xl/workbook.bin", _OPEN_DOCUMENT}
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _TOO_MANY_CELLS = re.compile(rb"memory allocation|Cell limit exceeded")
 _LEAST_TRIAL_BYTES = 1 << 29
@@ -59,7 +60,7 @@ def sources_in(file: File, request: Request) -> list[Source]:
             f"In {file.name}, a cell that is formatted as a time holds a number too large for one. "
             "Give it a number format."
         ) from error
-    except calamine.CalamineError as error:
+    except (calamine.CalamineError, OSError) as error:
         if isinstance(error, calamine.PasswordError) or _ENCRYPTED in file.stored.read_bytes():
             raise StreamCubeError(
                 f"{file.name} is encrypted. Save it without a password."
@@ -123,6 +124,9 @@ def _rows(sheet: Any, file: File, request: Request) -> tuple[Rows, list[tuple[st
     faults: list[tuple[str, str]] = []
     if zipfile.is_zipfile(file.stored):
         faults = workbook_cells.complete(rows, file, sheet.name)
+        with zipfile.ZipFile(file.stored) as archive:
+            if _OPEN_DOCUMENT in archive.namelist():  # The parser knows no merged cells there.
+                return rows, faults
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
         if top < len(rows) and left < len(rows[top]):
             # A title across the top is no header.
