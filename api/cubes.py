@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,8 +22,9 @@ from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
-from streamcube.cube.ingest import ingest
+from streamcube.cube.ingest import ingest, ingest_batches
 from streamcube.cube.kinds import Declaration
+from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import run_sql
@@ -129,14 +131,24 @@ class Cube(Checked):
         Args:
             data: A pandas, Polars, Arrow or Dask table, an xarray object, a path, a glob, a
                 pattern such as "logs/{room}.csv", or a list of paths.
-            **options: `time`, `start`, `measures`, `columns`, `measure`, `labels`, `missing`,
-                `timezone`, `dayfirst` and `header`; and for a file that does not tell, `decimal`,
-                `separator`, `encoding`, `skip` and `sheet`. The usual form needs none: a time
-                column or index, a column per label, and a column per measure.
+            **options: `time`, `start`, `measures`, `columns`, `measure`, `labels`, `tags`,
+                `repeats`, `missing`, `timezone`, `dayfirst` and `header`; and for a file that does
+                not tell, `decimal`, `separator`, `encoding`, `skip` and `sheet`. The usual form
+                needs none: a time column or index, a column per label, and a column per measure.
         """
         entry = Entry("ingest", _described(data))
         with self._engine.writing(entry) as session:
             report = ingest(self._store, session, data, options)
+            entry.rows = report.accepted
+        return report
+
+    def _ingest_batches(
+        self, batches: Iterable[Batch], tally: Tally, repeats: str | None, about: str
+    ) -> IngestReport:
+        """For readings that have been read already. `about` is for the history of jobs."""
+        entry = Entry("ingest", about)
+        with self._engine.writing(entry) as session:
+            report = ingest_batches(self._store, session, batches, tally, repeats)
             entry.rows = report.accepted
         return report
 

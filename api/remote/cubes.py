@@ -1,6 +1,7 @@
 """A cube that a service holds."""
 
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from streamcube.cluster.engine import to_frame
 from streamcube.cube.arguments import is_list, listed
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.batch import Tally
+from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.events import read_event_batches
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.readers.report import EventReport, IngestReport
@@ -25,6 +26,10 @@ from streamcube.remote.uploads import events_stream, readings_stream
 from streamcube.rules import RuleSet, refuse_source
 
 
+def _schema_in(about: dict[str, Any]) -> Schema:
+    return Schema.checked(**{each.name: about[each.name] for each in fields(Schema)})
+
+
 class RemoteCube(Cube):
     def __init__(self, url: str, token: str | None) -> None:
         self._connection = Connection(url, token)
@@ -35,14 +40,22 @@ class RemoteCube(Cube):
         except BaseException:
             self._connection.close()
             raise
-        self._schema = Schema.checked(**{each.name: about[each.name] for each in fields(Schema)})
+        self._schema = _schema_in(about)
         self._most_bytes = about["max_upload_bytes"]
 
     def ingest(self, data: Any, **options: Any) -> IngestReport:
         tally = Tally()
-        batches = read_readings(data, self._schema, tally, options)
-        body = readings_stream(batches, self._schema, self._most_bytes)
-        return IngestReport.of(self._upload("/ingest", body, tally), tally)
+        # Anyone may have added an attribute since the cube was opened.
+        schema = _schema_in(self._connection.call("GET", "/schema"))
+        batches = read_readings(data, schema, tally, options)
+        return self._ingest_batches(batches, tally, options.get("repeats"), "upload")
+
+    def _ingest_batches(
+        self, batches: Iterable[Batch], tally: Tally, repeats: str | None, about: str
+    ) -> IngestReport:
+        body = readings_stream(batches, tally, self._most_bytes)
+        sent = self._upload("/batches", body, tally, **{"repeats": repeats} if repeats else {})
+        return IngestReport.of(sent["accepted"], tally, sent["replaced"])
 
     def ingest_events(
         self, name: str, data: Any, *, time: Any = None, stream: str, item: str, **options: Any
@@ -51,16 +64,18 @@ class RemoteCube(Cube):
         tally, options = Tally(), options | {"time": time, "stream": stream, "item": item}
         batches = read_event_batches(data, self._schema.zone, tally, options, lambda share: None)
         body = events_stream(batches, self._most_bytes)
-        sent = self._upload("/events", body, tally, name=name, stream="stream", item="item")
-        return EventReport.of(sent, tally)
+        sent = self._upload(
+            "/events", body, tally, name=name, time="time", stream="stream", item="item"
+        )
+        return EventReport.of(sent["accepted"], tally)
 
-    def _upload(self, path: str, body: bytes, tally: Tally, **names: str) -> int:
-        """Adds the service's own rejections to `tally`, and returns how much it accepted."""
-        report = self._connection.call("POST", path, content=body, params={"time": "time", **names})
+    def _upload(self, path: str, body: bytes, tally: Tally, **params: str) -> dict[str, Any]:
+        """Adds the service's own rejections to `tally`, and returns its report."""
+        report = self._connection.call("POST", path, content=body, params=params)
         tally.reasons.update(report["reasons"])
         for note in report["notes"]:
             tally.note(note)
-        return report["accepted"]
+        return report
 
     def declare(
         self,

@@ -9,7 +9,7 @@ a table that is read a piece at a time. `inputs` picks the folder that does so.
     formats/    Parquet and Arrow, workbooks, JSON, NetCDF
     tagged/     the exports of InfluxDB and Prometheus
 
-From there on, all sources are treated alike.
+From there on, all tables are treated alike. Tagged series need only `labels`.
 
     layout      which columns hold readings, and of which measures
     times/      which columns hold the time, and what it is in UTC
@@ -17,6 +17,7 @@ From there on, all sources are treated alike.
     labels      each group's labels, completed from paths, constants and tables
     values      the cells as numbers
     cutting     all these put together, as a `batch` for each measure
+    distinguishing  the passed-over columns that would tell repeated rows apart
     accounts    what was rejected and why, for the `report`
 
 `options`, `names` and `cells` serve every stage.

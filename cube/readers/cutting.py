@@ -1,93 +1,130 @@
 """Puts a piece's values, times and labels together, as a batch for each measure."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Batch
-from streamcube.cube.readers.cells import rows_by_code
-from streamcube.cube.readers.groups import Columns, Groups
+from streamcube.cube.readers.cells import flags
+from streamcube.cube.readers.groups import Columns, Groups, distinct_rows
 from streamcube.cube.readers.labels import Labelled, Labeller
 from streamcube.cube.readers.layout import Layout
 from streamcube.cube.readers.rows import Rows
 
 
 class Cutter:
-    """Cuts a block of values into a batch per measure, and counts what it must reject."""
+    """Cuts a block of values into a batch per measure, and counts what it must reject.
+
+    All measures are handled at once, end to end, so that one more costs only its slices.
+    """
 
     def __init__(self, layout: Layout, labeller: Labeller, account: Account) -> None:
-        self._layout = layout
         self._labeller = labeller
         self._account = account
-        self._labelled: dict[str | None, Labelled] = {}
-        self._texts: Columns = {}
+        self._header, self._heading_of = layout.header, np.arange(len(layout.columns))
+        """The distinct labels of the header, and each column's place among them."""
+        if layout.header and len(layout.measures) > 1:
+            self._heading_of, self._header = distinct_rows(layout.header)
+        self._headings = len(next(iter(self._header.values()), [None]))
+        self._by_width: dict[int, dict[str, Sequence[int]]] = defaultdict(dict)
+        for measure, positions in layout.measures.items():
+            self._by_width[len(positions)][measure] = positions
+        self._labelled: tuple[Columns, Labelled] | None = None
 
     def by_column(self, rows: Rows, block: np.ndarray) -> Iterator[Batch]:
-        for measure, positions in self._layout.measures.items():
-            wide = bool(self._layout.header)
-            labelled = self._label(rows.groups, measure if wide else None, positions)
-            if positions[-1] - positions[0] + 1 == len(positions):
-                values = block[:, positions[0] : positions[-1] + 1]
-            else:
-                values = block[:, positions]
-            yield from self._cut(measure, labelled, rows, slice(None), values)
+        count = len(block)
+        for width, measures in self._by_width.items():
+            positions = np.array(list(measures.values()))
+            values = _arranged(block, positions)
+            headings = self._heading_of[positions] if self._header else np.zeros_like(positions)
+            ends = np.arange(1, len(measures) + 1) * count * width
+            yield from self._cut(list(measures), ends, rows, slice(None), headings, values)
 
-    def by_row(
-        self, rows: Rows, block: np.ndarray, wanted: Callable[[str], bool]
-    ) -> Iterator[Batch]:
-        labelled = self._label(rows.groups, None, np.arange(block.shape[1]))
-        measures = rows.groups.texts["measure"].fill_null("").dictionary_encode()
-        codes = measures.indices.to_numpy().take(rows.groups.codes)
-        own_rows = rows_by_code(codes, len(measures.dictionary))
-        for measure, own in zip(measures.dictionary.to_pylist(), own_rows, strict=True):
-            if len(own) and wanted(measure):
-                yield from self._cut(measure, labelled, rows, own, block[own])
+    def by_row(self, rows: Rows, block: np.ndarray, wanted: Collection[str]) -> Iterator[Batch]:
+        """With none `wanted`, all are."""
+        named = rows.groups.texts["measure"].fill_null("").dictionary_encode()
+        names = named.dictionary
+        codes = named.indices.to_numpy().astype(np.min_scalar_type(len(names)))[rows.groups.codes]
+        own = np.argsort(codes, kind="stable")  # NumPy sorts narrow types by counting.
+        counts = np.bincount(codes, minlength=len(names))
+        if wanted:
+            is_wanted = flags(pc.is_in(names, pa.array(wanted)))
+            own, counts = own[is_wanted[codes[own]]], counts * is_wanted
+        ends, headings = np.cumsum(counts) * block.shape[1], self._heading_of[None]
+        return self._cut(names.to_pylist(), ends, rows, own, headings, block[own].ravel())
 
-    def _label(self, groups: Groups, key: str | None, positions: np.ndarray) -> Labelled:
-        """The labels of each group of rows crossed with each column. Kept while they hold."""
-        if groups.texts is not self._texts and groups.texts:
-            self._labelled.clear()
-        self._texts = groups.texts
-        if key not in self._labelled:
-            found = dict(groups.texts)
-            count = groups.count * len(positions)
-            if self._layout.header:
-                group, column = np.divmod(np.arange(count), len(positions))
+    def labelled(self, groups: Groups) -> Labelled:
+        """The labels of each group of rows crossed with each heading. Kept while they hold."""
+        if self._labelled is None or (groups.texts is not self._labelled[0] and groups.texts):
+            found, count, same = dict(groups.texts), groups.count, np.arange(groups.count)
+            if "measure" in found and not self._labeller.joins_on("measure"):
+                del found["measure"]
+                same, found = distinct_rows(found) if found else (np.zeros_like(same), {})
+                count = int(same.max()) + 1
+            if self._header:
+                group, heading = np.divmod(np.arange(count * self._headings), self._headings)
                 found = {name: texts.take(group) for name, texts in found.items()}
-                for name, texts in self._layout.header.items():
-                    found[name] = texts.take(positions[column])
-            self._labelled[key] = self._labeller.label(found, count)
-        return self._labelled[key]
+                found |= {name: texts.take(heading) for name, texts in self._header.items()}
+            own = self._labeller.label(found, count * self._headings)
+            lacking = {name: each.reshape(count, -1)[same] for name, each in own.lacking.items()}
+            crossed = Labelled(own.table, own.rows.reshape(count, -1)[same], lacking)
+            self._labelled = groups.texts, crossed
+        return self._labelled[1]
 
     def _cut(
         self,
-        measure: str,
-        labelled: Labelled,
+        measures: list[str],
+        ends: np.ndarray,
         rows: Rows,
         own: slice | np.ndarray,
-        values: np.ndarray,
+        headings: np.ndarray,
+        value: np.ndarray,
     ) -> Iterator[Batch]:
-        """`values` has a row for each of the `own` rows. They are flattened row by row."""
-        width = values.shape[1]
+        """`value` runs through the rows of `headings`, then the `own` rows, then their columns."""
+        passes, width = headings.shape
+        labelled, times, groups = self.labelled(rows.groups), rows.times, rows.groups.codes[own]
 
-        def per_reading(per_row: np.ndarray) -> np.ndarray:
-            return per_row[own] if width == 1 else np.repeat(per_row[own], width)
+        def per_row(each: np.ndarray) -> np.ndarray:
+            each = each[own] if width == 1 else np.repeat(each[own], width)
+            return each if passes == 1 else np.tile(each, passes)
 
-        value, times = values.ravel(), rows.times
-        groups = rows.groups.codes[own]
-        series = labelled.rows.reshape(-1, width).take(groups, axis=0).ravel()
-        time = per_reading(times.micros)
-        nanos = None if times.nanos is None else per_reading(times.nanos)
-        keep = np.isfinite(value)
-        if not keep.all() or times.faults.any() or labelled.lacking or not measure:
-            faults = {}
-            for level, lacking in labelled.lacking.items():
-                faults[f"no {level} label"] = lacking.reshape(-1, width)[groups].ravel()
-            faults |= {"no measure name": np.array(not measure), "infinite value": np.isinf(value)}
-            row_of = per_reading(np.arange(len(rows.piece)))
-            keep = self._account.sift(rows, row_of, ~np.isnan(value), faults)
-            series, time, value = series[keep], time[keep], value[keep]
-            nanos = None if nanos is None else nanos[keep]
-        if len(value):
-            yield Batch(measure, labelled.table, series, time, value, nanos)
+        def per_series(each: np.ndarray) -> np.ndarray:
+            return _arranged(each.take(groups, axis=0), headings)
+
+        series, time = per_series(labelled.rows), per_row(times.micros)
+        nanos = None if times.nanos is None else per_row(times.nanos)
+        if not np.isfinite(value).all() or times.faults.any() or labelled.lacking or "" in measures:
+            faults = {f"no {n} label": per_series(each) for n, each in labelled.lacking.items()}
+            if "" in measures:
+                nameless = [not measure for measure in measures]
+                faults["no measure name"] = np.repeat(nameless, np.diff(ends, prepend=0))
+            faults["infinite value"] = np.isinf(value)
+            row_of = per_row(np.arange(len(rows.piece)))
+            kept = np.flatnonzero(self._account.sift(rows, row_of, ~np.isnan(value), faults))
+            series, time, value, ends = (
+                series[kept],
+                time[kept],
+                value[kept],
+                kept.searchsorted(ends),
+            )
+            nanos = None if nanos is None else nanos[kept]
+        begin = 0
+        for measure, end in zip(measures, ends.tolist(), strict=True):
+            part, begin = slice(begin, end), end
+            if part.start < end:
+                fine = None if nanos is None else nanos[part]
+                yield Batch(measure, labelled.table, series[part], time[part], value[part], fine)
+
+
+def _arranged(block: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """For each row of `columns` in turn, those columns of `block`, row by row."""
+    flat = columns.ravel()
+    if block.shape[1] == 1:
+        return block.ravel() if len(flat) == 1 else np.tile(block.ravel(), len(flat))
+    if not np.array_equal(flat, np.arange(block.shape[1])):
+        block = block[:, flat]
+    return block.reshape(len(block), *columns.shape).transpose(1, 0, 2).ravel()

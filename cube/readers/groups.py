@@ -46,7 +46,7 @@ def group_rows(
         return Groups(np.zeros(rows, dtype=np.intp), 1, {})
     cells = {name: single_valued(piece.column(column), name) for name, column in columns.items()}
     period = _period(list(cells.values()))
-    codes, written = _distinct_rows({name: each[:period] for name, each in cells.items()})
+    codes, written = distinct_rows({name: each[:period] for name, each in cells.items()})
     texts = {name: blank_as_null(each, trim) for name, each in written.items()}
     same, texts = _among(earlier, texts) or _merged(texts)
     codes = same.take(codes)
@@ -55,7 +55,8 @@ def group_rows(
     return Groups(codes, len(next(iter(texts.values()))), texts)
 
 
-def _distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
+def distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
+    """Each row's place among the distinct ones, and those."""
     coded = [distinct_texts(cells) for cells in columns.values()]
     codes, first = combinations([(own, len(texts)) for own, texts in coded])
     return codes, dict(zip(columns, (texts.take(own[first]) for own, texts in coded), strict=True))
@@ -87,7 +88,7 @@ def _merged(texts: Columns) -> tuple[np.ndarray, Columns]:
     last = list(texts.values())[-1]
     if len(last.unique()) == len(last):
         return np.arange(len(last)), texts
-    return _distinct_rows(texts)
+    return distinct_rows(texts)
 
 
 def combinations(columns: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,10 @@ from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.names import matched, respelled, with_header_rows_matched
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.source import Source, folded
+from streamcube.cube.readers.tagged.readings import TaggedSource
 from streamcube.cube.schema import Schema
+from streamcube.cube.series import label_table
+from streamcube.cube.tags import TAGS, packed_columns
 
 _MOST_KEYS_NOTED = 5
 
@@ -37,29 +40,39 @@ class Labelled:
 
 
 class Labels:
-    """The `labels` option."""
+    """The options `labels` and `tags`."""
 
-    def __init__(self, given: Any, schema: Schema, tally: Tally) -> None:
+    def __init__(self, given: Any, tags: tuple[str, ...], schema: Schema, tally: Tally) -> None:
+        for name in tags:
+            if folded(name) in map(folded, schema.labels):
+                raise StreamCubeError(
+                    f"tags= lists {name!r}, which is a level or attribute of the cube. "
+                    "Leave it out: its column is read anyway."
+                )
+        self.names = (*schema.labels, *tags)
+        self._tags = tags
+        self._unseen = dict.fromkeys(tags)
+        self._columns_seen: dict[str, None] = {}
         self._given = given
         self._schema = schema
         self._tally = tally
         self._table: Columns = {}
         self._last_called: tuple[Path, Any] | None = None
         if given is not None and not isinstance(given, Mapping) and not callable(given):
-            self._table = _read_table(given, schema.labels, tally)
-            names = respelled(list(self._table), schema.labels)
+            self._table = _read_table(given, self.names, tally)
+            names = respelled(list(self._table), self.names)
             self._table = dict(zip(names, self._table.values(), strict=True))
             self._given = None
-            if not set(self._table) & set(schema.labels):
+            if not set(self._table) & set(self.names):
                 raise StreamCubeError(
-                    f"The labels table has none of the cube's labels {list(schema.labels)} "
+                    f"The labels table has none of the cube's labels {list(self.names)} "
                     f"among its columns {list(self._table)}. Rename them to match."
                 )
 
     def matched(self, source: Source, options: Options) -> Source:
         """With its columns and header rows called as the cube and the options call them."""
         given = {*self._constants(source), *options.columns}
-        labels = [name for name in self._schema.labels if name not in given]
+        labels = [name for name in self.names if name not in given]
         source = with_header_rows_matched(source, options, labels)
         asked = [*options.time, *options.measures, *filter(None, [options.measure])]
         source = matched(source, [*labels, *asked])
@@ -71,7 +84,7 @@ class Labels:
         constants = self._constants(source)
         present = {*source.names, *in_header, *constants}
         shared = [name for name in self._table if name in present]
-        keys = [name for name in shared if name in self._schema.labels] or shared
+        keys = [name for name in shared if name in self.names] or shared
         if self._table and not keys:
             raise StreamCubeError(
                 f"The labels table, with columns {list(self._table)}, shares none with "
@@ -83,24 +96,33 @@ class Labels:
                 "or merge the table into the data first."
             )
         for name in (*constants, *in_header):
-            if name not in (*self._schema.labels, *keys, "measure"):
-                raise unknown("label", name, self._schema.labels)
-        for level in self._schema.levels:
+            if name not in (*self.names, *keys, "measure"):
+                error = unknown("label", name, self.names)
+                raise StreamCubeError(f"{error} To make it a tag, list it in tags=.")
+        self._columns_seen |= dict.fromkeys(filter(None, source.names) if self._unseen else ())
+        self._unseen = {n: None for n in self._unseen if n not in present and n not in self._table}
+        for level in () if isinstance(source, TaggedSource) else self._schema.levels:
             if level not in present and level not in self._table:
                 raise StreamCubeError(
                     f"In {source.name}, nothing gives the level {level!r}. "
                     f"{unknown('column', level, filter(None, source.names))} "
                     "Rename a column, or supply the level with labels= or columns=."
                 )
-        wanted = dict.fromkeys([*self._schema.labels, *keys])
+        wanted = dict.fromkeys([*self.names, *keys])
         columns = {name: source.find(name) for name in wanted if name in source.names}
         for name in set(columns) & set(in_header):
             raise StreamCubeError(
                 f"columns= says that the header holds {name!r}, but {source.name} has a column "
                 "of that name. Leave out columns=, which is for wide data."
             )
-        lookup = _Lookup(self._table, keys, self._schema, self._tally) if keys else None
-        return Labeller(source.name, self._schema, columns, constants, lookup)
+        lookup = _Lookup(self._table, keys, self.names, self._tally) if keys else None
+        return Labeller(source.name, self._schema, self._tags, columns, constants, lookup)
+
+    def check_tags(self) -> None:
+        """After the last source. Some files may lack a tag, but not all of them."""
+        for name in self._unseen:
+            error = unknown("column", name, self._columns_seen)
+            raise StreamCubeError(f"Nothing gives the tag {name!r} of tags=. {error}")
 
     def _constants(self, source: Source) -> dict[str, str | None]:
         given = self._given or {}
@@ -118,7 +140,7 @@ class Labels:
                 )
         constants: dict[str, str | None] = {}
         for written, value in (*source.path_labels.items(), *given.items()):
-            [name] = respelled([str(written)], [*self._schema.labels, "measure"])
+            [name] = respelled([str(written)], [*self.names, "measure"])
             if not pd.api.types.is_scalar(value):
                 raise StreamCubeError(
                     f"labels= gives {name!r} a {type(value).__name__}, not one value. For labels "
@@ -133,11 +155,13 @@ class Labels:
 class _Lookup:
     """A table of labels, with one row for each key."""
 
-    def __init__(self, table: Columns, keys: list[str], schema: Schema, tally: Tally) -> None:
-        self._keys = keys
+    def __init__(
+        self, table: Columns, keys: list[str], labels: Collection[str], tally: Tally
+    ) -> None:
+        self.keys = keys
         self._tally = tally
         self._noted = 0
-        self._added = {n: table[n] for n in schema.labels if n in table and n not in keys}
+        self._added = {n: table[n] for n in labels if n in table and n not in keys}
         added = list(zip(*(texts.to_pylist() for texts in self._added.values()), strict=True))
         self._rows: dict[tuple[str, ...], int] = {}
         for row, key in enumerate(self._keys_in(table)):
@@ -158,10 +182,10 @@ class _Lookup:
         return {name: texts.take(rows) for name, texts in self._added.items()}
 
     def _keys_in(self, columns: Columns) -> list[tuple[Any, ...]]:
-        return list(zip(*(columns[name].to_pylist() for name in self._keys), strict=True))
+        return list(zip(*(columns[name].to_pylist() for name in self.keys), strict=True))
 
     def _shown(self, key: tuple[Any, ...]) -> str:
-        return ", ".join(f"{name} {text!r}" for name, text in zip(self._keys, key, strict=True))
+        return ", ".join(f"{name} {text!r}" for name, text in zip(self.keys, key, strict=True))
 
 
 @dataclass(frozen=True)
@@ -170,21 +194,22 @@ class Labeller:
 
     source_name: str
     schema: Schema
+    tags: tuple[str, ...]
     columns: dict[str, int]
     """The source's columns that hold labels, or keys to the table."""
     constants: dict[str, str | None]
     lookup: _Lookup | None
 
+    def joins_on(self, name: str) -> bool:
+        return self.lookup is not None and name in self.lookup.keys
+
     def label(self, found: Columns, count: int) -> Labelled:
         """`found` has what the data itself says of `count` combinations."""
-        known = dict(found)
-        for name, text in self.constants.items():
-            filled = text if text and text.strip() else None
-            self._add(known, name, pa.repeat(pa.scalar(filled, pa.string()), count))
-        if self.lookup:
-            for name, texts in self.lookup.join(known).items():
-                self._add(known, name, texts)
-        table = pa.table({name: known[name] for name in self.schema.labels if name in known})
+        known = self._completed(found, count)
+        own = {name: known[name] for name in self.schema.labels if name in known}
+        if tags := {name: known[name] for name in self.tags if name in known}:
+            own[TAGS] = packed_columns(pa.table(tags))
+        table = pa.table(own or {TAGS: pa.repeat("", count)})
         complete, lacking = np.ones(count, dtype=bool), {}
         for level in self.schema.levels:
             if known[level].null_count:
@@ -192,6 +217,27 @@ class Labeller:
                 complete &= ~lacking[level]
         rows = np.where(complete, np.cumsum(complete) - 1, -1).astype(np.int32)
         return Labelled(table.filter(complete) if lacking else table, rows, lacking)
+
+    def label_tagged(self, series: list[dict[str, str]], measures: list[str]) -> pa.Table:
+        """A row for each of a sender's series, which need not have any level."""
+        if self.constants or self.lookup:
+            found = {n: pa.array([own.get(n) for own in series], pa.string()) for n in self.columns}
+            found["measure"] = pa.array(measures, pa.string())
+            known = self._completed(found, len(series))
+            for name in known.keys() & {*self.schema.labels, *self.tags}:
+                for own, text in zip(series, known[name].to_pylist(), strict=True):
+                    own[name] = text
+        return label_table(self.schema, series)
+
+    def _completed(self, found: Columns, count: int) -> Columns:
+        known = dict(found)
+        for name, text in self.constants.items():
+            filled = text if text and text.strip() else None
+            self._add(known, name, pa.repeat(pa.scalar(filled, pa.string()), count))
+        if self.lookup:
+            for name, texts in self.lookup.join(known).items():
+                self._add(known, name, texts)
+        return known
 
     def _add(self, known: Columns, name: str, texts: pa.Array) -> None:
         if name in known:

@@ -1,7 +1,7 @@
 """Decides which columns of a source hold readings, and of which measures."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +13,7 @@ from streamcube.cube.readers.cells import Sentinels, as_text, parse_numbers
 from streamcube.cube.readers.groups import blank_as_null
 from streamcube.cube.readers.names import NAMES_FOR_MEASURE
 from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Source, folded
+from streamcube.cube.readers.source import Kind, Source, folded
 from streamcube.cube.readers.text.spellings import spelling_of
 
 _COUNTER_NAME = re.compile(r"(?i)(?:^|[\W_])(?:index|row|step|tick|time|date|day|week|month)$")
@@ -31,7 +31,7 @@ _NAMED_IN_EXPORTS: dict[tuple[str, ...], tuple[str, ...]] = {
 class Layout:
     columns: np.ndarray
     """The columns that may hold readings."""
-    measures: dict[str, np.ndarray]
+    measures: dict[str, Sequence[int]]
     """Each measure's positions in `columns`. Empty where `measure_column` names the measures."""
     header: dict[str, pa.Array] = field(default_factory=dict)
     """For wide data, the labels of each of `columns`."""
@@ -92,7 +92,7 @@ def lay_out(
         columns, names = [_only_measure(source, columns, measure)], [measure]
     return Layout(
         np.array(columns, dtype=np.intp),
-        {name: np.array([position]) for position, name in enumerate(names)},
+        {name: [position] for position, name in enumerate(names)},
         asked_for=bool(options.measures) or measure is not None,
     )
 
@@ -164,7 +164,7 @@ def _naming_column(source: Source, free: np.ndarray, measure: str | None) -> int
         rest = (c for c in np.flatnonzero(free).tolist() if c != column and source.names[c])
         is_name = _is_words(source, column) or folded(measure) in NAMES_FOR_MEASURE
         return column if is_name and any(not _is_words(source, c) for c in rest) else None
-    columns = np.flatnonzero(free[:_COLUMNS_SEARCHED]).tolist()
+    columns = np.flatnonzero((free & (source.kinds == Kind.OTHER))[:_COLUMNS_SEARCHED]).tolist()
     called = {folded(source.names[column]): column for column in columns}
     own = _NAMED_IN_EXPORTS.get(tuple(source.names), ())
     found = (called[name] for name in (*NAMES_FOR_MEASURE, *own) if name in called)
@@ -235,11 +235,11 @@ def _wide(
     if by_row:
         return Layout(columns, {}, header, measure_column=naming)
     if "measure" not in header:
-        return Layout(columns, {measure: np.arange(len(columns))}, header)
+        return Layout(columns, {measure: range(len(columns))}, header)
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(header.pop("measure").to_pylist()):
         positions.setdefault(name or "", []).append(position)
-    return Layout(columns, {name: np.array(own) for name, own in positions.items()}, header)
+    return Layout(columns, dict(positions), header)
 
 
 def _chosen(

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from streamcube.cube.arguments import one_of
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.readers.cells import Sentinels, is_number, text_of
+from streamcube.cube.store.repeats import REPEATS
 from streamcube.cube.timeline.zones import parse_zone
 
 
@@ -24,6 +26,8 @@ class Options:
     columns: tuple[str, ...] = ()
     measure: str | None = None
     labels: Any = None
+    tags: tuple[str, ...] = ()
+    repeats: str | None = None
     missing: Sentinels = field(default_factory=Sentinels)
     timezone: dt.tzinfo | None = None
     dayfirst: bool | None = None
@@ -46,7 +50,9 @@ class Options:
             if name not in known:
                 raise unknown("ingest option", name, known)
         values = {name: value for name, value in given.items() if value is not None}
-        for name in ("time", "measures", "columns", "header"):
+        if not _listed(values.get("tags", ())):
+            values.pop("tags", None)
+        for name in ("time", "measures", "columns", "header", "tags"):
             if name in values:
                 values[name] = _names(name, values[name])
         for name, check in _CHECKS.items():
@@ -65,6 +71,8 @@ class Options:
             raise StreamCubeError(
                 "columns= takes the measures from a header row, so leave out measure=."
             )
+        for name in set(self.tags) & {*self.time, *self.measures, self.measure, "measure", ""}:
+            raise StreamCubeError(f"tags= cannot list {name!r}, which is the time or a measure.")
         if self.header and len(self.columns) > 1:
             raise StreamCubeError(
                 "header= gives one row of names, but columns= asks for several header rows."
@@ -167,6 +175,7 @@ def _skip(value: Any) -> int:
 
 
 _CHECKS = {
+    "repeats": lambda value: one_of("repeats", value, REPEATS),
     "sheet": _sheet,
     "decimal": _decimal,
     "separator": _separator,

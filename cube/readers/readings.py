@@ -1,6 +1,6 @@
 """Turns whatever was passed to `ingest` into batches of readings."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +13,16 @@ from streamcube.cube.readers.accounts import Account
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.cells import flags
 from streamcube.cube.readers.cutting import Cutter
+from streamcube.cube.readers.distinguishing import RepeatedRows
 from streamcube.cube.readers.inputs import sources_of
 from streamcube.cube.readers.labels import Labeller, Labels
 from streamcube.cube.readers.layout import Layout, header_labels, lay_out
 from streamcube.cube.readers.names import respelled
 from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.rows import Rows, timed_rows
-from streamcube.cube.readers.source import Source
+from streamcube.cube.readers.source import SAMPLE_ROWS, Kind, Source
+from streamcube.cube.readers.tagged.batches import tagged_batches
+from streamcube.cube.readers.tagged.readings import TaggedSource
 from streamcube.cube.readers.times.clocks import ColumnClock
 from streamcube.cube.readers.times.columns import find_time
 from streamcube.cube.readers.times.ticks import TickClock
@@ -39,7 +42,7 @@ def read_readings(
     An error may come after any number of batches, so keep none until all have been read.
     """
     checked = Options.checked(options)
-    columns = tuple(respelled(checked.columns, [*schema.labels, "measure"]))
+    columns = tuple(respelled(checked.columns, [*schema.labels, *checked.tags, "measure"]))
     return _Reading(schema, replace(checked, columns=columns), tally).batches(data, on_progress)
 
 
@@ -48,30 +51,37 @@ class _Reading:
         self._schema = schema
         self._options = options
         self._tally = tally
-        self._labels = Labels(options.labels, schema, tally)
+        self._labels = Labels(options.labels, options.tags, schema, tally)
         self._values = Values(options.missing)
+        self._repeated = RepeatedRows()
         self._measures_in_rows: set[str] = set()
         self._tick_clocks: dict[object, TickClock] = {}
 
     def batches(self, data: Any, on_progress: Callable[[float], None] | None) -> Iterator[Batch]:
         report = on_progress or (lambda share: None)
         done = 0.0
-        for source, weight in sources_of(data, self._options, self._schema.labels, self._tally):
-            for rows, batches in self._read(source):
+        for source, weight in sources_of(data, self._options, self._labels.names, self._tally):
+            for batches, share in self._read(source, is_alone=weight == 1):
                 yield from batches
-                if not rows.settled:
-                    report(min(1.0, done + weight * rows.piece.share))
+                report(min(1.0, done + weight * share))
             done += weight
         self._finish()
         report(1.0)
 
-    def _read(self, source: Source) -> Iterator[tuple[Rows, Iterator[Batch]]]:
+    def _read(self, source: Source, is_alone: bool) -> Iterator[tuple[Iterable[Batch], float]]:
+        """The batches of each piece, and the share of the source that has then been read."""
         schema, options = self._schema, self._options
         if not source.names:
             return
+        if isinstance(source, TaggedSource):
+            labeller, known = self._labels.of(source, ()), self._measures_in_rows
+            yield from tagged_batches(source, labeller, options, self._tally, known)
+            return
         source = self._labels.matched(source, options)
-        in_header = header_labels(source, options, schema.labels)
+        in_header = header_labels(source, options, self._labels.names)
         labeller = self._labels.of(source, in_header)
+        if is_alone:
+            self._labels.check_tags()
         clock = self._clock(source, labeller)
         keys = dict(labeller.columns)
         measure = options.measure or labeller.constants.get("measure")
@@ -89,25 +99,31 @@ class _Reading:
                     "Add a column per measure."
                 )
             account.count(rows)
-            yield rows, self._cut(source, layout, cutter, rows)
+            block, batches = self._cut(source, layout, cutter, rows)
+            passed = _passed_over(source, layout, block, [*clock.columns, *keys.values()])
+            passed |= {name: keys[name] for name in keys.keys() - {*self._labels.names, "measure"}}
+            salt = hash(frozenset(layout.measures))
+            self._repeated.watch(rows, cutter.labelled(rows.groups), block, passed, salt)
+            yield batches, 1.0 if rows.settled else rows.piece.share
         account.close(self._values.per_row())
 
-    def _cut(self, source: Source, layout: Layout, cutter: Cutter, rows: Rows) -> Iterator[Batch]:
+    def _cut(
+        self, source: Source, layout: Layout, cutter: Cutter, rows: Rows
+    ) -> tuple[np.ndarray, Iterator[Batch]]:
         # Rows that come again, once their time is settled, have been counted.
         counted = np.full(len(rows.piece), not rows.settled)
         if layout.measure_column is None:
-            return cutter.by_column(rows, self._values.read(source, rows.piece, layout, counted))
-        named = rows.groups.texts["measure"]
-        self._measures_in_rows.update(named.drop_null().unique().to_pylist())
-        # measures= may have chosen the column of values instead.
-        self._measures_in_rows.update(
-            source.names[column] for column in layout.columns[:1].tolist()
-        )
-        wanted = set(self._options.measures) - {source.names[layout.columns[0]], "value"}
+            block = self._values.read(source, rows.piece, layout, counted)
+            return block, cutter.by_column(rows, block)
+        named, values = rows.groups.texts["measure"], source.names[layout.columns[0]]
+        if self._options.measures:
+            # measures= may have chosen the column of values instead.
+            self._measures_in_rows.update(named.drop_null().unique().to_pylist(), [values])
+        wanted = set(self._options.measures) - {values, "value"}
         if wanted:
             counted &= flags(pc.is_in(named, pa.array(wanted)))[rows.groups.codes]
         block = self._values.read(source, rows.piece, layout, counted)
-        return cutter.by_row(rows, block, lambda name: not wanted or name in wanted)
+        return block, cutter.by_row(rows, block, wanted)
 
     def _clock(self, source: Source, labeller: Labeller) -> ColumnClock | TickClock:
         schema, options = self._schema, self._options
@@ -123,3 +139,18 @@ class _Reading:
             for name in set(self._options.measures) - self._measures_in_rows:
                 raise unknown("measure", name, sorted(self._measures_in_rows))
         self._values.finish(self._tally)
+        self._labels.check_tags()
+        self._tally.distinguishing = self._repeated.distinguishing()
+
+
+def _passed_over(
+    source: Source, layout: Layout, block: np.ndarray, taken: list[int]
+) -> dict[str, int]:
+    """The named columns that give no time or label, and no numbers in their first rows."""
+    is_used = np.zeros(len(source.names), dtype=bool)
+    is_used[layout.columns] = source.kinds[layout.columns] != Kind.OTHER
+    is_used[layout.columns] |= ~np.isnan(block[:SAMPLE_ROWS]).all(axis=0)
+    is_used[taken] = True
+    named = {source.names[column]: column for column in np.flatnonzero(~is_used).tolist()}
+    # The column `series` of a cube's own results only repeats their labels.
+    return {name: column for name, column in named.items() if name not in ("", "series")}

@@ -17,6 +17,10 @@ REPEATS = ("last", "sum", "mean")
 _MOST_LOST = 0.01
 
 
+class Repeated(StreamCubeError):
+    """Too many rows would be lost to others of the same ingest."""
+
+
 class Replaced(NamedTuple):
     sent: int = 0
     """Rows that a later one of the same ingest gave another value."""
@@ -72,7 +76,7 @@ def check_loss(schema: Schema, replaced: Replaced, rows: int, columns: Sequence[
         f"{'Or, if' if advice else 'If'} they are one series, say what to keep with "
         "repeats='last', 'sum' or 'mean'."
     )
-    raise StreamCubeError(
+    raise Repeated(
         f"{replaced.lost:,} of {rows:,} readings would be lost to others with the same series, "
         f"measure and time, the first at {describe_time(schema.zone, replaced.span.start)}. "
         f"Nothing was stored. {' '.join(advice)}"

@@ -19,7 +19,7 @@ from streamcube.service.cli.reading_flags import given_only, reading_options
 
 @click.command()
 @cube_argument
-@list_option("--levels", required=True, help="Labels that identify a series, coarse to fine.")
+@list_option("--levels", help="Labels that nest, coarse to fine. With none, series have only tags.")
 @click.option("--unit", required=True, metavar="DURATION", help="The tick, from 1ms to 1mo.")
 @click.option("--timezone", default="UTC", metavar="ZONE", help="The calendar's zone, or UTC.")
 @list_option("--attributes", help="Further, fixed labels to slice and group by.")
@@ -43,6 +43,11 @@ from streamcube.service.cli.reading_flags import given_only, reading_options
 @click.option(
     "--keep-raw", metavar="DURATION", help="Let readings this far behind the watermark expire."
 )
+@click.option(
+    "--keep-synopses",
+    metavar="DURATION",
+    help="The same for synopses. By default they are kept for good.",
+)
 def create(path: str, **settings: Any) -> None:
     """Make a cube in a new or empty folder.
 
@@ -52,7 +57,7 @@ def create(path: str, **settings: Any) -> None:
     from streamcube import cubes
 
     cubes.create(path, **settings).close()
-    tell(f"Created {path}.")
+    tell(f"Created {path}{'' if settings['levels'] else ', with no levels'}.")
 
 
 @click.command()

@@ -50,6 +50,12 @@ _LAYOUT = (
         metavar="LABEL=VALUE,...|FILE",
         help="Constant labels, or a table of labels to join.",
     ),
+    list_option("--tags", help="Further columns that tell series apart, and are no levels."),
+    click.option(
+        "--repeats",
+        type=click.Choice(["last", "sum", "mean"]),
+        help="What rows of one series, measure and time come to.",
+    ),
 )
 _CELLS = (
     list_option(

@@ -48,8 +48,9 @@ def tables_of(
 
 
 def _shape(table: Table) -> tuple[Any, ...]:
-    """Files with a clock may differ in their measures."""
-    layout = tuple(table.options.get("columns", ())), frozenset(table.candidates)
+    """Files with a clock may differ in their measures, and tagged ones in their tags too."""
+    labels = None if table.is_tagged else frozenset(table.candidates)
+    layout = tuple(table.options.get("columns", ())), labels
     rank = 2 if table.has_clock else 1 if table.numbers else 0
     return rank, layout, () if table.has_clock else tuple(table.names)
 

@@ -22,11 +22,12 @@ def infer(patterns: Sequence[str], choices: Choices) -> Recipe:
     tables, others, errors = choosing.tables_of(found, choices.options, choices.levels)
     title = files.title_of([file.path for file in found])
     recipe = Recipe(title, tables, choices.timezone or "UTC", left_out=errors)
-    if choices.stream or choices.item or (not choices.levels and choosing.is_event_log(tables[0])):
+    is_open = not (choices.levels or choices.tags)
+    if choices.stream or choices.item or (is_open and choosing.is_event_log(tables[0])):
         _as_events(recipe, choices)
     else:
         others = _as_readings(recipe, choices, others)
-        if not choices.levels and (name := choosing.event_column(tables[0])) in recipe.levels:
+        if is_open and (name := choosing.event_column(tables[0])) in recipe.levels:
             recipe.assume("The rows are readings, and not a log of events.", f"--item {name}")
     if tables[0].has_clock and not choices.timezone and not Duration.parse(recipe.unit).on_calendar:
         recipe.assume(
@@ -50,20 +51,25 @@ def _as_events(recipe: Recipe, choices: Choices) -> None:
 def _as_readings(recipe: Recipe, choices: Choices, others: list[Table]) -> list[Table]:
     """Returns the other tables that found no use."""
     first = recipe.tables[0]
+    recipe.tags = list(choices.tags)
+    for table in recipe.tables:
+        table.dimensions += recipe.tags
     _lay_out(recipe, choices)
     in_header = [name for name in first.options.get("columns", ()) if name != "measure"]
     said = [name for name in (*choices.levels, *choices.attributes) if name in first.names]
     candidates = list(dict.fromkeys([*first.candidates, *said]))
     trial = _tried(recipe, [*in_header, *candidates])
+    known = in_header + [name for name in candidates if name in recipe.tags]
     if choices.levels:
-        chosen = in_header + [name for name in said if name in choices.levels]
+        chosen = known + [name for name in said if name in choices.levels]
+        chosen += _choose_tags(recipe, choices, trial, chosen, candidates)
     else:
-        chosen = hierarchy.identifying(trial.rows, in_header, candidates, first.has_clock)
+        chosen = hierarchy.identifying(trial.rows, known, candidates, first.has_clock)
         codes = [name for name in first.codes if name not in candidates][: len(first.numbers) - 1]
         if codes and not in_header and hierarchy.clashing(trial.rows, chosen) > _MANY_CLASHES:
             candidates = [name for name in first.names if name in (*candidates, *codes)]
             trial = _tried(recipe, candidates)
-            chosen = hierarchy.identifying(trial.rows, [], candidates, first.has_clock)
+            chosen = hierarchy.identifying(trial.rows, known, candidates, first.has_clock)
     _choose_unit(recipe, choices, trial, chosen)
     _choose_gaps(recipe, choices, trial)
     from_paths = labelling.label_by_paths(recipe, choices, trial, chosen)
@@ -74,10 +80,27 @@ def _as_readings(recipe: Recipe, choices: Choices, others: list[Table]) -> list[
     described = [name for name in candidates if name in first.candidates or name in chosen]
     described += [] if recipe.lookup is None else list(recipe.lookup.columns[1:])
     labelling.choose_levels(recipe, choices, rows, chosen, described)
-    for table in recipe.tables if not choices.levels else []:
-        unused = set(table.dimensions) - {*recipe.levels, *recipe.attributes}
-        table.drops_tags = bool(unused & set(table.texts)) and len(table.members) == 1
     return others
+
+
+def _choose_tags(
+    recipe: Recipe, choices: Choices, trial: Trial, chosen: list[str], candidates: list[str]
+) -> list[str]:
+    """Adds the columns without which the user's levels would leave rows to replace each other."""
+    first = recipe.tables[0]
+    if not first.is_tagged and (choices.tags or "repeats" in choices.options):
+        return []
+    free = [name for name in candidates if name not in choices.attributes]
+    finer = hierarchy.identifying(trial.rows, chosen, free, first.has_clock)
+    if hierarchy.clashing(trial.rows, finer) == hierarchy.clashing(trial.rows, chosen):
+        return []
+    recipe.tags += (tags := finer[len(chosen) :])
+    if not first.is_tagged:
+        text = (
+            f"Rows of one series and time differ in {quoted(tags)}, so series have that as a tag."
+        )
+        recipe.assume(text, "--tags, --repeats")
+    return tags
 
 
 def _lay_out(recipe: Recipe, choices: Choices) -> None:

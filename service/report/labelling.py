@@ -92,6 +92,11 @@ def _rename(recipe: Recipe, old: str, new: str) -> None:
 def choose_levels(
     recipe: Recipe, choices: Choices, rows: pd.DataFrame, chosen: list[str], described: list[str]
 ) -> None:
+    tags = set(recipe.tags)
+    if recipe.tables[0].is_tagged:  # A label that some series lack stays a tag.
+        tags |= {name for name in described if rows[name].isna().any()}
+    tags -= {*choices.levels, *choices.attributes}
+    chosen, described = ([n for n in names if n not in tags] for names in (chosen, described))
     if choices.levels:
         recipe.levels, recipe.attributes = list(choices.levels), list(choices.attributes)
         said = [*choices.levels, *choices.attributes]
@@ -115,8 +120,9 @@ def choose_levels(
     if levels:
         origins = {"file": " (its name)", "folder": " (its name)", "column": " (its heading)"}
         named = [f"{level}{origins.get(level, '')}" for level in levels]
-        recipe.assume(f"A series is identified by {' > '.join(named)}.", "--levels")
-    else:
+        more = " and its tags" * bool(tags)
+        recipe.assume(f"A series is identified by {' > '.join(named)}{more}.", "--levels")
+    elif not recipe.tags:
         recipe.levels = ["source"]
         recipe.constants["source"] = [recipe.title] * len(recipe.paths)
         recipe.attributes = [name for name in recipe.attributes if name.casefold() != "source"]

@@ -1,7 +1,7 @@
 """Follows a recipe: makes the cube, and reads the files into it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,17 @@ from typing import Any
 from streamcube import cubes
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.report import IngestReport
+from streamcube.cube.store.repeats import Repeated
+from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.recipe import Recipe
 
 EVENT_LOG = "events"
 _EXAMPLES = 3
-_NOT_FOR_EVENTS = ("start", "measures", "columns", "measure")
+_MEAN_OF_REPEATS = Assumption(
+    "Rows of one series and time have different values, and their mean is taken.",
+    "--repeats, --tags, --timezone",
+)
+_NOT_FOR_EVENTS = ("start", "measures", "columns", "measure", "repeats")
 
 
 def load(recipe: Recipe, folder: Path, cluster: Any = None) -> tuple[cubes.Cube, list[str]]:
@@ -51,18 +57,31 @@ def _ingests(cube: cubes.Cube, recipe: Recipe) -> Iterator[IngestReport]:
     labels = _constants(recipe)
     for numbers in runs.values():
         first = recipe.tables[numbers[0]]
-        data = first.data() if first.is_streamed else [recipe.tables[n].pattern for n in numbers]
+        patterns = [recipe.tables[number].pattern for number in numbers]
+        data = first.data if first.is_streamed else patterns.copy
         options = first.ingest_options()
         if recipe.events:
             options = {name: v for name, v in options.items() if name not in _NOT_FOR_EVENTS}
-            yield cube.ingest_events(EVENT_LOG, data, **recipe.events, **options)
+            yield cube.ingest_events(EVENT_LOG, data(), **recipe.events, **options)
         elif recipe.lookup is not None and recipe.lookup.columns[0] not in recipe.constants:
             for number in numbers:
                 table = recipe.tables[number]
                 lookup = recipe.lookup.assign(**labels[next(iter(table.members))])
-                yield cube.ingest(table.data(), labels=lookup, **options)
+                yield _ingest(cube, recipe, table.data, options | {"labels": lookup})
         else:
-            yield cube.ingest(data, labels=first.labelling(labels), **options)
+            yield _ingest(cube, recipe, data, options | {"labels": first.labelling(labels)})
+
+
+def _ingest(
+    cube: cubes.Cube, recipe: Recipe, data: Callable[[], Any], options: dict[str, Any]
+) -> IngestReport:
+    try:
+        return cube.ingest(data(), tags=recipe.tags, **options)
+    except Repeated:
+        # Unlike the last, the mean leaves no row out; unlike the sum, it suits any quantity.
+        if _MEAN_OF_REPEATS not in recipe.assumptions:
+            recipe.assumptions.append(_MEAN_OF_REPEATS)
+        return cube.ingest(data(), tags=recipe.tags, repeats="mean", **options)
 
 
 def _constants(recipe: Recipe) -> dict[Path, dict[str, str]]:
@@ -84,5 +103,9 @@ def _remarks(recipe: Recipe, reports: list[IngestReport]) -> list[str]:
     for reason in dict.fromkeys(reason for report in reports for reason in report.reasons):
         count = sum(report.reasons.get(reason, 0) for report in reports)
         remarks.append(f"Rejected {count:,}: {reason}.")
+    if replaced := sum(report.replaced for report in reports):
+        remarks.append(
+            f"Replaced {replaced:,}: another row has the same series, measure and time. (--repeats)"
+        )
     remarks += [f"In {example}." for report in reports for example in report.examples][:_EXAMPLES]
     return remarks + list(dict.fromkeys(note for report in reports for note in report.notes))

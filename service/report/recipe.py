@@ -19,6 +19,7 @@ class Choices:
 
     levels: Sequence[str] = ()
     attributes: Sequence[str] = ()
+    tags: Sequence[str] = ()
     unit: str | None = None
     timezone: str | None = None
     wide: bool | None = None
@@ -39,6 +40,7 @@ class Recipe:
     """The usual time between readings, which may be longer than any unit."""
     levels: list[str] = field(default_factory=list)
     attributes: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
     constants: dict[str, list[str]] = field(default_factory=dict)
     """Labels that are the same throughout a file: a value for each of `paths`."""
     lookup: pd.DataFrame | None = None

@@ -13,6 +13,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
 from streamcube.cube.readers.files.paths import Found
 from streamcube.cube.readers.source import Piece, Source
+from streamcube.cube.readers.tagged.readings import TaggedSource
 from streamcube.cube.readers.times.columns import find_time, is_time_name, part_named
 from streamcube.cube.readers.times.dates import looks_like_clock, looks_like_date
 from streamcube.cube.schema import RESULT_COLUMNS
@@ -61,15 +62,15 @@ class Table:
     naming: str | None = None
     """The column that names each row's measure."""
     renames: dict[str, str] = field(default_factory=dict)
-    drops_tags: bool = False
-    """Whether some of its `dimensions` vary within a series, and are to be passed over."""
+    is_tagged: bool = False
+    """Whether it is from Prometheus or InfluxDB, and so keeps any label that is no level."""
     header_says: bool = False
     """Whether its header rows are titled as `options` has them. Readers then fill in blanks."""
 
     @property
     def is_streamed(self) -> bool:
         """Whether `ingest` gets its rows, in place of its path."""
-        return bool(self.renames) or self.drops_tags
+        return bool(self.renames)
 
     @property
     def has_clock(self) -> bool:
@@ -129,6 +130,7 @@ def look_at(file: Found, given: dict[str, Any], levels: Collection[str] = ()) ->
             titles and titles.is_text and titles.index and all(titles.header_names)
         )
     for source in opened(pattern, table.options):
+        table.is_tagged = isinstance(source, TaggedSource)
         table.members[source.path or file.path] = file.labels | source.path_labels
         if len(table.members) <= _MEMBERS_LOOKED_AT:
             _add_columns(table, source)
@@ -246,7 +248,10 @@ def _find_naming(table: Table, levels: Collection[str]) -> None:
 def _rename_for_the_cube(table: Table) -> None:
     kept = {*RESULT_COLUMNS, "exclude"} - {(table.naming or "").casefold()}
     taken = [name for name in table.texts if name.casefold() in kept]
-    if taken:
+    if table.is_tagged:  # They stay tags.
+        table.texts = {name: count for name, count in table.texts.items() if name not in taken}
+        table.dimensions = [name for name in table.dimensions if name.casefold() not in kept]
+    elif taken:
         table.renames |= {name: f"{name}_name" for name in taken}
         text = f"A cube keeps the name {quoted(taken)} for itself, so '_name' was added."
         table.assumptions.append(Assumption(text))

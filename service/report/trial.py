@@ -71,7 +71,7 @@ def try_reading(tables: Sequence[Table], labels: Sequence[str], unit: str, zone:
         options = table.ingest_options() | {"labels": table.labelling(numbers)}
         budget = _SAMPLE_READINGS // len(tables)
         batches = len(table.members) * (1 if "columns" in options else max(1, len(table.numbers)))
-        share = budget // batches
+        share = budget // (batches * table.texts.get(table.naming or "", 1))
         seen: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
         for batch in read_readings(table.data(), schema, Tally(), options):
             number = int(batch.labels[FILE][0].as_py())
@@ -92,6 +92,8 @@ def _sample(batch: Batch, seen: dict[int, tuple[int, int]], share: int) -> pd.Da
 
     So each series has an unbroken stretch, whatever the order of the file's rows.
     """
+    used, own = np.unique(batch.series, return_inverse=True)
+    batch = replace(batch, labels=batch.labels.take(used), series=own)
     labels = batch.labels.to_pandas()
     keys = pd.util.hash_pandas_object(labels, index=False).tolist()
     first, last = np.array([seen.get(key, (1, 0)) for key in keys]).T

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -12,10 +13,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.files.allowance import TooLarge, at_most
+from streamcube.cube.readers.options import Options
 from streamcube.cube.readers.report import IngestReport
 from streamcube.cubes import Cube
 from streamcube.remote.tables import ARROW
+from streamcube.remote.uploads import uploaded_batches
 from streamcube.service.server.answers import JSON, record
 from streamcube.service.server.bodies import body_as_file, too_large
 
@@ -48,13 +52,27 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
         totals["rejected"] += report.rejected
         return record(request, lambda: _as_record(report, str(path)))
 
-    @routes.post("/ingest", openapi_extra=_described("time", "columns", "measure", "labels"))
+    @routes.post(
+        "/ingest",
+        openapi_extra=_described("time", "columns", "measure", "labels", "tags", "repeats"),
+    )
     async def ingest(request: Request) -> Response:
         """Add readings, all or none, durably: CSV, JSON, Arrow, Parquet or any other file.
 
         Every option of `ingest` is a parameter. Write lists, dicts and booleans as JSON.
         """
         return await take(request, cube.ingest)
+
+    @routes.post("/batches", include_in_schema=False)
+    async def ingest_batches(request: Request) -> Response:
+        """What `ingest` sends when the cube was opened by its URL."""
+
+        def store(data: Path, **given: Any) -> IngestReport:
+            tally, repeats = Tally(), Options.checked(given).repeats
+            batches = uploaded_batches(data, cube._store.snapshot().schema, tally)
+            return cube._ingest_batches(batches, tally, repeats, "upload")
+
+        return await take(request, store)
 
     @routes.post("/events", openapi_extra=_described("name", "stream", "item", "time"))
     async def ingest_events(request: Request) -> Response:

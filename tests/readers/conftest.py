@@ -8,16 +8,18 @@ from streamcube.cube.readers import source
 from streamcube.cube.readers.batch import Tally
 from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
+from streamcube.cube.tags import TAGS, unpacked
 
 
 @dataclass
 class Outcome:
     rows: list
-    """(measure, labels joined by "/", UTC time as ISO text, value), in the order read."""
+    """(measure, "labels/joined{tags}", UTC time as ISO text, value), in the order read."""
     batches: list
     rejected: dict
     notes: list
     examples: list
+    distinguishing: list
 
     @property
     def series(self):
@@ -36,6 +38,11 @@ class Outcome:
         return sorted({row[0] for row in self.rows})
 
 
+def _name(labels):
+    tags = ",".join(map("=".join, unpacked(labels.pop(TAGS, "")).items()))
+    return "/".join(map(str, labels.values())) + f"{{{tags}}}" * bool(tags)
+
+
 def _read(data, levels=("room",), attributes=(), unit="1min", zone="UTC", **options):
     schema = Schema.checked(levels=levels, attributes=attributes, unit=unit, timezone=zone)
     tally = Tally()
@@ -46,12 +53,12 @@ def _read(data, levels=("room",), attributes=(), unit="1min", zone="UTC", **opti
         assert batch.value.dtype == np.float64 and np.isfinite(batch.value).all()
         assert all(batch.labels[level].null_count == 0 for level in schema.levels)
         assert batch.series.min() >= 0
-        names = ["/".join(map(str, row.values())) for row in batch.labels.to_pylist()]
+        names = [_name(row) for row in batch.labels.to_pylist()]
         for series, time, value in zip(batch.series, batch.time, batch.value, strict=True):
             shown = pd.Timestamp(np.datetime64(int(time), "us")).isoformat(" ")
             rows.append((batch.measure, names[series], shown, float(value)))
     examples = [text for texts in tally.examples.values() for text in texts]
-    return Outcome(rows, batches, dict(tally.reasons), tally.notes, examples)
+    return Outcome(rows, batches, dict(tally.reasons), tally.notes, examples, tally.distinguishing)
 
 
 @pytest.fixture(scope="session")

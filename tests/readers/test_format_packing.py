@@ -67,7 +67,7 @@ def arrow(table, writer, compression=None):
 
 def as_lines(frame):
     rows = frame.itertuples()
-    return "".join(f"air,room={r.room} co2={r.co2} {r.time.value}\n" for r in rows).encode()
+    return "".join(f"co2,room={r.room} value={r.co2} {r.time.value}\n" for r in rows).encode()
 
 
 FORMATS = {
@@ -192,7 +192,7 @@ def test_a_folder_is_its_data_files(read, write, tmp_path):
 
 def test_rejections_name_the_member_and_the_place(write):
     members = {
-        "a.lp": as_lines(FRAME) + b"air,room=a co2=x 1\nair co2=1 1709251200000000000\n",
+        "a.lp": as_lines(FRAME) + b"air,room=a co2=x 1\nair co2=1e999 1709251200000000000\n",
         "b.jsonl": FORMATS["jsonl"](FRAME) + b"oops\n",
         "c.xlsx": FORMATS["xlsx"](FRAME.assign(co2=[1, 2, "#REF!", 4, 5, 6])),
     }

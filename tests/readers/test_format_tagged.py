@@ -31,11 +31,23 @@ def test_prometheus_range(read, write, any_pieces):
         )
     )
     outcome = read(path)
-    assert found(outcome) == [("load", "b", 2), ("up", "007", 1)]
+    assert found(outcome) == [("load", "b", 2), ("up", "007{job=x}", 1)]
     assert outcome.rejected == {"infinite value": 1}
     assert read(path, measures="load").values == [2]
-    with pytest.raises(StreamCubeError, match="Did you mean 'room'"):
-        read(path, ["rooms"])
+    misspelt = read(path, ["rooms"], missing=1)
+    assert misspelt.series == ["{room=b}"] and "Did you mean 'room'" in misspelt.notes[0]
+    with pytest.raises(StreamCubeError, match="Unknown measure 'lod'"):
+        read(path, measures="lod")
+    with pytest.raises(StreamCubeError, match="Leave out measure="):
+        read(path, measure="both")
+
+
+def test_only_prometheus_names_counters_by_their_suffix(read, write):
+    path = write(answer(samples(1, __name__="sent_total"), samples(1, __name__="up")))
+    kinds = [(b.declared and b.declared.kind, b.origin, b.from_sender) for b in read(path).batches]
+    assert kinds == [("counter", None, True), (None, None, True)]
+    [batch] = read(write(f"mem total=8 {EPOCH}\n")).batches
+    assert (batch.measure, batch.declared, batch.origin) == ("mem_total", None, ("mem", "total"))
 
 
 def test_prometheus_instant_with_no_name(read, write):
@@ -61,48 +73,40 @@ def test_answers_with_no_data(read, write, text, message):
         read(write(text))
 
 
-def test_series_side_by_side_are_kept_apart(read, write):
-    path = write(
-        answer(*(samples(n, __name__="use", room="a", cpu=str(n), job="x") for n in (0, 1)))
-    )
-    assert found(read(path)) == [('use{cpu="0"}', "a", 0), ('use{cpu="1"}', "a", 1)]
-    offset = write("".join(f"use,room=a,cpu={n % 2} value={n} {EPOCH + n}\n" for n in range(20)))
-    assert read(offset).measures == ['use{cpu="0"}', 'use{cpu="1"}']
-    with pytest.raises(StreamCubeError, match=r"200 series of 'v' differ only in \['host'\]"):
-        read(write("".join(f"m,room=a,host={n} v=1 {EPOCH}\n" for n in range(200))))
+def test_every_other_label_is_a_tag(read, write, any_pieces):
+    lines = [f"m,room=a,pod={n % 200},time=x value={n} {EPOCH + n // 200}\n" for n in range(400)]
+    outcome = read(write("".join(lines) + f"m,Room=b value=-1 {EPOCH}\n"))
+    expected = [("m", f"a{{pod={n % 200},time=x}}", n) for n in range(400)]
+    assert found(outcome) == sorted([*expected, ("m", "{Room=b}", -1)])
+    assert not outcome.rejected and not outcome.notes
 
 
-def test_series_that_take_turns_are_joined_with_a_note(read, write):
-    lines = [f"m,room=a,version={n // 50} v={n} {EPOCH + n}\n" for n in range(100)]
-    outcome = read(write("".join(lines) + f"m,room=a,version=1 v=-1 {EPOCH + 49}\n"))
-    assert outcome.measures == ["v"] and 49 not in outcome.values and -1 in outcome.values
-    assert sum(outcome.rejected.values()) == 1
-    assert any("'version'" in note and "joined" in note for note in outcome.notes)
-
-
-def test_one_field_of_two_measurements(read, write):
+def test_a_measures_name_does_not_depend_on_the_rest_of_the_file(read, write):
     path = write(f"mem,room=a used=1,free=2 {EPOCH}\ndisk,room=a used=3,value=4 {EPOCH}\n")
-    assert read(path).measures == ["disk", "disk_used", "free", "mem_used"]
+    assert read(path).measures == ["disk", "disk_used", "mem_free", "mem_used"]
+    assert read(path, measures=["used", "mem_free"]).values == [1, 2, 3]
     assert ("used", "disk/a", 3) in found(read(path, ["measurement", "room"]))
+    assert ("disk_used", "a/disk", 3) in found(read(path, attributes=["measurement"]))
 
 
-@pytest.mark.parametrize(
-    ("second", "differs"), [("m,room=a,host=2", "host"), ("n,room=a,host=1", "measurement")]
-)
-def test_files_do_not_overwrite_each_other(read, write, second, differs):
-    paths = [
-        write(f"{key} v=1 {EPOCH}\n", str(n)) for n, key in enumerate(["m,room=a,host=1", second])
-    ]
-    with pytest.raises(StreamCubeError, match=f"differ only in '{differs}'"):
-        read(paths)
-
-
-def test_a_table_of_labels_joins_on_a_tag(read, write):
-    path = write(f"m,probe=1 v=1 {EPOCH}\nm,probe=2 v=2 {EPOCH}\n")
+def test_tagged_series_are_completed_from_paths_constants_and_tables(read, write, tmp_path):
+    path = write(f'm,probe=1 v=1,s="on" {EPOCH}\nm,probe=2 v=2 {EPOCH}\n', "east.lp")
     table = pd.DataFrame({"probe": [1, 2], "room": ["a", "b"]})
-    assert found(read(path, labels=table)) == [("v", "a", 1), ("v", "b", 2)]
-    path = write(f"m,room=a,probe=1 v=1 {EPOCH}\nm,room=a,probe=2 v=2 {EPOCH}\n")
-    assert len(read(path, labels=table).measures) == 2
+    assert read(path, labels=table).series == ["a{probe=1}", "b{probe=2}"]
+    outcome = read(tmp_path / "{wing}.lp", labels={"room": "c"}, tags=["wing", "s"])
+    assert outcome.series == ["c{probe=1,s=on,wing=east}", "c{probe=2,wing=east}"]
+    with pytest.raises(StreamCubeError, match="'probe' is both '1' and '3'"):
+        read(path, ["probe"], labels={"probe": 3})
+
+
+def test_text_beside_stated_tags_is_a_field_unless_it_tells_points_apart(read, write):
+    def export(*rows):
+        return write("name,tags,time,text,v\n" + "".join(f"m,room=a,{row}\n" for row in rows))
+
+    path = export(f"{EPOCH},1 day,1", f"{EPOCH + 1},2 days,2")
+    assert read(path).series == ["a", "a"] and "tags=" in read(path).notes[0]
+    assert read(path, tags="text").series == ["a{text=1 day}", "a{text=2 days}"]
+    assert read(export(f"{EPOCH},x,1", f"{EPOCH},y,2")).series == ["a{text=x}", "a{text=y}"]
 
 
 def test_an_export_of_line_protocol(read, write, any_pieces):
@@ -154,11 +158,11 @@ def test_influx_tables_with_different_columns(read, write, any_pieces, annotatio
     outcome = read(write(text.replace("\n", "\r\n")))
     assert set(outcome.times) == {TIME} and not outcome.rejected
     assert found(outcome) == [
-        ("co2", "007", 1.5),
-        ("co2", "a,b", 2),
+        ("air_co2", "007", 1.5),
+        ("air_co2", "a,b", 2),
         ("door", "007", 1),
-        ("people", "413", 3),
-        ("rh", "413", 40.5),
+        ("use_people", "413" if annotations else "413{remark=fine}", 3),
+        ("use_rh", "413" if annotations else "413{remark=fine}", 40.5),
     ]
 
 
@@ -167,15 +171,16 @@ def test_the_results_of_two_yields_are_kept_apart(read, write):
         f",{result},0,2024-03-01T00:00:00Z,{n},co2,a\n" for n, result in enumerate(["min", "max"])
     ]
     path = write(",result,table,_time,_value,_field,room\n" + "".join(rows))
-    assert read(path).measures == ['co2{result="max"}', 'co2{result="min"}']
+    assert found(read(path)) == [("co2", "a{result=max}", 1), ("co2", "a{result=min}", 0)]
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "#datatype measurement,tag,double,dateTime\nm,room,co2,at\nair,a,1,2024-03-01T00:00:00Z\n",
-        f"#constant tag,room,a\n#datatype double,dateTime:number\nco2,at\n1,{EPOCH}\n",
-        f'name,tags,time,co2\nair,"host=x,room=a",{EPOCH}000000000,1\n',
+        "#constant measurement,air\n#constant tag,room,a\n"
+        f"#datatype double,dateTime:number\nco2,at\n1,{EPOCH}\n",
+        f'name,tags,time,co2\nair,"host=,room=a",{EPOCH}000000000,1\n',
         json.dumps(
             {
                 "results": [
@@ -195,7 +200,7 @@ def test_the_results_of_two_yields_are_kept_apart(read, write):
     ],
 )
 def test_other_forms_from_influx(read, write, text):
-    assert read(write(text)).rows == [("co2", "a", TIME, 1)]
+    assert read(write(text)).rows == [("air_co2", "a", TIME, 1)]
 
 
 def test_public_line_protocol(read, shared_data):
@@ -204,15 +209,13 @@ def test_public_line_protocol(read, shared_data):
     expected = [
         (measure, f"{bird}/{cell}", str(pd.Timestamp(int(time), unit="us")), float(value))
         for bird, cell, lat, lon, time in points
-        for measure, value in (("lat", lat), ("lon", lon))
+        for measure, value in (("migration_lat", lat), ("migration_lon", lon))
     ]
     assert sorted(read(path, ["id", "s2_cell_id"]).rows) == sorted(expected)
-    last = {
-        (measure, series.split("/")[0], time): value for measure, series, time, value in expected
-    }
-    by_bird = read(path, ["id"])
-    assert {row[:3]: row[3] for row in by_bird.rows} == last
-    assert len(by_bird.rows) + sum(by_bird.rejected.values()) == len(expected)
+    tagged = [
+        (m, series.replace("/", "{s2_cell_id=") + "}", *rest) for m, series, *rest in expected
+    ]
+    assert sorted(read(path, ["id"]).rows) == sorted(tagged)
 
 
 def test_public_influx_csv(read, shared_data):
@@ -220,6 +223,8 @@ def test_public_influx_csv(read, shared_data):
     frame = pd.read_csv(path, skiprows=3, dtype={"_value": str})
     frame["_value"] = frame["_value"].map(float)
     frame["_time"] = frame["_time"].str.replace("T", " ").str.removesuffix("Z")
+    frame["_field"] = frame["_measurement"] + "_" + frame["_field"]
+    frame["location"] += "{host=" + frame["host"] + ",result=mean,topic=" + frame["topic"] + "}"
     expected = frame[["_field", "location", "_time", "_value"]].itertuples(index=False, name=None)
     assert sorted(read(path, ["location"]).rows) == sorted(expected)
 

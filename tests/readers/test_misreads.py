@@ -127,11 +127,11 @@ time                idle   state used
 def test_influx_prints_a_block_for_each_series(read, write, line_end):
     found = read(write(PRINTED.replace("\n", line_end)), ["site", "host"])
     assert sorted(found.rows) == [
-        ("idle", "Köln, west/a", "2024-03-01 00:00:00", 1),
-        ("idle", "x/b", "2024-03-01 00:00:00", 5.0625),
-        ("used", "Köln, west/a", "2024-03-01 00:00:00", 2),
-        ("used", "Köln, west/a", "2024-03-01 00:01:00", 4),
-        ("used", "x/b", "2024-03-01 00:00:00", 6),
+        ("cpu_idle", "Köln, west/a", "2024-03-01 00:00:00", 1),
+        ("cpu_idle", "x/b", "2024-03-01 00:00:00", 5.0625),
+        ("cpu_used", "Köln, west/a", "2024-03-01 00:00:00", 2),
+        ("cpu_used", "Köln, west/a", "2024-03-01 00:01:00", 4),
+        ("cpu_used", "x/b", "2024-03-01 00:00:00", 6),
     ]
 
 
@@ -143,30 +143,29 @@ def printed(*titles):
 
 
 @pytest.mark.parametrize(
-    ("titles", "measures"),
+    ("titles", "series"),
     [
-        (["name: cpu", "name: mem"], ["cpu", "mem"]),
-        (["name: cpu\ntags: n=0", "name: cpu\ntags: n=1"], ['cpu{n="0"}', 'cpu{n="1"}']),
-        (["name: cpu\ntags: n=0"], ["value"]),
+        (["name: cpu", "name: mem"], {("cpu", "a"), ("mem", "a")}),
+        (["name: m\ntags: n=0", "name: m\ntags: n=1"], {("m", "a{n=0}"), ("m", "a{n=1}")}),
+        (["name: cpu\ntags: n=0"], {("cpu", "a{n=0}")}),
     ],
 )
-def test_printed_series_stay_apart_without_a_level(read, write, titles, measures):
-    assert read(write(printed(*titles)), **ROOM).measures == measures
+def test_printed_series_stay_apart_without_a_level(read, write, titles, series):
+    rows = read(write(printed(*titles)), labels={"room": "a"}).rows
+    assert {row[:2] for row in rows} == series
 
 
-def test_printed_tags_that_are_columns_too_make_one_table(read, write):
+def test_printed_tags_may_be_columns_too(read, write):
     block = "name: cpu\ntags: room={0}\n"
     block += "time       room value\n----       ---- -----\n1709251200 {0}    1\n"
     found = read(write("\n".join(map(block.format, "ab"))))
-    assert (found.series, found.measures) == (["a", "b"], ["value"])
+    assert (found.series, found.measures) == (["a", "b"], ["cpu"])
 
 
-def test_one_printed_block_with_its_levels_in_columns_is_a_table(new_cube, write):
+def test_a_printed_block_has_labels_in_its_columns_and_its_tags(read, write):
     block = "name: cpu\ntags: side=east\n"
     block += "time       room value\n----       ---- -----\n1709251200 a    1\n"
-    cube = new_cube(["room"], attributes=["side"])
-    cube.ingest(write(block))
-    assert cube.info()["measures"] == ["value"]
+    assert read(write(block), attributes=["side"]).series == ["a/east"]
 
 
 def test_one_printed_series_is_labelled_by_its_tags(read, write):

@@ -146,7 +146,8 @@ def write_xlsb(path, rows):
         book.writestr("xl/workbook.bin", listed + record(144) + record(157, bytes(26)))
         book.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{link}</Relationships>")
         book.writestr("xl/styles.bin", record(617, struct.pack("<I", 2)) + formats)
-        book.writestr("xl/worksheets/sheet1.bin", extent + record(145) + cells + record(146))
+        sheet = extent + record(145) + cells + record(146) + record(130)
+        book.writestr("xl/worksheets/sheet1.bin", sheet)
 
 
 def test_a_binary_workbook(read, tmp_path):
@@ -160,8 +161,8 @@ def test_files_whose_series_differ_in_a_tag_are_not_merged(read, write):
         rows = (f"m,host={host},cpu={n} use=1 171041040{t}\n" for n in (0, 1) for t in (0, 1))
         return write("".join(rows), f"{host}.lp")
 
-    with pytest.raises(StreamCubeError, match="differ only in 'host'"):
-        read([lines("a"), lines("b")], **ROOM)
+    series = set(read([lines("a"), lines("b")], []).series)
+    assert series == {f"{{cpu={cpu},host={host}}}" for cpu in "01" for host in "ab"}
 
 
 @pytest.mark.parametrize(

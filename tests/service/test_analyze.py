@@ -42,7 +42,12 @@ def made(tmp_path, monkeypatch):
         )
         with cube:
             said = "\n".join([*map(str, recipe.assumptions), *remarks])
-            return cube.info() | {"said": said, "members": cube.sql("from series")}
+            values = cube.sql("select value from readings limit 200")["value"].tolist()
+            return cube.info() | {
+                "said": said,
+                "members": cube.sql("from series"),
+                "values": values,
+            }
 
     return make
 
@@ -241,7 +246,7 @@ def test_bad_input_is_explained_and_leaves_nothing(cli, tmp_path, text, flags, m
         ("untidy/AirQualityUCI.csv", ["source"], "1h", 1),
         ("untidy/HOBO_RH_logger.csv", ["source"], "1h", 1),
         ("untidy/SkiSF_MetData.dat", ["source"], "15min", 1),
-        ("untidy/bird-migration.line", ["id"], "6h", 8),
+        ("untidy/bird-migration.line", ["id"], "6h", 926),
         ("untidy/grafana-export.csv", ["source"], "30s", 1),
         ("untidy/prometheus-range.json", ["source"], "1s", 1),
         ("untidy/sgpmetE13.b1.20190101.000000.cdf", ["source"], "1min", 1),
@@ -253,3 +258,30 @@ def test_public_files_need_no_flags(made, shared_data, name, levels, unit, serie
     info = made({}, str(shared_data / name))
     assert (info["levels"], info["unit"], info["series"]) == (levels, unit, series)
     assert "Rejected" not in info["said"]
+
+
+def test_a_column_that_the_given_levels_leave_out_is_a_tag(made):
+    files = {"a.csv": crossed(room=["a", "b"], probe=["in", "out"])}
+    info = made(files, levels=["room"])
+    assert shape(info) == (["room"], 4, ["heat"], 240) and "--tags" in info["said"]
+    assert shape(made(files, tags=["probe"])) == (["room"], 4, ["heat"], 240)
+    assert shape(made(files, tags=["probe", "room"])) == ([], 4, ["heat"], 240)
+    summed = made(files, levels=["room"], options={"repeats": "sum"})
+    assert shape(summed) == (["room"], 2, ["heat"], 120)
+
+
+def test_rows_that_nothing_tells_apart_are_averaged_and_a_few_are_replaced(made):
+    rows = crossed(room=["a", "b"])
+    info = made({"a.csv": pd.concat([rows.assign(heat=1.5), rows.assign(heat=2.5)])})
+    assert "mean is taken. (--repeats" in info["said"] and info["values"] == [2] * 120
+    info = made({"a.csv": pd.concat([rows, rows[:1].assign(heat=99.5)])})
+    assert "Replaced 1:" in info["said"] and 99.5 in info["values"]
+
+
+def test_labels_that_only_some_metrics_have_stay_tags(made):
+    def lines(*keys):
+        stamps = TIMES.as_unit("s").asi8
+        return "".join(f"{k},host={h} v={t % 7} {t}\n" for t in stamps for h in "ab" for k in keys)
+
+    files = {"a.lp": lines("cpu,cpu=0", "cpu,cpu=1", "mem"), "b.lp": lines("net,error=crc")}
+    assert shape(made(files)) == (["host"], 8, ["cpu_v", "mem_v", "net_v"], 480)

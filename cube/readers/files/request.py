@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.readers.batch import Tally
@@ -31,17 +31,10 @@ class Request:
     """Those of a table of labels, which may be joined on any of them."""
     allowance: Allowance = field(default_factory=Allowance)
     trial: Trial = field(default_factory=Trial)
-    earlier_series: dict[Any, Any] = field(default_factory=dict)
-    """What earlier files of tagged series held, so that a later one cannot overwrite it."""
 
     @cached_property
     def label_names(self) -> Collection[str]:
         return [*self.own_labels, *self.lookup_columns] if self.own_labels else []
-
-    def used_of(self, found: set[str]) -> set[str]:
-        """A table of labels is joined on its other columns only if it shares no label."""
-        own = found.intersection(self.own_labels)
-        return found if own.isdisjoint(self.lookup_columns) else own
 
     def label_named(self, name: str) -> str | None:
         """The label that a column, tag or dimension of this name gives, whatever its case."""

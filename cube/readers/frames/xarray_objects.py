@@ -26,6 +26,8 @@ def sources(
         data = data.to_dataset(name="value" if data.name is None else data.name)
     if not hasattr(data, "set_coords"):
         raise StreamCubeError(f"Pass an xarray Dataset or DataArray, not a {type(data).__name__}.")
+    bare = [name for name in options.tags if name in data.dims and name not in data.variables]
+    data = data.assign_coords({name: np.arange(data.sizes[name]) for name in bare})
     labels = [name for name in data.variables if name in label_names or name == "measure"]
     clocks = _time_variables(data, options, labels)
     is_utc = is_utc or any("timezone" in data[name].attrs for name in clocks)
@@ -120,7 +122,8 @@ def _refuse_unlabelled(
         if size > 1 and dimension not in along and dimension not in labelled:
             raise StreamCubeError(
                 f"No label of the cube tells apart the {size} entries of dimension {dimension!r}. "
-                "Rename it to a level, give it a level as a coordinate, or select one entry."
+                "List it in tags=, rename it to a level, give it a level as a coordinate, or "
+                "select one entry."
             )
 
 

@@ -4,8 +4,7 @@
     influx_*        InfluxDB's CSV, JSON and printed text, each brought to `influx_tables`
     line_*          line protocol: `line_scanner` cuts it, `line_protocol` gives it meaning
 
-All end in `readings`, where `series_names` turns tags into labels and measures, or for an event
-log in `points`.
+All end in `readings`, which `batches` hands to the store, or for an event log in `points`.
 """
 
 import streamcube.reduction  # noqa: F401 (says where kernels are cached)

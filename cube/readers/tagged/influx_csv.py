@@ -162,8 +162,9 @@ def _table(block: _Block, separator: str, file: File) -> Table:
     for kind, *rest in filter(lambda cells: len(cells) > 1, block.constants):
         name = rest[0] if len(rest) > 1 else f"_{kind}"
         columns[name], types[name] = pa.repeat(rest[-1], len(block.rows)), kind
-    if names[:3] == ["name", "tags", "time"]:
-        types |= {"name": "measurement", "tags": "packed"}
     grouped = [name for name, flag in groups.items() if flag.lower() == "true"]
     grouped += [name for name, kind in types.items() if kind in ("tag", "measurement")]
+    if names[:3] == ["name", "tags", "time"]:
+        types |= {"name": "measurement", "tags": "packed"}
+        grouped += ["tags"] * pc.any(pc.not_equal(columns["tags"], "")).as_py()
     return Table(columns, f"{file.name}, line", np.array(block.lines), types, grouped)

@@ -44,4 +44,5 @@ def _table(series: dict[str, Any], file: File) -> Table:
     }
     for tag, text in {**series.get("tags", {}), "_measurement": name}.items():
         columns[tag], types[tag] = as_text(pa.repeat(text or "", len(rows))), "tag"
-    return Table(columns, f"{file.name}, series {name!r}, row", 1 + np.arange(len(rows)), types)
+    place, grouped = f"{file.name}, series {name!r}, row", list(series.get("tags", {}))
+    return Table(columns, place, 1 + np.arange(len(rows)), types, grouped)

@@ -43,6 +43,7 @@ class InfluxReadings:
         self._request = request
         self._readings = TaggedReadings(file, request)
         self._points = Points(file, request) if request.options.of_events else None
+        self._further_tags: set[str] = set()
 
     def source(self) -> Source:
         return (self._points or self._readings).source()
@@ -78,22 +79,31 @@ class InfluxReadings:
         )
 
     def _roles(self, table: Table, time: str) -> tuple[list[str], list[str]]:
-        tags, fields = [], []
-        is_pivoted = "_value" not in table.columns
-        has_key = bool(set(table.grouped) - set(_BOOKKEEPING))
+        tags: list[str] = []
+        texts: list[str] = []
+        fields: list[str] = []
         for name in table.columns:
             kind = table.types.get(name) or self._guessed_type(table, name)
             if name in (*_BOOKKEEPING, time, "_time") or kind.startswith(("dateTime", "ignore")):
                 continue
-            is_label = self._request.label_names and self._request.label_named(name)
             is_key = name in (*table.grouped, "result", "_field", "_measurement")
-            if name == "_value" or (kind in _NUMERIC and not is_label and not is_key):
+            is_key |= kind in ("measurement", "packed") or name in self._request.label_names
+            if name == "_value" or (kind in _NUMERIC and not is_key):
                 fields.append(name)
-            elif is_label or is_key or not (kind == "string" and is_pivoted and has_key):
-                tags.append(name)
             else:
-                self._request.tally.note(f"Passed over field {name!r}, which holds no numbers.")
-        return tags, fields
+                (tags if is_key else texts).append(name)
+        # Beside its stated tags, a series' text is a field, unless the series repeats a time.
+        if texts and "_value" not in table.columns and set(table.grouped) - set(_BOOKKEEPING):
+            points = _combinations([table.columns[name] for name in (*tags, time)], 0)[1]
+            if len(points) < len(table.rows):
+                self._further_tags.update(texts)
+            for name in sorted(set(texts) - self._further_tags):
+                self._request.tally.note(
+                    f"Passed over field {name!r}, which holds no numbers. If it is a tag, "
+                    "list it in tags=."
+                )
+                texts.remove(name)
+        return tags + texts, fields
 
     def _guessed_type(self, table: Table, name: str) -> str:
         if "_value" in table.columns and name != "_value":

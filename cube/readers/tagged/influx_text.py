@@ -42,30 +42,15 @@ def is_export(lines: list[str]) -> bool:
 
 
 def sources_in(file: File, request: Request) -> list[Source]:
-    if _is_plain_table(file, request):
+    options = request.options
+    if options.header or options.skip or options.separator:
         return delimited.sources_in(file, request)
-    request.refuse_text_options(file, "the output of InfluxDB")
     readings = InfluxReadings(file, request)
     with file.text(request.options) as text:
         for block in _blocks(text, file):
             if block.rows:
                 readings.add(_table(block, file))
     return [readings.source()]
-
-
-def _is_plain_table(file: File, request: Request) -> bool:
-    """Whether it is one table, whose lines of tags are not needed."""
-    with file.text(request.options, errors="replace") as text:
-        titles = {line.strip() for line in text if line.startswith(("name: ", "tags: ", "time"))}
-    if sum(title.startswith("name: ") for title in titles) > 1:
-        return False
-    columns = {name for title in titles if title.startswith("time") for name in title.split()}
-    tags = [_tags(title).keys() - columns for title in titles if title.startswith("tags: ")]
-    if len(tags) > 1 and any(tags):
-        return False
-    are_columns = request.label_names and any(map(request.label_named, columns))
-    has_labels = request.options.labels is not None or file.labels or are_columns
-    return bool(has_labels) or not any(map(request.label_named, itertools.chain(*tags)))
 
 
 def _tags(line: str) -> dict[str, str]:
@@ -117,7 +102,7 @@ def _table(block: _Block, file: File) -> Table:
     tags = block.tags | {"_measurement": block.name}
     columns |= {name: pa.repeat(text, len(rows)) for name, text in tags.items()}
     lines = np.array(list(block.rows))
-    return Table(columns, f"{file.name}, line", lines, dict.fromkeys(tags, "tag"))
+    return Table(columns, f"{file.name}, line", lines, dict.fromkeys(tags, "tag"), [*block.tags])
 
 
 def _misfit(file: File, line: int) -> StreamCubeError:

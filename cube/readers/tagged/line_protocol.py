@@ -153,11 +153,11 @@ def parse(
 
 
 def _fields_named(field: pa.Array, names: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """Each of these names as it is written, and the fields that have it."""
-    wanted = set(map(folded, names))
+    """Each of these names, and the fields that have it, whatever their case."""
+    wanted = {folded(name): name for name in names}
     for code, name in enumerate(field.dictionary.to_pylist() if wanted else []):
         if folded(name) in wanted:
-            yield name, field.indices.to_numpy() == code
+            yield wanted[folded(name)], field.indices.to_numpy() == code
 
 
 def _checked(precision: str) -> str:

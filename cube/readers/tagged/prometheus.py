@@ -34,7 +34,7 @@ def source_of(documents: list[Any], file: File, request: Request) -> Source:
             f"{file.name} is not laid out as Prometheus answers a query: each series needs "
             f"'metric' and pairs of a time in seconds and a number. {error}"
         ) from error
-    return readings.source()
+    return readings.source(of_prometheus=True)
 
 
 def _series_in(document: Any, file: File, request: Request) -> list[Any]:

@@ -43,7 +43,9 @@ class Qualifiers:
         self._tally = tally
         self._refuse_intervals(time[-1])
         others = [c for c in range(min(len(source.names), _COLUMNS_SEARCHED)) if c not in time]
-        self._half = next((c for c in others if self._holds_halves(c, max(time))), None)
+        texts = np.flatnonzero(source.kinds[:_COLUMNS_SEARCHED] == Kind.OTHER).tolist()
+        halves = (c for c in texts if c not in time and self._holds_halves(c, max(time)))
+        self._half = next(halves, None)
         zones = [] if zone_is_known else [c for c in others if self._holds_zones(c)]
         # An offset is exact where a zone's name leaves an hour open each year.
         zones.sort(key=lambda column: "offset" not in source.names[column].lower())
@@ -102,7 +104,7 @@ class Qualifiers:
     def _holds_halves(self, column: int, clock: int) -> bool:
         """A column with another name may be a shift's, so the hours must bear it out."""
         is_named = _HALF_NAME.fullmatch(self._source.names[column])
-        if self._source.kinds[column] != Kind.OTHER or not (is_named or column == clock + 1):
+        if not (is_named or column == clock + 1):
             return False
         texts = self._sample(column)
         if not texts or not all(map(_HALF.fullmatch, texts)):
