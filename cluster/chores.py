@@ -7,20 +7,18 @@ from functools import partial
 from typing import Literal
 
 from streamcube.cluster.engine import Engine
+from streamcube.cluster.housekeeping import keep_house
 from streamcube.cluster.rules import actions, watch
 from streamcube.cluster.rules.book import Book
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.schedules import LastRun, last_runs, run_schedule
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.removal import expire
 from streamcube.cube.repair import repair
-from streamcube.cube.store.compaction import compact
+from streamcube.cube.retention import advance_watermark
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.flushing import flushed
-from streamcube.cube.store.store import READINGS_LOCK, Session, Store
-from streamcube.cube.store.summarizing import build_missing
-from streamcube.cube.store.turns import BUILDING_LOCK, if_free, lock_of
+from streamcube.cube.store.store import Session, Store
+from streamcube.cube.store.turns import if_free, lock_of
 from streamcube.cube.timeline.clock import now
 
 Key = tuple[Literal["table", "rules", "action", "house"], str]
@@ -130,7 +128,8 @@ class Agenda:
         self.rest(("house", ""), _HOUSEKEEPING_SECONDS)
         with self._store.writing(runner) as session:
             problems = repair(self._store, session)
-            keep_house(self._store, session)
+            advance_watermark(self._store, session)
+            keep_house(self._store, session, thorough=False)
         return problems
 
 
@@ -143,27 +142,3 @@ def update_table(store: Store, session: Session, name: str) -> tuple[list[str], 
         return tables.update(store, session, base, name), []
     except StreamCubeError as error:
         return [], [f"The table {name!r} could not be refreshed. {error}"]
-
-
-def keep_house(store: Store, session: Session) -> None:
-    """Synopses, retention and compaction. What is in use is left for the next time."""
-    with flushed(store, session) as change:
-        build_missing(change, session, for_expiry=True)
-    if store.schema.keep_raw is not None:
-        with if_free(store, [BUILDING_LOCK]) as is_free:
-            if is_free:
-                _expire(store, session)
-    with store.changing(session, READINGS_LOCK) as change:
-        compact(change, session, ("readings", "synopses", "events"), eager=True)
-    for name in store.snapshot().tables:
-        with if_free(store, [lock_of("table", name)]) as is_free:
-            if is_free:
-                tables.join_parts(store, session, name)
-    store.tidy(thorough=True)
-
-
-def _expire(store: Store, session: Session) -> None:
-    """A table that is being updated needs no more than its last commit does."""
-    with flushed(store, session) as change:
-        build_missing(change, session, for_expiry=True)
-        expire(change, session, watch.needed_from(store, session))

@@ -9,15 +9,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from streamcube.cluster.chores import Agenda, Chore, Key, keep_house, update_table
+from streamcube.cluster.chores import Agenda, Chore, Key, update_table
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
+from streamcube.cluster.housekeeping import keep_house
 from streamcube.cluster.rules import actions, watch
 from streamcube.cluster.rules.book import Book
 from streamcube.cluster.rules.spec import names_read
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.store.turns import lock_of
@@ -35,6 +37,7 @@ def refresh(engine: Engine) -> list[str]:
     """Returns warnings. Each table commits by itself, and one that fails stops no other."""
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
+        advance_watermark(store, session)
         names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
         warnings, failures = _update_tables(store, session, [n for n in names if n not in last])
         if _is_any_watched(store, last):  # they run twice, and the second run reports
@@ -45,9 +48,10 @@ def refresh(engine: Engine) -> list[str]:
         waiting = actions.waiting_actions(store, due_only=False)
         on_each = partial(session.executor.report, "Delivering", 0)
         warnings += actions.deliver(store, waiting, due_only=False, on_each=on_each)
-        keep_house(store, session)  # last, since its failure must not hold up an alert
+        keep_house(store, session, thorough=True)  # last: its failure must hold up no alert
         if failures:
             raise StreamCubeError("\n".join(failures))
+    store.shrink()
     return warnings
 
 

@@ -1,28 +1,27 @@
-"""Takes readings out of the cube: those that a user deletes, and those that expire."""
+"""Takes readings out of the cube."""
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.cube.specs import from_json
 from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.compaction import purge
-from streamcube.cube.store.files import DERIVED, DamagedFile, DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.flushing import flushed
+from streamcube.cube.store.horizon import newest_within
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import Part, measures_in, series_in
 from streamcube.cube.timeline.dirty import dirty_spans
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, is_finite
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time
 from streamcube.cube.views.selection import Selection
 
 
@@ -39,8 +38,7 @@ def delete(store: Store, session: Session, selection: Selection) -> int:
         ]
         lost = _give_up_damaged(change, files, selection, chosen)
         files = [file for file in files if file not in lost]
-        jobs = [(partial(_without, base.schema, f, selection, chosen), f.rows) for f in files]
-        results = run_bundled(change, session, jobs, "Deleting", 0.5)
+        results = remove_readings(change, session, files, selection, chosen, "Deleting")
         for file, (spans, removed) in zip(files, results, strict=True):
             if removed:
                 change.invalidate(file.owner, spans)
@@ -48,7 +46,9 @@ def delete(store: Store, session: Session, selection: Selection) -> int:
         if selection.span == ALWAYS and not selection.filters_values:
             for measure in measures:
                 _dismiss(change, measure, chosen)
-        if (newest := _newest_left(change.preview())) != base.newest:
+        # So that a mistaken late date, once deleted, does not hold the watermark there.
+        newest = newest_within(change.preview(), Span(-FOREVER, base.newest + 1))
+        if newest != base.newest:
             change.marks["newest"] = newest
         with suppress(DamagedFile):  # or two damaged chunks would each keep the other in place
             build_missing(change, session)
@@ -100,59 +100,22 @@ def _give_up_damaged(
     return lost
 
 
-def expire(change: Change, session: Session, needed_from: int = FOREVER) -> None:
-    """Apply `keep_raw`. Synopses must be complete, and `BUILDING_LOCK` held.
-
-    Readings that tables need, and those from `needed_from` on, stay on disk though they expire.
-    A table may be updated meanwhile: that needs no more than its last commit does.
-    """
-    snapshot = change.preview()
-    schema = snapshot.schema
-    if schema.keep_raw is None or not is_finite(snapshot.watermark):
-        return
-    horizon = schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
-    horizon = max(horizon, snapshot.expired_before)
-    if not any(file.kind == "synopses" and file.span.start < horizon for file in snapshot.files):
-        return  # nothing is that old, so older readings can still be taken
-    needed = min(needed_from, _needed_by_tables(session.seeing(snapshot), horizon))
-    due = Span(snapshot.dropped_before, min(horizon, schema.block_floor(needed)))
-    dropped = Span(-FOREVER, max(due.start, _sound_until(snapshot, due)))
-    files = [file for file in overlapping(snapshot.files, dropped) if file.kind == "readings"]
-    if (horizon, dropped.stop) != (snapshot.expired_before, snapshot.dropped_before):
-        change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
-    cut = [file for file in files if not dropped.covers(file.span)]
-    everything = np.ones(len(snapshot.series), dtype=bool)
-    selection = Selection(span=dropped)
-    change.swap(file for file in files if dropped.covers(file.span))
-    jobs = [(partial(_without, schema, file, selection, everything), file.rows) for file in cut]
-    run_bundled(change, session, jobs, "Expiring")
-    purge(change, session)
-
-
-def _sound_until(snapshot: Snapshot, due: Span) -> int:
-    """Readings are needed to make a damaged file again. For one begun earlier, it is too late."""
-    derived = (file for file in snapshot.files if file.kind in DERIVED)
-    for file in sorted(derived, key=attrgetter("span")):
-        if due.start <= file.span.start < due.stop and file.fault(snapshot.folder):
-            return snapshot.schema.block_floor(file.span.start)
-    return due.stop
-
-
-def _needed_by_tables(session: Session, horizon: int) -> int:
-    """The earliest reading that a table may yet need, for cells that can still change."""
-    snapshot, needed = session.snapshot, FOREVER
-    for table in snapshot.tables.values():
-        unseen = snapshot.first_change(table.version, shapes=True)
-        seen_until = table.schedule.watermark if table.schedule else FOREVER
-        open_from = snapshot.schema.block_floor(min(horizon, seen_until, unseen))
-        needed = min(needed, from_json(table.spec).plan(session).holds_from(open_from))
-    return needed
+def remove_readings(
+    change: Change,
+    session: Session,
+    files: list[DataFile],
+    selection: Selection,
+    chosen: np.ndarray,
+    label: str,
+) -> list[tuple[list[Span], int]]:
+    """For each chunk, where readings went, and how many."""
+    jobs = [(partial(_without, change.base.schema, f, selection, chosen), f.rows) for f in files]
+    return run_bundled(change, session, jobs, label, 0.5)
 
 
 def _without(
     schema: Schema, file: DataFile, selection: Selection, chosen: np.ndarray, workspace: Workspace
 ) -> Rewritten[tuple[list[Span], int]]:
-    """Finds where readings went, and how many."""
     readings = read_chunk(workspace.folder, file)
     if not (goes := _selected(readings, selection, chosen)).any():
         return Rewritten((), (), ([], 0))
@@ -182,15 +145,3 @@ def _dismiss(change: Change, name: str, chosen: np.ndarray) -> None:
     change.measures[name] = left if stays.any() else None
     reshaped = Span(int(measure.joined[~stays].min()), FOREVER)
     change.invalidate(name, [reshaped], shape_only=True)
-
-
-def _newest_left(snapshot: Snapshot) -> int:
-    """So that a mistaken late date, once deleted, does not go on expiring good readings."""
-    believed = Span(-FOREVER, snapshot.newest + 1)
-    newest = -FOREVER
-    for measure in snapshot.measures:
-        for file in overlapping(snapshot.files_of("readings", measure), believed)[-1:]:
-            is_whole = believed.covers(file.span)
-            span = file.span if is_whole else read_chunk(snapshot.folder, file, believed).span
-            newest = max(newest, span.stop - 1)
-    return newest

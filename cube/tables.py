@@ -21,7 +21,7 @@ from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.cuboid_writing import write_states
 
@@ -151,11 +151,11 @@ def _update(
     states = snapshot.files_of("states", old.name)
     for cuboid in cuboids.of(snapshot, old):
         measures = {*snapshot.measures, *(file.measure for file in states)}
-        stale = {measure: cuboid.stale(snapshot, measure) for measure in measures}
+        stale = {measure: cuboid.panes_to_redo(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
             shelf = snapshot.files.states.get((old.name, measure), []) if spans else []
             own = [file for file in shelf if file.variant == cuboid.variant]
-            change.cut_out(own, union(map(cuboid.windows.panes_over, spans)))
+            change.cut_out(own, spans)
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.cut_out(states, resumed.stale_states)

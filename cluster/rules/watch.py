@@ -22,7 +22,7 @@ from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.snapshot import Log, Rule, Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, storage_errors
 from streamcube.cube.tables import check_name
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, is_finite
 
 
 def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
@@ -82,7 +82,7 @@ def evaluate(store: Store, session: Session, names: list[str]) -> list[str]:
 
 def needed_from(store: Store, session: Session) -> int:
     """The earliest reading that retention must leave for rules."""
-    if store.schema.keep_raw is None:
+    if store.schema.keep_raw is None and not is_finite(store.snapshot().expired_before):
         return FOREVER
     book, needed = Book(store, session.seeing(store.snapshot()), {}), FOREVER
     for name in book.specs:

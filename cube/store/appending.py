@@ -28,7 +28,11 @@ def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str 
     if len(changed):
         change.appended = Part(base.version + 1, changed, len(changed) - overwritten)
         _admit(change, ids, names, changed)
-        if (newest := newest_by(now(), changed.time)) > base.newest:
+        newest = newest_by(clock := now(), changed.time)
+        if changed.span.stop > clock:  # a feed that runs ahead: the clock has passed earlier ones
+            passed = base.tail.within(Span(base.newest + 1, clock + 1))
+            newest = int(Readings.concat(passed).time.max(initial=newest))
+        if newest > base.newest:
             change.marks["newest"] = newest
     return replaced._replace(stored=overwritten)
 

@@ -65,7 +65,7 @@ def _run_bundle(
     files, packs = [], defaultdict(list)
     for written in (each for result in results for each in result.new):
         if isinstance(written, Segment):
-            packs[written.write].append(written)
+            packs[written.write, written.file.variant].append(written)
         else:
             files.append(written)
     files += [file for segments in packs.values() for file in _packed(unsynced, segments)]

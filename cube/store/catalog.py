@@ -114,11 +114,11 @@ class Catalog:
             self._tail = tail
             self._carry_over(change, before, self._sealer.seals)
 
-    def upgrade(self) -> None:
+    def upgrade(self, marks: dict[str, int]) -> None:
         """Bring an earlier format up to this one, in one transaction."""
         with self.writing(durable=True) as database:
             if format_of(database, self._origin) < FORMAT_VERSION:
-                migration.upgrade(database)
+                migration.upgrade(database, marks)
 
     def shrink(self) -> None:
         """Give back the room that the tail took. Never waits for readers."""

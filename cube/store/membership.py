@@ -31,7 +31,8 @@ def admit(
     A new series joins the tree after the ticks already stored, or at its own first reading.
     """
     if (old := change.measures.get(name) or change.base.measures.get(name)) is None:
-        change.measures[name] = Measure(name, series, first_ticks, latest_offset, ids[name])
+        joined = np.full(len(series), -FOREVER)
+        change.measures[name] = Measure(name, series, joined, latest_offset, ids[name])
         return
     members = np.union1d(old.series, series).astype(np.int32)
     before = np.full(len(members), FOREVER)

@@ -23,7 +23,7 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
     return rows
 
 
-def upgrade(database: sqlite3.Connection) -> None:
+def upgrade(database: sqlite3.Connection, marks: dict[str, int]) -> None:
     """Call within a transaction. Every table is checked first, since all are sealed afresh."""
     seals = read_seals(database)
     old = {table: checked_rows(database, table, seals.get(table)) for table in ALWAYS_SEALED}
@@ -32,8 +32,8 @@ def upgrade(database: sqlite3.Connection) -> None:
         database.execute(f"drop table if exists {table}")
         database.execute(f"create table {table} ({columns})")
         if rows := upgraded(table, old.get(table, [])):
-            marks = ", ".join("?" * len(rows[0]))
-            database.executemany(f"insert into {table} values ({marks})", rows)
+            blanks = ", ".join("?" * len(rows[0]))
+            database.executemany(f"insert into {table} values ({blanks})", rows)
     database.execute(
         "update cube set version = version + 1, series_version = version + 1,"
         " newest = min(newest, ?)",
@@ -43,6 +43,8 @@ def upgrade(database: sqlite3.Connection) -> None:
         "update logs set newest = min(newest, ?) where name not in (select name from rules)",
         (now(),),
     )
+    for mark, time in marks.items():
+        database.execute(f"update cube set {mark} = ?", (time,))
     add_seals(database)
     database.execute(f"pragma user_version = {FORMAT_VERSION}")
 

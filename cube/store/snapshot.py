@@ -189,6 +189,15 @@ class Snapshot:
     def watermark(self) -> int:
         return self.watermark_behind(self.newest)
 
+    @property
+    def seam(self) -> int:
+        """Where a horizon that was pulled back cuts a block, and perhaps a cuboid's pane.
+
+        The pane's state from before it is kept, and what follows gets a state of its own.
+        """
+        time = self.dropped_before
+        return -FOREVER if time == self.schema.block_floor(time) else time
+
     def watermark_behind(self, newest: int) -> int:
         """Readings have one watermark, and each event log has its own."""
         return newest - self.schema.lateness.nominal if is_finite(newest) else -FOREVER

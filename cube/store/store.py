@@ -25,9 +25,11 @@ from streamcube.cube.store.files import (
     Workspace,
     lease_of,
 )
+from streamcube.cube.store.horizon import reopened
 from streamcube.cube.store.layout import FORMAT_VERSION, create_layout, make_folders
 from streamcube.cube.store.leases import Lease, census, named_lock
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.timeline.clock import now
 
 READINGS_LOCK = "readings"
 """Held to change readings and synopses."""
@@ -128,11 +130,22 @@ class Store:
                 self.tidy(thorough=failed)
 
     def check_writable(self) -> None:
-        """Call before any change. It upgrades a cube of an earlier format."""
+        """Call before any change. It upgrades an earlier format, and frees a stuck horizon."""
         if not self.writable:
             raise StreamCubeError(f"{self.folder} is read-only. Copy the cube to change it.")
-        if self.snapshot().format_version < FORMAT_VERSION:
-            self.catalog.upgrade()
+        base = self.snapshot()
+        if base.format_version == FORMAT_VERSION and base.expired_before <= now():
+            return
+        with storage_errors(self.folder), named_lock(self.folder, READINGS_LOCK):
+            if (base := self.snapshot()).format_version < FORMAT_VERSION:
+                self.catalog.upgrade(reopened(base))
+            elif base.expired_before > now():  # the clock was set back
+                self.commit(Change(base, marks=reopened(base)))
+
+    def shrink(self) -> None:
+        """Give back the room that the catalog no longer needs, as far as readers allow."""
+        with suppress(StreamCubeError):
+            self.catalog.shrink()
 
     @contextmanager
     def changing(self, session: Session, lock_name: str) -> Iterator[Change]:

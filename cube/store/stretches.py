@@ -13,7 +13,7 @@ from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.timeline.spans import FOREVER, Span, subtract, union
+from streamcube.cube.timeline.spans import Span, subtract, union
 
 # Up to either of these, trees are built in about a second however few the readings.
 _MOST_SPARSE_CELLS = 20_000_000
@@ -59,16 +59,19 @@ class Stretch:
         return is_wide or blocks > max(_MOST_SPARSE_BLOCKS, readings // _LEAST_READINGS_PER_BLOCK)
 
 
-def bare_stretches(snapshot: Snapshot) -> Iterator[Stretch]:
-    schema = snapshot.schema
-    finished = Span(-FOREVER, schema.block_floor(snapshot.watermark))
-    for name, measure in snapshot.measures.items():
-        files = snapshot.files_of("readings", name)
-        gaps = subtract([finished], (file.span for file in snapshot.files_of("synopses", name)))
-        bare = (file.span & gap for gap in gaps for file in overlapping(files, gap))
-        for run in union(schema.blocks_over(span) for span in bare):
-            cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
-            for ends in pairwise(sorted({*run, *(cut for cut in cuts if cut > run.start)})):
-                span = Span(*ends)
-                if own := overlapping(files, span):
-                    yield Stretch(name, span, own, int((measure.joined < span.stop).sum()))
+def bare_stretches(snapshot: Snapshot, horizon: int) -> Iterator[Stretch]:
+    """Each lies on one side of `horizon`. Blocks that the tail reaches into wait for a flush."""
+    schema, since = snapshot.schema, max(snapshot.dropped_before, snapshot.forgotten_before)
+    finished = Span(since, max(horizon, schema.block_floor(snapshot.watermark)))
+    waiting = [schema.blocks_over(span) for span in union(p.span for p in snapshot.tail.parts)]
+    ready = subtract([finished], waiting)
+    for name, measure in snapshot.measures.items() if ready else ():
+        files = snapshot.stored("readings", name)
+        for gap in subtract(ready, (file.span for file in snapshot.stored("synopses", name))):
+            bare = (schema.blocks_over(file.span & gap) & gap for file in overlapping(files, gap))
+            for run in union(bare):
+                cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
+                inner = (cut for cut in (*cuts, horizon) if run.start < cut < run.stop)
+                for ends in pairwise(sorted({*run, *inner})):
+                    if own := overlapping(files, span := Span(*ends)):
+                        yield Stretch(name, span, own, int((measure.joined < span.stop).sum()))

@@ -1,79 +1,189 @@
-"""Builds the synopses of finished blocks, on the workers."""
+"""Builds the synopses of finished blocks, on the workers.
 
+By default they may take a third of the room of their readings. While the readings are there, a
+synopsis only saves time, so it has as many coefficients as fit, or none. One that must outlive them
+has all that are due, or else the ticks themselves, rounded.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
-from itertools import compress
+from itertools import chain, compress
 
 from streamcube.cube.schema import Schema
-from streamcube.cube.store.bundles import Rewritten, run_bundled
+from streamcube.cube.store import synopses
+from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.stretches import Stretch, bare_stretches
-from streamcube.cube.store.synopses import as_table, encode, write_synopses
+from streamcube.cube.store.synopses import NONE_KEPT, Form
 from streamcube.cube.store.trees import Leaves, tick_tables
-from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
+from streamcube.cube.timeline.spans import FOREVER, Span, union
 
-_PASSED_OVER = 0
+_SHARE_AIMED_AT, _MOST_SHARE = 0.3, 1 / 3
+_SMALL_CUBE_READINGS, _SMALL_CUBE_MEASURES = 1 << 16, 16
+_LEAST_FILE_BYTES = 6000
+_BYTES_PER_COEFFICIENT, _BYTES_PER_TICK = 8.5, 18
 
 
-def build_missing(change: Change, session: Session, *, for_expiry: bool = False) -> None:
-    """Add the synopses of all finished blocks that have none.
-
-    Very sparse blocks get a file of accuracy 0, which serves no query and spares a second look.
-    If `for_expiry`, those whose readings `keep_raw` is about to drop are built all the same.
-    """
-    workspace, executor = session.workspace, session.executor
-    horizon = _expiring_before(change.preview()) if for_expiry else -FOREVER
-    if is_finite(horizon):
-        passed_over = [file for file in change.preview().files if file.accuracy == _PASSED_OVER]
-        change.cut_out(passed_over, [Span(-FOREVER, horizon)])
+def build_missing(change: Change, session: Session, expiring_before: int = -FOREVER) -> None:
+    """Add the synopses of all finished blocks that have none, or none that will do."""
     snapshot = change.preview()
-    schema, stretches = snapshot.schema, list(bare_stretches(snapshot))
-    doubtful = [s for s in stretches if s.span.start >= horizon and s.may_be_sparse(schema)]
-    looks = [partial(stretch.is_sparse, workspace.folder, schema) for stretch in doubtful]
-    work = sum(stretch.rows for stretch in doubtful)
-    verdicts = executor.run(looks, "Counting ticks", work=work, share=0.1)
-    sparse = set(compress(doubtful, verdicts))
-
+    schema, horizon = snapshot.schema, max(expiring_before, snapshot.expired_before)
     k = schema.stored_accuracy(int(snapshot.in_use.sum()))
+    is_limited = schema.max_accuracy is None and not _is_small(snapshot)
+    _withdraw_unfit(change, snapshot, k, horizon, is_limited=is_limited)
+
+    snapshot = change.preview()
+    stretches = list(bare_stretches(snapshot, horizon))
+    room = {s: _SHARE_AIMED_AT * _bytes_in(s.files, s.span) for s in stretches if is_limited}
+    optional = [stretch for stretch in stretches if stretch.span.start >= horizon]
+    left_out = {s for s in optional if room.get(s, FOREVER) < _LEAST_FILE_BYTES}
+    doubtful = [s for s in optional if s not in left_out and s.may_be_sparse(schema)]
+    looks = [partial(stretch.is_sparse, snapshot.folder, schema) for stretch in doubtful]
+    work = sum(stretch.rows for stretch in doubtful)
+    verdicts = session.executor.run(looks, "Counting ticks", work=work, share=0.1)
+    left_out.update(compress(doubtful, verdicts))
+
     leaves = cache(partial(Leaves.of, snapshot))
-    jobs = [
-        (partial(_pass_over, schema, stretch), 1)
-        if stretch in sparse
-        else (partial(_build, schema, leaves(stretch.measure), stretch, k), stretch.rows)
-        for stretch in stretches
-    ]
-    run_bundled(
-        change, session, [(partial(_w, j), n) for j, n in jobs], "Building difference trees"
-    )
+    jobs: list[Job[None]] = []
+    for stretch in (stretch for stretch in stretches if stretch not in left_out):
+        build: Callable[..., Rewritten[None]] = _whole_trees
+        if is_limited:
+            build = partial(_to_last if stretch.span.start < horizon else _to_fit, room[stretch])
+        jobs.append((partial(build, schema, leaves(stretch.measure), stretch, k), stretch.rows))
+    run_bundled(change, session, jobs, "Building difference trees")
+    change.swap([], [_none_kept(stretch.measure, stretch.span) for stretch in left_out])
+    if stretches:
+        _join_marks(change)
 
 
-def _w(job, workspace):
-    return Rewritten((), [job(workspace)], None)
+def _is_small(snapshot: Snapshot) -> bool:
+    """Its synopses are not worth cutting down."""
+    expired = Span(-FOREVER, snapshot.dropped_before)
+    gone = sum(file.rows_in(expired) for file in snapshot.files if file.kind == "synopses")
+    is_narrow = len(snapshot.measures) <= _SMALL_CUBE_MEASURES
+    return is_narrow and snapshot.readings + gone <= _SMALL_CUBE_READINGS
 
 
-def _expiring_before(snapshot: Snapshot) -> int:
-    schema = snapshot.schema
-    if schema.keep_raw is None or not is_finite(snapshot.watermark):
-        return -FOREVER
-    return schema.block_floor(snapshot.watermark - schema.keep_raw.nominal)
+def _bytes_in(files: list[DataFile], span: Span) -> float:
+    return sum(f.size * f.share * f.rows_in(span) / max(1, f.rows) for f in files)
 
 
-def _build(
+def _withdraw_unfit(
+    change: Change, snapshot: Snapshot, k: int, horizon: int, *, is_limited: bool
+) -> None:
+    """Those that cannot stand in for readings about to go, and those that have too much room."""
+    files = [file for file in snapshot.files if file.kind == "synopses"]
+    if not (expiring := Span(snapshot.dropped_before, horizon)).empty:
+        partial_ones = [f for f in overlapping(files, expiring) if not _is_complete(f, k)]
+        change.cut_out(partial_ones, [expiring])
+    kept = Span(snapshot.dropped_before, FOREVER)
+    chunks = [file for file in snapshot.files if file.kind == "readings"]
+    if is_limited and _bytes_in(files, kept) > _MOST_SHARE * _bytes_in(chunks, kept):
+        large = [
+            file
+            for file in overlapping(change.preview().files, kept)
+            if file.kind == "synopses" and file.variant != Form.ROUNDED
+            for own in [snapshot.stored("readings", file.owner)]
+            if _bytes_in([file], kept) > _MOST_SHARE * _bytes_in(own, file.span & kept)
+        ]
+        change.cut_out(large, [kept])
+
+
+def _is_complete(file: DataFile, k: int) -> bool:
+    return file.variant != Form.OFFSETS and (file.accuracy is None or file.accuracy >= k)
+
+
+def _whole_trees(
     schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
-) -> DataFile:
+) -> Rewritten[None]:
     rows, readings, accuracy = [], 0, None
     for ticks in tick_tables(schema, leaves, stretch.chunks(workspace.folder)):
-        rows.append(encode(ticks, k, schema.baseline))
-        readings += int(ticks.counts.sum()) * (len(ticks.times) // len(ticks.counts))
+        rows.append(synopses.encode(ticks, k, schema.baseline))
+        readings += ticks.readings
         if k < len(ticks.series) - 1:
             accuracy = k
     # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
-    table = as_table(rows, schema.baseline)
-    return write_synopses(workspace, stretch.measure, stretch.span, readings, table, accuracy)
+    file = DataFile("synopses", stretch.measure, "", stretch.span, readings, 0, "", "", 0, accuracy)
+    table = synopses.as_table(rows, schema.baseline)
+    return Rewritten((), [synopses.write_synopses(workspace, file, table)], None)
 
 
-def _pass_over(schema: Schema, stretch: Stretch, workspace: Workspace) -> DataFile:
-    table = as_table([], schema.baseline)
-    return write_synopses(workspace, stretch.measure, stretch.span, 0, table, _PASSED_OVER)
+def _to_fit(
+    room: float, schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
+) -> Rewritten[None]:
+    file = _within(room, schema, leaves, stretch, k, workspace, or_fewer=True)
+    return Rewritten((), [file or _none_kept(stretch.measure, stretch.span)], None)
+
+
+def _to_last(
+    room: float, schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
+) -> Rewritten[None]:
+    if room >= _LEAST_FILE_BYTES and (
+        file := _within(room, schema, leaves, stretch, k, workspace, or_fewer=False)
+    ):
+        return Rewritten((), [file], None)
+    tables = [Ticks.of(t) for t in tick_tables(schema, leaves, stretch.chunks(workspace.folder))]
+    return Rewritten((), [synopses.rounded(stretch.measure, stretch.span, tables, room)], None)
+
+
+def _within(
+    room: float,
+    schema: Schema,
+    leaves: Leaves,
+    stretch: Stretch,
+    k: int,
+    workspace: Workspace,
+    *,
+    or_fewer: bool,
+) -> DataFile | None:
+    """Trees in at most `room` bytes. The first block tells what to try, and a miss lowers it."""
+    most, trees, is_cut = k, 1 + schema.baseline, False
+    while most:
+        tables = tick_tables(schema, leaves, stretch.chunks(workspace.folder))
+        if (first := next(tables, None)) is None:
+            return None
+        per_tick = room / max(1, stretch.rows) * first.readings / len(first.times)
+        due = min(k, len(first.series) - 1)
+        if is_cut := is_cut or per_tick < trees * (_BYTES_PER_TICK + due * _BYTES_PER_COEFFICIENT):
+            fitting = min(most, int((per_tick - _BYTES_PER_TICK) / _BYTES_PER_COEFFICIENT))
+            if not or_fewer or fitting < 1:
+                return None
+            # Only files of equal accuracy can be joined.
+            most = k if fitting == k else 1 << (fitting.bit_length() - 1)
+        offsets_only = is_cut and schema.baseline  # the plain tree is asked for least
+        rows, readings, widest = [], 0, 0
+        for ticks in chain([first], tables):
+            rows.append(synopses.encode(ticks, most, schema.baseline, offsets_only=offsets_only))
+            readings, widest = readings + ticks.readings, max(widest, len(ticks.series))
+        data = synopses.serialized(synopses.as_table(rows, schema.baseline))
+        if len(data) <= room:
+            write = partial(synopses.write_bytes, data)
+            file = workspace.write("synopses", stretch.measure, stretch.span, readings, write)
+            form = Form.OFFSETS if offsets_only else Form.TREES
+            return replace(file, variant=int(form), accuracy=most if most < widest - 1 else None)
+        most, is_cut = min(most, widest) // 2 if is_cut else most, True
+    return None
+
+
+def _none_kept(measure: str, span: Span) -> DataFile:
+    """A mark with no file. It serves no query, and spares a second look."""
+    return DataFile("synopses", measure, "", span, 0, 0, "", accuracy=NONE_KEPT)
+
+
+def _join_marks(change: Change) -> None:
+    marks = defaultdict(list)
+    for file in change.preview().files:
+        if file.kind == "synopses" and not file.path:
+            marks[file.owner].append(file)
+    joined = {name: union(file.span for file in own) for name, own in marks.items()}
+    joined = {name: spans for name, spans in joined.items() if len(spans) < len(marks[name])}
+    change.swap(
+        (file for name in joined for file in marks[name]),
+        [_none_kept(name, span) for name, spans in joined.items() for span in spans],
+    )

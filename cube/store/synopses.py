@@ -4,9 +4,11 @@ The first `FIRST_RANKS` coefficients of each tick form a synopsis of their own, 
 accuracy decodes little. The columns of any others have `more_` in their names. Format 1 has none.
 """
 
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
-from functools import partial
+from enum import IntEnum
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from streamcube.cube.store.files import DataFile, Workspace, open_parquet
+from streamcube.cube.store import rounding
+from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
+from streamcube.cube.store.memo import DECODED, file_identity
+from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.trees import Synopsis, TickTable
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.tree import TopK
 
 FIRST_RANKS = 16
+NONE_KEPT = 0
+"""The accuracy of blocks whose trees are built from the readings each time."""
+
+
+class Form(IntEnum):
+    """A file's `variant`."""
+
+    TREES = 0
+    ROUNDED = 1
+    OFFSETS = 2
+    """Only the tree of what is left after the baseline."""
+
+
 Row = dict[str, np.ndarray]
 _SHARED_COLUMNS = ["times", "series", "forks", "count_places", "count_changes"]
 _TOP_FIELDS = [field.name for field in fields(TopK)]
@@ -34,12 +52,17 @@ _ONE_VALUE = TickTable(
     np.zeros((1, 1)),
     0.0,
 )
+_BOUNDS = ("dropped_max", "dropped_squares", "magnitude")
+_SMALL_BYTES = 1 << 17
 
 
 def read_synopses(
     folder: Path, file: DataFile, span: Span, k: int, *, baseline: bool
 ) -> Iterator[Synopsis]:
     """Those with a tick in `span`, to rank `k` at least: less their baseline, or the plain tree."""
+    if file.variant == Form.ROUNDED:
+        yield from (table.reduced(k, baseline=baseline) for table in read_ticks(folder, file, span))
+        return
     prefix = "offset_" if baseline else "plain_"
     columns = _SHARED_COLUMNS + [prefix + name for name in _TOP_FIELDS] + ["baseline"] * baseline
     if k > FIRST_RANKS:
@@ -51,38 +74,56 @@ def read_synopses(
             yield Synopsis(times, series, row["forks"], counts, row.get("baseline"), top)
 
 
+def read_ticks(folder: Path, file: DataFile, span: Span) -> Iterator[TickTable]:
+    """Of a file of rounded ticks: its tables that have a tick in `span`."""
+    for row in _rows(_current_rows(folder, file, None)):
+        if row["times"][0] < span.stop and row["times"][-1] >= span.start:
+            yield rounding.table_of(row, _decode_counts(row))
+
+
 def has_ticks_in(folder: Path, file: DataFile, span: Span) -> bool:
     """Whether any tick that starts in `span` had a reading."""
-    if span.covers(file.span):
-        return file.rows > 0
+    return file.rows > 0 if span.covers(file.span) else bool(len(ticks_in(folder, file, span)))
+
+
+def ticks_in(folder: Path, file: DataFile, span: Span) -> np.ndarray:
+    if not file.path:
+        return np.empty(0, np.int64)
     times = pc.list_flatten(_current_rows(folder, file, ["times"])["times"]).to_numpy()
-    return bool(((times >= span.start) & (times < span.stop)).any())
+    return np.asarray(times[(times >= span.start) & (times < span.stop)])
 
 
-def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile:
+def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile | Segment:
     tables = [_current_rows(workspace.folder, file, None) for file in files]
     table = pa.concat_tables(tables, promote_options="default")  # not all have further ranks
     span, readings = Span(files[0].span.start, files[-1].span.stop), sum(f.rows for f in files)
-    accuracy = min((file.accuracy for file in files if file.accuracy is not None), default=None)
-    return write_synopses(workspace, files[0].owner, span, readings, table, accuracy)
+    return write_synopses(workspace, replace(files[0], span=span, rows=readings), table)
 
 
-def encode(ticks: TickTable, k: int, baseline: bool) -> Row:
+def encode(ticks: TickTable, k: int, baseline: bool, *, offsets_only: bool = False) -> Row:
+    row = _encode_shape(ticks)
+    if not offsets_only:
+        row |= _encode_top(ticks.reduced(k, baseline=False).top, "plain_")
+    if baseline:
+        row["baseline"] = ticks.baseline
+        row |= _encode_top(ticks.reduced(k, baseline=True).top, "offset_")
+    if offsets_only:  # where room is short
+        bounds = (name for name in row if name.endswith(_BOUNDS))
+        row |= {name: rounding.rounded_up(row[name], 20) for name in bounds}
+    return row
+
+
+def _encode_shape(ticks: TickTable | Ticks) -> Row:
     """Counts are stored as their changes from tick to tick, which are few."""
     changes = np.diff(ticks.counts, axis=0, prepend=np.int32(0)).ravel()
     places = np.flatnonzero(changes)
-    row = {
+    return {
         "times": ticks.times,
         "series": ticks.series,
         "forks": ticks.forks,
         "count_places": places,
         "count_changes": changes[places],
     }
-    row |= _encode_top(ticks.reduced(k, baseline=False).top, "plain_")
-    if baseline:
-        row["baseline"] = ticks.baseline
-        row |= _encode_top(ticks.reduced(k, baseline=True).top, "offset_")
-    return row
 
 
 def as_table(rows: list[Row], baseline: bool) -> pa.Table:
@@ -95,22 +136,79 @@ def as_table(rows: list[Row], baseline: bool) -> pa.Table:
     return pa.table(columns)
 
 
-def write_synopses(
-    workspace: Workspace, measure: str, span: Span, rows: int, table: pa.Table, accuracy: int | None
-) -> DataFile:
+def write_synopses(workspace: Workspace, file: DataFile, table: pa.Table) -> DataFile | Segment:
+    """`file` describes them, but for where they are. Small ones are left to share a file."""
+    if table.nbytes < _SMALL_BYTES:
+        return Segment(file, table, table.nbytes + 1, _write_pack)
+    own = workspace.write("synopses", file.owner, file.span, file.rows, partial(_write, table))
+    return replace(own, variant=file.variant, accuracy=file.accuracy)
+
+
+def rounded(measure: str, span: Span, tables: list[Ticks], room: float) -> Segment:
+    """These ticks, to be rounded together with those that share their file and its room."""
+    readings = sum(int(t.counts.sum()) * (len(t.times) // len(t.counts)) for t in tables)
+    file = DataFile("synopses", measure, "", span, readings, 0, "", variant=int(Form.ROUNDED))
+    return Segment(file, (tables, room), readings + 1, _round_and_write)
+
+
+def serialized(table: pa.Table) -> pa.Buffer:
+    _write(table, sink := pa.BufferOutputStream())
+    return sink.getvalue()
+
+
+def write_bytes(data: pa.Buffer, path: Path) -> None:
+    path.write_bytes(data)
+
+
+def _round_and_write(contents: Sequence[tuple[list[Ticks], float]], path: Path) -> None:
+    """As finely as the room allows. Footers do not count, since files are joined."""
+    tables = [table for own, _ in contents for table in own]
+    rounder, shape = rounding.Rounder(tables), as_table(list(map(_encode_shape, tables)), False)
+    shape = shape.select(["start", *_SHARED_COLUMNS])
+    per_series = np.cumsum([0, *(len(table.series) for table in tables)])
+    per_value = np.cumsum([0, *(len(table.values) for table in tables)])
+
+    @cache
+    def at(bits: int, rows: int | None = None) -> pa.Buffer:
+        table = shape
+        for name, values in rounder.columns(bits).items():
+            offsets = per_value if name == "codes" else per_series
+            table = table.append_column(name, pa.LargeListArray.from_arrays(offsets, values))
+        return serialized(_numbered(table, [len(own) for own, _ in contents])[:rows])
+
+    least, room = len(at(rounding.LEAST_BITS)), sum(room for _, room in contents)
+    if room < _SMALL_BYTES // 8:
+        room += len(at(rounding.LEAST_BITS, 0))
+    if least > room:  # readings that hardly vary take no room to speak of
+        room = least * 1.125
+    finer = range(rounding.LEAST_BITS + 1, rounding.MOST_BITS + 1)
+    write_bytes(at(rounding.LEAST_BITS + bisect(finer, room, key=lambda b: len(at(b)))), path)
+
+
+def _write_pack(tables: Sequence[pa.Table], path: Path) -> None:
+    table = pa.concat_tables(tables, promote_options="default")
+    _write(_numbered(table, list(map(len, tables))), path)
+
+
+def _numbered(table: pa.Table, lengths: list[int]) -> pa.Table:
+    numbers = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
+    return table.append_column(SEGMENT, [numbers]) if len(lengths) > 1 else table
+
+
+def _write(table: pa.Table, where: Path | pa.NativeFile) -> None:
     encodings = {
         f"{name}.list.element": "DELTA_BINARY_PACKED" if name in _ASCENDING else "BYTE_STREAM_SPLIT"
-        for name in table.column_names[1:]
+        for name in table.column_names
+        if name not in ("start", SEGMENT)
     }
-    write = partial(
-        pq.write_table,
+    pq.write_table(
         table,
+        where,
         compression="zstd",
         use_dictionary=False,
         column_encoding=encodings,
         write_statistics=False,
     )
-    return replace(workspace.write("synopses", measure, span, rows, write), accuracy=accuracy)
 
 
 def _encode_top(top: TopK, prefix: str) -> Row:
@@ -154,8 +252,18 @@ def _rows(table: pa.Table) -> Iterator[Row]:
 
 def _current_rows(folder: Path, file: DataFile, columns: list[str] | None) -> pa.Table:
     """A column that the file lacks is left out."""
-    with open_parquet(file.locate(folder)) as parquet:
-        table = parquet.read(columns and ["start", *columns], use_threads=False)
+
+    def read() -> pa.Table:
+        with open_parquet(file.locate(folder)) as parquet:
+            return parquet.read(columns and ["start", *columns, SEGMENT], use_threads=False)
+
+    if file.segment is None:
+        table = read()
+    else:  # its neighbours are often asked for next
+        key = ("pack", file_identity(folder, file), *(columns or ()))
+        pack = DECODED.value(key, read, pa.Table.get_total_buffer_size)
+        first, stop = pack[SEGMENT].to_numpy().searchsorted([file.segment, file.segment + 1])
+        table = pack.drop_columns(SEGMENT)[first:stop]
     start = table["start"].to_numpy()
     current = (start >= file.span.start) & (start < file.span.stop)
     return table if current.all() else table.filter(current)

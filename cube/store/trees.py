@@ -47,6 +47,8 @@ class Synopsis:
     """(ticks, series): readings behind each value. One row stands for all ticks."""
     baseline: np.ndarray | None
     top: TopK
+    slack: np.ndarray | None = None
+    """For each series, how far its values were rounded before the tree was taken."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,18 @@ class TickTable:
     values: np.ndarray
     hidden_scale: float
     """Readings may cancel within a tick, and leave rounding errors of their own size."""
+    slack: np.ndarray | None = None
+
+    @property
+    def readings(self) -> int:
+        return int(self.counts.sum()) * (len(self.times) // len(self.counts))
 
     def reduced(self, k: int, *, baseline: bool) -> Synopsis:
         subtracted = self.baseline if baseline else None
         top = top_coefficients(tree_of(self.forks), self.values, k, subtracted)
         top = replace(top, magnitude=np.maximum(top.magnitude, self.hidden_scale))
-        return Synopsis(self.times, self.series, self.forks, self.counts, subtracted, top)
+        shape = self.times, self.series, self.forks, self.counts
+        return Synopsis(*shape, subtracted, top, self.slack)
 
 
 def tree_of(forks: np.ndarray) -> Tree:

@@ -27,6 +27,7 @@ class Block(NamedTuple):
     shape: tuple[bytes, bytes]
     """Its tree's series and forks, as bytes, which are quick to compare."""
     synopsis: Summable
+    slack: np.ndarray | None
 
     @classmethod
     def of(cls, synopsis: Synopsis, k: int) -> "Block":
@@ -35,7 +36,7 @@ class Block(NamedTuple):
         summable = Summable.of(tree, top, synopsis.counts, synopsis.baseline)
         # A view would keep its whole file or table alive, far beyond what `size` counts.
         times, *arrays = (read_only(array.copy()) for array in (synopsis.times, *summable))
-        return cls(times, (series.tobytes(), forks.tobytes()), Summable(*arrays))
+        return cls(times, (series.tobytes(), forks.tobytes()), Summable(*arrays), synopsis.slack)
 
     def size(self) -> int:
         arrays = (self.times, *self.synopsis)
@@ -52,26 +53,35 @@ def states(aggregation: Aggregation, blocks: Iterable[Block], span: Span) -> Ite
             continue
         used = np.flatnonzero(is_used).astype(np.int32) - 1
         tree = tree_of(np.frombuffer(forks, np.uint8))
-        grouping = Grouping(tree, (np.cumsum(is_used) - 1)[groups], len(used))
-        for times, sums in _tick_sums(grouping, alike):
+        groups = (np.cumsum(is_used) - 1)[groups]
+        for times, sums in _tick_sums(Grouping(tree, groups, len(used)), groups, alike):
             ticks = slice(*np.searchsorted(times, span))
             found = _by_pane(aggregation.windows, times[ticks], sums[:, ticks])
             yield replace(found, group=used[found.group])
 
 
 def _tick_sums(
-    grouping: Grouping, blocks: Iterable[Block]
+    grouping: Grouping, groups: np.ndarray, blocks: Iterable[Block]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Several blocks' at a time, as long as they fit the processor's cache."""
     times, sums, cells = [], [], 0
     for block in blocks:
         times.append(block.times)
         sums.append(grouping.sums(block.synopsis))
+        if block.slack is not None:
+            _add_slack(sums[-1][2], groups, block.synopsis.counts * block.slack)
         if (cells := cells + sums[-1][0].size) >= _CELLS_AT_ONCE:
             yield np.concatenate(times), np.concatenate(sums, axis=1) if sums[1:] else sums[0]
             times, sums, cells = [], [], 0
     if times:
         yield np.concatenate(times), np.concatenate(sums, axis=1)
+
+
+def _add_slack(errors: np.ndarray, groups: np.ndarray, slack: np.ndarray) -> None:
+    """`errors` is (ticks, groups), and `slack` (ticks or 1, series)."""
+    totals = np.zeros((errors.shape[1] + 1, len(slack)))  # the last takes those of no group
+    np.add.at(totals, groups, slack.T)
+    errors += totals[:-1].T
 
 
 def _by_pane(windows: Windows, times: np.ndarray, sums: np.ndarray) -> States:

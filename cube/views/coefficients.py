@@ -168,8 +168,8 @@ class _OfReadings(_CoefficientsPlan):
         bounds = ticks.widen(selection.span_in(snapshot, measure) & snapshot.extent(measure))
         bounds &= Span(ALWAYS.start, ticks.floor(snapshot.until))
         spans = clip(union(ticks.widen(span) for span in spans), bounds)
-        k = self.spec.k or stored_accuracy(snapshot, measure, bounds)
-        found = trees(snapshot, selection, measure, spans, k, snapshot.expired_before)
+        k = self.spec.k or stored_accuracy(snapshot, measure, bounds, plain=True)
+        found = trees(snapshot, selection, measure, spans, k, snapshot.expired_before, plain=True)
         return sources_within(found, spans)
 
 

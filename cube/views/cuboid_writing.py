@@ -8,7 +8,7 @@ import numpy as np
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, is_finite
 from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
@@ -19,7 +19,7 @@ from streamcube.cube.views.states import States
 def write_states(
     session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
 ) -> list[DataFile]:
-    """In each measure's `spans`, or everywhere."""
+    """In each measure's `spans` of whole panes, or everywhere."""
     view, families = cuboid.view, cuboid.families
     agg = view.base.agg if PERCENTILE in families else "mean"
     first_rollup = replace(view.base, by=view.base.first_by, agg=agg, across=None)
@@ -30,7 +30,11 @@ def write_states(
     }
     order = session.snapshot.series.hierarchy[0].astype(np.int32)
     write = partial(_write_part, session.workspace, cuboid, pipeline.groups, order)
-    spans = {measure: [ALWAYS] for measure in feeds} if spans is None else spans
+    if spans is None:
+        spans = {measure: [ALWAYS] for measure in feeds}
+    elif is_finite(seam := session.snapshot.seam):
+        since = cuboid.windows.pane_ceil(seam) if PERCENTILE in families else seam
+        spans = {measure: clip(own, Span(since, FOREVER)) for measure, own in spans.items()}
     written = tasks.map_states(session, replace(pipeline, feeds=feeds), spans, write)
     return [file for file in written if file is not None]
 
@@ -44,6 +48,7 @@ def _write_part(
     states: States,
     span: Span,
 ) -> DataFile | None:
+    states = replace(states, time=np.maximum(states.time, span.start))  # after a seam
     table = cuboids.to_table(states, groups, order, approximate=cuboid.view.accuracy is not None)
     if not len(table):
         return None

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Snapshot, Table
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract, union
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import (
     FIRST,
@@ -81,7 +81,16 @@ class Cuboid:
         """Where its readings, or the trees over them, have changed since it was computed."""
         approximate = self.view.accuracy is not None
         spans = snapshot.dirtied(measure, self.table.version, shapes=approximate)
-        return [snapshot.schema.blocks_over(span) for span in spans] if approximate else spans
+        spans = [snapshot.schema.blocks_over(span) for span in spans] if approximate else spans
+        return clip(spans, Span(snapshot.seam, FOREVER))
+
+    def seam(self, snapshot: Snapshot) -> int:
+        """The snapshot's, unless two states of one pane could not be merged."""
+        return -FOREVER if PERCENTILE in self.families else snapshot.seam
+
+    def panes_to_redo(self, snapshot: Snapshot, measure: str) -> list[Span]:
+        panes = union(map(self.windows.panes_over, self.stale(snapshot, measure)))
+        return clip(panes, Span(self.seam(snapshot), FOREVER))
 
     def valid_within(
         self, snapshot: Snapshot, view: ViewSpec, measure: str, spans: list[Span]
@@ -94,9 +103,12 @@ class Cuboid:
             asked = view.selection.span_in(snapshot, measure)
             cut = Span(*(a if a == b else FOREVER for a, b in zip(own, asked, strict=True)))
         found = []
-        for start, stop in subtract(clip(spans, own), self.stale(snapshot, measure)):
+        asked_spans, seam = clip(spans, own), self.seam(snapshot)
+        stops = {span.stop for span in asked_spans}
+        for start, stop in subtract(asked_spans, self.stale(snapshot, measure)):
+            least = seam if seam <= stop and stop not in stops else -FOREVER
             start = start if start == cut.start else self.windows.pane_ceil(start)
-            stop = stop if stop == cut.stop else self.windows.pane_floor(stop)
+            stop = stop if stop == cut.stop else max(least, self.windows.pane_floor(stop))
             found.append(Span(start, stop))
         return [span for span in found if not span.empty]
 

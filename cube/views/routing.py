@@ -11,7 +11,7 @@ from streamcube.cube.limits import TooSparse, is_too_sparse
 from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DamagedFile, DataFile, overlapping
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.synopses import has_ticks_in
+from streamcube.cube.store.synopses import Form, has_ticks_in
 from streamcube.cube.store.trees import Leaves
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import (
@@ -89,12 +89,15 @@ def trees(
     k: int,
     readable_from: int,
     damaged: Sequence[DataFile] = (),
+    *,
+    plain: bool = False,
 ) -> list[Source]:
     """Stored synopses where they reach `k`, and trees built from readings elsewhere."""
     stored = tuple(
         file
         for file in snapshot.files_of("synopses", measure)
         if not selection.filters_values and (file.accuracy is None or file.accuracy >= k)
+        if not (plain and file.variant == Form.OFFSETS)
     )
     if own := snapshot.damaged(_used(stored, spans)):
         stored, damaged = tuple(file for file in stored if file not in own), [*damaged, *own]
@@ -133,12 +136,13 @@ def _occupied_ticks(folder: Path, ticks: Grid, file: DataFile, span: Span) -> in
     return len(pc.unique(ticks.index(read_chunk(folder, file, span).time)))
 
 
-def stored_accuracy(snapshot: Snapshot, measure: str, span: Span) -> int:
+def stored_accuracy(snapshot: Snapshot, measure: str, span: Span, *, plain: bool = False) -> int:
     """The highest k that all synopses in the span serve, and that drops anything."""
     files = overlapping(snapshot.files_of("synopses", measure), span)
-    if not files:
-        return snapshot.schema.stored_accuracy(int(snapshot.in_use.sum()))
+    files = [file for file in files if file.path and not (plain and file.variant == Form.OFFSETS)]
     whole_tree = max(1, len(snapshot.measures[measure].series) - 1)
+    if not files or (plain and all(file.variant == Form.ROUNDED for file in files)):
+        return snapshot.schema.stored_accuracy(int(snapshot.in_use.sum()))
     return min(file.accuracy or whole_tree for file in files)
 
 

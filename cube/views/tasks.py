@@ -73,7 +73,7 @@ def map_states(
     spans: dict[str, list[Span]],
     use: Callable[[str, States, Span], T],
 ) -> list[T]:
-    """Likewise for the first roll-up's states, in the panes that each measure's spans touch."""
+    """Likewise for the first roll-up's states, in each measure's spans of whole panes."""
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
         feed = replace(feed, sources=sources_within(feed.sources, [span]))
@@ -121,7 +121,7 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
 
 def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     feed = pipeline.feeds[measure]
-    spans = clip(union(map(feed.windows.panes_over, spans)), feed.windows.panes_over(feed.extent))
+    spans = clip(union(spans), feed.windows.panes_over(feed.extent))
     sources = sources_within(feed.sources, spans)
     gathered, work = _gathering(pipeline, feed, spans, sources, sum(s.rows for s in sources))
     if not gathered:

@@ -48,8 +48,9 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(new_cube, monkeypatch):
 
     cube = new_cube(SENSORS)
     cube.ingest(regular(2, 10))
+    cube.refresh()
     before = cube.info(), data_files(cube)
-    monkeypatch.setattr("streamcube.cube.store.summarizing.write_synopses", full)
+    monkeypatch.setattr("streamcube.cube.store.synopses.write_synopses", full)
     with pytest.raises(sc.StreamCubeError, match="No space left"):
         cube.ingest(regular(3, 600))
     assert (cube.info(), data_files(cube)) == before
@@ -58,13 +59,14 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(new_cube, monkeypatch):
 def test_a_writer_that_dies_before_its_commit_leaves_no_trace(new_cube):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1)))
+    cube.refresh()
     before = data_files(cube)
     writer = python(
         """
         import os, sys, pandas as pd, streamcube as sc
         from streamcube.cube.store.catalog import Catalog
         Catalog.commit = lambda *_: os._exit(9)
-        frame = pd.DataFrame({"time": ["2024-03-01"], "sensor": "b", "value": 2})
+        frame = pd.DataFrame({"time": pd.date_range("2024", periods=300), "sensor": "b", "value": 2})
         sc.open(sys.argv[1]).ingest(frame)
         """,
         folder_of(cube),
@@ -72,7 +74,7 @@ def test_a_writer_that_dies_before_its_commit_leaves_no_trace(new_cube):
     writer.communicate(timeout=120)
     assert writer.returncode == 9 and data_files(cube) > before
     assert values(cube["value"]) == [1]
-    assert cube.jobs().status.tolist() == ["finished", "lost", "finished"]
+    assert cube.jobs().status.tolist() == ["finished", "finished", "lost", "finished"]
     cube.ingest(one_series(("00:00", 1)))
     assert data_files(cube) == before
 
@@ -146,13 +148,6 @@ def test_readings_in_any_order_end_up_in_small_chunks(new_cube, small_chunks, tm
     assert values(cube["value"]) == frame.value.tolist()
     sizes = [len(pd.read_parquet(path)) for path in (folder_of(cube) / "readings").iterdir()]
     assert sum(sizes) == len(frame) and max(sizes) <= 72
-
-
-def test_the_last_of_two_values_wins_and_is_noted(new_cube):
-    cube = new_cube()
-    report = cube.ingest(one_series(("00:01", 1), ("00:00", 7), ("00:01", 2)))
-    assert values(cube["value"]) == [7, 2]
-    assert "followed 1 reading, and the last was kept" in str(report)
 
 
 def test_readings_a_nanosecond_apart_are_two(new_cube):

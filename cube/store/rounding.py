@@ -1,0 +1,130 @@
+"""Rounded ticks: what is left of expired readings whose trees would take too much room.
+
+Each series' values in a block are a centre and whole numbers of a step, which is a power of two.
+The step is as fine as the room allows. A tree of any accuracy can be taken of them, and the
+largest distance of each series from its true values is added to every bound.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcube.cube.store.trees import TickTable
+from streamcube.reduction.hierarchy import keep_leaves
+
+LEAST_BITS, MOST_BITS = 2, 50
+_LEAST_EXPONENT = -1074
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """A table of ticks without its gaps, one series after another."""
+
+    times: np.ndarray
+    series: np.ndarray
+    forks: np.ndarray
+    counts: np.ndarray
+    values: np.ndarray
+    lengths: np.ndarray
+    slack: np.ndarray
+    """For each series, how far its values may be from the means of its readings."""
+
+    @classmethod
+    def of(cls, table: TickTable) -> "Ticks":
+        """Series with no reading are left out."""
+        has_value = np.broadcast_to(table.counts > 0, table.values.shape).T
+        lengths = has_value.sum(axis=1)
+        keep = lengths > 0
+        slack = np.zeros(len(keep)) if table.slack is None else table.slack
+        # Readings that cancel within a tick leave rounding errors of their own size.
+        slack = slack + (table.counts.max(axis=0) + 4.0) * np.finfo(float).eps * table.hidden_scale
+        return cls(
+            table.times,
+            table.series[keep],
+            keep_leaves(table.forks, keep),
+            table.counts[:, keep],
+            table.values.T[has_value],
+            lengths[keep],
+            slack[keep],
+        )
+
+
+class Rounder:
+    """Rounds many tables at once, at one precision after another."""
+
+    def __init__(self, tables: Sequence[Ticks]) -> None:
+        self._values, self._lengths, self._slack = (
+            np.concatenate([np.empty(0, kind), *(getattr(table, name) for table in tables)])
+            for name, kind in (("values", float), ("lengths", np.int64), ("slack", float))
+        )
+        self._starts = np.cumsum(self._lengths) - self._lengths
+        self._centres = _nearest_the_mean(self._values, self._starts, self._lengths)
+        # Halves, so that no difference overflows.
+        self._halves = self._values / 2 - self._centres.repeat(self._lengths) / 2
+        self._exponents = np.frexp(self._largest(self._halves))[1] + 1
+
+    def columns(self, bits: int) -> dict[str, np.ndarray]:
+        """With about 2**bits steps to either side of a centre. `codes` has one for each value."""
+        starts, lengths = self._starts, self._lengths
+        exponents = np.maximum(self._exponents - bits, _LEAST_EXPONENT).astype(np.int32)
+        codes = np.rint(np.ldexp(self._halves, 1 - exponents.repeat(lengths))).astype(np.int64)
+        missed = _rebuilt(self._centres, exponents, codes, lengths) - self._values
+        steps = np.diff(codes, prepend=0)
+        steps[starts] = codes[starts]
+        drifts = self._total(np.abs(steps)) < self._total(np.abs(codes))
+        codes = np.where(drifts.repeat(lengths), steps, codes)
+        return {
+            "centres": self._centres,
+            "exponents": exponents,
+            "drifts": drifts.astype(np.uint8),
+            "slack": rounded_up(self._largest(missed) + self._slack, 6),
+            "codes": (codes << 1) ^ (codes >> 63),  # so that small ones have empty upper bytes
+        }
+
+    def _largest(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(np.abs(values), self._starts) if len(values) else values
+
+    def _total(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts) if len(values) else values
+
+
+def table_of(row: dict[str, np.ndarray], counts: np.ndarray) -> TickTable:
+    """From one table's part of `Rounder.columns`."""
+    has_value = np.broadcast_to(counts > 0, (len(row["times"]), len(row["series"]))).T
+    lengths = has_value.sum(axis=1)
+    codes = (row["codes"] >> 1) ^ -(row["codes"] & 1)
+    starts, sums = np.cumsum(lengths) - lengths, np.cumsum(codes)
+    sums -= (sums[starts] - codes[starts]).repeat(lengths)
+    codes = np.where(row["drifts"].repeat(lengths), sums, codes)
+    present = _rebuilt(row["centres"], row["exponents"], codes, lengths)
+    values = np.full(has_value.shape, np.nan)
+    values[has_value] = present
+    baseline = np.add.reduceat(present / lengths.repeat(lengths), starts)
+    shape = row["times"], row["series"], row["forks"], counts
+    return TickTable(*shape, baseline, np.ascontiguousarray(values.T), 0.0, row["slack"])
+
+
+def rounded_up(bounds: np.ndarray, bits: int) -> np.ndarray:
+    """A bound needs few digits, and the others would not compress."""
+    fractions, exponents = np.frexp(bounds)
+    with np.errstate(over="ignore"):
+        return np.asarray(np.ldexp(np.ceil(np.ldexp(fractions, bits)), exponents - bits))
+
+
+def _nearest_the_mean(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A centre that is one of the values keeps constants and whole numbers exact."""
+    if not len(values):
+        return values
+    means = np.add.reduceat(values / lengths.repeat(lengths), starts)
+    distances = np.abs(values / 2 - means.repeat(lengths) / 2)
+    nearest = np.flatnonzero(~(distances > np.minimum.reduceat(distances, starts).repeat(lengths)))
+    return np.asarray(values[nearest[nearest.searchsorted(starts)]])
+
+
+def _rebuilt(
+    centres: np.ndarray, exponents: np.ndarray, codes: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    half, largest = np.ldexp(codes, exponents.repeat(lengths) - 1), np.finfo(float).max
+    with np.errstate(over="ignore"):
+        return np.asarray((centres.repeat(lengths) + half + half).clip(-largest, largest))
