@@ -1,6 +1,6 @@
 """Live input by remote write: a soak at a steady rate, and the highest rate beside Prometheus's.
 
-Usage: bench_service.py [soak] [rate] [appends] [--seconds N]
+Usage: bench_service.py [soak] [rate] [--seconds N]
 """
 
 import argparse
@@ -17,7 +17,6 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-import pandas as pd
 import psutil
 from remote_load import LEVELS, SERIES, Shard, loads
 
@@ -172,33 +171,14 @@ def rate(folder: Path) -> None:
     print("\nstreamcube syncs to disk before each answer, and Prometheus does not.")
 
 
-def appends(folder: Path) -> None:
-    print("\n### A loop of small calls to `ingest`\n")
-    print("| Series | Measures | Calls | Time a call | Files afterwards |\n" + "|---:" * 5 + "|")
-    for series, measures, calls in ((20, 1, 1000), (4, 300, 16)):
-        values = np.random.default_rng(0).normal(size=(series, measures))
-        frame = pd.DataFrame(values).add_prefix("m").assign(sensor=np.arange(series).astype(str))
-        times = pd.date_range("2024-01-01", periods=calls, freq="1s")
-        frames = [frame.assign(time=moment) for moment in times]
-        with sc.create(folder / f"appends-{measures}", levels=["sensor"], unit="1s") as cube:
-            began = time.perf_counter()
-            for frame in frames:
-                cube.ingest(frame)
-            each = (time.perf_counter() - began) / calls
-            assert cube.info()["readings"] == series * measures * calls
-        files = sum(1 for _ in (folder / f"appends-{measures}").glob("*/*.parquet"))
-        print(f"| {series} | {measures} | {calls:,} | {each * 1e3:.0f} ms | {files:,} |")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["soak", "rate", "appends"])
+    parser.add_argument("names", nargs="*", default=["soak", "rate"])
     parser.add_argument("--seconds", type=int, default=40, help="the length of the soak")
     arguments = parser.parse_args()
     runs = {
         "soak": lambda folder: soak(folder, arguments.seconds),
         "rate": rate,
-        "appends": appends,
     }
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as scratch:

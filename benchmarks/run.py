@@ -21,6 +21,7 @@ WORKLOADS = {
     "anomalies": ("The quality of anomalies and changes", "z-scores"),
     "refresh": ("A refresh with ten times the history", "Itself"),
     "service": ("Live input by remote write", "Prometheus"),
+    "metrics": ("A real stream of metrics, and many measures", "Prometheus, itself"),
     "dashboard": ("The bytes of a heat map", "Itself"),
     "cluster": ("Each miner on two workers", "One worker"),
 }
