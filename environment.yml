@@ -22,8 +22,10 @@ dependencies:
   - netcdf4>=1.7
   - numba>=0.61
   - numpy>=2.0
+  - opentelemetry-proto>=1.30
   - pandas>=3.0
   - prometheus_client>=0.21
+  - protobuf>=5
   - psutil>=6
   - pyarrow>=23
   - pydantic>=2.9

@@ -8,6 +8,7 @@ import click
 from streamcube.service.cli import (
     analyze,
     anomalies,
+    backfill,
     cooccur,
     correlate,
     demo,
@@ -38,6 +39,7 @@ main.add_command(analyze.analyze)
 main.add_command(serve.serve)
 main.add_command(load.create)
 main.add_command(load.ingest)
+main.add_command(backfill.load)
 main.add_command(cooccur.ingest_events)
 main.add_command(upkeep.info)
 main.add_command(query.query)

@@ -2,17 +2,20 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _QUIET_SECONDS = 0.5
 
 
 @contextmanager
-def progress(label: str = "Working") -> Iterator[None]:
-    """Follows the jobs begun in this block, on a terminal. Print results only after it."""
+def progress(label: str = "Working") -> Iterator[Callable[[str, float], None]]:
+    """Follows the jobs begun in this block, on a terminal. Print results only after it.
+
+    Work that is no job tells the function that it yields its step, and the share that is done.
+    """
     if not sys.stderr.isatty():
-        yield
+        yield lambda step, done: None
         return
 
     from rich.console import Console
@@ -39,7 +42,7 @@ def progress(label: str = "Working") -> Iterator[None]:
     try:
         delay.start()
         with watching(advance):
-            yield
+            yield advance
     finally:
         delay.cancel()
         delay.join()

@@ -61,10 +61,12 @@ class Admission:
         source = self._sources_of(samples)[samples.series]
         refusal, time = self._sources[source, 0], samples.time
         keep, rejected = ~np.isnan(samples.value), Counter(samples.malformed)
+        left_out: dict[Reason, np.ndarray] = {}
 
         def reject(bad: np.ndarray, reason: Reason) -> None:
             if count := int(np.count_nonzero(keep & bad)):
                 rejected[reason] += count
+                left_out[reason] = np.flatnonzero(keep & bad)
                 keep[bad] = False
 
         for number, reason in enumerate(_REFUSALS if refusal.max(initial=_NONE) > _NONE else ()):
@@ -75,7 +77,8 @@ class Admission:
         if samples.whole and rejected:
             keep[:] = False
         readings = Readings(source, time, samples.value, samples.nanos).keeping(keep)
-        return Admitted(readings, Receipt(len(readings), rejected), list(samples.declared.items()))
+        receipt = Receipt(len(readings), rejected, left_out)
+        return Admitted(readings, receipt, list(samples.declared.items()))
 
     def stage(self, admitted: Sequence[Admitted], staging: Staging, snapshot: Snapshot) -> None:
         readings = Readings.concat([each.readings for each in admitted])

@@ -1,152 +1,151 @@
-"""Decodes the protobuf of Prometheus remote write 1.0.
+"""Turns a request of Prometheus remote write, 1.0 or 2.0, into samples."""
 
-    WriteRequest: 1 TimeSeries*
-    TimeSeries:   1 Label*, 2 Sample*, 3 Exemplar*, 4 Histogram*
-    Label:        1 name, 2 value
-    Sample:       1 double value, 2 int64 milliseconds
-
-A series' labels stay bytes, which are its key. They are only read when a key is new.
-"""
-
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.service.live.samples import Labelled, Samples
+from streamcube.cube.kinds import Declaration
+from streamcube.cube.limits import MOST_MEASURES
+from streamcube.service.live import families, histograms
+from streamcube.service.live.gathering import MOST_SAMPLES, Gathering, TooLarge
+from streamcube.service.live.histograms import Buckets, Inexact, Side
+from streamcube.service.live.keys import read_labels
+from streamcube.service.live.messages import parsed
+from streamcube.service.live.remote_write_scanner import Scan, scan
+from streamcube.service.live.samples import Receipt, Samples
 
-MOST_SAMPLES = 2_000_000
+_STALE_MARKER = 0x7FF0000000000002
 _FARTHEST_MILLISECOND = 2**50  # beyond any cube's times, yet it fits as microseconds
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-_FIRST, _SECOND, _THIRD, _FOURTH = (number << 3 for number in (1, 2, 3, 4))
-_MALFORMED, _TOO_MANY = -1, -2
+_CUSTOM_BUCKETS, _SCHEMAS = -53, range(-9, 53)
+_IS_GAUGE = 3
+_MOST_HISTOGRAMS = MOST_SAMPLES // 3  # each becomes a count, a sum and a bucket at the least
+_MOST_FAMILIES = 10 * MOST_MEASURES
 
 
-def decode(body: bytes) -> Samples:
-    """`body` is a WriteRequest, no longer compressed."""
-    room = min(len(body) // 2, MOST_SAMPLES)
-    keys, key_stops = np.empty(len(body), np.uint8), np.zeros(room + 1, np.int64)
-    columns = np.empty((3, room), np.int64)
-    count, series, skipped = _scan(np.frombuffer(body, np.uint8), keys, key_stops, columns)
-    if count == _MALFORMED:
-        raise StreamCubeError(
-            "The body is no remote write 1.0 request: its protobuf is cut short or malformed."
-        )
-    if count == _TOO_MANY:
-        raise StreamCubeError(f"A request may hold {MOST_SAMPLES:,} samples. Send fewer at once.")
-    owner, milliseconds, bits = columns[:, :count].copy()
-    text = keys[: key_stops[series]].tobytes()
-    return Samples(
-        keys=[text[start:stop] for start, stop in pairwise(key_stops[: series + 1].tolist())],
+@dataclass(frozen=True, kw_only=True)
+class Written(Samples):
+    """The plain samples come first, and then those that native histograms became."""
+
+    plain: int
+    histograms: int = 0
+    """Those that were converted, and those that only say that their series has ended."""
+    histogram_of: np.ndarray | None = None
+    """For each sample after the plain ones."""
+    inexact: int = 0
+    """The histograms that were skipped."""
+
+    def counts(self, receipt: Receipt) -> tuple[int, int]:
+        """The samples and histograms that were taken, as the sender counts them."""
+        places = receipt.places_left_out
+        late = places[places >= self.plain] - self.plain
+        lost = 0 if self.histogram_of is None else len(np.unique(self.histogram_of[late]))
+        return self.plain - len(places) + len(late), self.histograms - lost
+
+
+def decode(
+    body: bytes, *, version: int = 1, measures: Callable[[], Container[str]] = tuple
+) -> Written:
+    """`body` is no longer compressed. The cube's `measures` help to read the metadata of 1.0."""
+    found = scan(body, version=version, most=MOST_SAMPLES)
+    series, milliseconds, bits = found.samples
+    declared = _of_families(body, found.families, measures()) if found.families else {}
+    for name, type_, unit in found.described:
+        declared[name.decode(errors="replace")] = families.of_series(name, type_, unit)
+    samples = Written(
+        keys=found.keys,
         read_key=read_labels,
-        series=owner,
-        time=milliseconds.clip(-_FARTHEST_MILLISECOND, _FARTHEST_MILLISECOND) * 1000,
+        series=series,
+        time=_micros(milliseconds),
         value=bits.view(np.float64),
-        skipped=skipped,
+        declared=declared,
+        skipped=found.exemplars,
+        plain=len(series),
+    )
+    return _with_histograms(samples, found) if found.histograms else samples
+
+
+def _micros(milliseconds: np.ndarray) -> np.ndarray:
+    return milliseconds.clip(-_FARTHEST_MILLISECOND, _FARTHEST_MILLISECOND) * 1000
+
+
+def _of_families(body: bytes, count: int, measures: Container[str]) -> dict[str, Declaration]:
+    if count > _MOST_FAMILIES:
+        raise StreamCubeError(f"A request may describe {_MOST_FAMILIES:,} metrics.")
+    try:
+        entries = parsed("WriteRequest", body).metadata
+    except ValueError:
+        raise StreamCubeError("The request's metadata is cut short or malformed.") from None
+    return families.of_families(((e.family, e.type, e.unit) for e in entries), measures)
+
+
+def _with_histograms(samples: Written, found: Scan) -> Written:
+    if len(found.histograms) > _MOST_HISTOGRAMS:
+        raise TooLarge
+    gathered, declared = Gathering(taken=len(samples)), dict(samples.declared)
+    units = {name.decode(errors="replace"): unit for name, _, unit in found.described}
+    names: dict[int, str] = {}
+    kinds: dict[str, int] = {}
+    inexact = 0
+    for owner, data in found.histograms:
+        try:
+            if owner not in names:
+                names[owner] = read_labels(found.keys[owner]).name
+            name, message = names[owner], parsed("Histogram", data)
+            if np.float64(message.sum).view(np.int64) == _STALE_MARKER:
+                continue
+            count = float(message.count_int or message.count_float)
+            buckets = _buckets(name, message, count)
+        except ValueError:
+            inexact += 1
+            continue
+        gathered.add_spread(found.keys[owner], message.timestamp, count, message.sum, buckets)
+        is_gauge = message.reset_hint == _IS_GAUGE
+        kinds[name] = families.Type.GAUGEHISTOGRAM if is_gauge else families.Type.HISTOGRAM
+    for name, type_ in kinds.items():
+        declared.pop(name, None)
+        for suffix in ("_bucket", "_count", "_sum"):
+            part = name + suffix
+            declared[part] = families.of_series(part.encode(), type_, units.get(name, b""))
+    series, milliseconds, value, histogram_of = gathered.columns()
+    # The key of a series that had only histograms names no measure.
+    used, plain = np.unique(samples.series, return_inverse=True)
+    return replace(
+        samples,
+        keys=[found.keys[place] for place in used.tolist()] + gathered.keys,
+        series=np.append(plain, series + len(used)),
+        time=np.append(samples.time, _micros(milliseconds)),
+        value=np.append(samples.value, value),
+        declared=declared,
+        skipped=samples.skipped + inexact,
+        histograms=len(found.histograms) - inexact,
+        histogram_of=histogram_of,
+        inexact=inexact,
     )
 
 
-def read_labels(key: bytes) -> Labelled:
-    data = np.frombuffer(key, np.uint8)
-    labels: dict[str, str] = {}
-    for _, start, stop in _fields(data, 0, len(key)):
-        texts = {tag: key[first:last] for tag, first, last in _fields(data, start, stop)}
-        name = texts.get(_FIRST | _BYTES, b"").decode()
-        if name in labels:
-            raise ValueError(f"the label {name!r} is given twice")
-        labels[name] = texts.get(_SECOND | _BYTES, b"").decode()
-    return Labelled(labels.pop("__name__", ""), labels)
+def _buckets(name: str, message: Any, count: float) -> Buckets:
+    negative = _side(message.negative_spans, message.negative_deltas, message.negative_counts)
+    positive = _side(message.positive_spans, message.positive_deltas, message.positive_counts)
+    zero = message.zero_threshold, float(message.zero_count_int or message.zero_count_float)
+    if message.schema in _SCHEMAS:
+        return histograms.exponential(name, message.schema, negative, zero, positive, count)
+    counts = np.zeros(len(message.custom_values) + 1)
+    has_bound = (positive.indexes >= 0) & (positive.indexes < len(counts))
+    if message.schema != _CUSTOM_BUCKETS or len(negative.indexes) or zero[1] or not has_bound.all():
+        raise Inexact
+    counts[positive.indexes] = positive.counts
+    return histograms.explicit(message.custom_values, counts, count)
 
 
-def _fields(data: np.ndarray, at: int, end: int) -> Iterator[tuple[int, int, int]]:
-    while at < end:
-        tag, start, at = _field(data, at, end)
-        if at < 0:
-            raise ValueError("a label is malformed")
-        yield tag, start, at
-
-
-@njit(nogil=True, cache=True)
-def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
-    """Its value and where it stops, which is negative if it does not stop by `end`."""
-    value = 0
-    for place in range(at, min(end, at + 10)):
-        value |= (int(data[place]) & 127) << (7 * (place - at))
-        if data[place] < 128:
-            return value, place + 1
-    return 0, _MALFORMED
-
-
-@njit(nogil=True, cache=True)
-def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
-    """The tag, and the start and stop of the content. The stop is negative or at most `end`."""
-    tag, start = _varint(data, at, end)
-    if start < 0 or not _FIRST <= tag < 2**32:
-        return 0, 0, _MALFORMED
-    kind = tag & 7
-    if kind == _VARINT:
-        return tag, start, _varint(data, start, end)[1]
-    length = 8 if kind == _FIXED64 else 4 if kind == _FIXED32 else -1
-    if kind == _BYTES:
-        length, start = _varint(data, start, end)
-    if start < 0 or not 0 <= length <= end - start:
-        return 0, 0, _MALFORMED
-    return tag, start, start + length
-
-
-@njit(nogil=True, cache=True)
-def _sample(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
-    """Its time, the bits of its value, and whether it is well formed."""
-    time = bits = 0
-    while at < end:
-        tag, start, at = _field(data, at, end)
-        if at < 0:
-            return 0, 0, False
-        if tag == _FIRST | _FIXED64:
-            bits = 0
-            for place in range(8):
-                bits |= (int(data[start + place]) & 255) << (8 * place)
-        elif tag == _SECOND | _VARINT:
-            time = _varint(data, start, at)[0]
-    return time, bits, True
-
-
-@njit(nogil=True, cache=True)
-def _scan(
-    data: np.ndarray, keys: np.ndarray, key_stops: np.ndarray, columns: np.ndarray
-) -> tuple[int, int, int]:
-    """Fill in the series that have samples; count samples, those series, and what was skipped."""
-    count = series = skipped = 0
-    next_series = np.int64(0)  # not a literal, for which the callees would compile again
-    while next_series < len(data):
-        tag, at, next_series = _field(data, next_series, len(data))  # type: ignore[assignment,arg-type]
-        if next_series < 0:
-            return _MALFORMED, 0, 0
-        if tag != _FIRST | _BYTES:
-            continue
-        end, written, count_before = int(next_series), key_stops[series], count
-        while at < end:
-            tag, start, stop = _field(data, at, end)
-            if stop < 0:
-                return _MALFORMED, 0, 0
-            if tag == _FIRST | _BYTES:
-                for place in range(at, stop):
-                    keys[written] = data[place]
-                    written += 1
-            elif tag == _SECOND | _BYTES:
-                time, bits, is_sound = _sample(data, start, stop)
-                if not is_sound:
-                    return _MALFORMED, 0, 0
-                if count == columns.shape[1]:
-                    return _TOO_MANY, 0, 0
-                columns[0, count], columns[1, count], columns[2, count] = series, time, bits
-                count += 1
-            elif tag == _THIRD | _BYTES or tag == _FOURTH | _BYTES:
-                skipped += 1
-            at = stop
-        if count > count_before:
-            series += 1
-            key_stops[series] = written
-    return count, series, skipped
+def _side(spans: Any, deltas: Any, counts: Any) -> Side:
+    """A span gives the gap before it and its length. Whole counts come as differences."""
+    if not (spans or deltas or counts):
+        return histograms.EMPTY
+    values = np.cumsum(list(deltas)).astype(float) if deltas else np.array(list(counts), float)
+    gaps, lengths = np.array([(s.offset, s.length) for s in spans], np.int64).reshape(-1, 2).T
+    if lengths.sum() != len(values) or (gaps[1:] < 0).any():
+        raise Inexact
+    return Side(np.arange(len(values)) + np.repeat(np.cumsum(gaps), lengths), values)

@@ -1,63 +1,101 @@
-"""The addresses to which Prometheus and InfluxDB's clients write."""
+"""The addresses to which Prometheus, OpenTelemetry and InfluxDB's clients write."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.service.live import lines, remote_write
+from streamcube.cube.limits import PastLimit
+from streamcube.cube.store.store import Store
+from streamcube.service.live import lines, otlp, remote_write, replies
 from streamcube.service.live.intake import Intake, Unavailable
-from streamcube.service.live.samples import Samples
+from streamcube.service.live.samples import Receipt, Samples
 from streamcube.service.server.bodies import read_body
 
-_VERSION_1_MESSAGE = "prometheus.WriteRequest"
+S = TypeVar("S", bound=Samples)
+
+_VERSIONS = {"prometheus.WriteRequest": 1, "io.prometheus.write.v2.Request": 2}
 _AS_INFLUXDB = {"X-Influxdb-Version": "1.8-compatible", "X-Influxdb-Build": "streamcube"}
 _MOST_DECODING = 4
-_CODES = {400: "invalid", 415: "unsupported media type", 503: "unavailable"}
 
 
-def router(intake: Intake) -> APIRouter:
+def router(intake: Intake, store: Store) -> APIRouter:
     routes = APIRouter(tags=["live input"])
     decoding = asyncio.Semaphore(_MOST_DECODING)
 
-    async def write(request: Request, decode: Callable[[bytes], Samples]) -> Response:
+    async def write(
+        request: Request, decode: Callable[[bytes], S], *, past_limit: int = 400
+    ) -> tuple[S, Receipt]:
+        """Raises HTTPException if nothing was stored. Senders retry on 503, and on no other."""
         await request.body()
         try:
             async with decoding:  # bodies wait compressed
                 samples = await asyncio.to_thread(decode, await read_body(request))
-            receipt = await asyncio.wrap_future(intake.submit(samples))
+            return samples, await asyncio.wrap_future(intake.submit(samples))
         except Unavailable as error:
             # Not 429, on which Prometheus by default, and Telegraf's 1.x output, drop the data.
-            return _error(503, str(error), {"Retry-After": "1"})
+            raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
         except StreamCubeError as error:
-            intake.count(requests_refused=1)
-            return _error(400, str(error))
-        return _error(400, receipt.complaint) if receipt.complaint else Response(status_code=204)
+            raise refused(past_limit if isinstance(error, PastLimit) else 400, str(error)) from None
+
+    def refused(status: int, why: str) -> HTTPException:
+        intake.count(requests_refused=1)
+        return HTTPException(status, why)
 
     @routes.post("/api/v1/write", status_code=204)
     async def write_from_prometheus(request: Request) -> Response:
-        """Prometheus remote write 1.0."""
-        if _message_of(request.headers.get("content-type", "")) != _VERSION_1_MESSAGE:
-            intake.count(requests_refused=1)
-            advice = f"Set protobuf_message to {_VERSION_1_MESSAGE}."
-            return _error(415, f"This service takes remote write 1.0. {advice}")
-        return await write(request, remote_write.decode)
+        """Prometheus remote write, 1.0 or 2.0."""
+        try:
+            if not (version := _version_of(request.headers)):
+                raise refused(415, f"Send {replies.PROTOBUF}, as {' or '.join(_VERSIONS)}.")
+            decode = partial(remote_write.decode, version=version, measures=measures)
+            samples, receipt = await write(request, decode)
+        except HTTPException as error:
+            return _error(error, replies.written(0, 0))
+        return (
+            replies.to_remote_write_2(samples, receipt) if version == 2 else replies.plain(receipt)
+        )
+
+    def measures() -> set[str]:
+        return set(store.snapshot().measures)
+
+    @routes.post(replies.OTLP_PATHS[0])
+    @routes.post(replies.OTLP_PATHS[1])
+    async def write_from_opentelemetry(request: Request) -> Response:
+        """OTLP/HTTP metrics, as protobuf or JSON."""
+        if (given := replies.media_type(request.headers)) not in (replies.PROTOBUF, replies.JSON):
+            raise refused(415, f"Send {replies.PROTOBUF} or {replies.JSON}.")
+        is_json = given == replies.JSON
+        samples, receipt = await write(request, partial(otlp.decode, is_json=is_json))
+        return replies.to_otlp(samples, receipt, is_json)
 
     @routes.post("/write", status_code=204)
     @routes.post("/api/v2/write", status_code=204)
     async def write_lines(request: Request, precision: str = "") -> Response:
         """InfluxDB line protocol. The database, bucket and organization are ignored."""
-        return await write(request, partial(lines.decode, precision=precision or "ns"))
+        try:
+            _, receipt = await write(request, partial(lines.decode, precision=precision or "ns"))
+        except HTTPException as error:
+            return _error(error)
+        return replies.plain(receipt)
 
     @routes.post("/api/v3/write_lp", status_code=204)
-    async def write_lines_as_version_3(request: Request, precision: str = "auto") -> Response:
-        """The same, but the precision is inferred unless it is given."""
+    async def write_lines_as_version_3(
+        request: Request, precision: str = "auto", accept_partial: bool = True
+    ) -> Response:
+        """The same, but each line's precision is inferred unless one is given."""
         given = None if precision == "auto" else precision
-        return await write(request, partial(lines.decode, precision=given))
+        decode = partial(lines.decode, precision=given, whole=not accept_partial)
+        try:
+            return replies.to_influxdb_3(*await write(request, decode, past_limit=422))
+        except HTTPException as error:
+            return _error(error)
 
     @routes.api_route("/ping", methods=["GET", "HEAD"], include_in_schema=False)
     async def ping() -> Response:
@@ -68,22 +106,24 @@ def router(intake: Intake) -> APIRouter:
         """Telegraf and the 1.x clients create their database before they write."""
         form = parse_qs((await read_body(request)).decode(errors="replace"))
         if (q or form.get("q", [""])[0]).upper().split()[:2] != ["CREATE", "DATABASE"]:
-            return _error(400, "InfluxQL is not supported. Send SQL to /api/v1/sql.")
+            return replies.error(400, "InfluxQL is not supported. Send SQL to /api/v1/sql.")
         return JSONResponse({"results": [{"statement_id": 0}]}, headers=_AS_INFLUXDB)
 
     return routes
 
 
-def _message_of(content_type: str) -> str:
-    """The protobuf message that a remote write request says it holds."""
-    for parameter in content_type.split(";")[1:]:
+def _version_of(headers: Mapping[str, str]) -> int | None:
+    """By the protobuf message that a request of remote write says it holds."""
+    if (given := replies.media_type(headers)) == replies.JSON or given.startswith("text/"):
+        return None
+    for parameter in headers.get("content-type", "").split(";")[1:]:
         name, _, value = parameter.partition("=")
         if name.strip().lower() == "proto":
-            return value.strip(' "')
-    return _VERSION_1_MESSAGE
+            return _VERSIONS.get(value.strip(' "'))
+    return 1
 
 
-def _error(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    """InfluxDB's 1.x clients read `error`, and later ones `code` and `message`."""
-    body = {"error": message, "code": _CODES[status], "message": message}
-    return JSONResponse(body, status, headers)
+def _error(error: HTTPException, headers: Mapping[str, str] | None = None) -> Response:
+    return replies.error(
+        error.status_code, error.detail, {**(error.headers or {}), **(headers or {})}
+    )

@@ -47,7 +47,7 @@ class Samples:
     malformed: Counter[Reason] = field(default_factory=Counter)
     """Samples or lines that the decoder left out."""
     skipped: int = 0
-    """Values of kinds that a cube does not hold: text, native histograms and exemplars."""
+    """Values of kinds that a cube does not hold: text, exemplars and unsound histograms."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -57,6 +57,12 @@ class Samples:
 class Receipt:
     accepted: int
     rejected: Counter[Reason]
+    left_out: Mapping[Reason, np.ndarray] = field(default_factory=dict)
+    """The places of the samples that were rejected, since senders count in lines or points."""
+
+    @property
+    def places_left_out(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *self.left_out.values()])
 
     @property
     def complaint(self) -> str | None:

@@ -21,6 +21,7 @@ from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
     change_routes,
     job_routes,
+    load_routes,
     monitoring,
     query_routes,
     upload_routes,
@@ -72,7 +73,8 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     app.include_router(change_routes.router(cube, settings, lanes))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
     app.include_router(monitoring.router(cube, metrics, lambda: upkeep.is_alive() or not writable))
-    app.include_router(live_routes.router(intake))
+    app.include_router(live_routes.router(intake, cube._store))
+    app.include_router(load_routes.router(cube, intake, settings, lanes))
     app.include_router(dashboard_routes.router(cube))
     for kind in REFUSED:
         app.add_exception_handler(kind, partial(refuse, cube._store.folder))

@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamcube.remote.hosts import is_loopback
-from streamcube.service.server.answers import refusal
 from streamcube.service.server.bodies import too_large
+from streamcube.service.server.refusals import refusal_for
 from streamcube.service.server.settings import Settings
 
 _PUBLIC = re.compile(r"/|/static/.*|/health|/ping|/favicon\.ico")
@@ -57,7 +57,7 @@ class Guard:
             if int(headers.get("Content-Length", 0)) > most:
                 raise too_large(most)
         except HTTPException as error:
-            return await refusal(error)(scope, receive, send_guarded)
+            return await refusal_for(scope, error)(scope, receive, send_guarded)
         scope.setdefault("state", {})["most_bytes"] = most
         body = _Body(receive, most, self._room_for(scope["path"]))
         try:
@@ -148,7 +148,8 @@ class _Body:
                 message = await self._receive()
         except TimeoutError:
             problem = f"The body stopped arriving for {_STALL_SECONDS} seconds. Send it again."
-            raise HTTPException(408, problem, _CLOSE) from None
+            # Not 408, on which Prometheus, Telegraf and OpenTelemetry's exporters drop the data.
+            raise HTTPException(503, problem, {"Retry-After": "1"} | _CLOSE) from None
         self._is_whole, size = not message.get("more_body"), len(message.get("body", b""))
         if self._size + size > self._most:
             raise too_large(self._most)

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from streamcube.cluster.patience import ClusterLost
 from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import DamagedFile
+from streamcube.service.live.intake import Unavailable
+from streamcube.service.live.replies import OTLP_PATHS, otlp_refusal
 from streamcube.service.server.answers import refusal
 from streamcube.service.server.lanes import unavailable
 
@@ -27,7 +31,14 @@ def refuse(folder: Path, request: Request, error: Exception) -> Response:
     """It names the cube's folder, but not where that lies."""
     answer = _as_http(request, error)
     answer.detail = str(answer.detail).replace(str(folder), folder.name)
-    return refusal(answer, **({"kind": "argument"} if isinstance(error, ArgumentError) else {}))
+    facts = {"kind": "argument"} if isinstance(error, ArgumentError) else {}
+    return refusal_for(request.scope, answer, **facts)
+
+
+def refusal_for(scope: Scope, error: HTTPException, **facts: str) -> Response:
+    if scope["path"] in OTLP_PATHS:
+        return otlp_refusal(Headers(scope=scope), error)
+    return refusal(error, **facts)
 
 
 def _as_http(request: Request, error: Exception) -> HTTPException:
@@ -55,6 +66,6 @@ def _is_own_fault(error: BaseException | None) -> bool:
     """Whether storage or the cluster failed. Readers raise OSError too, but with no such code."""
     if isinstance(error, OSError) and (error.errno or 0) > 0 and error.errno != errno.EINVAL:
         return True
-    if isinstance(error, DamagedFile | ClusterLost | sqlite3.Error):
+    if isinstance(error, DamagedFile | ClusterLost | Unavailable | sqlite3.Error):
         return True
     return error is not None and _is_own_fault(error.__cause__)

@@ -46,5 +46,5 @@ def _reason(body: bytes) -> str:
     try:
         text = str(json.loads(body)["error"])[:400]
     except (ValueError, KeyError, TypeError):
-        return ""
+        text = body[:400].decode(errors="ignore")  # such as the Status message of OTLP
     return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,8 +1,11 @@
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from streamcube.service.live.intake import Intake
+from streamcube.service.server.running import serving
+from streamcube.service.server.settings import Settings
 
 
 @pytest.fixture
@@ -17,3 +20,13 @@ def started():
             return intake
 
         yield start
+
+
+@pytest.fixture
+def client(cube):
+    """Speaks to a service of the test's `cube`."""
+    with (
+        serving(cube, Settings(port=0)) as url,
+        httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
+    ):
+        yield client

@@ -131,7 +131,7 @@ def test_bodies_in_memory_are_bounded_and_a_stalled_one_is_dropped(serve, monkey
     eventually(lambda: ask() == 400)
     monkeypatch.setattr(guard, "_STALL_SECONDS", 0.05)
     with sent_by_hand(service.url, "/api/v1/ingest", "time", length=1000) as stalled:
-        assert b" 408 " in stalled.recv(100)
+        assert b" 503 " in stalled.recv(100)
 
 
 def test_a_stop_answers_those_who_wait(new_cube, monkeypatch, tmp_path, caplog):

@@ -1,0 +1,98 @@
+"""`load`."""
+
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.service.cli.flags import cube_argument, open_cube
+from streamcube.service.cli.output import Output, output_options
+from streamcube.service.cli.progress import progress
+
+if TYPE_CHECKING:
+    import datetime
+
+    from streamcube.cube.timeline.spans import Span
+
+
+@click.command()
+@cube_argument
+@click.option(
+    "--prometheus",
+    "url",
+    metavar="URL",
+    required=True,
+    envvar="STREAMCUBE_PROMETHEUS",
+    help="Its address, with USER:PASSWORD@ if it needs them. Or set STREAMCUBE_PROMETHEUS.",
+)
+@click.option(
+    "--match",
+    "selectors",
+    metavar="SELECTOR",
+    required=True,
+    multiple=True,
+    help="The series to load, as PromQL selects them. May be repeated.",
+)
+@click.option(
+    "--since", metavar="DURATION|TIME", required=True, help="So long ago, or from this time."
+)
+@click.option("--until", metavar="DURATION|TIME", default="0", help="Likewise. By default, now.")
+@click.option("--again", is_flag=True, help="Also fetch the times that were loaded before.")
+@output_options
+def load(
+    path: str,
+    url: str,
+    selectors: tuple[str, ...],
+    since: str,
+    until: str,
+    again: bool,
+    output: Output,
+) -> None:
+    """Copy a Prometheus's history, sample for sample.
+
+    It joins the series that the same Prometheus writes live. If it is interrupted, run it again,
+    and it goes on where it stopped.
+
+    \b
+    streamcube load hosts.cube --prometheus http://localhost:9090 --match '{job="node"}' --since 30d
+    """
+    from streamcube.service.live import matchers
+    from streamcube.service.live.backfill import backfill
+    from streamcube.service.live.receivers import receiving
+    from streamcube.service.live.remote_read import Prometheus
+
+    parsed = {text: matchers.parse(text) for text in selectors}
+    with closing(Prometheus(url)) as source:
+        cube = open_cube(path)
+        span = _milliseconds(since, until, cube._schema.zone)
+        with receiving(cube) as receiver, progress("Loading") as advance:
+            report = backfill(source, receiver, parsed, span, again=again, report_progress=advance)
+    output.write_record(asdict(report), str(report))
+
+
+def _milliseconds(since: str, until: str, zone: "datetime.tzinfo") -> "Span":
+    from streamcube.cube.timeline.durations import Duration
+    from streamcube.cube.timeline.slices import parse_slice
+    from streamcube.cube.timeline.spans import Span
+
+    now = time.time_ns() // 1000
+
+    def period(flag: str, text: str) -> Span:
+        try:
+            moment = now - Duration.parse(text, zero=True).nominal
+            return Span(moment, moment + 1)
+        except StreamCubeError:
+            pass
+        try:
+            return parse_slice(text, zone)
+        except StreamCubeError:
+            problem = f"{text!r} is neither a duration such as 30d, nor a time such as 2024-03-05."
+            raise click.BadParameter(problem, param_hint=flag) from None
+
+    start, stop = max(period("--since", since).start, 0), min(period("--until", until).stop, now)
+    if (span := Span(-(-start // 1000), -(-stop // 1000))).empty:
+        raise click.UsageError("--since must be before --until, and before now.")
+    return span

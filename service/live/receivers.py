@@ -1,0 +1,85 @@
+"""Where a backfill goes: to a cube's intake, in this process or behind a service's routes."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any, Protocol
+
+from streamcube.cube.store.store import Store
+from streamcube.cube.timeline.spans import Span, union
+from streamcube.cubes import Cube
+from streamcube.remote.connection import Connection
+from streamcube.remote.cubes import RemoteCube
+from streamcube.service.live import remote_write
+from streamcube.service.live.families import declaration
+from streamcube.service.live.intake import Intake
+from streamcube.service.live.ledger import Ledger
+
+Kinds = Mapping[str, tuple[str | None, str | None]]
+"""The kind and unit of measures."""
+
+
+class Receiver(Protocol):
+    most_bytes: int
+
+    def store(self, body: bytes) -> dict[str, Any]:
+        """Takes a request of remote write 1.0, and gives `accepted`, `reasons` and `is_done`."""
+
+    def declare(self, kinds: Kinds) -> None: ...
+
+    def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
+        """Adds to the times that are done for a source and selector, and gives them all."""
+
+
+@contextmanager
+def receiving(cube: Cube) -> Iterator[Receiver]:
+    if isinstance(cube, RemoteCube):
+        yield _AtService(cube._connection)
+        return
+    with closing(Intake(cube)) as intake:
+        intake.start()
+        yield InProcess(intake, cube._store, most_bytes=2**62)
+
+
+class InProcess:
+    def __init__(self, intake: Intake, store: Store, most_bytes: int) -> None:
+        self._intake, self._store, self.most_bytes = intake, store, most_bytes
+        self._noting = threading.Lock()
+
+    def store(self, body: bytes) -> dict[str, Any]:
+        receipt = self._intake.submit(remote_write.decode(body)).result()
+        return {
+            "accepted": receipt.accepted,
+            "reasons": {reason.text: count for reason, count in receipt.rejected.items()},
+            "is_done": all(reason.routine for reason in receipt.rejected),
+        }
+
+    def declare(self, kinds: Kinds) -> None:
+        declared = {name: declaration(kind, unit or "") for name, (kind, unit) in kinds.items()}
+        self._intake.submit(replace(remote_write.decode(b""), declared=declared)).result()
+
+    def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
+        with self._noting:
+            ledger = Ledger(self._store, "loaded")
+            before = [Span(*each) for each in ledger.get(key) or []]
+            if (spans := union([*before, *more])) != before:
+                ledger.set(key, spans)
+                ledger.save()
+        return spans
+
+
+class _AtService:
+    def __init__(self, connection: Connection) -> None:
+        self._call = connection.call
+        self.most_bytes = self._call("GET", "/load")["max_body_bytes"]
+
+    def store(self, body: bytes) -> dict[str, Any]:
+        return self._call("POST", "/load/samples", content=body)
+
+    def declare(self, kinds: Kinds) -> None:
+        self._call("POST", "/load/kinds", {"kinds": [[name, *own] for name, own in kinds.items()]})
+
+    def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
+        answer = self._call("POST", "/load/times", {"key": key, "more": list(map(list, more))})
+        return [Span(*each) for each in answer["spans"]]

@@ -1,0 +1,158 @@
+"""Fetches raw samples from a Prometheus by remote read.
+
+Unlike the query API, that gives each series its external labels and native histograms their own
+buckets, just as remote write does. So what is fetched joins what arrives live.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import cramjam
+import httpx
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.spans import Span
+from streamcube.remote.hosts import is_loopback
+from streamcube.service.live.families import Type
+from streamcube.service.live.matchers import OPERATORS, Matcher
+from streamcube.service.live.messages import message_class, parsed
+
+_HEADERS = {
+    "Content-Type": "application/x-protobuf",
+    "Content-Encoding": "snappy",
+    "Accept-Encoding": "snappy",
+    "X-Prometheus-Remote-Read-Version": "0.1.0",
+}
+_TIMEOUT = httpx.Timeout(300, connect=10)
+_MOST_JSON_BYTES = 64 << 20
+_PAUSES = (1, 4)
+_PASSING = (429, 502, 503, 504)
+
+
+class TooMuch(Exception):
+    """Ask for less at once."""
+
+
+class Prometheus:
+    def __init__(self, url: str) -> None:
+        """Its user, password and parameters are sent, and never shown."""
+        try:
+            address = httpx.URL(url)
+        except (httpx.InvalidURL, ValueError):
+            address = httpx.URL()
+        # An @ after the host is part of a password that has a / or ? in it.
+        is_cut = b"@" in address.raw_path or "@" in address.fragment
+        if address.scheme not in ("http", "https") or not address.host or is_cut:
+            raise StreamCubeError(
+                "Give Prometheus's URL as http://HOST:9090 or https://USER:PASSWORD@HOST/PATH, "
+                "with any / ? # or @ in a password percent-encoded."
+            )
+        self.url = str(address.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
+        self._client = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            auth=(address.username, address.password) if address.userinfo else None,
+            params=address.params,
+            timeout=_TIMEOUT,
+            trust_env=not is_loopback(address.host),  # a proxy cannot reach our loopback
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def names(self) -> list[str]:
+        """Of all its metrics."""
+        return self._data("/label/__name__/values", list)
+
+    def families(self) -> list[tuple[str, int, str]]:
+        """The name, type and unit of each metric that its targets have at present."""
+        try:
+            return [
+                (family, Type.__members__.get(each["type"].upper(), 0), str(each.get("unit", "")))
+                for family, entries in self._data("/metadata", dict).items()
+                for each in entries
+            ]
+        except (LookupError, TypeError, AttributeError):
+            raise self._stranger("/metadata") from None
+
+    def withholds_histograms(self) -> bool:
+        """Versions 2.40 to 2.43 may hold native histograms, and leave them out of remote read."""
+        try:
+            version = str(self._data("/status/buildinfo", dict).get("version"))
+            is_early = version.startswith(("2.40.", "2.41.", "2.42.", "2.43."))
+            return is_early and "native-histograms" in str(self._data("/status/flags", dict))
+        except StreamCubeError:  # other servers offer remote read, and not these
+            return False
+
+    def series(self, matchers: Sequence[Matcher], span: Span, most_bytes: int) -> bytes:
+        """The samples in a span of milliseconds, encoded as remote write 1.0 would send them."""
+        request = message_class("ReadRequest")()
+        query = request.queries.add(start=span.start, end=span.stop - 1)
+        for name, operator, value in matchers:
+            query.matchers.add(type=OPERATORS.index(operator), name=name, value=value)
+        content = bytes(cramjam.snappy.compress_raw(request.SerializeToString()))
+        body = self._fetch("POST", "/read", most_bytes, content=content, headers=_HEADERS)
+        try:
+            if cramjam.snappy.decompress_raw_len(body) > most_bytes:
+                raise TooMuch
+            (result,) = parsed("ReadResponse", bytes(cramjam.snappy.decompress_raw(body))).results
+        except (cramjam.DecompressionError, ValueError):
+            raise self._stranger("/read") from None
+        return result
+
+    def _data(self, path: str, kind: type) -> Any:
+        try:
+            data = json.loads(self._fetch("GET", path, _MOST_JSON_BYTES))
+            if isinstance(found := data.get("data") or kind(), kind) and "status" in data:
+                return found
+        except (ValueError, AttributeError, TooMuch):
+            pass
+        raise self._stranger(path)
+
+    def _fetch(self, method: str, path: str, most_bytes: int, **request: Any) -> bytes:
+        for pause in (*_PAUSES, None):
+            try:
+                status, body = self._exchange(method, path, most_bytes, request)
+            except httpx.HTTPError as error:
+                if pause is None or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                    raise StreamCubeError(
+                        f"Cannot reach Prometheus at {self.url}: {error}"
+                    ) from None
+            else:
+                if status not in _PASSING or pause is None:
+                    break
+            time.sleep(pause)
+        if status != 200:
+            raise self._refusal(path, status, body)
+        return body
+
+    def _exchange(
+        self, method: str, path: str, most_bytes: int, request: dict[str, Any]
+    ) -> tuple[int, bytes]:
+        body = bytearray()
+        with self._client.stream(method, path, **request) as response:
+            for piece in response.iter_bytes():
+                body += piece
+                if len(body) > most_bytes:
+                    raise TooMuch
+        return response.status_code, bytes(body)
+
+    def _refusal(self, path: str, status: int, body: bytes) -> Exception:
+        if b"exceeded sample limit" in body:
+            return TooMuch()
+        if status in (401, 403):
+            return StreamCubeError(
+                f"{self.url} refuses access (status {status}). "
+                "Give a user and password in the URL, as in https://USER:PASSWORD@HOST."
+            )
+        if status < 400 or status in (404, 405):
+            return self._stranger(path, f", but with status {status}")
+        said = body[:300].decode(errors="replace").strip()
+        return StreamCubeError(f"Prometheus at {self.url} answers with status {status}: {said!r}")
+
+    def _stranger(self, path: str, how: str = "") -> StreamCubeError:
+        return StreamCubeError(
+            f"{self.url}/api/v1{path} does not answer as Prometheus does{how}. "
+            "Give the address of its web page, such as http://localhost:9090."
+        )
