@@ -51,6 +51,11 @@ def prometheus():
     return _program("prometheus")
 
 
+@pytest.fixture(scope="session")
+def node_exporter():
+    return _program("prometheus-node-exporter", "node_exporter")
+
+
 def _program(*names):
     return next(filter(None, map(shutil.which, names)), None) or _lacking(f"no {names[0]} on PATH")
 

@@ -1,9 +1,7 @@
-"""A real Prometheus scrapes the test's exporter and writes to the service, which gets killed."""
+"""A real Prometheus writes to `streamcube serve`: all that it scrapes, and through a kill."""
 
-import json
-import socket
-import subprocess
-import sys
+import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,41 +10,104 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
 
 import httpx
+from click.testing import CliRunner
 
 from naive.remote_write import HEADERS, compressed, message
+from programs import (
+    free_port,
+    get,
+    node_exporter_server,
+    prometheus_server,
+    samples_of_cube,
+    samples_of_prometheus,
+    scraping,
+    streamcube_serve,
+    wait_until,
+)
+from streamcube.cube.kinds import Authority
+from streamcube.service.cli import main
 
 ROOMS = 20
-SERVE = """
-import sys, threading, streamcube as sc
-from streamcube.service.server.running import serving
-from streamcube.service.server.settings import Settings
-with serving(sc.open(sys.argv[1]), Settings(port=int(sys.argv[2]), token=sys.argv[3])):
-    print("ready", flush=True)
-    threading.Event().wait()
-"""
+KINDS = {"counter": "counter", "gauge": "gauge", "summary": "gauge"}
 TOKEN = "the-token-of-this-test"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextmanager
-def running(*command, **options):
-    with subprocess.Popen(list(map(str, command)), **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
 def service(cube, port):
-    command = (sys.executable, "-c", SERVE, cube.info()["path"], port, TOKEN)
-    with running(*command, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"ready\n"
-        yield process
+    return streamcube_serve(cube.info()["path"], port, env=os.environ | {"STREAMCUBE_TOKEN": TOKEN})
+
+
+def sent(url, ending):
+    """The sum of those counters of Prometheus's remote write whose names end so."""
+    pattern = rf"(?m)^prometheus_remote_storage_\w+{ending}{{.*}} (\S+)$"
+    counts = re.findall(pattern, get(f"{url}/metrics").text)
+    assert counts
+    return sum(map(float, counts))
+
+
+def kinds_from_metadata(cube):
+    """Leaves out those that the suffixes and the default would have given too."""
+    said = cube._store.snapshot().said
+    return {
+        name: own for name, own in cube.info()["kinds"].items() if (name, Authority.SENDER) in said
+    }
+
+
+def up_to(millisecond, samples):
+    return {key: value for key, value in samples.items() if key[2] <= millisecond}
+
+
+def test_every_sample_of_real_exporters_is_stored_under_its_own_labels(
+    new_cube, prometheus, node_exporter, tmp_path
+):
+    cube, port = new_cube(["job", "instance"], "1s"), free_port()
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(node_exporter_server(node_exporter)) for _ in range(2)]
+        served = stack.enter_context(streamcube_serve(cube.info()["path"]))
+        receiver = {
+            "url": f"{served}/api/v1/write",
+            "queue_config": {"batch_send_deadline": "500ms"},
+            "metadata_config": {"send_interval": "2s"},
+        }
+        jobs = [scraping("node", *nodes), scraping("prometheus", f"127.0.0.1:{port}")]
+        settings = {
+            "global": {"scrape_interval": "2s", "external_labels": {"site": "lab"}},
+            "scrape_configs": jobs,
+            "remote_write": [receiver],
+        }
+        url = stack.enter_context(prometheus_server(prometheus, tmp_path, settings, port=port))
+
+        def scrapes():
+            query = "count(count_over_time((up == 1)[1h:2s]) >= 3)"
+            result = get(f"{url}/api/v1/query", query=query).json()["data"]["result"]
+            return result and result[0]["value"][1] == "3"
+
+        wait_until(scrapes)
+        until = time.time_ns() // 10**6
+        # Once a later scrape of each target has arrived, none from before is under way.
+        later = f"select distinct instance from readings where epoch_ms(time) > {until}"
+        wait_until(lambda: len(cube.sql(f"{later} and measure = 'up'")) == 3)
+        scraped = up_to(until, samples_of_prometheus(url, site="lab"))
+        with suppress(AssertionError):  # the comparison below says more
+            wait_until(lambda: len(up_to(until, samples_of_cube(cube))) >= len(scraped), 60)
+        assert up_to(until, samples_of_cube(cube)) == scraped
+        assert len({key[:2] for key in scraped}) > 1000 and sent(url, "_failed_total") == 0
+
+        about = get(f"{url}/api/v1/metadata").json()["data"]
+        types = {name: about[name][0]["type"] for name, _, _ in scraped if name in about}
+        kinds = {name: KINDS[own] for name, own in types.items() if own != "unknown"}
+        kinds |= dict.fromkeys(["go_gc_duration_seconds_sum", "node_cpu_seconds_total"], "counter")
+        kinds |= {"prometheus_http_request_duration_seconds_bucket": "counter"}
+        assert kinds["node_memory_MemFree_bytes"] == kinds["go_gc_duration_seconds"] == "gauge"
+        wait_until(lambda: kinds.items() <= kinds_from_metadata(cube).items(), 60)
+
+        # A backfill gives the same series, so it joins them.
+        filled = new_cube(["job", "instance"], "1s")
+        flags = ["--prometheus", url, "--match", '{job=~".+"}', "--since", "1h"]
+        result = CliRunner().invoke(main, ["load", filled.info()["path"], *flags])
+        assert result.exit_code == 0, result.output
+        assert up_to(until, samples_of_cube(filled)) == scraped
+        assert kinds.items() <= kinds_from_metadata(filled).items()
+    cube.verify()
 
 
 @contextmanager
@@ -73,21 +134,13 @@ def exporter():
             server.shutdown()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
-
-
 def test_prometheus_loses_nothing_though_the_service_is_killed(new_cube, prometheus, tmp_path):
-    cube, port, own_port = new_cube(["floor", "room"], "100ms"), free_port(), free_port()
+    cube, port = new_cube(["floor", "room"], "100ms"), free_port()
 
     def readings():
         return cube.info()["readings"]
 
     with ExitStack() as stack:
-        target = {"targets": [stack.enter_context(exporter())]}
         receiver = {
             "url": f"http://127.0.0.1:{port}/api/v1/write",
             "authorization": {"credentials": TOKEN},
@@ -96,37 +149,19 @@ def test_prometheus_loses_nothing_though_the_service_is_killed(new_cube, prometh
         }
         settings = {
             "global": {"scrape_interval": "500ms"},
-            "scrape_configs": [{"job_name": "rooms", "static_configs": [target]}],
+            "scrape_configs": [scraping("rooms", stack.enter_context(exporter()))],
             "remote_write": [receiver],
         }
-        (tmp_path / "settings.yml").write_text(json.dumps(settings))
         with service(cube, port):
-            command = [
-                prometheus,
-                f"--config.file={tmp_path / 'settings.yml'}",
-                f"--storage.tsdb.path={tmp_path / 'tsdb'}",
-                f"--web.listen-address=127.0.0.1:{own_port}",
-                "--log.level=error",
-            ]
-            stack.enter_context(running(*command))
+            url = stack.enter_context(prometheus_server(prometheus, tmp_path, settings))
             wait_until(lambda: readings() >= 3 * ROOMS)
         before = readings()
         stack.enter_context(service(cube, port))
-        wait_until(lambda: readings() >= before + 8 * ROOMS)
-
-        client = stack.enter_context(httpx.Client(trust_env=False, timeout=60))
-        answer = client.get(f"http://127.0.0.1:{own_port}/api/v1/query?query=heat[1h]").json()
-        scraped = {
-            (series["metric"]["floor"], series["metric"]["room"], round(time * 1000), float(value))
-            for series in answer["data"]["result"]
-            for time, value in series["values"]
-        }
-        query = "select floor, room, epoch_ms(time), value from readings"
-        wait_until(lambda: scraped <= set(cube.sql(query).itertuples(index=False, name=None)))
-        own_metrics = client.get(f"http://127.0.0.1:{own_port}/metrics").text.splitlines()
-    failed = [line for line in own_metrics if line.startswith("prometheus_remote_storage_")]
-    assert {line.split()[-1] for line in failed if "_failed_total" in line} == {"0"}
-    assert len(scraped) >= 11 * ROOMS and cube.info()["measures"] == ["heat"]
+        wait_until(lambda: readings() >= before + 11 * ROOMS)
+        scraped = samples_of_prometheus(url)
+        wait_until(lambda: scraped.items() <= samples_of_cube(cube).items())
+        assert sent(url, "_failed_total") == 0
+    assert len(scraped) >= 14 * ROOMS
     cube.verify()
 
 
