@@ -93,7 +93,8 @@ def choose_levels(
     recipe: Recipe, choices: Choices, rows: pd.DataFrame, chosen: list[str], described: list[str]
 ) -> None:
     tags = set(recipe.tags)
-    if recipe.tables[0].is_tagged:  # A label that some series lack stays a tag.
+    first = recipe.tables[0]
+    if first.is_tagged:  # A label that some series lack stays a tag.
         tags |= {name for name in described if rows[name].isna().any()}
     tags -= {*choices.levels, *choices.attributes}
     chosen, described = ([n for n in names if n not in tags] for names in (chosen, described))
@@ -120,7 +121,8 @@ def choose_levels(
     if levels:
         origins = {"file": " (its name)", "folder": " (its name)", "column": " (its heading)"}
         named = [f"{level}{origins.get(level, '')}" for level in levels]
-        more = " and its tags" * bool(tags)
+        others = {*first.dimensions} - {*levels, *recipe.attributes}
+        more = " and its tags" * bool(tags or (first.is_tagged and others))
         recipe.assume(f"A series is identified by {' > '.join(named)}{more}.", "--levels")
     elif not recipe.tags:
         recipe.levels = ["source"]

@@ -140,3 +140,10 @@ def test_an_intake_watches(new_cube, inbox, started, monkeypatch):
     while not intake.stats()["readings_accepted"] and time.monotonic() < deadline:
         time.sleep(0.05)
     assert values(cube["value"]) == [1]
+
+
+def test_tags_and_repeats_are_options_like_any_other(new_cube, inbox):
+    cube = new_cube([])
+    append(inbox / "a.csv", HEADER + "2024-03-01,a,1\n2024-03-01,a,2\n2024-03-01,b,4\n")
+    Watch(cube, inbox, tags=["sensor"], repeats="sum").wait(10)
+    assert values(cube["value"]) == [3, 4]

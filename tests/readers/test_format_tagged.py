@@ -166,6 +166,12 @@ def test_influx_tables_with_different_columns(read, write, any_pieces, annotatio
     ]
 
 
+def test_annotations_that_lost_their_first_column(read, write):
+    text = "false,false,false,true,true,true\nlong,dateTime:RFC3339,double,string,string,string\n"
+    text += "table,_time,_value,_field,_measurement,cpu\n0,2024-03-01T00:00:00Z,1,idle,cpu,0\n"
+    assert read(write(text), []).rows == [("cpu_idle", "{cpu=0}", TIME, 1)]
+
+
 def test_the_results_of_two_yields_are_kept_apart(read, write):
     rows = [
         f",{result},0,2024-03-01T00:00:00Z,{n},co2,a\n" for n, result in enumerate(["min", "max"])

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 import streamcube as sc
+from naive import remote_write
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.tags import TAGS, packed
@@ -67,6 +68,35 @@ def test_lines_give_one_cube_as_a_file_and_live(served, tmp_path, levels):
         assert live.http.post("/write", content="\n".join(part)).status_code == 204
     assert len(contents(local.cube)[0]) == 36
     assert contents(local.cube) == contents(sent.cube) == contents(live.cube)
+
+
+def test_an_answer_of_prometheus_joins_the_series_that_it_writes(served, tmp_path):
+    service = served("a", ["job", "instance"])
+    metrics = [
+        {"__name__": "node_cpu_seconds_total", "job": "node", "instance": "a", "cpu": str(cpu)}
+        for cpu in range(16)
+    ] + [{"__name__": "ALERTS", "alertname": "Down"}]
+    written = remote_write.message(*((own, [(EPOCH * 1000 + 491, 2.0)]) for own in metrics))
+    body, headers = remote_write.compressed(written), {"Content-Encoding": "snappy"}
+    assert service.http.post("/api/v1/write", content=body, headers=headers).status_code == 204
+    history = [[EPOCH - 3600, "1"], [EPOCH + 0.491, "2"]]
+    (path := tmp_path / "a.json").write_text(
+        json.dumps([{"metric": own, "values": history} for own in metrics])
+    )
+    assert service.cube.ingest(path).replaced == 0
+    info = service.cube.info()
+    assert (len(info["measures"]), info["series"], info["readings"]) == (2, 17, 34)
+
+
+def test_pods_that_are_replaced_add_up(new_cube, tmp_path):
+    lines = [
+        f"memory,app=shop,pod=p{pod} value=1000 {EPOCH + 60 * minute}\n"
+        for minute in range(10)
+        for pod in range(minute, minute + 3)
+    ]
+    (path := tmp_path / "a.lp").write_text("".join(lines))
+    (cube := new_cube(["app"])).ingest(path)
+    assert cube["memory"].rollup(by="app", agg="sum").to_pandas()["value"].tolist() == [3000] * 10
 
 
 def test_a_client_sends_what_is_a_senders_and_what_is_a_counter(served, tmp_path):

@@ -181,3 +181,17 @@ def test_errors_name_the_cause_on_standard_error(cli, building):
 
 def test_version(cli):
     assert cli("--version").stdout == f"streamcube {sc.__version__}\n"
+
+
+def test_a_cube_of_tags_alone(cli):
+    rows = ["tea,app,10", "tea,app,20", "tea,web,5"]
+    Path("a.csv").write_text(
+        "time,product,channel,n\n" + "".join(f"2024-03-01,{r}\n" for r in rows)
+    )
+    cli("create s.cube --unit 1d --keep-raw 30d --keep-synopses 90d")
+    assert "--tags" in (said := cli("ingest s.cube a.csv", code=1).output) and "channel" in said
+    cli("ingest s.cube a.csv --tags product,channel --repeats sum")
+    with sc.open("s.cube") as cube:
+        assert (cube.info()["levels"], cube.info()["keep_synopses"]) == ([], "90d")
+        found = cube["n"].to_pandas()[["product", "channel", "value"]].to_numpy().tolist()
+    assert found == [["tea", "app", 30], ["tea", "web", 5]]

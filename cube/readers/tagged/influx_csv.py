@@ -31,6 +31,10 @@ def is_export(lines: list[str]) -> bool:
     if any(line.lstrip('"').startswith("#") and _OPENING.match(line) for line in lines):
         return True
     filled = [line for line in lines if line.strip()]
+    # Annotations whose first column was deleted, or a title, may stand above Flux's header.
+    filled = filled[
+        next((n for n, line in enumerate(filled[:5]) if _FLUX_COLUMNS.match(line)), 0) :
+    ]
     if not filled or not _separator(filled[0]):
         return False
     is_flux = "_time" in filled[0]
