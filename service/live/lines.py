@@ -40,9 +40,13 @@ class Lines(Samples):
         ]
 
 
-def decode(body: bytes, precision: str | None, *, whole: bool = False) -> Lines:
+def decode(
+    body: bytes, precision: str | None, *, whole: bool = False, labels: tuple[str, ...] = ()
+) -> Lines:
     """A `precision` of None is inferred. Lines without a timestamp get the present time."""
-    parsed = line_protocol.parse(body, precision=precision, now=line_protocol.arrival)
+    parsed = line_protocol.parse(
+        body, precision=precision, now=line_protocol.arrival, as_tags=labels
+    )
     malformed: Counter[Reason] = Counter()
     first_with: dict[str, Reason] = {}
     for line, fault in parsed.bad:

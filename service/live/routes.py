@@ -75,12 +75,16 @@ def router(intake: Intake, store: Store) -> APIRouter:
         samples, receipt = await write(request, partial(otlp.decode, is_json=is_json))
         return replies.to_otlp(samples, receipt, is_json)
 
+    def decode_lines(body: bytes, precision: str | None, whole: bool = False) -> lines.Lines:
+        """As in a file, a string field may give a level or an attribute."""
+        return lines.decode(body, precision, whole=whole, labels=store.schema.labels)
+
     @routes.post("/write", status_code=204)
     @routes.post("/api/v2/write", status_code=204)
     async def write_lines(request: Request, precision: str = "") -> Response:
         """InfluxDB line protocol. The database, bucket and organization are ignored."""
         try:
-            _, receipt = await write(request, partial(lines.decode, precision=precision or "ns"))
+            _, receipt = await write(request, partial(decode_lines, precision=precision or "ns"))
         except HTTPException as error:
             return _error(error)
         return replies.plain(receipt)
@@ -91,7 +95,7 @@ def router(intake: Intake, store: Store) -> APIRouter:
     ) -> Response:
         """The same, but each line's precision is inferred unless one is given."""
         given = None if precision == "auto" else precision
-        decode = partial(lines.decode, precision=given, whole=not accept_partial)
+        decode = partial(decode_lines, precision=given, whole=not accept_partial)
         try:
             return replies.to_influxdb_3(*await write(request, decode, past_limit=422))
         except HTTPException as error:

@@ -70,6 +70,15 @@ def test_lines_give_one_cube_as_a_file_and_live(served, tmp_path, levels):
     assert contents(local.cube) == contents(sent.cube) == contents(live.cube)
 
 
+def test_a_string_field_that_is_a_level_is_one_in_a_file_and_live(served, tmp_path):
+    (path := tmp_path / "a.lp").write_text(f'm host="a",v=1 {EPOCH * 10**9}\n')
+    local, live = served("a"), served("b")
+    local.cube.ingest(path)
+    live.http.post("/write", content=path.read_text())
+    assert live.cube.sql("from series")["host"].tolist() == ["a"]
+    assert contents(local.cube) == contents(live.cube)
+
+
 def test_an_answer_of_prometheus_joins_the_series_that_it_writes(served, tmp_path):
     service = served("a", ["job", "instance"])
     metrics = [
