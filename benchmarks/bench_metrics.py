@@ -92,7 +92,9 @@ def scrapes(folder: Path, seconds: int, unit: str) -> None:
     assert expected <= stored, f"{len(expected - stored):,} of {len(expected):,} are missing"
     print(f"\n### Two node exporters every 5 s, for {seconds} s once warm; a tick of {unit}\n")
     streams = len({labels for labels, _, _ in expected})
-    print(f"All {len(expected):,} samples of {streams:,} series in {len(info['measures'])} ", end="")
+    print(
+        f"All {len(expected):,} samples of {streams:,} series in {len(info['measures'])} ", end=""
+    )
     print(f"measures are stored, value for value. The run left {files} data files.\n")
     print("| | streamcube | Prometheus | Times as much |\n|---|---:|---:|---:|")
     rows = [
@@ -108,7 +110,11 @@ def scrapes(folder: Path, seconds: int, unit: str) -> None:
 def measures(folder: Path) -> None:
     """The two take turns. The mean includes the flushes of the tail."""
     print("\n### 3,000 readings in one call of `ingest`\n")
-    print("| Frame | In 300 measures | In one | Times as long | By the mean |\n|---" + "|---:" * 4 + "|")
+    print(
+        "| Frame | In 300 measures | In one | Times as long | By the mean |\n|---"
+        + "|---:" * 4
+        + "|"
+    )
     random, calls = np.random.default_rng(0), 200
     for shape in ("wide", "long"):
         seconds = np.empty((calls, 2))

@@ -110,12 +110,15 @@ def _candidate(view: ViewSpec) -> ViewSpec:
 def _saving(snapshot: Snapshot, candidate: ViewSpec, demand: _Demand) -> int:
     """How many fewer rows the demand would have read, if that is worth a cuboid."""
     (cuboid,) = cuboids.of(snapshot, Table("", to_json(candidate), snapshot.version, ALWAYS))
-    saved = 0
+    saved, served = (
+        0,
+        cuboid.serving(snapshot, demand.view, demand.pipeline.groups, demand.readings),
+    )
+    members = planner.outline(snapshot, candidate).members if served else {}
     for measure, readings in demand.readings.items():
         extent = demand.pipeline.feeds[measure].extent
-        stored = cuboid.serving(snapshot, demand.view, demand.pipeline.groups, measure)
-        if readings and stored is not None:
-            groups = len(planner.outline(snapshot, candidate).members[measure])
+        if readings and measure in served:
+            groups = len(members[measure])
             states = groups * (len(cuboid.windows.grid.starting_in(extent)) + 1)
             saved += readings - states if readings >= _LEAST_READINGS_PER_STATE * states else 0
     return saved * demand.times

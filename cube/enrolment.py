@@ -41,7 +41,7 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
         relabelled = np.union1d(relabelled, changed)
     if not len(new_rows) and not len(relabelled):
         return Enrolled(known, ids, relabelled)
-    series = SeriesTable(schema, table)
+    series = known.grown(table)
     check_new(series, np.append(ids[new_rows], relabelled))
     return Enrolled(series, ids, relabelled[relabelled < len(known)])
 
@@ -52,7 +52,7 @@ def check_new(series: SeriesTable, ids: np.ndarray) -> None:
     check_labels(labels.drop_columns(TAGS))
     if (tags := TagIndex(labels[TAGS].combine_chunks())).names:
         check_labels(pa.table({"tag": pa.concat_arrays([pa.array(tags.names), tags.values])}))
-        check_tags(len(series.tags.names))
+        check_tags(len(series.tag_names))
 
 
 def _keys(known: SeriesTable, labels: pa.Table) -> pa.Array:

@@ -100,6 +100,21 @@ class SeriesTable:
         return keys_of(self.labels.select([*self.schema.levels, TAGS]))
 
     @cached_property
+    def tag_names(self) -> set[str]:
+        return set(self.tags.names)
+
+    def grown(self, labels: pa.Table) -> "SeriesTable":
+        """With these labels, of which ours are the first but for attributes.
+
+        A feed that keeps bringing series would otherwise go through all of them each time.
+        """
+        grown = SeriesTable(self.schema, labels)
+        new = SeriesTable(self.schema, labels[len(self) :])
+        vars(grown)["keys"] = pa.concat_arrays([self.keys, new.keys])
+        vars(grown)["tag_names"] = self.tag_names | new.tag_names
+        return grown
+
+    @cached_property
     def tags(self) -> TagIndex:
         return TagIndex(self.labels[TAGS].combine_chunks())
 

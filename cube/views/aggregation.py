@@ -1,6 +1,7 @@
 """One roll-up: from values to the states of panes, and from those to cells."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,15 @@ class Aggregation:
     def family(self) -> int:
         return aggregates.family_of(self.agg)
 
+    @cached_property
+    def width(self) -> int:
+        """The number of groups."""
+        return int(self.group_of.max(initial=0)) + 1
+
+    @cached_property
+    def is_selected(self) -> np.ndarray:
+        return self.group_of >= 0
+
     @property
     def has_states(self) -> bool:
         """A percentile's panes cannot be merged, so they serve only if each is a whole cell."""
@@ -42,7 +52,7 @@ class Aggregation:
     def suits_runs(self, span: Span, rows: int) -> bool:
         """Whether a state for each group and pane of a span takes about the room of its rows."""
         steps = (span.stop - span.start) // self.windows.grid.step.nominal + 2
-        return steps * (int(self.group_of.max()) + 1) <= 2 * rows + 1024
+        return steps * self.width <= 2 * rows + 1024
 
     def states_of_runs(
         self, runs: Runs, span: Span, bounds: tuple[float, float], families: tuple[int, ...]
@@ -50,7 +60,7 @@ class Aggregation:
         """Of the values in `span` and within `bounds`, in one pass. Percentiles are not served."""
         panes = self.windows.pane_starts(span)
         edges = np.concatenate([[span.start], panes[1:], [span.stop]])
-        arguments = (runs, edges, self.group_of, self.position, bounds)
+        arguments = (runs, edges, self.group_of, self.width, self.position, bounds)
         return of_grid(panes, {f: scanning.absorb_runs(f, *arguments) for f in families})
 
     def cells_of_values(

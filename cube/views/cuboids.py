@@ -1,6 +1,6 @@
 """Cuboids: the states of a materialized view's first roll-up, and when they serve another view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,24 +113,33 @@ class Cuboid:
         return [span for span in found if not span.empty]
 
     def serving(
-        self, snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str
-    ) -> np.ndarray | None:
-        """If the first states of `view` can be merged from these: its group for each stored id."""
+        self, snapshot: Snapshot, view: ViewSpec, groups: Groups, measures: Iterable[str]
+    ) -> dict[str, np.ndarray]:
+        """The measures for which the first states of `view` can be merged from these.
+
+        Each has the view's group for every stored id. As a rule they all share one array.
+        """
         own = self.view.selection
-        if measure not in own.measures_in(snapshot) or not self._holds_cells(
-            snapshot, view, measure
-        ):
-            return None
+        held = set(own.measures_in(snapshot))
+        measures = [m for m in measures if m in held and self._holds_cells(snapshot, view, m)]
+        if not measures:
+            return {}
         # Not just the series in use: the one that stands for a group may have been deleted.
         own_groups = Groups.of(snapshot.series, own.labelled_in(snapshot), self.view.base.first_by)
-        mapping = groups.from_finer(own_groups, snapshot.measures[measure].series)
-        if mapping is None:
-            return None
         # Percentiles cannot be merged across groups, and error bounds would come out looser.
         needs_same_groups = family_of(view.base.agg) == PERCENTILE or view.accuracy is not None
-        if needs_same_groups and np.bincount(mapping + 1)[1:].max(initial=0) > 1:
-            return None
-        return np.append(mapping, np.int32(-1))[own_groups.of_series]
+
+        def group_of(names: list[str]) -> np.ndarray | None:
+            series = np.concatenate([snapshot.measures[name].series for name in names])
+            if not groups.are_unions_of(own_groups, series, one_each=needs_same_groups):
+                return None
+            mapping = groups.from_finer(own_groups, series)
+            return np.append(mapping, np.int32(-1))[own_groups.of_series]
+
+        if (shared := group_of(measures)) is not None:
+            return dict.fromkeys(measures, shared)
+        each = ((name, group_of([name])) for name in (measures if measures[1:] else ()))
+        return {name: mapping for name, mapping in each if mapping is not None}
 
     def _holds_cells(self, snapshot: Snapshot, view: ViewSpec, measure: str) -> bool:
         if (

@@ -91,16 +91,20 @@ class Groups:
             return np.unique(groups[groups >= 0]).astype(np.int64)
         return np.flatnonzero(np.bincount(groups + 1, minlength=1)[1:])
 
-    def from_finer(self, finer: "Groups", series: np.ndarray) -> np.ndarray | None:
-        """Our group, or -1, for each of `finer`'s; None unless ours are unions of those.
-
-        Only the given series count.
-        """
+    def are_unions_of(self, finer: "Groups", series: np.ndarray, *, one_each: bool = False) -> bool:
+        """As far as the given series go. What `finer` leaves out, we must leave out too."""
         ours, theirs = self.of_series[series], finer.of_series[series]
+        pairs = np.unique(theirs.astype(np.int64) * (len(self) + 1) + ours + 1)
+        theirs, ours = np.divmod(pairs, len(self) + 1)
+        if (theirs[1:] == theirs[:-1]).any() or ours[theirs < 0].any():
+            return False
+        return not one_each or len(np.unique(ours[ours > 0])) == np.count_nonzero(ours)
+
+    def from_finer(self, finer: "Groups", series: np.ndarray) -> np.ndarray:
+        """Our group, or -1, for each of `finer`'s, of which ours must be unions."""
         mapping = np.full(len(finer) + 1, -1, np.int32)
-        mapping[theirs] = ours
-        mapping[-1] = -1  # what `finer` left out, we must leave out too
-        return mapping[:-1] if (mapping[theirs] == ours).all() else None
+        mapping[finer.of_series[series]] = self.of_series[series]
+        return mapping[:-1]
 
 
 def _numbered(

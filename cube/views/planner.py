@@ -17,7 +17,7 @@ from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.pipeline import Feed, Pipeline
-from streamcube.cube.views.routing import route, stored_accuracy
+from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, Request
 from streamcube.cube.views.spec import Compact, Diff, Fill, Rollup, ViewSpec
 from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, SkipEmpty, Stage
@@ -39,9 +39,10 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
 
 
 def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
-    """Each measure has its own members, leaves and maps of cuboids, at most as long as these."""
-    per_series = _BYTES_PER_SERIES + _BYTES_PER_MEMBER * len(pipeline.feeds)
-    return per_series * len(snapshot.series) + _BYTES_PER_FILE * len(snapshot.files)
+    """Each measure has its own members and leaves."""
+    members = sum(len(snapshot.measures[name].series) for name in pipeline.feeds)
+    per_series = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_MEMBER * members
+    return per_series + _BYTES_PER_FILE * len(snapshot.files)
 
 
 def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:
@@ -118,12 +119,12 @@ class _Builder:
         self._feeds = {
             measure: Feed(
                 request,
-                route(snapshot, view, self._groups, measure),
+                sources,
                 (),
                 snapshot.extent(measure) & view.selection.span,
                 snapshot.until,
             )
-            for measure in view.selection.measures_in(snapshot)
+            for measure, sources in routes(snapshot, view, self._groups).items()
         }
 
     def build(self) -> Pipeline:
@@ -167,13 +168,13 @@ class _Builder:
 
     def _reaggregate(self, windows: Windows, agg: str, by: Grouping) -> None:
         groups = self._groups if by is None else self._grouped(by)
-        group_of = groups.from_finer(self._groups, np.flatnonzero(self._chosen))
-        if group_of is None:
+        if not groups.are_unions_of(self._groups, chosen := np.flatnonzero(self._chosen)):
             raise StreamCubeError(
                 f"Cannot group by {groups.labels.column_names} after the view was grouped by "
                 f"{self._groups.labels.column_names} and then differenced, filled or compacted. "
                 "Drill down before that step."
             )
+        group_of = groups.from_finer(self._groups, chosen)
         aggregation = self._aggregation(windows, agg, group_of, np.arange(len(group_of)))
         self._stages.append(Reaggregate(self._axis.grid, aggregation))
         self._groups = groups

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
@@ -42,8 +43,27 @@ _BYTES_PER_TREE_CELL = 4
 """Trees are built a few at a time, so this stands for their cost in time."""
 
 
-def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> list[Source]:
-    """Sources in time order that together hold the selection, each reading once."""
+def routes(snapshot: Snapshot, view: ViewSpec, groups: Groups) -> dict[str, list[Source]]:
+    """For each measure, sources in time order that hold the selection, each reading once."""
+    measures = view.selection.measures_in(snapshot)
+    serving = [
+        (cuboid, cuboid.serving(snapshot, view, groups, measures))
+        for table in snapshot.tables.values()
+        for cuboid in cuboids.of(snapshot, table)
+    ]
+    return {
+        name: _route(snapshot, view, groups, name, _by_density(snapshot, serving, name))
+        for name in measures
+    }
+
+
+def _route(
+    snapshot: Snapshot,
+    view: ViewSpec,
+    groups: Groups,
+    measure: str,
+    candidates: list[tuple[Cuboid, FromCuboid]],
+) -> list[Source]:
     members = snapshot.measures[measure]
     is_selected = groups.of_series[members.series] >= 0
     if not is_selected.any():
@@ -51,7 +71,6 @@ def route(snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str) -> l
     left = [view.selection.span_in(snapshot, measure)]
     sources: list[Source] = []
     damaged: list[DataFile] = []
-    candidates = _cuboids(snapshot, view, groups, measure)
     for cuboid, whole in candidates:
         damaged += (own := snapshot.damaged(_used(whole.files, left)))
         intact = subtract(left, (file.span for file in own))
@@ -146,24 +165,18 @@ def stored_accuracy(snapshot: Snapshot, measure: str, span: Span, *, plain: bool
     return min(file.accuracy or whole_tree for file in files)
 
 
-def _cuboids(
-    snapshot: Snapshot, view: ViewSpec, groups: Groups, measure: str
+def _by_density(
+    snapshot: Snapshot, serving: list[tuple[Cuboid, dict[str, np.ndarray]]], measure: str
 ) -> list[tuple[Cuboid, FromCuboid]]:
-    """Those that serve the view, the one with the fewest states for its time first."""
+    """Those that serve the measure, the one with the fewest states for its time first."""
     found = []
-    for table in snapshot.tables.values():
-        for cuboid in cuboids.of(snapshot, table):
-            if (group_of := cuboid.serving(snapshot, view, groups, measure)) is None:
-                continue
-            files = tuple(
-                file
-                for file in snapshot.files.states.get((table.name, measure), ())
-                if file.variant == cuboid.variant
-            )
-            whole = FromCuboid(ALWAYS, files, table.name, cuboid.windows, group_of)
-            covered = cuboid.view.selection.span & snapshot.extent(measure)
-            density = sum(file.rows for file in files) / max(1, covered.stop - covered.start)
-            found.append(((density, -cuboid.windows.grid.step.nominal), cuboid, whole))
+    for cuboid, group_of in (each for each in serving if measure in each[1]):
+        shelf = snapshot.files.states.get((cuboid.table.name, measure), ())
+        files = tuple(file for file in shelf if file.variant == cuboid.variant)
+        whole = FromCuboid(ALWAYS, files, cuboid.table.name, cuboid.windows, group_of[measure])
+        covered = cuboid.view.selection.span & snapshot.extent(measure)
+        density = sum(file.rows for file in files) / max(1, covered.stop - covered.start)
+        found.append(((density, -cuboid.windows.grid.step.nominal), cuboid, whole))
     return [(cuboid, whole) for _, cuboid, whole in sorted(found, key=lambda item: item[0])]
 
 

@@ -32,12 +32,12 @@ def absorb_runs(
     runs: Runs,
     edges: np.ndarray,
     group_of: np.ndarray,
+    width: int,
     position: np.ndarray,
     bounds: tuple[float, float],
 ) -> np.ndarray:
     """States (panes, groups, 4) of the values within `bounds`, in the panes between `edges`."""
     _check_series(runs, group_of)
-    width = int(group_of.max(initial=0)) + 1
     states = np.zeros(((len(edges) - 1) * width, 4))
     edges = _enclosed(edges)
     group_of, position = read_only(group_of, np.int32), read_only(position, np.int32)

@@ -132,7 +132,7 @@ class FromReadings(Source):
         return f"readings: about {self.rows:,} in {counted(len(self.files), 'chunk')}"
 
     def _wanted(self, request: Request) -> np.ndarray | None:
-        return None if self.unfiltered else request.aggregation.group_of >= 0
+        return None if self.unfiltered else request.aggregation.is_selected
 
     def _read(self, request: Request, file: DataFile, wanted: np.ndarray | None) -> Readings:
         return request.selection.filtered(read_chunk(request.folder, file, self.span, wanted))
@@ -200,8 +200,8 @@ class FromSynopses(FromTrees):
 
     def speed(self, request: Request) -> int:
         """A tick costs a step for each group and coefficient, not for each series."""
-        group_of = request.aggregation.group_of
-        return min(64, max(1, len(group_of) // (int(group_of.max()) + 1 + self.k)))
+        aggregation = request.aggregation
+        return min(64, max(1, len(aggregation.group_of) // (aggregation.width + self.k)))
 
     def describe(self) -> str:
         return f"stored synopses at k={self.k}: {counted(len(self.files), 'synopsis file')}"

@@ -1,6 +1,6 @@
 """Cuts a pipeline into tasks. The cuts depend on the files alone, never on who runs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -194,7 +194,8 @@ def _run(
         for cut in cuts
     ]
     work = sum(max(cut.work, cut.cells) for cut in cuts)
-    found = iter(session.executor.run([*chain(*first_round)], "Rolling up", work=work, share=share))
+    bundled = [partial(_in_turn, bundle) for bundle in _bundles(cuts, first_round)]
+    found = chain(*session.executor.run(bundled, "Rolling up", work=work, share=share))
     results: list[T] = []
     for cut, tasks in zip(cuts, first_round, strict=True):
         own = list(islice(found, len(tasks)))
@@ -204,6 +205,28 @@ def _run(
             own = [task(cut.measure, feed, span)() for span in cut.spans]
         results += own
     return results
+
+
+def _bundles(
+    cuts: list[Cut], tasks: list[list[Callable[[], T]]]
+) -> Iterator[list[Callable[[], T]]]:
+    """Small measures share a task, since each task is sent the groups of all series."""
+    bundle: list[Callable[[], T]] = []
+    size = 0
+    for cut, own in zip(cuts, tasks, strict=True):
+        size += max(cut.work, cut.cells)
+        if size > chunks.CHUNK_ROWS // 4 or len(own) > 1:
+            yield from filter(None, [bundle])
+            bundle, size = [], max(cut.work, cut.cells)
+        if len(own) > 1:
+            yield from ([task] for task in own)
+        else:
+            bundle += own
+    yield from filter(None, [bundle])
+
+
+def _in_turn(tasks: list[Callable[[], T]]) -> list[T]:
+    return [task() for task in tasks]
 
 
 def _states(request: Request, source: Source) -> States:

@@ -6,6 +6,7 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import streamcube as sc
@@ -91,3 +92,41 @@ def test_a_cube_that_a_later_release_upgrades_while_it_is_open_is_refused(tmp_pa
         for call in (cube.info, lambda: cube.ingest(readings(900, 1))):
             with pytest.raises(sc.StreamCubeError, match="Upgrade streamcube"):
                 call()
+
+
+def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
+    """Version 0.2 was given `readings(0, 330)`, some tables, and one row dated a year later."""
+    with tarfile.open(Path(__file__).with_name("stuck_at_version_2.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    with sc.open(tmp_path / "cube") as cube:
+        assert cube.info()["readings"] == 1 and cube.info()["expired_before"].year == 2025
+        for first, minutes in ((330, 15), (345, 100), (445, 1500)):
+            report = cube.ingest(readings(first, minutes))
+            assert (report.accepted, report.rejected) == (4 * minutes, 0)
+            sent = readings(0, first + minutes)
+            total = cube["heat"].sel(time="2024").rollup(by=[], window="1y", agg="sum")
+            assert total.to_pandas().value.tolist() == pytest.approx([sent.heat.sum()])
+            cube.refresh()
+            assert not any(state["error"] for state in cube.info()["schedules"].values())
+            hourly = cube.sql("from hourly where time < '2025-01-01' order by time, room")
+            expected = sent.groupby([sent.time.dt.floor("1h"), "room"]).heat.mean()
+            assert hourly.value.tolist() == pytest.approx(expected.tolist())
+            assert cube.sql("select sum(value) from daily where year(time) = 2024").iloc[
+                0, 0
+            ] == pytest.approx(sent.heat.sum())
+        assert cube.ingest(readings(0, 1)).rejected == 4
+        assert cube.info()["expired_before"] > pd.Timestamp("2024-03-01 12:00", tz="UTC")
+        cube.verify()
+
+
+def test_fields_keep_the_names_that_a_cube_chose_for_them(tmp_path):
+    with tarfile.open(Path(__file__).with_name("stuck_at_version_2.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    fields = ["disk used=2", "mem used=1,free=3", "air heat=4", "oven heat=5"]
+    text = "".join(f"{f.replace(' ', ',floor=0,room=0 ')} 1709290000000000000\n" for f in fields)
+    (tmp_path / "more.lp").write_text(text)
+    with sc.open(tmp_path / "cube") as cube:
+        for _ in range(2):
+            cube.ingest(tmp_path / "more.lp")
+        found = cube.sql("select measure, value from readings where year(time) = 2024 order by 2")
+        assert found.measure.tolist() == ["used", "disk_used", "mem_free", "heat", "oven_heat"]

@@ -1,13 +1,14 @@
 """Group commits, push-back, and how senders' series become the cube's."""
 
-import logging
 import threading
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from naive.remote_write import STALE, message
+from streamcube.cube.kinds import Declaration
+from streamcube.cube.limits import PastLimit
 from streamcube.cube.store.catalog import Catalog
 from streamcube.service.live import intake as intake_module
 from streamcube.service.live import lines, remote_write
@@ -100,7 +101,7 @@ def test_a_full_disk_is_worth_a_retry(new_cube, started, monkeypatch):
     cube = new_cube()
     intake = started(cube)
     with monkeypatch.context() as patch:
-        patch.setattr("os.fsync", full)
+        patch.setattr("streamcube.cube.store.catalog.write_part", full)
         with pytest.raises(Unavailable, match="No space left"):
             send(intake, ({}, 0, 1))
     assert cube.info()["readings"] == 0
@@ -108,140 +109,103 @@ def test_a_full_disk_is_worth_a_retry(new_cube, started, monkeypatch):
 
 
 def test_bad_requests_do_not_fail_their_companions(new_cube, started, held_commit):
-    cube, (begun, go_on) = new_cube(attributes=["side"]), held_commit
+    cube, (begun, go_on) = new_cube(), held_commit
     intake = started(cube)
     go_on.set()
     send(intake, ({"__name__": "lost"}, 0, 0), ({"__name__": "lost"}, 9, 0))
+    cube.refresh()
     (chunk,) = (cube._store.folder / "readings").iterdir()
     chunk.unlink()
     go_on.clear(), begun.clear()
-    intake.submit(samples(({"side": "in"}, 0, 0)))
+    intake.submit(samples(({}, 0, 0)))
     assert begun.wait(60)
     damaged = intake.submit(samples(({"__name__": "lost"}, 1, 0)))
-    contradicts = intake.submit(samples(({"side": "out"}, 1, -1), ({"sensor": "b"}, 1, 1)))
-    new = [intake.submit(samples(({"sensor": "c", "side": side}, 2, 2))) for side in "xy"]
+    too_wide = intake.submit(samples(*[({f"tag{n}": "x"}, 1, -1) for n in range(1001)]))
+    sound = intake.submit(samples(({"sensor": "b"}, 1, 1)))
     go_on.set()
     assert "missing or damaged" in str(damaged.exception(60))
-    assert "has side='in', not 'out'" in contradicts.result(60).complaint
-    assert [answer.result(60).accepted for answer in new] == [1, 0]
-    assert cube["heat"].to_pandas().value.tolist() == [0, 1, 2]
+    assert isinstance(too_wide.exception(60), PastLimit)
+    assert sound.result(60).accepted == 1
+    assert cube["heat"].to_pandas().value.tolist() == [0, 1]
 
 
 def test_what_can_never_be_stored_is_counted_and_logged_once(new_cube, started, caplog):
     cube = new_cube()
     intake = started(cube)
-    routine = [({"__name__": "up", "sensor": ""}, 0, 1), ({}, 1, np.inf), ({}, 2, np.nan)]
     for _ in range(2):
-        receipt = send(intake, *routine, ({"__name__": "other", "sensor": " "}, 0, 1), ({}, 3, 7))
-        assert (receipt.accepted, receipt.rejected.total(), receipt.complaint) == (1, 3, None)
-    assert caplog.text.count("'up' has no sensor label") == 1
-    assert send(intake, *routine).complaint is None
-    assert "no sensor label" in send(intake, ({"sensor": ""}, 0, 1)).complaint
+        receipt = send(intake, ({}, 1, np.inf), ({}, 2, np.nan), ({}, 4, STALE), ({}, 3, 7))
+        assert (receipt.accepted, receipt.rejected.total(), receipt.complaint) == (1, 1, None)
+    assert caplog.text.count("infinite value") == 1
     for bad, words in [
         (({}, 10**15, 1), "outside the years"),
         (({"__name__": ""}, 0, 1), "no measure name"),
         (({"sensor": "x" * 5000}, 0, 1), "characters"),
+        (({"tag": "x" * 5000}, 0, 1), "characters"),
     ]:
         assert words in send(intake, bad, ({}, 3, 7)).complaint
-    assert stored(cube) == [7] and intake.stats()["readings_rejected"] == 12
+    assert stored(cube) == [7] and intake.stats()["readings_rejected"] == 6
 
 
-def test_the_cubes_limits_reject_only_what_exceeds_them(new_cube, started, monkeypatch):
+def test_a_request_past_a_limit_is_refused_whole(new_cube, started, monkeypatch):
     monkeypatch.setattr("streamcube.cube.limits.MOST_MEASURES", 2)
     monkeypatch.setattr("streamcube.cube.limits.MOST_SERIES", 2)
-    intake = started(new_cube())
-    for label, limit in (("sensor", "2 series"), ("__name__", "2 measures")):
-        names = ["a", "b", "c"] if label == "sensor" else ["heat", "b", "c"]
-        receipt = send(intake, *[({label: name}, 0, 1) for name in names])
-        assert receipt.accepted == 2 and limit in receipt.complaint
+    cube = new_cube()
+    intake = started(cube)
+    for label, limit in (("sensor", "3 series"), ("__name__", "3 measures"), ("tag", "3 series")):
+        with pytest.raises(PastLimit, match=limit):
+            send(intake, *[({label: name}, 0, 1) for name in "abc"])
+    assert (cube.info()["series"], cube.info()["measures"]) == (0, [])
+    assert send(intake, ({}, 0, 1), ({"sensor": "b", "__name__": "load"}, 0, 1)).accepted == 2
 
 
-def test_expired_readings_are_rejected_and_late_attributes_left_out(new_cube, started):
+def test_expired_readings_are_rejected_and_a_late_attribute_is_kept(new_cube, started):
     cube = new_cube(unit="1s", keep_raw="1min", attributes=["side"])
     intake = started(cube)
-    send(intake, ({}, 0, 1), ({}, 2000, 2))
+    send(intake, *[({}, second, 2) for second in range(0, 2001, 10)])
     cube.refresh()
     receipt = send(intake, ({}, 1, 0), ({"side": "in"}, 2001, 3))
-    assert "expired" in receipt.complaint and stored(cube) == [2, 3]
+    assert "expired" in receipt.complaint and stored(cube)[-2:] == [2, 3]
+    assert cube.sql("from series").series.tolist() == ["a", 'a{side="in"}']
 
 
-def test_series_that_differ_in_a_dropped_label_do_not_merge(new_cube, started):
+def test_no_sample_is_refused_or_merged_for_its_labels(new_cube, started):
+    cube = new_cube(attributes=["side"])
+    sent = [
+        {"side": "in"},
+        {"side": "out"},
+        {"cpu": "10"},
+        {"cpu": "2", "side": "in"},
+        {"sensor": ""},
+        {"Sensor": "a", "value": "/", "time": 'say "x"'},
+    ]
+    for second in (0, 60):  # also after a restart
+        intake = started(cube)
+        receipt = send(intake, *[(labels, second, n) for n, labels in enumerate(sent)])
+        assert (receipt.accepted, receipt.complaint) == (6, None)
+        intake.close()
+    rows = cube["heat"].rollup(window="1h", agg="sum").to_pandas()
+    assert dict(zip(rows.series, rows.value / 2, strict=True)) == {
+        "": 4,
+        "a": 0,
+        'a{Sensor="a",time="say \\"x\\"",value="/"}': 5,
+        'a{cpu="2"}': 3,
+        'a{cpu="10"}': 2,
+        'a{side="out"}': 1,
+    }
+    assert list(rows)[3:-1] == ["sensor", "side", "tag_Sensor", "cpu", "tag_time", "tag_value"]
+    assert cube["heat"].sel(side="out").to_pandas().value.tolist() == [1, 1]
+    assert cube["heat"].sel(value="/", tag_time='say "x"').to_pandas().value.tolist() == [5, 5]
+
+
+def test_kinds_come_from_the_user_then_metadata_then_suffixes(new_cube, started):
     cube = new_cube()
     intake = started(cube)
-    for step, second in enumerate(range(0, 36_000, 3600)):
-        for cpu in "01" if step % 2 == 0 else "10":
-            receipt = send(intake, ({"cpu": cpu}, second, int(cpu)))
-            assert receipt.accepted == (cpu == "0")
-    assert "differ only in cpu" in send(intake, ({"cpu": "1"}, second, 1)).complaint
-    assert stored(cube) == [0] * 10
-
-
-def test_a_restarted_sender_carries_on_and_two_at_once_do_not(new_cube, started, caplog):
-    cube = new_cube()
-    intake = started(cube)
-    old, new = {"instance": "old:1"}, {"instance": "new:1"}
-    for series in [(old, 0, 0), (new, 30, 2), (old, 15, 1), (new, 45, 3)]:
-        assert send(intake, series).complaint is None
-    for second in (50, 65):
-        assert "differ only in instance" in send(intake, (old, second, -1)).complaint
-        send(intake, (new, second + 10, 4))
-    assert stored(cube) == [0, 1, 2, 3, 4, 4]
-    assert caplog.text.count("now comes with the labels {'instance': 'new:1'}") == 1
-
-
-@pytest.mark.parametrize("ending", [[({"version": "1"}, 15, STALE)], []])
-def test_any_label_may_change_once_the_old_series_has_ended(new_cube, started, ending):
-    intake = started(new_cube())
-    send(intake, ({"version": "1"}, 0, 1))
-    assert send(intake, ({"version": "2"}, 15, 2), *ending).accepted == len(ending)
-    assert send(intake, ({"version": "2"}, 300, 2)).accepted == 1
-
-
-def test_a_refused_sender_takes_over_when_the_other_falls_silent(new_cube, started):
-    intake = started(new_cube())
-    send(intake, ({"instance": "a"}, 0, 1), ({"instance": "b"}, 0, 2))
-    accepted = [send(intake, ({"instance": "b"}, n, 2)).accepted for n in range(100, 600, 100)]
-    assert accepted == [0, 0, 0, 1, 1]
-
-
-def test_who_writes_what_survives_a_restart(new_cube, started):
-    cube = new_cube()
-    first = started(cube)
-    for second in (0, 1000):
-        send(first, ({"cpu": "0"}, second, 0), ({"sensor": "b", "instance": "old"}, second, 0))
-    send_lines(first, f"mem,sensor=a used=1 {START}")
-    first.close()
-    intake = started(cube)
-    assert send(intake, ({"cpu": "1"}, 1015, 1)).accepted == 0
-    assert send(intake, ({"cpu": "0"}, 1015, 0)).accepted == 1
-    assert send(intake, ({"sensor": "b", "instance": "new"}, 1030, 0)).accepted == 1
-    send_lines(intake, f"disk,sensor=a used=2 {START + 1}\nmem,sensor=a used=1 {START + 1}")
-    assert (stored(cube, "used"), stored(cube, "disk_used")) == ([1, 1], [2])
-
-
-def test_senders_that_restart_with_the_service_lose_nothing(new_cube, started):
-    cube = new_cube()
-    first = started(cube)
-    for second in (0, 15):
-        send(first, *[({"sensor": name, "instance": "old"}, second, 1) for name in "abcd"])
-    send(first, ({"sensor": "d", "instance": "old"}, 900, 1))
-    first.close()
-    intake = started(cube)
-    for name in "ab":
-        assert send(intake, ({"sensor": name, "instance": "new"}, 30, 2)).complaint is None
-    for name in "cd":  # these do overlap the old writer
-        assert send(intake, ({"sensor": name, "instance": "new"}, 10, 2)).accepted == 0
-    assert stored(cube) == [1] * 8 + [2, 2, 1]
-
-
-@pytest.mark.parametrize("deleted", [["a"], ["a", "b"]])
-def test_a_deleted_series_is_free_for_another_writer(new_cube, started, deleted):
-    cube = new_cube()
-    intake = started(cube)
-    send(intake, *[({"sensor": name, "typo": "x"}, 0, 1) for name in "ab"])
-    cube.delete(cube["heat"].sel(sensor=deleted))
-    accepted = [name for name in "ab" if send(intake, ({"sensor": name}, 0, 2)).accepted]
-    assert accepted == deleted
+    cube.declare("c_total", kind="amount")
+    send(intake, *[({"__name__": name}, 0, 1) for name in ("a_total", "b_count", "c_total", "d")])
+    said = {"b_count": Declaration("gauge"), "c_total": Declaration("counter", "bytes")}
+    intake.submit(replace(samples(), declared=said)).result(60)
+    kinds = {"a_total": "counter", "b_count": "gauge", "c_total": "amount", "d": "gauge"}
+    assert (cube.info()["kinds"], cube.info()["units"]) == (kinds, {"c_total": "bytes"})
 
 
 def test_senders_that_have_gone_are_forgotten(new_cube, started, monkeypatch):
@@ -251,42 +215,34 @@ def test_senders_that_have_gone_are_forgotten(new_cube, started, monkeypatch):
     intake = started(cube)
     for n in range(20):
         passing = ({"sensor": f"s{n}"}, n, 0)
-        assert send(intake, ({"cpu": "0"}, n, 0), ({"cpu": "1"}, n, 1), passing).accepted == 2
+        assert send(intake, ({"cpu": "0"}, n, 0), ({"cpu": "1"}, n, 0), passing).accepted == 3
         assert len(intake._admission._known) < 12
-    assert stored(cube) == [0] * 40
+    assert stored(cube) == [0] * 60
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_writers_never_interleave_and_every_sample_is_accounted_for(new_cube, started, seed):
-    random, cube = np.random.default_rng(seed), new_cube()
+def test_a_fast_feed_empties_the_tail_itself(new_cube, started, monkeypatch):
+    monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", 400)
+    cube = new_cube()
     intake = started(cube)
-    writers = [{"instance": "a"}, {"instance": "b"}, {"instance": "b", "cpu": "1"}]
-    accepted = []
-    for step in range(12):
-        picks = [(int(random.integers(3)), step * 60 + int(random.integers(200))) for _ in range(3)]
-        for writer, second in picks:
-            receipt = send(intake, (writers[writer], second, writer))
-            assert receipt.accepted == 1 or receipt.complaint
-            accepted += [(second, writer)] * receipt.accepted
-    assert stored(cube) == [writer for _, writer in sorted(set(accepted))]
-    turns = pd.DataFrame(sorted(accepted), columns=["second", "writer"])
-    changes = turns[turns.writer.diff().fillna(1) != 0]
-    for _, own in changes.groupby("writer"):
-        assert (own.second.diff().dropna() >= 300).all()
+    for second in range(60):
+        send(intake, *[({"__name__": f"m{n % 4}", "cpu": str(n)}, second, n) for n in range(8)])
+    send(intake, *[({}, second, 1) for second in range(300)])
+    intake.close()
+    assert cube._store.snapshot().tail.rows < 100
+    assert cube.sql("select count(*), sum(value) from readings").iloc[0].tolist() == [780, 1980]
 
 
-def test_fields_name_measures(new_cube, started, caplog):
+def test_fields_name_measures(new_cube, started):
     cube = new_cube()
     text = """
         co2,sensor=a,host=x value=400 60
         mem,sensor=a used=1i,ok=true,note="text" 60
         disk,sensor=b used=2 60
     """
-    with caplog.at_level(logging.WARNING):
-        intake = started(cube)
-        assert send_lines(intake, text).accepted == 4
-    assert cube.info()["measures"] == ["co2", "disk_used", "ok", "used"]
-    assert "stored as 'disk_used'" in caplog.text and intake.stats()["values_skipped"] == 1
+    intake = started(cube)
+    assert send_lines(intake, text).accepted == 4
+    assert cube.info()["measures"] == ["co2", "disk_used", "mem_ok", "mem_used"]
+    assert intake.stats()["values_skipped"] == 1
 
 
 def test_a_level_called_measurement_is_given_it(new_cube, started):

@@ -1,6 +1,5 @@
 """The store under what live input brings: small late appends, many measures, strays, sparseness."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -52,16 +51,18 @@ def test_shards_that_lag_rewrite_little_and_leave_few_files(new_cube, monkeypatc
     assert sum(written) < 10 * len(frame)
 
 
-def test_many_measures_share_the_wait_for_the_disk(new_cube, monkeypatch):
-    cube, synced, fsync = new_cube(), [], os.fsync
-    monkeypatch.setattr("os.fsync", lambda file: synced.append(os.fstat(file)) or fsync(file))
-    frame = pd.DataFrame([range(30)]).add_prefix("m").assign(sensor="a", time="2024-03-01")
-    cube.ingest(frame)
-    files = files_in(cube, "readings")
-    assert {status.st_ino for status in synced[:-1]} == {path.stat().st_ino for path in files}
-    assert len(synced) == 31 and synced[-1].st_ino == files[0].parent.stat().st_ino
-    cube.verify()
-    assert sorted(values(cube.sel())) == list(range(30))
+def test_a_commit_writes_no_file_and_a_flush_one_for_all_measures(new_cube):
+    cube = new_cube()
+    frame = pd.DataFrame([range(300)]).add_prefix("m").assign(sensor="a")
+    for minute in range(5):
+        cube.ingest(frame.assign(time=f"2024-03-01 00:0{minute}"))
+    assert not files_in(cube, "readings")
+    for _ in range(2):
+        assert values(cube["m7"]) == [7] * 5 and cube.info()["readings"] == 1500
+        assert cube.sql("select sum(value) from readings").iloc[0, 0] == 5 * sum(range(300))
+        cube.refresh()
+        cube.verify()
+    assert len(files_in(cube, "readings")) == 1
 
 
 @pytest.mark.parametrize("rows", [5, 400])
@@ -75,7 +76,7 @@ def test_the_last_value_sent_wins_however_readings_are_sorted(new_cube, small_ch
             "value": random.normal(size=rows),
         }
     )
-    cube.ingest(frame)
+    cube.ingest(frame, repeats="last")
     assert values(cube["value"]) == frame.groupby(["time", "sensor"]).value.last().tolist()
 
 

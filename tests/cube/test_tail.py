@@ -1,0 +1,104 @@
+"""The tail and the packs give the same answers as a dict of readings."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamcube as sc
+from support import one_series
+
+START = pd.Timestamp("2024-03-01", tz="UTC")
+KEY = ["measure", "sensor", "time"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_late_corrected_and_replayed_readings_of_many_measures(new_cube, monkeypatch, seed):
+    monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", 1024)
+    monkeypatch.setattr("streamcube.cube.store.chunks._ROW_GROUP_ROWS", 64)
+    random, cube, model = np.random.default_rng(seed), new_cube(), {}
+    for step in range(24):
+        rows = int(random.choice([3, 40, 60, 150]))
+        minutes = step * 30 - random.geometric(random.choice([0.01, 0.2]), rows)
+        nanos = pd.to_timedelta(random.integers(2, size=rows) * (seed == 0), "ns")
+        frame = pd.DataFrame(
+            {
+                "time": START + pd.to_timedelta(minutes, "min") + nanos,
+                "sensor": random.choice(list("abc"), rows),
+                "measure": random.choice([f"m{n}" for n in range(2 + step // 2)], rows),
+                "value": random.integers(3, size=rows).astype(float),
+            }
+        ).drop_duplicates(KEY)
+        sent = dict(zip(frame[KEY].itertuples(index=False, name=None), frame.value, strict=True))
+        assert cube.ingest(frame).replaced == sum(model.get(k, v) != v for k, v in sent.items())
+        model |= sent
+        if step == 3:
+            cube.sel().rollup(window="1h", agg="sum").materialize("hourly")
+        elif step == 17:
+            gone = [key for key in model if key[:2] == ("m1", "b")]
+            assert cube.delete(cube["m1"].sel(sensor="b")) == len(gone)
+            model = {key: value for key, value in model.items() if key not in gone}
+        elif random.random() < 0.25:
+            cube.refresh()
+        if step % 3 == 2:
+            check(cube, model)
+    cube.refresh()
+    with sc.open(cube.info()["path"]) as reopened:
+        check(reopened, model)
+        reopened.verify()
+        assert reopened.sql("select sum(value) from hourly").iloc[0, 0] == sum(model.values())
+
+
+def check(cube, model):
+    rows = pd.DataFrame([(*key, value) for key, value in model.items()], columns=[*KEY, "value"])
+    assert cube.info()["readings"] == len(rows)
+    found = cube.sql("select measure, count(*), sum(value) from readings group by 1 order by 1")
+    expected = rows.groupby("measure").value.agg(["count", "sum"]).reset_index()
+    assert found.values.tolist() == expected.values.tolist()
+    for window, accuracy in (("1min", "exact"), ("2h", "exact"), ("1h", 16)):
+        view = cube.sel().rollup(window=window, agg="sum", accuracy=accuracy)
+        sums = rows.groupby(["measure", "sensor", rows.time.dt.floor(window)]).value.sum()
+        assert view.to_pandas().sort_values(KEY).value.tolist() == pytest.approx(sums.tolist())
+
+
+def test_what_is_deleted_from_a_pack_leaves_the_disk(new_cube):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1)).assign(a=2.0, b=3.0, secret=4.0))
+    cube.refresh()
+    cube.delete(cube["secret"])
+    (pack,) = (cube._store.folder / "readings").iterdir()
+    assert sorted(pd.read_parquet(pack).value) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "damage", ["update tail set added = 5", "delete from tail", "update tail set data = x'00'"]
+)
+def test_damage_to_the_tail_is_found(new_cube, damage):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1)))
+    cube.info()
+    with closing(sqlite3.connect(cube._store.folder / "catalog.sqlite")) as database, database:
+        database.execute(damage)
+    with pytest.raises(sc.StreamCubeError, match="'tail' is damaged"):
+        cube.verify()
+    with pytest.raises(sc.StreamCubeError, match="'tail' is damaged"):
+        sc.open(cube._store.folder).info()
+
+
+def test_a_chunk_that_is_lost_under_the_tail_stops_no_flush(new_cube):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1), ("00:09", 1)))
+    cube.refresh()
+    cube.ingest(one_series(("00:05", 2)).assign(other=3.0))
+    (chunk,) = (cube._store.folder / "readings").iterdir()
+    saved = chunk.read_bytes()
+    chunk.unlink()
+    cube.refresh()
+    assert cube._store.snapshot().tail.rows == 1
+    chunk.write_bytes(saved)
+    assert cube.sel().to_pandas().value.tolist() == [3, 1, 2, 1]
+    chunk.unlink()
+    assert cube.delete(cube["value"]) == 3 and cube.info()["readings"] == 1
+    cube.verify()
