@@ -130,6 +130,7 @@ class Agenda:
             problems = repair(self._store, session)
             advance_watermark(self._store, session)
             keep_house(self._store, session, thorough=False)
+        self._store.shrink()
         return problems
 
 

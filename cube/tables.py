@@ -3,7 +3,7 @@
 A table is computed from a snapshot, outside the lock of commits, so a slow one holds up no other.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -21,8 +21,9 @@ from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import cuboids
+from streamcube.cube.views.aggregates import PERCENTILE, family_of
 from streamcube.cube.views.cuboid_writing import write_states
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
@@ -163,8 +164,27 @@ def _update(
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(as_seen_by(table, change.preview()))
     warnings = warnings + _run_query(change, session, table, query or own_query, left)
+    if _starts_at_seam(table, snapshot):
+        _keep_rows_before(change, table.name, snapshot.seam)
     _compact(change, session, table.name, eager=False)
     return warnings
+
+
+def _starts_at_seam(table: Table, snapshot: Snapshot) -> bool:
+    """No readings were held back for it there, and it has no states that could stand in."""
+    if not is_finite(snapshot.seam) or table.spec["type"] == "sql":
+        return False
+    own = list(cuboids.of(snapshot, table))
+    return not own or family_of(own[0].view.base.agg) == PERCENTILE
+
+
+def _keep_rows_before(change: Change, name: str, time: int) -> None:
+    def rows(files: Iterable[DataFile]) -> list[DataFile]:
+        return [file for file in files if (file.kind, file.owner) == ("tables", name)]
+
+    earlier, later = [Span(-FOREVER, time)], [Span(time, FOREVER)]
+    change.cut_out(rows(change.added), earlier)
+    change.swap([], [part for file in rows(change.removed) for part in file.outside(later)])
 
 
 def _compact(change: Change, session: Session, name: str, *, eager: bool) -> None:
@@ -237,6 +257,9 @@ def as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
     """An update may use the expired readings that were held back for it. SQL has none."""
     if table.spec["type"] != "sql":
         snapshot = replace(snapshot, expired_before=snapshot.dropped_before)
+    if _starts_at_seam(table, snapshot):
+        files = (f for f in snapshot.files if f.kind != "synopses" or f.span.start >= snapshot.seam)
+        snapshot = replace(snapshot, files=Files(files))
     return snapshot.settled() if table.schedule else snapshot
 
 

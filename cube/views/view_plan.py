@@ -13,9 +13,8 @@ from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite, subtract, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
 from streamcube.cube.views import planner, tasks
-from streamcube.cube.views.aggregates import PERCENTILE, family_of
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.pipeline import Pipeline
@@ -141,15 +140,7 @@ class ViewPlan(Plan):
             return [ALWAYS]  # all its measures were deleted
         if approximate:
             changed = [snapshot.schema.blocks_over(span) for span in changed]
-        stale = union(cells for span in union(changed) for cells in self.affected(span))
-        if is_finite(snapshot.seam) and not self._has_mergeable_states:
-            # These cells have lost some of their readings, and stay as they are.
-            return subtract(stale, self.affected(Span(-FOREVER, snapshot.seam)))
-        return stale
-
-    @property
-    def _has_mergeable_states(self) -> bool:
-        return self.view.keeps_states and family_of(self.view.base.agg) != PERCENTILE
+        return union(cells for span in union(changed) for cells in self.affected(span))
 
     @property
     def settled_before(self) -> int:

@@ -66,7 +66,7 @@ def test_a_writer_that_dies_before_its_commit_leaves_no_trace(new_cube):
         import os, sys, pandas as pd, streamcube as sc
         from streamcube.cube.store.catalog import Catalog
         Catalog.commit = lambda *_: os._exit(9)
-        frame = pd.DataFrame({"time": pd.date_range("2024", periods=300), "sensor": "b", "value": 2})
+        frame = pd.DataFrame({"time": pd.date_range("2024", "2025"), "sensor": "b", "value": 2})
         sc.open(sys.argv[1]).ingest(frame)
         """,
         folder_of(cube),

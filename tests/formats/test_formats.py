@@ -15,6 +15,7 @@ from streamcube.cube.store.layout import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
 SAMPLES = sorted(Path(__file__).parent.glob("version_*.tar.xz"))
+MINED = ("pairs", "episodes", "history", "peers", "health")
 GROWING = """select (select count(*) from hourly), (select count(*) from pairs),
     (select count(*) from alerts where rule = 'hot'),
     (select count(*) from alerts where rule = 'twice')"""
@@ -100,6 +101,8 @@ def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
         archive.extractall(tmp_path, filter="data")
     with sc.open(tmp_path / "cube") as cube:
         assert cube.info()["readings"] == 1 and cube.info()["expired_before"].year == 2025
+        found = "select count(*) from {} where start_time < '2024-03-01 05:30'"
+        old = {name: cube.sql(found.format(name)).iloc[0, 0] for name in MINED}
         for first, minutes in ((330, 15), (345, 100), (445, 1500)):
             report = cube.ingest(readings(first, minutes))
             assert (report.accepted, report.rejected) == (4 * minutes, 0)
@@ -114,6 +117,8 @@ def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
             assert cube.sql("select sum(value) from daily where year(time) = 2024").iloc[
                 0, 0
             ] == pytest.approx(sent.heat.sum())
+        assert {name: cube.sql(found.format(name)).iloc[0, 0] for name in MINED} == old
+        assert cube.sql("select max(start_time) from pairs").iloc[0, 0].day == 2
         assert cube.ingest(readings(0, 1)).rejected == 4
         assert cube.info()["expired_before"] > pd.Timestamp("2024-03-01 12:00", tz="UTC")
         cube.verify()
