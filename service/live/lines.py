@@ -22,6 +22,7 @@ _LONGEST_QUOTE = 200
 @dataclass(frozen=True, kw_only=True)
 class Lines(Samples):
     body: bytes
+    """Only if it is to be quoted, since it waits in memory with its samples."""
     line: np.ndarray
     """Each sample's, counted from 1."""
     bad: list[line_protocol.BadLine]
@@ -41,7 +42,12 @@ class Lines(Samples):
 
 
 def decode(
-    body: bytes, precision: str | None, *, whole: bool = False, labels: tuple[str, ...] = ()
+    body: bytes,
+    precision: str | None,
+    *,
+    whole: bool = False,
+    quoted: bool = False,
+    labels: tuple[str, ...] = (),
 ) -> Lines:
     """A `precision` of None is inferred. Lines without a timestamp get the present time."""
     parsed = line_protocol.parse(
@@ -71,7 +77,7 @@ def decode(
         malformed=malformed,
         skipped=parsed.strings,
         whole=whole,
-        body=body,
+        body=body if quoted else b"",
         line=table["line"].to_numpy(),
         bad=bad,
     )

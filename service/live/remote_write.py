@@ -14,13 +14,14 @@ from streamcube.service.live.gathering import MOST_SAMPLES, Gathering, TooLarge
 from streamcube.service.live.histograms import Buckets, Inexact, Side
 from streamcube.service.live.keys import read_labels
 from streamcube.service.live.messages import parsed
-from streamcube.service.live.remote_write_scanner import Scan, scan
+from streamcube.service.live.remote_write_scanner import Scan, is_ready, scan
 from streamcube.service.live.samples import Receipt, Samples
 
 _STALE_MARKER = 0x7FF0000000000002
 _FARTHEST_MILLISECOND = 2**50  # beyond any cube's times, yet it fits as microseconds
 _CUSTOM_BUCKETS, _SCHEMAS = -53, range(-9, 53)
 _IS_GAUGE = 3
+_MOST_QUICK_BYTES = 1 << 19
 _MOST_HISTOGRAMS = MOST_SAMPLES // 3  # each becomes a count, a sum and a bucket at the least
 _MOST_FAMILIES = 10 * MOST_MEASURES
 
@@ -49,7 +50,18 @@ def decode(
     body: bytes, *, version: int = 1, measures: Callable[[], Container[str]] = tuple
 ) -> Written:
     """`body` is no longer compressed. The cube's `measures` help to read the metadata of 1.0."""
+    return _samples(body, scan(body, version=version, most=MOST_SAMPLES), measures)
+
+
+def decode_if_quick(body: bytes, *, version: int) -> Written | None:
+    """A usual request takes less time to decode than to hand to another thread."""
+    if len(body) > _MOST_QUICK_BYTES or not is_ready(version):
+        return None
     found = scan(body, version=version, most=MOST_SAMPLES)
+    return None if found.histograms or found.families else _samples(body, found, tuple)
+
+
+def _samples(body: bytes, found: Scan, measures: Callable[[], Container[str]]) -> Written:
     series, milliseconds, bits = found.samples
     declared = _of_families(body, found.families, measures()) if found.families else {}
     for name, type_, unit in found.described:

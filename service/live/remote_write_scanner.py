@@ -74,6 +74,11 @@ def scan(body: bytes, *, version: int, most: int) -> Scan:
     )
 
 
+def is_ready(version: int) -> bool:
+    """Whether the kernels are loaded, which takes seconds if they must be compiled."""
+    return bool(_scan.signatures and (version == 1 or _find_symbols.signatures))
+
+
 def _checked(count: int, version: int) -> int:
     if count == _MALFORMED:
         raise StreamCubeError(

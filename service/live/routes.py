@@ -30,13 +30,20 @@ def router(intake: Intake, store: Store) -> APIRouter:
     decoding = asyncio.Semaphore(_MOST_DECODING)
 
     async def write(
-        request: Request, decode: Callable[[bytes], S], *, past_limit: int = 400
+        request: Request,
+        decode: Callable[[bytes], S],
+        if_quick: Callable[[bytes], S | None] = lambda body: None,
+        *,
+        past_limit: int = 400,
     ) -> tuple[S, Receipt]:
         """Raises HTTPException if nothing was stored. Senders retry on 503, and on no other."""
         await request.body()
         try:
             async with decoding:  # bodies wait compressed
-                samples = await asyncio.to_thread(decode, await read_body(request))
+                body = await read_body(request)
+                if (samples := if_quick(body)) is None:
+                    samples = await asyncio.to_thread(decode, body)
+                del body
             return samples, await asyncio.wrap_future(intake.submit(samples))
         except Unavailable as error:
             # Not 429, on which Prometheus by default, and Telegraf's 1.x output, drop the data.
@@ -55,7 +62,8 @@ def router(intake: Intake, store: Store) -> APIRouter:
             if not (version := _version_of(request.headers)):
                 raise refused(415, f"Send {replies.PROTOBUF}, as {' or '.join(_VERSIONS)}.")
             decode = partial(remote_write.decode, version=version, measures=measures)
-            samples, receipt = await write(request, decode)
+            if_quick = partial(remote_write.decode_if_quick, version=version)
+            samples, receipt = await write(request, decode, if_quick)
         except HTTPException as error:
             return _error(error, replies.written(0, 0))
         return (
@@ -95,7 +103,7 @@ def router(intake: Intake, store: Store) -> APIRouter:
     ) -> Response:
         """The same, but each line's precision is inferred unless one is given."""
         given = None if precision == "auto" else precision
-        decode = partial(decode_lines, precision=given, whole=not accept_partial)
+        decode = partial(decode_lines, precision=given, whole=not accept_partial, quoted=True)
         try:
             return replies.to_influxdb_3(*await write(request, decode, past_limit=422))
         except HTTPException as error:

@@ -68,12 +68,13 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     )
     app.state.stopping = stopping
     metrics, lanes = monitoring.Metrics(cube, intake.stats), Lanes(stopping)
+    # Routes are tried in turn, and these are asked for most.
+    app.include_router(live_routes.router(intake, cube._store))
     app.include_router(query_routes.router(cube, settings, lanes))
     app.include_router(job_routes.router(cube, lanes))
     app.include_router(change_routes.router(cube, settings, lanes))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
     app.include_router(monitoring.router(cube, metrics, lambda: upkeep.is_alive() or not writable))
-    app.include_router(live_routes.router(intake, cube._store))
     app.include_router(load_routes.router(cube, intake, settings, lanes))
     app.include_router(dashboard_routes.router(cube))
     for kind in REFUSED:

@@ -1,9 +1,11 @@
 """Starts a service on a socket, and stops it cleanly."""
 
+import asyncio
 import socket
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import uvicorn
@@ -16,6 +18,20 @@ from streamcube.service.server.settings import Settings
 _FINISHING_SECONDS = 3
 """How long requests under way may take to finish, before they are told to end."""
 _ENDING_SECONDS = 5
+
+
+class _Server(uvicorn.Server):
+    """Waits to be told of its end. Looking ten times a second costs as much as a small feed."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ending: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        ending = asyncio.wrap_future(self.ending)
+        while not ending.done():
+            await self.on_tick(0)  # sets the Date header
+            await asyncio.wait([ending], timeout=1)
 
 
 @contextmanager
@@ -34,7 +50,7 @@ def serving(cube: Cube, settings: Settings) -> Iterator[str]:
         timeout_keep_alive=120,
         timeout_graceful_shutdown=_FINISHING_SECONDS + _ENDING_SECONDS,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     with _listening(settings) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), name="service")
         host, port = listener.getsockname()[:2]
@@ -46,7 +62,7 @@ def serving(cube: Cube, settings: Settings) -> Iterator[str]:
                 time.sleep(0.005)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
-            server.should_exit = True
+            server.ending.set_result(None)
             thread.join(_FINISHING_SECONDS)
             app.state.stopping.set()
             thread.join()
