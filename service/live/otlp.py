@@ -1,6 +1,5 @@
 """Turns a request of OpenTelemetry's protocol for metrics, OTLP, into samples."""
 
-import json
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -19,6 +18,8 @@ from streamcube.service.live.samples import Reason, Receipt, Samples
 
 _DELTA, _CUMULATIVE = 1, 2
 _NO_RECORDED_VALUE = 1
+_BYTES_PER_LABEL = 50
+"""Besides its text, so that a resource's many short attributes count for the work they make."""
 _RESERVED = {"histogram": "le", "exponential_histogram": "le", "summary": "quantile"}
 _NO_TIME = Reason("a data point has no time, or one after the year 2261")
 _NO_TEMPORALITY = Reason("a sum or histogram is neither delta nor cumulative")
@@ -74,11 +75,11 @@ def _parsed(body: bytes, is_json: bool) -> Any:
     try:
         if not is_json:
             request.ParseFromString(body)
-        elif isinstance(document := json.loads(body), dict):
-            json_format.ParseDict(document, request, ignore_unknown_fields=True)
+        elif body.lstrip().startswith(b"{"):
+            json_format.Parse(body, request, ignore_unknown_fields=True)
         else:
             raise ValueError("it is no JSON object")
-    except (DecodeError, json_format.Error, ValueError, OverflowError, RecursionError) as error:
+    except (DecodeError, json_format.Error, ValueError) as error:
         raise StreamCubeError(f"The body is no OTLP request of metrics: {error!s:.300}") from None
     return request
 
@@ -112,7 +113,7 @@ class _Reading:
                 continue
             own = [*otlp_names.pairs(point.attributes), *shared[0], *shared[1]]
             key = key_of(name, otlp_names.merged(target, own, _RESERVED.get(form, "")))
-            self.gathered.count_labels(len(key))
+            self.gathered.count_labels(len(key) + _BYTES_PER_LABEL * len(own))
             self.exemplars += 0 if form == "summary" else len(point.exemplars)
             try:
                 self._add_point(name, key, form, point)

@@ -16,6 +16,8 @@ _MOST_BYTES = 32 << 20
 _SHORT_WINDOW = 10 * 60_000
 """If so few milliseconds are too much, it is for the number of series."""
 _LONGEST_WINDOW = 24 * 3_600_000
+_LONGEST_BLIND_WINDOW = 2 * 3_600_000
+"""After an empty one. Prometheus builds its whole answer in memory, however large that is."""
 _ROOM_TO_GROW = 1 / 8
 """Of the limits. Pieces so settle at under a quarter, and leave live senders room in the queue."""
 
@@ -49,7 +51,8 @@ class Pieces:
             yield (window := Span(start, start + self._length) & span)
             start = window.stop
             if self._fullest < _ROOM_TO_GROW:
-                self._length = min(2 * self._length, _LONGEST_WINDOW)
+                longest = _LONGEST_WINDOW if self._fullest else _LONGEST_BLIND_WINDOW
+                self._length = min(2 * self._length, longest)
 
     def of(self, window: Span) -> Iterator[Piece]:
         for names in list(self._groups):

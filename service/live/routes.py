@@ -83,9 +83,9 @@ def router(intake: Intake, store: Store) -> APIRouter:
         samples, receipt = await write(request, partial(otlp.decode, is_json=is_json))
         return replies.to_otlp(samples, receipt, is_json)
 
-    def decode_lines(body: bytes, precision: str | None, whole: bool = False) -> lines.Lines:
+    def decode_lines(body: bytes, precision: str | None, **options: bool) -> lines.Lines:
         """As in a file, a string field may give a level or an attribute."""
-        return lines.decode(body, precision, whole=whole, labels=store.schema.labels)
+        return lines.decode(body, precision, labels=store.schema.labels, **options)
 
     @routes.post("/write", status_code=204)
     @routes.post("/api/v2/write", status_code=204)

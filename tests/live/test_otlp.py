@@ -220,7 +220,14 @@ def test_answers_are_encoded_as_the_request_was(cube, client, monkeypatch):
     ]:
         answer = client.post("/v1/metrics", content=b"\x0a\x05x", headers=headers)
         assert answer.status_code == status and words in Status.FromString(answer.content).message
-    for text in ("{", "[]", '{"resourceMetrics": 5}', '{"resourceMetrics": [5]}', "[" * 10**5):
+    for text in (
+        "{",
+        "[]",
+        '{"resourceMetrics": 5}',
+        '{"resourceMetrics": [5]}',
+        '{"a":' + "[" * 10**5,
+        r'{"\ud800": 1}',
+    ):
         answer = client.post(
             "/v1/metrics", content=text, headers={"Content-Type": "application/json"}
         )
