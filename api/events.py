@@ -107,7 +107,12 @@ class Cooccurrences(Query[CooccurrenceSpec]):
 def events_of(query: Query[Any], stream: str, item: str) -> EventLog:
     """The rows of a query about a view's regions, as an event log."""
     with query._engine.reading(None) as session:
-        levels = ViewPlan(session, query._spec.view).outlines[0].groups.by
+        groups, series = (
+            ViewPlan(session, query._spec.view).outlines[0].groups,
+            session.snapshot.series,
+        )
         columns = query._spec.plan(session).columns
-    source = DerivedEvents(query._spec, stream, item, levels).checked(columns)
+    held = groups.labels.column_names
+    tags = [tag for tag in series.tags_among(groups.member) if series.columns[tag] in held]
+    source = DerivedEvents(query._spec, stream, item, groups.by).checked(columns, series, tags)
     return EventLog(query._engine, EventsSpec(source))

@@ -88,8 +88,12 @@ class SeriesTable:
     @cached_property
     def path(self) -> pa.Table:
         """The columns of the hierarchy. Tags, if there are any, lie below the last level."""
-        has_tags = not self.schema.levels or pc.any(pc.not_equal(self.labels[TAGS], "")).as_py()
+        has_tags = not self.schema.levels or self.has_tags.any()
         return self.labels.select([*self.schema.levels, *[TAGS] * bool(has_tags)])
+
+    @cached_property
+    def has_tags(self) -> np.ndarray:
+        return np.asarray(pc.not_equal(self.labels[TAGS], "").to_numpy(), bool)
 
     @cached_property
     def names(self) -> pa.Array:

@@ -10,7 +10,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
-from streamcube.cube.views.matrix import fill_matrix
+from streamcube.cube.views.matrix import Rows, fill_matrix
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.planner import occupied_indices
 from streamcube.cube.views.spec import ViewSpec
@@ -36,14 +36,14 @@ class Stretch:
     """Consecutive cells of every series, as a value that any worker can read."""
 
     feeds: list[Feed]
-    rows: np.ndarray
-    """(groups, feeds): the matrix row of each, or -1."""
+    rows: list[Rows]
+    """Of each feed."""
     axis: Axis
     positions: range
 
     @property
     def shape(self) -> tuple[int, int]:
-        return int(self.rows.max(initial=-1)) + 1, len(self.positions)
+        return sum(len(own.places) for own in self.rows), len(self.positions)
 
     @property
     def readings(self) -> int:
@@ -72,8 +72,8 @@ class Stretch:
         matrix = np.full(self.shape, np.nan)
         if not matrix.size:
             return matrix
-        for place, feed in enumerate(self.feeds):
-            fill_matrix(matrix, self.rows[:, place], feed, self.axis, self.positions)
+        for rows, feed in zip(self.rows, self.feeds, strict=True):
+            fill_matrix(matrix, rows, feed, self.axis, self.positions)
         return matrix
 
     def read_by_pieces(self) -> np.ndarray:
@@ -103,7 +103,7 @@ class MinedView:
 
     @cached_property
     def series(self) -> MinedSeries:
-        return MinedSeries.of(self.spec, self.plan.outlines[0])
+        return MinedSeries.of(self.session.snapshot, self.spec, self.plan.outlines[0])
 
     @cached_property
     def positions(self) -> range:

@@ -19,7 +19,7 @@ def check_threshold(threshold: float | None) -> None:
 def check_labels(snapshot: Snapshot, view: ViewSpec, options: PairOptions) -> None:
     """`of` must name one of the view's series, and `same` its labels."""
     if options.of is not None or options.same:
-        series = MinedSeries.of(view, planner.outline(snapshot, view))
+        series = MinedSeries.of(snapshot, view, planner.outline(snapshot, view))
         series.classes(options.same)
         if options.of is not None:
             series.find(options.of)

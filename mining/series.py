@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.series import names_of
+from streamcube.cube.series import SeriesTable, names_of
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.matrix import Rows
 from streamcube.cube.views.pipeline import Pipeline
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.reduction.hierarchy import natural_key
@@ -19,20 +21,26 @@ from streamcube.reduction.hierarchy import natural_key
 class MinedSeries:
     """A series' number is its row in the view's matrix."""
 
+    table: SeriesTable
     groups: Groups
     measures: list[str]
-    rows: np.ndarray
-    """(groups, measures): the series' number, or -1 where the group lacks the measure."""
+    members: list[np.ndarray]
+    """For each measure, the groups that have it."""
     shows_measure: bool
 
     @classmethod
-    def of(cls, view: ViewSpec, pipeline: Pipeline) -> "MinedSeries":
+    def of(cls, snapshot: Snapshot, view: ViewSpec, pipeline: Pipeline) -> "MinedSeries":
         measures = sorted(pipeline.feeds, key=natural_key)
-        exists = np.zeros((len(pipeline.groups), len(measures)), dtype=bool)
-        for place, measure in enumerate(measures):
-            exists[pipeline.members[measure], place] = True
-        rows = np.where(exists, np.cumsum(exists).reshape(exists.shape) - 1, -1)
-        return cls(pipeline.groups, measures, rows, len(view.selection.measures or measures) > 1)
+        members = [pipeline.members[measure] for measure in measures]
+        shows_measure = len(view.selection.measures or measures) > 1
+        return cls(snapshot.series, pipeline.groups, measures, members, shows_measure)
+
+    @cached_property
+    def rows(self) -> list[Rows]:
+        """Of each measure."""
+        numbers = np.argsort(self._group_and_measure[1], kind="stable")
+        ends = np.cumsum(list(map(len, self.members)), dtype=np.int64)
+        return list(map(Rows, self.members, np.split(numbers, ends)))
 
     def __len__(self) -> int:
         return len(self._group_and_measure[0])
@@ -47,7 +55,7 @@ class MinedSeries:
         return pc.binary_join_element_wise(names, measures, "/")
 
     def find(self, of: str | tuple[tuple[str, str], ...]) -> int:
-        """The one series with this name, or these labels."""
+        """The one series with this name, or these labels; of several, that with no other tag."""
         if isinstance(of, str):
             if (found := pc.index(self.names, of).as_py()) < 0:
                 raise unknown("series", of, self.names.to_pylist())
@@ -55,11 +63,13 @@ class MinedSeries:
         matches = np.ones(len(self), dtype=bool)
         for label, value in of:
             values = self._label(label)
-            has_value = pc.equal(values, value).fill_null(False).to_numpy(zero_copy_only=False)
+            has_value = pc.equal(values.fill_null(""), value).to_numpy(zero_copy_only=False)
             if not has_value.any():
                 raise unknown(label, value, values.drop_null().unique().to_pylist())
             matches &= has_value
         found = np.flatnonzero(matches)
+        if len(found) > 1 and len(bare := self._without_other_tags(found, dict(of))) == 1:
+            found = bare
         if len(found) != 1:
             some = ", ".join(repr(name) for name in self.names.take(found[:3]).to_pylist())
             raise StreamCubeError(
@@ -79,12 +89,29 @@ class MinedSeries:
 
     @cached_property
     def _group_and_measure(self) -> tuple[np.ndarray, ...]:
-        return np.nonzero(self.rows >= 0)
+        groups = np.concatenate([np.empty(0, np.int64), *self.members])
+        measures = np.arange(len(self.members)).repeat(list(map(len, self.members)))
+        order = np.argsort(groups, kind="stable")
+        return groups[order], measures[order]
+
+    def _without_other_tags(self, found: np.ndarray, given: dict[str, str]) -> np.ndarray:
+        """None, unless these series differ in tags alone."""
+        group, measure = (numbers[found] for numbers in self._group_and_measure)
+        labels, is_bare = self.groups.labels.take(group), np.ones(len(found), dtype=bool)
+        for name in set(labels.column_names) - set(map(self._column, given)):
+            if name not in self.table.schema.labels:
+                is_bare &= labels[name].is_null().to_numpy()
+            elif name in self.groups.by and len(labels[name].unique()) > 1:
+                return found[:0]
+        return found[is_bare & (measure == measure[0]).all()]
+
+    def _column(self, label: str) -> str:
+        return label if label == "measure" else self.table.columns.get(label, label)
 
     def _label(self, name: str) -> pa.Array:
         group, measure = self._group_and_measure
         if name == "measure":
             return pa.array(self.measures, pa.string()).take(measure)
-        if name not in self.groups.labels.column_names:
+        if (column := self._column(name)) not in self.groups.labels.column_names:
             raise unknown("label of this view", name, [*self.groups.labels.column_names, "measure"])
-        return self.groups.labels[name].combine_chunks().take(group)
+        return self.groups.labels[column].combine_chunks().take(group)

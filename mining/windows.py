@@ -179,16 +179,15 @@ class WindowGrid:
         return union(axis.widen(span, self.cells - 1, 0) for span in cells)
 
     def _names_may_differ(self, table: Table) -> bool:
-        """Names show the measure once a view of every measure has two."""
-        if self.view.spec.selection.measures is not None:
+        """Names show the measure once a view that does not list its measures has two."""
+        selection, snapshot = self.view.spec.selection, self.view.session.snapshot
+        if selection.measures is not None:
             return False
-        snapshot = self.view.session.snapshot
-        touched = snapshot.touched(table.version)
-        if len(snapshot.measures) < 2:
-            return bool(touched - set(snapshot.measures))
+        if len(measures := selection.measures_in(snapshot)) < 2:
+            return any(map(selection.takes, snapshot.touched(table.version) - set(measures)))
         older = [
             measure
-            for measure in snapshot.measures
+            for measure in measures
             if not hull(snapshot.dirtied(measure, table.version, shapes=False)).covers(
                 snapshot.extent(measure)
             )

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.chunks import Events, read_events
 from streamcube.cube.plan import Plan, Query, check_fits, time_type
-from streamcube.cube.regions import labels_of
+from streamcube.cube.regions import TOTAL, Naming, tag_column
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.snapshot import Table
@@ -44,11 +45,13 @@ class DerivedEvents:
     stream: str
     item: str
     levels: tuple[str, ...]
-    """The labels that make up the names of the query's regions."""
+    """The labels that are joined in the names of the query's regions."""
 
-    def checked(self, columns: pa.Schema) -> "DerivedEvents":
+    def checked(self, columns: pa.Schema, series: SeriesTable, tags: list[str]) -> "DerivedEvents":
+        """`tags` are those that the regions' names can hold."""
+        labels = {label: name for name, label in _labels_by_name(series, columns).items()}
         own = [field.name for field in columns if not pa.types.is_timestamp(field.type)]
-        choices = list(dict.fromkeys([*own, REGION, *self.levels]))
+        choices = list(dict.fromkeys([*own, REGION, *self.levels, *(labels[tag] for tag in tags)]))
         for role, given in (("stream", self.stream), ("item", self.item)):
             if not isinstance(given, str) or given not in choices:
                 raise unknown(role, given, choices)
@@ -173,7 +176,10 @@ class _Derived(EventsPlan):
 
     def pieces(self, span: Span) -> list[Piece]:
         span &= self.spec.span
-        found = self._rows.run(clip([span], ALWAYS), partial(_events_of_rows, self._source))
+        series, source = self.session.snapshot.series, self._source
+        labels = _labels_by_name(series, self._rows.columns)
+        use = partial(_events_of_rows, source, Naming.of(series, source.levels), labels)
+        found = self._rows.run(clip([span], ALWAYS), use)
         self.warnings[:] = self._rows.warnings
         events = Events.concat(found).within(span)
         events = events[events.distinct_rows()]
@@ -195,14 +201,25 @@ def _sink_rows(sink: Callable[[pa.Table, Span], T], columns: pa.Schema, piece: P
     return sink(events.to_arrow().cast(columns), piece.span)
 
 
-def _events_of_rows(source: DerivedEvents, rows: pa.Table, span: Span) -> Events:
+def _labels_by_name(series: SeriesTable, columns: pa.Schema) -> dict[str, str]:
+    """What `stream` and `item` call each label: a tag gives way to a column of its name."""
+    taken = {*columns.names, REGION}
+    return {
+        name if label in series.schema.labels else tag_column(name, taken): label
+        for label, name in series.columns.items()
+    }
+
+
+def _events_of_rows(
+    source: DerivedEvents, naming: Naming, labels: dict[str, str], rows: pa.Table, span: Span
+) -> Events:
     time = next(field.name for field in rows.schema if pa.types.is_timestamp(field.type))
     names = source.stream, source.item
     if not set(names) <= set(rows.column_names) and REGION not in rows.column_names:
         rows = pa.concat_tables(_one_per_member(rows, side, REGION) for side in _SIDES)
     for name in names:
         if name not in rows.column_names:
-            rows = rows.append_column(name, _label_of(rows[REGION], source.levels.index(name)))
+            rows = rows.append_column(name, _label_of(rows, naming, labels.get(name, name)))
         elif pa.types.is_list(rows[name].type):
             rows = _one_per_member(rows, name, name)
     events = pa.table([rows[name] for name in (time, *names)], names=["time", "stream", "item"])
@@ -216,9 +233,11 @@ def _one_per_member(rows: pa.Table, lists: str, name: str) -> pa.Table:
     return others.take(pc.list_parent_indices(members)).append_column(name, members.flatten())
 
 
-def _label_of(regions: pa.ChunkedArray, depth: int) -> pa.Array:
-    """Each region's label at one level; null for a region above that level."""
-    coded = regions.combine_chunks().dictionary_encode()
-    paths = map(labels_of, coded.dictionary.to_pylist())
-    labels = [path[depth] if depth < len(path) else None for path in paths]
+def _label_of(rows: pa.Table, naming: Naming, label: str) -> pa.Array:
+    """Null for a region that lies above that level, or lacks that tag."""
+    regions = rows[REGION].combine_chunks()
+    if "level" in rows.column_names and TOTAL not in naming.joined:
+        regions = pc.if_else(pc.equal(rows["level"].combine_chunks(), TOTAL), None, regions)
+    coded = regions.dictionary_encode()
+    labels = [naming.labels(name).get(label) for name in coded.dictionary.to_pylist()]
     return pa.array(labels, pa.string()).take(coded.indices)

@@ -216,6 +216,11 @@ class Snapshot:
         in_use[series_in(self.measures.members[0][:-1])] = True
         return in_use
 
+    def is_tagged(self, measure: str) -> bool:
+        """Whether its series lie below the last level."""
+        series = self.measures[measure].series
+        return not self.schema.levels or bool(self.series.has_tags[series].any())
+
     @cached_property
     def declarations(self) -> dict[str, Declaration]:
         found: dict[str, Declaration] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,22 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.plan import Plan, check_fits, time_type
-from streamcube.cube.series import names_of
+from streamcube.cube.series import names_of, ranks_of
 from streamcube.cube.specs import specification
-from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.snapshot import Measure, Snapshot, Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.store.trees import MOST_DENSE_CELLS, Synopsis, tree_of
+from streamcube.cube.store.trees import MOST_DENSE_CELLS, Leaves, Synopsis, tree_of
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, union
 from streamcube.cube.views import tasks
 from streamcube.cube.views.cells import Cells
+from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.routing import stored_accuracy, trees
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.sources import FromTrees, Source, sources_within
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
 from streamcube.cube.wording import counted
-from streamcube.reduction.hierarchy import arrange, keep_leaves, natural_ranks
+from streamcube.reduction.hierarchy import arrange, keep_leaves
 from streamcube.reduction.tree import top_coefficients
 
 T = TypeVar("T")
@@ -39,14 +41,18 @@ class CoefficientsSpec:
     """None is as many as are stored."""
 
     def plan(self, session: Session) -> Plan:
-        schema, base = session.snapshot.schema, self.view.base
+        snapshot, schema, base = session.snapshot, session.snapshot.schema, self.view.base
         windows = base.windows(schema.ticks)
         is_every_tick = windows.grid == schema.ticks and windows.is_tumbling
-        whole = Rollup(by=tuple(session.snapshot.series.path.column_names))
-        is_plain = replace(base, window=None, step=None) in (Rollup(), whole)
+        is_plain = replace(base, by=None, window=None, step=None) == Rollup() and (
+            base.by is None or (base.by == schema.levels and not self._has_tags(snapshot))
+        )
         if is_every_tick and is_plain and len(self.view.steps) == 1:
             return _OfReadings(session, self)
         return _OfCells(session, self)
+
+    def _has_tags(self, snapshot: Snapshot) -> bool:
+        return any(map(snapshot.is_tagged, self.view.selection.measures_in(snapshot)))
 
     def __str__(self) -> str:
         return f"{self.view}.coefficients({self.k})"
@@ -174,7 +180,10 @@ class _OfReadings(_CoefficientsPlan):
 
 
 class _OfCells(_CoefficientsPlan):
-    """A view that is rolled up or transformed has a tree of its own series at each of its cells."""
+    """A view that is rolled up or transformed has a tree of its own series at each of its cells.
+
+    As in the cube's own trees, a series is a leaf from when it joined.
+    """
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         (pipeline,) = self.view.pipelines
@@ -182,11 +191,14 @@ class _OfCells(_CoefficientsPlan):
         if not groups.path.num_columns or not len(groups):
             return []
         levels = groups.path
-        ranks = [natural_ranks(column.fill_null("").to_pylist()) for column in levels.columns]
-        _, forks = arrange(np.column_stack(ranks))  # groups are in leaf order already
+        ranks = np.column_stack([ranks_of(column.combine_chunks()) for column in levels.columns])
+        leaves = {
+            name: _leaves(self.session.snapshot.measures[name], groups, members, ranks)
+            for name, members in pipeline.members.items()
+        }
         maker = _RowMaker.of(self.columns, levels, np.ones(len(groups), dtype=bool))
         k = self.spec.k or len(groups)
-        use = partial(_of_cells, sink, maker, pipeline.axis.grid, forks, pipeline.members, k)
+        use = partial(_of_cells, sink, maker, pipeline.axis.grid, leaves, k)
         return tasks.map_cells(self.session, pipeline, spans, use)
 
     def collect(self) -> pa.Table:
@@ -213,28 +225,42 @@ def _of_source(
     return sink(maker.table(measure, synopses, source.k, source.span), source.span)
 
 
+def _leaves(measure: Measure, groups: Groups, members: np.ndarray, ranks: np.ndarray) -> Leaves:
+    """A group joins with its first series."""
+    order, forks = arrange(ranks[members])
+    group, joined = groups.of_series[measure.series], np.full(len(members), FOREVER)
+    np.minimum.at(joined, members.searchsorted(group[group >= 0]), measure.joined[group >= 0])
+    return Leaves(members[order], forks, joined[order])
+
+
 def _of_cells(
     sink: Callable[[pa.Table, Span], T],
     maker: _RowMaker,
     grid: Grid,
-    forks: np.ndarray,
-    members: dict[str, np.ndarray],
+    leaves: dict[str, Leaves],
     k: int,
     measure: str,
     cells: Cells,
     span: Span,
 ) -> T:
     def synopses() -> Iterator[Synopsis]:
-        groups, indices = members[measure], np.unique(cells.index)
-        own_forks = keep_leaves(forks, np.isin(np.arange(len(forks)), groups))
-        height = max(1, MOST_DENSE_CELLS // len(groups))
+        own, indices = leaves[measure], np.unique(cells.index)
+        by_number = np.argsort(own.series)
+        height = max(1, MOST_DENSE_CELLS // len(own.series))
         for index in (indices[start : start + height] for start in range(0, len(indices), height)):
-            part = cells.within(range(index[0], index[-1] + 1))
-            values = np.full((1, len(index), len(groups)), np.nan)
-            part.scatter(
-                values, np.searchsorted(index, part.index), np.searchsorted(groups, part.group)
-            )
-            top = top_coefficients(tree_of(own_forks), values[0], k)
-            yield Synopsis(grid.start(index), groups, own_forks, np.isfinite(values[0]), None, top)
+            part, times = cells.within(range(index[0], index[-1] + 1)), grid.start(index)
+            values = np.full((1, len(index), len(own.series)), np.nan)
+            leaf = by_number[own.series.searchsorted(part.group, sorter=by_number)]
+            part.scatter(values, np.searchsorted(index, part.index), leaf)
+            is_leaf = (own.joined <= times[:, None]) | np.isfinite(values[0])
+            changes = np.flatnonzero((is_leaf[1:] != is_leaf[:-1]).any(axis=1)) + 1
+            for start, stop in pairwise([0, *changes, len(index)]):
+                if (kept := is_leaf[start]).any():
+                    forks, block = (
+                        keep_leaves(own.forks, kept),
+                        values[0, start:stop].compress(kept, 1),
+                    )
+                    top, series = top_coefficients(tree_of(forks), block, k), own.series[kept]
+                    yield Synopsis(times[start:stop], series, forks, np.isfinite(block), None, top)
 
     return sink(maker.table(measure, synopses() if len(cells) else iter(()), k, span), span)

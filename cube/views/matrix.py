@@ -1,5 +1,7 @@
 """A view's cells as a dense matrix, with a row per series and NaN for gaps."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from streamcube.cube.views.cells import Axis
@@ -11,15 +13,27 @@ from streamcube.cube.views.stages import Difference
 _KEEP_A_LONE_READING = ("mean", "sum", "min", "max", "first", "last")
 
 
-def fill_matrix(
-    matrix: np.ndarray, row_of_group: np.ndarray, feed: Feed, axis: Axis, positions: range
-) -> None:
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Where one measure lies in a matrix."""
+
+    groups: np.ndarray
+    """Those that have it, ascending."""
+    places: np.ndarray
+    """The row of each."""
+
+
+def fill_matrix(matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range) -> None:
     """Write one measure's cells at `positions` to its rows of a matrix that is all NaN."""
+    if not len(rows.groups):
+        return
     if _is_tick_by_tick(feed):
-        if _fill_directly(matrix, row_of_group, feed, axis, positions):
+        if _fill_directly(matrix, rows, feed, axis, positions):
             return
-        matrix[row_of_group[row_of_group >= 0]] = np.nan
+        matrix[rows.places] = np.nan
     cells = feed.cells(axis.span(positions)).without_gaps()
+    row_of_group = np.empty(rows.groups[-1] + 1, np.int64)  # only these are looked up
+    row_of_group[rows.groups] = rows.places
     matrix[row_of_group[cells.group], axis.position(cells.index) - positions.start] = cells.value
 
 
@@ -35,7 +49,7 @@ def _is_tick_by_tick(feed: Feed) -> bool:
 
 
 def _fill_directly(
-    matrix: np.ndarray, row_of_group: np.ndarray, feed: Feed, axis: Axis, positions: range
+    matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range
 ) -> bool:
     """Skip the aggregation. Gives up, returning False, at a cell with a second reading."""
     differences = [stage for stage in feed.stages if isinstance(stage, Difference)]
@@ -43,21 +57,25 @@ def _fill_directly(
     if lead > len(positions):
         return False
     ticks = range(positions.start - lead, positions.stop)
-    values = np.full((len(matrix), len(ticks)), np.nan) if lead else matrix
+    values = np.full((len(rows.groups), len(ticks)), np.nan) if lead else matrix
+    places = np.arange(len(values)) if lead else rows.places
     edges = axis.time(np.arange(ticks.start, ticks.stop + 1))
-    row_of_series = np.append(row_of_group, -1)[feed.request.aggregation.group_of]
+    group_of = feed.request.aggregation.group_of
+    row_of_series = np.empty(len(group_of), np.int64)  # set as needed: most lack this measure
     for source in sources_within(feed.sources, [axis.span(ticks)]):
         assert isinstance(source, FromReadings)
         own_edges, bounds = edges.clip(*source.span), feed.request.selection.bounds
         for runs in source.runs(feed.request):
+            groups = group_of[series := runs.table[:, 0]]
+            row_of_series[series] = np.where(
+                groups < 0, -1, places[rows.groups.searchsorted(groups)]
+            )
             if not scatter_runs(runs, own_edges, row_of_series, bounds, values):
                 return False
     if lead:
-        own = row_of_group[row_of_group >= 0]
-        values = values[own]
         for stage in differences:
             with np.errstate(all="ignore"):
                 values = stage.change(values[:, stage.periods :], values[:, : -stage.periods])
             values[np.isinf(values)] = np.nan
-        matrix[own] = values
+        matrix[rows.places] = values
     return True

@@ -57,14 +57,16 @@ def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int)
 
     So a long one is extended without reading its past. A piece with no score only extends one.
     """
-    found, begins = _in_order(pieces, pause)
+    found, begins = _in_order(pieces, pause, may_overlap=True)
     periods = found["first"] // period
     is_late = periods - periods[begins][np.cumsum(begins) - 1] >= scored
     whole = _merged(found, begins, is_late)
     return whole[~np.isnan(whole["score"])]
 
 
-def _in_order(parts: Iterable[np.ndarray], pause: int) -> tuple[np.ndarray, np.ndarray]:
+def _in_order(
+    parts: Iterable[np.ndarray], pause: int, *, may_overlap: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Sorted, and which of them begin an episode."""
     found = concat(parts)
     found = found[np.lexsort((found["first"], found["kind"], found["region"]))]
@@ -72,8 +74,16 @@ def _in_order(parts: Iterable[np.ndarray], pause: int) -> tuple[np.ndarray, np.n
     goes_on = (earlier["region"] == later["region"]) & (earlier["kind"] == later["kind"])
     goes_on &= (later["kind"] != STUCK) | (earlier["value"] == later["value"])
     begins = np.ones(len(found), dtype=bool)
-    begins[1:] = ~goes_on | (later["first"] - earlier["last"] > pause + 1)
+    begins[1:] = ~goes_on
+    reached = _running_maximum(found["last"], begins) if may_overlap else found["last"]
+    begins[1:] |= later["first"] - reached[:-1] > pause + 1
     return found, begins
+
+
+def _running_maximum(values: np.ndarray, restarts: np.ndarray) -> np.ndarray:
+    distinct, ranks = np.unique(values, return_inverse=True)
+    floors = np.cumsum(restarts) * len(distinct)
+    return distinct[np.maximum.accumulate(floors + ranks) - floors]
 
 
 def _merged(found: np.ndarray, begins: np.ndarray, is_late: np.ndarray) -> np.ndarray:

@@ -25,7 +25,10 @@ class HealthPlan(AnomalyPlan):
         for own, seeds in zip(pieces, carried or [], strict=False):
             seeds["last"] = start - 1
             own.insert(0, seeds)
-        return [episodes.assemble(own, 0, health.PERIOD, scored=1) for own in pieces]
+        return [
+            measure.assemble(own, 0, health.PERIOD, scored=1)
+            for measure, own in zip(self._measures, pieces, strict=True)
+        ]
 
     def _lasting(self, since: int) -> list[np.ndarray]:
         start = self._first_touched(min(since, self.view.positions.stop))

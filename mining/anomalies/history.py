@@ -157,7 +157,10 @@ class _BandJudge:
             flagged[rows][flags.row, flags.cell] = True
             own = flags[is_own[rows][flags.row]]
             found.append(self._pieces(own, regions.start + rows.start, strip))
-        return Parents(inherited, shift, children, flagged), found
+        handed_down = Parents(inherited, shift, children, flagged)
+        if self.hierarchy.has_tags and depth == self.hierarchy.depth - 1:
+            handed_down = handed_down.passing_on(parents, parent)
+        return handed_down, found
 
     def _of_series(self, band: slice, usual: Part, parents: Parents) -> list[np.ndarray]:
         regions, _, parent = self.hierarchy.over(band, self.hierarchy.depth)

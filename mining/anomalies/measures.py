@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from streamcube.cube.views.matrix import Rows
+from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.regions import Regions
 from streamcube.mining.mined_view import MinedView, Stretch
 
@@ -28,12 +30,14 @@ class Measure:
         groups = self.view.series.groups
         return Regions.of(groups.path.take(self.groups))
 
+    def assemble(
+        self, pieces: list[np.ndarray], pause: int, period: int, scored: int
+    ) -> np.ndarray:
+        found = episodes.concat(pieces)
+        found["region"] = self.regions.reported_as[found["region"]]
+        return episodes.assemble([found], pause, period, scored)
+
     def stretch(self, positions: range) -> Stretch:
         feeds = [self.view.pipeline.feeds[self.name]]
-        return Stretch(feeds, self._rows, self.view.axis, positions).within(positions)
-
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        rows = np.full((len(self.view.series.groups), 1), -1)
-        rows[self.groups, 0] = np.arange(len(self.groups))
-        return rows
+        rows = [Rows(self.groups, np.arange(len(self.groups)))]
+        return Stretch(feeds, rows, self.view.axis, positions).within(positions)

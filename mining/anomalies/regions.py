@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.regions import SERIES, TOTAL
 from streamcube.cube.series import names_of
-
-TOTAL = "total"
+from streamcube.cube.tags import TAGS
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +21,12 @@ class Hierarchy:
     """For each series, the first level at which it differs from the one before."""
     depth: int
     """That of the series."""
+    has_tags: bool = False
+    """Whether the series lie below the last level."""
 
-    def __reduce__(self) -> tuple[type, tuple[np.ndarray, int]]:
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray, int, bool]]:
         """A task is sent a byte for each series, and works out the rest."""
-        return Hierarchy, (self.forks, self.depth)
+        return Hierarchy, (self.forks, self.depth, self.has_tags)
 
     @cached_property
     def heads(self) -> list[np.ndarray]:
@@ -64,11 +66,13 @@ class Hierarchy:
 @dataclass(frozen=True, eq=False)
 class Regions:
     labels: pa.Table
-    """A row per series, in natural order, and a column per level."""
+    """A row per series, in natural order, and a column per level. The last may be `TAGS`."""
 
     @classmethod
     def of(cls, labels: pa.Table) -> "Regions":
         """`by=[]` has no levels."""
+        if TAGS in labels.column_names[1:] and labels[TAGS].unique().to_pylist() == [""]:
+            labels = labels.drop_columns(TAGS)
         return cls(labels if labels.num_columns else pa.table({TOTAL: [TOTAL]}))
 
     @cached_property
@@ -77,7 +81,7 @@ class Regions:
         for level in reversed(range(self.labels.num_columns)):
             column = self.labels[level].fill_null("")
             forks[1:][pc.not_equal(column[1:], column[:-1]).to_numpy()] = level
-        return Hierarchy(forks, self.labels.num_columns)
+        return Hierarchy(forks, self.labels.num_columns, TAGS in self.labels.column_names[1:])
 
     @cached_property
     def names(self) -> pa.Array:
@@ -91,4 +95,17 @@ class Regions:
     @cached_property
     def levels(self) -> pa.Array:
         depths = np.arange(self.hierarchy.depth + 1).repeat(np.diff(self.hierarchy.offsets))
-        return pa.array([TOTAL, *self.labels.column_names]).take(depths)
+        levels = [SERIES if name == TAGS else name for name in self.labels.column_names]
+        return pa.array([TOTAL, *levels]).take(depths)
+
+    @cached_property
+    def reported_as(self) -> np.ndarray:
+        """For each region, itself. But a series with no tags is one with its parent, whose name it
+        has, so that it stays what it was when tagged series join it."""
+        hierarchy = self.hierarchy
+        regions = np.arange(hierarchy.offsets[-1])
+        if hierarchy.has_tags:
+            bare = np.flatnonzero(pc.equal(self.labels[TAGS], "").to_numpy())
+            parents = hierarchy.offsets[-3] + hierarchy.owners(bare, hierarchy.depth - 1)
+            regions[hierarchy.offsets[-2] + bare] = parents
+        return regions

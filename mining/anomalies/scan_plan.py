@@ -10,7 +10,7 @@ from streamcube.cube.store.parts import read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, union
 from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import baselines, episodes, history, peers, verdicts
+from streamcube.mining.anomalies import baselines, history, peers, verdicts
 from streamcube.mining.anomalies.crew import Crew, Job, cells_per_job, describe, run_jobs
 from streamcube.mining.anomalies.episodes import Piecing
 from streamcube.mining.anomalies.measures import Measure
@@ -94,7 +94,10 @@ class ScanPlan(AnomalyPlan):
             seeds["last"] = np.maximum(seeds["first"], start - 1)
             own.insert(0, seeds)
         while True:
-            found = [episodes.assemble(own, pause, PERIOD, _PERIODS_SCORED) for own in pieces]
+            found = [
+                measure.assemble(own, pause, PERIOD, _PERIODS_SCORED)
+                for measure, own in zip(self._measures, pieces, strict=True)
+            ]
             if stop >= positions.stop or not any(
                 ((own["first"] < wanted.stop) & (own["last"] + pause + 1 >= stop)).any()
                 for own in found

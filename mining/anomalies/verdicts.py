@@ -36,6 +36,11 @@ class Parents:
     children: np.ndarray
     flagged: np.ndarray
 
+    def passing_on(self, above: "Parents", parent: np.ndarray) -> "Parents":
+        """An only child takes its parent's place, so tags alone do not part it from its peers."""
+        both = zip(vars(above).values(), vars(self).values(), strict=True)
+        return Parents(*(np.where(self.children > 1, own, theirs[parent]) for theirs, own in both))
+
 
 @dataclass(frozen=True)
 class Cohort:
