@@ -29,6 +29,22 @@ class Regex:
             pattern.pattern, "".join(c for c, flag in _FLAGS.items() if pattern.flags & flag)
         )
 
+    @classmethod
+    def written(cls, text: object, flags: str = "") -> re.Pattern[str]:
+        """One from a request, a file or a command. None of these can keep a service busy."""
+        if not isinstance(text, str):
+            raise StreamCubeError(f"A pattern is text such as 'eth.*', not {text!r}.")
+        pattern = cls(text, flags)
+        if not pattern.is_linear:
+            raise StreamCubeError(
+                f"Here a pattern must be in RE2's syntax, and {text!r} is not. That has no "
+                "look-around and no back-references. To leave labels out, use exclude=."
+            )
+        try:
+            return pattern.compiled()
+        except (re.error, RecursionError, OverflowError) as error:
+            raise StreamCubeError(f"Cannot read the pattern {text!r}: {error}.") from None
+
     def compiled(self) -> re.Pattern[str]:
         return re.compile(self.text, sum(_FLAGS[letter] for letter in set(self.flags)))
 

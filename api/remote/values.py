@@ -89,23 +89,12 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text).tz_convert(parse_zone(zone)) if zone else pd.Timestamp(text)
 
 
-def _pattern(text: str, flags: str = "") -> re.Pattern[str]:
-    """Only one that cannot keep the service busy for long."""
-    pattern = Regex(str(text), str(flags))
-    if not pattern.is_linear:
-        raise StreamCubeError(
-            f"A service takes patterns in RE2's syntax, and {text!r} is not: it has no look-around "
-            "and no back-references. To leave labels out, use exclude=."
-        )
-    return pattern.compiled()
-
-
 _MAKERS: dict[str, Callable[..., Any]] = {
     "timedelta": lambda text: pd.Timedelta(str(text)),
     "float": float,
     "timestamp": _timestamp,
     "date": datetime.date.fromisoformat,
-    "pattern": _pattern,
+    "pattern": lambda text, flags="": Regex.written(text, str(flags)),
     "slice": slice,
     "tuple": lambda *items: items,
     "dict": lambda *items: dict(items),

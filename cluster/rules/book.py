@@ -81,10 +81,10 @@ class Book:
             return silence.Stoppages(schema)
         condition = Condition(spec.where, schema.timezone, confined=spec.confined)
         if isinstance(on, Pattern):
-            return Combination(self, schema, on, condition)
+            return Combination(self, self.snapshot.series, on, condition)
         if isinstance(on, str):
             if on.casefold() in self._names:
-                return Chain(self, schema, self._rule(on), condition)
+                return Chain(self, self.snapshot.series, self._rule(on), condition)
             on = self._named_query(on)
         return source_of(self.session, on, condition)
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -11,17 +11,18 @@ import pyarrow as pa
 
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Clock, Matches
-from streamcube.cluster.rules.rows import matches_of, spans_in
+from streamcube.cluster.rules.rows import Subjects, spans_in
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, micros
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import name_of
-from streamcube.cube.schema import Schema
+from streamcube.cube.regions import Naming, name_of, tag_column
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 from streamcube.cube.views.cells import Axis
 
 Key = tuple[str | None, ...]
+_OWN_COLUMNS = ("id", "rule", "series", "time", "end_time", "stream", "item")
 
 
 class Rules(Protocol):
@@ -44,8 +45,8 @@ class Rules(Protocol):
 class Chain(Source):
     """Another rule's alerts, with their labels, and the columns of its event log."""
 
-    def __init__(self, rules: Rules, schema: Schema, name: str, condition: Condition) -> None:
-        self.rules, self.schema, self.name = rules, schema, name
+    def __init__(self, rules: Rules, series: SeriesTable, name: str, condition: Condition) -> None:
+        self.rules, self.series, self.schema, self.name = rules, series, series.schema, name
         parent = rules.source(name)
         self.clock, self.through, self.labels = parent.clock, parent.through, parent.labels
         self.by_the_clock, self.is_orderly = parent.by_the_clock, parent.is_orderly
@@ -63,7 +64,16 @@ class Chain(Source):
         rows = self._rows(alerts)
         rows = self.condition(rows) if alerts else rows
         first, last = spans_in(rows, self.schema)
-        return matches_of(rows, self.schema, first, last, last)
+        return self._subjects.matches(rows, first, last, last)
+
+    @cached_property
+    def _subjects(self) -> Subjects:
+        """A tag gives way to a column of its name."""
+        columns = {}
+        for label in self.series.columns if self.labels is None else self.labels:
+            name = self.series.columns.get(label, label)
+            columns[name if label in self.schema.labels else tag_column(name, _OWN_COLUMNS)] = label
+        return Subjects(self.schema, Naming(()), columns)
 
     def _rows(self, alerts: list[Alert]) -> pa.Table:
         time = pa.timestamp("us", self.schema.timezone)
@@ -78,8 +88,8 @@ class Chain(Source):
             "stream": series,
             "item": rule,
         }
-        for label in self.schema.labels if self.labels is None else self.labels:
-            columns[label] = pa.array([alert.labels.get(label) for alert in alerts], pa.string())
+        for name, label in self._subjects.columns.items():
+            columns[name] = pa.array([alert.labels.get(label) for alert in alerts], pa.string())
         return pa.table(columns)
 
 
@@ -92,9 +102,9 @@ class _Match(NamedTuple):
 
 class Combination(Chain):
     def __init__(
-        self, rules: Rules, schema: Schema, pattern: Pattern, condition: Condition
+        self, rules: Rules, series: SeriesTable, pattern: Pattern, condition: Condition
     ) -> None:
-        self.rules, self.schema, self.pattern = rules, schema, pattern
+        self.rules, self.series, self.schema, self.pattern = rules, series, series.schema, pattern
         self.name, self.within = pattern.rules[-1], micros(pattern.within)
         sources = {name: rules.source(name) for name in pattern.rules + pattern.without}
         for name in pattern.rules:
@@ -102,9 +112,9 @@ class Combination(Chain):
             if has is not None and (lacking := set(pattern.by or ()) - set(has)):
                 raise StreamCubeError(
                     f"The alerts of {name!r} have no {min(lacking)!r} to match by. "
-                    "Match by a coarser level, or let that rule watch a finer one."
+                    "Match by a label that they have, or let that rule watch a finer level."
                 )
-        self.clock = Clock(Axis(schema.ticks))
+        self.clock = Clock(Axis(self.schema.ticks))
         self.through = min(source.through for source in sources.values())
         self.is_orderly = all(source.is_orderly for source in sources.values())
         self.reach = self.within + max(map(rules.reach, sources, sources.values()))

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Clock, Matches
-from streamcube.cluster.rules.rows import matches_of, series_in, spans_in, time_column
+from streamcube.cluster.rules.rows import Subjects, spans_in, time_column
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.timing import log_stops, timing_of
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.plan import Plan, Query
+from streamcube.cube.regions import Naming
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from streamcube.mining.anomalies.plan import AnomalyPlan
 
 _CELLS_PER_BATCH = 1 << 20
+_FEW_MEASURES = 32
 _LONGEST_REREAD = 2048
 """The cells of an open episode that are read again. A condition sees a longer one as cut there."""
 
@@ -76,8 +78,9 @@ class _Rows(Source):
 
     def __init__(self, plan: Plan, query: Query, condition: Condition) -> None:
         self.plan, self.schema = plan, plan.session.snapshot.schema
+        self.subjects = _subjects(plan.session, query)
         self.clock, self.through = timing_of(plan, query)
-        self.condition = condition.checked(plan.columns, self._measures())
+        self.condition = condition.checked(plan.columns, self._measures(condition))
         if (search := anomalies_behind(query)) and search is not query:
             self.cells_revised = search.cells_revised
 
@@ -86,13 +89,13 @@ class _Rows(Source):
             if pieces := self._passing(span):
                 rows = pa.concat_tables(pieces)
                 first, end = spans_in(rows, self.schema)
-                yield matches_of(rows, self.schema, first, first, end)
+                yield self.subjects.matches(rows, first, first, end)
         progress.cursor = max(progress.cursor, self.through)
 
     def holds_from(self, progress: Progress) -> int:
         return self.plan.holds_from(progress.cursor)
 
-    def _measures(self) -> tuple[str, ...]:
+    def _measures(self, condition: Condition) -> tuple[str, ...]:
         return ()
 
     def _batches(self, span: Span) -> list[Span]:
@@ -115,13 +118,21 @@ class _Cells(_Rows):
 
     def __init__(self, plan: ViewPlan, query: Query, condition: Condition) -> None:
         super().__init__(plan, query, condition)
-        self.labels = tuple(plan.outlines[0].groups.labels.column_names)
+        self.labels = tuple(
+            self.subjects.columns[c] for c in plan.outlines[0].groups.labels.column_names
+        )
 
     def holds_from(self, progress: Progress) -> int:
         return self.plan.earliest_needed([Span(progress.cursor, FOREVER)])
 
-    def _measures(self) -> tuple[str, ...]:
-        return self.plan.view.selection.measures or tuple(self.plan.session.snapshot.measures)
+    def _measures(self, condition: Condition) -> tuple[str, ...]:
+        """Each costs a column in every row, so of many, just those that the condition may name."""
+        selection, text = self.plan.view.selection, (condition.text or "").casefold()
+        measures = selection.measures or tuple(selection.measures_in(self.plan.session.snapshot))
+        if len(measures) <= _FEW_MEASURES:
+            return measures
+        named = tuple(name for name in measures if name.casefold().replace('"', '""') in text)
+        return named or measures[:_FEW_MEASURES]
 
     def _batches(self, span: Span) -> list[Span]:
         """A long history is taken in stretches, to bound the rows that are held."""
@@ -155,9 +166,7 @@ class _Whole(_Rows):
         rows = self.condition(rows.filter(rows[time_column(rows.schema)].is_valid()))
         first, last = spans_in(rows, self.schema)
         wanted = (last >= progress.start) & (first < self.through)
-        return matches_of(
-            rows.filter(wanted), self.schema, first[wanted], last[wanted], last[wanted]
-        )
+        return self.subjects.matches(rows.filter(wanted), first[wanted], last[wanted], last[wanted])
 
 
 class _Periods(_Whole):
@@ -236,11 +245,20 @@ class _Standing(_Whole):
         rows = self.condition(self.plan.collect())
         now, before = (self.schema.ticks.floor(t - 1) for t in (self.through, progress.cursor))
         still = {series for series, episode in progress.latest.items() if episode.last == before}
-        names = series_in(rows, self.schema).to_pylist()
+        names = self.subjects.series_in(rows).to_pylist()
         first = np.array([min(before, now) if name in still else now for name in names], np.int64)
         last = np.full(len(rows), now)
-        yield matches_of(rows, self.schema, first, last, last)
+        yield self.subjects.matches(rows, first, last, last)
         progress.cursor = self.through
+
+
+def _subjects(session: Session, query: Query) -> Subjects:
+    """A miner's rows have no labels but those in its names, which follow its view's grouping."""
+    subjects, view = Subjects.of(session.snapshot.series), getattr(query, "pairs", query)
+    if not isinstance(view := getattr(view, "view", view), ViewSpec):
+        return subjects
+    naming = Naming.of(session.snapshot.series, ViewPlan(session, view).outlines[0].groups.by)
+    return replace(subjects, naming=naming, columns=subjects.columns if view is query else {})
 
 
 def _all_rows(plan: Plan, span: Span) -> pa.Table:

@@ -37,6 +37,7 @@ def query(
     \b
     streamcube query building.cube temperature --sel floor=4 --window 1h
     streamcube query building.cube co2 --by floor --accuracy 4,exact
+    streamcube query hosts.cube --match 'measure=node_cpu.*' --over cpu
     """
     if empty and (coefficients is not None or result.keeps):
         raise click.UsageError(

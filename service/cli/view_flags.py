@@ -1,6 +1,7 @@
 """The flags that describe a view. `view_options` gives a command its argument `view`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +11,7 @@ from streamcube.service.cli.flags import (
     bundled,
     labels_option,
     list_option,
+    parsed_option,
     split_list,
     time_option,
 )
@@ -24,27 +26,32 @@ class SelectionFlags:
     measures: list[str]
     sel: dict[str, list[str]]
     exclude: dict[str, list[str]]
+    match: dict[str, list[str]]
+    exclude_match: dict[str, list[str]]
     time: slice | None
     min: float | None
     max: float | None
 
     @property
     def is_everything(self) -> bool:
-        narrowed = self.measures or self.sel or self.exclude or self.time
-        return not narrowed and self.min is None and self.max is None
+        labels = self.sel or self.exclude or self.match or self.exclude_match
+        return not (self.measures or labels or self.time) and self.min is None and self.max is None
 
     def of(self, cube: "Cube") -> "View":
-        if "time" in self.sel or "time" in self.exclude:
+        sel, exclude = _together(self.sel, self.match), _together(self.exclude, self.exclude_match)
+        if "time" in sel or "time" in exclude:
             raise StreamCubeError("time is not a label. Select it with --time FROM..TO.")
-        if "exclude" in self.sel:
+        if "exclude" in sel:
             raise unknown("label", "exclude", _labels(cube))
-        view = cube[self.measures] if self.measures else cube.sel()
-        return view.sel(self.time, self.exclude, **self.sel).where(self.min, self.max)
+        measures = self.measures + sel.pop("measure", [])
+        view = cube[measures] if measures else cube.sel()
+        return view.sel(self.time, exclude, **sel).where(self.min, self.max)
 
 
 @dataclass(frozen=True)
 class ViewFlags(SelectionFlags):
     by: list[str]
+    over: list[str]
     window: list[str]
     step: str | None
     accuracy: list[int | str]
@@ -62,6 +69,7 @@ class ViewFlags(SelectionFlags):
         selected = super().of(cube)
         view = selected.rollup(
             by=[] if is_total else self.by or None,
+            over=self.over or None,
             window=_one_or_list(self.window),
             step=self.step,
             accuracy=_one_or_list(self.accuracy),
@@ -80,7 +88,27 @@ class ViewFlags(SelectionFlags):
 
 def _labels(cube: "Cube") -> list[str]:
     info = cube.info()
-    return info["levels"] + info["attributes"]
+    return info["levels"] + info["attributes"] + info["tags"]
+
+
+def _together(labels: dict[str, list[str]], patterns: dict[str, list[str]]) -> dict[str, list[Any]]:
+    from streamcube.cube.patterns import Regex
+
+    return {
+        name: [*labels.get(name, []), *map(Regex.written, patterns.get(name, []))]
+        for name in labels | patterns
+    }
+
+
+def _split_patterns(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """Commas are a pattern's own."""
+    patterns: dict[str, list[str]] = {}
+    for text in texts:
+        name, equals, pattern = text.partition("=")
+        if not name.strip() or not equals:
+            raise click.BadParameter(f"{text!r} is not LABEL=REGEX, such as 'device=eth.*'.")
+        patterns.setdefault(name.strip(), []).append(pattern)
+    return patterns
 
 
 def _one_or_list(items: list[Any]) -> Any:
@@ -92,6 +120,7 @@ def _accuracies(texts: tuple[str, ...]) -> list[int | str]:
     return [int(item) if item.isdecimal() else item for item in split_list(texts)]
 
 
+_patterns_option = partial(parsed_option, parse=_split_patterns, metavar="LABEL=REGEX")
 _SELECTION = (
     click.argument(
         "measures",
@@ -99,14 +128,17 @@ _SELECTION = (
         nargs=-1,
         callback=lambda _, __, texts: split_list(texts),
     ),
-    labels_option("--sel", help="Keep the series with these labels."),
+    labels_option("--sel", help="Keep the series with these levels, attributes or tags."),
     labels_option("--exclude", help="Leave out the series with any of these labels."),
+    _patterns_option("--match", help="Like --sel, by a pattern. measure=REGEX chooses measures."),
+    _patterns_option("--exclude-match", help="Like --exclude, by a pattern."),
     time_option("--time", help="Keep this range, ends included, or one period such as 2024-03."),
     click.option("--min", type=float, help="Keep readings of at least this."),
     click.option("--max", type=float, help="Keep readings of at most this."),
 )
 _ROLLUP = (
-    list_option("--by", help="Group by levels or attributes; 'total' is one group of all."),
+    list_option("--by", help="Group by these labels; 'total' is one group of all."),
+    list_option("--over", help="Group by every label but these."),
     list_option("--window", metavar="DURATION,...", help="A cell's length, or 'landmark'."),
     click.option("--step", metavar="DURATION", help="How far apart cells start."),
     list_option(

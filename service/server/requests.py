@@ -25,7 +25,9 @@ class Body(BaseModel):
 class Recipe(Body):
     """One of `measures`, `events` and `sql`, and the calls to make on it."""
 
-    measures: Any = Field(None, description="A name, a list of names, or null for all.")
+    measures: Any = Field(
+        None, description='A name, a pattern as {"regex": "node_.*"}, a list, or null for all.'
+    )
     events: Any = Field(None, description="The name of an event log.")
     sql: Any = Field(None, description="One SELECT of the cube's tables.")
     steps: list[dict[str, dict[str, Any]]] = Field(
