@@ -7,9 +7,9 @@ import pandas as pd
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Path, paths_by_name
 from streamcube.service.dashboard.heat_map import RowsQuestion
-from streamcube.service.dashboard.scope import Scope, rows_between
+from streamcube.service.dashboard.members import Path
+from streamcube.service.dashboard.scope import Scope
 from streamcube.service.dashboard.wire import Answer, micros, records, time_slice
 
 MOST_CELLS = 3_000_000
@@ -27,13 +27,13 @@ class AnomalyQuestion(RowsQuestion):
 def anomalies(cube: Cube, question: AnomalyQuestion) -> Answer:
     """Strongest first. `rows` are the places of the first and last row that an episode touches."""
     scope = Scope(cube, question)
-    rows = rows_between(scope.rows(), question.first_row, question.last_row)
+    rows = scope.rows_between(question.first_row, question.last_row)
     if not rows:
         return {"window": None, "total": 0, "episodes": []}
     episodes, grid = _episodes(scope, question.method)
     starts = micros(episodes["start_time"])
     stops = grid.start(grid.index(micros(episodes["end_time"])) + 1)
-    named, places = paths_by_name(scope.snapshot.series), _places(rows)
+    named, places = scope.members.by_name, _places(rows)
     paths = [named.get(name, ()) for name in episodes["region"]]
     episodes = episodes.drop(columns=["start_time", "end_time"]).assign(
         start=starts / 1000,
@@ -55,7 +55,7 @@ def _episodes(scope: Scope, method: str) -> tuple[pd.DataFrame, Grid]:
     schema, view = scope.snapshot.schema, scope.cube[scope.measure]
     series = len(scope.snapshot.measures[scope.measure].series)
     if series > _MOST_PEERS:
-        view = view.sel(**dict(zip(scope.levels, scope.region, strict=False)))
+        view = view.sel(**scope.members.selecting([scope.region]))
         series = len(scope.rows(len(scope.levels)))
     columns = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, MOST_CELLS // series))
     grid = Grid(scope.window(columns), schema.zone)

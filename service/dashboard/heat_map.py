@@ -5,10 +5,9 @@ from itertools import groupby, pairwise, takewhile
 import numpy as np
 from pydantic import Field
 
-from streamcube.cube.regions import name_of
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Path
-from streamcube.service.dashboard.scope import Question, Scope, rows_between
+from streamcube.service.dashboard.members import Members, Path
+from streamcube.service.dashboard.scope import Question, Scope
 from streamcube.service.dashboard.wire import Answer, packed
 
 MOST_CELLS = 8_000_000
@@ -30,10 +29,11 @@ class MapQuestion(RowsQuestion):
 
 def heat_map(cube: Cube, question: MapQuestion) -> Answer:
     scope = Scope(cube, question)
-    rows = rows_between(scope.rows(), question.first_row, question.last_row)
+    rows = scope.rows_between(question.first_row, question.last_row)
     affordable = max(_FEWEST_COLUMNS, MOST_CELLS // max(1, len(rows)))
     most = min(_ROOM_FOR_CHOSEN_WINDOW * question.columns, affordable)
     columns = scope.columns(min(question.columns, affordable), most)
+    scope.note_merged_tags(rows)
     answer = {
         **columns.described(),
         "level": scope.levels[scope.depth - 1],
@@ -47,7 +47,7 @@ def heat_map(cube: Cube, question: MapQuestion) -> Answer:
     edges = bin_edges(rows, question.rows)
     values, *errors = (_binned(layer, edges, question.agg) for layer in scope.cells(rows, columns))
     return answer | {
-        "rows": [_described(rows[start:stop]) for start, stop in pairwise(edges)],
+        "rows": [_described(scope.members, rows[start:stop]) for start, stop in pairwise(edges)],
         "combined": question.agg if question.agg in _EXTREMES else "mean",
         "values": packed(values),
         "errors": packed(errors[0]) if errors else None,
@@ -81,11 +81,11 @@ def _binned(cells: np.ndarray, edges: list[int], agg: str) -> np.ndarray:
         return sums / np.add.reduceat(present, edges[:-1], dtype=np.int32)
 
 
-def _described(run: list[Path]) -> Answer:
+def _described(members: Members, run: list[Path]) -> Answer:
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(run[0], run[-1], strict=True))
     return {
         "path": [label for label, _ in shared],
-        "first": name_of(run[0]),
-        "last": name_of(run[-1]),
+        "first": members.name(run[0]),
+        "last": members.name(run[-1]),
         "count": len(run),
     }

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import paths_by_name
 from streamcube.service.dashboard.scope import Question, Scope
 from streamcube.service.dashboard.wire import Answer, packed
 
@@ -15,7 +14,9 @@ class LinesQuestion(Question):
 
 def lines(cube: Cube, question: LinesQuestion) -> Answer:
     scope = Scope(cube, question)
-    paths = paths_by_name(scope.snapshot.series)
+    paths = scope.members.by_name
+    if question.level is not None:
+        paths = {scope.members.name(row): row for row in scope.rows()}
     for name in question.name:
         if name not in paths:
             raise unknown("region", name, paths)

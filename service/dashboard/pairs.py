@@ -9,10 +9,11 @@ import pandas as pd
 from pydantic import Field
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import name_of
+from streamcube.cube.regions import SERIES
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Path
+from streamcube.reduction.hierarchy import natural_key
+from streamcube.service.dashboard.members import Members, Path
 from streamcube.service.dashboard.scope import Columns, Question, Scope
 from streamcube.service.dashboard.wire import Answer, micros, records
 from streamcube.service.links import LEAST_GAIN, lagged_r, without_cycle
@@ -140,7 +141,7 @@ def _convincing(search: _Search, question: LagQuestion, episodes: pd.DataFrame) 
     cells = pd.DataFrame(
         scope.cells(search.rows, columns)[0].T,
         times.tz_convert(scope.snapshot.schema.zone),
-        [name_of(row) for row in search.rows],
+        [scope.members.name(row) for row in search.rows],
     )
     ranks = (cells.diff() if question.compare == "changes" else cells).rank()
     rest = without_cycle(ranks, columns.window)
@@ -161,18 +162,22 @@ def _search(
     cube: Cube, question: PairQuestion, most: int, reach: int = 0, wanted: int = _COLUMNS
 ) -> _Search:
     scope = Scope(cube, question)
-    rows = scope.rows(None if question.level else scope.readable_depth(*_READABLE))
+    if question.level:
+        rows = scope.rows()
+    elif SERIES not in scope.levels or len(rows := scope.rows(len(scope.levels))) > most:
+        rows = scope.rows(scope.readable_depth(*_READABLE))
     if len(rows) < 2:
         raise StreamCubeError(
             f"It takes two series of {scope.measure} to compare, and this region has "
             f"{len(rows)} at this level. Choose a finer level or a wider region."
         )
     if len(rows) > most:
-        total, rows = len(rows), _first_rows(rows, most)
+        total, rows = len(rows), _first_rows(scope.members, rows, most)
         scope.notes.append(
             f"Only the first {len(rows):,} of {total:,} series were searched. "
             "Choose a higher level, drill into a region, or search them all from Python."
         )
+    scope.note_merged_tags(rows)
     columns = scope.columns(wanted, _MOST_COLUMNS)
     view = scope.view(rows, columns)
     # Whole windows lie on a fixed grid, so only half of the cells are sure to hold one.
@@ -204,7 +209,11 @@ def _beyond_chance(length: float, comparisons: float) -> tuple[float, ...]:
     )
 
 
-def _first_rows(rows: list[Path], most: int) -> list[Path]:
+def _first_rows(members: Members, rows: list[Path], most: int) -> list[Path]:
     """At most so many, ending with a whole region, so that their labels select just them."""
-    shared = next(at for at in range(len(rows[0])) if rows[0][at] != rows[most][at]) + 1
-    return [row for row in rows[:most] if row[:shared] != rows[most][:shared]]
+    labels = members.labels(rows)[1]
+    ordered = sorted(labels, key=lambda own: list(map(natural_key, own)))
+    first, beyond = ordered[0], ordered[most]
+    shared = next(at for at in range(len(first)) if first[at] != beyond[at]) + 1
+    kept = {own for own in ordered[:most] if own[:shared] != beyond[:shared]}
+    return [row for row, own in zip(rows, labels, strict=True) if own in kept]

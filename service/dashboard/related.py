@@ -5,11 +5,10 @@ from typing import Literal
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import name_of
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import regions
 from streamcube.service.dashboard.heat_map import RowsQuestion
-from streamcube.service.dashboard.scope import Scope, rows_between
+from streamcube.service.dashboard.members import Members
+from streamcube.service.dashboard.scope import Scope
 from streamcube.service.dashboard.wire import Answer, packed
 
 MOST_CELLS = 16_000_000
@@ -25,17 +24,22 @@ class BoxQuestion(RowsQuestion):
 
 
 def related(cube: Cube, question: BoxQuestion) -> Answer:
-    """Ranks the other regions of the level by Pearson's r with the mean of the boxed rows."""
+    """Ranks the other regions of the level by Pearson's r with the mean of the boxed rows.
+
+    A box of single series is compared with the single series of other measures, tagged or not.
+    """
     scope = Scope(cube, question)
-    boxed = rows_between(scope.rows(), question.first_row, question.last_row)
+    boxed = scope.rows_between(question.first_row, question.last_row)
     if not boxed:
-        raise StreamCubeError(f"{name_of(scope.region)} has no {scope.measure}.")
+        raise StreamCubeError(f"{scope.members.name(scope.region)} has no {scope.measure}.")
     columns = scope.columns(400, _MOST_COLUMNS)
     measures = scope.snapshot.measures if question.among == "everything" else []
     within = scope.region if question.among == "region" else ()
+    members = {name: Members.of(scope.snapshot, name) for name in [scope.measure, *measures]}
+    is_finest = scope.depth == len(scope.levels)
     candidates = {
-        measure: regions(scope.snapshot, measure, scope.depth, within)
-        for measure in dict.fromkeys([scope.measure, *measures])
+        measure: list(own.regions(len(own.levels) if is_finest else scope.depth, within))
+        for measure, own in members.items()
     }
     if (count := sum(map(len, candidates.values()))) * len(columns) > MOST_CELLS:
         raise StreamCubeError(
@@ -44,8 +48,11 @@ def related(cube: Cube, question: BoxQuestion) -> Answer:
         )
     found: list[Answer] = []
     compared = 0
-    for measure, rows in candidates.items():
-        cells = scope.cells(rows, columns, measure)[0]
+    view = scope.view(candidates[scope.measure], columns)
+    if len(candidates) > 1:
+        view = scope.rolled_up(cube.sel(), scope.depth, columns)
+    layers = scope.cells_by_measure(view, candidates, columns)
+    for (measure, rows), (cells, *_) in zip(candidates.items(), layers, strict=True):
         if question.compare == "changes":
             cells = np.diff(cells, prepend=np.nan)
         is_boxed = np.zeros(len(rows), dtype=bool)
@@ -58,12 +65,12 @@ def related(cube: Cube, question: BoxQuestion) -> Answer:
         ranked = usable[np.argsort(-r[usable], kind="stable")]
         found += [
             {
-                "name": name_of(rows[row]),
+                "name": members[measure].name(rows[row]),
                 "path": rows[row],
                 "measure": measure,
                 "r": float(r[row]),
                 "n": int(n[row]),
-                "values": packed(cells[row]),
+                "values": cells[row].copy(),
             }
             for row in dict.fromkeys([*ranked[:_SHOWN], *ranked[-_SHOWN:]])
         ]
@@ -73,10 +80,14 @@ def related(cube: Cube, question: BoxQuestion) -> Answer:
         "rows": len(boxed),
         "values": packed(line),
         "compared": compared,
-        "positive": [entry for entry in found if entry["r"] > 0][:_SHOWN],
-        "negative": [entry for entry in found if entry["r"] < 0][:_SHOWN],
+        "positive": _strongest([entry for entry in found if entry["r"] > 0]),
+        "negative": _strongest([entry for entry in found if entry["r"] < 0]),
         "notes": scope.notes,
     }
+
+
+def _strongest(found: list[Answer]) -> list[Answer]:
+    return [entry | {"values": packed(entry["values"])} for entry in found[:_SHOWN]]
 
 
 def pearson(line: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """The part of a cube that a request is about, and its cells as a matrix."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -7,16 +9,19 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
+from streamcube.cluster.history import Entry
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.regions import name_of
+from streamcube.cube.regions import SERIES
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
+from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Path, regions, snapshot_of
+from streamcube.service.dashboard.catalog import snapshot_of
 from streamcube.service.dashboard.latest import Latest, latest_readings
-from streamcube.service.dashboard.wire import micros, time_slice
+from streamcube.service.dashboard.members import Members, Path, paths_in
+from streamcube.service.dashboard.wire import time_slice
 from streamcube.service.resolution import window_for
 from streamcube.views import View
 
@@ -64,21 +69,23 @@ class Scope:
     def __init__(self, cube: Cube, question: Question) -> None:
         self.cube, self.question = cube, question
         self.snapshot = snapshot_of(cube)
-        self.levels = self.snapshot.schema.levels
-        self.measure, self.region = question.measure, tuple(question.region)
-        self.notes: list[str] = []
-        if self.measure not in self.snapshot.measures:
-            raise unknown("measure", self.measure, self.snapshot.measures)
-        if question.level not in (None, *self.levels):
+        self.measure, self.members = question.measure, Members.of(self.snapshot, question.measure)
+        self.levels, self.notes = self.members.levels, list[str]()
+        # A link may come from a measure that has tags, to one whose series are its last level.
+        possible = (*self.snapshot.schema.levels, SERIES)
+        if question.level not in (None, *possible):
             raise unknown("level", question.level, self.levels)
-        if len(self.region) > len(self.levels):
+        if len(question.region) > len(possible):
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
+        self.region = tuple(question.region[: len(self.levels)])
 
     @cached_property
     def depth(self) -> int:
         """How many labels name a row."""
         if self.question.level is None:
             return self.readable_depth(*_READABLE_ROWS)
+        if self.question.level == SERIES:
+            return len(self.levels)
         return max(self.levels.index(self.question.level) + 1, len(self.region))
 
     def readable_depth(self, fewest: int, most: int) -> int:
@@ -104,7 +111,18 @@ class Scope:
         return Span(start, stop)
 
     def rows(self, depth: int | None = None) -> list[Path]:
-        return regions(self.snapshot, self.measure, depth or self.depth, self.region)
+        return list(self.members.regions(depth or self.depth, self.region))
+
+    def note_merged_tags(self, rows: list[Path]) -> None:
+        """Tagged series are often unlike things, such as the modes of a CPU."""
+        if SERIES in self.levels and rows and len(rows[0]) < len(self.levels):
+            sizes = self.members.regions(len(rows[0]), self.region)
+            if any(sizes[row] > 1 for row in rows):
+                tags = ", ".join(self.snapshot.series.tags_among(self.members.ids))
+                self.notes.append(
+                    f"Each {self.levels[len(rows[0]) - 1]} shows the {self.question.agg} of its "
+                    f"series, whatever their tags ({tags}). The level {SERIES!r} keeps them apart."
+                )
 
     def window(self, columns: int) -> Duration:
         """For at most so many columns; and long enough that most of them hold a reading."""
@@ -133,42 +151,56 @@ class Scope:
             )
         return Columns(window, grid.start(np.arange(first, last + 2)))
 
-    def view(self, rows: list[Path], columns: Columns, measure: str | None = None) -> View:
+    def view(self, rows: list[Path], columns: Columns) -> View:
         """It has at least these rows, which are of one level."""
-        levels = self.levels[: len(rows[0])]
-        labels = {level: list({row[at] for row in rows}) for at, level in enumerate(levels)}
-        view = self.cube[measure or self.measure].sel(time=time_slice(columns.span), **labels)
-        return view.rollup(
-            by=list(levels),
+        selected = self.cube[self.measure].sel(**self.members.selecting(rows))
+        return self.rolled_up(selected, len(rows[0]), columns)
+
+    def rolled_up(self, view: View, depth: int, columns: Columns) -> View:
+        return view.sel(time=time_slice(columns.span)).rollup(
+            by=None if depth == len(self.levels) else list(self.levels[:depth]),
             window=str(columns.window),
             agg=self.question.agg,
             accuracy=self.question.accuracy or "exact",
         )
 
-    def cells(
-        self, rows: list[Path], columns: Columns, measure: str | None = None
-    ) -> list[np.ndarray]:
+    def cells(self, rows: list[Path], columns: Columns) -> np.ndarray:
         """Values as (rows, columns) with NaN for gaps; then error bounds, if approximate."""
-        dataset = self.view(rows, columns, measure).to_xarray()
-        labels = [dataset[level].values.tolist() for level in self.levels[: len(rows[0])]]
-        places = {path: place for place, path in enumerate(zip(*labels, strict=True))}
-        found = np.array([places.get(row, -1) if row else 0 for row in rows])
-        times = np.searchsorted(columns.edges, micros(dataset["time"].values))
-        layers = []
-        for variable in dataset.data_vars.values():
-            layer = np.full((len(rows), len(columns)), np.nan)
-            layer[np.ix_(found >= 0, times)] = variable.values.T[found[found >= 0]]
-            layers.append(layer)
+        (layers,) = self.cells_by_measure(self.view(rows, columns), {self.measure: rows}, columns)
         return layers
 
+    def cells_by_measure(
+        self, view: View, rows: dict[str, list[Path]], columns: Columns
+    ) -> Iterator[np.ndarray]:
+        """Likewise for each of these measures, from one query."""
+        with self.cube._engine.reading(Entry("query", query=view._spec)) as session:
+            plan, pieces = ViewPlan(session, view._spec), defaultdict(list)
+            for measure, cells in plan.cells(0):
+                pieces[measure].append(cells)
+        (pipeline,) = plan.pipelines
+        first = pipeline.axis.grid.index(columns.span.start)
+        row_of_group = np.empty(len(pipeline.groups), np.int64)
+        for measure, own in rows.items():
+            layers = np.full((1 + view._spec.has_error, len(own) + 1, len(columns)), np.nan)
+            if pieces[measure]:
+                groups, places = (
+                    pipeline.members[measure],
+                    {path: at for at, path in enumerate(own)},
+                )
+                paths = paths_in(pipeline.groups.path.take(groups), len(own[0])) or [()]
+                row_of_group[groups] = [places.get(path, -1) for path in paths]
+            for cells in pieces.pop(measure):
+                cells.scatter(layers, row_of_group[cells.group], cells.index - first)
+            yield layers[:, :-1]  # the last row took the groups that were not asked for
 
-def rows_between(rows: list[Path], first: str | None, last: str | None) -> list[Path]:
-    """From one named row to another, both included."""
-    if first is None and last is None:
-        return rows
-    places = {name_of(row): place for place, row in enumerate(rows)}
-    for name in (first, last):
-        if name is not None and name not in places:
-            raise unknown("row", name, places)
-    ends = (0 if first is None else places[first], len(rows) if last is None else places[last])
-    return rows[min(ends) : max(ends) + 1]
+    def rows_between(self, first: str | None, last: str | None) -> list[Path]:
+        """From one named row to another, both included."""
+        rows = self.rows()
+        if first is None and last is None:
+            return rows
+        places = {self.members.name(row): place for place, row in enumerate(rows)}
+        for name in (first, last):
+            if name is not None and name not in places:
+                raise unknown("row", name, places)
+        ends = (0 if first is None else places[first], len(rows) if last is None else places[last])
+        return rows[min(ends) : max(ends) + 1]

@@ -91,7 +91,7 @@ function adopt(outline) {
   part("offline").hidden = true;
   if (outline) {
     const choices = (about) =>
-      JSON.stringify([about?.measures, about?.logs, about?.tables, about?.rules]);
+      JSON.stringify(["measures", "tagged", "units", "logs", "tables", "rules"].map((key) => about?.[key]));
     const hasNewChoices = choices(outline) !== choices(cube);
     if (!cube) {
       setZone(outline.timezone, outline.offset);

@@ -27,7 +27,21 @@ export const shared = ({ measure, region, from, to, last }) => ({
 export const measureOf = (state, cube) => state.measure ?? cube.measure;
 export const isLive = (state) => state.to === undefined;
 export const between = (start, end) => ({ from: toIso(start), to: toIso(end), last: undefined });
-export const nameOf = (path) => path.map((label) => label.replaceAll("/", "\\/")).join("/");
+export const labelText = (label) => label || "(none)";
+
+/** The series of a measure with tags lie below the last level. */
+export const levelsOf = (cube, measure) =>
+  cube.tagged.includes(measure) ? [...cube.levels, "series"] : cube.levels;
+
+export const unitOf = (cube, measure) =>
+  Object.hasOwn(cube.units, measure) ? cube.units[measure] : "";
+export const withUnit = (title, unit) => (unit ? `${title} (${unit})` : title);
+
+/** `levels` counts the cube's own. A label after those is a series' tags. */
+export function nameOf(path, levels) {
+  const labels = path.slice(0, levels).map((label) => label.replaceAll("/", "\\/"));
+  return labels.join("/") + path.slice(levels).join("");
+}
 
 /** The same as the service takes them. */
 export function scopeOf(state, cube) {
@@ -40,8 +54,8 @@ export function measureField(state, cube) {
     key: "measure",
     label: "Measure",
     value: measureOf(state, cube),
-    options: Object.keys(cube.measures).map((name) => [name, name]),
-    also: ALL_ROWS,
+    options: Object.keys(cube.measures).map((name) => [name, withUnit(name, unitOf(cube, name))]),
+    also: { ...ALL_ROWS, region: state.region.slice(0, cube.levels.length) },
   };
 }
 
@@ -67,7 +81,7 @@ const recent = (length) => [`${length}`, `Last ${duration(length)}`];
 
 /** The path to the region. Each earlier step is a link that rolls up to it. */
 export function breadcrumb(state, last) {
-  const steps = ["All regions", ...state.region].map((label, depth) => {
+  const steps = ["All regions", ...state.region.map(labelText)].map((label, depth) => {
     if (depth === state.region.length && !last)
       return h("li", { "aria-current": "location" }, label);
     const href = addressOf({
@@ -85,7 +99,8 @@ export function breadcrumb(state, last) {
 /** The heat map of a region and its neighbours, with some time on both sides of a period. */
 export function mapAddress(cube, measure, path, start, end) {
   const margin = Math.max(end - start, 30 * cube.windows[0][1]);
-  const level = cube.levels[Math.min(path.length, cube.levels.length - 1)];
+  const levels = levelsOf(cube, measure ?? cube.measure);
+  const level = levels[Math.min(path.length, levels.length - 1)];
   return addressOf({
     measure,
     region: path.slice(0, -1),

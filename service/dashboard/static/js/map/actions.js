@@ -1,6 +1,6 @@
 // What the user can do to the heat map, as changes to the address.
 
-import { ALL_ROWS, LATEST, NO_BOX, between, isLive } from "../scope.js";
+import { ALL_ROWS, LATEST, NO_BOX, between, isLive, levelsOf, measureOf } from "../scope.js";
 import { choose } from "../state.js";
 import { toIso } from "../time.js";
 import { clamp } from "../ui/dom.js";
@@ -11,8 +11,8 @@ const FEWEST_TICKS = 8;
 /** `now` holds the page's current `state`, `cube`, `answer`, `grid`, `view()` and `preview(view)`. */
 export function mapActions(now) {
   function drill(region) {
-    const { levels } = now.cube;
-    const isTooCoarse = now.state.level && levels.indexOf(now.state.level) < region.length;
+    const levels = levelsOf(now.cube, measureOf(now.state, now.cube));
+    const isTooCoarse = levels.slice(0, region.length).includes(now.state.level);
     const level = isTooCoarse ? levels[region.length] : now.state.level;
     choose({ ...ALL_ROWS, region, level });
   }
@@ -34,7 +34,7 @@ export function mapActions(now) {
 
   function rollUp() {
     const { region, top } = now.state;
-    choose({ ...ALL_ROWS, region: top ? region : region.slice(0, -1) });
+    choose({ ...ALL_ROWS, region: top !== undefined ? region : region.slice(0, -1) });
   }
 
   /** Keeps within the readings. A range that reaches the newest of them goes on following. */

@@ -1,6 +1,6 @@
 // The heat map's settings.
 
-import { ALL_ROWS, measureField, measureOf, timeField } from "../scope.js";
+import { ALL_ROWS, levelsOf, measureField, measureOf, timeField } from "../scope.js";
 import { automatic, windowField } from "../ui/toolbar.js";
 
 const AGGREGATES = ["sum", "count", "min", "max", "median", "p95", "std", "first", "last"];
@@ -8,7 +8,7 @@ const APPROXIMABLE = [undefined, "mean", "sum", "count"];
 const ACCURACIES = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
 
 export function mapFields({ state, cube, answer }) {
-  const levels = cube.levels.slice(Math.max(0, state.region.length - 1));
+  const levels = levelsOf(cube, measureOf(state, cube)).slice(Math.max(0, state.region.length - 1));
   const series = cube.measures[measureOf(state, cube)] ?? 0;
   const accuracies = ACCURACIES.filter((k) => k < series).map((k) => [k, `Top ${k}`]);
   const colours = [

@@ -155,7 +155,8 @@ export class Figure {
     );
     const { count } = grid.rows[row];
     const digits = grid.values.BYTES_PER_ELEMENT === 4 ? 5 : digitsFor(...this.scale.range, 5);
-    const reading = number(value, digits) + (error > 0 ? ` ± ${bound(error)}` : "");
+    const reading =
+      number(value, digits) + (error > 0 ? ` ± ${bound(error)}` : "") + (grid.unit && ` ${grid.unit}`);
     const touching = this.marks.filter((mark) => {
       const { top, bottom, left, right } = this.areaOf(mark);
       return top <= row && row <= bottom && left < column + 1 && column < right + 1;

@@ -1,12 +1,13 @@
 // A heat map's answer, with the arithmetic from times and names to columns and rows.
 
 import { unpack } from "../api.js";
-import { nameOf } from "../scope.js";
+import { labelText, nameOf } from "../scope.js";
 import { clamp } from "../ui/dom.js";
 
 export class Grid {
-  constructor(answer) {
-    Object.assign(this, answer);
+  /** `levels` counts the cube's own, and `unit` is that of the values, or empty. */
+  constructor(answer, levels, unit) {
+    Object.assign(this, answer, { levels, unit });
     this.values = unpack(answer.values);
     this.errors = answer.errors && unpack(answer.errors);
     this.width = answer.edges.length - 1;
@@ -41,7 +42,7 @@ export class Grid {
 
   nameOfRow(row) {
     const { first, last, count } = this.rows[row];
-    return count === 1 ? first : `${first} … ${last}`;
+    return count === 1 ? labelText(first) : `${labelText(first)} … ${last}`;
   }
 
   /** Runs of rows that lie in one region of so many labels: `{path, top, bottom}`. */
@@ -49,7 +50,7 @@ export class Grid {
     const bands = [];
     this.rows.forEach(({ path }, row) => {
       if (path.length < depth) return;
-      const name = nameOf(path.slice(0, depth));
+      const name = nameOf(path.slice(0, depth), this.levels);
       if (bands.at(-1)?.name === name) bands.at(-1).bottom = row;
       else bands.push({ name, path: path.slice(0, depth), top: row, bottom: row });
     });

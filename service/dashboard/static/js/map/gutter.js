@@ -1,5 +1,6 @@
 // The hierarchy beside the map: a column of buttons for each level that has room for its labels.
 
+import { labelText } from "../scope.js";
 import { clamp, h } from "../ui/dom.js";
 
 const LABEL_HEIGHT = 12;
@@ -16,12 +17,18 @@ export function gutterColumns(grid, { depth, rowHeight, room, drill, zoomRows })
     const covered = bands.reduce((rows, { top, bottom }) => rows + bottom - top + 1, 0);
     if (covered < grid.height / 2) break;
     columns.push(
-      bands.map((band) => ({ ...band, label: band.path.at(-1), open: () => drill(band.path) })),
+      bands.map((band) => ({
+        ...band,
+        label: labelText(band.path.at(-1)),
+        name: labelText(band.name),
+        open: () => drill(band.path),
+      })),
     );
   }
   if (!columns.some((bands) => bands.length > 1) && grid.height > 1)
     columns.push(slices(grid, rowHeight, zoomRows));
-  return columns.map((bands) => column(bands, rowHeight, room / columns.length));
+  const widths = fitted(columns.map(widthOf), room);
+  return columns.map((bands, at) => column(bands, rowHeight, widths[at]));
 }
 
 /** Where regions are too thin to label, even runs of rows stand in for them. */
@@ -41,12 +48,19 @@ function slices(grid, rowHeight, zoomRows) {
   });
 }
 
-function column(bands, rowHeight, room) {
-  const width = clamp(
-    16 + CHARACTER * Math.max(...bands.map(({ label }) => label.length)),
-    36,
-    Math.max(36, room),
-  );
+const widthOf = (bands) => 16 + CHARACTER * Math.max(...bands.map(({ label }) => label.length));
+
+/** Narrow columns leave their share of the room to wide ones, such as that of tags. */
+function fitted(widths, room) {
+  let [left, most] = [room, Infinity];
+  widths.toSorted((a, b) => a - b).forEach((width, at) => {
+    most = Math.min(width, left / (widths.length - at));
+    left -= most;
+  });
+  return widths.map((width) => Math.max(36, Math.min(width, most)));
+}
+
+function column(bands, rowHeight, width) {
   const buttons = bands.map(({ top, bottom, label, name, open }) => {
     const style = {
       top: `${top * rowHeight}px`,

@@ -4,7 +4,7 @@ import { unpack } from "../api.js";
 import { seriesColour, swatch } from "../charts/canvas.js";
 import { lineChart } from "../charts/lines.js";
 import { counted, signed } from "../format.js";
-import { NO_BOX, between, scopeOf } from "../scope.js";
+import { NO_BOX, between, levelsOf, scopeOf } from "../scope.js";
 import { addressOf, choose } from "../state.js";
 import { fromIso, period } from "../time.js";
 import { fill, h } from "../ui/dom.js";
@@ -90,7 +90,7 @@ export function relatedPanel(now) {
       const href = addressOf({
         measure: entry.measure,
         region: entry.path,
-        level: now.cube.levels[entry.path.length - 1],
+        level: levelsOf(now.cube, entry.measure)[entry.path.length - 1],
         ...between(edges[0], edges.at(-1)),
       });
       return [swatch(seriesColour(found.indexOf(entry))), h("a", { href }, nameOf(entry))];

@@ -1,7 +1,7 @@
 // The alerts that rules have raised, and the rules.
 
 import { counted, number } from "../format.js";
-import { mapAddress } from "../scope.js";
+import { labelText, mapAddress } from "../scope.js";
 import { addressOf } from "../state.js";
 import { elapsed, moment, toIso } from "../time.js";
 import { csvButton } from "../ui/csv.js";
@@ -85,11 +85,14 @@ export function alertsPage() {
 }
 
 function alertColumns({ state, cube }) {
-  const region = ({ path, series, time, end_time }) =>
-    path ? h("a", { href: mapAddress(cube, state.measure, path, time, end_time) }, series) : series;
+  const region = ({ path, measure, series, time, end_time }) => {
+    if (!path) return series;
+    const href = mapAddress(cube, measure ?? state.measure, path, time, end_time);
+    return h("a", { href }, labelText(series));
+  };
   return [
     ["Rule", (row) => badge(row.rule, "bad")],
-    ["Series", region],
+    ["Series", region, "wraps"],
     ["First true", (row) => moment(row.time)],
     ["Last true", (row) => moment(row.end_time)],
     [

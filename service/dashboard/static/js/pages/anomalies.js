@@ -3,7 +3,17 @@
 import { unpack } from "../api.js";
 import { lineChart } from "../charts/lines.js";
 import { counted, number } from "../format.js";
-import { isLive, mapAddress, measureField, scopeOf, timeField } from "../scope.js";
+import {
+  isLive,
+  labelText,
+  mapAddress,
+  measureField,
+  measureOf,
+  scopeOf,
+  timeField,
+  unitOf,
+  withUnit,
+} from "../scope.js";
 import { elapsed, moment, period, toIso } from "../time.js";
 import { fill, h } from "../ui/dom.js";
 import { findingsPage } from "../ui/findings.js";
@@ -33,13 +43,17 @@ export const anomaliesPage = () =>
     keyOf: ({ region, kind, start }) => `${region} ${kind} ${toIso(start)}`,
     summary: ({ answer }) =>
       answer.window ? `${counted(answer.total, "episode")}, in windows of ${answer.window}` : "",
-    columns: () => [
-      ["Region", (row) => row.region],
+    columns: ({ state, cube }) => [
+      ["Region", (row) => labelText(row.region), "wraps"],
       ["Kind", ({ kind }) => badge(kind.replace("_", " "), TONES[kind] ?? "bad")],
       ["Began", (row) => moment(row.start)],
       ["Lasted", (row) => elapsed(row.end - row.start), "number"],
       ["Score", (row) => number(row.score, 3), "number"],
-      ["Value", (row) => number(row.value, 4), "number"],
+      [
+        withUnit("Value", unitOf(cube, measureOf(state, cube))),
+        (row) => number(row.value, 4),
+        "number",
+      ],
       ["Expected", (row) => number(row.expected, 4), "number"],
     ],
     exported: {
@@ -60,7 +74,7 @@ export const anomaliesPage = () =>
 
     explain({ cube }, { region, path, measure, start, end }, panel) {
       const margin = Math.max(2 * (end - start), 60 * cube.windows[0][1]);
-      panel.title.textContent = region;
+      panel.title.textContent = labelText(region);
       fill(
         panel.actions,
         h(
@@ -72,9 +86,9 @@ export const anomaliesPage = () =>
       panel.ask("lines", { measure, name: region, start: start - margin, end: end + margin });
     },
 
-    drawDetail(_, { measure, start, end, expected }, { edges, lines: [line], window }) {
+    drawDetail({ cube }, { measure, start, end, expected }, { edges, lines: [line], window }) {
       const values = unpack(line.values);
-      const lines = [{ name: measure, values, colour: "series-0" }];
+      const lines = [{ name: withUnit(measure, unitOf(cube, measure)), values, colour: "series-0" }];
       if (expected != null)
         lines.push({
           name: "expected at the strongest point",

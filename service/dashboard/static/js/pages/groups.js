@@ -66,6 +66,7 @@ export const groupsPage = () =>
       panel.ask("lines", {
         measure: measureOf(state, cube),
         name: members.slice(0, MOST_LINES),
+        level: answer.level,
         window: answer.window,
         start,
         end,

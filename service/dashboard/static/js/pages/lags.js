@@ -34,8 +34,8 @@ export const lagsPage = () =>
     summary: ({ answer }) =>
       `${counted(answer.total, "episode")} among ${counted(answer.series, "series", "series")}`,
     columns: () => [
-      ["Leader", (row) => row.leader],
-      ["Follower", (row) => row.follower],
+      ["Leader", (row) => row.leader, "wraps"],
+      ["Follower", (row) => row.follower, "wraps"],
       ["Delay", (row) => `${row.at_limit ? "≥ " : ""}${elapsed(row.delay)}`, "number"],
       ["r", (row) => signed(row.r), "number"],
       ["Began", (row) => moment(row.start)],
@@ -60,6 +60,7 @@ export const lagsPage = () =>
       panel.ask("lines", {
         measure: measureOf(state, cube),
         name: [leader, follower],
+        level: answer.level,
         window: answer.window,
         start,
         end,

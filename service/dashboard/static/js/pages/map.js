@@ -9,7 +9,7 @@ import { Figure } from "../map/figure.js";
 import { listen } from "../map/gestures.js";
 import { Grid } from "../map/grid.js";
 import { relatedPanel } from "../map/related.js";
-import { ALL_ROWS, LATEST, breadcrumb, isLive, scopeOf, shared } from "../scope.js";
+import { ALL_ROWS, LATEST, breadcrumb, isLive, measureOf, scopeOf, shared, unitOf } from "../scope.js";
 import { addressOf, choose } from "../state.js";
 import { period } from "../time.js";
 import { clamp, fill, h } from "../ui/dom.js";
@@ -48,7 +48,7 @@ export function mapPage() {
   function update(state, cube) {
     Object.assign(now, { state, cube });
     toolbar.set(mapFields(now));
-    fill(crumbs, breadcrumb(state, state.top && `${state.top} … ${state.bottom}`));
+    fill(crumbs, breadcrumb(state, state.top !== undefined && `${state.top} … ${state.bottom}`));
     panel.follows = marks.follows = isLive(state) ? "changes" : "never";
     const rows = {
       ...scopeOf(state, cube),
@@ -80,7 +80,9 @@ export function mapPage() {
   function draw(answer) {
     if (figure.isHeld) return [...panel.body.childNodes]; // new cells must not move under a drag
     const { state, cube } = now;
-    const grid = answer === now.answer ? now.grid : answer.rows.length ? new Grid(answer) : null;
+    const unit = state.agg === "count" ? "" : unitOf(cube, measureOf(state, cube));
+    const fresh = () => (answer.rows.length ? new Grid(answer, cube.levels.length, unit) : null);
+    const grid = answer === now.answer ? now.grid : fresh();
     Object.assign(now, { answer, grid: grid?.values.some(Number.isFinite) ? grid : null });
     toolbar.set(mapFields(now));
     fill(panel.actions, now.grid?.errors && errorBadge(now.grid), timeButtons(actions, state));
@@ -92,7 +94,7 @@ export function mapPage() {
     figure.marks = now.marks;
     figure.set(grid, { mode: state.colour, depth: state.region.length, ...room() });
     fill(above, notes(answer.notes));
-    fill(below, legend(figure, markCount));
+    fill(below, legend(figure, state.colour, markCount));
     fill(chart, grid.height <= MOST_LINES && linesOf(grid));
     return [
       answer.notes.length > 0 && above,
@@ -154,7 +156,7 @@ function timeButtons(actions, state) {
   ];
 }
 
-function legend({ grid, scale }, markCount) {
+function legend({ grid, scale }, mode, markCount) {
   const ramp = h("i", {
     class: "ramp",
     style: { background: `linear-gradient(90deg, ${scale.stops})` },
@@ -169,6 +171,7 @@ function legend({ grid, scale }, markCount) {
       h("span", {}, scale.ends[0]),
       ramp,
       scale.ends[1],
+      mode !== "norm" && grid.unit && h("span", {}, grid.unit),
     ),
     h("span", {}, h("i", { class: "key gap" }), "No readings"),
     markCount,

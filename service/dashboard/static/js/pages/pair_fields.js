@@ -1,12 +1,12 @@
 // The settings that the groups and lags pages share.
 
-import { measureField, scopeOf, timeField } from "../scope.js";
+import { levelsOf, measureField, measureOf, scopeOf, timeField } from "../scope.js";
 import { automatic, windowField } from "../ui/toolbar.js";
 
 export function pairFields({ state, cube, answer }) {
   return [
     measureField(state, cube),
-    automatic(state, "level", "Level", cube.levels, answer?.level),
+    automatic(state, "level", "Level", levelsOf(cube, measureOf(state, cube)), answer?.level),
     timeField(state, cube),
     windowField(state, cube, answer?.window),
     automatic(state, "length", "Windows compared", [12, 24, 48, 96, 144], answer?.length),
