@@ -16,8 +16,8 @@ class Anomalies(Query[AnomalySpec]):
     def events(self, *, stream: str, item: str) -> EventLog:
         """An event log with an event at the start of each episode.
 
-        `stream` and `item` are each a column, such as "region", "measure" or "kind"; or a level,
-        for the region's label at that level. Regions above that level give no event.
+        `stream` and `item` are each a column, such as "region", "measure" or "kind"; or a level
+        or tag, for that label of the region. Regions that lack it give no event.
         """
         return events_of(self, stream, item)
 
@@ -35,4 +35,4 @@ class Changes(Query[ChangesSpec]):
         """Bars for the series that changed most."""
         from streamcube.plots.anomalies import plot_changes
 
-        return plot_changes(self.to_pandas(), ax)
+        return plot_changes(self.to_pandas(), self._units(), ax)

@@ -30,8 +30,9 @@ def cube_html(info: Mapping[str, Any]) -> str:
     facts = {
         "levels": " > ".join(info["levels"]),
         "attributes": _listed(info["attributes"]),
+        "tags": _listed(info["tags"]),
         "unit": f"{info['unit']}, in {info['timezone']}",
-        "measures": _listed(info["measures"]),
+        "measures": _listed(_measure(info, name) for name in info["measures"]),
         "holds": f"{held}, in {_size(sum(info['bytes'].values()))}",
         "time": span,
         "event logs": _listed(logs),
@@ -80,6 +81,13 @@ def _box(title: str, heading: str, facts: Mapping[str, str]) -> str:
     # The classes keep MathJax from reading a label with dollar signs as a formula.
     opening = f'<div class="tex2jax_ignore mathjax_ignore" style="{_BOX}">'
     return f"{opening}<div><b>{escape(title)}</b> {heading}</div>{rows}</div>"
+
+
+def _measure(info: Mapping[str, Any], name: str) -> str:
+    """With its kind, unless that is the default, and its unit."""
+    said = [info["kinds"][name]] * (info["kinds"][name] != "gauge")
+    said += [info["units"][name]] if name in info["units"] else []
+    return f"{name} ({', '.join(said)})" if said else name
 
 
 def _code(text: object) -> str:

@@ -14,6 +14,7 @@ from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
 from streamcube.cube.calls import Checked
 from streamcube.cube.sql.spec import SqlSpec
+from streamcube.cube.views.spec import ViewSpec
 from streamcube.notebooks import query_html
 
 if TYPE_CHECKING:
@@ -85,6 +86,11 @@ class Query(Checked, Generic[Spec]):
 
     def _description(self) -> str:
         return str(self._spec)
+
+    def _units(self) -> dict[str, str]:
+        """Of the values in its rows, by measure."""
+        view = getattr(self._spec, "view", self._spec)
+        return view.units(self._engine.store.snapshot()) if isinstance(view, ViewSpec) else {}
 
     def _collect(self, **options: Any) -> pa.Table:
         table, finished = self._engine.collect(self._spec, **options)

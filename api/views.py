@@ -254,7 +254,7 @@ class View(Query[ViewSpec]):
         """Lines, or a heat map of many series. Gives Matplotlib axes, or a list of several."""
         from streamcube.plots.views import plot_cells
 
-        return plot_cells(self.to_pandas(empty=True))
+        return plot_cells(self.to_pandas(empty=True), self._units())
 
     def to_xarray(self, *, chunks: Any = None) -> "xr.Dataset":
         """A variable per measure, over time and series, and listed windows and accuracies.
@@ -278,7 +278,7 @@ class Coefficients(Query[CoefficientsSpec]):
         """An event log with an event for each coefficient, or for each region that it compares.
 
         `stream` and `item` are each a column, such as "measure"; "region", for the names on both
-        sides; or a level, for the region's label at that level.
+        sides; or a level or tag, for that label of the region.
         """
         return events_of(self, stream, item)
 
@@ -286,4 +286,4 @@ class Coefficients(Query[CoefficientsSpec]):
         """Coefficients against time, with the weightiest nodes named. Gives Matplotlib axes."""
         from streamcube.plots.views import plot_coefficients
 
-        return plot_coefficients(self.to_pandas())
+        return plot_coefficients(self.to_pandas(), self._units())

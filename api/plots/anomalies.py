@@ -1,5 +1,7 @@
 """Pictures of anomalies and changes."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -27,12 +29,15 @@ def plot_episodes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_changes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
+def plot_changes(rows: pd.DataFrame, units: Mapping[str, str], ax: Axes | None) -> Axes:
     top = rows.head(_MOST_ROWS)
     ax = _axes(ax, list(_names(rows, "series").head(_MOST_ROWS)), len(rows), "No series")
     bars = ax.barh(range(len(top)), top["score"])
-    moves = zip(top["expected"], top["value"], strict=True)
-    ax.bar_label(bars, [f" {_number(old)} to {_number(new)}" for old, new in moves], size="small")
+    moves = [
+        f" {_number(row.expected)} to {_number(row.value)} {units.get(row.measure, '')}".rstrip()
+        for row in top.itertuples()
+    ]
+    ax.bar_label(bars, moves, size="small", parse_math=False)
     ax.margins(x=0.25)
     ax.set_xlabel("score")
     return ax

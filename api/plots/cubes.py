@@ -24,16 +24,29 @@ def plot_cube(cube: "Cube") -> Any:
         if info["events"]:
             return cube.events(next(iter(info["events"]))).plot()
         raise StreamCubeError("There is nothing to plot: the cube has no readings. Ingest some.")
-    levels, members = info["levels"], cube.sql("from series")
-    while levels and len(members[levels].drop_duplicates()) > _MOST_SERIES:
-        levels = levels[:-1]
-    unit = Duration.parse(info["unit"])
+    unit, measures = Duration.parse(info["unit"]), info["measures"][:_MOST_MEASURES]
     ticks = (info["last"] - info["first"]) / pd.Timedelta(unit.nominal, "us")
     window = unit.times(max(1, math.ceil(ticks / _MOST_CELLS)))
-    measures = info["measures"][:_MOST_MEASURES]
-    axes = cube[measures].rollup(by=levels, window=str(window)).plot()
-    title = f"Means of {window}" + (f" by {levels[-1]}" if levels else " over all series")
+    view = cube[measures].rollup(window=str(window))
+    by = _fitting(view.rollup(window=str(window.times(_MOST_CELLS))).to_pandas(), info["levels"])
+    axes = view.rollup(by=by).plot()
+    each = "of each series" if by is None else f"by {by[-1]}" if by else "over all series"
+    title = f"Means of {window} {each}"
     if len(measures) < len(info["measures"]):
         title += f", for {len(measures)} of {len(info['measures']):,} measures"
     np.ravel(axes)[0].figure.suptitle(title, parse_math=False)
     return axes
+
+
+def _fitting(cells: pd.DataFrame, levels: list[str]) -> list[str] | None:
+    """The finest grouping at which no measure has too many rows. None keeps the series apart."""
+
+    def fits(labels: list[str]) -> bool:
+        counts = cells.drop_duplicates(["measure", *labels])["measure"].value_counts()
+        return not (counts > _MOST_SERIES).any()
+
+    if fits(["series"]):
+        return None
+    while levels and not fits(levels):
+        levels = levels[:-1]
+    return levels

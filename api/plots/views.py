@@ -1,5 +1,6 @@
 """Pictures of views and of their coefficients."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -16,17 +17,19 @@ _MOST_NAMED_ROWS = 20
 _MOST_BARS = 40
 
 
-def plot_cells(cells: pd.DataFrame) -> Any:
+def plot_cells(cells: pd.DataFrame, units: Mapping[str, str]) -> Any:
     """`cells` must include the empty ones, so that gaps show as gaps."""
-    panels = _panels(cells, [name for name in ("measure", "window", "accuracy") if name in cells])
+    panels = _panels(
+        cells, [name for name in ("measure", "window", "accuracy") if name in cells], units
+    )
     for axes, own in panels:
         _draw(axes, own, bars=cells["time"].nunique() == 1)
     return _one_or_all(panels)
 
 
-def plot_coefficients(rows: pd.DataFrame) -> Any:
+def plot_coefficients(rows: pd.DataFrame, units: Mapping[str, str]) -> Any:
     """The nodes that weigh most get a colour each."""
-    panels = _panels(rows, ["measure"])
+    panels = _panels(rows, ["measure"], units)
     for axes, own in panels:
         node = own["left_region"].map(_region) + " against " + own["right_region"].map(_region)
         heaviest = own["value"].pow(2).groupby(node).sum().nlargest(6).index
@@ -63,14 +66,16 @@ def plot_table(rows: pd.DataFrame) -> Any:
         .sort_values("_time")
     )
     cells = cells.melt(["_time", "_series"], var_name="_measure", value_name="_value")
-    panels = _panels(cells.rename(columns=lambda name: name[1:]), ["measure"])
+    panels = _panels(cells.rename(columns=lambda name: name[1:]), ["measure"], {})
     for axes, own in panels:
         own = own.assign(series=own["series"].replace("", "all"))
         _draw(axes, own, bars=len(own) == own["series"].nunique() and cells["_time"].nunique() == 1)
     return _one_or_all(panels)
 
 
-def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]]:
+def _panels(
+    rows: pd.DataFrame, by: list[str], units: Mapping[str, str]
+) -> list[tuple[Axes, pd.DataFrame]]:
     if rows.empty:
         raise StreamCubeError("There is nothing to plot: the result has no rows. Select more.")
     groups = list(rows.groupby(by, sort=False))
@@ -80,7 +85,8 @@ def _panels(rows: pd.DataFrame, by: list[str]) -> list[tuple[Axes, pd.DataFrame]
     )
     for axes, (keys, _) in zip(grid[:, 0], groups, strict=True):
         parts = [f"{name} {_shown(key)}" for name, key in zip(by[1:], keys[1:], strict=True)]
-        axes.set_title(", ".join([keys[0], *parts]), loc="left", parse_math=False)
+        measure = f"{keys[0]} ({units[keys[0]]})" if keys[0] in units else keys[0]
+        axes.set_title(", ".join([measure, *parts]), loc="left", parse_math=False)
         label_times(axes, rows["time"].dt.tz)
     return [(axes, own) for axes, (_, own) in zip(grid[:, 0], groups, strict=True)]
 
@@ -121,6 +127,7 @@ def _heighten(axes: Axes, inches: float) -> None:
 
 def _draw_lines(axes: Axes, cells: pd.DataFrame) -> None:
     for name, own in cells.groupby("series", sort=False):
+        name = name or "(empty)"  # a legend skips a line that has no name
         # Markers keep a cell between two gaps visible.
         (line,) = axes.plot(own["time"], own["value"], ".-", markersize=2, linewidth=1, label=name)
         if "error" in own:

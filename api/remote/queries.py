@@ -53,6 +53,9 @@ class RemoteQuery(Query[Any]):
     def _description(self) -> str:
         return self._text
 
+    def _units(self) -> dict[str, str]:
+        return self._connection.call("POST", "/query/units", self._recipe)["units"]
+
     def _collect(self, **options: Any) -> pa.Table:
         options = {name: bool(value) for name, value in options.items()}
         return self._connection.table("POST", "/query", self._recipe | options)

@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.limits import is_too_sparse
 from streamcube.cube.plan import check_fits
+from streamcube.cube.regions import tag_column
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Cells
-from streamcube.cube.views.pipeline import Feed
+from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.view_plan import SMALLER, ViewPlan
 
 if TYPE_CHECKING:
@@ -58,6 +61,7 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
     extents = [pipeline.positions() for pipeline in pipelines]
     for pipeline, extent in zip(pipelines, extents, strict=True):
         per_time = len(groups) * len(measures) if chunks is None else 1  # a lazy one has its times
+        _check_shared_series(pipeline, len(extent) * per_time)
         pipeline.check_dense(len(extent) * per_time, 32)
     check_fits(sum(map(len, extents)), 32, SMALLER)
     starts = [
@@ -73,12 +77,14 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
     if view.listed_accuracies:
         coords["accuracy"] = [float(k or math.inf) for k in view.listed_accuracies]
     sizes = {name: len(values) for name, values in coords.items()}
-    coords |= {
-        name: ("series", groups.labels[name].to_numpy()) for name in groups.labels.column_names
-    }
+    snapshot, suffixes = plan.session.snapshot, ["", "_error"][: 1 + view.has_error]
+    names = [measure + suffix for measure in measures for suffix in suffixes]
+    taken = {name.casefold() for name in names}
+    for label in groups.labels.column_names:
+        name = label if label in snapshot.schema.labels else tag_column(label, taken)
+        coords[name] = ("series", groups.labels[label].to_numpy())
 
-    suffixes = ["", "_error"][: 1 + view.has_error]
-    _check_names([measure + suffix for measure in measures for suffix in suffixes], coords)
+    _check_names(names, coords)
     shape = (len(suffixes), len(times), len(groups), len(pipelines))
     if chunks is None:
         arrays = _computed(plan, times, shape)
@@ -87,17 +93,34 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
         arrays = {
             m: _lazy(plan, m, times, shape, chunks["time"], _Keepsake(lease)) for m in measures
         }
+    units = {measure: {"units": unit} for measure, unit in view.units(snapshot).items()}
     variables = {
-        measure + suffix: (list(sizes), arrays[measure][layer].reshape(tuple(sizes.values())))
+        measure + suffix: (
+            list(sizes),
+            arrays[measure][layer].reshape(tuple(sizes.values())),
+            units.get(measure),
+        )
         for measure in measures
         for layer, suffix in enumerate(suffixes)
     }
-    attributes = {"timezone": plan.session.snapshot.schema.timezone}
+    attributes = {"timezone": snapshot.schema.timezone}
     dataset = xr.Dataset(variables, coords, attributes)
     dataset["time"].attrs.update(attributes)
     if chunks is not None and (others := {n: s for n, s in chunks.items() if n != "time"}):
         dataset = dataset.chunk(others)
     return dataset
+
+
+def _check_shared_series(pipeline: Pipeline, values: int) -> None:
+    """Every variable has a place for every series, whether or not that has the measure."""
+    series, measures = len(pipeline.groups), len(pipeline.feeds)
+    held = sum(map(len, pipeline.members.values()))
+    if series * measures > 2 * held and is_too_sparse(values, 32, pipeline.most_readings):
+        raise StreamCubeError(
+            f"A Dataset of these {measures:,} measures and {series:,} series needs {values:,} "
+            f"cells, nearly all empty: a measure has {held / measures:,.0f} of the series, on "
+            "average. Use to_pandas(), or select measures that share their series."
+        )
 
 
 def _computed(plan: ViewPlan, times: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -164,8 +187,8 @@ def checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
 
 
 def _check_names(variables: list[str], coords: dict[str, Any]) -> None:
-    for name in variables:
-        if name in coords or variables.count(name) > 1:
+    for name, uses in Counter(variables).items():
+        if name in coords or uses > 1:
             raise StreamCubeError(
                 f"The name {name!r} would be used twice in a Dataset. Use to_pandas()."
             )

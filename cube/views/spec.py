@@ -19,6 +19,7 @@ from streamcube.cube.views.selection import Selection
 
 if TYPE_CHECKING:
     from streamcube.cube.plan import Plan
+    from streamcube.cube.store.snapshot import Snapshot
     from streamcube.cube.store.store import Session
 
 LANDMARK = "landmark"
@@ -123,6 +124,17 @@ class ViewSpec:
     def keeps_states(self) -> bool:
         """Whether its table is a cuboid too: not if its accuracy can vary from run to run."""
         return self.max_error is None and not self.shows_accuracy
+
+    def units(self, snapshot: "Snapshot") -> dict[str, str]:
+        """Those declared of its measures, unless its cells are counts, squares or ratios."""
+        for step in self.steps:
+            if isinstance(step, Diff) and step.kind != "absolute":
+                return {}
+            if isinstance(step, Rollup) and {step.agg, step.across} & {"count", "var"}:
+                return {}
+        said = snapshot.declarations
+        measures = (name for name in self.selection.measures_in(snapshot) if name in said)
+        return {name: unit for name in measures if (unit := said[name].unit)}
 
     def variants(self) -> list["ViewSpec"]:
         """A view for each listed window and accuracy, the accuracies varying fastest."""

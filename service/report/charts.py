@@ -124,7 +124,7 @@ def smoothed(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shortened(name: str, by_region: bool) -> str:
-    while by_region and len(name) > _LONGEST_NAME and "/" in name:
+    while by_region and len(name) > _LONGEST_NAME and "/" in name and not name.endswith("}"):
         name = name.rpartition("/")[0]
     half = _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

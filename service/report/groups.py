@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import labels_of
 from streamcube.cube.wording import counted
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.charts import line_chart, smoothed
@@ -113,11 +112,16 @@ def described(scope: Scope, names: list[str], most: int = 4) -> str:
     keys = [scope.keys[name] for name in names]
     measures = sorted({measure for measure, _ in keys}, key=natural_key)
     places = sorted({series for _, series in keys}, key=natural_key)
-    if len(scope.members) == 1:
+    if scope.info["series"] == 1:
         return listing(measures, most)
     if len(names) <= 2 and len(measures) == len(places) == len(names):
         return listing([scope.called(*key) for key in keys])
-    where = _where([labels_of(place) for place in places], most)
+    paths, tags = zip(*map(scope.naming.parts, places), strict=True)
+    if not paths[0] or (any(tags) and len(places) <= most + 1):
+        where = listing(list(map(scope.place, places)), most)
+    else:
+        distinct = dict.fromkeys(tuple(label or "(none)" for label in path) for path in paths)
+        where = _where(list(map(list, distinct)), most)
     return where if measures == ["value"] else f"{listing(measures, most)} in {where}"
 
 

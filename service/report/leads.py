@@ -5,7 +5,6 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from streamcube.cube.regions import labels_of
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted
 from streamcube.service.links import LEAST_GAIN, lagged_r
@@ -106,7 +105,7 @@ def _bundles(scope: Scope, rows: pd.DataFrame) -> list[pd.DataFrame]:
     """Pairs with one delay between the same regions tell one story."""
 
     def region(name: str) -> str:
-        labels = labels_of(scope.keys[name][1])
+        labels = scope.naming.parts(scope.keys[name][1])[0]
         return "/".join(labels[:2]) if len(labels) > 2 else name
 
     keys = [rows["follower"].map(region), rows["lag"], rows["r"] > 0]

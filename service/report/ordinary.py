@@ -67,6 +67,7 @@ def mere_drift(scope: Scope, episodes: pd.DataFrame, measures: list[str]) -> np.
 def _cells_of(scope: Scope, measure: str, region: str) -> pd.Series:
     """Empty, if the region is finer than the grid or outside its sample."""
     names = scope.grid.columns.get_level_values(1)
-    inside = (names == region) | names.str.startswith(f"{region}/") | (region == "total")
+    inside = (names == region) | names.str.startswith((f"{region}/", f"{region}{{"))
+    inside |= region == "total"
     inside &= scope.grid.columns.get_level_values(0) == measure
     return scope.grid.loc[:, inside].mean(axis=1)

@@ -14,10 +14,11 @@ def measures(scope: Scope) -> Section:
     section = Section(columns=("Measure", "Series", "Readings", "Least", "Mean", "Greatest"))
     for name, own in scope.totals.head(_MOST_MEASURES).iterrows():
         counts = (f"{own[column]:,.0f}" for column in ("series", "readings"))
-        values = (number(own[column], 4) for column in ("least", "mean", "most"))
+        values = (scope.with_unit(number(own[c], 4), str(name)) for c in ("least", "mean", "most"))
         section.rows.append((str(name), *counts, *values))
     section.summary = f"{counted(len(scope.totals), 'measure')}."
-    section.cards = [_card(scope, name) for name in scope.measures[:_MOST_CARDS]]
+    drawn = [name for name in scope.measures if name in scope.grid]  # a sample may lack some
+    section.cards = [_card(scope, name) for name in drawn[:_MOST_CARDS]]
     if section.cards:
         section.method = (
             f"Each point is the mean of {scope.clock.length(scope.paired.window.nominal)}."
@@ -32,7 +33,9 @@ def _card(scope: Scope, measure: str) -> Card:
         chart = charts.line_chart(dict(cells.items()), scope.clock)
     else:
         chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time")
-    text = f"From {number(own['least'])} to {number(own['most'])}, mean {number(own['mean'])}"
+    chart.caption = scope.info["units"].get(measure, "")
+    most, mean = (scope.with_unit(number(own[column]), measure) for column in ("most", "mean"))
+    text = f"From {number(own['least'])} to {most}, mean {mean}"
     return Card(
         measure,
         text + (f", in {own['series']:,.0f} series." if own["series"] > 1 else "."),

@@ -1,6 +1,5 @@
 """Which of a cube's cells the report looks at, so that its cost is bounded whatever the size."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import labels_of, name_of
-from streamcube.cube.store.parts import identifier
+from streamcube.cube.regions import TOTAL, Naming, name_of
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cubes import Cube
 from streamcube.mining.drift import autocorrelation
@@ -29,8 +27,8 @@ _LONGEST_PAIRED = 3_000
 _DRIFTING = 0.75
 _OFTEN_EMPTY = 0.15
 _TOTALS = """
-    select measure, count(*) as readings, count(distinct row({levels})) as series,
-        min(value) as least, avg(value) as mean, max(value) as most
+    select measure, count(*) as readings, min(value) as least, avg(value) as mean,
+        max(value) as most
     from readings group by measure
 """
 _BULK = "select approx_quantile(epoch(time), [0.002, 0.998]) from readings"
@@ -60,7 +58,6 @@ class Tuning:
 @dataclass(frozen=True)
 class Cells:
     view: View
-    levels: list[str]
     window: Duration
     remark: str
     """What was left out to keep within bounds."""
@@ -71,6 +68,8 @@ class Scope:
         self, cube: Cube, tuning: Tuning, pace: Duration | None = None, has_dates: bool = True
     ) -> None:
         self.cube, self.tuning, self.info = cube, tuning, cube.info()
+        self.snapshot = cube._store.snapshot()
+        self.naming = Naming.of(self.snapshot.series)
         self.pace = pace or Duration.parse(self.info["unit"])
         ends = [self.info, *self.info["events"].values()]
         times = [each[end] for each in ends for end in ("first", "last") if each[end] is not None]
@@ -82,13 +81,9 @@ class Scope:
 
     @cached_property
     def totals(self) -> pd.DataFrame:
-        levels = ", ".join(map(identifier, self.info["levels"]))
-        totals = self.cube.sql(_TOTALS.format(levels=levels)).set_index("measure")
+        totals, measures = self.cube.sql(_TOTALS).set_index("measure"), self.snapshot.measures
+        totals["series"] = [len(measures[name].series) for name in totals.index]
         return totals.loc[sorted(totals.index, key=natural_key)]
-
-    @cached_property
-    def members(self) -> pd.DataFrame:
-        return self.cube.sql("from series")[self.info["levels"]]
 
     @cached_property
     def measures(self) -> list[str]:
@@ -151,43 +146,48 @@ class Scope:
     def _cells(self, most_series: int, most_cells: int, longest: int) -> Cells:
         if not self.measures:
             raise StreamCubeError("No measure ever changes its value.")
-        view, levels, remark = self.cube[self.measures].sel(self._time), self.info["levels"], ""
-        count, each = self.totals.loc[self.measures, "series"].sum(), len(self.measures)
-        if count > most_series:
-            view, levels, count, remark = self._narrowed(view, levels, most_series // each)
-            count *= each
+        view, remark = self.cube[self.measures].sel(self._time), ""
+        if (count := self.totals.loc[self.measures, "series"].sum()) > most_series:
+            view, count, remark = self._narrowed(view, most_series)
         window = window_for(self.pace, self._length, min(longest, most_cells / count))
         if self.tuning.window is not None:
             window = Duration.parse(self.tuning.window, "window")
-        return Cells(view.rollup(by=levels[-1], window=str(window)), levels, window, remark)
+        return Cells(view.rollup(window=str(window)), window, remark)
 
-    def _narrowed(
-        self, view: View, levels: list[str], most: int
-    ) -> tuple[View, list[str], int, str]:
-        """The means of a coarser level, or else an even sample of the coarsest."""
-        for depth in range(len(levels) - 1, 0, -1):
-            count = len(self.members[levels[:depth]].drop_duplicates())
-            if 8 <= count <= most:
+    def _narrowed(self, view: View, most: int) -> tuple[View, int, str]:
+        """The means of a coarser level, or else an even sample. Tagged series are never merged."""
+        series, levels = self.snapshot.series, self.info["levels"]
+        own = [self.snapshot.measures[name].series for name in self.measures]
+        ids, measure = np.concatenate(own), np.arange(len(own)).repeat(list(map(len, own)))
+        tags = series.tags_among(ids)
+        labels = pd.DataFrame({name: series.ranks(name)[ids] for name in levels + tags})
+        for depth in () if tags else range(len(levels) - 1, 0, -1):
+            regions = labels.groupby(levels[:depth]).ngroup()
+            count = len(np.unique(regions * len(own) + measure))
+            if regions.max() >= 7 and count <= most:
                 remark = f"There are too many series to search, so each {levels[depth - 1]} is one."
-                return view, levels[:depth], count, remark
-        finest = self.members[levels[-1]]
-        names = sorted(finest.unique(), key=natural_key)
-        kept = names[:: -(-len(finest) // most)]
-        count = int(finest.isin(kept).sum())
-        remark = f"To bound the work, {count:,} of the {len(finest):,} series were searched."
-        return view.sel(**{levels[-1]: kept}), levels, count, remark
+                return view.rollup(by=levels[:depth]), count, remark
+        kept, chosen = np.ones(len(ids), dtype=bool), {}
+        for name in levels[-1:] + list(labels.nunique().sort_values(ascending=False).index):
+            if kept.sum() > most:
+                ranks = np.unique(labels[name][kept])[:: -(-kept.sum() // most)]
+                kept &= labels[name].isin(ranks).to_numpy()
+                values = series.column(name, ids[kept]).fill_null("").unique().to_pylist()
+                chosen[series.columns[name]] = sorted(values, key=natural_key)
+        count, total = (len(np.unique(each)) for each in (ids[kept], ids))
+        remark = f"To bound the work, {count:,} of the {total:,} series were searched."
+        return view.sel(**chosen), int(kept.sum()), remark
 
     @cached_property
     def grid(self) -> pd.DataFrame:
-        """The paired cells, with a column for each measure and series."""
-        cells = self.paired.view.to_xarray()
-        times = pd.DatetimeIndex(cells["time"].to_numpy(), tz="UTC").tz_convert(self.first.tz)
-        names = cells["series"].to_numpy()
+        """The paired cells, with a column for each measure and each of its own series."""
+        rows = self.paired.view.to_arrow(empty=True).select(["time", "series", "measure", "value"])
         frames = {
-            name: pd.DataFrame(cells[name].transpose("time", "series").to_numpy(), times, names)
-            for name in self.measures
+            name: own.pivot(index="time", columns="series", values="value")[own["series"].unique()]
+            for name, own in rows.to_pandas().groupby("measure", sort=False)
         }
-        return pd.concat(frames, axis=1).dropna(axis=1, how="all")
+        grid = pd.concat({name: frames[name] for name in self.measures if name in frames}, axis=1)
+        return grid.dropna(axis=1, how="all").rename_axis(index=None, columns=[None, None])
 
     @cached_property
     def skips_empty(self) -> bool:
@@ -246,19 +246,30 @@ class Scope:
 
     def called(self, measure: str, series: str) -> str:
         """Such as "co2 in room 413", without what is the same for all."""
-        labels, levels = labels_of(series), self.info["levels"]
-        if len(self.members) == 1:
+        if self.info["series"] == 1:
             return measure
-        if series == "total":
+        if series == TOTAL:
             return "all series" if len(self.measures) == 1 else f"{measure} overall"
-        place = "/".join(labels)
-        if len(labels) == 1 and labels[0][0].isdigit() and levels[0] != "file":
-            place = f"{levels[0]} {place}"
+        labels, place = self.naming.parts(series)[0], self.place(series)
+        if len(labels) == 1 and labels[0][:1].isdigit() and self.naming.joined[0] != "file":
+            place = f"{self.naming.joined[0]} {place}"
         return place if measure == "value" else f"{measure} in {place}"
+
+    def place(self, series: str) -> str:
+        """Its name as people read it."""
+        labels, tags = self.naming.parts(series)
+        path = "/".join(label or "(none)" for label in labels)
+        return path + (name_of([], tags) if tags or not labels else "")
+
+    def with_unit(self, number: str, measure: str) -> str:
+        return f"{number} {self.info['units'].get(measure, '')}".rstrip() if number else ""
 
     def line(self, measure: str, region: str, time: slice, window: Duration) -> pd.Series:
         """The mean of a region, which is named as a series is."""
-        parts: Sequence[str] = [] if region == "total" else labels_of(region)
-        labels = dict(zip(self.info["levels"], parts, strict=False))
+        series, labels = self.snapshot.series, {} if region == TOTAL else self.naming.labels(region)
+        if labels.keys() - self.naming.joined or (region != TOTAL and not self.naming.joined):
+            tags = series.tags_among(self.snapshot.measures[measure].series)
+            labels = dict.fromkeys(tags, "") | labels  # one series, and none that has more tags
+        labels = {series.columns[label]: value for label, value in labels.items()}
         view = self.cube[measure].sel(time, **labels).rollup(by=[], window=str(window))
         return view.to_pandas().set_index("time")["value"]

@@ -97,7 +97,7 @@ def _section(scope: Scope, rows: pd.DataFrame, varied: str) -> Section:
     at_once = rows.groupby(_WHEN, sort=False)["measure"].agg(list)
     rows = rows.drop_duplicates(_WHEN).assign(measures=at_once.to_numpy())
     firsts = rows.drop_duplicates(["region", "measure"])
-    if len(scope.members) > _MOST_CARDS:
+    if scope.info["series"] > _MOST_CARDS:
         firsts = firsts.drop_duplicates(["region", "kind"])
     turn = firsts.groupby(varied).cumcount()
     if varied == "measure":
@@ -111,7 +111,8 @@ def _section(scope: Scope, rows: pd.DataFrame, varied: str) -> Section:
     for _, row in pd.concat([chosen, spare]).head(MOST_ROWS).iterrows():
         when, lasted = scope.clock.at(row["start_time"]), scope.clock.length(_length(scope, row))
         what, values = row["kind"].replace("_", " "), contrasted(row["value"], row["expected"])
-        section.rows.append((_subject(scope, row), what, when, lasted, *values))
+        shown = (scope.with_unit(value, row["measure"]) for value in values)
+        section.rows.append((_subject(scope, row), what, when, lasted, *shown))
     return section
 
 
@@ -122,7 +123,8 @@ def _subject(scope: Scope, row: pd.Series) -> str:
 def _sentence(scope: Scope, row: pd.Series) -> str:
     when = scope.clock.between(row["start_time"], row["end_time"])
     lasted = scope.clock.length(_length(scope, row))
-    value, usual = contrasted(row["value"], row["expected"])
+    texts = *contrasted(row["value"], row["expected"]), number(row["value"])
+    value, usual, level = (scope.with_unit(text, row["measure"]) for text in texts)
     # The values are of one measure alone.
     subject = scope.called(row["measure"], row["region"])
     also = f" Likewise {listing(others, 2)}." if (others := row["measures"][1:]) else ""
@@ -131,7 +133,7 @@ def _sentence(scope: Scope, row: pd.Series) -> str:
     return {
         "high": f"{subject} rose to {value}, against a usual {usual}, {when}.",
         "low": f"{subject} fell to {value}, against a usual {usual}, {when}.",
-        "stuck": f"{subject} stayed at {number(row['value'])} for {lasted}, {when}.",
+        "stuck": f"{subject} stayed at {level} for {lasted}, {when}.",
         "spike": f"{subject} jumped briefly to {value}, against about {usual}, {when}.",
         "unlike_peers": f"{subject} read {value} where its peers read {usual}, {when}.",
     }[row["kind"]] + also
@@ -147,4 +149,6 @@ def _card(scope: Scope, row: pd.Series, sentence: str) -> Card:
     name = scope.called(row["measure"], row["region"])
     if row["repeats"]:
         sentence += f" It had {counted(row['repeats'], 'other such episode')}."
-    return Card(name, sentence, [line_chart({name: line}, scope.clock, marked=[(start, end)])])
+    chart = line_chart({name: line}, scope.clock, marked=[(start, end)])
+    chart.caption = scope.info["units"].get(row["measure"], "")
+    return Card(name, sentence, [chart])

@@ -65,6 +65,10 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
         view = expecting(View, body.follow(cube))
         return table(request, lambda: dataset_as_table(view.to_xarray()))
 
+    @routes.post("/query/units", include_in_schema=False, dependencies=lanes.checking)
+    def units(request: Request, body: Recipe) -> Response:
+        return record(request, lambda: {"units": body.follow(cube)._units()})
+
     @routes.post("/query/pair", include_in_schema=False, dependencies=lanes.querying)
     def pair(request: Request, body: Pair) -> Response:
         lags = expecting(LagCorrelations, body.query.follow(cube))
