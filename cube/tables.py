@@ -25,6 +25,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.aggregates import PERCENTILE, family_of
 from streamcube.cube.views.cuboid_writing import write_states
+from streamcube.cube.views.naming import naming_of
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
 Sink = Callable[[pa.Table, Span], DataFile | None]
@@ -267,6 +268,8 @@ def _with_time_passed(snapshot: Snapshot, old: Table) -> Snapshot:
     """To a table, what came into view or left it since its last run is as good as changed."""
     version, seen = snapshot.version + 1, old.schedule
     passed = _between(seen.watermark if seen else FOREVER, snapshot.until)
+    if naming_of(snapshot, from_json(old.spec)) != old.naming:  # then every row has changed
+        passed = Span(snapshot.dropped_before, FOREVER)
     dirty = [Dirty(version, measure, passed, False) for measure in snapshot.measures]
     dirty_logs = [
         Dirty(version, name, _between(seen_until, snapshot.log_span(log).stop), False, True)
@@ -300,7 +303,9 @@ def _run_query(
     plan = query.plan(session)
     written = plan.run(spans, partial(write_rows, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])
-    change.tables[table.name] = replace(table, extent=plan.extent)
+    change.tables[table.name] = replace(
+        table, extent=plan.extent, naming=naming_of(snapshot, query)
+    )
     return plan.warnings
 
 

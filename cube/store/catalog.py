@@ -205,7 +205,7 @@ class Catalog:
             part("measures", upgraded("measures", records.measures_of)),
             part("files", records.files_of),
             tuple(entry for entry in dirty if not entry.of_log),
-            part("tables", records.tables_of),
+            part("tables", upgraded("tables", records.tables_of)),
             part("logs", records.logs_of),
             tuple(entry for entry in dirty if entry.of_log),
             min(newest, now()),

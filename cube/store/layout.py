@@ -32,6 +32,9 @@ TABLES_OF_FORMAT_3 = {
         start integer not null, stop integer not null, rows integer not null, size integer not null,
         hash text not null, measure text not null, variant integer not null, accuracy integer,
         segment integer, share real not null, primary key (path, owner, start)""",
+    "tables": """
+        name text primary key collate nocase, spec text not null, version integer not null,
+        start integer not null, stop integer not null, schedule text, naming text not null""",
     "tail": """
         version integer primary key, rows integer not null, columns integer not null,
         added integer not null, hash text not null, data blob not null""",
@@ -48,10 +51,6 @@ create table dirty (
     shape_only integer not null, of_log integer not null
 );
 create table logs (name text primary key collate nocase, newest integer not null);
-create table tables (
-    name text primary key collate nocase, spec text not null, version integer not null,
-    start integer not null, stop integer not null, schedule text
-);
 create table runs (
     name text primary key, due integer not null, seconds real not null, behind integer not null,
     failures integer not null, error text

@@ -20,6 +20,8 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
             return [(*row, number) for number, row in enumerate(sorted(rows))]
         case "files":
             return [(*row, None, 1.0) for row in rows]
+        case "tables":
+            return [(*row, "") for row in rows]
     return rows
 
 

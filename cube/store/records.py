@@ -137,8 +137,9 @@ def tables_of(rows: list[Row]) -> dict[str, Table]:
             version,
             Span(start, stop),
             schedule and Schedule(**json.loads(schedule)),
+            naming,
         )
-        for name, spec, version, start, stop, schedule in _by_name(rows)
+        for name, spec, version, start, stop, schedule, naming in _by_name(rows)
     }
 
 
@@ -147,7 +148,7 @@ def write_tables(database: sqlite3.Connection, change: Change) -> None:
         return
     database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
     database.executemany(
-        "insert into tables values (?, ?, ?, ?, ?, ?)",
+        "insert into tables values (?, ?, ?, ?, ?, ?, ?)",
         [
             (
                 table.name,
@@ -155,6 +156,7 @@ def write_tables(database: sqlite3.Connection, change: Change) -> None:
                 table.version,
                 *table.extent,
                 table.schedule and json.dumps(vars(table.schedule)),
+                table.naming,
             )
             for table in change.tables.values()
             if table is not None

@@ -115,6 +115,8 @@ class Table:
     extent: Span
     """Where its rows could lie at that commit."""
     schedule: Schedule | None = None
+    naming: str = ""
+    """How its series were named at that commit."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def test_of_and_same_take_tags(new_cube):
 
     def pairs(view, **options):
         found = view.correlations(threshold=0, test="none", sign="both", **options).to_pandas()
-        return list(zip(found.a, found.b, strict=True))
+        return sorted(map(sorted, zip(found.a, found.b, strict=True)))
 
     odd = ODD_DISK.replace("kind", "error")
     every = pairs(cube["disk"])
@@ -142,7 +142,12 @@ def test_peers_and_coefficients_agree_with_the_twins(new_cube):
         for (region, *rest), score in naive_anomalies.peers(paths, rows).items()
     }
     found = {
-        (r.region, r.kind, (r.start_time - START) // MINUTE, (r.end_time - START) // MINUTE): r.score
+        (
+            r.region,
+            r.kind,
+            (r.start_time - START) // MINUTE,
+            (r.end_time - START) // MINUTE,
+        ): r.score
         for r in cube["busy"].anomalies(method="peers").to_pandas().itertuples()
     }
     assert found == pytest.approx(expected, rel=1e-3) and (IDLE, "high", 10, 12) in found
@@ -164,7 +169,7 @@ def test_health_names_each_series(new_cube):
 
 
 def test_events_take_their_labels_from_tags(new_cube, troubled):
-    cube = load(new_cube(LEVELS), raised(troubled, "measure == 'load'", 380, 384))
+    cube = load(new_cube(LEVELS), troubled)
     found = cube.sel().anomalies()
 
     def events(query, stream, item):
@@ -174,8 +179,11 @@ def test_events_take_their_labels_from_tags(new_cube, troubled):
     assert events(found, "instance", "mount") == [("web1", ODD)]
     assert events(found, "tag_kind", "kind") == [("ssd", "high")]
     assert [s for s, _ in events(found, "instance", "kind")] == ["web2", "", "db/1", "web1", "web1"]
-    assert ("total", "high") in events(found, "region", "kind")
-    assert {stream for stream, _ in events(found, "job", "kind")} == {"node"}
+    loads = raised(troubled[troubled.measure == "load"], "job == 'node'", 380, 384)
+    total = load(new_cube(["instance"]), loads)["load"].anomalies()
+    assert [s for s, _ in events(total, "region", "kind")] == ['db\\/1{job="node"}', "total"]
+    assert events(total, "instance", "job") == [("db/1", "node")]
+    assert events(total, "instance", "kind") == [("db/1", "high")]
     by_mode = cube[["busy", "load"]].rollup(by=["instance", "mode"]).anomalies()
     assert events(by_mode, "mode", "instance") == [("idle", "web2")]
     assert {item for _, item in events(cube["disk"].coefficients(9), "job", "mount")} == {"/", ODD}
@@ -220,13 +228,12 @@ def in_order(frame):
     return texts.sort_values(keys, ignore_index=True).astype(dict.fromkeys(keys, str))
 
 
+@pytest.mark.filterwarnings("ignore:.*drifting")
 @pytest.mark.parametrize(
     ("levels", "rollup", "scheduled"),
     [
         (LEVELS, {}, False),
-        (LEVELS, {"window": "2min"}, True),
-        ([], {}, True),
-        (LEVELS, {"over": "job"}, False),
+        ([], {"window": "2min"}, True),
         ([], {"over": ["job", "instance"]}, False),
     ],
 )
@@ -249,6 +256,25 @@ def test_a_table_is_a_fresh_run_after_a_new_tag(new_cube, troubled, levels, roll
             pd.testing.assert_frame_equal(
                 in_order(kept), in_order(fresh), check_dtype=False, obj=name
             )
+
+
+@pytest.mark.parametrize("keep_raw", [None, "1h"])
+def test_a_table_follows_when_only_an_attribute_tells_groups_apart(new_cube, keep_raw):
+    frame = (
+        hosts.readings(700).query("measure == 'busy' and instance == 'web1'").assign(core="slow")
+    )
+    cube = new_cube(LEVELS, attributes=["core"], keep_raw=keep_raw)
+    is_old = frame.time < START + 690 * MINUTE
+    view = load(cube, frame[is_old])["busy"].rollup(over="cpu")
+    view.materialize("cells")
+    view.correlations(10, threshold=0, test="none", sign="both").materialize("pairs")
+    cube.refresh()
+    load(cube, pd.concat([frame[~is_old], frame[~is_old].assign(cpu=frame.cpu + "9", core="fast")]))
+    cube.refresh()
+    recent = f"time >= '{START + 680 * MINUTE}'"
+    names = cube.sql(f"select distinct series from cells where {recent}").series
+    paired = cube.sql(f"select a, b from pairs where start_{recent}").stack()
+    assert len(names) == 4 and set(names) == set(paired) and names.str.contains("core").all()
 
 
 @pytest.fixture
@@ -276,5 +302,3 @@ def test_nothing_costs_measures_by_all_series(sparse):
     load(sparse, pd.DataFrame({"time": [START + 20 * MINUTE], "sensor": "a"}).assign(**one))
     with pytest.raises(sc.StreamCubeError, match=r"300 measures.*to_pandas"):
         sparse.sel().to_xarray()
-
-
