@@ -72,12 +72,14 @@ class Scope:
         self.measure, self.members = question.measure, Members.of(self.snapshot, question.measure)
         self.levels, self.notes = self.members.levels, list[str]()
         # A link may come from a measure that has tags, to one whose series are its last level.
-        possible = (*self.snapshot.schema.levels, SERIES)
-        if question.level not in (None, *possible):
+        if question.level not in (None, SERIES, *self.levels):
             raise unknown("level", question.level, self.levels)
-        if len(question.region) > len(possible):
+        self.region, below = (
+            tuple(question.region[: len(self.levels)]),
+            question.region[len(self.levels) :],
+        )
+        if not all(label.startswith("{") for label in below):
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
-        self.region = tuple(question.region[: len(self.levels)])
 
     @cached_property
     def depth(self) -> int:
