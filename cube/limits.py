@@ -52,8 +52,8 @@ def check_measures(names: Collection[str]) -> None:
     if len(names) > MOST_MEASURES:
         raise PastLimit(
             f"This would give the cube {len(names):,} measures, and the limit is "
-            f"{MOST_MEASURES:,}. If each column is a series, name their level with columns=; "
-            "or choose some with measures=."
+            f"{MOST_MEASURES:,}. Does a name hold what should be a label? For a table, name the "
+            "level of its columns with columns=, or choose some with measures=."
         )
     if len(longest := max(names, key=len, default="")) > LONGEST_LABEL:
         raise _too_long("The measure", longest)

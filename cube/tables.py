@@ -23,7 +23,7 @@ from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Sto
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import cuboids
-from streamcube.cube.views.aggregates import PERCENTILE, family_of
+from streamcube.cube.views.aggregates import family_of
 from streamcube.cube.views.cuboid_writing import write_states
 from streamcube.cube.views.naming import naming_of
 
@@ -176,7 +176,7 @@ def _starts_at_seam(table: Table, snapshot: Snapshot) -> bool:
     if not is_finite(snapshot.seam) or table.spec["type"] == "sql":
         return False
     own = list(cuboids.of(snapshot, table))
-    return not own or family_of(own[0].view.base.agg) == PERCENTILE
+    return not own or any(family_of(c.view.base.agg) not in c.families for c in own)
 
 
 def _keep_rows_before(change: Change, name: str, time: int) -> None:

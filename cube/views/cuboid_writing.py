@@ -8,7 +8,7 @@ import numpy as np
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, is_finite
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip
 from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
@@ -32,10 +32,11 @@ def write_states(
     write = partial(_write_part, session.workspace, cuboid, pipeline.groups, order)
     if spans is None:
         spans = {measure: [ALWAYS] for measure in feeds}
-    elif is_finite(seam := session.snapshot.seam):
-        since = cuboid.windows.pane_ceil(seam) if PERCENTILE in families else seam
-        spans = {measure: clip(own, Span(since, FOREVER)) for measure, own in spans.items()}
-    written = tasks.map_states(session, replace(pipeline, feeds=feeds), spans, write)
+    seam, written = session.snapshot.seam, []
+    for side in (Span(-FOREVER, seam), Span(seam, FOREVER)):
+        own = {measure: clip(spans[measure], side) for measure in feeds}
+        if any(own.values()):
+            written += tasks.map_states(session, replace(pipeline, feeds=feeds), own, write)
     return [file for file in written if file is not None]
 
 
@@ -48,7 +49,10 @@ def _write_part(
     states: States,
     span: Span,
 ) -> DataFile | None:
-    states = replace(states, time=np.maximum(states.time, span.start))  # after a seam
+    if (is_cut := states.time < span.start).any():  # by the snapshot's seam
+        states = replace(states, time=np.maximum(states.time, span.start))
+        if PERCENTILE in states.data:  # it is unknown, and when merged the later one wins
+            states.data[PERCENTILE][is_cut, 1] = np.nan
     table = cuboids.to_table(states, groups, order, approximate=cuboid.view.accuracy is not None)
     if not len(table):
         return None

@@ -84,13 +84,9 @@ class Cuboid:
         spans = [snapshot.schema.blocks_over(span) for span in spans] if approximate else spans
         return clip(spans, Span(snapshot.seam, FOREVER))
 
-    def seam(self, snapshot: Snapshot) -> int:
-        """The snapshot's, unless two states of one pane could not be merged."""
-        return -FOREVER if PERCENTILE in self.families else snapshot.seam
-
     def panes_to_redo(self, snapshot: Snapshot, measure: str) -> list[Span]:
         panes = union(map(self.windows.panes_over, self.stale(snapshot, measure)))
-        return clip(panes, Span(self.seam(snapshot), FOREVER))
+        return clip(panes, Span(snapshot.seam, FOREVER))
 
     def valid_within(
         self, snapshot: Snapshot, view: ViewSpec, measure: str, spans: list[Span]
@@ -103,7 +99,7 @@ class Cuboid:
             asked = view.selection.span_in(snapshot, measure)
             cut = Span(*(a if a == b else FOREVER for a, b in zip(own, asked, strict=True)))
         found = []
-        asked_spans, seam = clip(spans, own), self.seam(snapshot)
+        asked_spans, seam = clip(spans, own), snapshot.seam
         stops = {span.stop for span in asked_spans}
         for start, stop in subtract(asked_spans, self.stale(snapshot, measure)):
             least = seam if seam <= stop and stop not in stops else -FOREVER

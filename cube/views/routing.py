@@ -173,7 +173,8 @@ def _by_density(
     for cuboid, group_of in (each for each in serving if measure in each[1]):
         shelf = snapshot.files.states.get((cuboid.table.name, measure), ())
         files = tuple(file for file in shelf if file.variant == cuboid.variant)
-        whole = FromCuboid(ALWAYS, files, cuboid.table.name, cuboid.windows, group_of[measure])
+        shape = cuboid.windows, group_of[measure], snapshot.seam
+        whole = FromCuboid(ALWAYS, files, cuboid.table.name, *shape)
         covered = cuboid.view.selection.span & snapshot.extent(measure)
         density = sum(file.rows for file in files) / max(1, covered.stop - covered.start)
         found.append(((density, -cuboid.windows.grid.step.nominal), cuboid, whole))

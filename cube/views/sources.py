@@ -143,6 +143,7 @@ class FromCuboid(Source):
     name: str
     windows: Windows
     group_of: np.ndarray
+    seam: int
 
     def states(self, request: Request) -> Iterator[States]:
         aggregation = request.aggregation
@@ -165,7 +166,12 @@ class FromCuboid(Source):
 
     def _reach(self, span: Span) -> Span:
         """A pane that the selection cuts is stored under the start of the whole pane."""
-        return span if span.empty else Span(self.windows.pane_floor(span.start), span.stop)
+        if span.empty or span.start == self.seam:
+            return span
+        return Span(self.windows.pane_floor(span.start), span.stop)
+
+    def _cut_before(self, file: DataFile) -> int:
+        return self.windows.pane_floor(file.span.start)
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,8 @@ def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     spans = clip(union(spans), feed.windows.panes_over(feed.extent))
     sources = sources_within(feed.sources, spans)
     gathered, work = _gathering(pipeline, feed, spans, sources, sum(s.rows for s in sources))
+    if any(span.start != feed.windows.pane_floor(span.start) for span in spans):  # at a seam
+        gathered = []
     if not gathered:
         pieces = _pieces(sources)
         spans = [

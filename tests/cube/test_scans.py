@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamcube as sc
+from streamcube.cube.store.chunks import read_runs
 from streamcube.cube.store.memo import DECODED, Memo
-from streamcube.cube.store.runs import read_runs, runs_of
+from streamcube.cube.store.runs import runs_of
 from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.views import percentiles, planner
 from streamcube.cube.views.aggregation import Aggregation

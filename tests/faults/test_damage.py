@@ -12,8 +12,9 @@ import pytest
 from faults import feed
 
 import streamcube as sc
-from streamcube.cluster.chores import Agenda, keep_house
+from streamcube.cluster.chores import Agenda
 from streamcube.cluster.history import Entry
+from streamcube.cluster.housekeeping import keep_house
 from streamcube.cluster.runner import Runner
 from streamcube.cube.repair import repair
 from streamcube.cube.store.files import DamagedFile
@@ -236,7 +237,7 @@ def test_readings_do_not_expire_under_a_damaged_synopsis(tmp_path):
         for path in files(cube, "synopses"):
             flip(path)
         with cube._engine.writing(Entry("housekeeping")) as session:  # as the service does
-            keep_house(cube._store, session)
+            keep_house(cube._store, session, thorough=False)
         cube.refresh()
         cube.verify()
         assert feed.batches_in(cube) == ALL

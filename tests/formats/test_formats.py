@@ -110,6 +110,8 @@ def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
             total = cube["heat"].sel(time="2024").rollup(by=[], window="1y", agg="sum")
             assert total.to_pandas().value.tolist() == pytest.approx([sent.heat.sum()])
             cube.refresh()
+            total.rollup(window="6h").materialize("later")
+            assert cube.sql("from later").value.sum() == pytest.approx(sent.heat.sum())
             assert not any(state["error"] for state in cube.info()["schedules"].values())
             hourly = cube.sql("from hourly where time < '2025-01-01' order by time, room")
             expected = sent.groupby([sent.time.dt.floor("1h"), "room"]).heat.mean()
@@ -119,6 +121,7 @@ def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
             ] == pytest.approx(sent.heat.sum())
         assert {name: cube.sql(found.format(name)).iloc[0, 0] for name in MINED} == old
         assert cube.sql("select max(start_time) from pairs").iloc[0, 0].day == 2
+        assert cube.sql("from high where value is null").time.dt.hour.tolist() == [5] * 4
         assert cube.ingest(readings(0, 1)).rejected == 4
         assert cube.info()["expired_before"] > pd.Timestamp("2024-03-01 12:00", tz="UTC")
         cube.verify()
