@@ -16,9 +16,12 @@ import httpx
 import numpy as np
 import pandas as pd
 import psutil
-from bench_service import cpu_seconds, get, server, service
+from bench_service import cpu_seconds, server, service
 
 import streamcube as sc
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from programs import samples_of_cube, samples_of_prometheus
 
 WARM_UP_SECONDS = 90
 """Past the first upkeep, and Prometheus's first metadata."""
@@ -39,32 +42,16 @@ def usage(process: psutil.Process) -> np.ndarray:
     return np.sum([(cpu_seconds(p), p.io_counters().write_bytes) for p in family], axis=0)
 
 
-def samples_of_prometheus(port: int, seconds: float, until: float) -> set[tuple]:
-    query = {"query": f'{{__name__=~".+"}}[{int(seconds)}s]', "time": str(until)}
-    return {
-        (frozenset(series["metric"].items()), round(moment * 1000), float(value))
-        for series in get(port, "/api/v1/query", **query).json()["data"]["result"]
-        for moment, value in series["values"]
-        if np.isfinite(float(value))
-    }
-
-
-def samples_of_cube(cube: sc.Cube) -> set[tuple]:
-    rows = cube.sql("select epoch_ms(time) as time, * exclude (time) from readings")
-    names = [name.removeprefix("tag_") for name in rows.columns[1:-2]] + ["__name__"]
-    return {
-        (frozenset((n, v) for n, v in zip(names, labels, strict=True) if v == v and v), at, value)
-        for at, *labels, value in rows.itertuples(index=False)
-    }
-
-
 def scrapes(folder: Path, seconds: int, unit: str) -> None:
     path, exporter = folder / "cube", program("prometheus-node-exporter")
     sc.create(path, levels=["job", "instance"], unit=unit).close()
     with ExitStack() as running:
         port, ours = running.enter_context(service(path))
         listen = ["--log.level=error", "--web.listen-address=127.0.0.1:"]
-        exporters = [running.enter_context(server([exporter, *listen], "/"))[0] for _ in range(2)]
+        quiet = ["--no-collector.systemd", "--no-collector.textfile"]
+        exporters = [
+            running.enter_context(server([exporter, *quiet, *listen], "/"))[0] for _ in "ab"
+        ]
         targets = [{"targets": [f"127.0.0.1:{each}" for each in exporters]}]
         settings = {
             "global": {"scrape_interval": "5s"},
@@ -75,23 +62,22 @@ def scrapes(folder: Path, seconds: int, unit: str) -> None:
         command = [program("prometheus"), f"--config.file={folder / 'prometheus.yml'}"]
         command += [f"--storage.tsdb.path={folder / 'tsdb'}", "--web.enable-admin-api", *listen]
         their_port, theirs = running.enter_context(server(command, "/-/ready"))
-        began = time.time()
         time.sleep(WARM_UP_SECONDS)
         before = [usage(ours), usage(theirs)]
         time.sleep(seconds)
         (cpu, written), (their_cpu, their_written) = np.array([usage(ours), usage(theirs)]) - before
         files, running_size = sum(1 for _ in path.glob("*/*.parquet")), size_of(path)
-        their_size, until = size_of(folder / "tsdb"), time.time()
+        their_size = size_of(folder / "tsdb")
+        expected = samples_of_prometheus(f"http://127.0.0.1:{their_port}")
         time.sleep(SENDING_SECONDS)
-        expected = samples_of_prometheus(their_port, until - began + 60, until)
         snapshot = f"http://127.0.0.1:{their_port}/api/v1/admin/tsdb/snapshot"
         httpx.post(snapshot, trust_env=False).raise_for_status()
     with sc.open(path) as cube:
         cube.refresh()
         stored, info = samples_of_cube(cube), cube.info()
-    assert expected <= stored, f"{len(expected - stored):,} of {len(expected):,} are missing"
+    assert expected.items() <= stored.items()
     print(f"\n### Two node exporters every 5 s, for {seconds} s once warm; a tick of {unit}\n")
-    streams = len({labels for labels, _, _ in expected})
+    streams = len({key[:2] for key in expected})
     print(
         f"All {len(expected):,} samples of {streams:,} series in {len(info['measures'])} ", end=""
     )

@@ -165,7 +165,7 @@ def test_a_job_reports_and_can_be_cancelled(new_cube, client, tmp_path):
 
 def test_failures_are_reported_and_logged(new_cube):
     cube = new_cube(keep_raw="1h")
-    cube.ingest(one_series(("00:00", 1), ("2024-04-01", 2)))
+    cube.ingest(one_series(("00:00", 1), ("2024-04-01", 2), ("2024-04-01 00:01", 2)))
     cube.refresh()
     job = cube["value"].rollup(window="1d").submit()
     with pytest.raises(sc.StreamCubeError, match="expired"):
@@ -173,9 +173,9 @@ def test_failures_are_reported_and_logged(new_cube):
     cube.sql("select 1")
     jobs = cube.jobs()
     assert job.status == "failed"
-    assert jobs.kind.tolist() == ["ingest", "refresh", "query", "sql"]
-    assert jobs.description[2] == "cube['value'].rollup(window='1d')"
-    assert jobs.status[2] == "failed" and "expired" in jobs.error[2]
+    assert jobs.kind.tolist() == ["ingest", "refresh", "expire", "query", "sql"]
+    assert jobs.description[3] == "cube['value'].rollup(window='1d')"
+    assert jobs.status[3] == "failed" and "expired" in jobs.error[3]
 
 
 def test_a_lost_scheduler_is_an_error_and_no_hang(new_cube, tmp_path):

@@ -80,7 +80,7 @@ def test_bad_calls(cube, call, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"levels": []}, "needs 1 to"),
+        ({"levels": list(map(str, range(33)))}, "at most 32"),
         ({"levels": ["a", "A"]}, "named twice"),
         ({"levels": ["Value"]}, "cannot be called 'Value'"),
         ({"attributes": ["time"]}, "cannot be called 'time'"),

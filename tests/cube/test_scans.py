@@ -43,6 +43,7 @@ def test_a_footer_lists_the_runs_of_each_row_group_if_they_are_few(new_cube, mon
     frame = regular(12, 200, start="1969-12-31 23:00").sample(frac=kept, random_state=0)
     cube = new_cube(["rack", "sensor"])
     cube.ingest(frame)
+    cube.refresh()
     snapshot = cube._engine.store.snapshot()
     (file,) = snapshot.files_of("readings", "value")
     footer = pq.read_metadata(snapshot.folder / file.path).metadata or {}
@@ -68,6 +69,7 @@ def test_values_come_back_to_the_bit_whether_or_not_they_repeat(new_cube, distin
     frame.loc[:2, "value"] = [0.0, -0.0, 5e-324]
     cube = new_cube(["rack", "sensor"])
     cube.ingest(frame)
+    cube.refresh()
     (file,) = cube._engine.store.snapshot().files_of("readings", "value")
     column = pq.read_metadata(cube._engine.store.folder / file.path).row_group(0).column(2)
     assert column.has_dictionary_page == (distinct == 5)
@@ -86,6 +88,7 @@ def test_values_that_a_dictionary_would_enlarge_get_none(new_cube, monkeypatch, 
         frame.loc[600:1200, "value"] = frame["value"].round()
     cube = new_cube(["rack", "sensor"])
     cube.ingest(frame)
+    cube.refresh()
     (file,) = cube._engine.store.snapshot().files_of("readings", "value")
     column = pq.read_metadata(cube._engine.store.folder / file.path).row_group(0).column(2)
     assert not column.has_dictionary_page
@@ -137,6 +140,7 @@ def test_what_is_remembered_never_stands_in_for_another_answer(new_cube):
 def test_damage_is_found_in_a_file_that_is_remembered(new_cube, tmp_path, accuracy):
     cube = new_cube(["rack", "sensor"])
     cube.ingest(regular(24, 100))
+    cube.refresh()
     view = cube["value"].rollup(window="1h", accuracy=accuracy)
     assert len(view.to_pandas()) == 48
     (path,) = tmp_path.glob("*/readings/*")

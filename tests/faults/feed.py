@@ -25,6 +25,10 @@ def batch(number):
     )
 
 
+def batches(start, stop):
+    return pd.concat(map(batch, range(start, stop)))
+
+
 def sums(cube):
     return cube.sel().rollup(by=[], window="2h", agg="sum")
 

@@ -298,9 +298,11 @@ def test_a_writer_that_knows_of_no_seals_raises_no_alarm(cube):
 def test_compaction_goes_around_damaged_readings(tmp_path):
     with feed.create(tmp_path) as cube:
         cube.ingest(feed.batch(4))
+        cube.refresh()
         flip(tmp_path / cube._store.snapshot().files_of("readings", "up")[0].path)
         for number in range(5, 20):
             cube.ingest(feed.batch(number))
+            cube.refresh()
         later = feed.sums(cube).sel(time=slice("2024-01-01 10:00", None))
         assert feed.whole_batches(later.to_pandas()) == list(range(5, 20))
         assert len(cube._store.snapshot().files_of("readings", "up")) < 12

@@ -9,9 +9,10 @@ from faults import actors, feed
 
 import streamcube as sc
 
-KILLS = int(os.environ.get("STREAMCUBE_KILLS", "10"))
+KILLS = int(os.environ.get("STREAMCUBE_KILLS", "16"))
 CALLS = ("ingest", "materialize", "refresh")
-STEPS = (*CALLS, "Compacting", "Expiring")
+STEPS = (*CALLS, "Flushing the tail", "Compacting", "Expiring")
+KILLS_EACH = -(-KILLS // (len(STEPS) + 2))
 
 
 def listen_until(writer, wanted):
@@ -26,7 +27,7 @@ def listen_until(writer, wanted):
 def test_acknowledged_batches_stay_and_leftovers_go(start, tmp_path, step):
     folder, moments, stored = tmp_path / "cube", random.Random(step), 1
     feed.create(folder, keep_raw="5h", lateness="1h").close()
-    for kill in range(KILLS // len(STEPS)):
+    for kill in range(KILLS_EACH):
         writer, told = start(actors.write_for_ever, folder, stored), []
         if kill % 10 == 0:  # how long it takes from this step to the end of its call
             told += listen_until(writer, [step])

@@ -127,6 +127,7 @@ def test_the_catalog_stays_small_under_a_table_left_stale(new_cube, monkeypatch,
     monkeypatch.setattr("streamcube.cluster.history._JOBS_PER_PRUNING", 10)
     cube, frame = new_cube(SENSORS), regular(1, 40, unit="3min")
     cube.ingest(frame.assign(value=0.0))
+    monkeypatch.setattr("streamcube.cube.store.tail.MOST_PARTS", 2)
     view = cube["value"].rollup(agg="sum")
     view.materialize("stale")
     lazy = view.to_xarray(chunks=-1) if is_lease_held else None

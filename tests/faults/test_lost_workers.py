@@ -102,7 +102,7 @@ def test_a_frozen_scheduler_is_an_error_until_it_thaws(start, tmp_path, impatien
         impatient()
         os.kill(scheduler.pid, signal.SIGSTOP)
         with pytest.raises(sc.StreamCubeError, match="has not answered"):
-            cube.ingest(feed.batch(1))
+            cube.ingest(feed.batches(1, 4))  # which is too long for the tail
         with pytest.raises(sc.StreamCubeError, match="Cannot reach"):
             sc.open(tmp_path, cluster=address)
         job = feed.sums(cube).submit()
@@ -122,7 +122,7 @@ def test_the_loss_of_every_worker_is_an_error(start, tmp_path, impatient, monkey
         impatient()
         worker.kill()
         with pytest.raises(sc.StreamCubeError, match="no workers"):
-            cube.ingest(feed.batch(1))
+            cube.ingest(feed.batches(1, 4))  # which is too long for the tail
         monkeypatch.undo()
         start(actors.worker, address).hear()
         assert feed.batches_in(cube) == [0]

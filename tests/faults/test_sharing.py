@@ -77,6 +77,7 @@ def test_a_backup_that_fails_leaves_nothing(tmp_path):
         ]:
             with pytest.raises(sc.StreamCubeError, match=reason):
                 cube.backup(target)
+        cube.refresh()
         next((tmp_path / "cube" / "readings").iterdir()).write_bytes(b"?")
         with pytest.raises(sc.StreamCubeError, match=r"cube/readings/.* is missing or damaged"):
             cube.backup(tmp_path / "copy")

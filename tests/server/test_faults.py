@@ -70,7 +70,7 @@ def test_a_storage_fault_is_worth_a_retry_and_hides_the_path(service, monkeypatc
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("os.fsync", full)
+        patch.setattr("streamcube.cube.store.catalog.write_part", full)
         for path, body in (("/api/v1/ingest", CSV), ("/write", LINE)):
             answer = service.http.post(path, content=body)
             assert answer.status_code == 503 and "Retry-After" in answer.headers
