@@ -48,10 +48,8 @@ def scrapes(folder: Path, seconds: int, unit: str) -> None:
     with ExitStack() as running:
         port, ours = running.enter_context(service(path))
         listen = ["--log.level=error", "--web.listen-address=127.0.0.1:"]
-        quiet = ["--no-collector.systemd", "--no-collector.textfile"]
-        exporters = [
-            running.enter_context(server([exporter, *quiet, *listen], "/"))[0] for _ in "ab"
-        ]
+        command = [exporter, "--no-collector.systemd", "--no-collector.textfile", *listen]
+        exporters = [running.enter_context(server(command, "/"))[0] for _ in range(2)]
         targets = [{"targets": [f"127.0.0.1:{each}" for each in exporters]}]
         settings = {
             "global": {"scrape_interval": "5s"},

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store.chunks import read_chunk
-from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.spans import Span, subtract, union
@@ -47,9 +47,12 @@ class Stretch:
 
     def is_sparse(self, folder: Path, schema: Schema) -> bool:
         readings, found = 0, []
-        for chunk in self.chunks(folder):
-            readings += len(chunk)
-            found.append(pc.unique(schema.ticks.index(chunk.time)).to_numpy())
+        try:
+            for chunk in self.chunks(folder):
+                readings += len(chunk)
+                found.append(pc.unique(schema.ticks.index(chunk.time)).to_numpy())
+        except DamagedFile:
+            return False  # and no trees are built either
         ticks = np.concatenate(found)
         return self._is_costly(readings, len(ticks), len(pc.unique(ticks // BLOCK_TICKS)))
 

@@ -15,7 +15,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
@@ -55,11 +55,22 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
         build: Callable[..., Rewritten[None]] = _whole_trees
         if is_limited:
             build = partial(_to_last if stretch.span.start < horizon else _to_fit, room[stretch])
-        jobs.append((partial(build, schema, leaves(stretch.measure), stretch, k), stretch.rows))
+        job = partial(build, schema, leaves(stretch.measure), stretch, k)
+        jobs.append(
+            (job if stretch.span.start < horizon else partial(_if_sound, job), stretch.rows)
+        )
     run_bundled(change, session, jobs, "Building difference trees")
     change.swap([], [_none_kept(stretch.measure, stretch.span) for stretch in left_out])
     if stretches:
         _join_marks(change)
+
+
+def _if_sound(job: Callable[[Workspace], Rewritten[None]], workspace: Workspace) -> Rewritten[None]:
+    """A damaged chunk must not stop upkeep. Whatever needs its readings will report it."""
+    try:
+        return job(workspace)
+    except DamagedFile:
+        return Rewritten((), (), None)
 
 
 def _is_small(snapshot: Snapshot) -> bool:
