@@ -81,6 +81,7 @@ def commit_staged(
         few = None
     if few is None:
         staging.finish()
+    staging.keep_apart()
     with store.locked(session, READINGS_LOCK):
         if few is None:
             flush(store, session)

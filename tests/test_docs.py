@@ -13,7 +13,7 @@ from streamcube.service.server.running import serving
 from streamcube.service.server.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SERVICE = '"http://127.0.0.1:8750", token="..."'
 RUN_ELSEWHERE = {"walkthrough.md"}  # with its shell commands, in service/test_report.py
 LEVELS = {"cooccurrence.md": ["rack", "room"]}
@@ -92,4 +92,4 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])

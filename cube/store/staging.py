@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube import limits
@@ -18,7 +19,7 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.readings import Readings, run_starts
 from streamcube.cube.store.scratch import read_columns, write_columns
-from streamcube.cube.tags import TAGS
+from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.spans import FOREVER, Span
 
 
@@ -63,7 +64,7 @@ class Staging:
         self.runs: dict[int, list[Run]] = defaultdict(list)
         """For each of `measures`, in the order sent."""
         self.readings = 0
-        self._workspace = workspace
+        self._schema, self._workspace = schema, workspace
         self._keys = pa.array([], pa.string())
         self._looked_up: tuple[pa.Table, bool, np.ndarray] | None = None
         self._held: list[tuple[int | np.ndarray, Readings]] = []
@@ -100,6 +101,35 @@ class Staging:
 
     def finish(self) -> None:
         self._close_runs(spill=self.readings > chunks.CHUNK_ROWS // 8)  # too much for a message
+
+    def keep_apart(self) -> None:
+        """Call once they are taken. A sender's series that leaves out an attribute is taken for
+        the one that gives it, unless both have a reading of one measure at one time.
+
+        The one that gives it then gets its attributes as tags too, like one that contradicts.
+        """
+        attributes = list(self._schema.attributes)
+        if not attributes or not self.from_sender.any():
+            return
+        keys = keys_of(self.labels.drop_columns(attributes)).dictionary_encode().indices.to_numpy()
+        is_shared = (np.bincount(keys)[keys] > 1) & self.from_sender
+        if not is_shared.any():
+            return
+        given = sum(self.labels[name].is_valid().to_numpy().astype(int) for name in attributes)
+        runs = [(number, run.open()) for number, own in self.runs.items() for run in own]
+        rows = pd.concat(
+            pd.DataFrame({"measure": measure, "time": own.time, "row": own.series})[
+                is_shared[own.series]
+            ]
+            for measure, own in (*runs, *self._held)
+        )
+        rows = rows.assign(key=keys[rows.row], given=np.asarray(given)[rows.row])
+        fewest = rows.groupby(["measure", "time", "key"]).given.transform("min")
+        tags = self.labels[TAGS].to_pylist()
+        for row in rows.row[rows.given > fewest].unique().tolist():
+            (own,) = self.labels.select(attributes)[row : row + 1].to_pylist()
+            tags[row] = packed(unpacked(tags[row]) | own)
+        self.labels = self.labels.drop_columns(TAGS).append_column(TAGS, [tags])
 
     def _hold(self, measure: int | np.ndarray, readings: Readings) -> None:
         self._held.append((measure, readings))

@@ -197,6 +197,20 @@ def test_no_sample_is_refused_or_merged_for_its_labels(new_cube, started):
     assert cube["heat"].sel(value="/", tag_time='say "x"').to_pandas().value.tolist() == [5, 5]
 
 
+def test_an_attribute_may_be_left_out_but_merges_nothing(new_cube, started):
+    cube = new_cube(attributes=["side"])
+    intake = started(cube)
+    send(intake, ({}, 0, 1), ({"side": "in"}, 0, 2), ({"sensor": "b"}, 0, 3))
+    send(intake, ({"side": "in"}, 60, 2), ({"sensor": "b", "side": "out"}, 60, 3))
+    send(intake, ({}, 60, 1))
+    rows = cube["heat"].rollup(window="1h", agg="sum").to_pandas().fillna("")
+    assert rows[["series", "side", "value"]].values.tolist() == [
+        ["a", "", 2],
+        ['a{side="in"}', "in", 4],
+        ["b", "out", 6],
+    ]
+
+
 def test_kinds_come_from_the_user_then_metadata_then_suffixes(new_cube, started):
     cube = new_cube()
     intake = started(cube)
