@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from streamcube.mining.anomalies.plan import AnomalyPlan
 
 _CELLS_PER_BATCH = 1 << 20
+_COLUMNS_PER_CELL = 16
+"""A row with more, as many tags give it, counts as several cells."""
 _FEW_MEASURES = 32
 _LONGEST_REREAD = 2048
 """The cells of an open episode that are read again. A condition sees a longer one as cut there."""
@@ -139,16 +141,20 @@ class _Cells(_Rows):
         if span.empty:
             return []
         pipeline = self.plan.pipelines[0]
-        count = -(-sum(cut.cells for cut in tasks.cut(pipeline, [span])) // _CELLS_PER_BATCH)
+        width = -(-len(self.plan.columns) // _COLUMNS_PER_CELL)
+        count = -(
+            -width * sum(cut.cells for cut in tasks.cut(pipeline, [span])) // _CELLS_PER_BATCH
+        )
         held = span & hull(feed.extent for feed in pipeline.feeds.values())
         inner = [held.start + (held.stop - held.start) * n // count for n in range(1, count)]
         edges = sorted({*span, *(() if held.empty else inner)})
         return [Span(*ends) for ends in pairwise(edges)]
 
     def _passing(self, span: Span) -> list[pa.Table]:
-        if not self.condition.measures:
-            return super()._passing(span)
-        return [self.condition(_all_rows(self.plan, span))]  # workers hold one measure each
+        """Workers hold one measure each, and would start a database for each."""
+        if self.condition.measures or len(self.plan.outlines[0].feeds) > _FEW_MEASURES:
+            return [self.condition(_all_rows(self.plan, span))]
+        return super()._passing(span)
 
 
 class _Whole(_Rows):

@@ -129,3 +129,13 @@ def test_sql_is_named_by_the_labels_in_its_rows(cube):
         'web1{mode="user"}': {"instance": "web1", "mode": "user"},
         "web1": {"instance": "web1"},
     }
+
+
+def test_a_view_of_many_measures_is_judged_by_value_or_by_name(new_cube):
+    members = [(f"m{number}", WEB1 | {"unit": str(number)}) for number in range(40)]
+    frame = raised(hosts.readings(10, members=members), "measure == 'm37'", 3, 4)
+    cube, expected = load(new_cube(LEVELS), frame), named(members[37][1])
+    assert labels(cube, on=cube.sel(), where="value > 40") == expected
+    assert labels(cube, name="b", on=cube.sel(), where="M37 > 40 or m2 > 40") == expected
+    with pytest.raises(sc.StreamCubeError, match="m99"):
+        cube.add_rule("c", on=cube.sel(), where="m99 > 40")
