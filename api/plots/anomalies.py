@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from streamcube.mining.anomalies.episodes import KINDS
-from streamcube.plots.axes import add_legend, given_or_new, label_times
+from streamcube.plots.axes import add_legend, given_or_new, label_times, shortened
 
 _MOST_ROWS = 30
 _COLOURS = dict(zip(KINDS, ("C3", "C0", "C7", "C4", "C1", "C2"), strict=True))
@@ -54,7 +54,7 @@ def _names(rows: pd.DataFrame, column: str) -> pd.Series:
 
 def _axes(ax: Axes | None, names: list[str], total: int, if_empty: str) -> Axes:
     ax = given_or_new(ax, 9, 1.5 + 0.25 * len(names))
-    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_yticks(range(len(names)), shortened(names), parse_math=False)
     ax.set_ylim(max(1, len(names)) - 0.5, -0.5)
     if not total:
         ax.set_axis_off()

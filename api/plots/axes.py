@@ -1,10 +1,19 @@
 """What the pictures share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.dates as dates
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+
+_LONGEST_NAME = 60
+
+
+def shortened(names: Iterable[str]) -> list[str]:
+    """Many tags would leave no room for the picture."""
+    half = _LONGEST_NAME // 2
+    return [n if len(n) <= _LONGEST_NAME else f"{n[: half - 1]}…{n[-half:]}" for n in names]
 
 
 def given_or_new(ax: Axes | None, width: float, height: float) -> Axes:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from streamcube.plots.axes import given_or_new, label_times
+from streamcube.plots.axes import given_or_new, label_times, shortened
 from streamcube.reduction.hierarchy import natural_key
 
 _MOST_LINES = 40
@@ -75,8 +75,10 @@ def _matrix(pairs: pd.DataFrame, ax: Axes) -> Axes:
     matrix = np.full((len(names), len(names)), np.nan)
     matrix[a, b] = matrix[b, a] = shown["r"]
     ax.figure.colorbar(ax.imshow(matrix, **_R_COLOURS), ax=ax, label="r")
-    ax.set_xticks(range(len(names)), names, rotation=90, fontsize="small", parse_math=False)
-    ax.set_yticks(range(len(names)), names, fontsize="small", parse_math=False)
+    ax.set_xticks(
+        range(len(names)), shortened(names), rotation=90, fontsize="small", parse_math=False
+    )
+    ax.set_yticks(range(len(names)), shortened(names), fontsize="small", parse_math=False)
     ax.set_title(_title("Correlated series", len(linked), "most strongly linked"))
     return ax
 
@@ -94,7 +96,7 @@ def _timeline(
         times.dt.tz_localize(None), lines.get_indexer(names), 16, values, marker="s", **colours
     )
     ax.figure.colorbar(marks, ax=ax, label=label)
-    ax.set_yticks(range(len(lines)), lines, fontsize="small", parse_math=False)
+    ax.set_yticks(range(len(lines)), shortened(lines), fontsize="small", parse_math=False)
     ax.set_ylim(len(lines) - 0.5, -0.5)
     _label_times(ax)
 

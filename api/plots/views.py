@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.plots.axes import add_legend, given_or_new, label_times
+from streamcube.plots.axes import add_legend, given_or_new, label_times, shortened
 
 _MOST_LINES = 10
 _MOST_NAMED_ROWS = 20
@@ -79,7 +79,9 @@ def _panels(
     if rows.empty:
         raise StreamCubeError("There is nothing to plot: the result has no rows. Select more.")
     groups = list(rows.groupby(by, sort=False))
-    size, is_over_time = (10, 1 + 2.8 * len(groups)), bool(rows["time"].nunique() > 1)
+    longest = max(map(len, shortened(rows["series"].unique()))) if "series" in rows else 0
+    width = 10 + max(0, longest - 24) / 8  # names stand on both sides
+    size, is_over_time = (width, 1 + 2.8 * len(groups)), bool(rows["time"].nunique() > 1)
     _, grid = plt.subplots(
         len(groups), sharex=is_over_time, squeeze=False, figsize=size, layout="constrained"
     )
@@ -111,7 +113,7 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, errors: pd.Series | None = None) 
         axes.barh(places - 0.4 + each * (turn + 0.5), values, each, xerr=reach, label=str(name))
     axes.xaxis.set_major_locator(AutoLocator())
     axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.set_yticks(places, shown.index, fontsize="small", parse_math=False)
+    axes.set_yticks(places, shortened(shown.index), fontsize="small", parse_math=False)
     axes.set_ylim(len(shown) - 0.5, -0.5)
     _heighten(axes, max(0, 0.18 * len(shown) - 2.8))
     if len(shown) < len(rows):
@@ -127,7 +129,7 @@ def _heighten(axes: Axes, inches: float) -> None:
 
 def _draw_lines(axes: Axes, cells: pd.DataFrame) -> None:
     for name, own in cells.groupby("series", sort=False):
-        name = name or "(empty)"  # a legend skips a line that has no name
+        (name,) = shortened([str(name) or "(none)"])  # a legend skips a line that has no name
         # Markers keep a cell between two gaps visible.
         (line,) = axes.plot(own["time"], own["value"], ".-", markersize=2, linewidth=1, label=name)
         if "error" in own:
@@ -149,7 +151,7 @@ def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
         times, rows, values, vmin=low, vmax=high, shading="nearest", rasterized=True
     )
     named = rows[:: -(-len(names) // _MOST_NAMED_ROWS)]
-    axes.set_yticks(named, [names[row] for row in named], fontsize="x-small", parse_math=False)
+    axes.set_yticks(named, shortened(names[named]), fontsize="x-small", parse_math=False)
     axes.invert_yaxis()
     axes.figure.colorbar(mesh, ax=axes, extend="both", pad=0.01)
 

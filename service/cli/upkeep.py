@@ -17,7 +17,10 @@ def info(path: str, output: Output) -> None:
     from streamcube.service.formats import record_text
 
     facts = open_cube(path).info()
-    output.write_record(facts, record_text(facts))
+    kinds: dict[str, list[str]] = {}  # there may be thousands of measures, and so not a line each
+    for measure, kind in facts["kinds"].items():
+        kinds.setdefault(kind, []).append(measure)
+    output.write_record(facts, record_text(facts | {"kinds": kinds}))
 
 
 @click.command()

@@ -25,7 +25,7 @@ def outline(snapshot: Snapshot) -> dict[str, Any]:
         "timezone": schema.timezone,
         "offset": None if offset is None else offset / 1000,
         "windows": [[str(window), window.nominal / 1000] for window in windows_for(schema.unit)],
-        "measures": {name: len(measure.series) for name, measure in measures.items()},
+        "measures": {name: len(measures[name].series) for name in sorted(measures)},
         "tagged": list(filter(snapshot.is_tagged, measures)),
         "units": {name: said[name].unit for name in measures if name in said and said[name].unit},
         "measure": max(measures, key=lambda m: (len(measures[m].series), m), default=None),

@@ -73,7 +73,7 @@ def test_commands_take_tags_over_and_patterns(cli, cube, place):
     assert "LABEL=REGEX" in cli(f"query {place} --match idle", code=2).stderr
     assert "not both" in cli(f"query {place} --by job --over cpu", code=1).stderr
     facts = cli(f"info {place}").stdout
-    assert all(text in facts for text in ("cpu, kind, mode, mount", "disk: amount", "disk: $k<B>$"))
+    assert all(text in facts for text in ("cpu, kind, mode, mount", "amount: disk", "disk: $k<B>$"))
     assert "--all" in cli(f"delete {place} --match mode=idle --all", code=2).stderr
     assert cli(f"delete {place} --match 'kind=.+'").stdout == "300 readings deleted\n"
 

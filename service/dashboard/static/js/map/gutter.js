@@ -6,6 +6,7 @@ import { clamp, h } from "../ui/dom.js";
 const LABEL_HEIGHT = 12;
 const SLICE_HEIGHT = 26;
 const CHARACTER = 6.3;
+const TAG = /[{,]((?:[^"\\]|\\.)+?="(?:[^"\\]|\\.)*")/gy;
 
 export function gutterColumns(grid, { depth, rowHeight, room, drill, zoomRows }) {
   const deepest = Math.max(...grid.rows.map((row) => row.path.length));
@@ -16,10 +17,12 @@ export function gutterColumns(grid, { depth, rowHeight, room, drill, zoomRows })
       .filter(({ top, bottom }) => (bottom - top + 1) * rowHeight >= LABEL_HEIGHT);
     const covered = bands.reduce((rows, { top, bottom }) => rows + bottom - top + 1, 0);
     if (covered < grid.height / 2) break;
+    const labels = bands.map((band) => band.path.at(-1));
+    const texts = level > grid.levels ? withoutShared(labels) : labels.map(labelText);
     columns.push(
-      bands.map((band) => ({
+      bands.map((band, at) => ({
         ...band,
-        label: labelText(band.path.at(-1)),
+        label: texts[at],
         name: labelText(band.name),
         open: () => drill(band.path),
       })),
@@ -29,6 +32,16 @@ export function gutterColumns(grid, { depth, rowHeight, room, drill, zoomRows })
     columns.push(slices(grid, rowHeight, zoomRows));
   const widths = fitted(columns.map(widthOf), room);
   return columns.map((bands, at) => column(bands, rowHeight, widths[at]));
+}
+
+/** Sets of tags, less those that all have, which would crowd out what tells them apart. */
+function withoutShared(sets) {
+  const pairs = sets.map((set) => [...set.matchAll(TAG)].map(([, pair]) => pair));
+  const isShared = (pair) => pairs.every((others) => others.includes(pair));
+  return pairs.map((own, at) => {
+    const left = own.filter((pair) => !isShared(pair));
+    return left.length && left.length < own.length ? `{${left},…}` : sets[at];
+  });
 }
 
 /** Where regions are too thin to label, even runs of rows stand in for them. */

@@ -96,7 +96,7 @@ export function relatedPanel(now) {
       return [swatch(seriesColour(found.indexOf(entry))), h("a", { href }, nameOf(entry))];
     };
     const columns = [
-      ["Series", link],
+      ["Series", link, "name"],
       ["r", ({ r }) => signed(r), "number"],
       ["Windows", ({ n }) => `${n}`, "number"],
     ];

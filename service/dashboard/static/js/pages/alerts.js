@@ -92,7 +92,7 @@ function alertColumns({ state, cube }) {
   };
   return [
     ["Rule", (row) => badge(row.rule, "bad")],
-    ["Series", region, "wraps"],
+    ["Series", region, "name"],
     ["First true", (row) => moment(row.time)],
     ["Last true", (row) => moment(row.end_time)],
     [

@@ -44,7 +44,7 @@ export const anomaliesPage = () =>
     summary: ({ answer }) =>
       answer.window ? `${counted(answer.total, "episode")}, in windows of ${answer.window}` : "",
     columns: ({ state, cube }) => [
-      ["Region", (row) => labelText(row.region), "wraps"],
+      ["Region", (row) => labelText(row.region), "name"],
       ["Kind", ({ kind }) => badge(kind.replace("_", " "), TONES[kind] ?? "bad")],
       ["Began", (row) => moment(row.start)],
       ["Lasted", (row) => elapsed(row.end - row.start), "number"],

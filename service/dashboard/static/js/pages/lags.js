@@ -34,8 +34,8 @@ export const lagsPage = () =>
     summary: ({ answer }) =>
       `${counted(answer.total, "episode")} among ${counted(answer.series, "series", "series")}`,
     columns: () => [
-      ["Leader", (row) => row.leader, "wraps"],
-      ["Follower", (row) => row.follower, "wraps"],
+      ["Leader", (row) => row.leader, "name"],
+      ["Follower", (row) => row.follower, "name"],
       ["Delay", (row) => `${row.at_limit ? "≥ " : ""}${elapsed(row.delay)}`, "number"],
       ["r", (row) => signed(row.r), "number"],
       ["Began", (row) => moment(row.start)],
