@@ -3,13 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+import pyarrow as pa
 
 from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
+from streamcube.cluster.amending import amend
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.jobs import Job
@@ -18,6 +21,7 @@ from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, settings, tables
+from streamcube.cube.attributes import read_attributes, set_attributes
 from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
@@ -26,6 +30,8 @@ from streamcube.cube.ingest import ingest, ingest_batches
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.readers.report import IngestReport
+from streamcube.cube.relabelling import relabel
+from streamcube.cube.renaming import rename
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import run_sql
 from streamcube.cube.sql.spec import SqlSpec
@@ -122,8 +128,12 @@ class Cube(Checked):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._store = engine.store
-        self._schema = engine.store.schema
         self._location: Path | str = engine.store.folder
+
+    @property
+    def _schema(self) -> Schema:
+        """Its attributes and settings are as last seen. The rest never changes."""
+        return self._store.schema
 
     def ingest(self, data: Any, **options: Any) -> IngestReport:
         """Add readings, all or none, durably. Sending a reading again changes nothing.
@@ -201,8 +211,7 @@ class Cube(Checked):
         self._alter({name: value for name, value in given.items() if value is not KEPT})
 
     def _alter(self, changes: dict[str, Any]) -> None:
-        described = ", ".join(f"{name}={value!r}" for name, value in changes.items())
-        with self._engine.writing(Entry("alter", described)) as session:
+        with self._engine.writing(Entry("alter", _arguments(changes))) as session:
             settings.alter(self._store, session, changes)
 
     def events(self, name: str) -> EventLog:
@@ -315,23 +324,57 @@ class Cube(Checked):
             tables.drop(self._store, session, name)
 
     def delete(self, view: View) -> int:
-        """Remove the readings that the view selects, and return how many there were."""
-        if not isinstance(view, View) or not view._belongs_to(self):
-            raise StreamCubeError(
-                "delete() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
-            )
-        return self._delete(view)
+        """Remove the readings that the view selects, also from synopses and tables.
+
+        Returns how many there were, not counting those that had expired.
+        """
+        return self._delete(self._own(view, "delete"))
 
     def _delete(self, view: View) -> int:
-        if len(view._spec.steps) > 1:
+        selection = _readings_of(view, "delete() removes")
+        entry = Entry("delete", str(selection))
+        return amend(self._engine, entry, partial(removal.delete, selection=selection))
+
+    def relabel(self, view: View, /, **labels: Any) -> int:
+        """Give the view's series other levels, attributes or tags; None removes a tag.
+
+        It holds for the view's measures and time. A series that has those labels already gets the
+        readings. Returns how many there were, not counting those that had expired.
+        """
+        return self._relabel(self._own(view, "relabel"), labels)
+
+    def _relabel(self, view: View, labels: dict[str, Any]) -> int:
+        selection = _readings_of(view, "relabel() moves")
+        entry = Entry("relabel", f"{selection} to {_arguments(labels)}")
+        return amend(self._engine, entry, partial(relabel, selection=selection, given=labels))
+
+    def _own(self, view: View, call: str) -> View:
+        if not isinstance(view, View) or not view._belongs_to(self):
             raise StreamCubeError(
-                "delete() removes readings, and this view shows differences, filled or compacted "
-                "cells. Select the readings themselves, with sel() and where()."
+                f"{call}() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
             )
-        entry = Entry("delete", str(view._spec.selection))
-        with self._engine.writing(entry) as session:
-            entry.rows = removal.delete(self._store, session, view._spec.selection)
-        return entry.rows
+        return view
+
+    def rename(self, old: str, new: str) -> None:
+        """Rename a measure, also in tables and rules. If `new` exists, the two become one."""
+        amend(
+            self._engine, Entry("rename", f"{old!r} to {new!r}"), partial(rename, old=old, new=new)
+        )
+
+    def set_attributes(self, table: Any) -> int:
+        """Add or correct attributes, and return how many series that changed.
+
+        Args:
+            table: A frame or file. Its columns that are levels or tags say which series a row is
+                about, also those that come later. The others are attributes, new or not.
+        """
+        return self._set_attributes(read_attributes(table), _described(table))
+
+    def _set_attributes(self, table: pa.Table, about: str) -> int:
+        entry = Entry("set_attributes", f"{about}: {', '.join(table.column_names)}")
+        changed, unmatched = amend(self._engine, entry, partial(set_attributes, table=table))
+        warn(unmatched)
+        return changed
 
     def verify(self) -> None:
         """Check every file against its hash, and raise if one is missing or damaged."""
@@ -372,6 +415,19 @@ class Cube(Checked):
     def __repr__(self) -> str:
         schema = self._schema
         return f"<Cube {self._location}: {' > '.join(schema.levels)}, every {schema.unit}>"
+
+
+def _readings_of(view: View, doing: str) -> Selection:
+    if len(view._spec.steps) > 1:
+        raise StreamCubeError(
+            f"{doing} readings, and this view shows differences, filled or compacted "
+            "cells. Select the readings themselves, with sel() and where()."
+        )
+    return view._spec.selection
+
+
+def _arguments(given: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in given.items())
 
 
 def _described(data: object) -> str:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_labels, check_series, check_tags
-from streamcube.cube.series import SeriesTable, enrol, keys_of, names_of
+from streamcube.cube.series import SeriesTable, differing, enrol, keys_of, names_of, with_values
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.tags import TAGS, TagIndex, packed, unpacked
 from streamcube.cube.timeline.spans import is_finite
@@ -28,7 +28,8 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
     A row that contradicts one is an error; or, `from_sender`, a series of its own.
     """
     known, schema = snapshot.series, snapshot.schema
-    if schema.attributes and from_sender.any():
+    labels = _with_later_attributes(labels, schema.attributes)
+    if schema.attributes and (from_sender.any() or set(schema.attributes) & set(known.tags.names)):
         labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
     ids, new_rows = enrol(known.keys, _keys(known, labels))
     table = known.labels
@@ -38,6 +39,9 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
     relabelled = np.empty(0, np.int64)
     for name in schema.attributes:
         table, changed = _with_attribute(snapshot, table, name, labels[name], ids)
+        relabelled = np.union1d(relabelled, changed)
+    if snapshot.lookup.cells:
+        table, changed = _looked_up(snapshot, table, ids, labels)
         relabelled = np.union1d(relabelled, changed)
     if not len(new_rows) and not len(relabelled):
         return Enrolled(known, ids, relabelled)
@@ -57,6 +61,34 @@ def check_new(series: SeriesTable, ids: np.ndarray) -> None:
 
 def _keys(known: SeriesTable, labels: pa.Table) -> pa.Array:
     return keys_of(labels.select([*known.schema.levels, TAGS]))
+
+
+def _with_later_attributes(labels: pa.Table, attributes: tuple[str, ...]) -> pa.Table:
+    """Those that the cube gained while these labels were read. A sender's came as tags."""
+    if not (later := [name for name in attributes if name not in labels.column_names]):
+        return labels
+    tags = TagIndex(labels[TAGS].combine_chunks())
+    labels = labels.drop_columns(TAGS)
+    for name in later:
+        labels = labels.append_column(name, tags.column(name, slice(None)))
+    return labels.append_column(TAGS, tags.without(later))
+
+
+def _looked_up(
+    snapshot: Snapshot, table: pa.Table, ids: np.ndarray, given: pa.Table
+) -> tuple[pa.Table, np.ndarray]:
+    """Series that come into use get what `set_attributes` said, unless they bring their own."""
+    is_idle = np.append(~snapshot.in_use, np.ones(len(table) - len(snapshot.series), bool))
+    changed = np.empty(0, np.int64)
+    if not len(coming := np.unique(ids[is_idle[ids]])):
+        return table, changed
+    own = SeriesTable(snapshot.schema, table.take(coming))
+    for name, values in snapshot.lookup.of(own, np.arange(len(coming))):
+        is_due = differing(values, own.column(name)) & values.is_valid().to_numpy(False)
+        is_due &= ~np.isin(coming, ids[given[name].is_valid().to_numpy()])
+        table = with_values(table, name, coming[is_due], values.filter(is_due))
+        changed = np.union1d(changed, coming[is_due])
+    return table, changed
 
 
 def _with_attribute(
@@ -86,7 +118,10 @@ def _with_attribute(
 def _with_contradictions_as_tags(
     snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray
 ) -> pa.Table:
-    """A sender's row that contradicts its series gets its attributes as tags too."""
+    """A sender's row that contradicts its series gets its attributes as tags too.
+
+    So does any other row, if there is such a series already.
+    """
     known, names = snapshot.series, snapshot.schema.attributes
     keys = _keys(known, labels)
     ids = pc.index_in(keys, known.keys)
@@ -95,14 +130,15 @@ def _with_contradictions_as_tags(
     for name in names:
         differs = pc.not_equal(labels[name], stored[name]).fill_null(True)
         doubtful |= pc.and_(labels[name].is_valid(), differs).to_numpy()
-    if not len(rows := np.flatnonzero(doubtful & from_sender)):
+    if not len(rows := np.flatnonzero(doubtful)):
         return labels
 
     place, given = labels.num_columns - 1, labels.select(names).take(rows).to_pylist()
     tags = labels[TAGS].to_numpy().copy()
     own = [packed(unpacked(text) | more) for text, more in zip(tags[rows], given, strict=True)]
     apart = labels.take(rows).set_column(place, TAGS, pa.array(own, pa.string()))
-    is_apart = pc.is_in(_keys(known, apart), known.keys).to_pylist()
+    apart_ids = pc.index_in(_keys(known, apart), known.keys).to_pylist()
+    is_apart = [series is not None and snapshot.in_use[series] for series in apart_ids]
     held: dict[str, dict[str, str | None]] = {}
     for at, row in enumerate(rows.tolist()):
         series, key = ids[row].as_py(), keys[row].as_py()
@@ -114,7 +150,7 @@ def _with_contradictions_as_tags(
             value is not None and value != old[name] and (is_closed or old[name] is not None)
             for name, value in given[at].items()
         )
-        if is_apart[at] or contradicts:
+        if is_apart[at] or (contradicts and from_sender[row]):
             tags[row] = own[at]
         else:
             held[key] = {name: old[name] or given[at][name] for name in names}

@@ -57,6 +57,19 @@ def ranks_of(column: pa.Array) -> np.ndarray:
     return natural_ranks(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
 
 
+def differing(one: pa.Array, other: pa.Array) -> np.ndarray:
+    """Null counts as the empty label."""
+    return np.asarray(pc.not_equal(one.fill_null(""), other.fill_null("")))
+
+
+def with_values(labels: pa.Table, name: str, ids: np.ndarray, values: pa.Array) -> pa.Table:
+    """With these in the rows `ids`, which ascend, of one column."""
+    is_set = np.zeros(len(labels), bool)
+    is_set[ids] = True
+    column = pc.replace_with_mask(labels[name].combine_chunks(), is_set, values)
+    return labels.set_column(labels.column_names.index(name), name, column)
+
+
 def first_rows(codes: np.ndarray) -> np.ndarray:
     """The first row that holds each distinct code, in the order of the codes."""
     return np.unique(codes, return_index=True)[1]

@@ -13,10 +13,14 @@ from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.views.selection import Selection
 
 
+def check_measure_name(name: Any, caller: str) -> None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise StreamCubeError(f"{caller} takes the name of one measure, not {name!r}.")
+    check_measures([name])
+
+
 def declare(store: Store, session: Session, measure: Any, declaration: Declaration) -> None:
-    if not isinstance(measure, str) or not measure.strip() or not measure.isprintable():
-        raise StreamCubeError(f"declare() takes the name of one measure, not {measure!r}.")
-    check_measures([measure])
+    check_measure_name(measure, "declare()")
     with store.changing(session, READINGS_LOCK) as change:
         with suppress(StreamCubeError):  # it may be declared before its first reading
             (measure,) = Selection.of_measures(change.base, measure).measures or ()

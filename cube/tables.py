@@ -130,7 +130,7 @@ def _build(change: Change, session: Session, table: Table, query: Query) -> list
         _remove(change, old)
     change.swap([], [file for files in states for file in files])
     change.tables[table.name] = table
-    return _run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
+    return run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
 def _update(
@@ -164,7 +164,7 @@ def _update(
     change.swap([], [file for file in resumed.files if file is not None])
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(as_seen_by(table, change.preview()))
-    warnings = warnings + _run_query(change, session, table, query or own_query, left)
+    warnings = warnings + run_query(change, session, table, query or own_query, left)
     if _starts_at_seam(table, snapshot):
         _keep_rows_before(change, table.name, snapshot.seam)
     _compact(change, session, table.name, eager=False)
@@ -287,7 +287,7 @@ def _between(one: int, other: int) -> Span:
     return Span(*sorted([one, other]))
 
 
-def _run_query(
+def run_query(
     change: Change, session: Session, table: Table, query: Query, spans: list[Span]
 ) -> list[str]:
     """The session must see the table's new states, from which a view's rows are computed."""

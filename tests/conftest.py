@@ -68,6 +68,7 @@ ALSO_THROUGH_A_SERVICE = {
     "cube/test_cases.py",
     "cube/test_dataset.py",
     "cube/test_errors.py",
+    "cube/test_housekeeping.py",
     "cube/test_views.py",
     "mining/test_changes.py",
 }

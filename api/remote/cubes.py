@@ -7,6 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from streamcube.cluster.engine import to_frame
 from streamcube.cube.arguments import is_list, listed
@@ -40,14 +41,21 @@ class RemoteCube(Cube):
         except BaseException:
             self._connection.close()
             raise
-        self._schema = _schema_in(about)
+        self._last_schema = _schema_in(about)
         self._most_bytes = about["max_upload_bytes"]
+
+    @property
+    def _schema(self) -> Schema:
+        return self._last_schema
+
+    def _current_schema(self) -> Schema:
+        """Anyone may have added an attribute, or changed a setting, since the cube was opened."""
+        self._last_schema = _schema_in(self._connection.call("GET", "/schema"))
+        return self._last_schema
 
     def ingest(self, data: Any, **options: Any) -> IngestReport:
         tally = Tally()
-        # Anyone may have added an attribute since the cube was opened.
-        schema = _schema_in(self._connection.call("GET", "/schema"))
-        batches = read_readings(data, schema, tally, options)
+        batches = read_readings(data, self._current_schema(), tally, options)
         return self._ingest_batches(batches, tally, options.get("repeats"), "upload")
 
     def _ingest_batches(
@@ -90,6 +98,19 @@ class RemoteCube(Cube):
 
     def _alter(self, changes: dict[str, Any]) -> None:
         self._connection.call("POST", "/alter", changes)
+        self._current_schema()
+
+    def _relabel(self, view: Any, labels: dict[str, Any]) -> int:
+        body = {"query": view._recipe, "labels": labels}
+        return self._connection.call("POST", "/relabel", body)["relabelled"]
+
+    def rename(self, old: str, new: str) -> None:
+        self._connection.call("POST", "/rename", {"old": old, "new": new})
+
+    def _set_attributes(self, table: pa.Table, about: str) -> int:
+        answer = self._connection.call("POST", "/attributes", {"table": table.to_pydict()})
+        self._current_schema()
+        return answer["changed"]
 
     def events(self, name: str) -> Any:
         return described(self, {"events": name})

@@ -59,7 +59,7 @@ class Labels:
         self._table: Columns = {}
         self._last_called: tuple[Path, Any] | None = None
         if given is not None and not isinstance(given, Mapping) and not callable(given):
-            self._table = _read_table(given, self.names, tally)
+            self._table = _labels_table(given, self.names, tally)
             names = respelled(list(self._table), self.names)
             self._table = dict(zip(names, self._table.values(), strict=True))
             self._given = None
@@ -256,15 +256,26 @@ def _disagreement(source_name: str, name: str, own: object, given: object) -> St
     )
 
 
-def _read_table(given: Any, labels: Collection[str], tally: Tally) -> Columns:
+def is_table(given: Any) -> bool:
     is_frame = hasattr(given, "__arrow_c_stream__") or hasattr(given, "collect_schema")
-    if not (is_frame or hasattr(given, "npartitions") or isinstance(given, str | os.PathLike)):
+    return is_frame or hasattr(given, "npartitions") or isinstance(given, str | os.PathLike)
+
+
+def _labels_table(given: Any, labels: Collection[str], tally: Tally) -> Columns:
+    if not is_table(given):
         raise StreamCubeError(
             f"labels= takes a dict, a table or a function of a path, not {given!r}."
         )
+    return read_lookup(given, labels, tally, "labels=")
+
+
+def read_lookup(given: Any, labels: Collection[str], tally: Tally, caller: str) -> Columns:
+    """A look-up table's columns as text, with null for an empty cell."""
     sources = [source for source, _ in sources_of(given, Options(is_lookup=True), (), tally)]
     if len(sources) > 1:
-        raise StreamCubeError(f"labels= takes one table, but {given} matches {len(sources)} files.")
+        raise StreamCubeError(
+            f"{caller} takes one table, but {given} matches {len(sources)} files."
+        )
     source = sources[0]
     parts = {name: [pa.nulls(0, pa.string())] for name in source.names if name}
     columns = {name: source.find(name) for name in parts}

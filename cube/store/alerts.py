@@ -33,6 +33,8 @@ class RuleUpdate:
     priority: int
     alerts: tuple[Alert, ...] = ()
     """New ones, and those that have grown longer."""
+    renamed: tuple[Alert, ...] = ()
+    """Stored ones, whose series has another name or other labels now."""
 
 
 def read_rules(database: sqlite3.Connection) -> dict[str, Rule]:
@@ -55,6 +57,10 @@ def write_rules(
         if update is not None:
             texts = map(json.dumps, (update.rule.spec, update.rule.reads, update.progress))
             database.execute("insert into rules values (?, ?, ?, ?)", (name, *texts))
+            database.executemany(
+                "update or ignore alerts set series = ?, labels = ? where id = ?",
+                [(alert.series, json.dumps(alert.labels), alert.id) for alert in update.renamed],
+            )
             for alert in update.alerts:
                 _write_alert(database, update, alert, version)
 

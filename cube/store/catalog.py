@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.lookups import LookUp
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import migration, records
 from streamcube.cube.store.alerts import read_rules, write_rules
@@ -99,6 +100,7 @@ class Catalog:
                 records.write_series(database, change, version)
                 records.write_said(database, change)
                 records.write_fields(database, change)
+                records.write_lookup(database, change)
                 records.write_measures(database, change)
                 records.write_files(database, change, version)
                 records.write_tables(database, change)
@@ -216,6 +218,7 @@ class Catalog:
             fields=part("fields", records.fields_of) if is_current else {},
             rules=part("rules", lambda _: read_rules(database)),
             said=part("declarations", records.said_of) if is_current else {},
+            lookup=part("lookup", records.lookup_of) if is_current else LookUp(),
         )
 
     def _part(

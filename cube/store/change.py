@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from streamcube.cube.kinds import Authority, Declaration
+from streamcube.cube.lookups import LookUp
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import RuleUpdate
@@ -36,6 +37,7 @@ class Change:
     said: dict[tuple[str, Authority], Declaration | None] = field(default_factory=dict)
     fields: dict[str, tuple[str, str] | None] | None = None
     """All of the snapshot's `fields`, if any differs."""
+    lookup: LookUp | None = None
     clears_tail: bool = False
     appended: Part | None = None
 
@@ -55,6 +57,7 @@ class Change:
                 self.schema,
                 self.said,
                 self.fields is not None,
+                self.lookup,
                 self.clears_tail,
                 self.appended,
             ]

@@ -42,6 +42,8 @@ TABLES_OF_FORMAT_3 = {
         measure text not null, authority integer not null, kind text, unit text, rollover real,
         primary key (measure, authority)""",
     "fields": "measure text primary key, measurement text, field text",
+    "lookup": """
+        labels text not null, key text not null, attribute text not null, value text not null""",
 }
 """Those that it added or changed."""
 _OTHER_TABLES = """

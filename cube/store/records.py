@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.kinds import Authority, Declaration
+from streamcube.cube.lookups import Cell, LookUp
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
@@ -98,6 +99,16 @@ def write_fields(database: sqlite3.Connection, change: Change) -> None:
         database.execute("delete from fields")
         rows = [(name, *(origin or (None, None))) for name, origin in change.fields.items()]
         database.executemany("insert into fields values (?, ?, ?)", rows)
+
+
+def lookup_of(rows: list[Row]) -> LookUp:
+    return LookUp(tuple(map(Cell._make, rows)))
+
+
+def write_lookup(database: sqlite3.Connection, change: Change) -> None:
+    if change.lookup is not None:
+        database.execute("delete from lookup")
+        database.executemany("insert into lookup values (?, ?, ?, ?)", change.lookup.cells)
 
 
 def files_of(rows: list[Row]) -> Files:

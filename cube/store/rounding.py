@@ -64,12 +64,20 @@ class Rounder:
         self._halves = self._values / 2 - self._centres.repeat(self._lengths) / 2
         self._exponents = np.frexp(self._largest(self._halves))[1] + 1
 
-    def columns(self, bits: int) -> dict[str, np.ndarray]:
+    def bits_held(self) -> np.ndarray:
+        """For each series, the fewest that leave its values as they are, to a float's precision."""
+        allowed = np.maximum(4 * np.spacing(self._largest(self._values)), self._slack / 1024)
+        low, high = (np.full(len(allowed), bits) for bits in (LEAST_BITS, MOST_BITS))
+        while (low < high).any():
+            middle = (low + high) // 2
+            is_enough = self._largest(self._coded(middle)[2]) <= allowed
+            low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+        return high
+
+    def columns(self, bits: int | np.ndarray) -> dict[str, np.ndarray]:
         """With about 2**bits steps to either side of a centre. `codes` has one for each value."""
         starts, lengths = self._starts, self._lengths
-        exponents = np.maximum(self._exponents - bits, _LEAST_EXPONENT).astype(np.int32)
-        codes = np.rint(np.ldexp(self._halves, 1 - exponents.repeat(lengths))).astype(np.int64)
-        missed = _rebuilt(self._centres, exponents, codes, lengths) - self._values
+        exponents, codes, missed = self._coded(bits)
         steps = np.diff(codes, prepend=0)
         steps[starts] = codes[starts]
         drifts = self._total(np.abs(steps)) < self._total(np.abs(codes))
@@ -81,6 +89,12 @@ class Rounder:
             "slack": rounded_up(self._largest(missed) + self._slack, 6),
             "codes": (codes << 1) ^ (codes >> 63),  # so that small ones have empty upper bytes
         }
+
+    def _coded(self, bits: int | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lengths = self._lengths
+        exponents = np.maximum(self._exponents - bits, _LEAST_EXPONENT).astype(np.int32)
+        codes = np.rint(np.ldexp(self._halves, 1 - exponents.repeat(lengths))).astype(np.int64)
+        return exponents, codes, _rebuilt(self._centres, exponents, codes, lengths) - self._values
 
     def _largest(self, values: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(np.abs(values), self._starts) if len(values) else values

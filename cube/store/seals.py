@@ -24,7 +24,7 @@ ALWAYS_SEALED = (
     "rules",
     "alerts",
 )
-SEALED = (*ALWAYS_SEALED, "declarations", "fields")
+SEALED = (*ALWAYS_SEALED, "declarations", "fields", "lookup")
 """The tail's rows are large, and carry hashes of their own."""
 Row = tuple[Any, ...]
 FILES_REMEMBERED = 1 << 15

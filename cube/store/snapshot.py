@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcube.cube.kinds import Authority, Declaration
+from streamcube.cube.lookups import LookUp
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile, Kind
@@ -159,6 +160,7 @@ class Snapshot:
     said: dict[tuple[str, Authority], Declaration] = field(default_factory=dict)
     """What each authority has declared of each measure."""
     is_trusting: bool = False
+    lookup: LookUp = field(default_factory=LookUp)
 
     def settled(self) -> "Snapshot":
         """As schedules and rules see it: cells that ended by the watermark, and events up to it."""

@@ -5,10 +5,11 @@ accuracy decodes little. The columns of any others have `more_` in their names. 
 """
 
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from enum import IntEnum
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ from streamcube.reduction.tree import TopK
 FIRST_RANKS = 16
 NONE_KEPT = 0
 """The accuracy of blocks whose trees are built from the readings each time."""
+NOBODY = -1
+"""The series of a leaf that was deleted. The other leaves cannot be worked out without it."""
 
 
 class Form(IntEnum):
@@ -93,6 +96,39 @@ def ticks_in(folder: Path, file: DataFile, span: Span) -> np.ndarray:
     return np.asarray(times[(times >= span.start) & (times < span.stop)])
 
 
+def read_shapes(folder: Path, file: DataFile) -> Iterator[tuple[np.ndarray, ...]]:
+    """Each row's times, series and counts."""
+    for row in _rows(_current_rows(folder, file, _SHARED_COLUMNS)) if file.path else ():
+        yield row["times"], row["series"], _decode_counts(row)
+
+
+def with_other_leaves(folder: Path, file: DataFile, span: Span, to: np.ndarray) -> pa.Table:
+    """A file's trees, in which each series is `to` another during `span`."""
+    rows, to = [], np.append(to, NOBODY)
+    for row in _rows(_current_rows(folder, file, None)):
+        first, stop = row["times"].searchsorted(span).tolist()
+        for start, end in pairwise(sorted({0, first, stop, len(row["times"])})):
+            part = _of_ticks(row, slice(start, end))
+            if first <= start < stop:
+                part["series"] = to[part["series"]].astype(np.int32)
+            is_named = part["series"] != NOBODY
+            if "baseline" in part:
+                part["baseline"] = np.where(is_named, part["baseline"], 0.0)
+            if _decode_counts(part)[:, is_named].any():
+                rows.append(part)
+    return as_table(rows, baseline=False)
+
+
+def _of_ticks(row: Row, ticks: slice) -> Row:
+    height, counts = len(row["times"]), _decode_counts(row)
+    per_tick = {
+        name: values.reshape(height, len(values) // height)[ticks].ravel()
+        for name, values in row.items()
+        if name == "times" or name.startswith(("plain_", "offset_"))
+    }
+    return row | per_tick | _encode_counts(counts[ticks] if len(counts) > 1 else counts)
+
+
 def join_synopses(workspace: Workspace, files: list[DataFile]) -> DataFile | Segment:
     tables = [_current_rows(workspace.folder, file, None) for file in files]
     table = pa.concat_tables(tables, promote_options="default")  # not all have further ranks
@@ -114,16 +150,15 @@ def encode(ticks: TickTable, k: int, baseline: bool, *, offsets_only: bool = Fal
 
 
 def _encode_shape(ticks: TickTable | Ticks) -> Row:
-    """Counts are stored as their changes from tick to tick, which are few."""
-    changes = np.diff(ticks.counts, axis=0, prepend=np.int32(0)).ravel()
+    shape = {"times": ticks.times, "series": ticks.series, "forks": ticks.forks}
+    return shape | _encode_counts(ticks.counts)
+
+
+def _encode_counts(counts: np.ndarray) -> Row:
+    """As their changes from tick to tick, which are few."""
+    changes = np.diff(counts, axis=0, prepend=np.int32(0)).ravel()
     places = np.flatnonzero(changes)
-    return {
-        "times": ticks.times,
-        "series": ticks.series,
-        "forks": ticks.forks,
-        "count_places": places,
-        "count_changes": changes[places],
-    }
+    return {"count_places": places, "count_changes": changes[places]}
 
 
 def as_table(rows: list[Row], baseline: bool) -> pa.Table:
@@ -151,6 +186,11 @@ def rounded(measure: str, span: Span, tables: list[Ticks], room: float) -> Segme
     return Segment(file, (tables, room), readings + 1, _round_and_write)
 
 
+def rounded_already(measure: str, span: Span, tables: list[Ticks]) -> Segment:
+    """Like `rounded`, for ticks that are to lose nothing more."""
+    return replace(rounded(measure, span, tables, 0), content=tables, write=_write_as_they_are)
+
+
 def serialized(table: pa.Table) -> pa.Buffer:
     _write(table, sink := pa.BufferOutputStream())
     return sink.getvalue()
@@ -162,19 +202,11 @@ def write_bytes(data: pa.Buffer, path: Path) -> None:
 
 def _round_and_write(contents: Sequence[tuple[list[Ticks], float]], path: Path) -> None:
     """As finely as the room allows. Footers do not count, since files are joined."""
-    tables = [table for own, _ in contents for table in own]
-    rounder, shape = rounding.Rounder(tables), as_table(list(map(_encode_shape, tables)), False)
-    shape = shape.select(["start", *_SHARED_COLUMNS])
-    per_series = np.cumsum([0, *(len(table.series) for table in tables)])
-    per_value = np.cumsum([0, *(len(table.values) for table in tables)])
+    _, table_at = _rounder_of([own for own, _ in contents])
 
     @cache
     def at(bits: int, rows: int | None = None) -> pa.Buffer:
-        table = shape
-        for name, values in rounder.columns(bits).items():
-            offsets = per_value if name == "codes" else per_series
-            table = table.append_column(name, pa.LargeListArray.from_arrays(offsets, values))
-        return serialized(_numbered(table, [len(own) for own, _ in contents])[:rows])
+        return serialized(table_at(bits)[:rows])
 
     least, room = len(at(rounding.LEAST_BITS)), sum(room for _, room in contents)
     if room < _SMALL_BYTES // 8:
@@ -183,6 +215,31 @@ def _round_and_write(contents: Sequence[tuple[list[Ticks], float]], path: Path) 
         room = least * 1.125
     finer = range(rounding.LEAST_BITS + 1, rounding.MOST_BITS + 1)
     write_bytes(at(rounding.LEAST_BITS + bisect(finer, room, key=lambda b: len(at(b)))), path)
+
+
+def _write_as_they_are(contents: Sequence[list[Ticks]], path: Path) -> None:
+    rounder, table_at = _rounder_of(contents)
+    _write(table_at(rounder.bits_held()), path)
+
+
+def _rounder_of(
+    contents: Sequence[list[Ticks]],
+) -> tuple[rounding.Rounder, Callable[[int | np.ndarray], pa.Table]]:
+    """And what gives their file's table, at so many bits."""
+    tables = [table for own in contents for table in own]
+    rounder, shape = rounding.Rounder(tables), as_table(list(map(_encode_shape, tables)), False)
+    shape = shape.select(["start", *_SHARED_COLUMNS])
+    per_series = np.cumsum([0, *(len(table.series) for table in tables)])
+    per_value = np.cumsum([0, *(len(table.values) for table in tables)])
+
+    def at(bits: int | np.ndarray) -> pa.Table:
+        table = shape
+        for name, values in rounder.columns(bits).items():
+            offsets = per_value if name == "codes" else per_series
+            table = table.append_column(name, pa.LargeListArray.from_arrays(offsets, values))
+        return _numbered(table, list(map(len, contents)))
+
+    return rounder, at
 
 
 def _write_pack(tables: Sequence[pa.Table], path: Path) -> None:

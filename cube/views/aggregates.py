@@ -8,6 +8,8 @@ A state is four floats. The first counts readings; the others depend on its fami
     FIRST, LAST  the value, its time, its series' place in natural order
     PERCENTILE   the finished value, which cannot be merged
 
+A count of NaN marks a state that was rebuilt from synopses, which could not tell this family.
+
 Sums carry twice the digits of a float, so they hardly depend on the order of merging, and
 variances stay right beside a large offset (the update is that of Chan, Golub and LeVeque).
 """
@@ -18,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcube.cube.errors import unknown
+from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.group_sums import two_sum
@@ -94,6 +96,11 @@ def merge_ranges(
 
 def finish(agg: str, states: np.ndarray) -> np.ndarray:
     count = states[:, 0]
+    if agg not in APPROXIMABLE and np.isnan(count).any():
+        raise StreamCubeError(
+            f"The {agg} needs readings that have expired. Since series were deleted or relabelled, "
+            "only mean, sum and count are left for that time. Use those, or select later time."
+        )
     if agg == "count":
         return count.copy()
     if agg == "sum":

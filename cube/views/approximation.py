@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import Synopsis, tree_of
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
@@ -46,7 +47,8 @@ class Block(NamedTuple):
 def states(aggregation: Aggregation, blocks: Iterable[Block], span: Span) -> Iterator[States]:
     """Of the ticks in `span`, in time order. Blocks that share a tree share the work on it."""
     for (series, forks), alike in groupby(blocks, attrgetter("shape")):
-        groups = aggregation.group_of[np.frombuffer(series, np.int32)] + 1
+        leaves = np.frombuffer(series, np.int32)
+        groups = np.where(leaves == NOBODY, 0, aggregation.group_of[leaves] + 1)
         is_used = np.bincount(groups) > 0
         is_used[0] = False
         if not is_used.any():

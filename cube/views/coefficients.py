@@ -15,6 +15,7 @@ from streamcube.cube.series import names_of, ranks_of
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Measure, Snapshot, Table
 from streamcube.cube.store.store import Session
+from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import MOST_DENSE_CELLS, Leaves, Synopsis, tree_of
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, union
@@ -27,7 +28,7 @@ from streamcube.cube.views.sources import FromTrees, Source, sources_within
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
 from streamcube.cube.wording import counted
-from streamcube.reduction.hierarchy import arrange, keep_leaves
+from streamcube.reduction.hierarchy import Tree, arrange, keep_leaves
 from streamcube.reduction.tree import top_coefficients
 
 T = TypeVar("T")
@@ -76,12 +77,15 @@ class _RowMaker:
 
     def _rows(self, measure: str, synopsis: Synopsis, k: int, span: Span) -> pa.Table:
         tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
-        selected_before = np.append(0, np.cumsum(self.selected[synopsis.series]))
-        has_selected = np.append(selected_before[tree.stop] > selected_before[tree.start], False)
+        is_deleted = synopsis.series == NOBODY
+        is_shown = _has_any(tree, self.selected[synopsis.series]) & ~_has_any(tree, is_deleted)
+        has_selected = np.append(is_shown, False)
         in_span = (synopsis.times >= span.start) & (synopsis.times < span.stop)
         tick, rank = np.nonzero(has_selected[top.nodes] & in_span[:, None])
         node = top.nodes[tick, rank]
         level, middle = tree.level[node], tree.middle[node]
+        if not self._is_as_labelled(synopsis):  # its sides are no regions now: name their series
+            level = np.full_like(level, self._depth - 1)
         columns = [
             synopsis.times[tick],
             pa.repeat(measure, len(tick)),
@@ -89,16 +93,31 @@ class _RowMaker:
             self._children(synopsis, level, tree.start[node], middle),
             self._children(synopsis, level, middle, tree.stop[node]),
             top.values[tick, rank],
-            top.mean[tick],
+            pa.nulls(len(tick), pa.float64()) if is_deleted.any() else top.mean[tick],
         ]
         return pa.table(columns, schema=self.columns)
+
+    @property
+    def _depth(self) -> int:
+        return len(self.names) // len(self.selected)
+
+    def _is_as_labelled(self, synopsis: Synopsis) -> bool:
+        """A tree whose readings have expired keeps its shape when its series are relabelled."""
+        is_named = synopsis.series != NOBODY
+        series, forks = synopsis.series[is_named], keep_leaves(synopsis.forks, is_named)
+        for depth in range(self._depth - 1):
+            names = self.names.take(depth * len(self.selected) + series)
+            regions = np.cumsum(np.append(False, forks[1:] <= depth))
+            if not np.array_equal(names.dictionary_encode().indices, regions):
+                return False
+        return True
 
     def _children(
         self, synopsis: Synopsis, level: np.ndarray, start: np.ndarray, stop: np.ndarray
     ) -> pa.Array:
         """For each range of leaves, the names of the members of `level` that make it up."""
         leaves, level = len(synopsis.series), level.astype(np.int64)
-        depths = np.arange(len(self.names) // len(self.selected))
+        depths = np.arange(self._depth)
         heads = np.flatnonzero(synopsis.forks <= depths[:, None])  # level * leaves + first leaf
         first = np.searchsorted(heads, level * leaves + start)
         counts = np.searchsorted(heads, level * leaves + stop) - first
@@ -107,6 +126,12 @@ class _RowMaker:
         name_of_head = depth * len(self.selected) + synopsis.series[leaf]
         listed = np.repeat(first - offsets[:-1], counts) + np.arange(offsets[-1])
         return pa.ListArray.from_arrays(offsets, self.names.take(name_of_head[listed]))
+
+
+def _has_any(tree: Tree, leaves: np.ndarray) -> np.ndarray:
+    """For each node, whether one of these leaves is below it."""
+    before = np.append(0, np.cumsum(leaves))
+    return np.asarray(before[tree.stop] > before[tree.start])
 
 
 class _CoefficientsPlan(Plan):

@@ -13,6 +13,7 @@ from streamcube.cube.views import cuboids, planner, tasks
 from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.states import States
 
 
@@ -20,10 +21,7 @@ def write_states(
     session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
 ) -> list[DataFile]:
     """In each measure's `spans` of whole panes, or everywhere."""
-    view, families = cuboid.view, cuboid.families
-    agg = view.base.agg if PERCENTILE in families else "mean"
-    first_rollup = replace(view.base, by=view.base.first_by, agg=agg, across=None)
-    pipeline = planner.outline(session.snapshot, replace(view, steps=(first_rollup,)))
+    pipeline, families = planner.outline(session.snapshot, first_rollup(cuboid)), cuboid.families
     feeds = {
         measure: replace(feed, request=replace(feed.request, families=families))
         for measure, feed in pipeline.feeds.items()
@@ -38,6 +36,13 @@ def write_states(
         if any(own.values()):
             written += tasks.map_states(session, replace(pipeline, feeds=feeds), own, write)
     return [file for file in written if file is not None]
+
+
+def first_rollup(cuboid: Cuboid) -> ViewSpec:
+    """The view whose states it holds."""
+    view = cuboid.view
+    agg = view.base.agg if PERCENTILE in cuboid.families else "mean"
+    return replace(view, steps=(replace(view.base, by=view.base.first_by, agg=agg, across=None),))
 
 
 def _write_part(

@@ -47,18 +47,23 @@ def to_table(states: States, groups: Groups, order: np.ndarray, *, approximate: 
         "time": pa.array(states.time, pa.timestamp("us", "UTC")),
         "series": pa.array(groups.member[states.group]),
     }
-    for family, data in states.data.items():
+    for family, data in sorted(states.data.items()):
+        is_lost = np.isnan(data[:, 0])
         for field, name in enumerate(state_columns(approximate=approximate)[family]):
-            values = data[:, field]
-            columns[name] = order[values.astype(np.int64)] if name.endswith("_series") else values
+            if name not in columns:
+                values = data[:, field]
+                values = order[values.astype(np.int64)] if name.endswith("_series") else values
+                columns[name] = pa.array(values, mask=is_lost if is_lost.any() else None)
     return pa.table(columns)
 
 
 def from_table(table: pa.Table, columns: tuple[str, ...], position: np.ndarray) -> np.ndarray:
     data = np.zeros((len(table), 4))
     for field, name in enumerate(columns):
-        values = table[name].to_numpy()
+        values = (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy()
         data[:, field] = position[values] if name.endswith("_series") else values
+    if table[columns[-1]].null_count:
+        data[table[columns[-1]].is_null().to_numpy(), 0] = np.nan
     return data
 
 

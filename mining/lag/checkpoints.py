@@ -56,9 +56,10 @@ class Checkpoints:
         )
         a, b = (pc.index_in(rows[side], names).to_numpy().astype(np.int64) for side in "ab")
         runs = np.empty(len(rows), RUN)
-        runs["pair"] = a << 32 | b
+        runs["pair"] = np.minimum(a, b) << 32 | np.maximum(a, b)
         for field in _FIELDS:
             runs[field] = rows[field].to_numpy()
+        runs["lead"][a > b] *= -1  # one of them has been renamed since
         return runs
 
     def write(self, time: int, runs: np.ndarray) -> DataFile:

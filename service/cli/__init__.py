@@ -12,6 +12,7 @@ from streamcube.service.cli import (
     cooccur,
     correlate,
     demo,
+    housekeeping,
     lags,
     load,
     query,
@@ -57,3 +58,8 @@ main.add_command(upkeep.verify)
 main.add_command(upkeep.backup)
 main.add_command(upkeep.drop)
 main.add_command(upkeep.delete)
+main.add_command(housekeeping.relabel)
+main.add_command(housekeeping.rename)
+main.add_command(housekeeping.set_attributes)
+main.add_command(housekeeping.declare)
+main.add_command(housekeeping.alter)

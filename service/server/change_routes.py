@@ -1,4 +1,4 @@
-"""Routes that change a cube's tables, schedules and rules, or remove things."""
+"""Routes that change a cube's tables, schedules, rules, labels and settings, or remove things."""
 
 from typing import Any
 
@@ -11,7 +11,18 @@ from streamcube.remote.values import decode
 from streamcube.rules import RuleSet
 from streamcube.service.server.answers import TABLE, record, table
 from streamcube.service.server.lanes import Lanes
-from streamcube.service.server.requests import Named, NewSchedule, NewTable, Recipe, Rules
+from streamcube.service.server.requests import (
+    Altering,
+    Attributes,
+    Declaring,
+    Named,
+    NewSchedule,
+    NewTable,
+    Recipe,
+    Relabelling,
+    Renaming,
+    Rules,
+)
 from streamcube.service.server.settings import Settings
 
 
@@ -71,12 +82,48 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
         """Remove the readings that a view selects."""
         return record(request, lambda: {"deleted": cube.delete(body.follow(cube))})
 
+    @routes.post("/relabel", dependencies=lanes.changing)
+    def relabel(request: Request, body: Relabelling) -> Response:
+        """Give the series that a view selects other labels."""
+
+        def relabelled() -> dict[str, int]:
+            return {"relabelled": cube.relabel(body.query.follow(cube), **_named(body.labels))}
+
+        return record(request, relabelled)
+
+    @routes.post("/rename", dependencies=lanes.changing)
+    def rename(request: Request, body: Renaming) -> Response:
+        """Rename a measure, or join it to another."""
+        return record(request, lambda: cube.rename(**body.given()))
+
+    @routes.post("/attributes", dependencies=lanes.changing)
+    def set_attributes(request: Request, body: Attributes) -> Response:
+        """Add or correct attributes from a look-up table."""
+        return record(request, lambda: {"changed": cube.set_attributes(_named(body.table))})
+
+    @routes.post("/declare", dependencies=lanes.changing)
+    def declare(request: Request, body: Declaring) -> Response:
+        """Say what kind a measure is, and its unit."""
+        return record(request, lambda: cube.declare(**body.given()))
+
+    @routes.post("/alter", dependencies=lanes.changing)
+    def alter(request: Request, body: Altering) -> Response:
+        """Change lateness or retention."""
+        return record(request, lambda: cube.alter(**body.given()))
+
     @routes.post("/verify", dependencies=lanes.changing)
     def verify(request: Request) -> Response:
         """Check every file against its hash."""
         return record(request, cube.verify)
 
     return routes
+
+
+def _named(given: dict[str, Any]) -> dict[str, Any]:
+    """Never a text, which would be taken for a path on the service's machine."""
+    if not isinstance(values := decode(given), dict) or not all(isinstance(n, str) for n in values):
+        raise StreamCubeError(f"Give an object whose keys are names of labels, not {values!r}.")
+    return values
 
 
 def _with_own_actions(rule: Any, settings: Settings) -> Any:

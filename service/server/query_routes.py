@@ -28,10 +28,11 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
 
     @routes.get("/schema")
     def schema(request: Request) -> Response:
-        """What was fixed when the cube was created, its measures, and the limits on bodies."""
+        """The cube's settings, its measures, and the limits on bodies."""
         limits = {"max_body_bytes": settings.max_body, "max_upload_bytes": settings.max_upload}
-        measures = list(cube._store.snapshot().measures)
-        return record(request, lambda: cube._schema.to_json() | {"measures": measures} | limits)
+        snapshot = cube._store.snapshot()
+        measures = {"measures": list(snapshot.measures)}
+        return record(request, lambda: snapshot.schema.to_json() | measures | limits)
 
     @routes.get("/info")
     def info(request: Request) -> Response:

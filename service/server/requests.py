@@ -73,6 +73,38 @@ class NewSchedule(NewTable):
     fallback_accuracy: Any = None
 
 
+class Relabelling(Body):
+    query: Recipe
+    labels: dict[str, Any] = Field(description="Null removes a tag.", examples=[{"room": "413"}])
+
+
+class Renaming(Body):
+    old: Any
+    new: Any
+
+
+class Attributes(Body):
+    table: dict[str, Any] = Field(
+        description="Columns of equal length: levels or tags, and attributes.",
+        examples=[{"room": ["413", "415"], "wing": ["east", "west"]}],
+    )
+
+
+class Declaring(Body):
+    measure: Any
+    kind: Any = Field(None, examples=["counter"])
+    unit: Any = None
+    rollover: Any = None
+
+
+class Altering(Body):
+    """Only those that are given change. Null keeps readings, or synopses, for good."""
+
+    lateness: Any = None
+    keep_raw: Any = Field(None, examples=["30d"])
+    keep_synopses: Any = None
+
+
 class Rules(Body):
     rules: dict[str, Any] = Field(
         min_length=1,

@@ -1,6 +1,7 @@
 """Random histories of a cube, each step checked against the naive model."""
 
 import os
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -25,12 +26,14 @@ class History:
         options = {
             "attributes": ["side"],
             "timezone": ZONE,
-            "max_accuracy": 2,
+            "max_accuracy": 2 if seed % 8 < 4 else None,
             "keep_raw": keep_raw,
         }
         self.cube = sc.create(path, levels=LEVELS, unit="1min", **options)
         self.model = naive.Model(LEVELS, ["side"], ZONE)
         self.sent, self.tables, self.clock = [], {}, START
+        self.sides = {(zone, rack): side for zone, rack, side in SERIES}
+        self.heat, self.ties_moved = "heat", False
         self.append()
 
     def pick(self, choices):
@@ -39,11 +42,14 @@ class History:
 
     def send(self, frame):
         expired_before = self.cube.info()["expired_before"]
+        frame = frame.assign(
+            side=[self.sides[key] for key in zip(frame.zone, frame.rack, strict=True)]
+        )
         taken = frame if expired_before is None else frame[frame.time >= expired_before]
-        report = self.cube.ingest(frame)
+        report = self.cube.ingest(frame.rename(columns={"heat": self.heat}))
         assert report.accepted == taken[["heat", "load"]].count().sum()
         assert report.accepted + report.rejected == frame[["heat", "load"]].count().sum()
-        self.model.ingest(taken)
+        self.model.ingest(taken.rename(columns={"heat": self.heat}))
         self.sent.append(frame)
 
     def batch(self, start, length):
@@ -66,16 +72,70 @@ class History:
         self.send(frame.assign(heat=frame.heat + 1))
 
     def delete(self):
-        expired_before, rows = self.cube.info()["expired_before"], self.model.readings()
+        rows = self.model.readings()
         measure, rack = rows.iloc[self.random.integers(len(rows))][["measure", "rack"]]
         start = self.pick([None, self.some_time()])
-        if expired_before is not None:
-            start = max(start or expired_before, expired_before)
         doomed = self.model.readings([measure], (start, None), rack=[rack])
         if len(doomed) < (rows.measure == measure).sum():
             view = self.cube[measure].sel(time=slice(start, None), rack=rack)
-            assert self.cube.delete(view) == len(doomed)
-            self.model.delete(doomed)
+            if self.amended(lambda: self.cube.delete(view), doomed):
+                self.model.delete(doomed)
+
+    def relabel(self):
+        rows = self.model.readings()
+        zone, rack = rows.iloc[self.random.integers(len(rows))][LEVELS]
+        measures = self.pick([None, None, [self.heat]])
+        time = self.pick([(None, None)] * 2 + [(self.some_time(), None), (None, self.some_time())])
+        target = self.pick([*self.sides, (zone, f"r{self.random.integers(20)}"), ("z3", rack)])
+        moved = self.model.readings(measures, time, zone=[zone], rack=[rack])
+        if target == (zone, rack) or not len(moved):
+            return
+        is_taken = ((rows.zone == target[0]) & (rows.rack == target[1])).any()
+        labels = dict(zip(LEVELS, target, strict=True))
+        side = self.sides[target if is_taken else (zone, rack)]
+        view = self.cube[measures] if measures else self.cube.sel()
+        view = view.sel(time=slice(*time), zone=zone, rack=rack)
+        model = copy(self.model)
+        if not model.relabel(moved, **labels, side=side):
+            with pytest.raises(sc.StreamCubeError, match=r"would meet|have expired"):
+                self.cube.relabel(view, **labels)
+        elif self.amended(lambda: self.cube.relabel(view, **labels), moved):
+            self.model, self.ties_moved = model, self.keep_raw is not None
+            self.sides[target] = self.side_in_cube(*target) if not is_taken else side
+            self.model.relabel(
+                self.model.readings(zone=[target[0]], rack=[target[1]]), side=self.sides[target]
+            )
+            self.follow(zone, target[0])
+
+    def side_in_cube(self, zone, rack):
+        """A series whose readings were deleted by time is still there, with its side."""
+        return self.cube.sql(f"select side from series where series = '{zone}/{rack}'").side[0]
+
+    def follow(self, old, new):
+        for name, spec in self.cube.info()["tables"].items():
+            if self.tables[name]["labels"] == {"zone": [old]} and f"zone='{new}'" in str(spec):
+                self.tables[name] = self.tables[name] | {"labels": {"zone": [new]}}
+
+    def rename(self):
+        old, self.heat = self.heat, self.heat + "s"
+        self.cube.rename(old, self.heat)
+        assert self.model.relabel(self.model.readings([old]), measure=self.heat)
+        for question in self.tables.values():
+            question["measures"] = question["measures"] and [self.heat]
+
+    def set_attributes(self):
+        rows, side = self.model.readings(), self.pick(["in", "out", "up"])
+        zone, rack = rows.iloc[self.random.integers(len(rows))][LEVELS]
+        table = pd.DataFrame({"zone": [zone], "rack": [rack], "side": [side]})
+        if self.attempt(lambda: self.cube.set_attributes(table) + 1):
+            self.model.relabel(self.model.readings(zone=[zone], rack=[rack]), side=side)
+            self.sides[zone, rack] = side
+
+    def amended(self, action, rows):
+        expired_before = self.cube.info()["expired_before"]
+        count = self.attempt(action)
+        assert count in (None, len(rows[rows.time >= (expired_before or rows.time.min())]))
+        return count is not None
 
     def materialize(self):
         name, question = f"t{self.random.integers(4)}", self.question()
@@ -92,6 +152,9 @@ class History:
     def refresh(self):
         self.cube.refresh()
         self.cube.verify()
+        self.check_tables()
+
+    def check_tables(self):
         for name in self.tables:
             self.check_table(name)
 
@@ -110,7 +173,7 @@ class History:
 
     def question(self):
         question = {
-            "measures": self.pick([None, None, ["heat"]]),
+            "measures": self.pick([None, None, [self.heat]]),
             "time": self.pick(
                 [(None, None)] * 3 + [tuple(sorted([self.some_time(), self.some_time()]))]
             ),
@@ -161,6 +224,9 @@ class History:
 
     def check(self, found, question):
         expected = self.expected(question)
+        if self.ties_moved and question["agg"] in ("first", "last"):
+            # Which of two expired readings of one time was first went by their names then.
+            found, expected = found.assign(value=0), expected.assign(value=0)
         if question["accuracy"] is None:
             assert_same_cells(found, expected)
         else:
@@ -198,9 +264,12 @@ def test_every_view_agrees_with_the_model(tmp_path, request, seed):
         "correct",
         "delete",
         "reopen",
+        "relabel",
+        "rename",
+        "set_attributes",
     ]
     try:
-        for _ in range(18):
+        for _ in range(22):
             getattr(history, history.pick(actions))()
             history.check_views()
         history.refresh()

@@ -182,7 +182,7 @@ def test_attributes_are_fixed_once_given(new_cube):
     assert cube.sql("from series").values.tolist() == [["a", "a", "out"], ["b", "b", "in"]]
 
 
-def test_expired_readings_are_rejected_and_cannot_be_deleted(new_cube):
+def test_expired_readings_are_rejected(new_cube):
     cube = new_cube(keep_raw="1d", lateness="1d")
     cube.ingest(one_series(("2024-03-01", 1), ("2024-03-03 12:00", 2), ("2024-03-05", 3)))
     cube.refresh()
@@ -192,8 +192,6 @@ def test_expired_readings_are_rejected_and_cannot_be_deleted(new_cube):
     assert "expired" in next(iter(report.reasons))
     assert cube.sql("from readings order by time").value.tolist() == [2, 4, 3]
     assert cube.info()["series"] == 1
-    with pytest.raises(sc.StreamCubeError, match="have expired"):
-        cube.delete(cube["value"])
 
 
 def test_a_reading_far_ahead_of_the_clock_does_not_move_the_watermark(new_cube):

@@ -155,6 +155,16 @@ class Model:
         for key in rows[["time", *self.labels, "measure"]].itertuples(index=False, name=None):
             del self.values[key]
 
+    def relabel(self, rows, **labels):
+        """Gives False, and changes nothing, if readings would meet that differ."""
+        columns, values = ["time", *self.labels, "measure"], dict(self.values)
+        moved = [values.pop(key) for key in rows[columns].itertuples(index=False, name=None)]
+        keys = rows.assign(**labels)[columns].itertuples(index=False, name=None)
+        if any(values.setdefault(key, v) != v for key, v in zip(keys, moved, strict=True)):
+            return False
+        self.values = values
+        return True
+
     def readings(self, measures=None, time=(None, None), low=-np.inf, high=np.inf, **labels):
         rows = pd.DataFrame(
             [(*key, value) for key, value in self.values.items()],

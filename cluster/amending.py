@@ -1,0 +1,71 @@
+"""Deletes, relabels, renames and sets attributes: each is one commit, with its tables and rules."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.following import Follower
+from streamcube.cluster.history import Entry
+from streamcube.cluster.moving_tables import move_tables
+from streamcube.cluster.notices import warn
+from streamcube.cluster.rules.moving import move_rules
+from streamcube.cube import tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.moves import Move
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.compaction import purge
+from streamcube.cube.store.files import DamagedFile
+from streamcube.cube.store.flushing import flushed
+from streamcube.cube.store.store import TABLES_LOCK, Session, Store, storage_errors
+from streamcube.cube.store.summarizing import build_missing
+from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
+from streamcube.cube.timeline.spans import FOREVER, Span
+
+T = TypeVar("T")
+
+
+def amend(engine: Engine, entry: Entry, make: Callable[[Change, Session], tuple[Move, T]]) -> T:
+    """`make` changes readings and series, and says how.
+
+    The commit holds all that could not be redone later. Ingests then go on, while the tables'
+    other rows are brought up to date as in a refresh.
+    """
+    store = engine.store
+    with engine.writing(entry) as session, ExitStack() as held:
+        held.enter_context(store.locked(session, BUILDING_LOCK))
+        base = store.snapshot()
+        locks = [lock_of("table", name) for name in base.tables]
+        for lock in sorted([*locks, *(lock_of("rule", name) for name in base.rules)]):
+            held.enter_context(store.locked(session, lock))
+        with store.locked(session, TABLES_LOCK), flushed(store, session) as change:
+            move, outcome = make(change, session)
+            due = _carry_along(store, change, session, move)
+        entry.rows = outcome if isinstance(outcome, int) else None
+        warn([warning for name in due for warning in _update(store, session, name)])
+    return outcome
+
+
+def _carry_along(store: Store, change: Change, session: Session, move: Move) -> list[str]:
+    if change.empty:
+        return []
+    for name in move.measures if len(move.recast) else ():
+        change.mark_dirty(name, [Span(change.base.expired_before, FOREVER)])
+    with suppress(DamagedFile):  # or two damaged chunks would each keep the other in place
+        build_missing(change, session)
+    follower = Follower(move, change.preview())
+    move_rules(store, change, session, follower)
+    due = move_tables(change, session, follower)
+    purge(change, session)
+    return due
+
+
+def _update(store: Store, session: Session, name: str) -> list[str]:
+    """The change stands, whatever happens here."""
+    try:
+        with storage_errors(store.folder):
+            if name in (base := store.snapshot()).tables:
+                tables.update(store, session, base, name)
+    except StreamCubeError as error:
+        return [f"The table {name!r} is out of date, and could not be refreshed. {error}"]
+    return []

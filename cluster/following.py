@@ -1,0 +1,187 @@
+"""Rewrites stored queries after a move, so that each still means what its author meant."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamcube.cluster.rules.spec import RuleSpec
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.moves import Move, unmoved
+from streamcube.cube.sql.rewording import Mention, mentions, reworded
+from streamcube.cube.sql.spec import SqlSpec
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.synopses import NOBODY
+from streamcube.cube.table_names import Names
+from streamcube.cube.views.regrouping import Regrouping
+from streamcube.cube.views.selection import Condition, Selection
+from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.mining.options import PairOptions
+
+_SELECT = "select "
+
+
+def parts_of(spec: object) -> Iterator[Any]:
+    """It, and every specification within it."""
+    if is_dataclass(spec):
+        yield spec
+        for field in fields(spec):
+            yield from parts_of(getattr(spec, field.name))
+
+
+def view_in(spec: object) -> ViewSpec | None:
+    return next((part for part in parts_of(spec) if isinstance(part, ViewSpec)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Follower:
+    move: Move
+    after: Snapshot
+
+    def follow(self, spec: Any, owner: str) -> Any:
+        """`owner` names the table or rule, for a refusal."""
+        if isinstance(spec, Selection):
+            return self._with_labels(self._with_measures(spec), spec)
+        if isinstance(spec, SqlSpec):
+            return replace(spec, text=self._sql(spec.text, owner))
+        if not is_dataclass(spec) or isinstance(spec, type):
+            return spec
+        new: Any = replace(
+            spec, **{f.name: self.follow(getattr(spec, f.name), owner) for f in fields(spec)}
+        )
+        if isinstance(options := getattr(spec, "options", None), PairOptions) and options.of:
+            return replace(
+                new, options=replace(options, of=self._of(options.of, view_in(spec), new.view))
+            )
+        return new
+
+    def condition(self, rule: RuleSpec, view: ViewSpec | None, owner: str) -> str | None:
+        """A rule's `where`. On a `view` it may name measures as columns."""
+        if rule.where is None:
+            return None
+        columns = {
+            (old + suffix).casefold(): new + suffix
+            for old, new in self.move.renamed.items()
+            if view is not None and view.selection.takes(old) and old.casefold() != "value"
+            for suffix in ("", "_error")
+        }
+        return self._sql(_SELECT + rule.where, owner, columns).removeprefix(_SELECT)
+
+    def regrouping(self, old: ViewSpec, new: ViewSpec, *, first: bool = False) -> Regrouping:
+        """Of a view's result, or of its `first` roll-up."""
+        groupings = [s.by for s in old.steps if isinstance(s, Rollup) and s.by is not None]
+        by = old.base.first_by if first else next(reversed(groupings), None)
+        return Regrouping(self.move, self.after, (old.selection, new.selection), by)
+
+    @cached_property
+    def names(self) -> Names:
+        """Of the cube's own series."""
+        everything = ViewSpec(Selection())
+        return Names.of(self.regrouping(everything, everything), self.move.members)
+
+    def _with_measures(self, selection: Selection) -> Selection:
+        for old, new in self.move.renamed.items():
+            if not selection.takes(old):
+                continue
+            if selection.measures:
+                names = (new if name == old else name for name in selection.measures)
+                selection = replace(selection, measures=tuple(dict.fromkeys(names)))
+            elif selection.matching and not selection.takes(new):
+                choice = (*(each for each in selection.matching if each != old), new)
+                selection = replace(selection, matching=choice)
+        return selection
+
+    def _with_labels(self, selection: Selection, old: Selection) -> Selection:
+        """With the new labels for the old, if only that keeps its series, and adds no others."""
+        move, before = self.move, self.move.before
+        named = {label for label, _ in (*selection.include, *selection.exclude)}
+        if not move.is_whole or named.isdisjoint(move.labels):
+            return selection
+        meant, labelled = np.zeros(len(self.after.series), bool), old.labelled_in(before)
+        for name in old.measures_in(before):
+            stays = move.members(name)
+            meant[stays.to[labelled[stays.series] & (stays.to != NOBODY)]] = True
+        include, exclude = (tuple(map(self._relabelled, own)) for own in (old.include, old.exclude))
+        for choice in (selection, replace(selection, include=include, exclude=exclude)):
+            if (choice.series_in(self.after) == meant).all():
+                return choice
+        return selection
+
+    def _relabelled(self, condition: Condition) -> Condition:
+        label, values = condition
+        replaced = self._replaced.get(label, ())
+        new = (self.move.labels[label] if value in replaced else value for value in values)
+        return label, tuple(dict.fromkeys(new))
+
+    @cached_property
+    def _replaced(self) -> dict[str, set[str]]:
+        """For each label that was given, the values that it had."""
+        before = self.move.before
+        ids = np.union1d(np.flatnonzero(self.move.to != unmoved(before)), self.move.recast)
+        return {
+            label: set(pc.unique(before.series.column(label, ids).fill_null("")).to_pylist())
+            - {new}
+            for label, new in self.move.labels.items()
+        }
+
+    def _of(self, of: Any, old: ViewSpec | None, new: ViewSpec) -> Any:
+        assert old is not None
+        if isinstance(of, str):
+            names = Names.of(self.regrouping(old, new), self.move.members)
+            return (self.move.is_whole and names.mined.get(of)) or of
+        series, given = self.move.before.series, dict(of)
+        measure = given.pop("measure", None)
+        own = tuple((series.label_called(label), (value,)) for label, value in given.items())
+        narrowed = replace(old.selection, include=(*own, *old.selection.include))
+        if measure is not None:
+            narrowed = replace(narrowed, measures=(measure,), matching=())
+        followed = self.follow(narrowed, "")
+        values = {
+            label: values[0] for label, (_, values) in zip(given, followed.include, strict=False)
+        }
+        return tuple(
+            (label, values.get(label, self.move.renamed.get(old, old))) for label, old in of
+        )
+
+    def _sql(self, text: str, owner: str, columns: dict[str, str] | None = None) -> str:
+        if not (self.move.renamed or (self.move.labels and self.move.is_whole)):
+            return text
+        names = {}
+        for mention in mentions(text):
+            new = (
+                (columns or {}).get(mention.name.casefold())
+                if mention.is_column
+                else self._text(mention, owner)
+            )
+            if new is not None:
+                names[mention] = new
+        return reworded(text, names)
+
+    def _text(self, mention: Mention, owner: str) -> str | None:
+        old, column, before = mention.name, mention.compared_with, self.move.before
+        if new := self.move.renamed.get(old):
+            if column == "measure" and not (mention.is_left_out and new in before.measures):
+                return new
+            if column in (None, "measure"):
+                raise StreamCubeError(
+                    f"The SQL of the {owner} has the text {old!r} where it is not clear that "
+                    f"{new!r} can stand for it. Nothing was changed. Drop it, and add it again "
+                    "afterwards."
+                )
+        for label, values in self._replaced.items():
+            if column == before.series.columns.get(label, label).casefold() and old in values:
+                was, are = (_values(snapshot, label) for snapshot in (before, self.after))
+                new = self.move.labels[label]
+                if new and old not in are and new not in was:
+                    return new
+        if column == "series" and (new := self.names.in_column("series").get(old)):
+            was, are = (s.series.names.filter(s.in_use).to_pylist() for s in (before, self.after))
+            return new if old not in are and not (mention.is_left_out and new in was) else None
+        return None
+
+
+def _values(snapshot: Snapshot, label: str) -> list[str | None]:
+    return list(pc.unique(snapshot.series.column(label).filter(snapshot.in_use)).to_pylist())

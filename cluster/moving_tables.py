@@ -1,0 +1,186 @@
+"""Carries tables along with a move: their queries, and whatever no update can redo."""
+
+from dataclasses import replace
+from functools import partial
+
+from streamcube.cluster.following import Follower, parts_of, view_in
+from streamcube.cube import tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.events.logs import DerivedEvents
+from streamcube.cube.moves import Stays
+from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.files import DamagedFile
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.table_names import Names
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.coefficients import CoefficientsSpec
+from streamcube.cube.views.regrouping import Regrouper, Regrouping
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.view_plan import ViewPlan
+
+
+def move_tables(change: Change, session: Session, follower: Follower) -> list[str]:
+    """Returns those that are left to be updated, in order of need."""
+    moved, due = [], set()
+    for name, old in change.base.tables.items():
+        query = from_json(old.spec)
+        new = old
+        if (followed := follower.follow(query, f"table {name!r}")) != query:
+            change.tables[name] = new = replace(old, spec=to_json(followed))
+        if view_in(query) is None:
+            due.update([name] if old.spec["type"] == "sql" else [])
+        elif (table := _Moved(change, follower, old, new)).first.sources:
+            moved.append(table)
+    for table in moved:
+        table.mark_dirty()
+    # One that must be rebuilt may be made of those that are true by then, so finer ones go first.
+    untrue = {table.name for table in moved}
+    for table in sorted(moved, key=_Moved.turn):
+        after = change.preview()
+        true = {name: own for name, own in after.tables.items() if name not in untrue}
+        table.move_states(
+            session.seeing(replace(after, tables=true, expired_before=after.dropped_before))
+        )
+        untrue.remove(table.name)
+    for table in moved:
+        table.move_rows(session)
+    due.update(table.name for table in moved)
+    return [name for name in tables.in_order_of_need(change.base.tables) if name in due]
+
+
+class _Moved:
+    def __init__(self, change: Change, follower: Follower, old: Table, new: Table) -> None:
+        self._change, self._move, self._table, self.name = change, follower.move, new, new.name
+        self._query = from_json(new.spec)
+        views = view_in(from_json(old.spec)), view_in(self._query)
+        assert views[0] is not None and views[1] is not None
+        self._views = views[0], views[1]
+        self.first = follower.regrouping(*self._views, first=True)
+        self._last = follower.regrouping(*self._views)
+        self._cuboids = list(cuboids.of(follower.after, new))
+        self._regroupers = [Regrouper(self.first, cuboid) for cuboid in self._cuboids]
+        self._changed = hull(self._last.expired_changes(name) for name in self._last.sources)
+
+    def turn(self) -> tuple[bool, int, int]:
+        if not any(regrouper.rebuilds for regrouper in self._regroupers):
+            return False, 0, 0
+        return True, -len(self.first.new), min(c.windows.grid.step.nominal for c in self._cuboids)
+
+    def mark_dirty(self) -> None:
+        """Where readings have not changed, but what the table makes of them has."""
+        for regrouping in (self.first, self._last):
+            for measure in regrouping.sources:
+                is_gained = bool(self._move.renamed) and not regrouping.is_only_renamed(measure)
+                if regrouping.is_reshaped or is_gained:
+                    self._change.mark_dirty(
+                        measure, [Span(self._move.before.expired_before, FOREVER)]
+                    )
+
+    def move_states(self, session: Session) -> None:
+        try:
+            for regrouper in self._regroupers:
+                regrouper.apply(self._change, session)
+        except DamagedFile:
+            raise
+        except StreamCubeError as error:
+            raise self._refusal(error) from None
+
+    def move_rows(self, session: Session) -> None:
+        """Computed again if that is possible, and otherwise renamed."""
+        if self._changed.empty:
+            if self._move.renamed:
+                self._rename(session, Names.of(self._last, self._move.members), ALWAYS)
+            return
+        try:
+            self._redo(session)
+        except DamagedFile:
+            raise
+        except StreamCubeError as error:
+            names = Names.of(self._last, self._moving)
+            if not self._is_true_once_renamed(names):
+                raise self._refusal(error) from None
+            self._rename(session, names, self._move.selection.span)
+
+    def _redo(self, session: Session) -> None:
+        change, table = self._change, self._table
+        after = change.preview()
+        seen = session.seeing(tables.as_seen_by(table, after))
+        plan, files = self._query.plan(seen), after.files_of("tables", self.name)
+        stands_alone = bool(self._cuboids) and all(
+            feed.request.aggregation.has_states
+            for own in plan.outlines
+            for feed in own.feeds.values()
+        )
+        forgotten = min(after.forgotten_before, after.dropped_before)
+        if not stands_alone and any(file.span.start < forgotten for file in files):
+            raise StreamCubeError("The synopses of that time have expired too.")
+        if not isinstance(plan, ViewPlan):
+            tables.run_query(
+                change, seen, replace(table, version=after.version + 1), self._query, [ALWAYS]
+            )
+            change.swap([*files, *after.files_of("states", self.name)])
+            return
+        earlier = ViewPlan(session.seeing(self._move.before), self._views[0])
+        changed = ALWAYS if self._move.renamed else self._changed
+        spans = union([*earlier.affected(changed), *plan.affected(changed)])
+        written = plan.run(spans, partial(tables.write_rows, session.workspace, self.name))
+        change.cut_out(files, spans)
+        change.swap([], [file for file in written if file is not None])
+
+    def _moving(self, measure: str) -> Stays:
+        return self._move.expired(measure).within(
+            self._move.span_in(measure) & self._views[0].selection.span
+        )
+
+    def _is_true_once_renamed(self, names: Names) -> bool:
+        """What was found of one series stays found. A number that several went into does not."""
+        parts = list(parts_of(self._query))
+        first = Names.of(self.first, self._moving)
+        if names.splits or first.splits:
+            return False
+        if any(isinstance(part, CoefficientsSpec) for part in parts):
+            return not (names.joins or names.loses) and self._move.is_whole
+        if isinstance(self._query, ViewSpec):
+            return not (names.joins or first.joins or self._is_cut(self._last))
+        return not names.joins or self._last.by is None
+
+    def _is_cut(self, regrouping: Regrouping) -> bool:
+        """Whether a series moves with only a part of its expired readings."""
+        for source in (name for own in regrouping.sources.values() for name in own):
+            stays = self._move.expired(source)
+            moves = stays.to != stays.series
+            if set(stays.series[moves].tolist()) & set(stays.series[~moves].tolist()):
+                return True
+        return False
+
+    def _rename(self, session: Session, names: Names, span: Span) -> None:
+        before, roles = self._move.before, {}
+        for part in parts_of(self._query):
+            if isinstance(part, DerivedEvents):
+                roles = dict.fromkeys(("stream", "streams"), part.stream)
+                roles |= dict.fromkeys(("item", "items"), part.item)
+        files = before.files_of("tables", self.name)
+        files = [*files, *([] if self._cuboids else before.files_of("states", self.name))]
+        files = [file for file in files if file.span.start < span.stop]
+        tasks = [partial(names.rewrite, session.workspace, file, span, roles) for file in files]
+        written = session.executor.run(
+            tasks, "Renaming rows", work=sum(f.rows for f in files), share=0.3
+        )
+        pairs = [(old, new) for old, new in zip(files, written, strict=True) if old != new]
+        self._change.swap((old for old, _ in pairs), [new for _, new in pairs if new is not None])
+
+    def _refusal(self, error: StreamCubeError) -> StreamCubeError:
+        zone = self._move.before.schema.zone
+        why = (
+            str(error)
+            if type(error) is not StreamCubeError
+            else "Nothing that is left can give them again."
+        )
+        return StreamCubeError(
+            f"The table {self.name!r} would be wrong in {self._changed.describe(zone)}: this "
+            f"changes its numbers, and the readings behind them have expired. {why} Nothing was "
+            f"changed. Give up the table with cube.drop({self.name!r}), or leave out expired time."
+        )

@@ -1,0 +1,165 @@
+"""Carries out a move on chunks, on the measures' series, and on synopses."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcube.cube.moves import Meeting, Move
+from streamcube.cube.moving_synopses import check_whole_ticks, move_leaves
+from streamcube.cube.schema import Schema
+from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import read_chunk, write_chunks
+from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.snapshot import Measure, Snapshot
+from streamcube.cube.store.store import Session
+from streamcube.cube.store.synopses import NOBODY
+from streamcube.cube.store.tail import measures_in
+from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
+from streamcube.cube.views.selection import Selection
+
+
+class Moved(NamedTuple):
+    """What happened in one chunk."""
+
+    spans: Sequence[Span] = ()
+    series: np.ndarray = np.empty(0, np.int32)
+    unexpired: int = 0
+    meeting: Meeting | None = None
+
+
+def move_readings(change: Change, session: Session, move: Move) -> int:
+    """Within each measure. Returns how many there were that have not expired."""
+    base, names, jobs = change.base, [], list[Job[Moved]]()
+    measures = [name for name in move.measures if move.is_moving(name).any()]
+    for name in measures:
+        check_whole_ticks(move, name)
+        for file in change.kept(overlapping(base.stored("readings", name), move.selection.span)):
+            job = partial(_move, base.schema, file, move.selection, move.to, base.expired_before)
+            jobs.append((job, file.rows))
+            names.append(name)
+    found = defaultdict(list)
+    for name, moved in zip(
+        names, run_bundled(change, session, jobs, "Moving readings", 0.5), strict=True
+    ):
+        if moved.meeting is not None:
+            raise moved.meeting.refusal(change.preview(), name)
+        found[name].append(moved)
+    for name in measures:
+        invalidate(change, name, [span for moved in found[name] for span in moved.spans])
+        _move_members(change, move, name, [moved.series for moved in found[name]])
+    move_leaves(change, session, move, measures)
+    return sum(moved.unexpired for own in found.values() for moved in own)
+
+
+def invalidate(change: Change, name: str, spans: list[Span], *, shape_only: bool = False) -> None:
+    """A table cannot redo what has expired, so it is told only of the rest."""
+    unexpired = Span(change.base.expired_before, FOREVER)
+    change.mark_dirty(name, clip(union(spans), unexpired), shape_only=shape_only)
+    change.withdraw_blocks(name, spans)
+
+
+def check_flushed(snapshot: Snapshot, names: Sequence[str]) -> None:
+    """A flush leaves in the tail only what lies beside a damaged chunk."""
+    left = {n for part in snapshot.tail.parts for n in measures_in(part.readings.series).tolist()}
+    for name in (name for name in names if snapshot.measures[name].id in left):
+        for file in snapshot.stored("readings", name):
+            if file.fault(snapshot.folder):
+                raise DamagedFile(snapshot.folder, file)
+
+
+def selected(readings: Readings, selection: Selection, chosen: np.ndarray) -> np.ndarray:
+    is_within = (readings.time >= selection.span.start) & (readings.time < selection.span.stop)
+    return np.asarray(chosen & selection.passes(readings.value) & is_within)
+
+
+def joined_up(readings: Readings, expired_before: int) -> Readings | Meeting:
+    """In storage order. Equal ones that meet are one, unless cuboids have counted both."""
+    if not len(readings):
+        return readings
+    readings = readings[readings.storage_order()]
+    repeats = readings.repeats_previous()
+    differs = readings.value[1:] != readings.value[:-1]
+    if len(rows := np.flatnonzero(repeats & (differs | (readings.time[1:] < expired_before)))):
+        row = rows[readings.time[rows].argmin()]
+        values = (float(readings.value[row]), float(readings.value[row + 1]))
+        return Meeting(
+            int(readings.series[row]), int(readings.time[row]), values if differs[row] else None
+        )
+    return readings.keeping(np.append(True, ~repeats))
+
+
+def with_members(measure: Measure, series: np.ndarray, joined: np.ndarray) -> Measure:
+    """With these series too, each from its time on at the latest."""
+    members = np.union1d(measure.series, series).astype(np.int32)
+    since = np.full(len(members), FOREVER)
+    np.minimum.at(
+        since,
+        members.searchsorted(np.append(measure.series, series)),
+        np.append(measure.joined, joined),
+    )
+    return replace(measure, series=members, joined=since)
+
+
+def _move(
+    schema: Schema,
+    file: DataFile,
+    selection: Selection,
+    to: np.ndarray,
+    expired_before: int,
+    workspace: Workspace,
+) -> Rewritten[Moved]:
+    readings = read_chunk(workspace.folder, file)
+    new = to[readings.series]
+    if not (moves := selected(readings, selection, new != readings.series)).any():
+        return Rewritten((), (), Moved())
+    left = replace(readings, series=np.where(moves, new, readings.series))
+    left = left.keeping(left.series != NOBODY)
+    if isinstance(joined := joined_up(left, expired_before), Meeting):
+        return Rewritten((), (), Moved(meeting=joined))
+    times = readings.time[moves]
+    spans = dirty_spans(schema.ticks, schema.ticks.index(times))
+    moved = Moved(spans, np.unique(readings.series[moves]), int((times >= expired_before).sum()))
+    return Rewritten([file], write_chunks(workspace, schema, file.owner, joined), moved)
+
+
+def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndarray]) -> None:
+    """Series that were given readings join the measure, and those that have none left leave it."""
+    old = change.base.measures[name]
+    is_given = is_leaving = move.is_moving(name)
+    if not move.is_whole:
+        expired = move.expired(name)
+        moved = [*in_chunks, expired.series[expired.to != expired.series]]
+        is_given = np.isin(old.series, np.concatenate(moved))
+        emptied = is_given & (move.to[old.series] != NOBODY)
+        emptied &= ~np.isin(old.series, expired.series[expired.to == expired.series])
+        is_leaving = np.isin(old.series, _without_readings(move, name, old.series[emptied]))
+    is_given = is_given & (move.to[old.series] != NOBODY)
+    since = np.maximum(
+        old.joined[is_given], change.base.schema.ticks.floor(move.selection.span.start)
+    )
+    new = replace(old, series=old.series[~is_leaving], joined=old.joined[~is_leaving])
+    new = with_members(new, move.to[old.series[is_given]], since)
+    if len(reshaped := np.append(old.joined[is_leaving], since)):
+        change.measures[name] = new if len(new.series) else None
+        invalidate(change, name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)
+
+
+def _without_readings(move: Move, name: str, series: np.ndarray) -> np.ndarray:
+    """Those of these that have none on disk but what is moved."""
+    before, selection = move.before, move.selection
+    is_empty = np.zeros(len(before.series), bool)
+    is_empty[series] = True
+    for file in before.stored("readings", name):
+        if not is_empty[series].any():
+            break
+        if selection.filters_values or not selection.span.covers(file.span):
+            readings = read_chunk(before.folder, file, wanted=is_empty)
+            is_empty[readings.series[~selected(readings, selection, np.array(True))]] = False
+    return series[is_empty[series]]

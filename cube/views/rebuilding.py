@@ -1,0 +1,141 @@
+"""Computes some groups' states in expired time, from whatever still tells them exactly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.synopses import NOBODY
+from streamcube.cube.store.thawing import thawed
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
+from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE, SUM
+from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.cuboid_writing import first_rollup
+from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.routing import route
+from streamcube.cube.views.sources import Expired, FromReadings, Request, Source, sources_within
+from streamcube.cube.views.states import States, join
+
+_TOLERANCE = 1e-9
+"""Of the largest value. Taking a tree apart rounds, as any sum does."""
+
+
+class Lost(StreamCubeError):
+    """Nothing that is left can tell."""
+
+
+@dataclass(frozen=True)
+class FromTicks(Source):
+    """Synopses that have lost nothing of each tick's mean."""
+
+    is_punctual: bool
+    """Whether every reading lies at the start of its tick."""
+
+    def readings(self, request: Request) -> Iterator[tuple[Readings, np.ndarray]]:
+        """And which of them only stand in, as their tick's mean."""
+        for file in self.files:
+            for table in thawed(request.folder, request.schema, file, self.span):
+                assert table.slack is not None
+                counts = np.broadcast_to(table.counts, table.values.shape)
+                is_wanted = (table.series != NOBODY) & (
+                    request.aggregation.group_of[table.series] >= 0
+                )
+                is_within = (table.times >= self.span.start) & (table.times < self.span.stop)
+                tick, leaf = np.nonzero((counts > 0) & is_wanted & is_within[:, None])
+                value, count = table.values[tick, leaf], counts[tick, leaf]
+                scale = np.abs(value).max(initial=0) or 1.0
+                if not (table.slack[leaf] <= _TOLERANCE * scale).all() or not np.isfinite(scale):
+                    raise Lost("The synopses of that time are not exact.")
+                if request.selection.filters_values and (count > 1).any():
+                    raise Lost("The synopses of that time cannot pick readings by their values.")
+                rows = np.arange(len(tick)).repeat(count * request.selection.passes(value))
+                readings = Readings(table.series[leaf], table.times[tick], value)
+                yield readings[rows], count[rows] > 1
+
+    def states(self, request: Request) -> Iterator[States]:
+        return (self.states_of(request, *part) for part in self.readings(request))
+
+    def states_of(self, request: Request, readings: Readings, stands_in: np.ndarray) -> States:
+        aggregation = request.aggregation
+        states = aggregation.states(readings, request.families)
+        doubts = aggregation.states(replace(readings, value=stands_in.astype(float)), (SUM,))
+        for family, data in states.data.items():
+            if family in (FIRST, LAST) and not self.is_punctual:
+                data[:, 0] = np.nan
+            elif family != SUM:
+                data[doubts.data[SUM][:, 1] > 0, 0] = np.nan
+        return states
+
+    def describe(self) -> str:
+        return "the ticks of exact synopses"
+
+
+@dataclass(frozen=True)
+class Rebuilder:
+    request: Request
+    sources: list[Source]
+
+    @classmethod
+    def of(
+        cls, snapshot: Snapshot, cuboid: Cuboid, groups: Groups, measure: str, spans: list[Span]
+    ) -> "Rebuilder":
+        """The snapshot must have only tables that are true, and hide no reading on disk."""
+        view, ticks = first_rollup(cuboid), snapshot.schema.ticks
+        is_approximate, position = view.accuracy is not None, snapshot.series.position
+        aggregation = Aggregation(
+            cuboid.windows, view.base.agg, groups.of_series, position, is_approximate
+        )
+        request = Request(
+            snapshot.folder, snapshot.schema, view.selection, aggregation, cuboid.families
+        )
+        sources = route(snapshot, view, groups, measure)
+        forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
+        if subtract(clip(spans, forgotten & view.selection.span), (s.span for s in sources)):
+            raise Lost("The synopses of that time have expired too.")
+        is_punctual, found = snapshot.measures[measure].latest_offset == 0, list[Source]()
+        for source in (s.within(span) for span in spans for s in sources if s.span.overlaps(span)):
+            if isinstance(source, Expired):
+                span = source.span
+                has_whole_ticks = ticks.widen(span) == span and cuboid.windows.is_made_of(
+                    ticks, span
+                )
+                if is_approximate or not (is_punctual or has_whole_ticks):
+                    raise Lost("The synopses of that time are too coarse for it.")
+                files = overlapping(snapshot.stored("synopses", measure), span)
+                source = FromTicks(span, tuple(files), is_punctual)
+            found.append(source)
+        return cls(request, found)
+
+    def within(self, span: Span) -> "Rebuilder":
+        return replace(self, sources=sources_within(self.sources, [span]))
+
+    def states(self) -> States:
+        return join(self._parts(), self.request.families)
+
+    def _parts(self) -> Iterator[States]:
+        request = self.request
+        for has_values, run in groupby(
+            self.sources, lambda s: isinstance(s, FromTicks | FromReadings)
+        ):
+            sources = list(run)
+            first = sources[0]
+            if not (has_values and PERCENTILE in request.families and isinstance(first, FromTicks)):
+                yield from (states for source in sources for states in source.states(request))
+                continue
+            parts: list[
+                tuple[Readings, np.ndarray]
+            ] = []  # a percentile needs its pane's readings together
+            for source in sources:
+                if isinstance(source, FromTicks):
+                    parts += source.readings(request)
+                elif isinstance(source, FromReadings):
+                    parts += [(own, np.zeros(len(own), bool)) for own in source.readings(request)]
+            if parts:
+                readings, stands_in = zip(*parts, strict=True)
+                yield first.states_of(request, Readings.concat(readings), np.concatenate(stands_in))

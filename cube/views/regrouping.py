@@ -1,0 +1,321 @@
+"""Carries a cuboid's expired states along with a move.
+
+A state is filed under a series of its group. Where a whole group moves or goes, its states get
+another key or are dropped. Where a group splits, the groups concerned are computed again.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.moves import Move, Stays
+from streamcube.cube.store.change import Change
+from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.parts import read_part, write_part
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.store.store import Session
+from streamcube.cube.store.synopses import NOBODY
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.aggregates import PERCENTILE
+from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.groups import Grouping, Groups
+from streamcube.cube.views.rebuilding import Rebuilder
+from streamcube.cube.views.selection import Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Regrouping:
+    """A query's groups before a move and after it."""
+
+    move: Move
+    after: Snapshot
+    selections: tuple[Selection, Selection]
+    by: Grouping
+
+    @cached_property
+    def old(self) -> Groups:
+        """Not just of series in use: the one that stands for a group may have been deleted."""
+        before = self.move.before
+        return Groups.of(before.series, self.selections[0].labelled_in(before), self.by)
+
+    @cached_property
+    def new(self) -> Groups:
+        return Groups.of(self.after.series, self.selections[1].series_in(self.after), self.by)
+
+    @cached_property
+    def is_reshaped(self) -> bool:
+        """Whether series that stay as they are may stand for other groups, in any measure."""
+        old, new = ((own.include, own.exclude) for own in self.selections)
+        attributes = self.after.schema.attributes
+        by = self.by if isinstance(self.by, tuple) else () if self.by is None else attributes
+        used = {*by, *(label for own in old for label, _ in own)}
+        return old != new or (len(self.move.recast) > 0 and not used.isdisjoint(attributes))
+
+    @cached_property
+    def sources(self) -> dict[str, list[str]]:
+        """The query's measures that the move bears on, each with those that it is made of."""
+        before, renamed = self.move.before, self.move.renamed
+        names = {
+            *self.move.measures,
+            *(name for name in renamed.values() if name in before.measures),
+        }
+        names |= set(self.selections[0].measures_in(before) if self.is_reshaped else ())
+        found = defaultdict(list)
+        for name in sorted(names):
+            if self.selections[0].takes(name) or self.selections[1].takes(renamed.get(name, name)):
+                found[renamed.get(name, name)].append(name)
+        return dict(found)
+
+    def is_only_renamed(self, measure: str) -> bool:
+        source, *others = self.sources[measure]
+        return source != measure and not others and self.selections[0].takes(source)
+
+    def groups_of(self, source: str, stays: Stays) -> tuple[np.ndarray, np.ndarray]:
+        """The group of each before and after, or -1."""
+        old = self.old.of_series[stays.series]
+        new = np.where(stays.to == NOBODY, -1, self.new.of_series[stays.to])
+        return old if self.selections[0].takes(source) else np.full_like(old, -1), new
+
+    def expired_changes(self, measure: str) -> Span:
+        """Holds the expired readings that the query now sees otherwise."""
+        move, spans = self.move, []
+        if move.before.expired_before == -FOREVER or self.is_only_renamed(measure):
+            return hull([])
+        for source in self.sources[measure]:
+            is_all = self.is_reshaped or bool(move.renamed)
+            if is_all or not move.expired_changes(source).empty:
+                stays = move.expired(source).within(self.selections[0].span)
+                old, new = self.groups_of(source, stays)
+                is_changed = (
+                    (stays.to != stays.series) | np.isin(stays.series, move.recast) | is_all
+                )
+                spans.append(stays.where(is_changed & ((old >= 0) | (new >= 0))).span)
+        return hull(spans)
+
+
+class _Stretch(NamedTuple):
+    """Whole panes, in which each old group's states go one way."""
+
+    span: Span
+    keys: dict[str, tuple[np.ndarray, np.ndarray]]
+    """For each source: its old groups, ascending, and the new group of each."""
+    redone: list[Span]
+    groups: np.ndarray
+    """The new groups that are computed again there."""
+
+
+class Regrouper:
+    def __init__(self, regrouping: Regrouping, cuboid: Cuboid) -> None:
+        """`cuboid` is as it will be."""
+        self._regrouping, self._cuboid, self._move = regrouping, cuboid, regrouping.move
+        self._stretches = {measure: self._plan(measure) for measure in regrouping.sources}
+
+    @property
+    def rebuilds(self) -> bool:
+        return any(stretch.redone for own in self._stretches.values() for stretch in own)
+
+    def apply(self, change: Change, session: Session) -> None:
+        """The session must see only tables that are true already."""
+        tasks, work = [], 0
+        for measure, stretches in self._stretches.items():
+            shelves = {name: self._shelf(name) for name in self._regrouping.sources[measure]}
+            files = [file for shelf in shelves.values() for file in shelf]
+            if measure not in shelves:  # left by a namesake that was deleted
+                change.swap(self._shelf(measure))
+            if self._regrouping.is_only_renamed(measure):
+                change.swap(files, [replace(file, measure=measure) for file in files])
+                continue
+            is_gone = measure not in self._regrouping.after.measures
+            change.swap(file for file in files if is_gone or file.measure != measure)
+            if is_gone:
+                continue
+            change.cut_out(shelves.get(measure, []), [stretch.span for stretch in stretches])
+            for stretch in stretches:
+                own = overlapping(files, stretch.span)
+                tasks += self._tasks(session, measure, stretch, own)
+                work += sum(file.rows_in(stretch.span) for file in own)
+        written = session.executor.run(tasks, "Regrouping cuboids", work=work, share=0.3)
+        change.swap([], [file for file in written if file is not None])
+
+    def _shelf(self, measure: str) -> list[DataFile]:
+        files = self._move.before.files.states.get((self._cuboid.table.name, measure), [])
+        return [file for file in files if file.variant == self._cuboid.variant]
+
+    def _plan(self, measure: str) -> list[_Stretch]:
+        regrouping, move, windows = self._regrouping, self._move, self._cuboid.windows
+        changed = regrouping.expired_changes(measure)
+        is_all = regrouping.is_reshaped or bool(move.renamed)
+        if measure not in regrouping.after.measures or regrouping.is_only_renamed(measure):
+            return []
+        sources = regrouping.sources[measure]
+        if changed.empty or not (is_all or move.is_moving(measure).any()):
+            return []
+        region = windows.panes_over(changed)
+        cuts = [end for name in sources for end in move.span_in(name)]
+        edges = {
+            *region,
+            *(snap(end) for end in cuts for snap in (windows.pane_floor, windows.pane_ceil)),
+        }
+        stays = {
+            name: Stays.concat([move.expired(name), move.unexpired(name)]).within(
+                self._cuboid.view.selection.span
+            )
+            for name in sources
+        }
+        return [
+            self._stretch(span, stays)
+            for span in clip(map(Span._make, pairwise(sorted(edges))), region)
+        ]
+
+    def _stretch(self, span: Span, stays: dict[str, Stays]) -> _Stretch:
+        keys, redone, groups, ways = {}, list[Span](), set[int](), []
+        for source, own in stays.items():
+            own = own.within(span)
+            way = _Ways.of(*self._regrouping.groups_of(source, own), own)
+            # The longest way out of each group is taken for all of it. Any other is a split.
+            is_main = way.longest_of(way.old) & (way.old >= 0)
+            keys[source] = way.old[is_main], way.new[is_main]
+            is_split = ~is_main & ((way.old >= 0) | (way.new >= 0))
+            redone += way.spans(is_split)
+            groups.update(
+                way.new[is_split | (is_main & np.isin(way.old, way.old[is_split]))].tolist()
+            )
+            ways.append(way)
+        if PERCENTILE in self._cuboid.families:  # whose states cannot be merged either
+            way = _Ways(*map(np.concatenate, zip(*ways, strict=True)))
+            for group in np.flatnonzero(np.bincount(way.new + 1)[1:] > 1).tolist():
+                panes = sorted(map(self._cuboid.windows.panes_over, way.spans(way.new == group)))
+                shared = [one & hull(panes[:place]) for place, one in enumerate(panes) if place]
+                if shared := union(shared):
+                    redone += shared
+                    groups.add(group)
+        redone = clip(union(map(self._cuboid.windows.panes_over, union(redone))), span)
+        groups.discard(-1)
+        return _Stretch(span, keys, redone if groups else [], np.array(sorted(groups), np.int64))
+
+    def _tasks(
+        self, session: Session, measure: str, stretch: _Stretch, files: list[DataFile]
+    ) -> list[partial[DataFile | None]]:
+        snapshot, new, rebuilder = session.snapshot, self._regrouping.new, None
+        if stretch.redone:
+            of_series = np.where(
+                np.isin(new.of_series, stretch.groups), new.of_series, np.int32(-1)
+            )
+            groups = replace(new, of_series=of_series)
+            rebuilder = Rebuilder.of(snapshot, self._cuboid, groups, measure, stretch.redone)
+        spans = clip(union([*(file.span for file in files), *stretch.redone]), stretch.span)
+        edges = sorted({file.span.start for file in files} | {snapshot.seam})
+        cuts = [
+            piece
+            for span in spans
+            for piece in pairwise(
+                [span.start, *(e for e in edges if span.start < e < span.stop), span.stop]
+            )
+        ]
+        rekeyer = _Rekeyer(
+            self._cuboid,
+            measure,
+            stretch,
+            self._regrouping.old.of_series,
+            new,
+            self._move.to,
+            self._move.span_in(next(iter(stretch.keys))),
+            snapshot.series.hierarchy[0],
+        )
+        return [
+            partial(
+                rekeyer.write,
+                session.workspace,
+                overlapping(files, span),
+                rebuilder and rebuilder.within(span),
+                span,
+            )
+            for span in map(Span._make, cuts)
+        ]
+
+
+class _Ways(NamedTuple):
+    """Each distinct pair of an old group and a new one, and when readings go that way."""
+
+    old: np.ndarray
+    new: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+
+    @classmethod
+    def of(cls, old: np.ndarray, new: np.ndarray, stays: Stays) -> "_Ways":
+        pairs, way = np.unique(np.array([old, new], np.int64), axis=1, return_inverse=True)
+        start, stop = (np.full(pairs.shape[1], end) for end in (FOREVER, -FOREVER))
+        np.minimum.at(start, way.ravel(), stays.start)
+        np.maximum.at(stop, way.ravel(), stays.stop)
+        return cls(pairs[0], pairs[1], start, stop)
+
+    def longest_of(self, groups: np.ndarray) -> np.ndarray:
+        order = np.lexsort((self.start - self.stop, groups))
+        is_longest = np.zeros(len(groups), bool)
+        is_longest[order[np.unique(groups[order], return_index=True)[1]]] = True
+        return is_longest
+
+    def spans(self, chosen: np.ndarray) -> list[Span]:
+        return list(map(Span, self.start[chosen].tolist(), self.stop[chosen].tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rekeyer:
+    cuboid: Cuboid
+    measure: str
+    stretch: _Stretch
+    old_group_of: np.ndarray
+    groups: Groups
+    to: np.ndarray
+    moving: Span
+    order: np.ndarray
+
+    def write(
+        self, workspace: Workspace, files: list[DataFile], rebuilder: Rebuilder | None, span: Span
+    ) -> DataFile | None:
+        parts = [
+            self._kept(read_part(workspace.folder, file, span), file.measure) for file in files
+        ]
+        if rebuilder is not None:
+            states = rebuilder.states()
+            states = replace(states, time=np.maximum(states.time, span.start))  # after a seam
+            is_approximate = self.cuboid.view.accuracy is not None
+            parts.append(
+                cuboids.to_table(
+                    states, self.groups, self.order.astype(np.int32), approximate=is_approximate
+                )
+            )
+        columns = parts[0].schema
+        table = pa.concat_tables(part.select(columns.names).cast(columns) for part in parts)
+        if not len(table):
+            return None
+        file = write_part(workspace, "states", self.cuboid.table.name, span, table.sort_by("time"))
+        return replace(file, measure=self.measure, variant=self.cuboid.variant)
+
+    def _kept(self, states: pa.Table, source: str) -> pa.Table:
+        (old, new), time = self.stretch.keys[source], states["time"].to_numpy().view(np.int64)
+        stored = self.old_group_of[states["series"].to_numpy()]
+        places = old.searchsorted(stored)
+        # A group with no readings left has states only if they were out of date already.
+        group = np.where(np.append(old, -1)[places] == stored, np.append(new, -1)[places], -1)
+        is_redone = np.searchsorted(np.ravel(self.stretch.redone), time, side="right") % 2 == 1
+        stays = (group >= 0) & ~(is_redone & np.isin(group, self.stretch.groups))
+        states = states.filter(stays)
+        columns = {"series": pa.array(self.groups.member[group[stays]])}
+        for end in ("first", "last") if "first" in states.column_names else ():
+            series, when = (
+                states[f"{end}_{name}"].fill_null(0).to_numpy() for name in ("series", "time")
+            )
+            has_moved = (when >= self.moving.start) & (when < self.moving.stop)
+            moved = np.where(has_moved & (self.to[series] != NOBODY), self.to[series], series)
+            columns[f"{end}_series"] = pa.array(moved, mask=states[end].is_null().to_numpy())
+        for name, column in columns.items():
+            states = states.set_column(states.column_names.index(name), name, column)
+        return states
