@@ -1,6 +1,5 @@
 """Rewrites stored queries after a move, so that each still means what its author meant."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.moves import Move, unmoved
+from streamcube.cube.specs import parts_of
 from streamcube.cube.sql.rewording import Mention, mentions, reworded
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.snapshot import Snapshot
@@ -22,14 +22,6 @@ from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.mining.options import PairOptions
 
 _SELECT = "select "
-
-
-def parts_of(spec: object) -> Iterator[Any]:
-    """It, and every specification within it."""
-    if is_dataclass(spec):
-        yield spec
-        for field in fields(spec):
-            yield from parts_of(getattr(spec, field.name))
 
 
 def view_in(spec: object) -> ViewSpec | None:

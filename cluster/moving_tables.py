@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from streamcube.cluster.following import Follower, parts_of, view_in
+from streamcube.cluster.following import Follower, view_in
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import DerivedEvents
 from streamcube.cube.moves import Stays
-from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile
 from streamcube.cube.store.snapshot import Table
@@ -17,6 +17,7 @@ from streamcube.cube.table_names import Names
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.coefficients import CoefficientsSpec
+from streamcube.cube.views.naming import naming_of
 from streamcube.cube.views.regrouping import Regrouper, Regrouping
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
@@ -107,7 +108,8 @@ class _Moved:
     def _redo(self, session: Session) -> None:
         change, table = self._change, self._table
         after = change.preview()
-        seen = session.seeing(tables.as_seen_by(table, after))
+        on_disk = replace(after, expired_before=after.dropped_before)
+        seen = session.seeing(on_disk.settled() if table.schedule else on_disk)
         plan, files = self._query.plan(seen), after.files_of("tables", self.name)
         stands_alone = bool(self._cuboids) and all(
             feed.request.aggregation.has_states
@@ -124,7 +126,8 @@ class _Moved:
             change.swap([*files, *after.files_of("states", self.name)])
             return
         earlier = ViewPlan(session.seeing(self._move.before), self._views[0])
-        changed = ALWAYS if self._move.renamed else self._changed
+        is_all = self._move.renamed or naming_of(after, self._query) != table.naming
+        changed = ALWAYS if is_all else self._changed
         spans = union([*earlier.affected(changed), *plan.affected(changed)])
         written = plan.run(spans, partial(tables.write_rows, session.workspace, self.name))
         change.cut_out(files, spans)

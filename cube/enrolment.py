@@ -29,7 +29,7 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
     """
     known, schema = snapshot.series, snapshot.schema
     labels = _with_later_attributes(labels, schema.attributes)
-    if schema.attributes and (from_sender.any() or set(schema.attributes) & set(known.tags.names)):
+    if schema.attributes and (from_sender.any() or known.tag_names & set(schema.attributes)):
         labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
     ids, new_rows = enrol(known.keys, _keys(known, labels))
     table = known.labels

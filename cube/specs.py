@@ -3,8 +3,8 @@
 A type's name and fields are part of the stored format: a new field needs a default.
 """
 
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 from streamcube.cube.errors import StreamCubeError
@@ -36,6 +36,14 @@ def from_json(stored: dict[str, Any]) -> Any:
     if stored.pop("version") > SPEC_VERSION:
         raise _too_new()
     return _decode(stored)
+
+
+def parts_of(spec: object) -> Iterator[Any]:
+    """It, and every specification within it."""
+    if is_dataclass(spec):
+        yield spec
+        for field in fields(spec):
+            yield from parts_of(getattr(spec, field.name))
 
 
 def _encode(value: Any) -> Any:

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from streamcube.cluster.following import Follower, parts_of, view_in
+from streamcube.cluster.following import Follower, view_in
 from streamcube.cluster.rules.book import Book
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.events.logs import DerivedEvents
-from streamcube.cube.regions import JOINT
-from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.regions import JOINT, Naming
+from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.snapshot import Rule
@@ -24,6 +24,7 @@ def move_rules(store: Store, change: Change, session: Session, follower: Followe
     if not (move.labels or move.renamed):
         return
     book, renames_of = Book(store, session.seeing(change.base), {}), dict[str, Renames]()
+    naming = Naming.of(change.base.series)
     for name in book.in_order():
         spec, owner = book.specs[name], f"rule {name!r}"
         query = _watched(book, spec)
@@ -36,12 +37,15 @@ def move_rules(store: Store, change: Change, session: Session, follower: Followe
         progress, alerts = book.progress(name), []
         latest = dict(progress.latest)
         for alert in book.alerts(name, -FOREVER) if renames else ():
-            series = _renamed(alert.series, renames, query)
+            series = _renamed(alert.series, renames, query, naming)
             if series != alert.series and _is_during(follower, alert):
-                labels = {k: v for k, old in alert.labels.items() if (v := move.labels.get(k, old))}
+                given = {
+                    k: v for k, v in move.labels.items() if k in alert.labels or f'{k}="' in series
+                }
+                labels = {k: v for k, v in (alert.labels | given).items() if v or k not in given}
                 alerts.append(replace(alert, series=series, labels=labels))
         for old, episode in progress.latest.items():
-            if (series := _renamed(old, renames, query)) != old:
+            if (series := _renamed(old, renames, query, naming)) != old:
                 # A rule on SQL may see the old name again, in a log or a table that keeps it.
                 if view_in(query) and move.selection.span.stop > episode.last:
                     del latest[old]
@@ -77,10 +81,10 @@ def _renames(follower: Follower, query: object, owner: str) -> Renames:
     return {old: new for column in columns for old, new in names.in_column(column).items()}
 
 
-def _renamed(name: str, renames: Renames, query: object) -> str:
+def _renamed(name: str, renames: Renames, query: object, naming: Naming) -> str:
     if name in renames:
         return renames[name] or name
-    old = name.split(JOINT)
+    old = naming.members(name)
     new = [renames.get(part) or part for part in old]
     is_ordered = any(isinstance(part, CorrelationSpec) for part in parts_of(query))
     return JOINT.join(sorted(new, key=natural_key) if is_ordered and new != old else new)

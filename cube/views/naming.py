@@ -1,8 +1,6 @@
 """Names under `over` depend on the other series, so a new one can rename a table's old rows."""
 
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
-
+from streamcube.cube.specs import parts_of
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.tags import TAGS, TagIndex
 from streamcube.cube.views import planner
@@ -12,7 +10,7 @@ from streamcube.cube.views.spec import Rollup, ViewSpec
 
 def naming_of(snapshot: Snapshot, query: object) -> str:
     """A text that stays the same for as long as the query's series keep their names."""
-    for view in _views_in(query):
+    for view in (part for part in parts_of(query) if isinstance(part, ViewSpec)):
         if any(isinstance(step, Rollup) and isinstance(step.by, Over) for step in view.steps):
             path = planner.outline(snapshot, view.variants()[0]).groups.path
             if not path.num_columns:
@@ -21,11 +19,3 @@ def naming_of(snapshot: Snapshot, query: object) -> str:
             if set(tags) & set(snapshot.schema.attributes):
                 return "with attributes"
     return ""
-
-
-def _views_in(spec: object) -> Iterator[ViewSpec]:
-    if isinstance(spec, ViewSpec):
-        yield spec
-    elif is_dataclass(spec):
-        for field in fields(spec):
-            yield from _views_in(getattr(spec, field.name))

@@ -18,7 +18,7 @@ from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cuboid_writing import first_rollup
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.routing import route
+from streamcube.cube.views.routing import routes
 from streamcube.cube.views.sources import Expired, FromReadings, Request, Source, sources_within
 from streamcube.cube.views.states import States, join
 
@@ -94,7 +94,8 @@ class Rebuilder:
         request = Request(
             snapshot.folder, snapshot.schema, view.selection, aggregation, cuboid.families
         )
-        sources = route(snapshot, view, groups, measure)
+        alone = replace(view.selection, measures=(measure,), matching=())
+        sources = routes(snapshot, replace(view, selection=alone), groups)[measure]
         forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
         if subtract(clip(spans, forgotten & view.selection.span), (s.span for s in sources)):
             raise Lost("The synopses of that time have expired too.")
