@@ -138,7 +138,7 @@ def _update(
 ) -> list[str]:
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
     own_query, snapshot = from_json(table.spec), as_seen_by(table, change.base)
-    plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old)))
+    plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old, change.base)))
     if isinstance(plan, Resumable):
         resumed = plan.resume(old, partial(write_rows, session.workspace, old.name))
         stale_rows, left, warnings = resumed.spans, [], plan.warnings
@@ -264,12 +264,12 @@ def as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
     return snapshot.settled() if table.schedule else snapshot
 
 
-def _with_time_passed(snapshot: Snapshot, old: Table) -> Snapshot:
+def _with_time_passed(snapshot: Snapshot, old: Table, base: Snapshot) -> Snapshot:
     """To a table, what came into view or left it since its last run is as good as changed."""
     version, seen = snapshot.version + 1, old.schedule
     passed = _between(seen.watermark if seen else FOREVER, snapshot.until)
-    if naming_of(snapshot, from_json(old.spec)) != old.naming:  # then every row has changed
-        passed = Span(snapshot.dropped_before, FOREVER)
+    if naming_of(snapshot, from_json(old.spec)) != old.naming:  # all is redone that still can be
+        passed = Span(base.expired_before, FOREVER)
     dirty = [Dirty(version, measure, passed, False) for measure in snapshot.measures]
     dirty_logs = [
         Dirty(version, name, _between(seen_until, snapshot.log_span(log).stop), False, True)

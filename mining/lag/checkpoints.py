@@ -54,6 +54,7 @@ class Checkpoints:
         rows = pa.concat_tables(
             self._read(file, span, "*") for file in self._files if file.span.overlaps(span)
         )
+        rows = rows.filter(pc.and_(*(pc.is_in(rows[side], names) for side in "ab")))  # or renamed
         a, b = (pc.index_in(rows[side], names).to_numpy().astype(np.int64) for side in "ab")
         runs = np.empty(len(rows), RUN)
         runs["pair"] = np.minimum(a, b) << 32 | np.maximum(a, b)

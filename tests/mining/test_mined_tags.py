@@ -2,6 +2,8 @@
 
 import re
 import tracemalloc
+import warnings
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -258,23 +260,37 @@ def test_a_table_is_a_fresh_run_after_a_new_tag(new_cube, troubled, levels, roll
             )
 
 
-@pytest.mark.parametrize("keep_raw", [None, "1h"])
-def test_a_table_follows_when_only_an_attribute_tells_groups_apart(new_cube, keep_raw):
-    frame = (
-        hosts.readings(700).query("measure == 'busy' and instance == 'web1'").assign(core="slow")
-    )
-    cube = new_cube(LEVELS, attributes=["core"], keep_raw=keep_raw)
-    is_old = frame.time < START + 690 * MINUTE
-    view = load(cube, frame[is_old])["busy"].rollup(over="cpu")
-    view.materialize("cells")
-    view.correlations(10, threshold=0, test="none", sign="both").materialize("pairs")
-    cube.refresh()
-    load(cube, pd.concat([frame[~is_old], frame[~is_old].assign(cpu=frame.cpu + "9", core="fast")]))
-    cube.refresh()
-    recent = f"time >= '{START + 680 * MINUTE}'"
-    names = cube.sql(f"select distinct series from cells where {recent}").series
-    paired = cube.sql(f"select a, b from pairs where start_{recent}").stack()
-    assert len(names) == 4 and set(names) == set(paired) and names.str.contains("core").all()
+@pytest.mark.parametrize(
+    ("kind", "column"),
+    [("cells", "series"), ("pairs", "a"), ("lags", "leader"), ("history", "region")],
+)
+def test_a_table_follows_when_only_an_attribute_tells_groups_apart(new_cube, kind, column):
+    """Though most of its readings have expired."""
+    members = [own for own in hosts.series() if own[0] == "busy" and own[1]["instance"] == "web1"]
+    frame = raised(hosts.readings(12_000, members=members), "mode == 'idle'", 11_960, 11_965)
+    cube, minute = new_cube(LEVELS, attributes=["core"], keep_raw="4h"), frame.index % 12_000
+    view = load(cube, frame[minute < 11_000].assign(core="slow"))["busy"].rollup(over="cpu")
+    queries(view)[kind].materialize("kept")
+    for start, stop in pairwise([11_000, 11_100, 11_990]):  # lags leave a checkpoint
+        load(cube, frame[(minute >= start) & (minute < stop)]).refresh()
+    assert cube.info()["readings"] < len(frame) - 100
+    with warnings.catch_warnings(action="error"):
+        load(cube, frame[minute >= 11_990].assign(cpu=frame.cpu + "9", core="fast")).refresh()
+    rows = cube.sql("from kept")
+    recent = rows.filter(like="time").iloc[:, -1] >= START + 11_950 * MINUTE
+    recent &= rows.filter(like="time").iloc[:, 0] > START + 10_000 * MINUTE  # an old one stays
+    assert recent.any() and rows[column][recent].str.contains("core=").all()
+    assert kind != "cells" or len(rows) == 2 * 12_000
+
+
+def test_a_series_with_no_tags_and_its_host_share_their_episodes(new_cube):
+    frame = raised(hosts.readings(300), "instance == 'web1'", 200, 260)
+    frame = raised(frame, "name == 'node/web1'", 210, 212, by=100)
+    frame = raised(frame, "name == 'node/web1'", 240, 242, by=100)
+    found = load(new_cube(LEVELS), frame)["disk"].anomalies().to_pandas()
+    assert found[["region", "level", "start_time", "end_time"]].values.tolist() == [
+        ["node/web1", "instance", START + 200 * MINUTE, START + 260 * MINUTE]
+    ]
 
 
 @pytest.fixture
