@@ -45,7 +45,10 @@ def read_attributes(given: Any) -> pa.Table:
             "set_attributes() takes a table or a file, with a column for a level or tag, and one "
             f"for each attribute. It got a {type(given).__name__}."
         )
-    return pa.table(read_lookup(given, (), Tally(), "set_attributes()"))
+    table = pa.table(read_lookup(given, (), tally := Tally(), "set_attributes()"))
+    for reason, count in tally.reasons.items():
+        raise StreamCubeError(f"{counted(count, 'row')} of the table cannot be read: {reason}.")
+    return table
 
 
 def set_attributes(change: Change, session: Session, table: pa.Table) -> tuple[Move, Outcome]:

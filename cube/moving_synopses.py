@@ -35,8 +35,12 @@ def move_leaves(change: Change, session: Session, move: Move, measures: list[str
         if name not in after.measures:
             change.swap(after.stored("synopses", name))
             continue
-        blocks = after.schema.blocks_over(move.expired_changes(name))
-        blocks &= Span(-FOREVER, after.dropped_before)
+        changed = move.expired_changes(name)
+        if move.is_whole:  # a tree also has leaves that had no reading then
+            changed = Span(
+                int(move.before.measures[name].joined[move.is_moving(name)].min()), FOREVER
+            )
+        blocks = after.schema.blocks_over(changed) & Span(-FOREVER, after.dropped_before)
         if blocks.empty:
             continue
         files = overlapping(after.stored("synopses", name), blocks)

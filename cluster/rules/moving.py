@@ -1,11 +1,16 @@
 """Carries rules along with a move. An episode that is under way goes on under its new name."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from streamcube.cluster.following import Follower, view_in
 from streamcube.cluster.rules.book import Book
+from streamcube.cluster.rules.episodes import Episode
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.events.logs import DerivedEvents
+from streamcube.cube.moves import Move
 from streamcube.cube.regions import JOINT, Naming
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
@@ -14,50 +19,29 @@ from streamcube.cube.store.snapshot import Rule
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.table_names import Names, Renames
 from streamcube.cube.timeline.spans import FOREVER
+from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.reduction.hierarchy import natural_key
 
 
 def move_rules(store: Store, change: Change, session: Session, follower: Follower) -> None:
-    move = follower.move
-    if not (move.labels or move.renamed):
+    if not (follower.move.labels or follower.move.renamed):
         return
-    book, renames_of = Book(store, session.seeing(change.base), {}), dict[str, Renames]()
-    naming = Naming.of(change.base.series)
+    book, renamers = Book(store, session.seeing(change.base), {}), dict[str, _Renamer]()
     for name in book.in_order():
         spec, owner = book.specs[name], f"rule {name!r}"
         query = _watched(book, spec)
         where = follower.condition(spec, query if isinstance(query, ViewSpec) else None, owner)
         new = replace(spec, on=follower.follow(spec.on, owner), where=where)
-        renames = _renames(follower, query, owner)
-        for parent in book.parents(name):
-            renames = renames | renames_of[parent]
-        renames_of[name] = renames
-        progress, alerts = book.progress(name), []
-        latest = dict(progress.latest)
-        for alert in book.alerts(name, -FOREVER) if renames else ():
-            series = _renamed(alert.series, renames, query, naming)
-            if series != alert.series and _is_during(follower, alert):
-                given = {
-                    k: v for k, v in move.labels.items() if k in alert.labels or f'{k}="' in series
-                }
-                labels = {k: v for k, v in (alert.labels | given).items() if v or k not in given}
-                alerts.append(replace(alert, series=series, labels=labels))
-        for old, episode in progress.latest.items():
-            if (series := _renamed(old, renames, query, naming)) != old:
-                # A rule on SQL may see the old name again, in a log or a table that keeps it.
-                if view_in(query) and move.selection.span.stop > episode.last:
-                    del latest[old]
-                latest[series] = max(episode, latest.get(series, episode), key=lambda e: e.last)
+        parents = [renamers[parent] for parent in book.parents(name)]
+        renamers[name] = renamer = _Renamer.of(follower, query, owner, parents)
+        progress = book.progress(name)
+        latest = renamer.episodes(progress.latest)
+        alerts = renamer.alerts(book.alerts(name, -FOREVER) if renamer.renames else [])
         if new != spec or alerts or latest != progress.latest:
-            rule, state = (
-                Rule(name, to_json(new), new.reads),
-                vars(replace(progress, latest=latest)),
-            )
-            change.rules[name] = RuleUpdate(
-                rule, state, new.then, new.priority, renamed=tuple(alerts)
-            )
+            rule, state = Rule(name, to_json(new), new.reads), replace(progress, latest=latest)
+            change.rules[name] = RuleUpdate(rule, vars(state), new.then, new.priority, (), alerts)
 
 
 def _watched(book: Book, spec: RuleSpec) -> object:
@@ -67,29 +51,74 @@ def _watched(book: Book, spec: RuleSpec) -> object:
     return from_json(tables[spec.on.casefold()].spec) if spec.on.casefold() in tables else None
 
 
-def _renames(follower: Follower, query: object, owner: str) -> Renames:
-    names = (
-        follower.names
-        if (view := view_in(query)) is None
-        else Names.of(
-            follower.regrouping(view, follower.follow(view, owner)), follower.move.members
-        )
-    )
-    columns = ["region", "series", "a"]
-    for part in parts_of(query):
-        columns += [part.stream, part.item] if isinstance(part, DerivedEvents) else []
-    return {old: new for column in columns for old, new in names.in_column(column).items()}
+@dataclass(frozen=True, eq=False)
+class _Renamer:
+    move: Move
+    query: object
+    renames: Renames
+    remaining: set[str]
+    """Old names that keep some of their readings, even within the move's time."""
 
+    @classmethod
+    def of(
+        cls, follower: Follower, query: object, owner: str, parents: list["_Renamer"]
+    ) -> "_Renamer":
+        move, view = follower.move, view_in(query) or ViewSpec(Selection())
+        regrouping = follower.regrouping(view, follower.follow(view, owner))
+        names, columns = Names.of(regrouping, move.members), ["region", "series", "a"]
+        for part in parts_of(query):
+            columns += [part.stream, part.item] if isinstance(part, DerivedEvents) else []
+        renames = {old: new for column in columns for old, new in names.in_column(column).items()}
+        others = set(view.selection.measures_in(move.before)) - set(move.measures)
+        series = [np.empty(0, np.int32), *(move.before.measures[name].series for name in others)]
+        groups = regrouping.old.having(np.concatenate(series))
+        remaining = set(regrouping.old.names.take(groups).to_pylist())
+        remaining |= renames.keys() if move.selection.filters_values else set()
+        if parents:  # then its names are theirs
+            renames |= {old: new for parent in parents for old, new in parent.renames.items()}
+            remaining = set().union(*(parent.remaining for parent in parents))
+        return cls(move, query, renames, remaining)
 
-def _renamed(name: str, renames: Renames, query: object, naming: Naming) -> str:
-    if name in renames:
-        return renames[name] or name
-    old = naming.members(name)
-    new = [renames.get(part) or part for part in old]
-    is_ordered = any(isinstance(part, CorrelationSpec) for part in parts_of(query))
-    return JOINT.join(sorted(new, key=natural_key) if is_ordered and new != old else new)
+    def episodes(self, old: dict[str, Episode]) -> dict[str, Episode]:
+        """The new name knows how far the old one had come, so that nothing fires again."""
+        latest = dict(old)
+        for name, episode in old.items():
+            if (new := self._renamed(name)) != name:
+                # A rule on SQL may see the old name again, in a log that keeps it.
+                if view_in(self.query) and self._has_moved(name, episode.last):
+                    del latest[name]
+                latest[new] = max(episode, latest.get(new, episode), key=lambda own: own.last)
+        return latest
 
+    def alerts(self, old: list[Alert]) -> tuple[Alert, ...]:
+        """Just those that change."""
+        found = []
+        for alert in old:
+            new = self._renamed(alert.series)
+            if new != alert.series and self._has_moved(alert.series, alert.end_time):
+                given = {
+                    name: text
+                    for name, text in self.move.labels.items()
+                    if name in alert.labels or f'{name}="' in new
+                }
+                labels = {
+                    n: text for n, text in (alert.labels | given).items() if text or n not in given
+                }
+                found.append(replace(alert, series=new, labels=labels))
+        return tuple(found)
 
-def _is_during(follower: Follower, alert: Alert) -> bool:
-    span = follower.move.selection.span
-    return span.start <= alert.end_time < span.stop
+    def _has_moved(self, name: str, time: int) -> bool:
+        span = self.move.selection.span
+        return span.start <= time < span.stop and name not in self.remaining
+
+    def _renamed(self, name: str) -> str:
+        if name in self.renames:
+            return self.renames[name] or name
+        old = self._naming.members(name)
+        new = [self.renames.get(member) or member for member in old]
+        is_ordered = any(isinstance(part, CorrelationSpec) for part in parts_of(self.query))
+        return JOINT.join(sorted(new, key=natural_key) if is_ordered and new != old else new)
+
+    @cached_property
+    def _naming(self) -> Naming:
+        return Naming.of(self.move.before.series)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -18,8 +19,15 @@ from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cuboid_writing import first_rollup
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.routing import routes
-from streamcube.cube.views.sources import Expired, FromReadings, Request, Source, sources_within
+from streamcube.cube.views.routing import routes, stored_accuracy
+from streamcube.cube.views.sources import (
+    Expired,
+    FromReadings,
+    FromSynopses,
+    Request,
+    Source,
+    sources_within,
+)
 from streamcube.cube.views.states import States, join
 
 _TOLERANCE = 1e-9
@@ -86,7 +94,7 @@ class Rebuilder:
         cls, snapshot: Snapshot, cuboid: Cuboid, groups: Groups, measure: str, spans: list[Span]
     ) -> "Rebuilder":
         """The snapshot must have only tables that are true, and hide no reading on disk."""
-        view, ticks = first_rollup(cuboid), snapshot.schema.ticks
+        view = first_rollup(cuboid)
         is_approximate, position = view.accuracy is not None, snapshot.series.position
         aggregation = Aggregation(
             cuboid.windows, view.base.agg, groups.of_series, position, is_approximate
@@ -99,19 +107,9 @@ class Rebuilder:
         forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
         if subtract(clip(spans, forgotten & view.selection.span), (s.span for s in sources)):
             raise Lost("The synopses of that time have expired too.")
-        is_punctual, found = snapshot.measures[measure].latest_offset == 0, list[Source]()
-        for source in (s.within(span) for span in spans for s in sources if s.span.overlaps(span)):
-            if isinstance(source, Expired):
-                span = source.span
-                has_whole_ticks = ticks.widen(span) == span and cuboid.windows.is_made_of(
-                    ticks, span
-                )
-                if is_approximate or not (is_punctual or has_whole_ticks):
-                    raise Lost("The synopses of that time are too coarse for it.")
-                files = overlapping(snapshot.stored("synopses", measure), span)
-                source = FromTicks(span, tuple(files), is_punctual)
-            found.append(source)
-        return cls(request, found)
+        parts = (s.within(span) for span in spans for s in sources if s.span.overlaps(span))
+        in_place = partial(_from_synopses, snapshot, cuboid, measure)
+        return cls(request, [in_place(s.span) if isinstance(s, Expired) else s for s in parts])
 
     def within(self, span: Span) -> "Rebuilder":
         return replace(self, sources=sources_within(self.sources, [span]))
@@ -140,3 +138,16 @@ class Rebuilder:
             if parts:
                 readings, stands_in = zip(*parts, strict=True)
                 yield first.states_of(request, Readings.concat(readings), np.concatenate(stands_in))
+
+
+def _from_synopses(snapshot: Snapshot, cuboid: Cuboid, measure: str, span: Span) -> Source:
+    ticks, view = snapshot.schema.ticks, cuboid.view
+    is_punctual = snapshot.measures[measure].latest_offset == 0
+    has_whole_ticks = ticks.widen(span) == span and cuboid.windows.is_made_of(ticks, span)
+    files = tuple(overlapping(snapshot.stored("synopses", measure), span))
+    if view.accuracy is None and (is_punctual or has_whole_ticks):
+        return FromTicks(span, files, is_punctual)
+    if view.accuracy is not None and has_whole_ticks and not view.selection.filters_values:
+        # They stop short of its accuracy, which only widens its bounds.
+        return FromSynopses(span, files, stored_accuracy(snapshot, measure, span))
+    raise Lost("The synopses of that time are too coarse for it.")

@@ -55,7 +55,12 @@ class Regrouping:
         attributes = self.after.schema.attributes
         by = self.by if isinstance(self.by, tuple) else () if self.by is None else attributes
         used = {*by, *(label for own in old for label, _ in own)}
-        return old != new or (len(self.move.recast) > 0 and not used.isdisjoint(attributes))
+        # One that goes out of use may come back with other attributes, so it must stand for none.
+        was_in_use = self.move.before.in_use
+        may_differ = (
+            len(self.move.recast) or (was_in_use > self.after.in_use[: len(was_in_use)]).any()
+        )
+        return old != new or (bool(may_differ) and not used.isdisjoint(attributes))
 
     @cached_property
     def sources(self) -> dict[str, list[str]]:

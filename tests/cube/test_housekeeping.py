@@ -261,3 +261,22 @@ def test_settings_and_declarations(cube):
     assert (info["lateness"], info["keep_raw"], info["keep_synopses"]) == ("5min", None, "1y")
     assert info["kinds"]["used"] == "counter"
     assert {"alter", "declare"} <= set(cube.jobs().kind)
+
+
+def test_an_alert_stays_with_the_measure_that_did_not_move(cube):
+    cube.add_rule("low", on=cube.sel(), where="measure = 'free' and value < 9", since=MINUTES[0])
+    cube.refresh()
+    cube.relabel(cube["used"].sel(host="web2"), host="db")
+    cube.ingest(disks("web2", times=MINUTES + pd.Timedelta("6min"), free=8.0), tags=["disk"])
+    cube.refresh()
+    assert cube.sql("from alerts").series.tolist() == ['web2{disk="sda"}']
+
+
+def test_a_look_up_table_is_read_as_text_and_whole(cube, tmp_path):
+    cube.set_attributes(pd.DataFrame({"host": ["web1", "web2"], "u": [7, None]}).set_index("host"))
+    (path := tmp_path / "ragged.csv").write_text("host,os\nweb1,007\nweb2,bsd,13,x\n")
+    with pytest.raises(sc.StreamCubeError):
+        cube.set_attributes(path)
+    path.write_text("host,os\nweb1,007\n")
+    cube.set_attributes(path)
+    assert counts(cube, "u, os") == [["7", "007", 12], [None, None, 12]]

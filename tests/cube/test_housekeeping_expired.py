@@ -8,6 +8,7 @@ import streamcube as sc
 from formats.make_sample import answers, build, readings
 from formats.test_formats import SAMPLES, assert_same_answers, unpacked
 from naive import cube as naive
+from streamcube.cube.store.catalog import Catalog
 from support import assert_same_cells, values
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
@@ -264,3 +265,91 @@ def test_a_stored_sample_runs_on_under_other_names(tmp_path, sample):
         named = "select a from pairs union select b from pairs union select series from hourly"
         assert "0/9" not in cube.sql(f"{named} union select leader from leads").a.tolist()
         cube.verify()
+
+
+def test_a_series_that_comes_back_on_another_side_takes_no_cells_along(new_cube):
+    frame = loads().assign(side="in")
+    frame = frame[(frame.host != "a") | (frame.time.dt.hour == 0)]
+    tables = {"sides": {"by": "side", "agg": "sum"}}
+    cube = expiring(new_cube, frame, tables, attributes=["side"])
+    cube.delete(cube.sel(host="a"))
+    back = loads(1, start=START + pd.Timedelta("24h"), hosts={"a": "z1"}).assign(side="out")
+    cube.ingest(back)
+    found = cube["load"].rollup(by="side", window="1h", agg="sum").to_pandas()
+    assert_same_cells(found, cells(pd.concat([frame[frame.host != "a"], back]), ["side"], "sum"))
+
+
+@pytest.mark.filterwarnings("ignore:.*drift")
+def test_miners_and_their_rules_run_on_as_if_the_names_had_always_been_so(new_cube):
+    frame = loads(72, hosts=HOSTS | {"e": "z2", "f": "z2", "g": "z2"})
+    wave = np.sin(np.arange(len(frame)) // 7 / 9) * 30
+    frame["load"] += wave * frame.host.isin(["a", "c"])
+    frame["other"] = frame.load * 2
+    frame.loc[(frame.host == "c") & frame.time.dt.hour.isin([11, 12]), "load"] += 500
+    renamed = frame.replace({"host": {"c": "cc"}}).rename(columns={"load": "watts"})
+    found = []
+    for rows, host, measure in ((frame, "c", "load"), (renamed, "cc", "watts")):
+        cube = new_cube(["zone", "host"], keep_raw="2h")
+        cube.ingest(rows[rows.time < "2024-03-02 12:00Z"])
+        odd = cube[measure].anomalies(method="peers")
+        pairs = cube.sel().correlations(120, threshold=0.8, of={"host": host, "measure": measure})
+        queries = {
+            "odd": odd,
+            "seen": odd.events(stream="host", item="measure"),
+            "pairs": pairs,
+            "cliques": cube.sel().correlations(120, threshold=0.8).groups(),
+            "leads": cube.sel().lag_correlations(120, max_lag=2, step=30, threshold=0.8),
+        }
+        for name, query in queries.items():
+            query.schedule(name, every="1h")
+        cube.add_rule("strange", on=odd, since=START)
+        cube.add_rule("paired", on=cube[measure].correlations(120, threshold=0.8), since=START)
+        for end in ("2024-03-02 18:00Z", "2024-03-03 12:00Z"):  # the first leaves a checkpoint
+            cube.ingest(rows[rows.time < end])
+            cube.refresh()
+        assert (
+            cube._store.snapshot().dropped_before > pd.Timestamp("2024-03-01 18:00").value // 1000
+        )
+        if host == "c":
+            cube.relabel(cube.sel(host="c"), host="cc")
+            cube.rename("load", "watts")
+        cube.ingest(renamed[renamed.time >= "2024-03-03 12:00Z"])
+        cube.refresh()
+        questions = [
+            "select region, measure, start_time, end_time from odd order by all",
+            "from seen order by all",
+            "select start_time, list_sort([a, b]), r from pairs order by all",
+            "select start_time, list_sort(members) from cliques order by all",
+            "select start_time, end_time, list_sort([leader, follower]) from leads order by all",
+            "select rule, series, time, end_time from alerts order by all",
+        ]
+        found.append(answers(cube, questions))
+    assert_same_answers(*found)
+
+
+def test_a_change_is_one_commit_and_one_that_fails_leaves_no_file(new_cube, monkeypatch):
+    frame = loads()
+    cube = expiring(new_cube, frame, {"total": {"by": []}, "hosts": {}})
+    folder, commit = cube._store.folder, Catalog.commit
+    before = set(folder.glob("*/*-*.*"))
+
+    def failing(catalog, change):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Catalog, "commit", failing)
+    with pytest.raises(sc.StreamCubeError, match="No space"):
+        cube.delete(cube.sel(host="b"))
+    assert set(folder.glob("*/*-*.*")) == before
+
+    def just_one(catalog, change):
+        commit(catalog, change)
+        monkeypatch.setattr(Catalog, "commit", failing)
+
+    monkeypatch.setattr(Catalog, "commit", just_one)
+    with pytest.warns(UserWarning, match="is out of date"):
+        cube.delete(cube.sel(host="b"))
+    expected = cells(frame[frame.host != "b"], [], "mean")
+    assert_same_cells(cube["load"].rollup(by=[], window="1h").to_pandas(), expected)
+    monkeypatch.setattr(Catalog, "commit", commit)
+    cube.refresh()
+    assert_same_cells(cube.sql("from total"), expected)

@@ -148,18 +148,23 @@ class Model:
     def ingest(self, frame):
         for measure in frame.columns.difference(["time", *self.labels]):
             known = frame.dropna(subset=measure)
-            keys = known[["time", *self.labels]].itertuples(index=False, name=None)
-            self.values |= {(*key, measure): v for key, v in zip(keys, known[measure], strict=True)}
+            keys = self._keys(known.assign(measure=measure))
+            self.values |= dict(zip(keys, known[measure], strict=True))
+
+    def _keys(self, rows):
+        """In UTC, since a time in a repeated hour equals none of another zone."""
+        rows = rows.assign(time=pd.to_datetime(rows.time, utc=True))
+        return rows[["time", *self.labels, "measure"]].itertuples(index=False, name=None)
 
     def delete(self, rows):
-        for key in rows[["time", *self.labels, "measure"]].itertuples(index=False, name=None):
+        for key in self._keys(rows):
             del self.values[key]
 
     def relabel(self, rows, **labels):
         """Gives False, and changes nothing, if readings would meet that differ."""
-        columns, values = ["time", *self.labels, "measure"], dict(self.values)
-        moved = [values.pop(key) for key in rows[columns].itertuples(index=False, name=None)]
-        keys = rows.assign(**labels)[columns].itertuples(index=False, name=None)
+        values = dict(self.values)
+        moved = [values.pop(key) for key in self._keys(rows)]
+        keys = self._keys(rows.assign(**labels))
         if any(values.setdefault(key, v) != v for key, v in zip(keys, moved, strict=True)):
             return False
         self.values = values

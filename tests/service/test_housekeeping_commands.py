@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import httpx
+import pandas as pd
 import pytest
 
+import streamcube as sc
 from streamcube.service.server.running import serving
 from streamcube.service.server.settings import Settings
 
@@ -45,3 +48,29 @@ def test_set_attributes_declare_and_alter(cli, building, where):
     assert (info["attributes"], info["kinds"]["heat"]) == (["wing", "use"], "state")
     assert (info["lateness"], info["keep_raw"], info["keep_synopses"]) == ("2min", "30d", None)
     assert {"set_attributes", "declare", "alter"} <= set(building.jobs().kind)
+
+
+def test_a_running_service_takes_up_what_another_process_changed(cli, building):
+    def send(labels, minute):
+        line = f"heat,floor=4,{labels} value=1 {1709400000 + 60 * minute}"
+        httpx.post(
+            f"{url}/api/v2/write?precision=s", content=line, trust_env=False
+        ).raise_for_status()
+
+    with serving(building, Settings(port=0)) as url, sc.open(url) as remote:
+        send("room=x", 0)
+        Path("rooms.csv").write_text("room,use\nx,office\ny,store\n")
+        cli("set-attributes b.cube rooms.csv")
+        for labels in ("room=x", "room=y", "room=z,use=lab"):
+            send(labels, 1)
+        cli("relabel b.cube --sel room=z --to room=w")
+        send("room=z,use=lab", 2)
+        remote.ingest(
+            pd.DataFrame(
+                {"time": ["2024-03-03"], "floor": 4, "room": "v", "use": "hall", "heat": 1}
+            )
+        )
+        rows = remote.sql("select room, use, count(*) from readings where room > 'c' group by all")
+    assert sorted(rows.values.tolist()) == [
+        ["v", "hall", 1], ["w", "lab", 1], ["x", "office", 2], ["y", "store", 1], ["z", "lab", 1]
+    ]  # fmt: skip
