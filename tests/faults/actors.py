@@ -35,6 +35,25 @@ def write_for_ever(tell, folder, first):
             cube.refresh()
 
 
+def relabel_for_ever(tell, folder, first):
+    """Sensor `first` is renamed to the next number, again and again. Tells each that stands."""
+    with sc.open(folder) as cube:
+        for number in count(first):
+            tell("relabel")
+            cube.relabel(cube.sel(sensor=f"s{number}"), sensor=f"s{number + 1}")
+            tell(number + 1)
+
+
+def upgrade(tell, folder):
+    """Tells as the catalog's upgrade begins, and once it is committed."""
+    with sc.open(folder) as cube:
+        cube.info()
+        tell("upgrade")
+        cube._store.check_writable()
+        tell("upgraded")
+        signal.pause()
+
+
 def write(tell, folder, numbers):
     with sc.open(folder) as cube:
         for number in numbers:
