@@ -162,14 +162,16 @@ def _names_chosen_earlier(change: Change, sent: list[Named]) -> dict[Named, str]
     """Earlier formats named a measure after the bare field. The first to send it keeps that."""
     fields, names = dict(change.base.fields), {}
     chosen = {origin: name for name, origin in fields.items()}
+    claims = defaultdict(list)
     for named in sent:
         assert named.origin is not None
         measurement, field = named.origin
-        bare = measurement if field == "value" else field
-        is_free = bare in fields and fields[bare] is None
         if named.origin in chosen:
             names[named] = chosen[named.origin]
-        elif is_free and named.measure not in change.base.measures:
+        elif named.measure not in change.base.measures:
+            claims[measurement if field == "value" else field].append(named)
+    for bare, (named, *rivals) in claims.items():
+        if not rivals and bare in fields and fields[bare] is None:
             names[named], fields[bare], change.fields = bare, named.origin, fields
     return names
 
@@ -198,8 +200,8 @@ def _enrol_series(change: Change, staging: Staging) -> np.ndarray:
             change.mark_dirty(measure, [ALWAYS])
     elif len(relabelled) and len(regrouped := relabelled[base.in_use[relabelled]]):
         raise StreamCubeError(
-            f"Readings of '{series.names[int(regrouped[0])]}' have expired, so an ingest cannot "
-            "give it an attribute any more. Use set_attributes() first, or leave it out."
+            f"Readings have expired, so an ingest cannot give '{series.names[int(regrouped[0])]}' "
+            "an attribute any more. Use set_attributes() first, or leave it out."
         )
     ids = np.full(len(staging.labels), -1, np.int32)
     ids[used] = used_ids

@@ -259,8 +259,7 @@ def as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
     if table.spec["type"] != "sql":
         snapshot = replace(snapshot, expired_before=snapshot.dropped_before)
     if _starts_at_seam(table, snapshot):
-        files = (f for f in snapshot.files if f.kind != "synopses" or f.span.start >= snapshot.seam)
-        snapshot = replace(snapshot, files=Files(files))
+        snapshot = snapshot.from_seam()
     return snapshot.settled() if table.schedule else snapshot
 
 

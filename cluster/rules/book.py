@@ -111,7 +111,10 @@ class Book:
         if isinstance(spec.on, Silence):
             fired = silence.step(spec.on, progress, self.snapshot.newest)
             return fired, fired
-        source = self.source(name)
+        source, seam = self.source(name), self.snapshot.seam
+        if is_finite(seam) and progress.cursor > max(now(), spec.since or seam):
+            # The stray reading that took the horizon into the future took the rule there too.
+            progress.cursor = progress.decided = max(seam, spec.since or seam)
         episodes = Episodes(source.clock, micros(spec.hold), micros(spec.clear), progress.latest)
         for matches in source.matches(progress):
             episodes.add(matches)

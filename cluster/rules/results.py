@@ -51,7 +51,7 @@ def source_of(session: Session, query: Query, condition: Condition) -> Source:
     if isinstance(query, ViewSpec) and (query.listed_windows or query.listed_accuracies):
         raise StreamCubeError("A rule watches one window and accuracy, not a list of them.")
     if not isinstance(query, SqlSpec):  # retention held back what a rule still needs
-        snapshot = session.snapshot
+        snapshot = session.snapshot.from_seam()
         session = session.seeing(replace(snapshot, expired_before=snapshot.dropped_before))
     plan = query.plan(session)
     windows = getattr(plan, "grid", None)

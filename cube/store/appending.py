@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk
-from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.membership import admit
+from streamcube.cube.store.memo import DECODED
 from streamcube.cube.store.merge import overlay
 from streamcube.cube.store.readings import Readings, run_starts
 from streamcube.cube.store.repeats import Replaced, without_repeats
@@ -45,23 +47,38 @@ def _by_measure(names: Mapping[int, str], readings: Readings) -> tuple[list[str]
 
 
 def _stored_near(change: Change, names: Mapping[int, str], sent: Readings) -> list[Readings]:
-    """What chunks hold of the times sent. A feed that runs on time needs none."""
+    """What chunks hold of the times sent. A feed that runs in order needs none."""
     base, (measures, starts) = change.base, _by_measure(names, sent)
     firsts, stops = np.minimum.reduceat(sent.time, starts).tolist(), [*starts[1:], len(sent)]
-    found, wanted = [], None
+    found, series = [], series_in(sent.series)
     for name, first, start, stop in zip(measures, firsts, starts, stops, strict=True):
         if (shelf := base.stored("readings", name)) and first < shelf[-1].span.stop:
-            if wanted is None:
-                wanted = np.zeros(len(change.series or base.series), bool)
-                wanted[series_in(sent.series)] = True
-            times = np.sort(sent.time[start:stop])
-            span = Span(first, int(times[-1]) + 1)
+            times, own = sent.time[start:stop], series[start:stop]
+            span = Span(first, int(times.max()) + 1)
             for file in overlapping(shelf, span):
-                if np.diff(times.searchsorted(file.span)):
+                is_inside = (times >= file.span.start) & (times < file.span.stop)
+                if is_inside.any() and _may_hold(
+                    base.folder, file, own[is_inside], times[is_inside]
+                ):
+                    wanted = np.zeros(len(change.series or base.series), bool)
+                    wanted[own] = True
                     part = read_chunk(base.folder, file, span, wanted)
                     streams = streams_of(base.measures[name].id, part.series)
                     found.append(replace(part, series=streams))
     return found
+
+
+def _may_hold(folder: Path, file: DataFile, series: np.ndarray, times: np.ndarray) -> bool:
+    """A sender that runs behind another writes into a chunk's time, but after its own readings."""
+
+    def ends() -> np.ndarray:
+        readings = read_chunk(folder, file)
+        lasts = np.append(run_starts(readings.series)[1:], len(readings)) - 1
+        return np.array([readings.series[lasts], readings.time[lasts]])
+
+    held, last = DECODED.value(("ends", file.path, file.segment), ends, lambda both: both.nbytes)
+    places = held.searchsorted(series).clip(max=len(held) - 1)
+    return bool(((held[places] == series) & (times <= last[places])).any())
 
 
 def _of_streams(readings: Readings, streams: np.ndarray) -> Readings:

@@ -18,9 +18,10 @@ from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 
 _TICKS_THAT_COUNT = 256
+_TICKS_SEEN = 2 * _TICKS_THAT_COUNT
 _LEAST_TICKS = 16
+_LEAST_SHARE, _NO_MISTYPED_YEAR = 0.25, 180 * DAY
 _PAUSE = 16
-"""A gap so many times the usual one is a pause, if it is also over this part of the time kept."""
 
 
 def newest_within(snapshot: Snapshot, span: Span) -> int:
@@ -41,30 +42,41 @@ def steady_until(snapshot: Snapshot, kept: int) -> int:
     """The newest reading's time, but for a few that follow a long pause.
 
     A feed that resumes counts once it has filled 256 ticks; or 16 ticks over a day, or over half of
-    the `kept` time. Until then it cannot be told from mistyped dates.
+    the `kept` time. Until then it cannot be told from mistyped dates. In a small and young cube,
+    a quarter of the readings are no longer a few.
     """
     grid, span = snapshot.schema.ticks, Span(-FOREVER, snapshot.newest + 1)
-    times, last = np.empty(0, np.int64), grid.floor(snapshot.newest)
+    times = counts = np.empty(0, np.int64)
     for file in _newest_first(snapshot, span):
-        if len(times) >= 2 * _TICKS_THAT_COUNT and file.span.stop <= times[0]:
+        if len(times) >= _TICKS_SEEN and file.span.stop <= times[0]:
             break
         read = _last_ticks if file.held is None else _last_ticks.__wrapped__
         with suppress(DamagedFile):
-            times = np.union1d(times, read(snapshot.folder, grid, file, span & file.span))
-        times = times[-2 * _TICKS_THAT_COUNT :]
-        if len(times) >= _TICKS_THAT_COUNT and _last_steady(times, grid, kept) == last:
-            break
+            more_times, more_counts = read(snapshot.folder, grid, file, span & file.span)
+            times, places = np.unique(np.append(times, more_times), return_inverse=True)
+            counts = np.bincount(places, np.append(counts, more_counts))
+        times, counts = times[-_TICKS_SEEN:], counts[-_TICKS_SEEN:]
+        is_enough = len(times) >= _TICKS_THAT_COUNT
+        if is_enough and _last_steady(times, None, grid, kept) == grid.floor(snapshot.newest):
+            return snapshot.newest
     if not len(times):
         return -FOREVER
-    return min(snapshot.newest, grid.ceil(_last_steady(times, grid, kept) + 1) - 1)
+    last = _last_steady(times, counts if len(times) < _TICKS_SEEN else None, grid, kept)
+    return min(snapshot.newest, grid.ceil(last + 1) - 1)
 
 
-def _last_steady(times: np.ndarray, grid: Grid, kept: int) -> int:
-    gaps = np.diff(times)
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) > 1 else grid.step.nominal
-    starts = np.flatnonzero(np.append(True, gaps > max(_PAUSE * usual, kept // _PAUSE)))
+def _last_steady(times: np.ndarray, counts: np.ndarray | None, grid: Grid, kept: int) -> int:
+    """`counts` has the readings in each of these ticks, if the cube has no others."""
+    gaps, usual = np.diff(times), grid.step.nominal
+    if len(gaps) > 1:  # among a few, the strays' own gaps could be the usual ones
+        usual = int(np.median(gaps) if len(gaps) >= 2 * _LEAST_TICKS else gaps.min())
+    pause = max(kept // _PAUSE, min(_PAUSE * usual, max(kept // 2, 4 * usual)))
+    starts = np.flatnonzero(np.append(True, gaps > pause))
     lasts = np.append(starts[1:], len(times)) - 1
-    are_many = len(times) - starts >= min(_TICKS_THAT_COUNT, len(times) // 2 + 1)
+    are_many = (len(times) - starts >= _TICKS_THAT_COUNT) | (starts == 0)
+    if counts is not None:
+        share = np.cumsum(counts[::-1])[::-1][starts] / counts.sum()
+        are_many |= (share >= _LEAST_SHARE) & (times[starts] - times[0] < _NO_MISTYPED_YEAR)
     have_lasted = (lasts - starts + 1 >= _LEAST_TICKS) & (
         times[lasts] - times[starts] >= min(kept // 2, DAY)
     )
@@ -78,16 +90,18 @@ def _newest_first(snapshot: Snapshot, span: Span) -> list[DataFile]:
 
 
 @lru_cache(maxsize=4096)
-def _last_ticks(folder: Path, grid: Grid, file: DataFile, span: Span) -> np.ndarray:
-    ticks = np.sort(pc.unique(grid.index(read_chunk(folder, file, span).time)).to_numpy())
-    return grid.start(ticks[-2 * _TICKS_THAT_COUNT :])
+def _last_ticks(folder: Path, grid: Grid, file: DataFile, span: Span) -> tuple[np.ndarray, ...]:
+    """Their starts, and how many readings each has."""
+    ticks, counts = pc.value_counts(grid.index(read_chunk(folder, file, span).time)).flatten()
+    last = np.argsort(ticks.to_numpy())[-_TICKS_SEEN:]
+    return grid.start(ticks.to_numpy()[last]), counts.to_numpy()[last]
 
 
 def reopened(snapshot: Snapshot) -> dict[str, int]:
     """Marks that take writes again, if a stray reading has taken the horizon far past the data.
 
-    The horizon goes back to just after the last reading that was dropped. It is then not at the
-    edge of a block, which tells cuboids that it may cut one of their panes: see `Snapshot.seam`.
+    The horizon goes back to just after the last reading that was dropped. Where it is then not at
+    the edge of a block, it tells cuboids that it may cut one of their panes: see `Snapshot.seam`.
     """
     if not is_finite(snapshot.expired_before):
         return {}
@@ -103,13 +117,17 @@ def reopened(snapshot: Snapshot) -> dict[str, int]:
             if len(found):
                 last = max(last, int(found.max()))
                 break
-    horizon = ticks.ceil(last + 1) if is_finite(last) else -FOREVER
-    stretch = Span(horizon, snapshot.expired_before)
-    is_empty = not any(f.kind == "readings" for f in overlapping(snapshot.files, stretch))
-    is_long = not is_finite(last) or len(ticks.starting_in(stretch)) > BLOCK_TICKS
-    if snapshot.expired_before <= clock and not (is_empty and is_long):
+    held_back = newest_within(snapshot, Span(-FOREVER, min(clock, snapshot.expired_before)))
+    empty = Span(max(last, held_back), snapshot.expired_before)
+    is_far = not is_finite(empty.start) or len(ticks.starting_in(empty)) > BLOCK_TICKS
+    if snapshot.expired_before <= clock and not is_far:
         return {}
-    if is_finite(horizon) and horizon == snapshot.schema.block_floor(horizon):
-        horizon += 1
+    if not is_finite(last):
+        horizon = -FOREVER
+    elif last < snapshot.dropped_before <= held_back:  # tables have what they need
+        horizon = snapshot.dropped_before
+    else:
+        horizon = ticks.ceil(last + 1)
+        horizon += horizon == snapshot.schema.block_floor(horizon)
     forgotten = min(horizon, snapshot.forgotten_before)
     return {"expired_before": horizon, "dropped_before": horizon, "forgotten_before": forgotten}

@@ -202,6 +202,13 @@ class Snapshot:
         time = self.dropped_before
         return -FOREVER if time == self.schema.block_floor(time) else time
 
+    def from_seam(self) -> "Snapshot":
+        """As if the readings began there, for work that could otherwise never get past it."""
+        if not is_finite(seam := self.seam):
+            return self
+        kept = (file for file in self.files if file.kind != "synopses" or file.span.start >= seam)
+        return replace(self, files=Files(kept))
+
     def watermark_behind(self, newest: int) -> int:
         """Readings have one watermark, and each event log has its own."""
         return newest - self.schema.lateness.nominal if is_finite(newest) else -FOREVER

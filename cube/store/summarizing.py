@@ -24,7 +24,7 @@ from streamcube.cube.store.synopses import NONE_KEPT, Form
 from streamcube.cube.store.trees import Leaves, tick_tables
 from streamcube.cube.timeline.spans import FOREVER, Span, union
 
-_SHARE_AIMED_AT, _MOST_SHARE = 0.3, 1 / 3
+_SHARE_AIMED_AT, _MOST_SHARE = 0.28, 0.32
 _SMALL_CUBE_READINGS, _SMALL_CUBE_MEASURES = 1 << 16, 16
 _LEAST_FILE_BYTES = 6000
 _BYTES_PER_COEFFICIENT, _BYTES_PER_TICK = 8.5, 18
@@ -90,20 +90,19 @@ def _withdraw_unfit(
 ) -> None:
     """Those that cannot stand in for readings about to go, and those that have too much room."""
     files = [file for file in snapshot.files if file.kind == "synopses"]
-    if not (expiring := Span(snapshot.dropped_before, horizon)).empty:
-        partial_ones = [f for f in overlapping(files, expiring) if not _is_complete(f, k)]
-        change.cut_out(partial_ones, [expiring])
-    kept = Span(snapshot.dropped_before, FOREVER)
     chunks = [file for file in snapshot.files if file.kind == "readings"]
+    kept, expiring = (Span(snapshot.dropped_before, stop) for stop in (FOREVER, horizon))
+
+    def is_large(file: DataFile) -> bool:
+        own = _bytes_in(snapshot.stored("readings", file.owner), file.span & kept)
+        return file.variant != Form.ROUNDED and _bytes_in([file], kept) > _MOST_SHARE * own
+
     if is_limited and _bytes_in(files, kept) > _MOST_SHARE * _bytes_in(chunks, kept):
-        large = [
-            file
-            for file in overlapping(change.preview().files, kept)
-            if file.kind == "synopses" and file.variant != Form.ROUNDED
-            for own in [snapshot.stored("readings", file.owner)]
-            if _bytes_in([file], kept) > _MOST_SHARE * _bytes_in(own, file.span & kept)
-        ]
-        change.cut_out(large, [kept])
+        change.cut_out(filter(is_large, files), [kept])
+    if not expiring.empty:
+        due = (f for f in overlapping(change.preview().files, expiring) if f.kind == "synopses")
+        unfit = [f for f in due if not _is_complete(f, k) or (is_limited and is_large(f))]
+        change.cut_out(unfit, [expiring])
 
 
 def _is_complete(file: DataFile, k: int) -> bool:

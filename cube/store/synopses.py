@@ -98,7 +98,9 @@ def ticks_in(folder: Path, file: DataFile, span: Span) -> np.ndarray:
 
 def read_shapes(folder: Path, file: DataFile) -> Iterator[tuple[np.ndarray, ...]]:
     """Each row's times, series and counts."""
-    for row in _rows(_current_rows(folder, file, _SHARED_COLUMNS)) if file.path else ():
+    for row in (
+        _rows(_current_rows(folder, file, [*_SHARED_COLUMNS, "present"])) if file.path else ()
+    ):
         yield row["times"], row["series"], _decode_counts(row)
 
 
@@ -152,6 +154,15 @@ def encode(ticks: TickTable, k: int, baseline: bool, *, offsets_only: bool = Fal
 def _encode_shape(ticks: TickTable | Ticks) -> Row:
     shape = {"times": ticks.times, "series": ticks.series, "forks": ticks.forks}
     return shape | _encode_counts(ticks.counts)
+
+
+def _encode_gaps(ticks: Ticks) -> Row:
+    """Scattered gaps take far less room as a bit for each cell."""
+    row, most = _encode_shape(ticks), ticks.counts.max(axis=0, keepdims=True)
+    is_scattered = len(row["count_places"]) > len(ticks.series) + ticks.counts.size // 32
+    if is_scattered and (ticks.counts == (ticks.counts > 0) * most).all():
+        return row | _encode_counts(most) | {"present": np.packbits(ticks.counts > 0)}
+    return row | {"present": np.empty(0, np.uint8)}
 
 
 def _encode_counts(counts: np.ndarray) -> Row:
@@ -227,8 +238,9 @@ def _rounder_of(
 ) -> tuple[rounding.Rounder, Callable[[int | np.ndarray], pa.Table]]:
     """And what gives their file's table, at so many bits."""
     tables = [table for own in contents for table in own]
-    rounder, shape = rounding.Rounder(tables), as_table(list(map(_encode_shape, tables)), False)
-    shape = shape.select(["start", *_SHARED_COLUMNS])
+    rounder, shape = rounding.Rounder(tables), as_table(list(map(_encode_gaps, tables)), False)
+    kept = ["start", *_SHARED_COLUMNS, "present"]
+    shape = shape.select([name for name in kept if name in shape.column_names])
     per_series = np.cumsum([0, *(len(table.series) for table in tables)])
     per_value = np.cumsum([0, *(len(table.values) for table in tables)])
 
@@ -294,6 +306,9 @@ def _decode_counts(row: Row) -> np.ndarray:
     places, width = row["count_places"], len(row["series"])
     counts = np.zeros((len(row["times"]) if places[-1] >= width else 1, width), np.int32)
     counts.ravel()[places] = row["count_changes"]
+    if len(row.get("present", ())):
+        shape = len(row["times"]), width
+        return counts * np.unpackbits(row["present"], count=shape[0] * width).reshape(shape)
     return np.cumsum(counts, axis=0, dtype=np.int32)
 
 

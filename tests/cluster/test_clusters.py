@@ -165,7 +165,7 @@ def test_a_job_reports_and_can_be_cancelled(new_cube, client, tmp_path):
 
 def test_failures_are_reported_and_logged(new_cube):
     cube = new_cube(keep_raw="1h")
-    cube.ingest(one_series(("00:00", 1), ("2024-04-01", 2), ("2024-04-01 00:01", 2)))
+    cube.ingest(one_series(("00:00", 1), ("2024-04-01", 2)))
     cube.refresh()
     job = cube["value"].rollup(window="1d").submit()
     with pytest.raises(sc.StreamCubeError, match="expired"):

@@ -54,12 +54,15 @@ def test_the_watermark_follows_the_clock_through_readings_sent_ahead(new_cube, s
 def test_a_clock_that_is_set_back_frees_the_horizon(new_cube, set_clock):
     cube = new_cube(keep_raw="1h")
     cube.ingest(feed(now() - 3 * HOUR, "2h"))
+    cube.add_rule("high", on=cube["value"], where="value > 5")
     set_clock(100 * HOUR)
     cube.ingest(feed(now() + 90 * HOUR, "9h"))
     cube.refresh()
     assert cube.info()["expired_before"] > now()
     set_clock(0 * HOUR)
-    assert cube.ingest(feed(now(), "0s")).accepted == 1 and cube.info()["watermark"] <= now()
+    assert cube.ingest(feed(now() - HOUR / 4, "15min").assign(value=9.0)).accepted == 16
+    cube.refresh()
+    assert cube.info()["watermark"] <= now() and len(cube.sql("from alerts")) == 1
 
 
 @pytest.mark.parametrize("every", ["1min", "1h", "1D"])
@@ -72,6 +75,31 @@ def test_mistyped_dates_expire_nothing_and_block_no_write(new_cube, every, stray
     cube.refresh()
     assert cube.info()["readings"] == len(frame) + len(strays)
     assert cube.ingest(feed("2020-12-31", "0s")).accepted == 1
+
+
+@pytest.mark.parametrize(
+    ("keep_raw", "times", "sensors", "strays"),
+    [
+        ("1y", pd.date_range("2021", periods=12, freq="MS"), 2, ["2022-12-01"]),
+        ("30d", pd.date_range("2021", periods=3), 1, ["2023", "2024", "2025"]),
+        ("30d", pd.date_range("2021", periods=1), 50, ["2024-01-01", "2024-01-02"]),
+    ],
+)
+def test_strays_expire_nothing_of_a_short_feed(new_cube, keep_raw, times, sensors, strays):
+    cube = new_cube(keep_raw=keep_raw)
+    good = [pd.DataFrame({"time": times, "sensor": str(n), "value": 1.0}) for n in range(sensors)]
+    report = cube.ingest(pd.concat([*good, *(feed(stray, "0s") for stray in strays)]))
+    cube.refresh()
+    assert cube.info()["readings"] == report.accepted
+
+
+def test_a_sender_with_a_fast_clock_makes_no_commit_read_chunks(new_cube, monkeypatch):
+    cube, start = new_cube(), now()
+    cube.ingest(pd.concat([feed(start, "0s"), feed(start + 12 * HOUR, "0s").assign(sensor="b")]))
+    cube.refresh()
+    cube.ingest(feed(start + pd.Timedelta("1s"), "0s"))
+    monkeypatch.setattr("streamcube.cube.store.appending.read_chunk", None)
+    assert cube.ingest(feed(start + pd.Timedelta("2s"), "0s")).accepted == 1
 
 
 @pytest.mark.parametrize(("every", "enough"), [("1min", "5h"), ("1h", "25h")])
@@ -91,11 +119,13 @@ def test_a_feed_that_resumes_expires_old_data_in_time(new_cube, caplog, every, e
     assert caplog.text.count("Expired readings from before 2023-12") == 1
 
 
-@pytest.mark.parametrize(("series", "ticks"), [(10, 9000), (200, 600), (1500, 300)])
+@pytest.mark.parametrize(
+    ("series", "ticks", "kept"), [(10, 9000, 0.98), (200, 600, 0.7), (1500, 300, 0.98)]
+)
 @pytest.mark.parametrize("decimals", [2, 15])
-def test_synopses_take_under_a_third_and_their_bounds_hold(new_cube, series, ticks, decimals):
+def test_synopses_take_under_a_third_and_their_bounds_hold(new_cube, series, ticks, kept, decimals):
     cube = new_cube(SENSORS)
-    frame = regular(series, ticks).round({"value": decimals}).sample(frac=0.98, random_state=0)
+    frame = regular(series, ticks).round({"value": decimals}).sample(frac=kept, random_state=0)
     cube.ingest(frame[frame.time < frame.time.quantile(0.5)])  # while the cube is small
     cube.ingest(frame)
     sizes = cube.info()["bytes"]

@@ -32,6 +32,10 @@ WIDE_QUESTIONS = [
     "select count(*), sum(value), sum(value * minute(time)) from readings",
     "select rank, count(*), sum(value) from coefficients group by all order by all",
 ]
+TAGGED_QUESTIONS = [
+    "from series",
+    "select measure, side, count(*), sum(value) from readings group by all order by all",
+]
 
 
 def readings(first_minute, minutes):
@@ -101,6 +105,28 @@ def build_wide(path):
     return cube
 
 
+def build_tagged(path):
+    """Tags, a declaration, rounded ticks, packs, and a tail with a correction in it."""
+    cube = sc.create(path, levels=["floor"], unit="1min", keep_raw="3h", keep_synopses="1y")
+    frame = readings(0, 700)
+    frame = frame.assign(**{f"m{n}": (frame.heat * n).round(1) for n in range(20)})
+    cube.ingest(frame, tags=["room", "side"])
+    cube.declare("heat", unit="°C")
+    cube.set_attributes(pd.DataFrame({"floor": ["0"], "wing": ["old"]}))
+    cube.refresh()
+    cube.ingest(readings(699, 3).assign(heat=1.5), tags=["room", "side"])
+    return cube
+
+
+def tagged_answers(cube):
+    found = answers(cube, TAGGED_QUESTIONS)
+    cells = cube[["heat", "m7"]].rollup(over="room", window="4h", accuracy=2).to_pandas()
+    return found | {
+        "cells": cells[["series", "value", "error"]].to_numpy().tolist(),
+        "units": list(map(list, cube.info()["units"].items())),
+    }
+
+
 def wide_answers(cube):
     found = answers(cube, WIDE_QUESTIONS)
     for k in (3, 17, "exact"):
@@ -115,6 +141,8 @@ if __name__ == "__main__":
             Path(scratch, "answers.json").write_text(json.dumps(answers(sample)))
         with build_wide(Path(scratch, "wide")) as sample:
             Path(scratch, "wide.json").write_text(json.dumps(wide_answers(sample)))
+        with build_tagged(Path(scratch, "tagged")) as sample:
+            Path(scratch, "tagged.json").write_text(json.dumps(tagged_answers(sample)))
         shutil.make_archive(
             str(Path(__file__).with_name(f"version_{FORMAT_VERSION}")), "xztar", scratch
         )

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from formats.make_sample import answers, build, readings, wide_answers
+from formats.make_sample import answers, build, readings, tagged_answers, wide_answers
 from streamcube.cube.store.layout import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
@@ -69,6 +69,16 @@ def test_a_stored_sample_with_further_ranks_and_runs_in_footers(tmp_path, versio
     unpacked(Path(__file__).with_name(f"version_{version}.tar.xz"), tmp_path)
     with sc.open(tmp_path / "wide") as old:
         assert_same_answers(wide_answers(old), json.loads((tmp_path / "wide.json").read_text()))
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_stored_sample_with_tags_packs_and_a_tail(tmp_path, version):
+    unpacked(Path(__file__).with_name(f"version_{version}.tar.xz"), tmp_path)
+    with sc.open(tmp_path / "tagged") as old:
+        for _ in range(2):
+            stored = json.loads((tmp_path / "tagged.json").read_text())
+            assert_same_answers(tagged_answers(old), stored)
+            old.refresh()
 
 
 def test_the_first_change_upgrades_a_cube_and_old_hashes_still_find_damage(tmp_path):
@@ -130,11 +140,12 @@ def test_a_cube_whose_horizon_a_stray_took_takes_writes_again(tmp_path):
 def test_fields_keep_the_names_that_a_cube_chose_for_them(tmp_path):
     with tarfile.open(Path(__file__).with_name("stuck_at_version_2.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    fields = ["disk used=2", "mem used=1,free=3", "air heat=4", "oven heat=5"]
+    fields = ["disk used=2", "mem used=1,free=3", "air heat=4"]
     text = "".join(f"{f.replace(' ', ',floor=0,room=0 ')} 1709290000000000000\n" for f in fields)
     (tmp_path / "more.lp").write_text(text)
     with sc.open(tmp_path / "cube") as cube:
-        for _ in range(2):
-            cube.ingest(tmp_path / "more.lp")
+        cube.ingest(tmp_path / "more.lp")
+        (tmp_path / "more.lp").write_text(text + "oven,floor=0,room=0 heat=5 1709290000000000000")
+        cube.ingest(tmp_path / "more.lp")
         found = cube.sql("select measure, value from readings where year(time) = 2024 order by 2")
         assert found.measure.tolist() == ["used", "disk_used", "mem_free", "heat", "oven_heat"]

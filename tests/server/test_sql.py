@@ -45,6 +45,7 @@ OUTSIDE = [
 
 def test_nothing_outside_the_tables_is_reached(service, tmp_path):
     (secret := tmp_path / "secret.csv").write_text("word\nswordfish\n")
+    service.cube.refresh()
     chunk = next((service.path / "readings").iterdir())
     cube = service.remote
     for pattern in OUTSIDE:
