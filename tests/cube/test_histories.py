@@ -29,7 +29,9 @@ class History:
             "max_accuracy": 2 if seed % 8 < 4 else None,
             "keep_raw": keep_raw,
         }
-        self.cube = sc.create(path, levels=LEVELS, unit="1min", **options)
+        self.tags = ["rack"] if seed % 3 == 0 else []
+        levels = [name for name in LEVELS if name not in self.tags]
+        self.cube = sc.create(path, levels=levels, unit="1min", **options)
         self.model = naive.Model(LEVELS, ["side"], ZONE)
         self.sent, self.tables, self.clock = [], {}, START
         self.sides = {(zone, rack): side for zone, rack, side in SERIES}
@@ -46,7 +48,7 @@ class History:
             side=[self.sides[key] for key in zip(frame.zone, frame.rack, strict=True)]
         )
         taken = frame if expired_before is None else frame[frame.time >= expired_before]
-        report = self.cube.ingest(frame.rename(columns={"heat": self.heat}))
+        report = self.cube.ingest(frame.rename(columns={"heat": self.heat}), tags=self.tags)
         assert report.accepted == taken[["heat", "load"]].count().sum()
         assert report.accepted + report.rejected == frame[["heat", "load"]].count().sum()
         self.model.ingest(taken.rename(columns={"heat": self.heat}))
@@ -109,7 +111,7 @@ class History:
 
     def side_in_cube(self, zone, rack):
         """A series whose readings were deleted by time is still there, with its side."""
-        return self.cube.sql(f"select side from series where series = '{zone}/{rack}'").side[0]
+        return self.cube.sql(f"from series where zone = '{zone}' and rack = '{rack}'").side[0]
 
     def follow(self, old, new):
         for name, spec in self.cube.info()["tables"].items():
@@ -197,6 +199,7 @@ class History:
         )
         window, step = question["window"]
         options = {name: question[name] for name in ("by", "agg", "across", "accuracy")}
+        options["by"] = LEVELS if options["by"] == "rack" else options["by"]
         view = view.rollup(window=window, step=step, **options)
         return {None: view, "diff": view.diff(), "fill": view.fill(2)}[question["then"]]
 
@@ -224,6 +227,7 @@ class History:
 
     def check(self, found, question):
         expected = self.expected(question)
+        found = found.assign(series=found.series.replace(r'\{rack="(.*)"\}', r"/\1", regex=True))
         if self.ties_moved and question["agg"] in ("first", "last"):
             # Which of two expired readings of one time was first went by their names then.
             found, expected = found.assign(value=0), expected.assign(value=0)
