@@ -1,5 +1,7 @@
 """Deleting, relabelling and renaming where readings have expired."""
 
+import tarfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -353,3 +355,36 @@ def test_a_change_is_one_commit_and_one_that_fails_leaves_no_file(new_cube, monk
     monkeypatch.setattr(Catalog, "commit", commit)
     cube.refresh()
     assert_same_cells(cube.sql("from total"), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*drift")
+def test_cuboids_stay_true_on_both_sides_of_a_horizon_that_was_pulled_back(tmp_path):
+    with tarfile.open(SAMPLES[0].with_name("stuck_at_version_2.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    with sc.open(tmp_path / "cube") as cube:
+        sent = readings(0, 400)
+        cube.ingest(sent[330 * 4 :])
+        cube.relabel(cube.sel(room="0"), room="9")
+        cube.rename("heat", "warmth")
+        cube.delete(cube.sel(room="1"))
+        cube.refresh()
+        sent = sent[sent.room != 1].replace({"room": {0: 9}})
+        hourly = cube.sql("from hourly where time < '2025-01-01' order by time, room")
+        expected = sent.groupby([sent.time.dt.floor("1h"), "room"]).heat.mean()
+        assert hourly.value.tolist() == pytest.approx(expected.tolist())
+        total = cube.sql("select sum(value) from daily where year(time) = 2024").iloc[0, 0]
+        assert total == pytest.approx(sent.heat.sum())
+        early = cube.sql("select distinct a from pairs where start_time < '2024-03-01 03:00'")
+        assert "0/9" in early.a.tolist()
+
+
+def test_a_finer_cuboid_serves_where_synopses_have_expired_too(new_cube):
+    frame = loads()
+    tables = {"hosts": {}, "total": {"by": [], "window": "1d", "agg": "max"}}
+    cube = expiring(new_cube, frame, tables, keep_synopses="4h")
+    worst = frame.host[frame.load.idxmax()]
+    cube.delete(cube.sel(host=worst))
+    assert cube.sql("from total").value.tolist() == [frame.load[frame.host != worst].max()]
+    assert_same_cells(
+        cube.sql("from hosts"), cells(frame[frame.host != worst], ["zone", "host"], "mean")
+    )
