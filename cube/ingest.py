@@ -182,8 +182,8 @@ def _note_namesakes(stored: Collection[str], new: Iterable[str], tally: Tally) -
     for name in new if known else ():
         if old := known.get(folded(name)):
             tally.note(
-                f"{name!r} is a new measure beside {old!r}. If they are the same, "
-                f"delete it, and send it again with measures=[{old!r}]."
+                f"{name!r} is a new measure beside {old!r}. If they are the same, join them "
+                f"with rename({name!r}, {old!r}), and send further ones with measures=[{old!r}]."
             )
 
 

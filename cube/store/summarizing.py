@@ -85,6 +85,10 @@ def _bytes_in(files: list[DataFile], span: Span) -> float:
     return sum(f.size * f.share * f.rows_in(span) / max(1, f.rows) for f in files)
 
 
+def _per_reading(files: list[DataFile], span: Span) -> float:
+    return _bytes_in(files, span) / max(1, sum(file.rows_in(span) for file in files))
+
+
 def _withdraw_unfit(
     change: Change, snapshot: Snapshot, k: int, horizon: int, *, is_limited: bool
 ) -> None:
@@ -97,7 +101,7 @@ def _withdraw_unfit(
         own = _bytes_in(snapshot.stored("readings", file.owner), file.span & kept)
         return file.variant != Form.ROUNDED and _bytes_in([file], kept) > _MOST_SHARE * own
 
-    if is_limited and _bytes_in(files, kept) > _MOST_SHARE * _bytes_in(chunks, kept):
+    if is_limited and _per_reading(files, kept) > _MOST_SHARE * _per_reading(chunks, kept):
         change.cut_out(filter(is_large, files), [kept])
     if not expiring.empty:
         due = (f for f in overlapping(change.preview().files, expiring) if f.kind == "synopses")
