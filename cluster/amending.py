@@ -9,6 +9,7 @@ from streamcube.cluster.following import Follower
 from streamcube.cluster.history import Entry
 from streamcube.cluster.moving_tables import move_tables
 from streamcube.cluster.notices import warn
+from streamcube.cluster.patience import ClusterLost
 from streamcube.cluster.rules.moving import move_rules
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
@@ -17,7 +18,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import purge
 from streamcube.cube.store.files import DamagedFile
 from streamcube.cube.store.flushing import flushed
-from streamcube.cube.store.store import TABLES_LOCK, Session, Store, storage_errors
+from streamcube.cube.store.store import TABLES_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import FOREVER, Span
@@ -26,11 +27,7 @@ T = TypeVar("T")
 
 
 def amend(engine: Engine, entry: Entry, make: Callable[[Change, Session], tuple[Move, T]]) -> T:
-    """`make` changes readings and series, and says how.
-
-    The commit holds all that could not be redone later. Ingests then go on, while the tables'
-    other rows are brought up to date as in a refresh.
-    """
+    """`make` changes readings and series, and says how."""
     store = engine.store
     with engine.writing(entry) as session, ExitStack() as held:
         held.enter_context(store.locked(session, BUILDING_LOCK))
@@ -41,8 +38,9 @@ def amend(engine: Engine, entry: Entry, make: Callable[[Change, Session], tuple[
         with store.locked(session, TABLES_LOCK), flushed(store, session) as change:
             move, outcome = make(change, session)
             due = _carry_along(store, change, session, move)
+            warnings = [warning for name in due for warning in _update(change, session, name)]
         entry.rows = outcome if isinstance(outcome, int) else None
-        warn([warning for name in due for warning in _update(store, session, name)])
+        warn(warnings)
     return outcome
 
 
@@ -60,12 +58,12 @@ def _carry_along(store: Store, change: Change, session: Session, move: Move) -> 
     return due
 
 
-def _update(store: Store, session: Session, name: str) -> list[str]:
-    """The change stands, whatever happens here."""
+def _update(change: Change, session: Session, name: str) -> list[str]:
+    """A table that fails anyway must not stand in the way."""
     try:
-        with storage_errors(store.folder):
-            if name in (base := store.snapshot()).tables:
-                tables.update(store, session, base, name)
+        tables.update_within(change, session, name)
+    except ClusterLost:
+        raise
     except StreamCubeError as error:
         return [f"The table {name!r} is out of date, and could not be refreshed. {error}"]
     return []

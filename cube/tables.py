@@ -90,6 +90,17 @@ def update(
     return warnings
 
 
+def update_within(change: Change, session: Session, name: str) -> list[str]:
+    """Like `update`, as part of a change that holds every lock, and so is the next commit."""
+    own = Change(replace(change.preview(), version=change.base.version + 1))
+    table = own.base.tables[name]
+    warnings = _update(own, session, table, table)
+    change.swap(own.removed, own.added)
+    change.discarded |= own.discarded
+    change.tables |= own.tables
+    return warnings
+
+
 def join_parts(store: Store, session: Session, name: str) -> None:
     """Under the table's own lock."""
     change = Change(store.snapshot())

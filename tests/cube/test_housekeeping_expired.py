@@ -348,12 +348,9 @@ def test_a_change_is_one_commit_and_one_that_fails_leaves_no_file(new_cube, monk
         monkeypatch.setattr(Catalog, "commit", failing)
 
     monkeypatch.setattr(Catalog, "commit", just_one)
-    with pytest.warns(UserWarning, match="is out of date"):
-        cube.delete(cube.sel(host="b"))
+    cube.delete(cube.sel(host="b"))
     expected = cells(frame[frame.host != "b"], [], "mean")
     assert_same_cells(cube["load"].rollup(by=[], window="1h").to_pandas(), expected)
-    monkeypatch.setattr(Catalog, "commit", commit)
-    cube.refresh()
     assert_same_cells(cube.sql("from total"), expected)
 
 
