@@ -106,8 +106,9 @@ def soak(folder: Path, seconds: int) -> None:
             for fed in feeds:
                 fed.result()
         check_stored(cube, range(first, live.stop))
-        windows = len(cube.sql("from linked where a = 'z0/r0/s0' and b = 'z0/r0/s1'"))
-        assert windows >= seconds // 16 and len(cube.sql("from alerts")) == 2
+        windows = len(cube.sql("from linked where a like 'z0/r0/s0{%' and b like 'z0/r0/s1{%'"))
+        alerts = cube.sql("from alerts")
+        assert windows >= seconds // 16 and len(alerts) == 2, (windows, alerts)
     retries = sum(shard.retries for shard in shards)
     print(f"\nAll readings are stored, after {retries} retries. {windows} windows were mined.")
 
