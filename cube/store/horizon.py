@@ -128,6 +128,7 @@ def reopened(snapshot: Snapshot) -> dict[str, int]:
         horizon = snapshot.dropped_before
     else:
         horizon = ticks.ceil(last + 1)
-        horizon += horizon == snapshot.schema.block_floor(horizon)
+        if horizon == snapshot.schema.block_floor(horizon):
+            horizon = ticks.ceil(horizon + 1)
     forgotten = min(horizon, snapshot.forgotten_before)
     return {"expired_before": horizon, "dropped_before": horizon, "forgotten_before": forgotten}

@@ -56,9 +56,8 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
         if is_limited:
             build = partial(_to_last if stretch.span.start < horizon else _to_fit, room[stretch])
         job = partial(build, schema, leaves(stretch.measure), stretch, k)
-        jobs.append(
-            (job if stretch.span.start < horizon else partial(_if_sound, job), stretch.rows)
-        )
+        is_needed = stretch.span.start < horizon
+        jobs.append((job if is_needed else partial(_if_sound, job), stretch.rows))
     run_bundled(change, session, jobs, "Building difference trees")
     change.swap([], [_none_kept(stretch.measure, stretch.span) for stretch in left_out])
     if stretches:
