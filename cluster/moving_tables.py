@@ -14,7 +14,7 @@ from streamcube.cube.store.files import DamagedFile
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.table_names import Names
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, is_finite, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.naming import naming_of
@@ -182,6 +182,10 @@ class _Moved:
             if type(error) is not StreamCubeError
             else "Nothing that is left can give them again."
         )
+        windows = self._cuboids[0].windows if self._cuboids else None
+        ends = [end for end in self._move.selection.span if is_finite(end)]
+        if windows and any(end != windows.pane_floor(end) for end in ends):
+            why += f" The selected time cuts one of its {windows}: try whole ones."
         return StreamCubeError(
             f"The table {self.name!r} would be wrong in {self._changed.describe(zone)}: this "
             f"changes its numbers, and the readings behind them have expired. {why} Nothing was "

@@ -45,10 +45,11 @@ class Declaration:
 
     def over(self, other: "Declaration") -> "Declaration":
         """With what it leaves open taken from `other`."""
+        kind = self.kind or other.kind
         return Declaration(
-            self.kind or other.kind,
+            kind,
             other.unit if self.unit is None else self.unit,
-            self.rollover or other.rollover,
+            (self.rollover or other.rollover) if kind in (None, "counter") else None,
             self.authority,
         )
 

@@ -40,7 +40,7 @@ class MinedSeries:
         """Of each measure."""
         numbers = np.argsort(self._group_and_measure[1], kind="stable")
         ends = np.cumsum(list(map(len, self.members)), dtype=np.int64)
-        return list(map(Rows, self.members, np.split(numbers, ends)))
+        return list(map(Rows.of, self.members, np.split(numbers, ends)))
 
     def __len__(self) -> int:
         return len(self._group_and_measure[0])

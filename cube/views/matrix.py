@@ -22,6 +22,11 @@ class Rows:
     places: np.ndarray
     """The row of each."""
 
+    @classmethod
+    def of(cls, groups: np.ndarray, places: np.ndarray) -> "Rows":
+        """Narrow, since every task is sent them."""
+        return cls(groups.astype(np.int32), places.astype(np.int32))
+
 
 def fill_matrix(matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range) -> None:
     """Write one measure's cells at `positions` to its rows of a matrix that is all NaN."""

@@ -39,5 +39,8 @@ class Measure:
 
     def stretch(self, positions: range) -> Stretch:
         feeds = [self.view.pipeline.feeds[self.name]]
-        rows = [Rows(self.groups, np.arange(len(self.groups)))]
-        return Stretch(feeds, rows, self.view.axis, positions).within(positions)
+        return Stretch(feeds, [self._rows], self.view.axis, positions).within(positions)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows.of(self.groups, np.arange(len(self.groups)))

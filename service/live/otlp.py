@@ -90,6 +90,7 @@ class _Reading:
         self.declared: dict[str, Declaration] = {}
         self.malformed: Counter[Reason] = Counter()
         self.exemplars = self.inexact = 0
+        self._deltas: Counter[tuple[bytes, int]] = Counter()
 
     def add(
         self, metric: Any, target: dict[str, str], shared: tuple[otlp_names.Pairs, otlp_names.Pairs]
@@ -115,8 +116,12 @@ class _Reading:
             key = key_of(name, otlp_names.merged(target, own, _RESERVED.get(form, "")))
             self.gathered.count_labels(len(key) + _BYTES_PER_LABEL * len(own))
             self.exemplars += 0 if form == "summary" else len(point.exemplars)
+            time = point.time_unix_nano
+            if kind == "amount":  # two that end together both count, a nanosecond apart
+                self._deltas[key, time] += 1
+                time = max(1, time + 1 - self._deltas[key, time])
             try:
-                self._add_point(name, key, form, point)
+                self._add_point(name, key, form, point, time)
             except Inexact:
                 self.inexact += 1
 
@@ -129,8 +134,7 @@ class _Reading:
         if form == "summary":
             self.declared[name] = declaration("gauge", unit)
 
-    def _add_point(self, name: str, key: bytes, form: str, point: Any) -> None:
-        time = point.time_unix_nano
+    def _add_point(self, name: str, key: bytes, form: str, point: Any, time: int) -> None:
         if form not in _RESERVED:
             if field := point.WhichOneof("value"):
                 self.gathered.add_number(key, time, getattr(point, field))

@@ -129,6 +129,8 @@ def test_declarations(new_cube):
     info = cube.info()
     assert info["kinds"] == {"energy": "counter", "wind": "angle"}
     assert (info["units"], info["rollovers"]) == ({"energy": "kWh", "wind": "°"}, {"energy": 1e5})
+    cube.declare("energy", kind="amount")
+    assert not cube.info()["rollovers"]
     for bad in ({"kind": "count"}, {"unit": 5}, {"rollover": 0}, {"rollover": 360}):
         with pytest.raises(sc.StreamCubeError, match=next(iter(bad))):
             cube.declare("wind", **bad)

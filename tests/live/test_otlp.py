@@ -131,6 +131,14 @@ def export(client, *resources):
     return client.post("/api/v1/otlp/v1/metrics", json={"resourceMetrics": list(resources)})
 
 
+def test_deltas_that_end_together_both_count_and_a_retry_adds_nothing(cube, client):
+    points = [point(asInt="5", startTimeUnixNano="1"), point(asInt="7", startTimeUnixNano="2")]
+    sales = {"name": "sales", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
+    for _ in range(2):
+        assert export(client, resource(sales)).json() == {}
+        assert by_label(cube, "sales", "job") == {"": 12}
+
+
 def test_json_with_summaries_exemplars_and_fields_of_the_future(cube, client):
     exemplar = {"traceId": "5B8EFFF798038103D269B633813FC60C", "spanId": "eee19b7ec3c1b174"}
     quantiles = [{"value": 1}, {"quantile": 0.99, "value": 8}]
