@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_labels, check_series, check_tags
-from streamcube.cube.series import SeriesTable, differing, enrol, keys_of, names_of, with_values
+from streamcube.cube.series import SeriesTable, differing, enrol, names_of, with_values
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.tags import TAGS, TagIndex, packed, unpacked
 from streamcube.cube.timeline.spans import is_finite
@@ -31,7 +31,7 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
     labels = _with_later_attributes(labels, schema.attributes)
     if schema.attributes and (from_sender.any() or known.tag_names & set(schema.attributes)):
         labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
-    ids, new_rows = enrol(known.keys, _keys(known, labels))
+    ids, new_rows = enrol(known.keys, known.keys_in(labels))
     table = known.labels
     if len(new_rows):
         check_series(len(known) + len(new_rows))
@@ -57,10 +57,6 @@ def check_new(series: SeriesTable, ids: np.ndarray) -> None:
     if (tags := TagIndex(labels[TAGS].combine_chunks())).names:
         check_labels(pa.table({"tag": pa.concat_arrays([pa.array(tags.names), tags.values])}))
         check_tags(len(series.tag_names))
-
-
-def _keys(known: SeriesTable, labels: pa.Table) -> pa.Array:
-    return keys_of(labels.select([*known.schema.levels, TAGS]))
 
 
 def _with_later_attributes(labels: pa.Table, attributes: tuple[str, ...]) -> pa.Table:
@@ -123,7 +119,7 @@ def _with_contradictions_as_tags(
     So does any other row, if there is such a series already.
     """
     known, names = snapshot.series, snapshot.schema.attributes
-    keys = _keys(known, labels)
+    keys = known.keys_in(labels)
     ids = pc.index_in(keys, known.keys)
     stored = known.labels.select(names).take(ids)
     doubtful = np.zeros(len(labels), bool)
@@ -137,7 +133,7 @@ def _with_contradictions_as_tags(
     tags = labels[TAGS].to_numpy().copy()
     own = [packed(unpacked(text) | more) for text, more in zip(tags[rows], given, strict=True)]
     apart = labels.take(rows).set_column(place, TAGS, pa.array(own, pa.string()))
-    apart_ids = pc.index_in(_keys(known, apart), known.keys).to_pylist()
+    apart_ids = pc.index_in(known.keys_in(apart), known.keys).to_pylist()
     is_apart = [series is not None and snapshot.in_use[series] for series in apart_ids]
     held: dict[str, dict[str, str | None]] = {}
     for at, row in enumerate(rows.tolist()):

@@ -26,7 +26,7 @@ from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush, flushed
 from streamcube.cube.store.membership import admit, ids_for
 from streamcube.cube.store.merge import Arrival, Changes, merge, portions
-from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, check_loss
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import Named, Run, Staging
@@ -35,6 +35,7 @@ from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
+from streamcube.reduction.arrays import run_starts
 
 EXPIRED = "expired: older than keep_raw allows"
 _MOST_BATCHES_AHEAD = 8
@@ -148,8 +149,8 @@ def _measure_names(change: Change, staging: Staging, tally: Tally) -> list[str]:
     """The cube's name for each staged measure."""
     base = change.base
     names = {named: named.measure for named in staging.measures}
-    if base.fields:
-        names |= _names_chosen_earlier(change, [named for named in names if named.origin])
+    if base.fields and (of_fields := [named for named in names if named.origin]):
+        names |= _names_chosen_earlier(change, of_fields)
     if new := [name for name in names.values() if name not in base.measures]:
         check_measures(base.measures.keys() | set(new))
         _note_namesakes(base.measures, new, tally)

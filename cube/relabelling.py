@@ -14,7 +14,7 @@ from streamcube.cube.moves import Move, unmoved
 from streamcube.cube.moving_readings import check_flushed, move_readings
 from streamcube.cube.readers.source import folded
 from streamcube.cube.schema import RESERVED_NAMES
-from streamcube.cube.series import SeriesTable, differing, enrol, first_rows, keys_of, with_values
+from streamcube.cube.series import SeriesTable, differing, enrol, first_rows, with_values
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import overlapping
@@ -111,7 +111,7 @@ def _apart_where_attributes_clash(
     sender's do."""
     known = snapshot.series
     attributes = {name: labels[name] for name in snapshot.schema.attributes if name in labels}
-    targets = pc.index_in(_keys(known, wanted), known.keys).fill_null(-1).to_numpy()
+    targets = pc.index_in(known.keys_in(wanted), known.keys).fill_null(-1).to_numpy()
     is_bound = np.append(snapshot.in_use, False)
     is_bound[ids[~staying]] = False
     clashes = np.zeros(len(ids), bool)
@@ -131,7 +131,7 @@ def _enrol(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Move.to` and `Move.recast`. A series in use keeps the attributes that were not named."""
     base, known = change.base, change.base.series
-    targets, new_rows = enrol(known.keys, _keys(known, wanted))
+    targets, new_rows = enrol(known.keys, known.keys_in(wanted))
     check_series(len(known) + len(new_rows))
     table = pa.concat_tables([known.labels, wanted.take(new_rows)]).combine_chunks()
     rows = first_rows(targets)
@@ -148,10 +148,6 @@ def _enrol(
     to = unmoved(base)
     to[ids] = targets
     return to, recast
-
-
-def _keys(known: SeriesTable, labels: pa.Table) -> pa.Array:
-    return keys_of(labels.select([*known.schema.levels, TAGS]))
 
 
 def _count(snapshot: Snapshot, measures: list[str], series: np.ndarray) -> int:

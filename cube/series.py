@@ -114,7 +114,11 @@ class SeriesTable:
 
     @cached_property
     def keys(self) -> pa.Array:
-        return keys_of(self.labels.select([*self.schema.levels, TAGS]))
+        return self.keys_in(self.labels)
+
+    def keys_in(self, labels: pa.Table) -> pa.Array:
+        """What identifies the series of each of these rows."""
+        return keys_of(labels.select([*self.schema.levels, TAGS]))
 
     @cached_property
     def tag_names(self) -> set[str]:

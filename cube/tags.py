@@ -17,6 +17,7 @@ TAGS = "\x1ftags"
 
 _IS, _AND = "\x1f", "\x1e"
 _ESCAPES = (("\x1d", "\x1d0"), (_IS, "\x1d1"), (_AND, "\x1d2"))
+_UNESCAPES = tuple((escaped, plain) for plain, escaped in reversed(_ESCAPES))
 _ESCAPING = str.maketrans(dict(_ESCAPES))
 _AS_SHOWN = (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), (_IS, '="'), (_AND, '",'))
 
@@ -47,7 +48,7 @@ def packed_columns(columns: pa.Table) -> pa.Array:
 
 def shown(tags: pa.Array) -> pa.Array:
     """Such as {cpu="0",mode="idle"}, and nothing for no tags."""
-    text = _replaced(_replaced(tags, _AS_SHOWN), [pair[::-1] for pair in reversed(_ESCAPES)])
+    text = _replaced(_replaced(tags, _AS_SHOWN), _UNESCAPES)
     return pc.if_else(pc.equal(tags, ""), "", pc.binary_join_element_wise("{", text, '"}', ""))
 
 
@@ -62,7 +63,7 @@ class TagIndex:
         is_pair = pc.not_equal(pairs, "")
         self._pairs, self._owner = pairs.filter(is_pair), owners.filter(is_pair).to_numpy()
         halves = pc.split_pattern(self._pairs, _IS).flatten()
-        halves = _replaced(halves, [pair[::-1] for pair in reversed(_ESCAPES)])
+        halves = _replaced(halves, _UNESCAPES)
         names = halves[0::2].dictionary_encode()
         self._name_of, self.values = names.indices.to_numpy(), halves[1::2]
         self.names: list[str] = names.dictionary.to_pylist()
@@ -102,6 +103,6 @@ def _replaced(texts: pa.Array, replacements: Collection[tuple[str, ...]]) -> pa.
 
 
 def _unescaped(text: str) -> str:
-    for plain, escaped in reversed(_ESCAPES):
+    for escaped, plain in _UNESCAPES:
         text = text.replace(escaped, plain)
     return text

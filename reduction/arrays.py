@@ -1,4 +1,4 @@
-"""The one form in which arrays reach the compiled kernels."""
+"""The one form in which arrays reach the compiled kernels, and runs within arrays."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -34,3 +34,12 @@ def read_only(array: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
     view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def run_starts(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """The rows of these columns that differ from the row before."""
+    is_start = np.ones(len(first), bool)
+    np.not_equal(first[1:], first[:-1], out=is_start[1:])
+    for column in others:
+        is_start[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(is_start)

@@ -12,13 +12,14 @@ from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.membership import admit
 from streamcube.cube.store.memo import DECODED
 from streamcube.cube.store.merge import overlay
-from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
 from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import Span
+from streamcube.reduction.arrays import run_starts
 
 
 def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str | None) -> Replaced:

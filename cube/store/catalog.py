@@ -184,10 +184,8 @@ class Catalog:
     def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:
         format_version, seals = format_of(database, self._origin), read_seals(database)
         part = partial(self._part, database, seals)
-        is_current, rows = (
-            format_version == FORMAT_VERSION,
-            checked_rows(database, "cube", seals.get("cube")),
-        )
+        is_current = format_version == FORMAT_VERSION
+        rows = checked_rows(database, "cube", seals.get("cube"))
         (head,) = rows if is_current else migration.upgraded("cube", rows)
         settings, version, series_version, newest, expired, dropped, forgotten, tail_rows = head
         if (schema := _schema_of(settings)) != self.schema:

@@ -12,13 +12,14 @@ from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace
 from streamcube.cube.store.merge import Portion, portions, rewrite
-from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Dirty, Snapshot
 from streamcube.cube.store.staging import Run
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
 from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.reduction.arrays import run_starts
 
 _MOST_SPANS = 4
 """For each measure. A sender that is slower than the tick leaves a gap after every reading."""

@@ -14,13 +14,14 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import Rewritten
 from streamcube.cube.store.chunks import nearby_edge, read_chunk, write_chunks
 from streamcube.cube.store.files import DataFile, Segment, Workspace, overlapping
-from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.sorting import in_storage_order
 from streamcube.cube.store.staging import Run
 from streamcube.cube.timeline.clock import newest_by
 from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
+from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True)

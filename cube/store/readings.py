@@ -92,10 +92,3 @@ class Readings:
             return self
         ordered = self[self.storage_order()]
         return ordered.keeping(np.append(~ordered.repeats_previous(), True))
-
-
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """Where each run of equal values begins."""
-    is_start = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=is_start[1:])
-    return np.flatnonzero(is_start)

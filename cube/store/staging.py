@@ -17,10 +17,11 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol, keys_of, label_schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.readings import Readings, run_starts
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True)

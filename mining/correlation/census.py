@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs, discoveries, run_starts, strongest
+from streamcube.mining.correlation.pairs import Pairs, discoveries, strongest
 from streamcube.mining.correlation.window import Window, distinct_rows, keys_of, missing_cells
+from streamcube.reduction.arrays import run_starts
 
 _SAMPLED_PAIRS = 4096
 _SAMPLED_SERIES = 512

@@ -12,8 +12,9 @@ import pyarrow as pa
 from streamcube.cube.plan import time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import Span, union
-from streamcube.mining.correlation.pairs import Pairs, run_starts
+from streamcube.mining.correlation.pairs import Pairs
 from streamcube.mining.correlation.plan import PairsPlan
+from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamcube.mining.options import PairOptions
+from streamcube.reduction.arrays import run_starts
 
 _TYPES = (np.int64, np.int32, np.int32, np.float64, np.int32, np.float64, np.float64, np.bool_)
 
@@ -53,14 +54,6 @@ class Pairs:
         a, b = np.minimum(self.a, self.b), np.maximum(self.a, self.b)
         pairs = Pairs(**vars(self) | {"a": a, "b": b}).ordered()
         return pairs[run_starts(pairs.start, pairs.a, pairs.b)]
-
-
-def run_starts(*columns: np.ndarray) -> np.ndarray:
-    """The rows that differ from the row before."""
-    is_first = np.arange(len(columns[0])) == 0
-    for column in columns:
-        is_first[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(is_first)
 
 
 def partner_ranks(pairs: Pairs, options: PairOptions) -> np.ndarray:

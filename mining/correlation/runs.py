@@ -13,11 +13,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamcube.cube.plan import check_fits
 from streamcube.mining.correlation import census
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs, run_starts, strongest
+from streamcube.mining.correlation.pairs import Pairs, strongest
 from streamcube.mining.correlation.search import Search, has_few_pairs
 from streamcube.mining.correlation.sliding import Shortlist, windows_per_run
 from streamcube.mining.correlation.window import Window, keys_of
 from streamcube.mining.mined_view import Stretch
+from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
 BYTES_PER_PAIR = 220

@@ -9,8 +9,9 @@ from streamcube.mining.correlation.bases import SAMPLE_ROWS, Basis, choose_basis
 from streamcube.mining.correlation.boxes import BATCH, Boxes, passing_keys
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.masked import masked_keys
-from streamcube.mining.correlation.pairs import Pairs, partner_ranks, run_starts
+from streamcube.mining.correlation.pairs import Pairs, partner_ranks
 from streamcube.mining.correlation.window import Window, keys_of
+from streamcube.reduction.arrays import run_starts
 
 FEW_SERIES = 48
 """So few are not worth filtering."""

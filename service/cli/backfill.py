@@ -1,6 +1,5 @@
 """`load`."""
 
-import time
 from contextlib import closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -74,11 +73,12 @@ def load(
 
 
 def _milliseconds(since: str, until: str, zone: "datetime.tzinfo") -> "Span":
+    from streamcube.cube.timeline import clock
     from streamcube.cube.timeline.durations import Duration
     from streamcube.cube.timeline.slices import parse_slice
     from streamcube.cube.timeline.spans import Span
 
-    now = time.time_ns() // 1000
+    now = clock.now()
 
     def period(flag: str, text: str) -> Span:
         try:
