@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
-FOLDERS := reduction cube mining cluster service
+FOLDERS := reduction cube readers mining cluster service
 
 .PHONY: demo test check typecheck-tree bench clean
 

@@ -22,19 +22,18 @@ from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, settings, tables
 from streamcube.cube.attributes import read_attributes, set_attributes
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import ingest, ingest_batches
 from streamcube.cube.kinds import Declaration
-from streamcube.cube.readers.batch import Batch, Tally
-from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.relabelling import relabel
 from streamcube.cube.renaming import rename
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import run_sql
-from streamcube.cube.sql.spec import SqlSpec
+from streamcube.cube.sql.spec import SqlPlan, SqlSpec
 from streamcube.cube.store.backup import back_up
 from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
@@ -44,6 +43,7 @@ from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html, job_html
 from streamcube.plots.cubes import plot_cube
 from streamcube.queries import SqlQuery
+from streamcube.readers.report import IngestReport
 from streamcube.rules import RuleSet
 from streamcube.views import KEPT, View
 
@@ -248,7 +248,7 @@ class Cube(Checked):
     def _query(self, text: str, *, confined: bool) -> SqlQuery:
         spec = SqlSpec.checked(text, confined=confined)
         with self._engine.reading(None) as session:
-            spec.plan(session).check()
+            SqlPlan(session, spec).check()
         return SqlQuery(self._engine, spec)
 
     def add_rule(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import DerivedEvents, EventsSpec
+from streamcube.cube.plan import plan_of
 from streamcube.cube.timeline.slices import parse_slice
 from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
@@ -111,7 +112,7 @@ def events_of(query: Query[Any], stream: str, item: str) -> EventLog:
             ViewPlan(session, query._spec.view).outlines[0].groups,
             session.snapshot.series,
         )
-        columns = query._spec.plan(session).columns
+        columns = plan_of(query._spec, session).columns
     held = groups.labels.column_names
     tags = [tag for tag in series.tags_among(groups.member) if series.columns[tag] in held]
     source = DerivedEvents(query._spec, stream, item, groups.by).checked(columns, series, tags)

@@ -13,6 +13,7 @@ from streamcube.cluster.notices import warn
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cube import plan, tables
 from streamcube.cube.calls import Checked
+from streamcube.cube.plan import plan_of
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.notebooks import query_html
@@ -41,7 +42,7 @@ class Query(Checked, Generic[Spec]):
     def explain(self) -> str:
         """The cuboids, synopses or readings that it would use, and its tasks."""
         with self._engine.reading(None) as session:
-            text = self._spec.plan(session).explain()
+            text = plan_of(self._spec, session).explain()
             return "\n".join([text, *advice_for_query(self._engine.store, self._spec)])
 
     def submit(self) -> Job:

@@ -15,7 +15,7 @@ from streamcube.cluster.jobs import Job
 from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.workers import Workers
-from streamcube.cube.plan import Plan, Query
+from streamcube.cube.plan import Plan, Query, plan_of
 from streamcube.cube.repair import repair
 from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.layout import CATALOG
@@ -67,13 +67,13 @@ class Engine:
         entry = Entry("query", query=query)
         with self.reading(entry, runner) as session:
             try:
-                plan = query.plan(session.seeing(session.snapshot.trusting))
+                plan = plan_of(query, session.seeing(session.snapshot.trusting))
                 table = plan.collect(**options)
             except DamagedFile as error:
                 if error.file.kind not in DERIVED:
                     raise
                 error.file.fault(self.store.folder)  # a worker may be the only one to know
-                plan = query.plan(session)
+                plan = plan_of(query, session)
                 table = plan.collect(**options)
             entry.rows = len(table)
             return table, plan

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from streamcube.cluster.following import Follower, view_in
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import DerivedEvents
 from streamcube.cube.moves import Stays
+from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile
@@ -110,7 +112,8 @@ class _Moved:
         after = change.preview()
         on_disk = replace(after, expired_before=after.dropped_before)
         seen = session.seeing(on_disk.settled() if table.schedule else on_disk)
-        plan, files = self._query.plan(seen), after.files_of("tables", self.name)
+        plan: Any = plan_of(self._query, seen)
+        files = after.files_of("tables", self.name)
         stands_alone = bool(self._cuboids) and all(
             feed.request.aggregation.has_states
             for own in plan.outlines

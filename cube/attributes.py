@@ -9,14 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_TAGS, check_labels
 from streamcube.cube.lookups import Cell, LookUp, keys_in
 from streamcube.cube.moves import Move, unmoved
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.labels import is_table, read_lookup
-from streamcube.cube.readers.names import respelled
-from streamcube.cube.readers.source import folded
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, differing, label_schema, with_values
 from streamcube.cube.store.change import Change
@@ -24,6 +21,9 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.tags import packed_columns
 from streamcube.cube.wording import counted
+from streamcube.readers.labels import is_table, read_lookup
+from streamcube.readers.names import respelled
+from streamcube.readers.source import folded
 
 _MOST_KEYS_SHOWN = 5
 

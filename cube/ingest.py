@@ -10,13 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.enrolment import enrol_series
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_measures
-from streamcube.cube.readers.batch import Batch, Tally
-from streamcube.cube.readers.readings import read_readings
-from streamcube.cube.readers.report import IngestReport
-from streamcube.cube.readers.source import folded
 from streamcube.cube.schema import BLOCK_TICKS
 from streamcube.cube.store import chunks
 from streamcube.cube.store.appending import append
@@ -35,6 +32,9 @@ from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
+from streamcube.readers.readings import read_readings
+from streamcube.readers.report import IngestReport
+from streamcube.readers.source import folded
 from streamcube.reduction.arrays import run_starts
 
 EXPIRED = "expired: older than keep_raw allows"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -69,6 +70,12 @@ class Plan(ABC):
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""
         return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], as_it_is)])
+
+
+@singledispatch
+def plan_of(query: Any, session: Session) -> Plan:
+    """Bind a specification to a snapshot. Each kind of query registers its planner here."""
+    return query.plan(session)
 
 
 def time_type(session: Session) -> pa.DataType:

@@ -5,6 +5,7 @@ from functools import partial
 
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile
@@ -69,7 +70,7 @@ def _rebuild_rows(store: Store, session: Session, name: str) -> None:
         return
     table = base.tables[name]
     spans = union(file.span for file in damaged) if is_finite(base.expired_before) else [ALWAYS]
-    plan = from_json(table.spec).plan(session.seeing(tables.as_seen_by(table, base)))
+    plan = plan_of(from_json(table.spec), session.seeing(tables.as_seen_by(table, base)))
     written = plan.run(spans, partial(tables.write_rows, session.workspace, name))
     change.cut_out(files, spans)
     change.swap([], [file for file in written if file is not None])

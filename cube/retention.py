@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from streamcube.cube.plan import plan_of
 from streamcube.cube.removal import remove_readings
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
@@ -136,5 +137,5 @@ def _needed_by_tables(session: Session, horizon: int) -> int:
         unseen = snapshot.first_change(table.version, shapes=True)
         seen_until = table.schedule.watermark if table.schedule else FOREVER
         open_from = snapshot.schema.block_floor(min(horizon, seen_until, unseen))
-        needed = min(needed, from_json(table.spec).plan(session).holds_from(open_from))
+        needed = min(needed, plan_of(from_json(table.spec), session).holds_from(open_from))
     return needed

@@ -12,7 +12,7 @@ from typing import Protocol, runtime_checkable
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Query
+from streamcube.cube.plan import Query, plan_of
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
@@ -149,7 +149,7 @@ def _update(
 ) -> list[str]:
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
     own_query, snapshot = from_json(table.spec), as_seen_by(table, change.base)
-    plan = own_query.plan(session.seeing(_with_time_passed(snapshot, old, change.base)))
+    plan = plan_of(own_query, session.seeing(_with_time_passed(snapshot, old, change.base)))
     if isinstance(plan, Resumable):
         resumed = plan.resume(old, partial(write_rows, session.workspace, old.name))
         stale_rows, left, warnings = resumed.spans, [], plan.warnings
@@ -310,7 +310,7 @@ def run_query(
     if table.spec["type"] == "sql":  # it has no columns to show until it has been written
         others = {name: other for name, other in snapshot.tables.items() if name != table.name}
         session = session.seeing(replace(session.snapshot, tables=others))
-    plan = query.plan(session)
+    plan = plan_of(query, session)
     written = plan.run(spans, partial(write_rows, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])
     change.tables[table.name] = replace(

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cluster.history import Entry
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.ingest import ingest_batches
-from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.series import label_table
 
 START, MINUTE = pd.Timestamp("2024-01-01", tz="UTC"), pd.Timedelta("1min")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["reduction", "cube", "mining", "cluster", "api", "service"]
+LAYERS = ["reduction", "cube", "readers", "mining", "cluster", "api", "service"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CONDA_NAMES = {
     "dask[array]": "dask-core",

@@ -12,6 +12,7 @@ import click
 import pytest
 
 import streamcube as sc
+from streamcube.cube.plan import plan_of
 from streamcube.service.cli import main
 from streamcube.service.server.app import create_app
 from streamcube.service.server.settings import Settings
@@ -88,7 +89,7 @@ def python_surface(cube):
         yield name, arguments(call)
     for name, query in queries.items():
         with cube._engine.reading(None) as session:
-            columns = query._spec.plan(session).columns
+            columns = plan_of(query._spec, session).columns
         types = (re.sub(r"\W.*", "", str(column.type)) for column in columns)
         yield f"columns of {name}", map("{}:{}:{}".format, range(99), columns.names, types)
 

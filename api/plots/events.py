@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 
 from streamcube.cube.arguments import listed
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import text_of
 from streamcube.plots.axes import add_legend, given_or_new, label_times
+from streamcube.readers.cells import text_of
 
 _MOST_NAMED_STREAMS = 40
 _MOST_COLOURS = 10

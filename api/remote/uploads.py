@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events
 from streamcube.cube.kinds import Authority, Declaration
-from streamcube.cube.readers.batch import Batch, Tally
 from streamcube.cube.schema import Schema
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.zones import EARLIEST, LATEST

@@ -16,7 +16,7 @@ from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.timing import log_stops, timing_of
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
-from streamcube.cube.plan import Plan, Query
+from streamcube.cube.plan import Plan, Query, plan_of
 from streamcube.cube.regions import Naming
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.store import Session
@@ -53,7 +53,7 @@ def source_of(session: Session, query: Query, condition: Condition) -> Source:
     if not isinstance(query, SqlSpec):  # retention held back what a rule still needs
         snapshot = session.snapshot.from_seam()
         session = session.seeing(replace(snapshot, expired_before=snapshot.dropped_before))
-    plan = query.plan(session)
+    plan = plan_of(query, session)
     windows = getattr(plan, "grid", None)
     if isinstance(plan, ViewPlan):
         return _Cells(plan, query, condition)

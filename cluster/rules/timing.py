@@ -6,7 +6,7 @@ from dataclasses import replace
 from streamcube.cluster.rules.episodes import Clock
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
-from streamcube.cube.plan import Plan, Query
+from streamcube.cube.plan import Plan, Query, plan_of
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.snapshot import Snapshot, Table
@@ -31,7 +31,7 @@ def timing_of(plan: Plan, query: Query) -> tuple[Clock, int]:
         return _timing_of_sql(session, query)
     if isinstance(events := getattr(query, "events", query), EventsSpec):
         if not isinstance(events.source, StoredEvents):
-            return timing_of(events.source.query.plan(session), events.source.query)
+            return timing_of(plan_of(events.source.query, session), events.source.query)
         log = snapshot.find_log(events.source.name)
         return ticks, snapshot.log_span(log).stop if log else -FOREVER
     if isinstance(windows := getattr(plan, "grid", None), WindowGrid):
@@ -80,4 +80,4 @@ def _timing_of_table(session: Session, table: Table) -> tuple[Clock, int]:
     unseen = snapshot.first_change(table.version, shapes=False)
     seen = table.schedule.watermark if table.schedule else min(snapshot.until, unseen)
     newest = seen + snapshot.schema.lateness.nominal if is_finite(seen) else seen
-    return timing_of(query.plan(session.seeing(replace(snapshot, newest=newest))), query)
+    return timing_of(plan_of(query, session.seeing(replace(snapshot, newest=newest))), query)

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
 from streamcube.cube.limits import check_labels
-from streamcube.cube.readers.batch import Batch, Tally
-from streamcube.cube.readers.events import read_event_batches
-from streamcube.cube.readers.report import EventReport, IngestReport
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol
 from streamcube.cube.store import chunks
@@ -33,6 +31,8 @@ from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
+from streamcube.readers.events import read_event_batches
+from streamcube.readers.report import EventReport, IngestReport
 
 MOST_NAMES_SENT = 10_000
 

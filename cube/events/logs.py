@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.chunks import Events, read_events
-from streamcube.cube.plan import Plan, Query, check_fits, time_type
+from streamcube.cube.plan import Plan, Query, check_fits, plan_of, time_type
 from streamcube.cube.regions import TOTAL, Naming, tag_column
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
@@ -172,7 +172,7 @@ class _Derived(EventsPlan):
     def __init__(self, session: Session, spec: EventsSpec, source: DerivedEvents) -> None:
         super().__init__(session, spec)
         self._source = source
-        self._rows = source.query.plan(session)
+        self._rows = plan_of(source.query, session)
 
     def pieces(self, span: Span) -> list[Piece]:
         span &= self.spec.span

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.plan import plan_of
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql.database import Connection, Setup
@@ -136,7 +137,7 @@ def _scan(session: Session, files: list[DataFile], setup: Setup, options: str = 
 
 
 def _coefficients(session: Session, setup: Setup) -> str:
-    rows = CoefficientsSpec(ViewSpec(Selection()), None).plan(session).collect()
+    rows = plan_of(CoefficientsSpec(ViewSpec(Selection()), None), session).collect()
     return setup.give("_coefficients", rows)
 
 
@@ -148,7 +149,7 @@ def _kept(session: Session, connection: Connection, table: Table, prefix: str, s
     """Its parts are attached to learn their columns, and stay so if the query runs here too."""
     files = session.snapshot.files_of("tables", table.name)
     if not files:
-        return setup.give(prefix, from_json(table.spec).plan(session).columns.empty_table())
+        return setup.give(prefix, plan_of(from_json(table.spec), session).columns.empty_table())
     aliases: dict[str, str] = {}
     for file in files:
         if file.path not in aliases:

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube import limits
+from streamcube.cube.batch import Batch
 from streamcube.cube.kinds import Declaration
-from streamcube.cube.readers.batch import Batch
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol, keys_of, label_schema
 from streamcube.cube.store import chunks

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.events.logs import Piece, pieces_within, read_pieces
-from streamcube.cube.plan import Plan, as_it_is, time_type
+from streamcube.cube.events.logs import EventsPlan, Piece, pieces_within, read_pieces
+from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.durations import Duration
@@ -27,7 +27,7 @@ class _PatternsPlan(Plan):
     def __init__(self, session: Session, spec: CooccurrenceSpec) -> None:
         super().__init__(session)
         self.spec = spec
-        self.log = spec.events.plan(session)
+        self.log = cast(EventsPlan, plan_of(spec.events, session))
         self.warnings = self.log.warnings
 
     @cached_property

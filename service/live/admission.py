@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube import limits
+from streamcube.cube.batch import MEASUREMENT, field_measure
 from streamcube.cube.ingest import EXPIRED
 from streamcube.cube.kinds import Declaration, kind_by_suffix
-from streamcube.cube.readers.batch import MEASUREMENT, field_measure
-from streamcube.cube.readers.times.local_times import Fault
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import label_table
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import Named, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
+from streamcube.readers.times.local_times import Fault
 from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
 
 T = TypeVar("T")

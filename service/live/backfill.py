@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.report import IngestReport
 from streamcube.cube.timeline.spans import Span, subtract
+from streamcube.readers.report import IngestReport
 from streamcube.service.live import families
 from streamcube.service.live.matchers import Matcher
 from streamcube.service.live.pieces import Piece, Pieces

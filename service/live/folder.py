@@ -15,8 +15,8 @@ from typing import Any
 from streamcube import Cube
 from streamcube.cluster.runner import Cancelled, watching
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.options import Options
 from streamcube.cube.store.layout import CATALOG
+from streamcube.readers.options import Options
 from streamcube.service.live.ledger import Ledger
 
 LOOK_SECONDS = 0.5

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from streamcube import Cube
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import Executor
 from streamcube.cube.ingest import commit_staged, empty_tail_if_full, is_few
 from streamcube.cube.limits import PastLimit
-from streamcube.cube.readers.batch import Tally
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.staging import Staging

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.readers.tagged import line_protocol
+from streamcube.readers.tagged import line_protocol
 from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
 
 _WRONG_PRECISION = Reason(

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.cells import as_text
-from streamcube.cube.readers.files.paths import Found
-from streamcube.cube.readers.inputs import sources_of
-from streamcube.cube.readers.options import Options
 from streamcube.cube.schema import RESULT_COLUMNS
+from streamcube.readers.cells import as_text
+from streamcube.readers.files.paths import Found
+from streamcube.readers.inputs import sources_of
+from streamcube.readers.options import Options
 from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.tables import MOST_MEASURES, Table, is_identifier, look_at
 

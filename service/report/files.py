@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.files.paths import Found, expand
+from streamcube.cube.batch import Tally
+from streamcube.readers.files.paths import Found, expand
 from streamcube.service.report.wording import shared_start
 
 _SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.(gz|bz2|xz|zst|zip))?$")

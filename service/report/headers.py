@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.cells import Sentinels, as_text, is_number, parse_numbers
-from streamcube.cube.readers.inputs import sources_of
-from streamcube.cube.readers.options import Options
-from streamcube.cube.readers.source import Source
-from streamcube.cube.readers.times.numbered import SMALLEST_EPOCH
+from streamcube.readers.cells import Sentinels, as_text, is_number, parse_numbers
+from streamcube.readers.inputs import sources_of
+from streamcube.readers.options import Options
+from streamcube.readers.source import Source
+from streamcube.readers.times.numbered import SMALLEST_EPOCH
 from streamcube.service.report.assumptions import Assumption, quoted
 
 MEASURE_NAME = re.compile(

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
-from streamcube.cube.readers.files.paths import Found
-from streamcube.cube.readers.source import Piece, Source
-from streamcube.cube.readers.tagged.readings import TaggedSource
-from streamcube.cube.readers.times.columns import find_time, is_time_name, part_named
-from streamcube.cube.readers.times.dates import looks_like_clock, looks_like_date
 from streamcube.cube.schema import RESULT_COLUMNS
+from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
+from streamcube.readers.files.paths import Found
+from streamcube.readers.source import Piece, Source
+from streamcube.readers.tagged.readings import TaggedSource
+from streamcube.readers.times.columns import find_time, is_time_name, part_named
+from streamcube.readers.times.dates import looks_like_clock, looks_like_date
 from streamcube.service.report.assumptions import Assumption, quoted
 from streamcube.service.report.headers import MEASURE_NAME, header_options, opened
 

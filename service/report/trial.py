@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from streamcube.cube.readers.batch import Batch, Tally
-from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.schema import Schema
+from streamcube.readers.readings import read_readings
 from streamcube.service.report.tables import Table, paths_in
 
 FILE = "(file)"

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from naive import correlation as naive
+from streamcube.cube.plan import plan_of
 from streamcube.mining.correlation import boxes, masked, partitions, search, significance, sliding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*strongly drifting")
@@ -251,7 +252,7 @@ def test_partitions_stay_balanced_when_most_series_are_alike(new_cube):
     points[:50] = np.random.default_rng(0).normal(size=(50, 8))
     query = stored(new_cube, families(0)).correlations()
     with query._engine.reading(None) as session:
-        criteria = query._spec.plan(session).criteria
+        criteria = plan_of(query._spec, session).criteria
     survey = partitions.Survey(np.full(1000, 40), np.zeros((1000, 1), np.int64), points)
     routes = partitions.route(criteria, survey, 8)
     assert [len(home) for home, _ in routes] == [125] * 8

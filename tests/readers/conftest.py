@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcube.cube.readers import source
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.batch import Tally
 from streamcube.cube.schema import Schema
 from streamcube.cube.tags import TAGS, unpacked
+from streamcube.readers import source
+from streamcube.readers.readings import read_readings
 
 
 @dataclass

@@ -7,11 +7,11 @@ import random
 import pytest
 
 from naive.table_writer import save
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import source
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.events import read_event_batches
-from streamcube.cube.readers.text import parsing
+from streamcube.readers import source
+from streamcube.readers.events import read_event_batches
+from streamcube.readers.text import parsing
 
 ROOMS = ["007", "NA", "1.10", "a,b;c|d", 'say "hi"', "Küche", "Room 12", "1,5", "Total"]
 NAMES = ["time", "room", "temp", "co2"]

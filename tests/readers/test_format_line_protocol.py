@@ -6,7 +6,7 @@ import pytest
 
 from naive import line_protocol as naive
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.tagged.line_protocol import arrival, parse
+from streamcube.readers.tagged.line_protocol import arrival, parse
 
 
 def rows(parsed):

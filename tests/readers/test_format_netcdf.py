@@ -14,9 +14,9 @@ import xarray as xr
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.files.allowance import TooLarge, at_most
-from streamcube.cube.readers.files.trial import Trial
-from streamcube.cube.readers.formats import netcdf_checks, netcdf_times
+from streamcube.readers.files.allowance import TooLarge, at_most
+from streamcube.readers.files.trial import Trial
+from streamcube.readers.formats import netcdf_checks, netcdf_times
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4"]
 HOURS = [f"2024-03-01 0{hour}:00:00" for hour in range(3)]

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamcube as sc
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.files.allowance import TooLarge, at_most
-from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
+from streamcube.readers.files.allowance import TooLarge, at_most
+from streamcube.readers.readings import read_readings
 
 FRAME = pd.DataFrame(
     {

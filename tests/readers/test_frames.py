@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import source
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.readings import read_readings
 from streamcube.cube.schema import Schema
+from streamcube.readers import source
+from streamcube.readers.readings import read_readings
 
 pytestmark = pytest.mark.usefixtures("any_pieces")
 
@@ -298,7 +298,7 @@ def test_batches_are_small_and_in_order_and_progress_rises(monkeypatch, form):
 
 def test_heavy_libraries_are_not_imported():
     script = (
-        "import sys, streamcube.cube.readers.readings;"
+        "import sys, streamcube.readers.readings;"
         "print({'polars', 'dask', 'xarray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

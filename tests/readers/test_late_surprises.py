@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.batch import Tally
 from streamcube.cube.schema import Schema
+from streamcube.readers.readings import read_readings
 
 CLEAN = 1_000_000
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers.text.spellings import numbers_in, shapes_of, spelling_of
+from streamcube.readers.text.spellings import numbers_in, shapes_of, spelling_of
 
 pytestmark = pytest.mark.usefixtures("any_pieces")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcube.cube.readers.batch import Tally
-from streamcube.cube.readers.readings import read_readings
+from streamcube.cube.batch import Tally
 from streamcube.cube.schema import Schema
+from streamcube.readers.readings import read_readings
 
 # Before pandas 3.1, its reader lost last digits unless it was told not to.
 EXACTLY = {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.readers import groups, source
-from streamcube.cube.readers.formats import columnar_bands
+from streamcube.readers import groups, source
+from streamcube.readers.formats import columnar_bands
 
 
 @pytest.mark.parametrize("kind", ["str", "category", object])

@@ -1,0 +1,130 @@
+"""Puts a piece's values, times and labels together, as a batch for each measure."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.batch import Batch
+from streamcube.readers.accounts import Account
+from streamcube.readers.cells import flags
+from streamcube.readers.groups import Columns, Groups, distinct_rows
+from streamcube.readers.labels import Labelled, Labeller
+from streamcube.readers.layout import Layout
+from streamcube.readers.rows import Rows
+
+
+class Cutter:
+    """Cuts a block of values into a batch per measure, and counts what it must reject.
+
+    All measures are handled at once, end to end, so that one more costs only its slices.
+    """
+
+    def __init__(self, layout: Layout, labeller: Labeller, account: Account) -> None:
+        self._labeller = labeller
+        self._account = account
+        self._header, self._heading_of = layout.header, np.arange(len(layout.columns))
+        """The distinct labels of the header, and each column's place among them."""
+        if layout.header and len(layout.measures) > 1:
+            self._heading_of, self._header = distinct_rows(layout.header)
+        self._headings = len(next(iter(self._header.values()), [None]))
+        self._by_width: dict[int, dict[str, Sequence[int]]] = defaultdict(dict)
+        for measure, positions in layout.measures.items():
+            self._by_width[len(positions)][measure] = positions
+        self._labelled: tuple[Columns, Labelled] | None = None
+
+    def by_column(self, rows: Rows, block: np.ndarray) -> Iterator[Batch]:
+        count = len(block)
+        for width, measures in self._by_width.items():
+            positions = np.array(list(measures.values()))
+            values = _arranged(block, positions)
+            headings = self._heading_of[positions] if self._header else np.zeros_like(positions)
+            ends = np.arange(1, len(measures) + 1) * count * width
+            yield from self._cut(list(measures), ends, rows, slice(None), headings, values)
+
+    def by_row(self, rows: Rows, block: np.ndarray, wanted: Collection[str]) -> Iterator[Batch]:
+        """With none `wanted`, all are."""
+        named = rows.groups.texts["measure"].fill_null("").dictionary_encode()
+        names = named.dictionary
+        codes = named.indices.to_numpy().astype(np.min_scalar_type(len(names)))[rows.groups.codes]
+        own = np.argsort(codes, kind="stable")  # NumPy sorts narrow types by counting.
+        counts = np.bincount(codes, minlength=len(names))
+        if wanted:
+            is_wanted = flags(pc.is_in(names, pa.array(wanted)))
+            own, counts = own[is_wanted[codes[own]]], counts * is_wanted
+        ends, headings = np.cumsum(counts) * block.shape[1], self._heading_of[None]
+        return self._cut(names.to_pylist(), ends, rows, own, headings, block[own].ravel())
+
+    def labelled(self, groups: Groups) -> Labelled:
+        """The labels of each group of rows crossed with each heading. Kept while they hold."""
+        if self._labelled is None or (groups.texts is not self._labelled[0] and groups.texts):
+            found, count, same = dict(groups.texts), groups.count, np.arange(groups.count)
+            if "measure" in found and not self._labeller.joins_on("measure"):
+                del found["measure"]
+                same, found = distinct_rows(found) if found else (np.zeros_like(same), {})
+                count = int(same.max()) + 1
+            if self._header:
+                group, heading = np.divmod(np.arange(count * self._headings), self._headings)
+                found = {name: texts.take(group) for name, texts in found.items()}
+                found |= {name: texts.take(heading) for name, texts in self._header.items()}
+            own = self._labeller.label(found, count * self._headings)
+            lacking = {name: each.reshape(count, -1)[same] for name, each in own.lacking.items()}
+            crossed = Labelled(own.table, own.rows.reshape(count, -1)[same], lacking)
+            self._labelled = groups.texts, crossed
+        return self._labelled[1]
+
+    def _cut(
+        self,
+        measures: list[str],
+        ends: np.ndarray,
+        rows: Rows,
+        own: slice | np.ndarray,
+        headings: np.ndarray,
+        value: np.ndarray,
+    ) -> Iterator[Batch]:
+        """`value` runs through the rows of `headings`, then the `own` rows, then their columns."""
+        passes, width = headings.shape
+        labelled, times, groups = self.labelled(rows.groups), rows.times, rows.groups.codes[own]
+
+        def per_row(each: np.ndarray) -> np.ndarray:
+            each = each[own] if width == 1 else np.repeat(each[own], width)
+            return each if passes == 1 else np.tile(each, passes)
+
+        def per_series(each: np.ndarray) -> np.ndarray:
+            return _arranged(each.take(groups, axis=0), headings)
+
+        series, time = per_series(labelled.rows), per_row(times.micros)
+        nanos = None if times.nanos is None else per_row(times.nanos)
+        if not np.isfinite(value).all() or times.faults.any() or labelled.lacking or "" in measures:
+            faults = {f"no {n} label": per_series(each) for n, each in labelled.lacking.items()}
+            if "" in measures:
+                nameless = [not measure for measure in measures]
+                faults["no measure name"] = np.repeat(nameless, np.diff(ends, prepend=0))
+            faults["infinite value"] = np.isinf(value)
+            row_of = per_row(np.arange(len(rows.piece)))
+            kept = np.flatnonzero(self._account.sift(rows, row_of, ~np.isnan(value), faults))
+            series, time, value, ends = (
+                series[kept],
+                time[kept],
+                value[kept],
+                kept.searchsorted(ends),
+            )
+            nanos = None if nanos is None else nanos[kept]
+        begin = 0
+        for measure, end in zip(measures, ends.tolist(), strict=True):
+            part, begin = slice(begin, end), end
+            if part.start < end:
+                fine = None if nanos is None else nanos[part]
+                yield Batch(measure, labelled.table, series[part], time[part], value[part], fine)
+
+
+def _arranged(block: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """For each row of `columns` in turn, those columns of `block`, row by row."""
+    flat = columns.ravel()
+    if block.shape[1] == 1:
+        return block.ravel() if len(flat) == 1 else np.tile(block.ravel(), len(flat))
+    if not np.array_equal(flat, np.arange(block.shape[1])):
+        block = block[:, flat]
+    return block.reshape(len(block), *columns.shape).transpose(1, 0, 2).ravel()

@@ -1,0 +1,145 @@
+"""A JSON document, or several in a row, as sources."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import text_of
+from streamcube.readers.files import parts
+from streamcube.readers.files.request import File, Request
+from streamcube.readers.formats import json_lines, json_tables
+from streamcube.readers.formats.json_tables import Columns, Record
+from streamcube.readers.frames.arrow_tables import table_source
+from streamcube.readers.source import Source
+from streamcube.readers.tagged import influx_json, prometheus
+from streamcube.readers.times.hints import zone_among
+
+_SPACE = re.compile(r"\s*")
+_LONGEST_FIRST_LINE = 1 << 24
+_ERROR_KEYS = {"error", "errors", "message", "detail"}
+_ERROR_DETAILS = {"status", "code", "errorType", "statusCode", "reason", "warnings", "traceID"}
+
+
+def sources_in(file: File, request: Request) -> list[Source]:
+    with _as_tables(file):
+        if _is_lines(file, request):
+            return [json_lines.source_of(file, request)]
+        documents = _documents(file, request)
+        for document in documents:
+            _refuse_error(document, file)
+        if prometheus.is_answer(documents[0]):
+            return [prometheus.source_of(documents, file, request)]
+        if influx_json.is_answer(documents[0]):
+            return [influx_json.source_of(documents, file, request)]
+        return _tables(_as_one(documents), file, request)
+
+
+@contextmanager
+def _as_tables(file: File) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise StreamCubeError(f"The JSON in {file.name} is nested too deeply.") from None
+    except (ValueError, TypeError) as error:
+        raise StreamCubeError(
+            f"Cannot make a table of the JSON in {file.name}: {error}. "
+            "Save it as a list of records, one for each time."
+        ) from error
+
+
+def _is_lines(file: File, request: Request) -> bool:
+    with file.text(request.options) as text:
+        lines = filter(str.strip, iter(partial(text.readline, _LONGEST_FIRST_LINE), ""))
+        first, second = next(lines, ""), next(lines, "")
+    if not second or not first.lstrip().startswith("{"):
+        return False
+    try:
+        record = json.loads(first)
+    except ValueError:
+        return False
+    return not (prometheus.is_answer(record) or influx_json.is_answer(record))
+
+
+def _documents(file: File, request: Request) -> list[Any]:
+    with file.text(request.options) as opened:
+        text = opened.read().rstrip()
+    decoder, documents, at = json.JSONDecoder(), [], 0
+    try:
+        while at < len(text):
+            space = _SPACE.match(text, at)
+            document, at = decoder.raw_decode(text, space.end() if space else at)
+            documents.append(document)
+    except json.JSONDecodeError as error:
+        raise StreamCubeError(
+            f"Cannot read {file.name} as JSON; is it complete? At line {error.lineno}, "
+            f"column {error.colno}: {error.msg}."
+        ) from error
+    return documents
+
+
+def _refuse_error(document: Any, file: File) -> None:
+    if not isinstance(document, dict):
+        return
+    keys = _ERROR_KEYS.intersection(document)
+    is_failed = document.get("status") == "error" and "errorType" in document
+    if keys and (is_failed or document.keys() <= _ERROR_KEYS | _ERROR_DETAILS):
+        raise file.failed_query("; ".join(str(document[k]) for k in sorted(keys)))
+
+
+def _as_one(documents: list[Any]) -> Any:
+    if len(documents) == 1:
+        return documents[0]
+    is_paged = all(
+        isinstance(each, list) and isinstance((each or [{}])[0], dict) for each in documents
+    )
+    return [record for page in documents for record in page] if is_paged else documents
+
+
+def _tables(document: Any, file: File, request: Request) -> list[Source]:
+    if isinstance(document, dict) and document.keys() == {"schema", "data"}:
+        document = _without_row_numbers(document["data"])
+    tables = json_tables.tables_in(document, request.options.header)
+    if not tables:
+        raise StreamCubeError(f"The JSON in {file.name} holds no records.")
+    if (wanted := parts.named(list(tables), "list", file, request)) is not None:
+        tables = {wanted: tables[wanted]}
+    found = [
+        parts.Part(place, _rows(columns), partial(_source, columns, around, file, request))
+        for place, (columns, around) in tables.items()
+    ]
+    return parts.chosen(found, "list", file, request)
+
+
+def _without_row_numbers(records: Any) -> Any:
+    """pandas' orient "table" calls an index with no name "index"."""
+    for record in records:
+        if isinstance(record, dict) and isinstance(record.get("index"), int):
+            del record["index"]
+    return records
+
+
+def _rows(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _source(columns: Columns, around: Record, file: File, request: Request) -> Source:
+    """Single values beside the table are columns only if they are labels."""
+    columns = dict(
+        zip(json_lines.short_names(list(columns), request), columns.values(), strict=True)
+    )
+    for name, value in zip(
+        json_lines.short_names(list(around), request), around.values(), strict=True
+    ):
+        if name in request.label_names and name not in columns:
+            columns[name] = json_tables.cells_of([value] * _rows(columns))
+    source = table_source(pa.table(columns), first_row=1)
+    index = frozenset(column for column, name in enumerate(source.names) if not name)
+    fields = ((name.rpartition(".")[2], text_of(value) or "") for name, value in around.items())
+    return replace(source, name=file.name, index=index, stated_zone=zone_among(fields))

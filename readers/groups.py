@@ -1,0 +1,148 @@
+"""Sorts the rows of a piece into the distinct combinations of some of its columns."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import distinct_texts, flags
+from streamcube.readers.source import Piece
+
+Columns = dict[str, pa.Array]
+
+_FEWEST_ROWS_FOR_PERIOD = 4096
+_COMPARABLE = (pa.string(), pa.large_string(), pa.int8(), pa.int16(), pa.int32(), pa.int64())
+
+
+@dataclass(frozen=True)
+class Groups:
+    codes: np.ndarray
+    """Each row's group."""
+    count: int
+    """Some groups may have no row."""
+    texts: Columns
+    """Each group's value in each column, null where it is empty."""
+
+    def identities(self) -> list[tuple[str | None, ...]]:
+        """What identifies each group, also from piece to piece."""
+        columns = [texts.to_pylist() for texts in self.texts.values()]
+        return list(zip(*columns, strict=True)) if columns else [()]
+
+
+def group_rows(
+    piece: Piece, columns: Mapping[str, int], trim: bool, earlier: Groups | None = None
+) -> Groups:
+    """With `trim`, spaces around a cell are no part of it.
+
+    If the `earlier` piece had all these groups, its `texts` are kept, and so need no new look-up.
+    """
+    rows = len(piece)
+    if not columns:
+        return Groups(np.zeros(rows, dtype=np.intp), 1, {})
+    cells = {name: single_valued(piece.column(column), name) for name, column in columns.items()}
+    period = _period(list(cells.values()))
+    codes, written = distinct_rows({name: each[:period] for name, each in cells.items()})
+    texts = {name: blank_as_null(each, trim) for name, each in written.items()}
+    same, texts = _among(earlier, texts) or _merged(texts)
+    codes = same.take(codes)
+    if period < rows:
+        codes = np.tile(codes, -(-rows // period))[:rows]
+    return Groups(codes, len(next(iter(texts.values()))), texts)
+
+
+def distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
+    """Each row's place among the distinct ones, and those."""
+    coded = [distinct_texts(cells) for cells in columns.values()]
+    codes, first = combinations([(own, len(texts)) for own, texts in coded])
+    return codes, dict(zip(columns, (texts.take(own[first]) for own, texts in coded), strict=True))
+
+
+def _among(earlier: Groups | None, texts: Columns) -> tuple[np.ndarray, Columns] | None:
+    """Each row's place in the earlier groups, and their texts; None if some row is new."""
+    # Where series are new, the last one mostly is. That is quick to see.
+    if earlier is None or not all(_has(earlier.texts[n], own[-1]) for n, own in texts.items()):
+        return None
+    places = pc.index_in(_keys(texts), _keys(earlier.texts))
+    # Unlike rows may have the same key, if their texts hold the character that joins them.
+    are_same = (earlier.texts[name].take(places).equals(own) for name, own in texts.items())
+    if places.null_count or not all(are_same):
+        return None
+    return places.to_numpy().astype(np.intp), earlier.texts
+
+
+def _keys(texts: Columns) -> pa.Array:
+    return pc.binary_join_element_wise(*texts.values(), "\0", null_handling="replace")
+
+
+def _has(texts: pa.Array, text: pa.Scalar) -> bool:
+    return bool(pc.index(texts, text).as_py() >= 0 if text.is_valid else texts.null_count)
+
+
+def _merged(texts: Columns) -> tuple[np.ndarray, Columns]:
+    """Rows that differed only in spaces, or in their kind of gap, are one."""
+    last = list(texts.values())[-1]
+    if len(last.unique()) == len(last):
+        return np.arange(len(last)), texts
+    return distinct_rows(texts)
+
+
+def combinations(columns: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's combination, numbered as they first appear, and the first row of each.
+
+    A column is its codes and a number that is above them all.
+    """
+    (codes, size), *others = sorted(columns, key=lambda column: -column[1])
+    codes = codes.astype(np.intp, copy=False)
+    first = _first_rows(codes, size)
+    for own, own_size in others:
+        # A sensor is in one rack, so most columns divide the rows no further and need no hashing.
+        if (own.take(first, mode="clip").take(codes) != own).any():
+            codes, pairs = pd.factorize(codes * own_size + own)
+            first = _first_rows(codes, len(pairs))
+    used = np.flatnonzero(first < len(codes))
+    used = used[np.argsort(first[used], kind="stable")]
+    if (used != np.arange(len(used))).any():
+        numbers = np.empty(len(first), dtype=np.intp)
+        numbers[used] = np.arange(len(used))
+        codes = numbers.take(codes)
+    return codes, first[used]
+
+
+def _first_rows(codes: np.ndarray, size: int) -> np.ndarray:
+    """For each code; the number of rows for one that is unused."""
+    first = np.full(size, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first
+
+
+def _period(columns: list[pa.Array]) -> int:
+    """After how many rows they all repeat, as when each time lists the same series; else all."""
+    rows = len(columns[0])
+    columns = [each.indices if pa.types.is_dictionary(each.type) else each for each in columns]
+    if rows < _FEWEST_ROWS_FOR_PERIOD or not all(each.type in _COMPARABLE for each in columns):
+        return rows
+    is_like_first = (flags(pc.equal(each[1 : rows // 8], each[0])) for each in columns)
+    period = 1 + int(functools.reduce(np.logical_and, is_like_first).argmax())
+    return period if all(each[period:].equals(each[:-period]) for each in columns) else rows
+
+
+def single_valued(cells: pa.Array, name: str) -> pa.Array:
+    """Refuses lists and the like, whose printed form would otherwise pass for a label."""
+    if pa.types.is_nested(cells.type):
+        raise StreamCubeError(
+            f"The column for {name!r} holds several values in a cell. "
+            "Give each a row of its own, as pandas' explode() does."
+        )
+    return cells
+
+
+def blank_as_null(texts: pa.Array, trim: bool = False) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(texts)
+    filled = pc.binary_length(trimmed).cast(pa.bool_())
+    kept = trimmed if trim else texts
+    return kept if not filled.false_count else pc.if_else(filled, kept, None)

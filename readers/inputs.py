@@ -1,0 +1,88 @@
+"""Tells what kind of thing was passed, and opens it as sources."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cube.batch import Tally
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.files import opening
+from streamcube.readers.files.paths import expand
+from streamcube.readers.files.request import File, Request
+from streamcube.readers.frames import arrow_tables, pandas_frames, xarray_objects
+from streamcube.readers.options import Options
+from streamcube.readers.source import Source
+
+
+def sources_of(
+    data: Any, options: Options, label_names: Collection[str], tally: Tally
+) -> Iterator[tuple[Source, float]]:
+    """Each table in `data`, with its share of the whole. Files are opened one at a time."""
+    if _is_paths(data):
+        yield from _of_paths(data, options, label_names, tally)
+        return
+    if options.header:
+        raise StreamCubeError("header= is for text files. Rename the data's columns instead.")
+    if _library(data) == "xarray":
+        sources = xarray_objects.sources(data, options, label_names, tally)
+    else:
+        sources = [_frame_source(data)]
+    for source in sources:
+        yield source, 1 / len(sources)
+
+
+def _of_paths(
+    data: Any, options: Options, label_names: Collection[str], tally: Tally
+) -> Iterator[tuple[Source, float]]:
+    files = expand(
+        [data] if isinstance(data, str | os.PathLike) else list(data), label_names, tally
+    )
+    if isinstance(options.labels, str | os.PathLike) and len(files) > 1:
+        table = Path(options.labels).expanduser().resolve()
+        files = [file for file in files if file.path.resolve() != table]
+    request = Request(options, label_names, tally, _columns_of(options.labels))
+    sizes = [max(1, file.path.stat().st_size) for file in files]
+    total = sum(sizes)
+    for (path, labels, members), size in zip(files, sizes, strict=True):
+        for source, share in opening.sources_in(File(path, path, labels), request, members):
+            yield source, share * size / total
+
+
+def _columns_of(labels: Any) -> list[str]:
+    if labels is None or isinstance(labels, Mapping) or callable(labels):
+        return []
+    table, _ = next(sources_of(labels, Options(is_lookup=True), (), Tally()))
+    return [name for name in table.names if name]
+
+
+def _is_paths(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return all(isinstance(each, str | os.PathLike) for each in data)
+    return isinstance(data, str | os.PathLike)
+
+
+def _library(data: Any) -> str:
+    """Asking the type where it is from spares importing every library that it might be from."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    return next(iter(packages & {"polars", "dask", "xarray"}), "")
+
+
+def _frame_source(data: Any) -> Source:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return pandas_frames.pandas_source(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return arrow_tables.table_source(data)
+    if _library(data) == "polars" and hasattr(data, "collect_schema"):
+        return arrow_tables.polars_source(data)
+    if _library(data) == "dask" and hasattr(data, "get_partition"):
+        return pandas_frames.dask_source(data)
+    if hasattr(data, "__arrow_c_stream__") and _library(data) != "polars":
+        return arrow_tables.stream_source(data)
+    raise StreamCubeError(
+        f"Cannot read a table from this {type(data).__name__}. Pass a pandas, Polars, Arrow or "
+        "Dask table, an xarray object, a path, a glob or a list of paths."
+    )

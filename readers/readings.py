@@ -1,0 +1,156 @@
+"""Turns whatever was passed to `ingest` into batches of readings."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.schema import Schema
+from streamcube.readers.accounts import Account
+from streamcube.readers.cells import flags
+from streamcube.readers.cutting import Cutter
+from streamcube.readers.distinguishing import RepeatedRows
+from streamcube.readers.inputs import sources_of
+from streamcube.readers.labels import Labeller, Labels
+from streamcube.readers.layout import Layout, header_labels, lay_out
+from streamcube.readers.names import respelled
+from streamcube.readers.options import Options
+from streamcube.readers.rows import Rows, timed_rows
+from streamcube.readers.source import SAMPLE_ROWS, Kind, Source
+from streamcube.readers.tagged.batches import tagged_batches
+from streamcube.readers.tagged.readings import TaggedSource
+from streamcube.readers.times.clocks import ColumnClock
+from streamcube.readers.times.columns import find_time
+from streamcube.readers.times.ticks import TickClock
+from streamcube.readers.values import Values
+
+
+def read_readings(
+    data: Any,
+    schema: Schema,
+    tally: Tally,
+    options: Mapping[str, Any],
+    on_progress: Callable[[float], None] | None = None,
+) -> Iterator[Batch]:
+    """The readings in `data`, a piece at a time. What is left out goes into `tally`.
+
+    An error may come after any number of batches, so keep none until all have been read.
+    """
+    checked = Options.checked(options)
+    columns = tuple(respelled(checked.columns, [*schema.labels, *checked.tags, "measure"]))
+    return _Reading(schema, replace(checked, columns=columns), tally).batches(data, on_progress)
+
+
+class _Reading:
+    def __init__(self, schema: Schema, options: Options, tally: Tally) -> None:
+        self._schema = schema
+        self._options = options
+        self._tally = tally
+        self._labels = Labels(options.labels, options.tags, schema, tally)
+        self._values = Values(options.missing)
+        self._repeated = RepeatedRows()
+        self._measures_in_rows: set[str] = set()
+        self._tick_clocks: dict[object, TickClock] = {}
+
+    def batches(self, data: Any, on_progress: Callable[[float], None] | None) -> Iterator[Batch]:
+        report = on_progress or (lambda share: None)
+        done = 0.0
+        for source, weight in sources_of(data, self._options, self._labels.names, self._tally):
+            for batches, share in self._read(source, is_alone=weight == 1):
+                yield from batches
+                report(min(1.0, done + weight * share))
+            done += weight
+        self._finish()
+        report(1.0)
+
+    def _read(self, source: Source, is_alone: bool) -> Iterator[tuple[Iterable[Batch], float]]:
+        """The batches of each piece, and the share of the source that has then been read."""
+        schema, options = self._schema, self._options
+        if not source.names:
+            return
+        if isinstance(source, TaggedSource):
+            labeller, known = self._labels.of(source, ()), self._measures_in_rows
+            yield from tagged_batches(source, labeller, options, self._tally, known)
+            return
+        source = self._labels.matched(source, options)
+        in_header = header_labels(source, options, self._labels.names)
+        labeller = self._labels.of(source, in_header)
+        if is_alone:
+            self._labels.check_tags()
+        clock = self._clock(source, labeller)
+        keys = dict(labeller.columns)
+        measure = options.measure or labeller.constants.get("measure")
+        taken = [*clock.columns, *keys.values()]
+        layout = lay_out(source, options, in_header, taken, measure, self._tally)
+        if layout.measure_column is not None:
+            keys["measure"] = layout.measure_column
+        account = Account(source, clock, self._tally)
+        cutter = Cutter(layout, labeller, account)
+        unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
+        for rows in timed_rows(source.keeping_as_typed(unread), clock, keys, schema.attributes):
+            if not len(layout.columns):
+                raise StreamCubeError(
+                    f"There are no readings in {source.name}: it has only a time and labels. "
+                    "Add a column per measure."
+                )
+            account.count(rows)
+            block, batches = self._cut(source, layout, cutter, rows)
+            passed = _passed_over(source, layout, block, [*clock.columns, *keys.values()])
+            passed |= {name: keys[name] for name in keys.keys() - {*self._labels.names, "measure"}}
+            salt = hash(frozenset(layout.measures))
+            self._repeated.watch(rows, cutter.labelled(rows.groups), block, passed, salt)
+            yield batches, 1.0 if rows.settled else rows.piece.share
+        account.close(self._values.per_row())
+
+    def _cut(
+        self, source: Source, layout: Layout, cutter: Cutter, rows: Rows
+    ) -> tuple[np.ndarray, Iterator[Batch]]:
+        # Rows that come again, once their time is settled, have been counted.
+        counted = np.full(len(rows.piece), not rows.settled)
+        if layout.measure_column is None:
+            block = self._values.read(source, rows.piece, layout, counted)
+            return block, cutter.by_column(rows, block)
+        named, values = rows.groups.texts["measure"], source.names[layout.columns[0]]
+        if self._options.measures:
+            # measures= may have chosen the column of values instead.
+            self._measures_in_rows.update(named.drop_null().unique().to_pylist(), [values])
+        wanted = set(self._options.measures) - {values, "value"}
+        if wanted:
+            counted &= flags(pc.is_in(named, pa.array(wanted)))[rows.groups.codes]
+        block = self._values.read(source, rows.piece, layout, counted)
+        return block, cutter.by_row(rows, block, wanted)
+
+    def _clock(self, source: Source, labeller: Labeller) -> ColumnClock | TickClock:
+        schema, options = self._schema, self._options
+        if options.start is None:
+            columns = find_time(source, options.time, labeller.columns.values())
+            return ColumnClock(source, columns, schema.zone, options, self._tally)
+        # A file with the labels and columns of an earlier one goes on where that left off.
+        alike = frozenset(labeller.constants.items()), frozenset(source.names)
+        return self._tick_clocks.setdefault(alike, TickClock(schema.ticks, schema.zone, options))
+
+    def _finish(self) -> None:
+        if self._measures_in_rows and self._options.measures != ("value",):
+            for name in set(self._options.measures) - self._measures_in_rows:
+                raise unknown("measure", name, sorted(self._measures_in_rows))
+        self._values.finish(self._tally)
+        self._labels.check_tags()
+        self._tally.distinguishing = self._repeated.distinguishing()
+
+
+def _passed_over(
+    source: Source, layout: Layout, block: np.ndarray, taken: list[int]
+) -> dict[str, int]:
+    """The named columns that give no time or label, and no numbers in their first rows."""
+    is_used = np.zeros(len(source.names), dtype=bool)
+    is_used[layout.columns] = source.kinds[layout.columns] != Kind.OTHER
+    is_used[layout.columns] |= ~np.isnan(block[:SAMPLE_ROWS]).all(axis=0)
+    is_used[taken] = True
+    named = {source.names[column]: column for column in np.flatnonzero(~is_used).tolist()}
+    # The column `series` of a cube's own results only repeats their labels.
+    return {name: column for name, column in named.items() if name not in ("", "series")}

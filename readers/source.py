@@ -1,0 +1,213 @@
+"""The one shape that every kind of input is brought to: a table that is read in pieces."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.batch import Tally
+from streamcube.cube.errors import StreamCubeError, unknown
+
+PIECE_CELLS = 1_000_000
+SAMPLE_ROWS = 50
+IN_MEMORY = "the data"
+
+Positions = Callable[[], np.ndarray]
+
+
+class Kind(IntEnum):
+    """How a column is stored. Any but OTHER can be fetched in bulk by `Piece.numbers`."""
+
+    OTHER = 0
+    DOUBLE = 1
+    SINGLE = 2
+    INTEGER = 3
+
+
+@dataclass
+class Piece(ABC):
+    """Some rows of a source."""
+
+    kinds: np.ndarray
+    """Each column's `Kind`."""
+    positions: Positions
+    """Each row's line or number in the source. It is worked out only when asked for."""
+    share: float
+    """Roughly how much of the source has been read by the end of this piece."""
+    numerals: Callable[[int, pa.Array], np.ndarray] | None = field(default=None, kw_only=True)
+    """Reads a column's texts as its file spells numbers, such as 1.234,5. NaN for the rest."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def column(self, column: int) -> pa.Array: ...
+
+    @abstractmethod
+    def numbers(self, columns: np.ndarray) -> np.ndarray:
+        """Numeric columns as float64 (rows, columns), NaN where empty. Never write to it."""
+
+    def texts(self, columns: np.ndarray) -> pa.Array:
+        """Columns of text, end to end."""
+        return pa.concat_arrays([self.column(column) for column in columns.tolist()])
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> "Piece":
+        """A copy of some rows, which keeps nothing else alive."""
+
+
+@dataclass
+class ArrowPiece(Piece):
+    batch: pa.RecordBatch
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, positions: Positions, share: float) -> "ArrowPiece":
+        return cls(arrow_kinds(batch.schema.types), positions, share, batch)
+
+    def __len__(self) -> int:
+        return self.batch.num_rows
+
+    def column(self, column: int) -> pa.Array:
+        return self.batch.column(column)
+
+    def numbers(self, columns: np.ndarray) -> np.ndarray:
+        kinds = self.kinds[columns]
+        if (kinds == kinds[0]).all():
+            return self._numbers_of_one_kind(columns)
+        block = np.empty((len(self), len(columns)), order="F")
+        for kind in np.unique(kinds):
+            block[:, kinds == kind] = self._numbers_of_one_kind(columns[kinds == kind])
+        return block
+
+    def _numbers_of_one_kind(self, columns: np.ndarray) -> np.ndarray:
+        tensor = self.batch.select(columns.tolist()).to_tensor(null_to_nan=True, row_major=False)
+        return tensor.to_numpy().astype(np.float64, copy=False)
+
+    def take(self, rows: np.ndarray) -> Piece:
+        positions = self.positions()[rows]
+        return replace(self, positions=lambda: positions, batch=self.batch.take(rows))
+
+
+@dataclass
+class LeftOut:
+    """What reading a file to its end showed, beyond its rows."""
+
+    lines: Counter[str] = field(default_factory=Counter)
+    """How many lines were damaged in each way."""
+    examples: list[tuple[str, str]] = field(default_factory=list)
+    """The reason, and the place and fault, for the first few of them."""
+    notes: list[str] = field(default_factory=list)
+    units: dict[int, str] = field(default_factory=dict)
+    """For columns whose cells had units, the one that their numbers are now in."""
+
+    def reject(self, reason: str, example: str) -> None:
+        self.lines[reason] += 1
+        if self.lines[reason] <= Tally.EXAMPLES_PER_REASON:
+            self.examples.append((reason, example))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def adopt(self, finished: "LeftOut") -> None:
+        """The findings of one pass, which another pass would only repeat."""
+        self.lines, self.examples = finished.lines, finished.examples
+        for note in finished.notes:
+            self.note(note)
+
+
+@dataclass
+class Source:
+    """One frame or file."""
+
+    name: str
+    """What messages call it."""
+    names: list[str]
+    """The columns' names, which may be empty or repeated."""
+    kinds: np.ndarray
+    """Each column's `Kind`, as far as the first rows tell."""
+    sample: Callable[[int], pa.Array]
+    """The first few cells of a column."""
+    pieces: Callable[[Collection[int]], Iterator[Piece]]
+    """Reads from the top, never an empty piece. It is given the columns to keep as typed."""
+    header_rows: list[list[str]] = field(default_factory=list)
+    """Where there are several header rows, each of them; `names` then joins their cells."""
+    header_names: list[str | None] = field(default_factory=list)
+    """What the source itself calls its header rows, if anything."""
+    index: frozenset[int] = frozenset()
+    """Columns that describe the rows: they may be times or labels, but are no measures."""
+    is_text: bool = False
+    """Whether it is a text file, in which spaces around a cell are no part of it."""
+    repeatable: bool = True
+    """Whether `pieces` may be called more than once."""
+    partial: bool = False
+    """Whether other columns of the same data are in other sources."""
+    path: Path | None = None
+    path_labels: dict[str, str] = field(default_factory=dict)
+    units: list[str] = field(default_factory=list)
+    """What the rows below the header say of each column, as far as they go."""
+    stated_zone: str = ""
+    """What the lines above the header say of the time zone."""
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    @property
+    def is_file(self) -> bool:
+        """A bad cell in a file is rejected. In a frame, which is easily mended, it is an error."""
+        return self.is_text or self.path is not None
+
+    def keeping_as_typed(self, columns: Collection[int]) -> "Source":
+        """So that the label 007 is not read as the number 7."""
+        return replace(self, pieces=lambda others: self.pieces({*others, *columns}))
+
+    def find(self, name: str) -> int:
+        """The position of the one column with this name."""
+        if name not in self.names:
+            raise StreamCubeError(f"In {self.name}: {unknown('column', name, self.names)}")
+        if self.names.count(name) > 1:
+            raise self.repeated_column(name)
+        return self.names.index(name)
+
+    def repeated_column(self, name: str) -> StreamCubeError:
+        advice = "Rename or remove one"
+        if self.is_text:
+            advice += "; if the file has no header, name its columns with header=[...]"
+            advice += "; if it has several header rows, say what each holds with columns=[...]"
+        return StreamCubeError(f"In {self.name}, several columns are named {name!r}. {advice}.")
+
+    def place(self, piece: Piece, row: int, column: int | None = None) -> str:
+        place = f"{self.name}, {'line' if self.is_text else 'row'} {piece.positions()[row]}"
+        return place if column is None else f"{place}, column {self.names[column]!r}"
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case, spaces and underscores."""
+    return "".join(name.casefold().replace("_", " ").split())
+
+
+def rows_per_piece(columns: int) -> int:
+    return max(1, PIECE_CELLS // max(1, columns))
+
+
+def counted_from(first: int, rows: int) -> Positions:
+    return lambda: np.arange(first, first + rows)
+
+
+def joined_names(header_rows: Sequence[Sequence[str]]) -> list[str]:
+    """One name per column. A cell that is merely repeated down the header counts once."""
+    return [
+        cells[0] if len(set(cells)) == 1 else "/".join(filter(None, cells))
+        for cells in zip(*header_rows, strict=True)
+    ]
+
+
+def arrow_kinds(types: Iterable[pa.DataType]) -> np.ndarray:
+    integers = [pa.int8(), pa.int16(), pa.int32(), pa.int64()]
+    integers += [pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
+    by_id = {integer.id: Kind.INTEGER for integer in integers}
+    by_id |= {pa.float64().id: Kind.DOUBLE, pa.float32().id: Kind.SINGLE}
+    return np.array([by_id.get(each.id, Kind.OTHER) for each in types], dtype=np.uint8)

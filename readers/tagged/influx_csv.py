@@ -1,0 +1,174 @@
+"""InfluxDB's CSV, with or without annotations: several tables, each with a header of its own."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.files.request import File, Request
+from streamcube.readers.source import Source, rows_per_piece
+from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
+
+_OPENING = re.compile(
+    r'"?#(?:datatype|group|default|constant)"? ?([,;\t])|#(?:datatype|constant) \w+([,;\t])'
+    r'|(?:"")?([,;\t])? ?"?result"?([,;\t]) ?"?table"?[,;\t]|,?error(,)reference$'
+    r"|name(,)tags,time,"
+)
+_FLUX_COLUMNS = re.compile(r'(?=.*\b_time\b)(?=.*\b_(?:measurement|field)\b)[\w"]*([,;\t])')
+_ANNOTATIONS = ("#datatype", "#group", "#default")
+_UNSUPPORTED = ("#concat", "#timezone")
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[+-]\d\d)")
+
+
+def is_export(lines: list[str]) -> bool:
+    """Once its times have been rewritten, a table with no annotations is text like any other."""
+    if any(line.lstrip('"').startswith("#") and _OPENING.match(line) for line in lines):
+        return True
+    filled = [line for line in lines if line.strip()]
+    # Annotations whose first column was deleted, or a title, may stand above Flux's header.
+    filled = filled[
+        next((n for n, line in enumerate(filled[:5]) if _FLUX_COLUMNS.match(line)), 0) :
+    ]
+    if not filled or not _separator(filled[0]):
+        return False
+    is_flux = "_time" in filled[0]
+    return not is_flux or all(_RFC_3339.search(line) for line in filled[1:2])
+
+
+def _separator(line: str) -> str | None:
+    found = _OPENING.match(line) or _FLUX_COLUMNS.match(line)
+    return found[found.lastindex or 0] if found else None
+
+
+@dataclass
+class _Block:
+    """A header with its annotations, and some of the rows under it."""
+
+    annotations: dict[str, list[str]] = field(default_factory=dict)
+    constants: list[list[str]] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+
+
+def sources_in(file: File, request: Request) -> list[Source]:
+    readings = InfluxReadings(file, request)
+    with file.text(request.options) as text:
+        separator = request.options.separator or next(filter(None, map(_separator, text)), ",")
+        text.seek(0)
+        for block in _blocks(_records(text, separator, file), file):
+            readings.add(_table(block, separator, file))
+    return [readings.source()]
+
+
+def _records(text: IO[str], separator: str, file: File) -> Iterator[tuple[int, list[str]]]:
+    """From the first annotation or header on, with their lines."""
+    reader = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=True)
+    has_begun = False
+    try:
+        for cells in reader:
+            has_begun = has_begun or bool(_separator(separator.join(cells)))
+            if has_begun:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise StreamCubeError(
+            f"Cannot read {file.name} from line {reader.line_num} on; is it complete? {error}"
+        ) from error
+
+
+def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_Block]:
+    block, after_blank, most = _Block(), False, 0
+    for line, cells in records:
+        if not any(cells):
+            after_blank = True
+            continue
+        is_annotation = cells[0].startswith("#")
+        if block.header and (is_annotation or _is_header(cells, block, after_blank)):
+            if block.rows:
+                yield block
+            is_same = not is_annotation and cells == block.header
+            is_remark = is_annotation and not cells[0].startswith((*_ANNOTATIONS, "#constant"))
+            block = _continued(block) if is_same or is_remark else _Block()
+            if is_same:
+                continue
+        if is_annotation:
+            _annotate(block, cells, f"{file.name}, line {line}")
+        elif not block.header:
+            block.header, most = cells, rows_per_piece(len(cells))
+        else:
+            block.rows.append(
+                cells if len(cells) == len(block.header) else _fitted(cells, block, line, file)
+            )
+            block.lines.append(line)
+            if len(block.rows) >= most:
+                yield block
+                block = _continued(block)
+        after_blank = False
+    if block.rows:
+        yield block
+
+
+def _continued(block: _Block) -> _Block:
+    return _Block(block.annotations, block.constants, block.header)
+
+
+def _is_header(cells: list[str], block: _Block, after_blank: bool) -> bool:
+    if cells[1:3] in (["result", "table"], ["tags", "time"]) or cells == block.header:
+        return True
+    return after_blank and ("_time" in cells or "reference" in cells[1:3])
+
+
+def _annotate(block: _Block, cells: list[str], place: str) -> None:
+    # In a file made for `influx write`, the first column's annotation follows a space.
+    name, _, first = cells[0].partition(" ")
+    if name in _UNSUPPORTED:
+        raise StreamCubeError(f"In {place}, {name} cannot be read. Write its values in the rows.")
+    if name == "#constant":
+        block.constants.append([cell for cell in (first, *cells[1:]) if cell])
+    elif name in _ANNOTATIONS:
+        block.annotations[name] = [first, *cells[1:]]
+
+
+def _fitted(cells: list[str], block: _Block, line: int, file: File) -> list[str]:
+    width = len(block.header)
+    if any(cells[width:]) or any(block.header[len(cells) :]):
+        raise StreamCubeError(
+            f"In {file.name}, line {line} has {len(cells)} cells where the header has {width}; "
+            "is the file complete?"
+        )
+    return (cells + [""] * width)[:width]
+
+
+def _table(block: _Block, separator: str, file: File) -> Table:
+    names = [name.strip() for name in block.header]
+    if list(filter(None, names)) == ["error", "reference"]:
+        raise file.failed_query(block.rows[0][names.index("error")])
+    for name in names:
+        if name and names.count(name) > 1:
+            raise StreamCubeError(f"In {file.name}, several columns are named {name!r}.")
+    types, groups, defaults = (
+        dict(zip(names, block.annotations.get(each, []), strict=False)) for each in _ANNOTATIONS
+    )
+    columns = {}
+    for name, cells in zip(names, zip(*block.rows, strict=True), strict=True):
+        texts = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
+        if defaults.get(name):
+            texts = pc.if_else(pc.equal(texts, ""), defaults[name], texts)
+        if separator != "," and (name == "_value" or types.get(name) == "double"):
+            texts = pc.replace_substring_regex(texts, r"^(-?\d+),(\d+(?:[eE].*)?)$", r"\1.\2")
+        columns[name] = texts
+    for kind, *rest in filter(lambda cells: len(cells) > 1, block.constants):
+        name = rest[0] if len(rest) > 1 else f"_{kind}"
+        columns[name], types[name] = pa.repeat(rest[-1], len(block.rows)), kind
+    grouped = [name for name, flag in groups.items() if flag.lower() == "true"]
+    grouped += [name for name, kind in types.items() if kind in ("tag", "measurement")]
+    if names[:3] == ["name", "tags", "time"]:
+        types |= {"name": "measurement", "tags": "packed"}
+        grouped += ["tags"] * pc.any(pc.not_equal(columns["tags"], "")).as_py()
+    return Table(columns, f"{file.name}, line", np.array(block.lines), types, grouped)

@@ -1,0 +1,182 @@
+"""Sorts the columns of a table from InfluxDB into time, tags and fields."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import distinct_texts, flags, parse_numbers, texts_of
+from streamcube.readers.files.request import File, Request
+from streamcube.readers.groups import combinations
+from streamcube.readers.source import Source
+from streamcube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision
+from streamcube.readers.tagged.points import Points
+from streamcube.readers.tagged.readings import TaggedReadings
+
+_BOOKKEEPING = ("", "table", "_start", "_stop")
+_NUMERIC = ("double", "long", "unsignedLong", "boolean", "field")
+_PACKED_TAG = re.compile(r"((?:[^\\,=]|\\.)+)=((?:[^\\,]|\\.)*)")
+_UTC = pa.timestamp("ns", "UTC")
+
+
+@dataclass
+class Table:
+    columns: dict[str, pa.Array]
+    """As text, empty where there is no value."""
+    counted_in: str
+    """What a message puts before a row's number, such as "a.csv, line"."""
+    rows: np.ndarray
+    types: dict[str, str] = field(default_factory=dict)
+    grouped: Collection[str] = ()
+
+    def place(self, row: int) -> str:
+        return f"{self.counted_in} {self.rows[row]}"
+
+
+class InfluxReadings:
+    def __init__(self, file: File, request: Request) -> None:
+        self._file = file
+        self._request = request
+        self._readings = TaggedReadings(file, request)
+        self._points = Points(file, request) if request.options.of_events else None
+        self._further_tags: set[str] = set()
+
+    def source(self) -> Source:
+        return (self._points or self._readings).source()
+
+    def add(self, table: Table) -> None:
+        time = self._time_column(table)
+        times, timed = _times(table, time)
+        if self._points:
+            self._points.add(pa.array(times, mask=~timed), _as_written(table), table.rows)
+            return
+        tags, fields = self._roles(table, time)
+        codes, distinct = _combinations([table.columns[name] for name in tags], len(times))
+        described = [_described(table, dict(zip(tags, own, strict=True))) for own in distinct]
+        for name in fields:
+            values = self._values(table, name, timed)
+            kept = ~np.isnan(values)
+            numbers = np.zeros(len(described), np.int32)
+            for code in np.unique(codes[kept]).tolist():
+                measurement, named, own_tags = described[code]
+                full = ".".join(each for each in (named, name) if each not in ("", "_value"))
+                numbers[code] = self._readings.series(measurement, full or "value", own_tags)
+            self._readings.add(numbers[codes[kept]], times[kept], values[kept], table.rows[kept])
+
+    def _time_column(self, table: Table) -> str:
+        dated = [name for name, kind in table.types.items() if kind.startswith("dateTime")]
+        dated = [name for name in dated if name not in _BOOKKEEPING]
+        for name in self._request.options.time or ("_time", "time", *dated[-1:]):
+            if name in table.columns:
+                return name
+        raise StreamCubeError(
+            f"The table at {table.place(0)} has no time among its columns "
+            f"{list(filter(None, table.columns))}. Name one with time=, as in time='_stop'."
+        )
+
+    def _roles(self, table: Table, time: str) -> tuple[list[str], list[str]]:
+        tags: list[str] = []
+        texts: list[str] = []
+        fields: list[str] = []
+        for name in table.columns:
+            kind = table.types.get(name) or self._guessed_type(table, name)
+            if name in (*_BOOKKEEPING, time, "_time") or kind.startswith(("dateTime", "ignore")):
+                continue
+            is_key = name in (*table.grouped, "result", "_field", "_measurement")
+            is_key |= kind in ("measurement", "packed") or name in self._request.label_names
+            if name == "_value" or (kind in _NUMERIC and not is_key):
+                fields.append(name)
+            else:
+                (tags if is_key else texts).append(name)
+        # Beside its stated tags, a series' text is a field, unless the series repeats a time.
+        if texts and "_value" not in table.columns and set(table.grouped) - set(_BOOKKEEPING):
+            points = _combinations([table.columns[name] for name in (*tags, time)], 0)[1]
+            if len(points) < len(table.rows):
+                self._further_tags.update(texts)
+            for name in sorted(set(texts) - self._further_tags):
+                self._request.tally.note(
+                    f"Passed over field {name!r}, which holds no numbers. If it is a tag, "
+                    "list it in tags=."
+                )
+                texts.remove(name)
+        return tags + texts, fields
+
+    def _guessed_type(self, table: Table, name: str) -> str:
+        if "_value" in table.columns and name != "_value":
+            return "tag"
+        values, words = parse_numbers(table.columns[name], self._request.options.missing)
+        return "tag" if words.sum() > np.count_nonzero(~np.isnan(values)) else "field"
+
+    def _values(self, table: Table, name: str, timed: np.ndarray) -> np.ndarray:
+        cells, request = table.columns[name], self._request
+        values, words = parse_numbers(cells, request.options.missing)
+        if table.types.get(name) == "string":
+            request.tally.note("Passed over string fields, which hold no numbers.")
+            return np.full(len(cells), np.nan)
+        for bad, reason in ((words, "not a number"), (~timed & ~np.isnan(values), "no time")):
+            for row in np.flatnonzero(bad).tolist():
+                request.reject(f"{table.place(row)}, column {name!r}", reason)
+        return np.where(timed, values, np.nan)
+
+
+def _as_written(table: Table) -> dict[str, pa.Array]:
+    """The columns, with the measurement and each of the packed tags as one."""
+    columns = {name: cells for name, cells in table.columns.items() if name}
+    kinds = ("measurement", "packed")
+    own = [name for name in columns if name == "_measurement" or table.types.get(name) in kinds]
+    codes, distinct = _combinations([columns[name] for name in own], len(table.rows))
+    described = [_described(table, dict(zip(own, texts, strict=True))) for texts in distinct]
+    tags = [{"measurement": measurement} | packed for measurement, _, packed in described]
+    names = {name for each in tags for name in each}
+    return {name: texts_of(each.get(name) for each in tags).take(codes) for name in names} | columns
+
+
+def _described(table: Table, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:
+    """A series' measurement, its field if a column names it, and its tags."""
+    own = [name for name in texts if table.types.get(name) == "measurement"]
+    measurement = texts.pop(own[0] if own else "_measurement", "")
+    if texts.get("result") == "_result":
+        del texts["result"]
+    if table.types.get("tags") == "packed":
+        for pair in _PACKED_TAG.findall(texts.pop("tags")):
+            name, text = (re.sub(r"\\([, =])", r"\1", each) for each in pair)
+            texts[name] = text
+    return measurement, texts.pop("_field", ""), texts
+
+
+def _combinations(columns: list[pa.Array], rows: int) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    if not columns:
+        return np.zeros(rows, np.intp), [()]
+    codes, first = combinations([(own, len(texts)) for own, texts in map(distinct_texts, columns)])
+    return codes, list(zip(*(cells.take(first).to_pylist() for cells in columns), strict=True))
+
+
+def _times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Nanoseconds since 1970, and which rows have a time."""
+    cells = pc.utf8_trim_whitespace(table.columns[name])
+    timed = flags(pc.not_equal(cells, ""))
+    cells = pc.if_else(timed, cells, None)
+    try:
+        if not pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():
+            return cells.cast(_UTC).cast(pa.int64()).fill_null(0).to_numpy(), timed
+        counts = cells.cast(pa.int64()).fill_null(0)
+        unit = NANOSECONDS[inferred_precision(np.abs(counts.to_numpy()[timed])) or "ns"]
+        return pc.multiply_checked(counts, unit).to_numpy(), timed
+    except pa.ArrowInvalid:
+        row = next((row for row in range(len(cells)) if not _is_time(cells[row])), 0)
+        raise StreamCubeError(
+            f"In {table.place(row)}, cannot read {cells[row].as_py()!r} as a time. InfluxDB writes "
+            "times like 2024-03-01T12:00:00Z; export the data again, and do not edit it."
+        ) from None
+
+
+def _is_time(cell: pa.Scalar) -> bool:
+    try:
+        cell.cast(_UTC)
+    except pa.ArrowInvalid:
+        return False
+    return True

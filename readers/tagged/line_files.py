@@ -1,0 +1,128 @@
+"""A file of line protocol as a source."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers import source as sources
+from streamcube.readers.files.request import File, Request, chunks_of_lines
+from streamcube.readers.tagged import line_protocol, line_scanner
+from streamcube.readers.tagged.line_protocol import Parsed
+from streamcube.readers.tagged.points import Points
+from streamcube.readers.tagged.readings import TaggedReadings
+
+_BYTES_PER_CELL = 8
+_STATEMENT = re.compile(rb"(?m)^(?:CREATE (?:DATABASE|RETENTION POLICY) .*|writing out .*)$")
+_LAST_STAMPS = re.compile(rb" (\d+)[ \t]*\n[^\n]* (\d+)\Z")
+_UNCLOSED = line_protocol.REASONS[line_scanner.UNCLOSED]
+_LONGEST_STRING_BYTES = 1 << 16
+
+
+def sources_in(file: File, request: Request) -> list[sources.Source]:
+    request.refuse_text_options(file, "line protocol")
+    gathered = (Points if request.options.of_events else TaggedReadings)(file, request)
+    first_fault, strings, is_empty = None, 0, True
+    for parsed, line in _parsed_chunks(file, request):
+        for bad in parsed.bad:
+            place = f"{file.name}, line {line + bad.line - 1}"
+            request.reject(place, f"bad line: {bad.reason}")
+            first_fault = first_fault or f"In {place}: {bad.reason}."
+        strings += parsed.strings
+        if len(parsed.table):
+            _refuse_mixed_precision(parsed, line, file)
+            if isinstance(gathered, Points):
+                _add_points(parsed, line, gathered)
+            else:
+                _add(parsed, line, gathered)
+            is_empty = False
+    if is_empty and first_fault:
+        raise StreamCubeError(f"No line of this line protocol can be read. {first_fault}")
+    if strings:
+        request.tally.note_on_file(f"Passed over {strings:,} string fields of {file.name}.")
+    return [gathered.source()]
+
+
+def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]:
+    """Each with the number of its first line. The first timestamps settle the precision."""
+    size = max(1 << 10, sources.PIECE_CELLS * _BYTES_PER_CELL)
+    precision, waiting = None, b""
+    chunks = chunks_of_lines(file, request.options, size)
+    following = next(chunks, None)
+    while following:
+        (chunk, line), following = following, next(chunks, None)
+        if b"CREATE " in chunk or b"writing out " in chunk:
+            chunk = _STATEMENT.sub(b"", chunk)
+        chunk, line, waiting = waiting + chunk, line - waiting.count(b"\n"), b""
+        parsed = line_protocol.parse(
+            chunk,
+            precision=precision,
+            now=None,
+            one_unit=True,
+            as_tags=request.label_names,
+            as_points=request.options.of_events,
+        )
+        if following and _may_end_in_a_string(parsed, chunk) and len(chunk) < 4 * size:
+            waiting = chunk
+            continue
+        if not following:
+            _refuse_cut_short(parsed, chunk, file)
+        precision = parsed.precision
+        yield parsed, line
+
+
+def _may_end_in_a_string(parsed: Parsed, chunk: bytes) -> bool:
+    unclosed = [bad.line for bad in parsed.bad if bad.reason == _UNCLOSED]
+    return bool(unclosed) and unclosed[-1] >= chunk[:-_LONGEST_STRING_BYTES].count(b"\n")
+
+
+def _refuse_cut_short(parsed: Parsed, chunk: bytes, file: File) -> None:
+    """Half a timestamp is still a number, and would put the last point in 1970."""
+    if chunk.endswith(b"\n") or b"\n" not in chunk or not len(parsed.table):
+        return
+    stamps = _LAST_STAMPS.search(chunk[-_LONGEST_STRING_BYTES:])
+    is_bad = parsed.bad and parsed.bad[-1].line == chunk.count(b"\n") + 1
+    if is_bad or (stamps and len(stamps[2]) < len(stamps[1])):
+        raise StreamCubeError(
+            f"{file.name} ends in the middle of a line; is it complete? "
+            "If so, end its last line with a line break."
+        )
+
+
+def _refuse_mixed_precision(parsed: Parsed, first_line: int, file: File) -> None:
+    """Finer timestamps overflow, and are bad lines. Coarser ones would pass for early 1970."""
+    if (odd := line_protocol.of_coarser_precision(parsed)).any():
+        line = first_line + parsed.table["line"][int(odd.argmax())].as_py() - 1
+        raise StreamCubeError(
+            f"In {file.name}, line {line} has a coarser time than the others, which are in "
+            f"{parsed.precision}. Put the lines of each precision in a file of their own."
+        )
+
+
+def _add_points(parsed: Parsed, first_line: int, points: Points) -> None:
+    table = parsed.table
+    measurement, tag_set = table["measurement"].chunk(0), table["tag_set"].chunk(0)
+    described = dict.fromkeys(("measurement", "_measurement"), measurement)
+    for name in {name for tags in parsed.tag_sets for name in tags}:
+        texts = pa.array([tags.get(name) for tags in parsed.tag_sets], pa.string())
+        described[name] = texts.dictionary_encode().take(tag_set)
+    points.add(table["time"].chunk(0), described, table["line"].to_numpy() + (first_line - 1))
+
+
+def _add(parsed: Parsed, first_line: int, readings: TaggedReadings) -> None:
+    table = parsed.table
+    measurement, field = (table[name].chunk(0) for name in ("measurement", "field"))
+    measurements, fields = measurement.dictionary.to_pylist(), field.dictionary.to_pylist()
+    shape = (len(measurements), len(fields), len(parsed.tag_sets))
+    parts = (measurement.indices.to_numpy(), field.indices.to_numpy(), table["tag_set"].to_numpy())
+    codes, distinct = pd.factorize(np.ravel_multi_index(parts, shape))
+    numbers = [
+        readings.series(measurements[m], fields[f], parsed.tag_sets[t])
+        for m, f, t in np.transpose(np.unravel_index(distinct, shape)).tolist()
+    ]
+    times = table["time"].cast(pa.int64()).to_numpy()
+    lines = table["line"].to_numpy() + (first_line - 1)
+    readings.add(np.array(numbers)[codes], times, table["value"].to_numpy(), lines)

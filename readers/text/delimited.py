@@ -1,0 +1,188 @@
+"""CSV and its kin as a source.
+
+The file is cut into chunks here and each is parsed by Arrow. That bounds memory, lets a chunk be
+parsed again when it holds a surprise, and gives every row its line.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers import source as sources
+from streamcube.readers.cells import NUMBER, flags
+from streamcube.readers.files.request import File, Request
+from streamcube.readers.options import Options
+from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
+from streamcube.readers.text import parsing
+from streamcube.readers.text.body import Row
+from streamcube.readers.text.decoding import TextFile
+from streamcube.readers.text.dialect import sniff
+from streamcube.readers.text.numerals import Cells, Numerals
+from streamcube.readers.text.parsing import ColumnParser, GridParser, Misfit
+from streamcube.readers.text.sections import Sections
+from streamcube.readers.text.sieve import Sieve
+from streamcube.readers.times.hints import zone_among
+
+_MOST_BYTES_PER_CELL = 16
+_SAMPLE_CELLS = 200_000
+_COLUMNS_TOLD_APART = 256
+
+
+def sources_in(file: File, request: Request) -> list[Source]:
+    return [source_of(file, request.options, file.name)]
+
+
+def source_of(file: File, options: Options, name: str) -> Source:
+    """`name` is what messages call the file."""
+    return file.owning(_Table(TextFile(file.stored, name, options.encoding), options).source)
+
+
+def _stated_zone(above: list[Row]) -> str:
+    """Details may be a small table of their own: a row of names over a row of values."""
+    fields = (
+        field
+        for names, values in itertools.pairwise(above)
+        if len(names.cells) == len(values.cells) and len(list(filter(None, names.cells))) > 2
+        for field in zip(names.cells, values.cells, strict=True)
+    )
+    return zone_among(fields, (row.text for row in above))
+
+
+class _Table:
+    def __init__(self, file: TextFile, options: Options) -> None:
+        self._file = file
+        self._options = options
+        self._dialect = dialect = sniff(file, options)
+        head, width = dialect.head, dialect.width
+        rows = dialect.sample[: max(2, _SAMPLE_CELLS // width)]
+        self._sample = pa.array([cell for row in rows for cell in row], pa.string())
+        self._is_gap = options.missing.are_gaps(self._sample)
+        first_rows = dialect.sample[:SAMPLE_ROWS]
+        self.source = Source(
+            file.name,
+            joined_names(head.rows) if len(head.rows) > 1 else head.rows[0],
+            self._kinds("."),
+            lambda column: pa.array([row[column] for row in first_rows], pa.string()),
+            self._pieces,
+            header_rows=head.rows if len(head.rows) > 1 else [],
+            header_names=head.row_names,
+            index=frozenset(range(head.index_columns)),
+            is_text=True,
+            units=head.units,
+            stated_zone=_stated_zone(head.passed_over),
+        )
+        if options.start is not None and first_rows and set(first_rows[0]) == {"-"}:
+            self._check_row_of_dashes()
+
+    def _check_row_of_dashes(self) -> None:
+        """As gaps it takes up a tick, and as units it does not."""
+        recurs = any("-" in row for row in self._dialect.sample[1:])
+        if recurs or "-" in self._options.missing.texts or self._options.header:
+            return
+        raise StreamCubeError(
+            f"In {self._file.name}, the row of dashes below the header may be units, or gaps that "
+            "take up a tick. For gaps, say missing='-'. For units, remove it, or give header=[...] "
+            f"and skip={self._dialect.skipped_lines + 1}."
+        )
+
+    def _kinds(self, mark: str) -> np.ndarray:
+        pattern = NUMBER.replace(r"\.", re.escape(mark))
+        fits = flags(pc.match_substring_regex(self._sample, pattern)) | self._is_gap
+        numeric = fits.reshape(-1, self._dialect.width).all(axis=0)
+        return np.where(numeric, Kind.DOUBLE, Kind.OTHER).astype(np.uint8)
+
+    def _pieces(self, typed: Collection[int]) -> Iterator[Piece]:
+        free = np.ones(self._dialect.width, dtype=bool)
+        free[list(typed)] = False
+        columns = np.flatnonzero(free)
+        sampled = np.flatnonzero(np.tile(free, len(self._sample) // len(free)))
+
+        def everything() -> Iterator[Cells]:
+            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._sieve(())):
+                yield piece.texts(columns), np.repeat(columns, len(piece))
+
+        numerals = Numerals(
+            self.source,
+            self._options,
+            self._dialect.splitter.separator,
+            (self._sample.take(sampled), np.minimum(sampled % len(free), _COLUMNS_TOLD_APART)),
+            everything,
+        )
+        mark, sieve = numerals.mark or ".", self._sieve(typed)
+        kinds = self.source.kinds if mark == "." else self._kinds(mark)
+        kinds = np.where(free & bool(numerals.mark), kinds, Kind.OTHER).astype(np.uint8)
+        for piece in self._pass(kinds, mark, sieve):
+            piece.numerals = numerals.read
+            yield piece
+        self.source.left_out.adopt(sieve.finish())
+        if self._file.fell_back:
+            self.source.left_out.note(
+                f"{self._file.name} is not UTF-8 and was read as Windows-1252. "
+                "If its labels look wrong, give encoding=."
+            )
+
+    def _sieve(self, typed: Collection[int]) -> Sieve:
+        name, dialect = self._file.name, self._dialect
+        return Sieve(name, dialect, self._options, Sections(name, dialect.head, typed))
+
+    def _pass(self, kinds: np.ndarray, mark: str, sieve: Sieve) -> Iterator[Piece]:
+        # Arrow builds a search tree of these for every column, so list only the likely ones.
+        seen = self._sample.filter(self._is_gap).unique().to_pylist()
+        gaps = list({"", *seen, *self._options.missing.texts})
+        kind = GridParser if len(kinds) >= parsing.WIDE else ColumnParser
+        parser = kind(self._dialect.splitter, kinds, mark, gaps)
+        line, rest = self._dialect.skipped_lines + 1, b""
+        for chunk, share in self._chunks():
+            chunk, final = rest + chunk, not chunk
+            if not chunk:
+                return
+            lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+            piece, rest = self._as_it_is(parser, chunk, line, lines, share), b""
+            if piece is None:
+                rows, positions, text = sieve.rows_in(chunk.decode(), line, final)
+                piece, rest = self._sifted(parser, rows, positions, share), text.encode()
+            if piece is not None and (piece := sieve.without_strays(piece)) is not None:
+                yield piece
+            line += lines - rest.count(b"\n")
+
+    def _chunks(self) -> Iterator[tuple[bytes, float]]:
+        """The lines below the header as regular CSV, and at the end an empty chunk."""
+        lengths = pc.binary_length(self._sample)
+        per_cell = min(1 + (pc.mean(lengths).as_py() or 0), _MOST_BYTES_PER_CELL)
+        skip = self._dialect.skipped_lines
+        for chunk, share in self._file.chunks(int(sources.PIECE_CELLS * max(2, per_cell))):
+            if skip:
+                *skipped, chunk = chunk.split(b"\n", skip)
+                skip -= len(skipped)
+            if chunk:
+                yield self._dialect.splitter.regular(chunk), share
+        yield b"", 1.0
+
+    def _as_it_is(
+        self, parser: ColumnParser | GridParser, chunk: bytes, line: int, lines: int, share: float
+    ) -> Piece | None:
+        """The quick way, if every line is a row."""
+        last = chunk[chunk.rfind(b"\n", 0, -1) + 1 : -1]
+        if not self._dialect.splitter.is_closed(last.decode()):
+            return None
+        try:
+            return parser.parse(chunk, sources.counted_from(line, lines), share, sifted=False)
+        except Misfit:
+            return None
+
+    def _sifted(
+        self, parser: ColumnParser | GridParser, rows: list[str], lines: np.ndarray, share: float
+    ) -> Piece | None:
+        if not rows:
+            return None
+        try:
+            return parser.parse("\n".join([*rows, ""]).encode(), lambda: lines, share, sifted=True)
+        except Misfit as misfit:
+            raise StreamCubeError(
+                f"Cannot read {self._file.name} as CSV from line {lines[0]} on: {misfit}"
+            ) from misfit

@@ -1,0 +1,317 @@
+"""Finds a file's header among its titles, units and comments, and where its data begins."""
+
+import itertools
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.options import Options
+from streamcube.readers.source import folded
+from streamcube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
+from streamcube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
+from streamcube.readers.text.units import is_unit
+from streamcube.readers.times.columns import is_time_name, part_named
+
+# What libraries of market data call the rows of their headers.
+_LEVEL_NAMES = {"price", "ticker", "attributes", "symbols"}
+
+
+@dataclass
+class Head:
+    rows: list[list[str]]
+    """The header."""
+    above: list[Row]
+    """All that comes before the data, the header included."""
+    passed_over: list[Row]
+    body: Body
+    index_columns: int = 0
+    """The leading columns that pandas wrote from its index, under several header rows."""
+    row_names: list[str | None] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+
+
+class _Rank(NamedTuple):
+    """How fit a row is to be the header, the weightiest point first."""
+
+    covers_most: bool
+    has_the_width: bool
+    has_known_name: bool
+    has_no_values: bool
+    has_no_gaps: bool
+    is_near: bool
+    """No blank line parts it from the data."""
+    is_not_units: bool
+    is_no_remark: bool
+    covers_all: bool
+    covers_the_time: bool
+    fewness_of_units: int
+
+
+def find_head(name: str, rows: list[Row], options: Options, spaced: bool) -> Head:
+    """`rows` are the first that are not blank. `spaced` says that spaces set their cells apart."""
+    return _Search(name, rows, options, spaced).head()
+
+
+class _Search:
+    def __init__(self, name: str, rows: list[Row], options: Options, spaced: bool) -> None:
+        self._name = name
+        self._rows = rows
+        self._options = options
+        self._spaced = spaced
+        self._body = Body(rows, options)
+        self._start = self._first_sure_row()
+        self._asked = {folded(name) for name in (*options.time, *options.measures)}
+
+    def head(self) -> Head:
+        if self._options.header:
+            return self._under_given_names()
+        if self._options.is_lookup:
+            first = self._first_full()
+            return self._head([first], first + 1)
+        chosen = self._several() if len(self._options.columns) > 1 else self._likeliest()
+        end = chosen[-1] + 1
+        index = self._index_names(end) if len(chosen) > 1 else []
+        head = self._head(chosen, self._past_units(end + bool(index)))
+        if len(chosen) > 1:
+            head.row_names = [row[max(0, len(index) - 1)] or None for row in head.rows]
+            if index or folded(head.rows[0][0]) in _LEVEL_NAMES:
+                head.rows = [(index or [""]) + row[len(index) or 1 :] for row in head.rows]
+                head.index_columns = len(index) or 1
+                head.passed_over = [row for row in head.passed_over if row.text != " ".join(index)]
+            else:
+                head.rows = _unmerged(head.rows)
+        self._refuse_data_as_header(head.rows[0])
+        self._refuse_table_above(chosen[0])
+        return head
+
+    def _first_sure_row(self) -> int | None:
+        """Below the time's name, a row need only have a time and be full to be data."""
+        body, is_named = self._body, False
+        for at, row in enumerate(self._rows):
+            is_full = len(row.cells) >= body.width and body.coverage(row) > 0.5
+            if body.holds(row) or (is_named and is_full and body.is_timed(row)):
+                return at
+            is_named |= is_full and is_time_name(row.cell(body.time))
+        return None
+
+    def _head(self, chosen: list[int], end: int) -> Head:
+        rows = self._rows
+        width = max(len(rows[at].cells) for at in chosen)
+        names = [rows[at].cells + [""] * (width - len(rows[at].cells)) for at in chosen]
+        if len(names) == 1:
+            names = [self._uncommented(names[0])]
+        others = [row for at, row in enumerate(rows[:end]) if at not in chosen]
+        below = [row.cells for row in rows[chosen[-1] + 1 : end]]
+        units = [" ".join(cells) for cells in itertools.zip_longest(*below, fillvalue="")]
+        return Head(names, rows[:end], others, self._body, units=units)
+
+    def _uncommented(self, names: list[str]) -> list[str]:
+        if self._spaced and names[0] == "#" and len(names) > self._body.width:
+            return names[1:]
+        bare = names[0].lstrip("# ")
+        is_time = is_time_name(bare) or part_named(bare) or folded(bare) in self._asked
+        return [bare, *names[1:]] if is_time else names
+
+    def _under_given_names(self) -> Head:
+        body, names, end = self._body, list(self._options.header), 0
+        for row in self._rows[: self._start or 0] if self._options.skip is None else []:
+            looks = body.numeric_looks(row)
+            if len(row.cells) == len(names) and not is_comment(row.text):
+                if body.is_timed(row) or (Look.WORD not in looks and body.coverage(row) > 0.5):
+                    break
+                if self._options.start is not None and not _same(row.cells, names):
+                    raise StreamCubeError(
+                        f"In {self._name}, cannot tell whether line {row.line} is a header or "
+                        "takes up a tick. Say how many lines are above the data with skip=."
+                    )
+            end += 1
+        end += end < len(self._rows) and _same(self._rows[end].cells, names)
+        above = self._rows[:end]
+        return Head([names], above, [row for row in above if not _same(row.cells, names)], body)
+
+    def _first_full(self) -> int:
+        """The first row that is no title."""
+        for at, row in enumerate(self._rows if self._options.skip is None else []):
+            if self._body.coverage(row) > 0.5 and not (is_comment(row.text) or is_rule(row.text)):
+                return at
+        return 0
+
+    def _candidates(self, end: int | None) -> list[int]:
+        rows = enumerate(self._rows[:end])
+        return [at for at, row in rows if not (self._body.is_timed(row) or is_rule(row.text))]
+
+    def _several(self) -> list[int]:
+        body, depth = self._body, len(self._options.columns)
+        if body.time is not None and self._options.skip is None:
+            named = [at for at in self._candidates(self._start) if body.coverage(self._rows[at])]
+            while len(named) > depth and body.is_units(self._rows[named[-1]]):
+                named.pop()
+            # A row of numbers with no time is faulty data, unless the header needs it.
+            while (
+                len(named) > depth
+                and Look.NUMBER in body.numeric_looks(self._rows[named[-1]])
+                and body.coverage(self._rows[named[-depth - 1]]) == 1
+            ):
+                named.pop()
+            if len(named) >= depth:
+                return named[-depth:]
+        first = self._first_full()
+        if first + depth > len(self._rows):
+            raise StreamCubeError(f"{self._name} ends within its header.")
+        return list(range(first, first + depth))
+
+    def _likeliest(self) -> list[int]:
+        body, rows, options = self._body, self._rows, self._options
+        if options.skip is not None:
+            return self._from_pandas() if self._from_pandas()[:1] == [0] else [0]
+        if several := self._from_pandas():
+            return several
+        candidates = self._candidates(self._start)
+        if body.time is None and self._start is None:
+            named = (at for at in candidates if any(map(is_time_name, rows[at].cells)))
+            return [next(named, self._first_full())]
+        if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
+            if body.time is None and not (options.columns or options.measures):
+                candidates = self._candidates(ROWS_TRIED)  # Details, as in "Serial,1234", first.
+                candidates = [at for at in candidates if set(rows[at].looks) == {Look.WORD}]
+            if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
+                named = (at for at in candidates if self._names_the_time(rows[at]))
+                return [next(named, self._first_full())]
+        last = max(at for at in candidates if body.coverage(rows[at]) > 0.5)
+        near = next((at for at in range(last, 0, -1) if not self._follows(at)), 0)
+        ranks = {at: self._rank(rows[at], is_near=at >= near) for at in candidates}
+        best = max(ranks.values())
+        chosen = [max(at for at, rank in ranks.items() if rank == best)]
+        # Of rows that are equally fit, none may be dropped: the caller must say what they hold.
+        at = chosen[0]
+        while not best.has_known_name and at - 1 in ranks and self._follows(at):
+            at -= 1
+            chosen = [at] * (ranks[at] == best) + chosen
+        return chosen
+
+    def _names_the_time(self, row: Row) -> bool:
+        """Also one cell early, as R writes no header above its row names."""
+        time, is_short = self._body.time, len(row.cells) == self._body.width - 1
+        is_early = time and is_short and is_time_name(row.cell(time - 1))
+        return bool(self._rank(row).has_known_name or is_early)
+
+    def _rank(self, row: Row, is_near: bool = True) -> _Rank:
+        body = self._body
+        cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
+        gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
+        over_time = cells if body.time is None else cells[body.time : body.time + 1]
+        is_named = any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
+        is_parted = is_named and sum(bool(part_named(cell)) for cell in cells) > 2
+        are_letters = all(len(cell) == 1 and cell.isalpha() for cell in cells)
+        is_remark = (is_comment(" ".join(cells)) and cells[0] != "#") or cells[0].endswith(":")
+        return _Rank(
+            covers_most=body.coverage(row) > 0.5,
+            has_the_width=not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
+            has_known_name=is_named or any(folded(cell) in self._asked for cell in cells),
+            has_no_values=not any(look.is_value for look in row.looks),
+            has_no_gaps=not gaps,
+            is_near=is_near,
+            is_not_units=not body.is_units(row) or is_parted or are_letters,
+            is_no_remark=not is_remark,
+            covers_all=body.coverage(row) == 1,
+            covers_the_time=all(over_time),
+            fewness_of_units=-sum(map(is_unit, cells)) if is_named else 0,
+        )
+
+    def _follows(self, at: int) -> bool:
+        return self._rows[at - 1].last_line + 1 == self._rows[at].line
+
+    def _from_pandas(self) -> list[int]:
+        """Header rows that start with their own names, as pandas writes them."""
+        body, rows = self._body, self._rows
+        candidates = self._candidates(self._start)
+        named = [at for at in candidates if folded(rows[at].cells[0]) in _LEVEL_NAMES]
+        if len(named) == 2 and named[0] + 1 == named[1]:
+            return named
+        if body.time is None or not candidates:
+            return []
+        end = first = candidates[-1]
+        if not body.time < len(self._index_names(end)) <= max(body.used, default=0):
+            return []
+        while first and self._follows(first) and len(rows[first - 1].cells) == body.width:
+            if not body.coverage(rows[first - 1]):
+                break
+            first -= 1
+        if end - first < 2 or any(is_time_name(row.cell(body.time)) for row in rows[first:end]):
+            return []
+        return list(range(first, end))
+
+    def _index_names(self, at: int) -> list[str]:
+        """pandas names its index in a row of its own below several header rows."""
+        cells = self._rows[at].cells if at < len(self._rows) else []
+        names = list(itertools.takewhile(bool, cells))
+        if any(cells[len(names) :]) or len(names) == len(cells):
+            return []
+        return [] if any(look_of(name).is_value for name in names) else names
+
+    def _past_units(self, end: int) -> int:
+        while end < len(self._rows) and self._describes_columns(self._rows[end]):
+            end += 1
+        return end
+
+    def _describes_columns(self, row: Row) -> bool:
+        body = self._body
+        if body.is_timed(row) or Look.DATE in row.looks:
+            return False
+        looks = body.numeric_looks(row)
+        if is_rule(row.text) and (Look.WORD in row.looks or self._options.start is None):
+            return True
+        if self._options.start is None and set(row.looks) == {Look.GAP}:
+            return len(row.cells) <= COLUMNS_TRIED
+        if Look.NUMBER in looks:
+            return body.time is not None and looks.count(Look.NUMBER) < len(looks) / 2 < (
+                looks.count(Look.WORD) * body.is_units(row)
+            )
+        if self._options.start is not None:  # A row of faulty readings takes up a tick.
+            return bool(looks) and body.is_units(row)
+        over_time = row.cell(body.time)
+        return Look.WORD in looks or are_units([over_time]) or (not looks and are_units(row.cells))
+
+    def _refuse_table_above(self, header: int) -> None:
+        """Its rows would be passed over as titles."""
+        for upper, lower in itertools.pairwise(self._rows[:header]):
+            is_named = len(upper.cells) > 1 and is_time_name(upper.cell(self._body.time))
+            if is_named and self._body.is_timed(lower) and Look.NUMBER in lower.looks:
+                raise StreamCubeError(
+                    f"In {self._name}, line {self._rows[header].line} is the header of another "
+                    f"table than that of line {upper.line}. Give each table a file of its own, "
+                    "or pass over the first with skip=."
+                )
+
+    def _refuse_data_as_header(self, names: list[str]) -> None:
+        options, body = self._options, self._body
+        first = names[:COLUMNS_TRIED]
+        numeric = any(first) and all(look_of(name) is Look.NUMBER for name in first if name)
+        dated = any(
+            look_of(name) is Look.DATE for at, name in enumerate(first) if at in (0, body.time)
+        )
+        timed = body.time is not None and any(map(is_time, first[body.time : body.time + 1]))
+        # Numbers are fair names for the members of a level, and for measures that are asked for.
+        if dated or ((numeric or timed) and not options.columns and not options.measures):
+            raise StreamCubeError(
+                f"{self._name} seems to have no header: it starts with {', '.join(names[:3])}. "
+                "Name its columns with header=[...], or if those are its columns' names "
+                "and members of a level, name the level with columns=."
+            )
+
+
+def _same(cells: list[str], names: list[str]) -> bool:
+    return len(cells) == len(names) and list(map(folded, cells)) == list(map(folded, names))
+
+
+def _unmerged(rows: list[list[str]]) -> list[list[str]]:
+    """A spreadsheet writes a cell that spans several columns only in the first of them."""
+    lowest = [name for name in rows[-1] if name]
+    if len(set(lowest)) == len(lowest):
+        return rows
+    for row in rows[:-1]:
+        for column in range(2, len(row)):
+            if not row[column] and rows[-1][column] and not re.match("Unnamed", rows[-1][column]):
+                row[column] = row[column - 1]
+    return rows

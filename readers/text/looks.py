@@ -1,0 +1,74 @@
+"""What a cell or a line looks like, for telling a table from what surrounds it."""
+
+import functools
+import re
+from enum import Enum
+
+from streamcube.readers.cells import GAP_SPELLINGS, is_number
+from streamcube.readers.text.spellings import spelling_of
+from streamcube.readers.text.units import is_unit
+from streamcube.readers.times.dates import looks_like_clock, looks_like_date
+
+# These patterns suit both Python and Arrow.
+TOTAL = (
+    r"(?i)^\W*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|summary|gesamt|somme|suma|average"
+    r"|avg|mean|mittelwert|moyenne|median|min|minimum|max|maximum|count|std ?dev)\b"
+)
+COMMENT = r"^\s*(#|//|```|--\s)"
+RULE = r"^[\s|+:,;]*[-=_*~─]{2}[-=_*~─┼\s|+:,;]*$"
+ROW_COUNT = r"(?i)^\(?\d+ (rows?|row\(s\)|records?|Zeilen?)\b"
+_HEADING_WORD = re.compile(
+    r"(?i)[(\[].*[)\]]|ts|rn|smp|avg|tot|text|string|float\d*|int\d*|units?|utc|gmt|local|degrees?"
+    r"|volts?|celsius|percent|(yy|dd|mm|hh)[-ymdhs/.: t]*"
+)
+
+
+class Look(Enum):
+    GAP = 0
+    WORD = 1
+    NUMBER = 2
+    DATE = 3
+    CLOCK = 4
+
+    @property
+    def is_value(self) -> bool:
+        return self not in (Look.GAP, Look.WORD)
+
+
+@functools.lru_cache(maxsize=4096)
+def look_of(cell: str) -> Look:
+    """Of a trimmed cell."""
+    if is_number(cell):
+        return Look.NUMBER
+    if cell.lower() in GAP_SPELLINGS:
+        return Look.GAP
+    if spelling_of(cell):
+        return Look.NUMBER
+    if looks_like_date(cell):
+        return Look.DATE
+    return Look.CLOCK if looks_like_clock(cell) else Look.WORD
+
+
+def is_comment(line: str) -> bool:
+    return re.match(COMMENT, line) is not None
+
+
+def is_rule(line: str) -> bool:
+    return re.match(RULE, line) is not None
+
+
+def is_remark(line: str) -> bool:
+    """Whether a line that does not fit the table is plainly not meant to."""
+    return any(re.match(pattern, line) for pattern in (COMMENT, RULE, TOTAL, ROW_COUNT))
+
+
+def are_units(cells: list[str]) -> bool:
+    """Whether most of these say what a column is measured in, rather than name it."""
+    words = [cell for cell in cells if look_of(cell) is not Look.GAP]
+    units = sum(is_unit(word) or bool(_HEADING_WORD.fullmatch(word)) for word in words)
+    return units > 0 and 2 * units >= len(words)
+
+
+def quoted(line: str) -> str:
+    """Enough of a line for a message."""
+    return repr(line if len(line) <= 60 else line[:57] + "...")

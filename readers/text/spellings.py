@@ -1,0 +1,107 @@
+"""The ways in which people write a number: 1.234,5 and (12) and 45 %."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.readers.text.units import is_unit
+
+_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_GROUPERS = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
+_MINUS = "-\N{MINUS SIGN}\N{EN DASH}"
+_DRESSED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[{_MINUS}+])?(?:(?P<money>[$€£¥])[{_SPACES}]?(?P<minus>-)?)?"
+    rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_GROUPERS}]*[0-9])?(?P<exponent>[eE][-+]?[0-9]+)?)"
+    rf"(?P<after>-)?(?P<space>[{_SPACES}])?(?P<unit>[^0-9()][^()]{{0,11}})?(?(open)\))"
+)
+_EITHER = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_UNGROUPED = re.compile(r"\d*(?:([.,])\d+)?(?:[eE][-+]?\d+)?")
+_GROUPED = re.compile(
+    r"[1-9]\d{0,2}(?:,\d\d(?=,))*(?P<grouper>\D)\d{3}(?:(?P=grouper)\d{3})*"
+    r"(?:(?!(?P=grouper))(?P<mark>[.,])\d+)?"
+)
+_ADDRESS = re.compile(r"\d+(\.\d+){3}")
+_OTHER = {".": ",", ",": "."}
+_LONGEST = 64
+
+
+@dataclass(frozen=True)
+class Spelling:
+    digits: slice
+    """Where the number proper is, in characters."""
+    negative: bool
+    unit: str
+    mark: str = ""
+    """The decimal mark that it has, or that its thousands imply."""
+    grouper: str = ""
+    either: str = ""
+    """A mark that may be decimal or set off thousands, as in 1.234."""
+
+
+def other_mark(mark: str) -> str:
+    return _OTHER[mark]
+
+
+def spelling_of(text: str, any_unit: bool = False) -> Spelling | None:
+    """With `any_unit`, a word after a space counts as one."""
+    found = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
+    if found is None:
+        return None
+    signs = [found[name] for name in ("open", "sign", "minus", "after") if found[name]]
+    unit, digits = found["unit"] or "", found["digits"]
+    # With no space, 3A is more likely a name than a current.
+    is_name = len(unit) == 1 and unit.isalpha() and not found["space"]
+    is_name &= not (unit in "kKM" and "." in digits)
+    is_known = is_unit(unit) or (any_unit and found["space"] and re.fullmatch(r"\S+", unit))
+    if len(signs) > 1 or (unit and (found["money"] or is_name or not is_known)):
+        return None
+    dress = slice(*found.span("digits")), signs not in ([], ["+"]), unit or found["money"] or ""
+    if either := _EITHER.fullmatch(digits):
+        return Spelling(*dress, either=either[1])
+    if ungrouped := _UNGROUPED.fullmatch(digits):
+        return Spelling(*dress, mark=ungrouped[1] or "")
+    if (grouped := _GROUPED.fullmatch(digits)) and not _ADDRESS.fullmatch(digits):
+        grouper = grouped["grouper"]
+        if grouper == "," or not re.match(r"\d+,\d\d,", digits):
+            return Spelling(*dress, grouped["mark"] or _OTHER.get(grouper, ""), grouper)
+    return None
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without the spaces around them, and with full-width digits as usual ones."""
+    cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+    if pc.string_is_ascii(cells).false_count:
+        wide = pc.match_substring_regex(cells, r"^[\x{ff0b}-\x{ff19}.,+-]+$")
+        if wide.true_count:
+            cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
+    return cells
+
+
+def shapes_of(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Codes into a few texts that are spelled as the cells are, with 9 for nearly every digit."""
+    _, offsets, data = cells.buffers()
+    if not len(cells) or not data:
+        return np.zeros(len(cells), dtype=np.int32), [""]
+    starts = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells)]
+    text = np.frombuffer(data, np.uint8)
+    digit = (text >= ord("0")) & (text <= ord("9"))
+    # A leading zero stays, since 0.123 cannot be thousands.
+    inner = np.append(False, digit | (text == ord(".")) | (text == ord(",")))
+    inner[starts] = False
+    shaped = np.where(digit & (inner[:-1] | (text != ord("0"))), np.uint8(ord("9")), text)
+    shapes = pa.StringArray.from_buffers(
+        len(cells), offsets, pa.py_buffer(shaped), offset=cells.offset
+    ).dictionary_encode()
+    return shapes.indices.to_numpy(), shapes.dictionary.to_pylist()
+
+
+def numbers_in(cells: pa.Array, spelling: Spelling, mark: str) -> np.ndarray:
+    """Cells of one spelling, whose decimal mark is `mark`."""
+    digits = pc.utf8_slice_codeunits(cells, spelling.digits.start, spelling.digits.stop)
+    if grouper := spelling.grouper or spelling.either.replace(mark, ""):
+        digits = pc.replace_substring(digits, grouper, "")
+    numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    return -numbers if spelling.negative else numbers

@@ -1,0 +1,223 @@
+"""Gives each row of a source its time, from its time columns."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.batch import Tally
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.durations import DAY, SECOND
+from streamcube.readers.cells import (
+    Sentinels,
+    as_text,
+    distinct_texts,
+    parse_numbers,
+    plain,
+    text_of,
+    typed_numbers,
+)
+from streamcube.readers.groups import Groups
+from streamcube.readers.options import Options
+from streamcube.readers.source import Piece, Source
+from streamcube.readers.times import dates
+from streamcube.readers.times.date_order import DateOrder, with_century_first
+from streamcube.readers.times.hints import dayfirst_in, zone_in, zone_stated
+from streamcube.readers.times.local_times import Fault, Times
+from streamcube.readers.times.numbered import NumberedTimes, are_numbers, numbers_in
+from streamcube.readers.times.parts import parts_of
+from streamcube.readers.times.qualifiers import Qualifiers
+from streamcube.readers.times.stamps import Stamps, UnreadableTime, days_from, from_typed
+
+_RANGES = {
+    "year": (100, 9999),
+    "month": (1, 12),
+    "day": (1, 31),
+    "day of the year": (1, 366),
+    "hour": (0, 24),
+    "minute": (0, 59),
+    "second": (0, 59.999_999_999),
+}
+_MICROS_PER = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
+
+
+class ColumnClock:
+    """Reads the time from one column, or adds it up from several."""
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[int],
+        zone: dt.tzinfo,
+        options: Options,
+        tally: Tally,
+    ) -> None:
+        parts = parts_of(source, columns)
+        date_first = sorted(range(len(parts)), key=lambda position: parts[position] != "date")
+        self._own = [columns[position] for position in date_first]
+        self._parts = [parts[position] for position in date_first]
+        self._source = source
+        self._missing = options.missing
+        self._written_as_numbers: bool | None = None
+        names = " ".join(source.names[column] for column in columns)
+        self._numbered = NumberedTimes(
+            bool(re.search("(?i)epoch|unix", names)), names, source.is_file
+        )
+        said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
+        known = options.timezone or zone_in(said, zone, tally)
+        self._zone = known or zone_stated(source.stated_zone, zone, tally)
+        self._qualifiers = Qualifiers(source, columns, known is not None, tally)
+        self.columns = [*self._own, *self._qualifiers.columns]
+        dayfirst = dayfirst_in(said) if options.dayfirst is None else options.dayfirst
+        self._order = DateOrder(source, self._own[0], dayfirst, tally)
+        self.first_error = ""
+        """What is wrong with the first time that could not be read."""
+
+    def read(self, piece: Piece, groups: Groups) -> Times:
+        cells = [plain(piece.column(column)) for column in self._own]
+        unreadable = np.zeros(len(piece), dtype=bool)
+        while True:
+            try:
+                times = self._qualifiers.in_utc(self._stamps(cells), piece, self._zone)
+            except UnreadableTime as fault:
+                error = f"In {self.complaint(piece, fault.row, fault.part)}. {fault.advice}"
+                if fault.fatal or not self._source.is_file or unreadable[fault.bad].all():
+                    raise StreamCubeError(error) from None
+                self.first_error = self.first_error or error
+                unreadable |= fault.bad
+                cells = [pc.if_else(pa.array(unreadable), None, each) for each in cells]
+            else:
+                times.faults[unreadable] = Fault.UNREADABLE
+                return times
+
+    def complaint(self, piece: Piece, row: int, part: int | None = None) -> str:
+        """Of one part of a row's time, or of them all."""
+        columns = self._own if part is None else [self._own[part]]
+        texts = (as_text(piece.column(column).slice(row, 1))[0].as_py() for column in columns)
+        shown = " ".join(filter(None, texts))[:80]
+        return f"{self._source.place(piece, row, columns[0])}: cannot read {shown!r} as a time"
+
+    def _stamps(self, cells: list[pa.Array]) -> Stamps:
+        if "date" in self._parts:
+            stamps = self._whole(cells[0])
+            if len(cells) > 1 and (odd := (stamps.micros % DAY != 0) & ~stamps.empty).any():
+                raise UnreadableTime(odd, "It is more than a date. Give it alone as time=.")
+        else:
+            stamps = self._calendar(cells)
+        for position, part in enumerate(self._parts):
+            if part == "clock" or part in _MICROS_PER:
+                clock = self._clock(cells[position], position)
+                micros, empty = stamps.micros + clock.micros, stamps.empty | clock.empty
+                stamps = Stamps(micros, empty, stamps.local & clock.local, clock.nanos)
+        return stamps
+
+    def _whole(self, cells: pa.Array) -> Stamps:
+        if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+            return from_typed(cells)
+        if pa.types.is_float32(cells.type) and cells.null_count < len(cells):
+            advice = "float32 is too coarse for times. Load the column as float64 or as dates."
+            raise UnreadableTime(np.array(cells.is_valid()), advice)
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return self._from_numbers(cells)
+        texts = as_text(cells)
+        as_it_is = not self._written_as_numbers and not self._missing.texts
+        if as_it_is and (stamps := dates.read_iso(texts)):
+            self._written_as_numbers = False
+            return stamps
+        texts, empty = _trimmed(texts, self._missing)
+        if empty.all():
+            return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
+        if self._written_as_numbers is None:
+            first = [
+                *self._source.sample(self._own[0]).to_pylist(),
+                texts[empty.argmin()].as_py(),
+            ]
+            self._written_as_numbers = are_numbers([text_of(each) or "" for each in first])
+        if self._written_as_numbers:
+            return self._from_numbers(numbers_in(texts))
+        if stamps := dates.read_iso(texts):
+            return stamps
+        if self._order.year_comes_first(texts, has_clock_beside=len(self._own) > 1):
+            texts = with_century_first(texts)
+        return dates.read_dates(texts, empty, self._order.day_comes_first)
+
+    def _from_numbers(self, cells: pa.Array) -> Stamps:
+        numbers = cells.fill_null(0).to_numpy()
+        if numbers.dtype.kind == "u":
+            numbers = np.minimum(numbers.astype(np.uint64), np.iinfo(np.int64).max)
+        numbers = numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
+        empty = np.array(cells.is_null(nan_is_null=True)) | np.isin(numbers, self._missing.numbers)
+        return self._numbered.read(numbers, empty)
+
+    def _calendar(self, cells: list[pa.Array]) -> Stamps:
+        ones = np.ones(len(cells[0]))
+        given = {
+            part: self._part(cells[position], position)
+            for position, part in enumerate(self._parts)
+            if part in _RANGES and part not in _MICROS_PER
+        }
+        empty = np.isnan(sum(given.values(), ones))
+        year, month, day, nth = (
+            np.nan_to_num(given.get(part, ones), nan=1).astype(np.int64)
+            for part in ("year", "month", "day", "day of the year")
+        )
+        days, real = days_from(year, month, day)
+        real &= days + nth <= days_from(year + 1, np.ones_like(year), np.ones_like(year))[0]
+        if not (real | empty).all():
+            last = max(self._parts.index(part) for part in given if "day" in part)
+            raise UnreadableTime(~real & ~empty, "The calendar has no such day.", last)
+        return Stamps((days + nth - 1) * DAY, empty, True, dates_only=True)
+
+    def _clock(self, cells: pa.Array, position: int) -> Stamps:
+        part = self._parts[position]
+        if part in _MICROS_PER:
+            counts = self._part(cells, position)
+            micros = np.rint(np.nan_to_num(counts) * _MICROS_PER[part]).astype(np.int64)
+            return Stamps(micros, np.isnan(counts), True)
+        if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
+            return from_typed(cells)
+        texts, empty = _trimmed(as_text(cells), self._missing)
+        if pc.match_substring_regex(texts.drop_null()[:1], dates.NO_DATE).true_count:
+            texts = pc.replace_substring_regex(texts, dates.NO_DATE, "")
+        if not pc.match_substring(texts, ":").true_count:
+            texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+            texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)$", r"\1:\2")
+        try:
+            return dates.read_clocks(texts, empty)
+        except UnreadableTime as fault:
+            fault.part = position
+            raise
+
+    def _part(self, cells: pa.Array, position: int) -> np.ndarray:
+        """A year, month and so on, NaN where empty."""
+        part = self._parts[position]
+        counts, bad = typed_numbers(cells), np.zeros(len(cells), dtype=bool)
+        if counts is None:
+            texts = as_text(cells)
+            if part == "second":
+                texts = pc.replace_substring(texts, ",", ".")
+            counts, bad = parse_numbers(texts, self._missing)
+        if part == "month" and bad.any():
+            codes, names = distinct_texts(cells)
+            months = [dates.month_number((name or "").strip()) for name in names.to_pylist()]
+            counts, bad = np.where(bad, np.array(months)[codes], counts), np.zeros_like(bad)
+        least, most = _RANGES[part]
+        outside = (counts < least) | (counts > most)
+        counts = np.where(outside & np.isin(counts, self._missing.numbers), np.nan, counts)
+        bad |= outside & ~np.isnan(counts)
+        if part not in _MICROS_PER:
+            bad |= np.floor(counts) < counts
+        if bad.any():
+            advice = f"The {part} must be a number from {least} to {int(most)}."
+            raise UnreadableTime(bad, advice, position)
+        return counts
+
+
+def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]:
+    """Without the spaces around them and null where they stand for none; and where that is."""
+    texts = pc.utf8_trim_whitespace(texts)
+    empty = missing.are_gaps(texts)
+    return pc.if_else(pa.array(empty), None, texts) if empty.any() else texts, empty

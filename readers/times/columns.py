@@ -1,0 +1,298 @@
+"""Finds the column, or the columns, that hold a table's time."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import Sentinels, as_text, is_number, is_text, plain
+from streamcube.readers.report import listed
+from streamcube.readers.source import Kind, Source
+from streamcube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
+from streamcube.readers.times.numbered import SERIAL, form_of
+
+PARTS = {
+    "year": ("year", "yr", "yyyy", "yy", "jahr"),
+    "month": ("month", "mon", "mo", "mnth", "monat"),
+    "day": ("day", "dy", "dd", "dayofmonth"),
+    "day of the year": ("doy", "dayofyear", "yday", "jday", "julianday"),
+    "hour": ("hour", "hr", "hh", "stunde"),
+    "minute": ("minute", "min", "mn"),
+    "second": ("second", "sec", "ss", "sekunde"),
+}
+_CELLS_TRIED = 9
+_COLUMNS_SEARCHED = 64
+# Names that are a part of the time only right after another.
+_BY_PLACE = (("year", "mm", "month"), ("month", "tag", "day"), ("hour", "mm", "minute"))
+_PART_BY_NAME = {name: part for part, names in PARTS.items() for name in names}
+_PLAIN_NAME = re.compile(
+    r"(?i)[\W_]*(?:(?:unix|epoch|utc|local)[\W_]*)?"
+    r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix"
+    r"|date[\W_]*(?:and|&)?[\W_]*time|datum(?:[\W_]*(?:uhr)?zeit)?|(?:uhr)?zeit(?:stempel|punkt)?"
+    r"|date[\W_]*heure|heure|horodatage|fecha(?:[\W_]*(?:y )?(?:hora|tiempo))?|hora|tijd"
+    r"|data[\W_]*h?ora|ora|日期[\W_]*时间|日期|时间|日時|日付|時刻)"
+    r"(?:[\W_]*(?:utc|gmt|local|epoch|unix|s|sec|seconds|ms|millis|us|ns))?[\W_]*"
+)
+_PART_OF_YEAR = re.compile(r"(?i)day|week|wk|quarter|qtr|season|period")
+_FINER_PART = re.compile(
+    r"(?i)(?:days?|hours?|hrs?|he|hhmm|minutes?|minuten|mins|seconds?|secs?|period"
+    r"|interval|jour|mois|heure|d[ií]a|mes|hora|giorno|ora|dag|uur)(?![a-z])"
+)
+_DATE_WORD = re.compile(r"(?i)date|datum|data\b|fecha")
+_HINT = re.compile(r"(?i)date|datum|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
+
+
+def is_time_name(name: str) -> bool:
+    """Also with a zone or a format after it."""
+    return _PLAIN_NAME.fullmatch(re.sub(r"(?<=\w{3}) ?[,(\[].*", "", name)) is not None
+
+
+def likely_times(cells: pa.Array) -> list[str]:
+    """A sample's cells, without gaps, and without the odd ones if most are times."""
+    gaps = Sentinels().are_gaps(pc.utf8_trim_whitespace(cells))
+    texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
+    for test in (looks_like_date, looks_like_clock, _is_number):
+        if 2 * sum(map(test, texts[:_CELLS_TRIED])) >= len(texts[:_CELLS_TRIED]):
+            return texts[next((at for at, text in enumerate(texts) if test(text)), 0) :]
+    return texts
+
+
+def holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
+    """14.03.24 is a time of day only if its column, or another that is called a date, shows it."""
+    if not texts or not looks_like_clock(texts[0]):
+        return False
+    dotted = [text for text in texts if re.fullmatch(r"\d\d?\.\d\d\.\d\d", text)]
+    if 2 * len(dotted) < len(texts):
+        return True
+    if _DATE_WORD.search(source.names[column]):
+        return False
+    beside_date = any(map(_DATE_WORD.search, source.names)) and is_time_name(source.names[column])
+    return beside_date or 4 * sum(not looks_like_date(text) for text in dotted) > len(dotted)
+
+
+def are_packed_clocks(texts: list[str]) -> bool:
+    """As 0930 or 093000, all of one length."""
+    packed = (re.fullmatch(r"([01]\d|2[0-4])[0-5]\d([0-5]\d)?", text) for text in texts)
+    return all(packed) and len(set(map(len, texts))) == 1
+
+
+def are_undated(texts: list[str]) -> bool:
+    return bool(texts) and all(re.match(NO_DATE, text) for text in texts)
+
+
+def _is_number(text: str) -> bool:
+    return is_number(text.replace(",", "."))
+
+
+def part_named(name: str) -> str | None:
+    return _PART_BY_NAME.get(re.sub(r"[\W_]", "", name.lower()))
+
+
+def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> list[int]:
+    """The columns named, else the one obvious choice among those not `taken`."""
+    if given:
+        return [source.find(name) for name in given]
+    names, contents = source.names, _contents(source, taken)
+    dated = [column for column, content in contents.items() if content in ("date", "time")]
+    if len(dated) > 1:
+        dated = _likeliest(source, dated, contents)
+    if dated and contents[dated[0]] == "time":
+        return dated
+    parts = _named_parts(source, taken)
+    if date := dated or _date_among(parts):
+        clocks = [column for column, content in contents.items() if content == "clock"]
+        found = date + _clock_beside(source, clocks, parts)
+        # Left out, a finer part would make the rows of a day or year replace each other.
+        finer = [c for c in _called_time(source, contents) if _PLAIN_NAME.fullmatch(names[c])]
+        finer = [column for column in finer if contents[column] is None]
+        if not dated and len(found) == 1:
+            finer += [c for c, name in enumerate(names) if _PART_OF_YEAR.fullmatch(name)]
+            finer += [parts["day"]] if "day" in parts else []
+        if left_out := [column for column in finer if column not in (*found, *taken)]:
+            raise _doubt(source, left_out[0])
+        if set(found).isdisjoint(clocks):
+            _refuse_finer_part(source, [*found, *taken])
+        return found
+    # Reading a column that is called the time shows what is wrong with it.
+    called = _called_time(source, contents)
+    if len(called) == 1 or (called and not len(source.sample(called[0]))):
+        return called[:1]
+    raise StreamCubeError(
+        f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
+        "with time=. For readings with no clock, give start= to have one row per tick."
+    )
+
+
+def _contents(source: Source, taken: Collection[int]) -> dict[int, str | None]:
+    """The `_content` of each column that might hold some of the time."""
+    hinted = _hinted(source)
+    others = np.flatnonzero(source.kinds == Kind.OTHER).tolist()
+    contents = {
+        column: _content(source, column, column in hinted)
+        for column in sorted({*hinted, *others})
+        if column not in taken
+    }
+    if "date" not in contents.values():
+        return contents
+    return {
+        c: "clock" if _is_clock_in_disguise(source, c, own) else own for c, own in contents.items()
+    }
+
+
+def _called_time(source: Source, columns: Iterable[int]) -> list[int]:
+    return [c for c in columns if len(source.names[c]) > 1 and is_time_name(source.names[c])]
+
+
+def _date_among(parts: dict[str, int]) -> list[int]:
+    run = _run_of(parts, ["year", "month", "day"])
+    if len(run) < 3 and "year" in parts and "day of the year" in parts:
+        return [parts["year"], parts["day of the year"]]
+    return run
+
+
+def _refuse_finer_part(source: Source, known: list[int]) -> None:
+    """A column such as "Hour ending" may be a measure, unless it alone tells rows apart."""
+
+    def distinct(columns: list[int]) -> int:
+        cells = (as_text(source.sample(column)).to_pylist() for column in columns)
+        return len(set(zip(*cells, strict=False)))
+
+    for column, name in enumerate(source.names[:_COLUMNS_SEARCHED]):
+        if column not in known and _FINER_PART.match(name):
+            cells = as_text(source.sample(column)).drop_null().to_pylist()
+            is_count = all(text.strip().isdecimal() for text in cells)
+            if is_count and distinct(known) < distinct([*known, column]):
+                raise _doubt(source, column)
+
+
+def _is_clock_in_disguise(source: Source, column: int, content: str | None) -> bool:
+    """Beside a date, 1899-12-30 09:30 and a "time" of 0930 are times of day."""
+    is_called = content is None and len(name := source.names[column]) > 1 and is_time_name(name)
+    if not (is_called or content == "time"):
+        return False
+    texts = likely_times(as_text(source.sample(column)))
+    if is_called:  # With no leading zero, it may be a duration.
+        return are_packed_clocks(texts) and any(text.startswith("0") for text in texts)
+    return are_undated(texts)
+
+
+def _hinted(source: Source) -> set[int]:
+    """The columns in which a large number may be taken for a time."""
+    hinted = set(source.index)
+    if source.header_rows or source.names[:1] == [""]:
+        hinted.add(0)
+    for column, name in enumerate(source.names):
+        if _HINT.search(name) or (_may_be_time_name(name) and is_time_name(name)):
+            hinted.add(column)
+    return hinted
+
+
+def _may_be_time_name(name: str) -> bool:
+    """T is a temperature. Names that end in a digit, as in wide data, are passed quickly."""
+    return name != "T" and not name[-1:].isdigit()
+
+
+def _content(source: Source, column: int, hinted: bool) -> str | None:
+    """What the first cells hold: a full "time", a "date" alone, a "clock" alone, or none."""
+    cells = plain(source.sample(column))
+    kind = cells.type
+    if pa.types.is_timestamp(kind):
+        counts = cells.view(pa.int64()).drop_null().to_numpy()
+        day = np.timedelta64(1, "D") // np.timedelta64(1, kind.unit)
+        return "time" if kind.tz or (counts % day).any() else "date"
+    if pa.types.is_date(kind):
+        return "date"
+    if pa.types.is_time(kind) or (pa.types.is_duration(kind) and hinted):
+        return "clock"
+    if not (is_text(kind) or hinted):
+        return None
+    texts = likely_times(as_text(cells))
+    if not texts:
+        return None
+    if holds_clocks(source, column, texts):
+        return "clock"
+    if looks_like_date(texts[0]):
+        return "date" if all(_at_midnight(text) for text in texts) else "time"
+    if hinted and _is_number(texts[0]):
+        numbers = np.array([float(text.replace(",", ".")) for text in texts if _is_number(text)])
+        form = form_of(numbers, name=source.names[column])
+        if form == SERIAL and not is_time_name(source.names[column]):
+            return None
+        whole_days = form in (6, 8) or (form == SERIAL and not (numbers % 1).any())
+        return None if form is None else "date" if whole_days else "time"
+    return None
+
+
+def _at_midnight(text: str) -> bool:
+    return not re.search(r"(?i)\d:\d\d|[ T]\d+\.\d\d\.|\d ?(?:[ap]m|[h时時] ?\d)", text) or bool(
+        re.search(r"(?i)[ T](?:0?0:00[:0.]*|12:00[:0.]* ?am)$", text)
+    )
+
+
+def _likeliest(source: Source, dated: list[int], contents: dict[int, str | None]) -> list[int]:
+    names = source.names
+    named = [column for column in dated if is_time_name(names[column]) or column in source.index]
+    timed = [column for column in dated if contents[column] == "time"]
+    for choice in (
+        [column for column in named if column in timed],
+        [column for column in named if not timed or "date" not in names[column].lower()],
+    ):
+        if len(choice) == 1:
+            return choice
+        if choice:
+            break
+    raise StreamCubeError(
+        f"In {source.name}, each of {_listing([names[column] for column in dated])} could be "
+        "the time. Choose one with time=."
+    )
+
+
+def _named_parts(source: Source, taken: Collection[int]) -> dict[str, int]:
+    short = ((column, name) for column, name in enumerate(source.names) if name[-1:].isalpha())
+    parts = {
+        part: column for column, name in short if (part := part_named(name)) and column not in taken
+    }
+    for before, name, part in _BY_PLACE:
+        column = parts.get(before, len(source.names)) + 1
+        if "".join(source.names[column : column + 1]).lower() == name and column not in taken:
+            parts.setdefault(part, column)
+    return parts
+
+
+def _run_of(parts: dict[str, int], order: list[str]) -> list[int]:
+    """The columns of the leading parts in `order` that the table has."""
+    run = []
+    for part in order:
+        if part not in parts:
+            break
+        run.append(parts[part])
+    return run
+
+
+def _clock_beside(source: Source, clocks: list[int], parts: dict[str, int]) -> list[int]:
+    """The time of day that goes with a date."""
+    named = [column for column in clocks if is_time_name(source.names[column])]
+    named = named or [column for column in clocks if column == parts.get("hour")]
+    if len(named) == 1:
+        return named
+    run = _run_of(parts, ["hour", "minute", "second"])
+    # "min" may be a minimum, and "sunrise" is a clock that is not the row's.
+    doubtful = [column for column in run if source.names[column].lower() == "min"]
+    doubtful = [] if "max" not in map(str.lower, source.names) else doubtful
+    if doubtful or (clocks and not run):
+        raise _doubt(source, (doubtful or clocks)[0])
+    return run
+
+
+def _doubt(source: Source, column: int) -> StreamCubeError:
+    return StreamCubeError(
+        f"In {source.name}, cannot tell whether {source.names[column]!r} is part of the time. "
+        "List the time's columns with time=[...]."
+    )
+
+
+def _listing(names: Sequence[str]) -> str:
+    return listed(map(repr, names), 8)

@@ -1,0 +1,160 @@
+"""Turns what a local clock showed into UTC, minding the days on which clocks change."""
+
+import datetime as dt
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from streamcube.cube.timeline.durations import DAY, SECOND
+from streamcube.cube.timeline.zones import EARLIEST, LATEST, fixed_offset
+from streamcube.readers.cells import rows_by_code
+from streamcube.readers.times.stamps import Stamps, are_within
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MICROSECOND = dt.timedelta(microseconds=1)
+_LONGEST_STEADY = 200 * DAY
+
+
+class Fault(IntEnum):
+    """Why a row has no usable time."""
+
+    NONE = 0
+    EMPTY = 1
+    OUT_OF_RANGE = 2
+    SKIPPED = 3
+    REPEATED = 4
+    UNREADABLE = 5
+
+    @property
+    def reason(self) -> str:
+        return _REASONS[self]
+
+
+_REASONS = {
+    Fault.EMPTY: "no time",
+    Fault.OUT_OF_RANGE: "time outside the years 1000 to 2999",
+    Fault.SKIPPED: "local time does not exist",
+    Fault.REPEATED: "local time is ambiguous",
+    Fault.UNREADABLE: "unreadable time",
+}
+
+
+@dataclass(frozen=True)
+class NearRepeat:
+    """The rows within a day of a time at which clocks went back."""
+
+    rows: np.ndarray
+    change: np.ndarray
+    """When they went back."""
+    side: np.ndarray
+    """-1 before the repeated stretch, 0 in it, 1 after it."""
+    shift: np.ndarray
+    """By how much they went back."""
+
+
+@dataclass(frozen=True)
+class Times:
+    micros: np.ndarray
+    """int64: since 1970 UTC. For a repeated local time, its first occurrence."""
+    nanos: np.ndarray | None
+    faults: np.ndarray
+    """Each row's `Fault`."""
+    near_repeat: NearRepeat | None = None
+
+
+def in_utc(stamps: Stamps, zone: dt.tzinfo) -> Times:
+    micros, near = stamps.micros, None
+    faults = np.zeros(len(micros), dtype=np.int8)
+    if np.any(stamps.local):
+        offset = _steady_offset(zone, micros)
+        if offset is None:
+            micros, near = _through_changes(stamps, zone, faults)
+        elif offset:
+            micros = micros - offset * stamps.local
+    if not are_within(micros, EARLIEST, LATEST):
+        faults[(micros < EARLIEST) | (micros > LATEST)] = Fault.OUT_OF_RANGE
+    faults[stamps.empty] = Fault.EMPTY
+    return Times(micros, stamps.nanos, faults, near)
+
+
+def in_utc_by_row(stamps: Stamps, zones: Sequence[dt.tzinfo], codes: np.ndarray) -> Times:
+    """`codes` has each row's place in `zones`."""
+    micros, faults = stamps.micros.copy(), np.zeros(len(codes), dtype=np.int8)
+    local, repeats = np.broadcast_to(stamps.local, len(codes)), []
+    for zone, rows in zip(zones, rows_by_code(codes, len(zones)), strict=True):
+        own = in_utc(Stamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
+        micros[rows], faults[rows] = own.micros, own.faults
+        if own.near_repeat is not None:
+            repeats.append(replace(own.near_repeat, rows=rows[own.near_repeat.rows]))
+    if not repeats:
+        return Times(micros, stamps.nanos, faults)
+    near = np.hstack([[each.rows, each.change, each.side, each.shift] for each in repeats])
+    return Times(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
+
+
+def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
+    """The one offset of all these times, if that is quickly shown."""
+    if (offset := fixed_offset(zone)) is not None or not len(wall):
+        return offset
+    first, last = int(wall.min()), int(wall.max())
+    if first < EARLIEST or last > LATEST or last - first > _LONGEST_STEADY:
+        return None
+    days = range(first // DAY, last // DAY + 1)
+    offsets = {offset for day in days for offset in _change_near(zone, day)[1:]}
+    return offsets.pop() if len(offsets) == 1 else None
+
+
+def _through_changes(
+    stamps: Stamps, zone: dt.tzinfo, faults: np.ndarray
+) -> tuple[np.ndarray, NearRepeat | None]:
+    """Also marks the skipped and repeated times in `faults`."""
+    in_range = (stamps.micros >= EARLIEST - DAY) & (stamps.micros <= LATEST + DAY)
+    rows = np.flatnonzero(stamps.local & ~stamps.empty & in_range)
+    micros = stamps.micros.copy()
+    if not len(rows):
+        return micros, None
+    wall = micros[rows]
+    days = wall // DAY
+    first = int(days.min())
+    days -= first
+    table = np.zeros((3, days.max() + 1), dtype=np.int64)
+    for day in np.flatnonzero(np.bincount(days)).tolist():
+        table[:, day] = _change_near(zone, first + day)
+    micros[rows] = wall - table[1][days]
+    changing = np.flatnonzero((table[1] != table[2])[days])
+    if not len(changing):
+        return micros, None
+    rows, wall, (change, before, after) = rows[changing], wall[changing], table[:, days[changing]]
+    side = (wall >= change + np.maximum(before, after)).astype(np.int8)
+    side[wall < change + np.minimum(before, after)] = -1
+    micros[rows] = wall - np.where(side > 0, after, before)
+    back = after < before
+    if stamps.dates_only:  # A date means its first instant, even where midnight was skipped.
+        micros[rows[(side == 0) & ~back]] = change[(side == 0) & ~back]
+        return micros, None
+    faults[rows[side == 0]] = np.where(back[side == 0], Fault.REPEATED, Fault.SKIPPED)
+    near = NearRepeat(rows[back], change[back], side[back], (before - after)[back])
+    return micros, near if back.any() else None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _cached_change(zone: dt.tzinfo, day: int) -> tuple[int, int, int]:
+    def offset(second: int) -> int:
+        local = (_EPOCH + dt.timedelta(seconds=second)).astimezone(zone)
+        return (local.utcoffset() or dt.timedelta()) // _MICROSECOND
+
+    low, high = (day - 1) * DAY // SECOND, (day + 2) * DAY // SECOND
+    before, after = offset(low), offset(high)
+    while before != after and high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if offset(middle) == before else (low, middle)
+    return high * SECOND, before, after
+
+
+def _change_near(zone: dt.tzinfo, day: int) -> tuple[int, int, int]:
+    """When clocks change within a day of this local day, and the offsets before and after."""
+    hashable = type(zone).__hash__ is not None  # dateutil's zones are not.
+    return (_cached_change if hashable else _cached_change.__wrapped__)(zone, day)

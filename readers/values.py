@@ -1,0 +1,218 @@
+"""Reads the measure columns of a piece as numbers, and deals with text among them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.batch import Tally
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
+from streamcube.readers.layout import Layout
+from streamcube.readers.source import Kind, Piece, Source
+from streamcube.readers.text.spellings import spelling_of
+
+_REASON = "not a number"
+_COLUMNS_TRIED = 64
+# A column of these holds measurements, so to pass it over as text would lose them.
+_DRESSED_NUMBER = re.compile(
+    r"[-+(<>='\N{MINUS SIGN}]?[$€£¥]?\s?-?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?(?i:e[-+]?\d+)?"
+    r"\s?(%|[$€£¥)]|°\s?[CF]?)?"
+)
+_THOUSANDS_BY_DOTS = re.compile(r"\d+(\.\d+){3}")  # More likely an address.
+
+
+@dataclass
+class _Words:
+    """The cells of one column that are no numbers."""
+
+    examples: list[str]
+    advice: str
+    is_strict: bool
+    """Whether a single one beside numbers is an error."""
+    must_be_numeric: bool
+    count: int = 0
+
+    def error(self, more: str = "") -> StreamCubeError:
+        return StreamCubeError(
+            f"In {self.examples[0]}. {more}{self.advice}; "
+            "if the column is no measure, list those that are with measures=[...]."
+        )
+
+
+class Values:
+    """Remembers, across pieces and files, which columns held numbers and which held text."""
+
+    def __init__(self, missing: Sentinels) -> None:
+        self._missing = missing
+        self._numbers: Counter[str] = Counter()
+        """How many numbers each column has held, leaving out those of the current layout."""
+        self._words: dict[str, _Words] = {}
+        self._prose: set[str] = set()
+        """The columns of free text, in which a number now and then is no reading."""
+        self._constants: dict[str, set[str]] = {}
+        self._layout: Layout | None = None
+        self._names: list[str] = []
+        self._counts = np.zeros(0, dtype=np.int64)
+
+    def read(self, source: Source, piece: Piece, layout: Layout, counted: np.ndarray) -> np.ndarray:
+        """(rows, the layout's columns), with NaN for gaps and for text.
+
+        Only text in the rows that are `counted` is held against a column.
+        """
+        self._refuse_varying(source, piece, layout.constant)
+        if layout is not self._layout:
+            self._turn_to(layout, [source.names[column] for column in layout.columns.tolist()])
+            self._find_prose(source, layout)
+        columns = layout.columns
+        kinds = piece.kinds[columns]
+        bulk = kinds != Kind.OTHER
+        if bulk.all():
+            block = piece.numbers(columns)
+        else:
+            block = np.empty((len(piece), len(columns)), order="F")
+            if bulk.any():
+                block[:, bulk] = piece.numbers(columns[bulk])
+            self._read_others(source, piece, layout, np.flatnonzero(~bulk).tolist(), block, counted)
+        gaps = np.isnan(block)
+        self._counts += len(block) - (np.count_nonzero(gaps, axis=0) if gaps.any() else 0)
+        block = self._without_sentinels(block, kinds == Kind.SINGLE)
+        if self._prose:
+            block = np.where([name in self._prose for name in self._names], np.nan, block)
+        return block
+
+    def per_row(self) -> int:
+        """How many readings a whole row of the latest source holds."""
+        return sum(
+            self._names[at] not in self._prose for at in np.flatnonzero(self._counts).tolist()
+        )
+
+    def finish(self, tally: Tally) -> None:
+        """Rejects the text among numbers, or refuses a column that has too much of it."""
+        self._turn_to(None, [])
+        for name, words in self._words.items():
+            numbers = self._numbers[name]
+            if name in self._prose and numbers <= words.count:
+                tally.note(f"Passed over column {name!r}, which holds mostly text.")
+            elif not numbers and not words.must_be_numeric:
+                if not self._numbers.total():
+                    raise StreamCubeError(f"No column holds numbers. {words.error()}")
+                tally.note(f"Passed over column {name!r}, which holds no numbers.")
+            elif words.is_strict or name in self._prose:
+                raise words.error()
+            elif words.count > numbers:
+                raise words.error(f"Nor are {words.count:,} of {words.count + numbers:,} cells. ")
+            else:
+                tally.reject(_REASON, words.count)
+                for example in words.examples:
+                    tally.example(_REASON, example)
+
+    def _turn_to(self, layout: Layout | None, names: list[str]) -> None:
+        for name, count in zip(self._names, self._counts.tolist(), strict=True):
+            self._numbers[name] += count
+        self._layout, self._names = layout, names
+        self._counts = np.zeros(len(names), dtype=np.int64)
+
+    def _find_prose(self, source: Source, layout: Layout) -> None:
+        if source.is_text and not layout.asked_for:
+            texts = layout.columns[source.kinds[layout.columns] == Kind.OTHER]
+            for column in texts[:_COLUMNS_TRIED].tolist():
+                name = source.names[column]
+                if not self._numbers[name] and _is_prose(source, column, self._missing):
+                    self._prose.add(name)
+
+    def _refuse_varying(self, source: Source, piece: Piece, columns: tuple[int, ...]) -> None:
+        for column in columns:
+            name = source.names[column]
+            seen = self._constants.setdefault(name, set())
+            seen.update(as_text(plain(piece.column(column)).unique()).drop_null().to_pylist())
+            if len(seen) > 1:
+                raise StreamCubeError(
+                    f"In {source.name}, column {name!r} has several values, whose readings would "
+                    "replace each other. Keep the rows of one."
+                )
+
+    def _read_others(
+        self,
+        source: Source,
+        piece: Piece,
+        layout: Layout,
+        positions: list[int],
+        block: np.ndarray,
+        counted: np.ndarray,
+    ) -> None:
+        texts = {}
+        for position in positions:
+            column = int(layout.columns[position])
+            cells = plain(piece.column(column))
+            if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
+                block[:, position] = np.nan
+                rows = np.flatnonzero(np.array(cells.is_valid()) & counted)
+                self._note_words(source, piece, layout, column, cells, rows)
+            elif (numbers := typed_numbers(cells)) is not None:
+                block[:, position] = numbers
+            else:
+                texts[position] = as_text(cells)
+        if not texts:
+            return
+        parsed = parse_numbers(pa.concat_arrays(list(texts.values())), self._missing)
+        columns = (each.reshape(len(texts), -1) for each in parsed)
+        for (position, cells), numbers, words in zip(texts.items(), *columns, strict=True):
+            column = int(layout.columns[position])
+            if piece.numerals:
+                is_gap = np.isnan(numbers) & ~words
+                spelled = piece.numerals(column, cells)
+                numbers = np.where(np.isnan(spelled) | is_gap, numbers, spelled)
+                words = words & np.isnan(spelled)
+            block[:, position] = numbers
+            self._note_words(source, piece, layout, column, cells, np.flatnonzero(words & counted))
+
+    def _note_words(
+        self,
+        source: Source,
+        piece: Piece,
+        layout: Layout,
+        column: int,
+        cells: pa.Array,
+        rows: np.ndarray,
+    ) -> None:
+        if not len(rows):
+            return
+        name = source.names[column]
+        if name not in self._words:
+            self._words[name] = _first_words(source, layout, str(cells[rows[0]]))
+        words = self._words[name]
+        words.count += len(rows)
+        for row in rows[: Tally.EXAMPLES_PER_REASON - len(words.examples)].tolist():
+            place = source.place(piece, row, column)
+            words.examples.append(f"{place}: {str(cells[row])[:80]!r} is not a number")
+        if words.is_strict and words.must_be_numeric:
+            raise words.error()
+
+    def _without_sentinels(self, block: np.ndarray, single: np.ndarray) -> np.ndarray:
+        for sentinel in self._missing.numbers:
+            with np.errstate(over="ignore"):
+                as_stored = np.where(single, float(np.float32(sentinel)), sentinel)
+            hits = block == as_stored
+            if hits.any():
+                block = np.where(hits, np.nan, block)
+        return block
+
+
+def _first_words(source: Source, layout: Layout, text: str) -> _Words:
+    dressed = bool(_DRESSED_NUMBER.fullmatch(text.strip()) and not _THOUSANDS_BY_DOTS.match(text))
+    advice = f"If it stands for a gap, pass missing={text[:80].strip()!r}"
+    if dressed:
+        advice = "Write numbers with a decimal point and no units or thousands separators"
+    return _Words([], advice, not source.is_file, dressed or layout.asked_for)
+
+
+def _is_prose(source: Source, column: int, missing: Sentinels) -> bool:
+    """Whether its first cells are varied text, as remarks and serial numbers are."""
+    cells = as_text(source.sample(column))
+    numbers, words = parse_numbers(cells, missing)
+    texts = [text for text in cells.filter(words).to_pylist() if not spelling_of(text.strip())]
+    others = int(np.count_nonzero(words | ~np.isnan(numbers))) - len(texts)
+    return len(set(texts)) >= 3 and len(texts) >= 3 * others > 0
