@@ -21,13 +21,13 @@ from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import removal, settings, tables
-from streamcube.cube.attributes import read_attributes, set_attributes
-from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.attributes import set_attributes
+from streamcube.cube.batch import Batch, IngestReport, Tally
 from streamcube.cube.calls import Checked, checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
-from streamcube.cube.ingest import ingest, ingest_batches
+from streamcube.cube.ingest import ingest_batches
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.relabelling import relabel
 from streamcube.cube.renaming import rename
@@ -43,7 +43,9 @@ from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html, job_html
 from streamcube.plots.cubes import plot_cube
 from streamcube.queries import SqlQuery
-from streamcube.readers.report import IngestReport
+from streamcube.readers.events import read_event_batches
+from streamcube.readers.labels import read_attributes
+from streamcube.readers.readings import read_readings
 from streamcube.rules import RuleSet
 from streamcube.views import KEPT, View
 
@@ -148,7 +150,9 @@ class Cube(Checked):
         """
         entry = Entry("ingest", _described(data))
         with self._engine.writing(entry) as session:
-            report = ingest(self._store, session, data, options)
+            tally, on_progress = Tally(), partial(session.executor.report, "Reading")
+            batches = read_readings(data, session.snapshot.schema, tally, options, on_progress)
+            report = ingest_batches(self._store, session, batches, tally, options.get("repeats"))
             entry.rows = report.accepted
         return report
 
@@ -178,7 +182,9 @@ class Cube(Checked):
         entry = Entry("ingest", _described(data), name=str(name))
         options |= {"time": time, "stream": stream, "item": item}
         with self._engine.writing(entry) as session:
-            report = ingest_events(self._store, session, name, data, options)
+            tally, on_progress = Tally(), partial(session.executor.report, "Reading")
+            batches = read_event_batches(data, self._schema.zone, tally, options, on_progress)
+            report = ingest_events(self._store, session, name, batches, tally)
             entry.rows = report.accepted
         return report
 

@@ -10,7 +10,7 @@ from streamcube.cube.wording import counted
 
 if TYPE_CHECKING:
     from streamcube.cluster.jobs import Job
-    from streamcube.readers.report import IngestReport
+    from streamcube.cube.batch import IngestReport
 
 _MOST_LISTED = 20
 # The styles are inline, since notebooks drop style sheets; and inherit colours, for dark themes.

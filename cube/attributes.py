@@ -1,19 +1,17 @@
 """Adds and corrects attributes from a look-up table."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_TAGS, check_labels
 from streamcube.cube.lookups import Cell, LookUp, keys_in
 from streamcube.cube.moves import Move, unmoved
+from streamcube.cube.names import folded, respelled
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, differing, label_schema, with_values
 from streamcube.cube.store.change import Change
@@ -21,9 +19,6 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.tags import packed_columns
 from streamcube.cube.wording import counted
-from streamcube.readers.labels import is_table, read_lookup
-from streamcube.readers.names import respelled
-from streamcube.readers.source import folded
 
 _MOST_KEYS_SHOWN = 5
 
@@ -32,23 +27,6 @@ class Outcome(NamedTuple):
     series: int
     """How many got another attribute."""
     warnings: list[str]
-
-
-def read_attributes(given: Any) -> pa.Table:
-    """A frame, a file or a dict of columns, as text."""
-    if isinstance(given, Mapping) and all(isinstance(own, list) for own in given.values()):
-        if len(set(map(len, given.values()))) > 1:
-            raise StreamCubeError("The columns of the table must all be equally long.")
-        given = pd.DataFrame(given, dtype=object)
-    if not is_table(given):
-        raise StreamCubeError(
-            "set_attributes() takes a table or a file, with a column for a level or tag, and one "
-            f"for each attribute. It got a {type(given).__name__}."
-        )
-    table = pa.table(read_lookup(given, (), tally := Tally(), "set_attributes()"))
-    for reason, count in tally.reasons.items():
-        raise StreamCubeError(f"{counted(count, 'row')} of the table cannot be read: {reason}.")
-    return table
 
 
 def set_attributes(change: Change, session: Session, table: pa.Table) -> tuple[Move, Outcome]:

@@ -1,8 +1,8 @@
-"""What readers hand to the store, and the account of what they left out."""
+"""What readers hand to the store, the account of what they left out, and the report."""
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -83,3 +83,39 @@ class Tally:
     def example(self, reason: str, text: str) -> None:
         if self.wants_example(reason) and text not in self.examples.get(reason, ()):
             self.examples.setdefault(reason, []).append(text)
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    accepted: int
+    """Readings that are now in the cube, whether or not it had them already."""
+    rejected: int
+    reasons: dict[str, int]
+    """How many readings were rejected for each reason."""
+    notes: tuple[str, ...]
+    """What was assumed or passed over."""
+    examples: tuple[str, ...] = ()
+    """The file, line and fault of the first few rejections for each reason."""
+    replaced: int = 0
+    """Readings, stored before or earlier in this input, that got a different value."""
+
+    @classmethod
+    def of(cls, accepted: int, tally: Tally, replaced: int = 0) -> Self:
+        rejected = sum(tally.reasons.values())
+        examples = tuple(
+            text for reason in tally.reasons for text in tally.examples.get(reason, ())
+        )
+        return cls(accepted, rejected, dict(tally.reasons), tuple(tally.notes), examples, replaced)
+
+    def __str__(self) -> str:
+        lines = [f"{self.accepted:,} readings accepted, {self.rejected:,} rejected"]
+        if self.replaced:
+            lines[0] += f", {self.replaced:,} replaced"
+        lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
+        lines += [f"  In {example}" for example in self.examples]
+        return "\n".join([*lines, *self.notes])
+
+
+class EventReport(IngestReport):
+    def __str__(self) -> str:
+        return super().__str__().replace("readings", "events", 1)

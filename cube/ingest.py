@@ -6,14 +6,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.batch import Batch, IngestReport, Tally
 from streamcube.cube.enrolment import enrol_series
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_measures
+from streamcube.cube.names import folded
 from streamcube.cube.schema import BLOCK_TICKS
 from streamcube.cube.store import chunks
 from streamcube.cube.store.appending import append
@@ -32,19 +32,10 @@ from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
-from streamcube.readers.readings import read_readings
-from streamcube.readers.report import IngestReport
-from streamcube.readers.source import folded
 from streamcube.reduction.arrays import run_starts
 
 EXPIRED = "expired: older than keep_raw allows"
 _MOST_BATCHES_AHEAD = 8
-
-
-def ingest(store: Store, session: Session, data: Any, options: Mapping[str, Any]) -> IngestReport:
-    tally, on_progress = Tally(), partial(session.executor.report, "Reading")
-    batches = read_readings(data, session.snapshot.schema, tally, options, on_progress)
-    return ingest_batches(store, session, batches, tally, options.get("repeats"))
 
 
 def ingest_batches(
@@ -54,6 +45,7 @@ def ingest_batches(
     tally: Tally,
     repeats: str | None = None,
 ) -> IngestReport:
+    """Store all of the batches or none. `tally` is complete once the last has been read."""
     staging = Staging(session.snapshot.schema, session.workspace)
     _stage(staging, iter(batches))
     report = commit_staged(store, session, staging, tally, repeats, synopses=True)

@@ -12,6 +12,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.limits import check_series
 from streamcube.cube.moves import Move, unmoved
 from streamcube.cube.moving_readings import check_flushed, move_readings
+from streamcube.cube.names import folded
 from streamcube.cube.schema import RESERVED_NAMES
 from streamcube.cube.series import SeriesTable, differing, enrol, first_rows, with_values
 from streamcube.cube.store.change import Change
@@ -22,7 +23,6 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.cube.views.selection import Selection, label_text
-from streamcube.readers.source import folded
 
 
 def relabel(

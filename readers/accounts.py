@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.report import listed
+from streamcube.readers.names import listed
 from streamcube.readers.rows import Rows
 from streamcube.readers.source import Source
 from streamcube.readers.times.clocks import ColumnClock

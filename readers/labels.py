@@ -13,15 +13,17 @@ import pyarrow.compute as pc
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.names import folded, respelled
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import label_table
 from streamcube.cube.tags import TAGS, packed_columns
+from streamcube.cube.wording import counted
 from streamcube.readers.cells import as_text, flags, text_of
 from streamcube.readers.groups import Columns, blank_as_null, single_valued
 from streamcube.readers.inputs import sources_of
-from streamcube.readers.names import matched, respelled, with_header_rows_matched
+from streamcube.readers.names import matched, with_header_rows_matched
 from streamcube.readers.options import Options
-from streamcube.readers.source import Source, folded
+from streamcube.readers.source import Source
 from streamcube.readers.tagged.readings import TaggedSource
 
 _MOST_KEYS_NOTED = 5
@@ -288,3 +290,20 @@ def read_lookup(given: Any, labels: Collection[str], tally: Tally, caller: str) 
             )
     trim = source.is_text
     return {name: blank_as_null(pa.concat_arrays(texts), trim) for name, texts in parts.items()}
+
+
+def read_attributes(given: Any) -> pa.Table:
+    """A frame, a file or a dict of columns, as text."""
+    if isinstance(given, Mapping) and all(isinstance(own, list) for own in given.values()):
+        if len(set(map(len, given.values()))) > 1:
+            raise StreamCubeError("The columns of the table must all be equally long.")
+        given = pd.DataFrame(given, dtype=object)
+    if not is_table(given):
+        raise StreamCubeError(
+            "set_attributes() takes a table or a file, with a column for a level or tag, and one "
+            f"for each attribute. It got a {type(given).__name__}."
+        )
+    table = pa.table(read_lookup(given, (), tally := Tally(), "set_attributes()"))
+    for reason, count in tally.reasons.items():
+        raise StreamCubeError(f"{counted(count, 'row')} of the table cannot be read: {reason}.")
+    return table

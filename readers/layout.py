@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.names import folded
 from streamcube.readers.cells import Sentinels, as_text, parse_numbers
 from streamcube.readers.groups import blank_as_null
 from streamcube.readers.names import NAMES_FOR_MEASURE
 from streamcube.readers.options import Options
-from streamcube.readers.source import Kind, Source, folded
+from streamcube.readers.source import Kind, Source
 from streamcube.readers.text.spellings import spelling_of
 
 _COUNTER_NAME = re.compile(r"(?i)(?:^|[\W_])(?:index|row|step|tick|time|date|day|week|month)$")

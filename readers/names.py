@@ -1,10 +1,12 @@
 """Matches a table's column names to the cube's labels and the options, whatever their case."""
 
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from streamcube.cube.names import folded, respelled
 from streamcube.readers.options import Options
-from streamcube.readers.source import Source, folded
+from streamcube.readers.source import Source
 
 # What a column, or a header row, that names measures is called; the likeliest first.
 NAMES_FOR_MEASURE = (
@@ -12,20 +14,6 @@ NAMES_FOR_MEASURE = (
     *("parameter", "parametername", "param", "quantity", "measurement"),
 )
 _NAMES_FOR_MEASURE_ROW = {*NAMES_FOR_MEASURE, "price", "attributes"}
-
-
-def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
-    """`names`, with each of `wanted` in place of the one that differs only in case or spaces."""
-    wanted = list(wanted)
-    result, exact = list(names), set(names)
-    lacking = {folded(name): name for name in wanted if name not in exact and folded(name)}
-    if lacking:
-        taken = set(wanted)
-        for position, name in enumerate(names):
-            if name not in taken:
-                uncommented = lacking.get(folded(name.lstrip("#")), name)
-                result[position] = lacking.get(folded(name), uncommented)
-    return result
 
 
 def matched(source: Source, wanted: Iterable[str]) -> Source:
@@ -64,3 +52,9 @@ def with_header_rows_matched(source: Source, options: Options, labels: Collectio
     if not rows:
         return replace(source, header_names=[])
     return replace(source, header_rows=[row for _, row in rows], header_names=[n for n, _ in rows])
+
+
+def listed(names: Iterable[str], most: int) -> str:
+    """The first few, for a note or an error."""
+    first = list(itertools.islice(names, most + 1))
+    return ", ".join(first[:most]) + ", ..." * (len(first) > most)

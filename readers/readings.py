@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.names import respelled
 from streamcube.cube.schema import Schema
 from streamcube.readers.accounts import Account
 from streamcube.readers.cells import flags
@@ -18,7 +19,6 @@ from streamcube.readers.distinguishing import RepeatedRows
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.labels import Labeller, Labels
 from streamcube.readers.layout import Layout, header_labels, lay_out
-from streamcube.readers.names import respelled
 from streamcube.readers.options import Options
 from streamcube.readers.rows import Rows, timed_rows
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Source

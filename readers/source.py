@@ -184,11 +184,6 @@ class Source:
         return place if column is None else f"{place}, column {self.names[column]!r}"
 
 
-def folded(name: str) -> str:
-    """The same for names that differ only in case, spaces and underscores."""
-    return "".join(name.casefold().replace("_", " ").split())
-
-
 def rows_per_piece(columns: int) -> int:
     return max(1, PIECE_CELLS // max(1, columns))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streamcube.cluster.engine import to_frame
 from streamcube.cube.arguments import is_list, listed
-from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import as_sql_frame
@@ -19,7 +19,6 @@ from streamcube.cube.tables import check_name
 from streamcube.cubes import Cube
 from streamcube.readers.events import read_event_batches
 from streamcube.readers.readings import read_readings
-from streamcube.readers.report import EventReport, IngestReport
 from streamcube.remote.connection import Connection
 from streamcube.remote.jobs import RemoteJob
 from streamcube.remote.queries import RemoteQuery, described

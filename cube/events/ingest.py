@@ -1,16 +1,15 @@
 """One ingest of events: staged and cut up as readings are, merged, and committed once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.chunks import Events, read_events, write_events
 from streamcube.cube.limits import check_labels
@@ -31,8 +30,6 @@ from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
-from streamcube.readers.events import read_event_batches
-from streamcube.readers.report import EventReport, IngestReport
 
 MOST_NAMES_SENT = 10_000
 
@@ -64,15 +61,13 @@ class _Merged:
 
 
 def ingest_events(
-    store: Store, session: Session, name: str, data: Any, options: Mapping[str, Any]
+    store: Store, session: Session, name: str, batches: Iterable[Events], tally: Tally
 ) -> IngestReport:
     """Add events to the log `name`, making it if need be."""
     check_name(name, "An event log")
     # Events have no ticks: this grid only rounds the spans that they dirty.
     schema = replace(store.schema, levels=("stream",), attributes=(), unit=Duration(1000, "us"))
-    tally, staging = Tally(), Staging(schema, session.workspace)
-    on_progress = partial(session.executor.report, "Reading")
-    batches = read_event_batches(data, schema.zone, tally, options, on_progress)
+    staging = Staging(schema, session.workspace)
     staged = _stage(session.workspace, staging, batches)
 
     is_new = store.snapshot().find_log(name) is None

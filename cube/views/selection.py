@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 from streamcube.cube.arguments import listed, number
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.names import folded
 from streamcube.cube.patterns import Regex
 from streamcube.cube.specs import specification
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.slices import parse_slice, slice_text
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
-from streamcube.readers.source import folded
 from streamcube.reduction.hierarchy import natural_key
 
 Choice = tuple[str | Regex, ...]

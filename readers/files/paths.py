@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.layout import CATALOG
-from streamcube.readers.report import listed
+from streamcube.readers.names import listed
 
 _PLACEHOLDER = r"\{[^{}/\\]+\}"
 _TOKEN = re.compile(rf"({_PLACEHOLDER}|\*\*/|\*|\?)")

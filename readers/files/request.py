@@ -10,11 +10,12 @@ from typing import IO
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.names import folded
 from streamcube.readers.files.allowance import Allowance
 from streamcube.readers.files.scratch import Scratch
 from streamcube.readers.files.trial import Trial
 from streamcube.readers.options import Options
-from streamcube.readers.source import Piece, Source, folded
+from streamcube.readers.source import Piece, Source
 
 _TEXT_OPTIONS = ("header", "skip", "separator")
 

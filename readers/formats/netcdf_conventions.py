@@ -11,8 +11,8 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files.request import File, Request
 from streamcube.readers.formats import netcdf_times
+from streamcube.readers.names import listed
 from streamcube.readers.options import Options
-from streamcube.readers.report import listed
 from streamcube.readers.times.columns import is_time_name
 
 _QUALITY_FLAG = re.compile(r"(?i)qc_(.+)|(.+)_qc")

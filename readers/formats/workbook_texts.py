@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.names import folded
 from streamcube.readers.files.request import File
 from streamcube.readers.files.scratch import Scratch
 from streamcube.readers.options import Options
-from streamcube.readers.source import Source, folded
+from streamcube.readers.source import Source
 from streamcube.readers.text import delimited
 from streamcube.readers.text.spellings import spelling_of
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import unknown
-from streamcube.readers.source import folded
+from streamcube.cube.names import folded
 from streamcube.readers.tagged import line_scanner as scanner
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.names import folded
 from streamcube.readers.options import Options
-from streamcube.readers.source import folded
 from streamcube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
 from streamcube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
 from streamcube.readers.text.units import is_unit

@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.names import folded
 from streamcube.readers.cells import rows_by_code
 from streamcube.readers.names import NAMES_FOR_MEASURE
 from streamcube.readers.options import Options
-from streamcube.readers.source import Source, folded
+from streamcube.readers.source import Source
 from streamcube.readers.text.spellings import (
     Spelling,
     numbers_in,

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.names import folded
 from streamcube.cube.wording import counted
 from streamcube.readers.cells import flags
 from streamcube.readers.options import Options
-from streamcube.readers.source import SAMPLE_ROWS, Kind, LeftOut, Piece, folded
+from streamcube.readers.source import SAMPLE_ROWS, Kind, LeftOut, Piece
 from streamcube.readers.text.dialect import Dialect
 from streamcube.readers.text.looks import (
     COMMENT,

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import Sentinels, as_text, is_number, is_text, plain
-from streamcube.readers.report import listed
+from streamcube.readers.names import listed
 from streamcube.readers.source import Kind, Source
 from streamcube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
 from streamcube.readers.times.numbered import SERIAL, form_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from streamcube.cube.batch import IngestReport
 from streamcube.cubes import Cube
-from streamcube.readers.report import IngestReport
 from streamcube.service.demo.data_centre import DataCentre
 
 LOG = "alarms"

@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span, subtract
-from streamcube.readers.report import IngestReport
 from streamcube.service.live import families
 from streamcube.service.live.matchers import Matcher
 from streamcube.service.live.pieces import Piece, Pieces

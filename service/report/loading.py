@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from streamcube import cubes
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.repeats import Repeated
-from streamcube.readers.report import IngestReport
 from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.recipe import Recipe
 

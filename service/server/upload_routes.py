@@ -12,12 +12,11 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from streamcube.cube.batch import Tally
+from streamcube.cube.batch import IngestReport, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube
 from streamcube.readers.files.allowance import TooLarge, at_most
 from streamcube.readers.options import Options
-from streamcube.readers.report import IngestReport
 from streamcube.remote.tables import ARROW
 from streamcube.remote.uploads import uploaded_batches
 from streamcube.service.server.answers import JSON, record
