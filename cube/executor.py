@@ -18,3 +18,15 @@ class Executor(Protocol):
 
     def report(self, label: str, done: float) -> None:
         """Show how far work outside any task has come, from 0 to 1."""
+
+
+class InPlace:
+    """Runs tasks one after another, for work that is itself inside a task."""
+
+    def run(
+        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
+    ) -> list[T]:
+        return [task() for task in tasks]
+
+    def report(self, label: str, done: float) -> None:
+        """The enclosing job shows progress by whole tasks."""

@@ -60,7 +60,7 @@ class Shelf:
     def discard(self, parts: Iterable[Part]) -> None:
         for part in parts:
             if isinstance(part, SharedArray):
-                part.path.unlink(missing_ok=True)
+                part.remove()
 
 
 def gather(parts: Sequence[Part], rows: slice) -> np.ndarray:

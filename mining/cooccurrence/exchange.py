@@ -1,13 +1,11 @@
 """How the tasks that build an index hand arrays and names to one another, through scratch files."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock
 from numpy.typing import DTypeLike
 
 from streamcube.cube.store.files import Workspace
@@ -17,7 +15,6 @@ from streamcube.reduction.compiling import entry
 
 _ALIGNMENT = 1 << 14
 """In rows. No two writers may share a page, which a network file system sends whole."""
-_MOST_SECONDS_TO_WAIT = 600
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,9 @@ class Parcels:
         batch = read_columns(self.path)
         return {name: batch[name][shard].values for name in batch.schema.names}
 
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
 
 @dataclass(frozen=True)
 class Regions:
@@ -56,21 +56,12 @@ class Regions:
     ) -> "Regions":
         """Every region has room for a row more than was asked for."""
         room = (rows // _ALIGNMENT + 1) * _ALIGNMENT
-        shape = (int(room.sum()), *columns)
-        array = SharedArray(workspace.scratch_path(".array"), np.dtype(dtype), shape)
-        with array.path.open("xb") as file:
-            file.truncate(shape[0] * _row_bytes(array))
+        array = SharedArray.allocate(workspace, (int(room.sum()), *columns), dtype)
         return cls(array, room.cumsum() - room)
 
     def write(self, shard: int, values: np.ndarray) -> None:
-        """A task that runs twice writes the same bytes again.
-
-        Writers take turns, as a network file system promises nothing of a file that two have open.
-        """
-        turn = FileLock(f"{self.array.path}.lock", _MOST_SECONDS_TO_WAIT, poll_interval=0.001)
-        with turn, self.array.path.open("r+b") as file:
-            file.seek(int(self.starts[shard]) * _row_bytes(self.array))
-            file.write(np.ascontiguousarray(values, self.array.dtype).data)
+        """A task that runs twice writes the same bytes again."""
+        self.array.write_rows(int(self.starts[shard]), values)
 
 
 @dataclass(frozen=True)
@@ -88,10 +79,6 @@ class ShardedNames:
             if len(own)
         ]
         return pa.concat_arrays([pa.array([], pa.string()), *found])
-
-
-def _row_bytes(array: SharedArray) -> int:
-    return array.dtype.itemsize * math.prod(array.shape[1:])
 
 
 def shards_of(names: pa.Array, shards: int) -> np.ndarray:

@@ -2,11 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -33,8 +31,6 @@ from streamcube.mining.cooccurrence.rules import (
 from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
-T = TypeVar("T")
-
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
 CANDIDATES_PER_PART = 7_000_000
@@ -43,18 +39,6 @@ _LONERS_PER_SOCIABLE = 5
 _MOST_PARTS = 16
 _MOST_CANDIDATES = 5e9
 _KEEPS = {"all": ALL, "closed": CLOSED, "maximal": MAXIMAL}
-
-
-class InPlace:
-    """The executor of a task that mines by itself."""
-
-    def run(
-        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
-    ) -> list[T]:
-        return [task() for task in tasks]
-
-    def report(self, label: str, done: float) -> None:
-        """Its job shows progress by whole tasks."""
 
 
 class OwnIndex:

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.events.logs import EventsPlan, Piece, pieces_within, read_pieces
+from streamcube.cube.executor import InPlace
 from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
 from streamcube.mining.cooccurrence import miner
-from streamcube.mining.cooccurrence.miner import InPlace, Miner
+from streamcube.mining.cooccurrence.miner import Miner
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 T = TypeVar("T")

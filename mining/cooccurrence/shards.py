@@ -217,7 +217,7 @@ def _deal_names(
 
 def _remove(*files: SharedArray | Parcels) -> None:
     for file in files:
-        file.path.unlink(missing_ok=True)
+        file.remove()
 
 
 @entry

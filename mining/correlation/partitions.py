@@ -123,7 +123,7 @@ def search_partitioned(
         pairs = census.settled(pairs, criteria, survey.counts, survey.gaps, blocks)
         pieces = deliver([pairs], use, tally)
     for file in slabs.files:
-        file.path.unlink()
+        file.remove()
     count_window(tally, survey.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)

@@ -35,8 +35,8 @@ def test_a_full_disk_fails_the_writer(workspace, monkeypatch, size):
 
 
 def test_a_part_of_a_job_that_fails_frees_just_its_own_files(workspace):
-    kept = SharedArray.write(workspace, np.ones(3)).path
+    kept = SharedArray.write(workspace, np.ones(3)).source
     with pytest.raises(ZeroDivisionError), scratch_space(workspace) as own:
-        assert lease_of(SharedArray.write(own, np.ones(3)).path) == "job"
+        assert lease_of(SharedArray.write(own, np.ones(3)).source) == "job"
         raise ZeroDivisionError
     assert list(kept.parent.iterdir()) == [kept]

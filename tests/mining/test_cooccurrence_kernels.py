@@ -14,11 +14,12 @@ import pytest
 from naive import cooccurrence as naive
 from streamcube.cube.events.chunks import Events
 from streamcube.cube.events.logs import Piece, pieces_within
+from streamcube.cube.executor import InPlace
 from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.timeline.spans import Span
 from streamcube.mining.cooccurrence import dfcp, exchange, loners, miner, search, shards
 from streamcube.mining.cooccurrence.index import build_index
-from streamcube.mining.cooccurrence.miner import InPlace, Miner
+from streamcube.mining.cooccurrence.miner import Miner
 from streamcube.mining.cooccurrence.rules import ALL, NEVER, Rules
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
