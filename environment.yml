@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - pip
   - anyio>=4
+  - cachetools>=5.5
   - cftime>=1.6
   - click>=8.2
   - cramjam>=2.9

@@ -38,7 +38,7 @@ from timing import best_time, best_times, print_ratios
 
 import streamcube as sc
 from streamcube.cube.store import hashes
-from streamcube.cube.store.memo import DECODED
+from streamcube.cube.store.cache import DECODED
 
 RACKS = "Racks by hour, from readings"
 ONE = "One series for one hour"

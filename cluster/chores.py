@@ -17,8 +17,8 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.repair import repair
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.locks import if_free, lock_of
 from streamcube.cube.store.store import Session, Store
-from streamcube.cube.store.turns import if_free, lock_of
 from streamcube.cube.timeline.clock import now
 
 Key = tuple[Literal["table", "rules", "action", "house"], str]

@@ -11,7 +11,7 @@ import pandas as pd
 from streamcube.cluster.runner import Cancelled
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import to_json
-from streamcube.cube.store.leases import census
+from streamcube.cube.store.leases import live_leases
 from streamcube.cube.store.store import Store, storage_errors
 from streamcube.cube.timeline.clock import now
 
@@ -77,7 +77,7 @@ def read_history(store: Store) -> pd.DataFrame:
             running = database.execute(
                 "select id, lease from jobs where status = 'running'"
             ).fetchall()
-        live = census(store.folder, reap=False)[0] if running and store.writable else None
+        live = live_leases(store.folder, reap=False)[0] if running and store.writable else None
         with store.catalog.reading() as database:
             rows = database.execute(
                 f"select {', '.join(_COLUMNS)} from jobs order by id"

@@ -7,9 +7,9 @@ from streamcube.cluster.rules import watch
 from streamcube.cube import retention, tables
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush
+from streamcube.cube.store.locks import BUILDING_LOCK, if_free, lock_of
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
-from streamcube.cube.store.turns import BUILDING_LOCK, if_free, lock_of
 
 _FULLNESS_TO_FLUSH = 0.5
 

@@ -21,8 +21,8 @@ from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.locks import lock_of
 from streamcube.cube.store.store import Session, Store
-from streamcube.cube.store.turns import lock_of
 
 _LOOK_SECONDS = 0.2
 _STOP_SECONDS = 1.5

@@ -17,12 +17,12 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
+from streamcube.cube.store.decoding import decoded_ticks, drops_nothing
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.store.thawing import drops_nothing, thawed
 from streamcube.cube.store.trees import Leaves, TickTable
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, hull, union
 from streamcube.reduction.hierarchy import keep_leaves
@@ -57,7 +57,7 @@ def move_leaves(change: Change, session: Session, move: Move, measures: list[str
     _run(change, session, names, jobs)
 
 
-def join_shelves(change: Change, session: Session, move: Move, old: str, new: str) -> None:
+def join_measures(change: Change, session: Session, move: Move, old: str, new: str) -> None:
     """Give one measure's synopses to another, which must have its series already."""
     after = change.preview()
     ours, theirs = (after.stored("synopses", name) for name in (old, new))
@@ -162,8 +162,8 @@ def _rewritten(
         return Rewritten(
             (), [synopses.write_synopses(workspace, file, rows)] if len(rows) else [], None
         )
-    shelves = (thawed(folder, schema, file, span) for file in files)
-    tables = heapq.merge(*shelves, key=lambda table: int(table.times[0]))
+    file_lists = (decoded_ticks(folder, schema, file, span) for file in files)
+    tables = heapq.merge(*file_lists, key=lambda table: int(table.times[0]))
     found = [
         ticks for run in _overlapping(tables) if (ticks := _rearranged(run, leaves, moving, to))
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.moves import Meeting, Move, unmoved
 from streamcube.cube.moving_readings import check_flushed, invalidate, joined_up, with_members
-from streamcube.cube.moving_synopses import join_shelves
+from streamcube.cube.moving_synopses import join_measures
 from streamcube.cube.schema import Schema
 from streamcube.cube.settings import check_measure_name
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
@@ -47,7 +47,7 @@ def rename(change: Change, session: Session, old: Any, new: Any) -> tuple[Move, 
 
 
 def _move_declarations(change: Change, old: str, new: str) -> None:
-    """What was said of `new` stands."""
+    """What was declaration of `new` stands."""
     base = change.base
     kinds = [base.declarations[name].kind for name in (old, new) if name in base.declarations]
     units = [base.declarations[name].unit for name in (old, new) if name in base.declarations]
@@ -57,10 +57,12 @@ def _move_declarations(change: Change, old: str, new: str) -> None:
                 f"The {what} of {old!r} is {values[0]!r}, and that of {new!r} is {values[1]!r}. "
                 "If they are one measure, declare() that first."
             )
-    for (name, authority), said in base.said.items():
+    for (name, authority), declaration in base.declared.items():
         if name == old:
-            change.said[old, authority] = None
-            change.said[new, authority] = base.said.get((new, authority), said).over(said)
+            change.declared[old, authority] = None
+            change.declared[new, authority] = base.declared.get((new, authority), declaration).over(
+                declaration
+            )
 
 
 def _join(change: Change, session: Session, move: Move, old: str, new: str) -> None:
@@ -74,7 +76,7 @@ def _join(change: Change, session: Session, move: Move, old: str, new: str) -> N
     _join_chunks(change, session, old, new)
     for name in (old, new):
         invalidate(change, name, [ALWAYS])
-    join_shelves(change, session, move, old, new)
+    join_measures(change, session, move, old, new)
 
 
 def _join_chunks(change: Change, session: Session, old: str, new: str) -> None:

@@ -17,10 +17,10 @@ from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.locks import BUILDING_LOCK, lock_of
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
-from streamcube.cube.store.turns import BUILDING_LOCK, lock_of
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.aggregates import family_of

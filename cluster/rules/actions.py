@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.store.locks import if_free, lock_of
 from streamcube.cube.store.store import Store, storage_errors
-from streamcube.cube.store.turns import if_free, lock_of
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import SECOND
 from streamcube.cube.timeline.spans import FOREVER

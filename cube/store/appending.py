@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from streamcube.cube.store.cache import DECODED
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.membership import admit
-from streamcube.cube.store.memo import DECODED
 from streamcube.cube.store.merge import overlay
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats

@@ -16,16 +16,16 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import migration, records
 from streamcube.cube.store.alerts import read_rules, write_rules
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.layout import CATALOG, FORMAT_VERSION, connect, format_of, is_frozen
-from streamcube.cube.store.seals import (
-    ALWAYS_SEALED,
-    SEALED,
+from streamcube.cube.store.checksums import (
+    CHECKED,
+    CHECKED_IN_EVERY_FORMAT,
+    ChecksumTracker,
     Row,
-    Sealer,
     check_structure,
     checked_rows,
-    read_seals,
+    read_checksums,
 )
+from streamcube.cube.store.layout import CATALOG, FORMAT_VERSION, connect, format_of, is_frozen
 from streamcube.cube.store.snapshot import Files, Snapshot
 from streamcube.cube.store.tail import Tail, read_tail, write_part
 from streamcube.cube.timeline.clock import now
@@ -47,7 +47,9 @@ class Catalog:
             self._connect()
         try:
             with self.reading() as database:
-                ((schema, *_),) = checked_rows(database, "cube", read_seals(database).get("cube"))
+                ((schema, *_),) = checked_rows(
+                    database, "cube", read_checksums(database).get("cube")
+                )
             self.schema = _schema_of(schema)
             """As last read."""
         except BaseException:
@@ -86,9 +88,9 @@ class Catalog:
 
     def commit(self, change: Change) -> None:
         with self._lock:
-            with self._sealed_writing(durable=True) as database:
+            with self._checked_writing(durable=True) as database:
                 format_of(database, self._origin)
-                before = read_seals(database)
+                before = read_checksums(database)
                 database.execute("update cube set version = version + 1")
                 (version,) = database.execute("select version from cube").fetchone()
                 for mark, time in change.marks.items():
@@ -98,7 +100,7 @@ class Catalog:
                     database.execute("update cube set schema = ?", (settings,))
                 tail = self._write_tail(database, change, version)
                 records.write_series(database, change, version)
-                records.write_said(database, change)
+                records.write_declarations(database, change)
                 records.write_fields(database, change)
                 records.write_lookup(database, change)
                 records.write_measures(database, change)
@@ -114,7 +116,7 @@ class Catalog:
                 ]
                 records.write_dirty(database, dirty)
             self._tail = tail
-            self._carry_over(change, before, self._sealer.seals)
+            self._carry_over(change, before, self._tracker.checksums)
 
     def upgrade(self, marks: dict[str, int]) -> None:
         """Bring an earlier format up to this one, in one transaction."""
@@ -128,20 +130,20 @@ class Catalog:
             database = self._connection()
             database.executescript("pragma incremental_vacuum")
             if database.execute("pragma wal_checkpoint(passive)").fetchone()[0] == 0:
-                (patience,) = database.execute("pragma busy_timeout").fetchone()
+                (timeout,) = database.execute("pragma busy_timeout").fetchone()
                 database.execute("pragma busy_timeout = 0")
                 try:
                     database.execute("pragma wal_checkpoint(truncate)").fetchone()
                 finally:
-                    database.execute(f"pragma busy_timeout = {patience}")
+                    database.execute(f"pragma busy_timeout = {timeout}")
 
     def verify(self) -> None:
         with self.reading() as database:
             check_structure(database)
-            seals = read_seals(database)
+            checksums = read_checksums(database)
             is_current = format_of(database, self._origin) == FORMAT_VERSION
-            for table in SEALED if is_current else ALWAYS_SEALED:
-                checked_rows(database, table, seals.get(table))
+            for table in CHECKED if is_current else CHECKED_IN_EVERY_FORMAT:
+                checked_rows(database, table, checksums.get(table))
             if is_current:
                 read_tail(
                     database, Tail(), *database.execute("select tail_rows from cube").fetchone()
@@ -154,19 +156,19 @@ class Catalog:
             return [path for (path,) in rows]
 
     def known_paths(self) -> set[str]:
-        """Checked against the seal, since a file that is not named here is removed."""
+        """Checked against the checksum, since a file that is not named here is removed."""
         with self.reading() as database:
-            files = self._part(database, read_seals(database), "files", records.files_of)
+            files = self._part(database, read_checksums(database), "files", records.files_of)
             retired = database.execute("select path from retired")
             return {file.path for file in files} | {path for (path,) in retired}
 
     def forget(self, oldest_read: int) -> None:
         """Drop the retired files and the dirty spans that no reader can need."""
-        with self._sealed_writing(durable=False) as database:
+        with self._checked_writing(durable=False) as database:
             database.execute("delete from retired where version <= ?", (oldest_read,))
-            seals = read_seals(database)
-            tables = self._part(database, seals, "tables", records.tables_of)
-            old = self._part(database, seals, "dirty", records.dirty_of)
+            checksums = read_checksums(database)
+            tables = self._part(database, checksums, "tables", records.tables_of)
+            old = self._part(database, checksums, "dirty", records.dirty_of)
             new = records.condensed(old, {table.version for table in tables.values()}, oldest_read)
             records.replace_dirty(database, set(old), new)
 
@@ -182,10 +184,10 @@ class Catalog:
         return tail
 
     def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:
-        format_version, seals = format_of(database, self._origin), read_seals(database)
-        part = partial(self._part, database, seals)
+        format_version, checksums = format_of(database, self._origin), read_checksums(database)
+        part = partial(self._part, database, checksums)
         is_current = format_version == FORMAT_VERSION
-        rows = checked_rows(database, "cube", seals.get("cube"))
+        rows = checked_rows(database, "cube", checksums.get("cube"))
         (head,) = rows if is_current else migration.upgraded("cube", rows)
         settings, version, series_version, newest, expired, dropped, forgotten, tail_rows = head
         if (schema := _schema_of(settings)) != self.schema:
@@ -215,22 +217,22 @@ class Catalog:
             self._tail,
             fields=part("fields", records.fields_of) if is_current else {},
             rules=part("rules", lambda _: read_rules(database)),
-            said=part("declarations", records.said_of) if is_current else {},
+            declared=part("declarations", records.declarations_of) if is_current else {},
             lookup=part("lookup", records.lookup_of) if is_current else LookUp(),
         )
 
     def _part(
         self,
         database: sqlite3.Connection,
-        seals: dict[str, int],
+        checksums: dict[str, int],
         table: str,
         parse: Callable[[list[Row]], T],
-        unsealed_key: int | None = None,
+        fallback_key: int | None = None,
     ) -> T:
-        """A table is read again only if its seal has changed."""
-        key = seals.get(table, unsealed_key)
+        """A table is read again only if its checksum has changed."""
+        key = checksums.get(table, fallback_key)
         if key is None or table not in self._parsed or self._parsed[table][0] != key:
-            self._parsed[table] = key, parse(checked_rows(database, table, seals.get(table)))
+            self._parsed[table] = key, parse(checked_rows(database, table, checksums.get(table)))
         return cast(T, self._parsed[table][1])
 
     def _carry_over(self, change: Change, before: dict[str, int], after: dict[str, int]) -> None:
@@ -239,25 +241,25 @@ class Catalog:
             self._parsed["series"] = after["series"], change.series
         if change.measures:
             self._parsed["measures"] = after["measures"], change.measures_after()
-        seal, files = self._parsed.get("files", (None, ()))
-        if seal == before["files"] != after["files"]:
+        checksum, files = self._parsed.get("files", (None, ()))
+        if checksum == before["files"] != after["files"]:
             gone = {file.key for file in change.removed}
             kept = [file for file in files if file.key not in gone]
             self._parsed["files"] = after["files"], Files((*kept, *change.added))
 
     @contextmanager
-    def _sealed_writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
+    def _checked_writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
         with self._lock, self._errors():
             self._connection()
-            self._sealer.prepare()
-            with self.writing(durable=durable) as database, self._sealer.sealing():
+            self._tracker.prepare()
+            with self.writing(durable=durable) as database, self._tracker.tracking():
                 yield database
 
     def _connect(self) -> None:
         self._frozen_at = self._last_written() if is_frozen(self.folder) else None
         database = connect(self.folder)
         self.close()
-        self._database, self._sealer = database, Sealer(database)
+        self._database, self._tracker = database, ChecksumTracker(database)
 
     def _connection(self) -> sqlite3.Connection:
         if self._database is None:

@@ -34,7 +34,7 @@ class Change:
     marks: dict[str, int] = field(default_factory=dict)
     """New values of the snapshot's `newest`, and of its times that end in `_before`."""
     schema: Schema | None = None
-    said: dict[tuple[str, Authority], Declaration | None] = field(default_factory=dict)
+    declared: dict[tuple[str, Authority], Declaration | None] = field(default_factory=dict)
     fields: dict[str, tuple[str, str] | None] | None = None
     """All of the snapshot's `fields`, if any differs."""
     lookup: LookUp | None = None
@@ -55,7 +55,7 @@ class Change:
                 self.rules,
                 self.marks,
                 self.schema,
-                self.said,
+                self.declared,
                 self.fields is not None,
                 self.lookup,
                 self.clears_tail,
@@ -116,9 +116,9 @@ class Change:
     def declare(self, measure: str, declaration: Declaration) -> None:
         """What it leaves open stays as the same authority last had it."""
         key = measure, declaration.authority
-        old = self.said.get(key) or self.base.said.get(key)
+        old = self.declared.get(key) or self.base.declared.get(key)
         if old is None or declaration.over(old) != old:
-            self.said[key] = declaration.over(old or declaration)
+            self.declared[key] = declaration.over(old or declaration)
 
     def preview(self) -> Snapshot:
         """The base as it would be with this change, for the steps that build on it."""

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcube.cube.schema import Schema
+from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
-from streamcube.cube.store.memo import DECODED, file_identity
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs, footer_of, read_stored_runs, runs_of
 from streamcube.cube.timeline.spans import ALWAYS, Span

@@ -28,15 +28,15 @@ _PERIODS_KEPT = 8
 
 def compact(change: Change, session: Session, kinds: tuple[Kind, ...], *, eager: bool) -> None:
     """Join runs of `FILES_PER_JOIN` files of like size; if `eager`, any two of like size."""
-    snapshot, shelves = change.preview(), defaultdict(list)
+    snapshot, file_lists = change.preview(), defaultdict(list)
     for file in sorted(snapshot.files, key=lambda file: file.span):
         if file.kind in kinds and file.path:
-            shelves[file.kind, file.owner, file.measure, file.variant].append(file)
+            file_lists[file.kind, file.owner, file.measure, file.variant].append(file)
     least, may_adjoin = 2 if eager else FILES_PER_JOIN, partial(_may_adjoin, snapshot.schema)
-    for files in shelves.values():
+    for files in file_lists.values():
         if not eager and files[0].kind == "readings":
             files.pop()  # the next append may well rewrite the newest, so it should stay small
-    full = (files for files in shelves.values() if len(files) >= least)
+    full = (files for files in file_lists.values() if len(files) >= least)
     runs = [run for files in full for run in _runs(files, least, may_adjoin)]
     joined = set(chain.from_iterable(runs))
     left = [file for file in snapshot.files if file.kind in kinds and file not in joined]

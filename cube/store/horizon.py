@@ -84,8 +84,8 @@ def _last_steady(times: np.ndarray, counts: np.ndarray | None, grid: Grid, kept:
 
 
 def _newest_first(snapshot: Snapshot, span: Span) -> list[DataFile]:
-    shelves = (snapshot.files_of("readings", measure) for measure in snapshot.measures)
-    files = (file for shelf in shelves for file in overlapping(shelf, span))
+    file_lists = (snapshot.files_of("readings", measure) for measure in snapshot.measures)
+    files = (file for listed in file_lists for file in overlapping(listed, span))
     return sorted(files, key=lambda file: -file.span.stop)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
+from streamcube.cube.store.checksums import add_checksums
 from streamcube.cube.store.files import SCRATCH, SUFFIXES, sync_folder
-from streamcube.cube.store.seals import add_seals
 from streamcube.cube.timeline.spans import FOREVER
 
 FORMAT_VERSION = 3
@@ -101,7 +101,7 @@ def create_layout(folder: Path, schema: Schema) -> None:
             "insert into cube values (?, 0, 0, ?, ?, ?, ?, 0)",
             (json.dumps(schema.to_json()), *[-FOREVER] * 4),
         )
-        add_seals(database)
+        add_checksums(database)
         database.execute("commit")
         database.execute("pragma journal_mode = wal")
     draft.rename(folder / CATALOG)

@@ -21,18 +21,18 @@ class Lease:
         self.name = uuid.uuid4().hex[:12]
         path = folder / LEASES / f"{self.name}-{version}"
         lock = FileLock(path, thread_local=False)
-        with _census_lock(folder):
+        with _listing_lock(folder):
             lock.acquire()
         self.release = weakref.finalize(self, _release, lock, path)
 
 
-def census(folder: Path, *, reap: bool = True) -> tuple[dict[str, int], bool]:
+def live_leases(folder: Path, *, reap: bool = True) -> tuple[dict[str, int], bool]:
     """The version that each live lease reads, and whether any holder has died.
 
     Dead leases are removed if `reap`, which is for the caller that will clear up after them.
     """
     live, deaths = {}, False
-    with _census_lock(folder):
+    with _listing_lock(folder):
         for path in (folder / LEASES).iterdir():
             name, _, version = path.name.partition("-")
             if not version.isdigit():
@@ -54,12 +54,12 @@ def named_lock(folder: Path, name: str) -> BaseFileLock:
     return FileLock(folder / LOCKS / name, thread_local=False)
 
 
-def _census_lock(folder: Path) -> BaseFileLock:
-    """Keeps a census from taking a lease that is made, but not yet locked, for a dead one."""
+def _listing_lock(folder: Path) -> BaseFileLock:
+    """Keeps a listing from taking a lease that is made, but not yet locked, for a dead one."""
     return FileLock(folder / LOCKS / "census", thread_local=False, poll_interval=0.001)
 
 
 def _release(lock: BaseFileLock, path: Path) -> None:
     lock.release()
-    with suppress(OSError):  # the next census takes it for dead
+    with suppress(OSError):  # the next listing takes it for dead
         path.unlink()

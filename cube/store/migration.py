@@ -3,8 +3,14 @@
 import json
 import sqlite3
 
+from streamcube.cube.store.checksums import (
+    CHECKED_IN_EVERY_FORMAT,
+    Row,
+    add_checksums,
+    checked_rows,
+    read_checksums,
+)
 from streamcube.cube.store.layout import FORMAT_VERSION, TABLES_OF_FORMAT_3
-from streamcube.cube.store.seals import ALWAYS_SEALED, Row, add_seals, checked_rows, read_seals
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER
 
@@ -26,10 +32,16 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
 
 
 def upgrade(database: sqlite3.Connection, marks: dict[str, int]) -> None:
-    """Call within a transaction. Every table is checked first, since all are sealed afresh."""
-    seals = read_seals(database)
-    old = {table: checked_rows(database, table, seals.get(table)) for table in ALWAYS_SEALED}
+    """Call within a transaction. Every table is checked first, since all get new checksums."""
+    checksums = read_checksums(database)
+    old = {
+        table: checked_rows(database, table, checksums.get(table))
+        for table in CHECKED_IN_EVERY_FORMAT
+    }
     old["fields"] = _fields(database, [name for name, *_ in old["measures"]])
+    triggers = database.execute("select name from sqlite_master where type = 'trigger'")
+    for (trigger,) in triggers.fetchall():
+        database.execute(f"drop trigger {trigger}")
     for table, columns in TABLES_OF_FORMAT_3.items():
         database.execute(f"drop table if exists {table}")
         database.execute(f"create table {table} ({columns})")
@@ -47,7 +59,7 @@ def upgrade(database: sqlite3.Connection, marks: dict[str, int]) -> None:
     )
     for mark, time in marks.items():
         database.execute(f"update cube set {mark} = ?", (time,))
-    add_seals(database)
+    add_checksums(database)
     database.execute(f"pragma user_version = {FORMAT_VERSION}")
 
 

@@ -16,8 +16,8 @@ from streamcube.cube.lookups import Cell, LookUp
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
+from streamcube.cube.store.checksums import FILES_CACHED, Row
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.seals import FILES_REMEMBERED, Row
 from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Schedule, Table
 from streamcube.cube.timeline.spans import NEVER, Span, union
 
@@ -74,19 +74,19 @@ def _blob(array: np.ndarray, dtype: str) -> bytes:
     return array.astype(dtype, copy=False).tobytes()
 
 
-def said_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]:
+def declarations_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]:
     return {
         (measure, Authority(authority)): Declaration(kind, unit, rollover, Authority(authority))
         for measure, authority, kind, unit, rollover in rows
     }
 
 
-def write_said(database: sqlite3.Connection, change: Change) -> None:
-    for (measure, authority), said in change.said.items():
+def write_declarations(database: sqlite3.Connection, change: Change) -> None:
+    for (measure, authority), declaration in change.declared.items():
         key = measure, int(authority)
         database.execute("delete from declarations where measure = ? and authority = ?", key)
-        if said is not None:
-            row = (*key, said.kind, said.unit, said.rollover)
+        if declaration is not None:
+            row = (*key, declaration.kind, declaration.unit, declaration.rollover)
             database.execute("insert into declarations values (?, ?, ?, ?, ?)", row)
 
 
@@ -115,7 +115,7 @@ def files_of(rows: list[Row]) -> Files:
     return Files(map(_file_of, rows))
 
 
-@lru_cache(FILES_REMEMBERED)
+@lru_cache(FILES_CACHED)
 def _file_of(row: Row) -> DataFile:
     kind, owner, path, start, stop, *rest = row
     return DataFile(kind, owner, path, Span(start, stop), *rest)

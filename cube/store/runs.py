@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import DataFile, open_parquet
-from streamcube.cube.store.memo import DECODED, file_identity
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry

@@ -55,21 +55,21 @@ class Files(tuple[DataFile, ...]):
     """Like `Measures`, shared by the commits that only append to the tail."""
 
     @cached_property
-    def shelves(self) -> dict[tuple[Kind, str], list[DataFile]]:
+    def by_owner(self) -> dict[tuple[Kind, str], list[DataFile]]:
         """By kind and owner, in time order."""
-        shelves = defaultdict(list)
+        file_lists = defaultdict(list)
         for file in self:
-            shelves[file.kind, file.owner].append(file)
-        for shelf in shelves.values():
-            shelf.sort(key=attrgetter("span"))
-        return dict(shelves)
+            file_lists[file.kind, file.owner].append(file)
+        for listed in file_lists.values():
+            listed.sort(key=attrgetter("span"))
+        return dict(file_lists)
 
     @cached_property
     def states(self) -> dict[tuple[str, str], list[DataFile]]:
         """By table and measure, in time order."""
         states = defaultdict(list)
-        for (kind, table), shelf in self.shelves.items():
-            for file in shelf if kind == "states" else ():
+        for (kind, table), listed in self.by_owner.items():
+            for file in listed if kind == "states" else ():
                 states[table, file.measure].append(file)
         return dict(states)
 
@@ -157,7 +157,7 @@ class Snapshot:
     """Measures that an earlier format named after a bare field of InfluxDB's, or may have."""
     is_settled: bool = False
     rules: dict[str, Rule] = field(default_factory=dict)
-    said: dict[tuple[str, Authority], Declaration] = field(default_factory=dict)
+    declared: dict[tuple[str, Authority], Declaration] = field(default_factory=dict)
     """What each authority has declared of each measure."""
     is_trusting: bool = False
     lookup: LookUp = field(default_factory=LookUp)
@@ -235,7 +235,7 @@ class Snapshot:
     @cached_property
     def declarations(self) -> dict[str, Declaration]:
         found: dict[str, Declaration] = {}
-        for (measure, _), declaration in sorted(self.said.items()):
+        for (measure, _), declaration in sorted(self.declared.items()):
             found[measure] = declaration.over(found.get(measure, declaration))
         return found
 
@@ -250,7 +250,7 @@ class Snapshot:
 
     def stored(self, kind: Kind, owner: str) -> list[DataFile]:
         """Like `files_of`, without the tail."""
-        return self.files.shelves.get((kind, owner), [])
+        return self.files.by_owner.get((kind, owner), [])
 
     @property
     def readings(self) -> int:
@@ -265,8 +265,8 @@ class Snapshot:
             spans += [file.span for file in self.files_of("readings", measure)]
             if is_finite(self.forgotten_before):
                 forgotten = expired & Span(-FOREVER, self.forgotten_before)
-                shelves = (self.files.states.get((name, measure), ()) for name in self.tables)
-                spans += [file.span & forgotten for shelf in shelves for file in shelf]
+                file_lists = (self.files.states.get((name, measure), ()) for name in self.tables)
+                spans += [file.span & forgotten for listed in file_lists for file in listed]
             self._extents[measure] = hull(spans)
         return self._extents[measure]
 

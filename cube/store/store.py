@@ -27,7 +27,7 @@ from streamcube.cube.store.files import (
 )
 from streamcube.cube.store.horizon import reopened
 from streamcube.cube.store.layout import FORMAT_VERSION, create_layout, make_folders
-from streamcube.cube.store.leases import Lease, census, named_lock
+from streamcube.cube.store.leases import Lease, live_leases, named_lock
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.clock import now
 
@@ -187,7 +187,7 @@ class Store:
     def tidy(self, *, thorough: bool) -> None:
         """Remove what no lease needs; look for orphans too if asked, or if a process died."""
         version = self.catalog.version()  # first: a lease taken later reads this one or newer
-        live, deaths = census(self.folder, reap=False)
+        live, deaths = live_leases(self.folder, reap=False)
         oldest_read = min([version, *live.values()])
         last_read, last_version = self._tidied
         if (
@@ -238,7 +238,7 @@ class Store:
         present = [
             path for name in (*SUFFIXES, SCRATCH) for path in (self.folder / name).glob("*-*")
         ]
-        live, _ = census(self.folder)
+        live, _ = live_leases(self.folder)
         known = self.catalog.known_paths()
         for path in present:
             if lease_of(path) not in live and f"{path.parent.name}/{path.name}" not in known:

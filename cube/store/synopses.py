@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from streamcube.cube.store import rounding
+from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
-from streamcube.cube.store.memo import DECODED, file_identity
 from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.trees import Synopsis, TickTable
 from streamcube.cube.timeline.spans import Span

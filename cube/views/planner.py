@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import TooSparse
-from streamcube.cube.store.memo import Memo
+from streamcube.cube.store.cache import Cache
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
@@ -25,7 +25,7 @@ from streamcube.cube.views.tasks import largest_error, map_cells
 
 _MOST_OUTLINE_BYTES = 8 << 20
 _BYTES_PER_SERIES, _BYTES_PER_MEMBER, _BYTES_PER_FILE = 104, 24, 16
-_OUTLINES: WeakKeyDictionary[Snapshot, Memo] = WeakKeyDictionary()
+_OUTLINES: WeakKeyDictionary[Snapshot, Cache] = WeakKeyDictionary()
 
 
 def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
@@ -33,7 +33,7 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
     # Plans that look for damage, or into expired blocks, depend on which files are intact just now.
     if not snapshot.is_trusting or is_finite(snapshot.expired_before):
         return _Builder(snapshot, view, None).build()
-    recent = _OUTLINES.setdefault(snapshot, Memo(_MOST_OUTLINE_BYTES))
+    recent = _OUTLINES.setdefault(snapshot, Cache(_MOST_OUTLINE_BYTES))
     size_of = partial(_outline_bytes, snapshot)
     return recent.value(view, lambda: _Builder(snapshot, view, None).build(), size_of)
 

@@ -8,11 +8,11 @@ from itertools import groupby
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.decoding import decoded_ticks
 from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.store.thawing import thawed
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
 from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE, SUM
 from streamcube.cube.views.aggregation import Aggregation
@@ -48,7 +48,7 @@ class FromTicks(Source):
     def readings(self, request: Request) -> Iterator[tuple[Readings, np.ndarray]]:
         """And which of them only stand in, as their tick's mean."""
         for file in self.files:
-            for table in thawed(request.folder, request.schema, file, self.span):
+            for table in decoded_ticks(request.folder, request.schema, file, self.span):
                 assert table.slack is not None
                 counts = np.broadcast_to(table.counts, table.values.shape)
                 is_wanted = (table.series != NOBODY) & (

@@ -129,10 +129,10 @@ class Regrouper:
         """The session must see only tables that are true already."""
         tasks, work = [], 0
         for measure, stretches in self._stretches.items():
-            shelves = {name: self._shelf(name) for name in self._regrouping.sources[measure]}
-            files = [file for shelf in shelves.values() for file in shelf]
-            if measure not in shelves:  # left by a namesake that was deleted
-                change.swap(self._shelf(measure))
+            file_lists = {name: self._states_of(name) for name in self._regrouping.sources[measure]}
+            files = [file for listed in file_lists.values() for file in listed]
+            if measure not in file_lists:  # left by a namesake that was deleted
+                change.swap(self._states_of(measure))
             if self._regrouping.is_only_renamed(measure):
                 change.swap(files, [replace(file, measure=measure) for file in files])
                 continue
@@ -140,7 +140,7 @@ class Regrouper:
             change.swap(file for file in files if is_gone or file.measure != measure)
             if is_gone:
                 continue
-            change.cut_out(shelves.get(measure, []), [stretch.span for stretch in stretches])
+            change.cut_out(file_lists.get(measure, []), [stretch.span for stretch in stretches])
             for stretch in stretches:
                 own = overlapping(files, stretch.span)
                 tasks += self._tasks(session, measure, stretch, own)
@@ -148,7 +148,7 @@ class Regrouper:
         written = session.executor.run(tasks, "Regrouping cuboids", work=work, share=0.3)
         change.swap([], [file for file in written if file is not None])
 
-    def _shelf(self, measure: str) -> list[DataFile]:
+    def _states_of(self, measure: str) -> list[DataFile]:
         files = self._move.before.files.states.get((self._cuboid.table.name, measure), [])
         return [file for file in files if file.variant == self._cuboid.variant]
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
+from streamcube.cube.store.cache import DECODED, identity
 from streamcube.cube.store.chunks import read_chunk, read_runs
 from streamcube.cube.store.files import DataFile, overlapping
-from streamcube.cube.store.memo import DECODED, identity
 from streamcube.cube.store.parts import read_part
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs

@@ -91,9 +91,9 @@ class Admission:
             for name in (named.measure for named in names if named.origin is None):
                 if name not in snapshot.declarations and (said := kind_by_suffix(name)):
                     declared.append((name, said))
-        room = 4 * limits.MOST_MEASURES - len(snapshot.said)  # metadata needs no readings
+        room = 4 * limits.MOST_MEASURES - len(snapshot.declared)  # metadata needs no readings
         for name, said in declared:
-            old = snapshot.said.get((name, said.authority))
+            old = snapshot.declared.get((name, said.authority))
             is_wanted = old is not None or name in snapshot.measures or (room := room - 1) >= 0
             if is_wanted and _is_name(name) and (old is None or said.over(old) != old):
                 staging.declared.append((Named(name), said))

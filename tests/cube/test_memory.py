@@ -32,7 +32,7 @@ def peaks(monkeypatch):
     monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", CHUNK_ROWS)
     # The other fixed budgets shrink with the chunks, or these cubes would not yet fill them.
     monkeypatch.setattr("streamcube.cube.views.approximation._CELLS_AT_ONCE", CHUNK_ROWS // 32)
-    monkeypatch.setattr("streamcube.cube.store.memo.DECODED._most_bytes", 0)
+    monkeypatch.setattr("streamcube.cube.store.cache.DECODED._most_bytes", 0)
     monkeypatch.setattr(
         "streamcube.cluster.runner.Runner.run", lambda _, tasks, *a, **k: list(map(measured, tasks))
     )

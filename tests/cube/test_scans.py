@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamcube as sc
+from streamcube.cube.store.cache import DECODED, Cache
 from streamcube.cube.store.chunks import read_runs
-from streamcube.cube.store.memo import DECODED, Memo
 from streamcube.cube.store.runs import runs_of
 from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.views import percentiles, planner
@@ -217,7 +217,7 @@ def test_remembered_plans_of_many_measures_hold_no_more_than_is_counted(new_cube
 
 
 def test_the_memory_is_bounded_and_forgets_what_was_used_longest_ago():
-    memo = Memo(1_000_000)
+    memo = Cache(1_000_000)
     for key in range(100):
         assert memo.value(key, lambda key=key: [key], lambda _: 100_000) == [key]
         assert memo.get(0) == [0]
@@ -226,7 +226,7 @@ def test_the_memory_is_bounded_and_forgets_what_was_used_longest_ago():
 
 
 def test_a_stream_is_remembered_only_if_it_is_whole_and_small():
-    memo = Memo(1_000_000)
+    memo = Cache(1_000_000)
     next(memo.items("begun", lambda: "abc", len))
     assert list(memo.items("large", lambda: "abc", lambda _: 50_000)) == ["a", "b", "c"]
     assert list(memo.items("small", lambda: "abc", len)) == ["a", "b", "c"]

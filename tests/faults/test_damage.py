@@ -283,9 +283,10 @@ def test_no_file_is_swept_because_the_catalog_misspells_it(sound, tmp_path):
     assert path.exists()
 
 
-def test_a_writer_that_knows_of_no_seals_raises_no_alarm(cube):
+def test_a_catalog_is_salvaged_by_clearing_its_checksums(cube):
     with closing(sqlite3.connect(feed.folder_of(cube) / "catalog.sqlite")) as database, database:
         database.execute("update cube set version = version + 1")
+        database.execute("update seals set seal = null")
         database.execute("update logs set name = 'renamed'")
         database.execute("update files set owner = 'renamed' where kind = 'events'")
     assert len(cube.events("renamed").to_pandas()) == len(feed.batch(1))

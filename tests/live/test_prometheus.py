@@ -46,7 +46,7 @@ def sent(url, ending):
 
 def kinds_from_metadata(cube):
     """Leaves out those that the suffixes and the default would have given too."""
-    said = cube._store.snapshot().said
+    said = cube._store.snapshot().declared
     return {
         name: own for name, own in cube.info()["kinds"].items() if (name, Authority.SENDER) in said
     }

@@ -17,11 +17,11 @@ _SPARE_DIGITS = 2
 
 
 def drops_nothing(file: DataFile) -> bool:
-    """Whether `thawed` gives all that it holds."""
+    """Whether `decoded_ticks` gives all that it holds."""
     return file.accuracy is None
 
 
-def thawed(folder: Path, schema: Schema, file: DataFile, span: Span) -> Iterator[TickTable]:
+def decoded_ticks(folder: Path, schema: Schema, file: DataFile, span: Span) -> Iterator[TickTable]:
     """Its tables that have a tick in `span`. Each has `slack`, which bounds what was lost."""
     if file.variant == Form.ROUNDED:
         yield from read_ticks(folder, file, span)

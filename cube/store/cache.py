@@ -1,14 +1,16 @@
-"""A bounded memory of what was decoded from immutable files.
+"""A bounded cache of what was decoded from immutable files.
 
 Keys hold the file's `identity`, so an entry is never stale, and damage is found just as without it.
 """
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
+
+from cachetools import LRUCache
 
 from streamcube.cube.store.files import DataFile
 
@@ -28,7 +30,7 @@ def file_identity(folder: Path, file: DataFile) -> Hashable:
     return file.hash, file.locate(folder).stat().st_ctime_ns
 
 
-class Memo:
+class Cache:
     """Forgets what was used longest ago. What it gives is shared, and must not be changed."""
 
     def __init__(self, most_bytes: int) -> None:
@@ -37,25 +39,20 @@ class Memo:
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self.held_bytes = 0
+        self._entries = LRUCache[Hashable, tuple[Any, int]](self._most_bytes, itemgetter(1))
+
+    @property
+    def held_bytes(self) -> int:
+        return int(self._entries.currsize)
 
     def get(self, key: Hashable) -> Any:
         with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            return self._entries.get(key, (None, 0))[0]
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
-        size += _BYTES_PER_ITEM
-        with self._lock:
-            if key in self._entries or not self._admits(size):
-                return
-            self._entries[key] = value, size
-            self.held_bytes += size
-            while self.held_bytes > self._most_bytes:
-                self.held_bytes -= self._entries.popitem(last=False)[1][1]
+        if self._admits(size := size + _BYTES_PER_ITEM):
+            with self._lock:
+                self._entries[key] = value, size
 
     def value(self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int]) -> T:
         value: T | None = self.get(key)
@@ -85,6 +82,6 @@ class Memo:
         return size * _LARGEST_SHARE <= self._most_bytes
 
 
-DECODED = Memo(MOST_BYTES)
+DECODED = Cache(MOST_BYTES)
 if hasattr(os, "register_at_fork"):  # another thread may have held the lock
     os.register_at_fork(after_in_child=DECODED.clear)
