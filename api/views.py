@@ -22,6 +22,7 @@ from streamcube.lags import LagCorrelations
 from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.lag.spec import LagSpec
+from streamcube.mining.miners import anomalies, changes, cooccur, correlate, lags  # noqa: F401
 from streamcube.queries import Query
 
 if TYPE_CHECKING:
@@ -94,10 +95,8 @@ class View(Query[ViewSpec]):
             "agg": agg,
             "across": across,
         }
-        changes = {name: value for name, value in arguments.items() if value is not KEPT}
-        return View(
-            self._engine, self._spec.rolled_up(self._engine.store.snapshot().series, changes)
-        )
+        given = {name: value for name, value in arguments.items() if value is not KEPT}
+        return View(self._engine, self._spec.rolled_up(self._engine.store.snapshot().series, given))
 
     def diff(self, periods: int = 1, kind: str = "absolute") -> "View":
         """The change from `periods` cells earlier: absolute, percent (as a fraction) or log."""

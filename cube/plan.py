@@ -19,8 +19,6 @@ T = TypeVar("T")
 class Query(Protocol):
     """A registered specification (see `specs`). `str` gives the calls that make it."""
 
-    def plan(self, session: Session) -> "Plan": ...
-
 
 class Plan(ABC):
     """A query bound to a snapshot. Making one is cheap; work is done when it is asked for.

@@ -28,6 +28,7 @@ from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.mining.anomalies.spec import AnomalySpec, anomalies_behind
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.mining.lag.spec import LagSpec
+from streamcube.mining.miners.anomalies import cells_revised
 from streamcube.mining.windows import WindowGrid
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class _Rows(Source):
         self.clock, self.through = timing_of(plan, query)
         self.condition = condition.checked(plan.columns, self._measures(condition))
         if (search := anomalies_behind(query)) and search is not query:
-            self.cells_revised = search.cells_revised
+            self.cells_revised = cells_revised(search)
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         for span in self._batches(Span(progress.cursor, self.through)):

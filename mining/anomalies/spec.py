@@ -7,10 +7,8 @@ import numpy as np
 
 from streamcube.cube.arguments import one_of
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.slices import parse_slice
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 from streamcube.cube.views.spec import ViewSpec
@@ -29,19 +27,6 @@ class AnomalySpec:
     def checked(cls, view: ViewSpec, method: Any) -> "AnomalySpec":
         check_minable(view, "anomalies")
         return cls(view, one_of("method", method, METHODS))
-
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.anomalies.health_plan import HealthPlan
-        from streamcube.mining.anomalies.scan_plan import ScanPlan
-
-        return (HealthPlan if self.method == "health" else ScanPlan)(session, self)
-
-    @property
-    def cells_revised(self) -> int:
-        """How long after its start an episode may be found."""
-        from streamcube.mining.anomalies import health, peers
-
-        return health.WINDOW if self.method == "health" else peers.BLOCK
 
     def __str__(self) -> str:
         return f"{self.view}.anomalies(method={self.method!r})"
@@ -73,11 +58,6 @@ class ChangesSpec:
         incident = parse_slice(during, zone)
         usual = Span(-FOREVER, incident.start) if before is None else parse_slice(before, zone)
         return cls(view, incident, usual)
-
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.anomalies.changes import ChangesPlan
-
-        return ChangesPlan(session, self)
 
     def __str__(self) -> str:
         is_default = self.before == Span(-FOREVER, self.during.start)

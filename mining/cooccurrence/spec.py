@@ -7,9 +7,7 @@ from typing import Any
 from streamcube.cube.arguments import number, one_of, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import EventsSpec
-from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
-from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.durations import Duration
 
 KEEPS = ("all", "closed", "maximal")
@@ -51,11 +49,6 @@ class CooccurrenceSpec:
             epsilon=epsilon,
             lam=lam,
         )
-
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.cooccurrence import plans  # which needs this module
-
-        return (plans.EachPeriod if self.by_period else plans.WholeLog)(session, self)
 
     def __str__(self) -> str:
         shown: dict[str, Any] = {

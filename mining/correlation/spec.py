@@ -7,10 +7,8 @@ import numpy as np
 
 from streamcube.cube.arguments import number, one_of
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.mined_view import check_minable
 from streamcube.mining.options import LEAST_OVERLAP, PairOptions
@@ -80,11 +78,6 @@ class CorrelationSpec:
     def has_p_values(self) -> bool:
         return self.options.method != "cosine" and not self.view.has_error
 
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.correlation.plan import CorrelationPlan
-
-        return CorrelationPlan(session, self)
-
     def __str__(self) -> str:
         arguments = [
             f"{name}={value!r}"
@@ -135,11 +128,6 @@ class CorrelationSpec:
 class GroupsSpec:
     pairs: CorrelationSpec
 
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.correlation.links import GroupsPlan
-
-        return GroupsPlan(session, self.pairs)
-
     def __str__(self) -> str:
         return f"{self.pairs}.groups()"
 
@@ -148,11 +136,6 @@ class GroupsSpec:
 @dataclass(frozen=True)
 class TransitionsSpec:
     pairs: CorrelationSpec
-
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.correlation.links import TransitionsPlan
-
-        return TransitionsPlan(session, self.pairs)
 
     def __str__(self) -> str:
         return f"{self.pairs}.transitions()"

@@ -5,10 +5,8 @@ from typing import Any
 
 from streamcube.cube.arguments import number, one_of
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.mined_view import check_minable
 from streamcube.mining.options import LEAST_OVERLAP, PairOptions
@@ -68,11 +66,6 @@ class LagSpec:
         spec._check_numbers()
         check_labels(snapshot, view, pairs)
         return spec
-
-    def plan(self, session: Session) -> Plan:
-        from streamcube.mining.lag.plan import LagPlan
-
-        return LagPlan(session, self)
 
     def check_overlap(self, width: int) -> None:
         if (self.options.min_overlap or 0) > (most := width - self.min_lag):

@@ -1,0 +1,1 @@
+"""The miners, one to a file. Each imports its kernels only when it is planned."""
