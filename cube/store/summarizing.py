@@ -15,17 +15,19 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
+from streamcube.cube.store.decoding import decoded_ticks
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.stretches import Stretch, bare_stretches
-from streamcube.cube.store.synopses import NONE_KEPT, Form
+from streamcube.cube.store.synopses import NOBODY, NONE_KEPT, Form
 from streamcube.cube.store.trees import Leaves, tick_tables
-from streamcube.cube.timeline.spans import FOREVER, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
 
 _SHARE_AIMED_AT, _MOST_SHARE = 0.28, 0.32
 _SMALL_CUBE_READINGS, _SMALL_CUBE_MEASURES = 1 << 16, 16
+"""Up to this size, synopses are not worth cutting down."""
 _LEAST_FILE_BYTES = 6000
 _BYTES_PER_COEFFICIENT, _BYTES_PER_TICK = 8.5, 18
 
@@ -35,7 +37,12 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
     snapshot = change.preview()
     schema, horizon = snapshot.schema, max(expiring_before, snapshot.expired_before)
     k = schema.stored_accuracy(int(snapshot.in_use.sum()))
-    is_limited = schema.max_accuracy is None and not _is_small(snapshot)
+    has_grown = _readings_ever(snapshot) > _SMALL_CUBE_READINGS
+    is_small = not has_grown and len(snapshot.measures) <= _SMALL_CUBE_MEASURES
+    is_limited = schema.max_accuracy is None and not is_small
+    if has_grown:
+        _round_uncut(change, session, snapshot)
+        snapshot = change.preview()
     _withdraw_unfit(change, snapshot, k, horizon, is_limited=is_limited)
 
     snapshot = change.preview()
@@ -72,12 +79,35 @@ def _if_sound(job: Callable[[Workspace], Rewritten[None]], workspace: Workspace)
         return Rewritten((), (), None)
 
 
-def _is_small(snapshot: Snapshot) -> bool:
-    """Its synopses are not worth cutting down."""
+def _readings_ever(snapshot: Snapshot) -> int:
     expired = Span(-FOREVER, snapshot.dropped_before)
     gone = sum(file.rows_in(expired) for file in snapshot.files if file.kind == "synopses")
-    is_narrow = len(snapshot.measures) <= _SMALL_CUBE_MEASURES
-    return is_narrow and snapshot.readings + gone <= _SMALL_CUBE_READINGS
+    return snapshot.readings + gone
+
+
+def _round_uncut(change: Change, session: Session, snapshot: Snapshot) -> None:
+    """Hold what expired while the cube was small to the same share as the rest."""
+    expired, jobs = Span(-FOREVER, snapshot.dropped_before), list[Job[None]]()
+    for file in overlapping(snapshot.files, expired):
+        if (file.kind, file.variant) == ("synopses", Form.UNCUT) and (
+            size := _per_reading(snapshot.stored("readings", file.owner), ALWAYS)
+        ):
+            rows = file.rows_in(expired)
+            job = partial(_rounded, snapshot.schema, file, expired, _SHARE_AIMED_AT * size * rows)
+            jobs.append((partial(_if_sound, job), rows))
+    run_bundled(change, session, jobs, "Rounding synopses")
+
+
+def _rounded(
+    schema: Schema, file: DataFile, span: Span, room: float, workspace: Workspace
+) -> Rewritten[None]:
+    part = replace(file, span=file.span & span)
+    tables = [
+        Ticks.of(replace(table, counts=table.counts * (table.series != NOBODY)))
+        for table in decoded_ticks(workspace.folder, schema, part, span)
+    ]
+    rounded = synopses.rounded(file.owner, part.span, tables, room)
+    return Rewritten([file], [rounded, *file.outside([span])], None)
 
 
 def _bytes_in(files: list[DataFile], span: Span) -> float:
@@ -122,7 +152,10 @@ def _whole_trees(
         if k < len(ticks.series) - 1:
             accuracy = k
     # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
-    file = DataFile("synopses", stretch.measure, "", stretch.span, readings, 0, "", "", 0, accuracy)
+    form = int(Form.UNCUT if schema.max_accuracy is None else Form.TREES)
+    file = DataFile(
+        "synopses", stretch.measure, "", stretch.span, readings, 0, "", "", form, accuracy
+    )
     table = synopses.as_table(rows, schema.baseline)
     return Rewritten((), [synopses.write_synopses(workspace, file, table)], None)
 

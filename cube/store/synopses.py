@@ -39,6 +39,8 @@ class Form(IntEnum):
     ROUNDED = 1
     OFFSETS = 2
     """Only the tree of what is left after the baseline."""
+    UNCUT = 3
+    """`TREES` of a small cube, made with no regard for their size."""
 
 
 Row = dict[str, np.ndarray]

@@ -142,6 +142,22 @@ def test_synopses_take_under_a_third_and_their_bounds_hold(new_cube, series, tic
             assert abs(found.value - expected).mean() < 0.25  # the noise is 1
 
 
+@pytest.mark.parametrize("series", [10, 40])
+def test_what_expired_while_a_cube_was_small_is_rounded_once_it_has_grown(new_cube, series):
+    frame = regular(series, 120_000 // series).round({"value": 2})
+    cube, whole = new_cube(SENSORS, keep_raw="1h"), new_cube(SENSORS)
+    for _, own in frame.groupby(pd.qcut(frame.time, 5)):
+        whole.ingest(own)
+        cube.ingest(own)
+        cube.refresh()
+    assert 0 < cube.info()["bytes"]["synopses"] < whole.info()["bytes"]["readings"] / 3
+    for by in ([], "sensor"):
+        found = cube["value"].rollup(by=by, window="30min", accuracy=4).to_pandas()
+        expected = values(whole["value"].rollup(by=by, window="30min"))
+        assert (abs(found.value - expected) <= found.error).all()
+    cube.verify()
+
+
 def test_rounded_ticks_of_many_measures_share_a_file_and_keep_plain_values(new_cube):
     cube, minutes = new_cube(keep_raw="1h"), np.arange(700)
     frame = feed("2024-01-01", "699min").assign(**{f"m{n}": minutes * n % 3 for n in range(40)})
