@@ -15,7 +15,10 @@ from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.dataset import to_dataset
-from streamcube.cube.views.spec import Compact, Diff, Fill, ViewSpec
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.transforms.compact import Compact
+from streamcube.cube.views.transforms.diff import Diff
+from streamcube.cube.views.transforms.fill import Fill
 from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.events import EventLog, events_of
 from streamcube.lags import LagCorrelations
@@ -100,11 +103,11 @@ class View(Query[ViewSpec]):
 
     def diff(self, periods: int = 1, kind: str = "absolute") -> "View":
         """The change from `periods` cells earlier: absolute, percent (as a fraction) or log."""
-        return View(self._engine, self._spec.then(Diff.checked(periods, kind)))
+        return View(self._engine, self._spec.then(Diff(periods, kind)))
 
     def fill(self, limit: int) -> "View":
         """Fill gaps of at most `limit` cells linearly. Longer ones stay as they are."""
-        return View(self._engine, self._spec.then(Fill(whole_number("limit", limit, least=0))))
+        return View(self._engine, self._spec.then(Fill(limit)))
 
     def compact(self) -> "View":
         """Skip the times at which no series has a value, so that later steps count only others."""

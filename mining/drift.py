@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from streamcube.cube.views.spec import Diff, ViewSpec
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.transforms.diff import Diff
 
 _STRONG_PRODUCT = 0.6  # a window is then worth a quarter of its cells
 _WORRYING_SHARE = 1 / 3

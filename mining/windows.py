@@ -12,7 +12,8 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, subtract, union
-from streamcube.cube.views.spec import Compact, Rollup, ViewSpec
+from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.cube.views.transforms.compact import Compact
 from streamcube.mining.mined_view import MinedView
 
 

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.views.cells import padded
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.group_sums import two_sum
@@ -38,7 +39,6 @@ _FAMILIES = {
     "last": LAST,
 }
 APPROXIMABLE = ("mean", "sum", "count")
-_EPSILON = float(np.finfo(np.float64).eps)
 
 
 def check_aggregate(name: str, given: Any) -> str:
@@ -120,11 +120,6 @@ def error_of(agg: str, states: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(states))
     bound = states[:, 3] / states[:, 0] if agg == "mean" else states[:, 3]
     return padded(bound, values)
-
-
-def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A bound that also covers the rounding of the step that made `values` and itself."""
-    return np.where(bound > 0, bound * (1 + 1e-9) + 4 * _EPSILON * np.abs(values), 0.0)
 
 
 @helper

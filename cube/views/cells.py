@@ -9,6 +9,7 @@ from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, is_finite
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 
 _FAR = 2 * (LATEST - EARLIEST)
+_EPSILON = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Cells:
     def without_gaps(self) -> "Cells":
         has_value = np.isfinite(self.value)
         return self if has_value.all() else self[has_value]
+
+
+def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """An error bound that also covers the rounding of the step that made `values` and itself."""
+    return np.where(bound > 0, bound * (1 + 1e-9) + 4 * _EPSILON * np.abs(values), 0.0)
 
 
 @dataclass(frozen=True, eq=False)

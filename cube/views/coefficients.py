@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.plan import Plan, check_fits, time_type
+from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.series import names_of, ranks_of
 from streamcube.cube.specs import specification
-from streamcube.cube.store.snapshot import Measure, Snapshot, Table
+from streamcube.cube.store.snapshot import Measure, Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import MOST_DENSE_CELLS, Leaves, Synopsis, tree_of
@@ -41,22 +41,22 @@ class CoefficientsSpec:
     k: int | None
     """None is as many as are stored."""
 
-    def plan(self, session: Session) -> Plan:
-        snapshot, schema, base = session.snapshot, session.snapshot.schema, self.view.base
-        windows = base.windows(schema.ticks)
-        is_every_tick = windows.grid == schema.ticks and windows.is_tumbling
-        is_plain = replace(base, by=None, window=None, step=None) == Rollup() and (
-            base.by is None or (base.by == schema.levels and not self._has_tags(snapshot))
-        )
-        if is_every_tick and is_plain and len(self.view.steps) == 1:
-            return _OfReadings(session, self)
-        return _OfCells(session, self)
-
-    def _has_tags(self, snapshot: Snapshot) -> bool:
-        return any(map(snapshot.is_tagged, self.view.selection.measures_in(snapshot)))
-
     def __str__(self) -> str:
         return f"{self.view}.coefficients({self.k})"
+
+
+@plan_of.register
+def _plan(spec: CoefficientsSpec, session: Session) -> Plan:
+    snapshot, schema, base = session.snapshot, session.snapshot.schema, spec.view.base
+    windows = base.windows(schema.ticks)
+    is_every_tick = windows.grid == schema.ticks and windows.is_tumbling
+    has_tags = any(map(snapshot.is_tagged, spec.view.selection.measures_in(snapshot)))
+    is_plain = replace(base, by=None, window=None, step=None) == Rollup() and (
+        base.by is None or (base.by == schema.levels and not has_tags)
+    )
+    if is_every_tick and is_plain and len(spec.view.steps) == 1:
+        return _OfReadings(session, spec)
+    return _OfCells(session, spec)
 
 
 @dataclass(frozen=True)

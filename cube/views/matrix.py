@@ -8,7 +8,8 @@ from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.pipeline import Feed
 from streamcube.cube.views.scanning import scatter_runs
 from streamcube.cube.views.sources import FromReadings, sources_within
-from streamcube.cube.views.stages import Difference
+from streamcube.cube.views.stages import TransformStage
+from streamcube.cube.views.transforms.diff import Diff
 
 _KEEP_A_LONE_READING = ("mean", "sum", "min", "max", "first", "last")
 
@@ -49,15 +50,20 @@ def _is_tick_by_tick(feed: Feed) -> bool:
         and feed.windows.grid == feed.request.schema.ticks
         and aggregation.agg in _KEEP_A_LONE_READING
         and all(isinstance(source, FromReadings) for source in feed.sources)
-        and all(isinstance(stage, Difference) for stage in feed.stages)
+        and len(_differences(feed)) == len(feed.stages)
     )
+
+
+def _differences(feed: Feed) -> list[Diff]:
+    steps = (stage.transform for stage in feed.stages if isinstance(stage, TransformStage))
+    return [step for step in steps if isinstance(step, Diff)]
 
 
 def _fill_directly(
     matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range
 ) -> bool:
     """Skip the aggregation. Gives up, returning False, at a cell with a second reading."""
-    differences = [stage for stage in feed.stages if isinstance(stage, Difference)]
+    differences = _differences(feed)
     lead = sum(stage.periods for stage in differences)
     if lead > len(positions):
         return False

@@ -1,5 +1,6 @@
 """A view of one window and accuracy, bound to files: a value that any worker can evaluate."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -14,7 +15,7 @@ from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.sources import FromReadings, Request, Source, sources_within
-from streamcube.cube.views.stages import Interpolate, Reaggregate, Stage
+from streamcube.cube.views.stages import RollupStage, Stage
 from streamcube.cube.views.states import States, join
 
 
@@ -43,7 +44,7 @@ class Feed:
         else:
             cells = aggregation.cells_of_values(self._readings(readings), first)
         for stage, stage_span in zip(self.stages, later, strict=True):
-            cells = stage.apply(cells, stage_span)
+            cells = stage.apply(cells.without_gaps(), stage_span)
         return cells
 
     def states(self, span: Span) -> States:
@@ -74,8 +75,8 @@ class Feed:
 
     @property
     def settled_before(self) -> int:
-        """Earlier cells are all there. A gap is filled only once the cell after it has ended."""
-        return self._ended(filled=True)[-1].stop
+        """Earlier cells are all there."""
+        return self._ended(settled=True)[-1].stop
 
     def occupied(self) -> Span:
         """Like `extent`, but from the very first pane with a selected reading to the last."""
@@ -96,7 +97,7 @@ class Feed:
     @property
     def all_windows(self) -> Iterator[Windows]:
         yield self.windows
-        yield from (s.aggregation.windows for s in self.stages if isinstance(s, Reaggregate))
+        yield from (s.aggregation.windows for s in self.stages if isinstance(s, RollupStage))
 
     @property
     def has_landmark(self) -> bool:
@@ -107,23 +108,13 @@ class Feed:
         """At most how many cells one reading gives rise to."""
         if self.has_landmark:
             return FOREVER
-        spread = 1
-        for windows in self.all_windows:
-            spread *= windows.overlap
-        for stage in self.stages:
-            spread *= stage.limit + 1 if isinstance(stage, Interpolate) else 1
-        return spread
+        return self.windows.overlap * math.prod(stage.spread for stage in self.stages)
 
-    def _ended(self, *, filled: bool = False) -> list[Span]:
+    def _ended(self, *, settled: bool = False) -> list[Span]:
         """For the first roll-up and each stage, the starts of the cells that have ended."""
         spans = [self.windows.ended_by(self.until)]
         for stage in self.stages:
-            span = spans[-1]
-            if isinstance(stage, Reaggregate):
-                span = stage.aggregation.windows.ended_by(span.stop)
-            elif filled and isinstance(stage, Interpolate):
-                span = stage.axis.widen(span, 0, -stage.limit)
-            spans.append(span)
+            spans.append(stage.ended(spans[-1], settled=settled))
         return spans
 
     def _stage_spans(self, span: Span) -> list[Span]:

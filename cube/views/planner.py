@@ -19,9 +19,10 @@ from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, Request
-from streamcube.cube.views.spec import Compact, Diff, Fill, Rollup, ViewSpec
-from streamcube.cube.views.stages import Difference, Interpolate, Reaggregate, SkipEmpty, Stage
+from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
 from streamcube.cube.views.tasks import largest_error, map_cells
+from streamcube.cube.views.transforms import Transform
 
 _MOST_OUTLINE_BYTES = 8 << 20
 _BYTES_PER_SERIES, _BYTES_PER_MEMBER, _BYTES_PER_FILE = 104, 24, 16
@@ -130,16 +131,11 @@ class _Builder:
     def build(self) -> Pipeline:
         self._combine_across(self._view.base)
         for step in self._view.steps[1:]:
-            match step:
-                case Rollup():
-                    self._reaggregate(step.windows(self._axis.grid), step.agg, step.first_by)
-                    self._combine_across(step)
-                case Diff(periods, kind):
-                    self._stages.append(Difference(self._axis, periods, kind))
-                case Fill(limit):
-                    self._stages.append(Interpolate(self._axis, limit))
-                case Compact():
-                    self._compact()
+            if isinstance(step, Rollup):
+                self._reaggregate(step.windows(self._axis.grid), step.agg, step.first_by)
+                self._combine_across(step)
+            else:
+                self._transform(step)
         return self._so_far()
 
     def _so_far(self) -> Pipeline:
@@ -176,17 +172,17 @@ class _Builder:
             )
         group_of = groups.from_finer(self._groups, chosen)
         aggregation = self._aggregation(windows, agg, group_of, np.arange(len(group_of)))
-        self._stages.append(Reaggregate(self._axis.grid, aggregation))
+        self._stages.append(RollupStage(self._axis, aggregation))
         self._groups = groups
         if windows != Windows(self._axis.grid, self._axis.grid.step):
             self._axis = Axis(windows.grid)
 
-    def _compact(self) -> None:
-        if self._session is not None:
+    def _transform(self, transform: Transform) -> None:
+        self._stages.append(TransformStage(self._axis, transform))
+        if transform.skips_empty_times and self._session is not None:
             found = map_cells(self._session, self._so_far(), [ALWAYS], occupied_indices, share=0.3)
             kept = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
             self._axis = Axis(self._axis.grid, kept)
-        self._stages.append(SkipEmpty())
 
 
 def occupied_indices(measure: str, cells: Cells, span: Span) -> np.ndarray:

@@ -3,32 +3,32 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from streamcube.cube.arguments import is_list, listed, number, one_of, whole_number
+from streamcube.cube.arguments import is_list, listed, number, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import APPROXIMABLE, check_aggregate
 from streamcube.cube.views.groups import Grouping, Over
 from streamcube.cube.views.selection import Selection
-
-if TYPE_CHECKING:
-    from streamcube.cube.plan import Plan
-    from streamcube.cube.store.snapshot import Snapshot
-    from streamcube.cube.store.store import Session
+from streamcube.cube.views.transforms import TRANSFORMS, Transform
 
 LANDMARK = "landmark"
+list(TRANSFORMS)  # imports them, since a stored view may name any
 
 
 @specification("rollup")
 @dataclass(frozen=True)
 class Rollup:
     """None keeps the series, or the cells, that come in."""
+
+    name = "rollup"
 
     by: Grouping = None
     window: str | tuple[str, ...] | None = None
@@ -50,31 +50,7 @@ class Rollup:
         return Windows(Grid(step, incoming.zone), length)
 
 
-@specification("diff")
-@dataclass(frozen=True)
-class Diff:
-    periods: int = 1
-    kind: str = "absolute"
-
-    @classmethod
-    def checked(cls, periods: Any, kind: Any) -> "Diff":
-        kind = one_of("kind", kind, ("absolute", "percent", "log"))
-        return cls(whole_number("periods", periods, least=1), kind)
-
-
-@specification("fill")
-@dataclass(frozen=True)
-class Fill:
-    limit: int
-
-
-@specification("compact")
-@dataclass(frozen=True)
-class Compact:
-    pass
-
-
-Step = Rollup | Diff | Fill | Compact
+Step = Rollup | Transform
 
 
 @specification("view")
@@ -88,11 +64,6 @@ class ViewSpec:
     max_error: float | None = None
     shows_accuracy: bool = False
     """Give `error` and `accuracy` even if exact, for a table whose accuracy varies by row."""
-
-    def plan(self, session: "Session") -> "Plan":
-        from streamcube.cube.views.view_plan import ViewPlan
-
-        return ViewPlan(session, self)
 
     @property
     def base(self) -> Rollup:
@@ -118,17 +89,21 @@ class ViewSpec:
     @property
     def needs_probing(self) -> bool:
         """Whether planning it takes a pass over the data."""
-        return self.max_error is not None or Compact() in self.steps
+        return self.max_error is not None or self.skips_empty_times
+
+    @property
+    def skips_empty_times(self) -> bool:
+        return any(isinstance(step, Transform) and step.skips_empty_times for step in self.steps)
 
     @property
     def keeps_states(self) -> bool:
         """Whether its table is a cuboid too: not if its accuracy can vary from run to run."""
         return self.max_error is None and not self.shows_accuracy
 
-    def units(self, snapshot: "Snapshot") -> dict[str, str]:
+    def units(self, snapshot: Snapshot) -> dict[str, str]:
         """Those declared of its measures, unless its cells are counts, squares or ratios."""
         for step in self.steps:
-            if isinstance(step, Diff) and step.kind != "absolute":
+            if isinstance(step, Transform) and not step.keeps_unit:
                 return {}
             if isinstance(step, Rollup) and {step.agg, step.across} & {"count", "var"}:
                 return {}
@@ -145,6 +120,8 @@ class ViewSpec:
         ]
 
     def then(self, step: Step) -> "ViewSpec":
+        """The view with one more step. A transform's arguments are checked."""
+        step = step.checked() if isinstance(step, Transform) else step
         return replace(self, steps=(*self.steps, step))
 
     def rolled_up(self, series: SeriesTable, changes: Mapping[str, Any]) -> "ViewSpec":
@@ -181,7 +158,7 @@ class ViewSpec:
             if place == 0:
                 arguments += _set_arguments(self, "accuracy", "max_error")
             if arguments or place:
-                text += f".{type(step).__name__.lower()}({', '.join(arguments)})"
+                text += f".{step.name}({', '.join(arguments)})"
         return text
 
 

@@ -1,25 +1,28 @@
-"""What a view does to its cells after the first roll-up.
+"""The steps after a view's first roll-up, each bound to the axis of the cells that it is given.
 
-Each stage says which cells it `needs` to make those in a span, and which of its own are
-`affected` when incoming ones change.
+A stage says which cells it `needs` to make those in a span, and which of its own are `affected`
+when incoming ones change.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, Span
-from streamcube.cube.views.aggregates import padded
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
+from streamcube.cube.views.transforms import Transform
 
 
 @dataclass(frozen=True)
-class Reaggregate:
-    incoming: Grid
+class RollupStage:
+    axis: Axis
     aggregation: Aggregation
+
+    @property
+    def spread(self) -> int:
+        return self.aggregation.windows.overlap
 
     def needs(self, span: Span) -> Span:
         return self.aggregation.windows.readings_under(span)
@@ -27,117 +30,44 @@ class Reaggregate:
     def affected(self, span: Span) -> Span:
         return self.aggregation.windows.cells_over(span)
 
+    def ended(self, span: Span, *, settled: bool) -> Span:
+        return self.aggregation.windows.ended_by(span.stop)
+
     def apply(self, cells: Cells, span: Span) -> Cells:
-        cells = cells.without_gaps()
-        values = Readings(cells.group, self.incoming.start(cells.index), cells.value)
+        values = Readings(cells.group, self.axis.grid.start(cells.index), cells.value)
         return self.aggregation.cells_of_values(values, span, cells.error)
 
 
 @dataclass(frozen=True)
-class Difference:
+class TransformStage:
     axis: Axis
-    periods: int
-    kind: str
+    transform: Transform
+
+    @property
+    def spread(self) -> int:
+        return self.transform.spread
 
     def needs(self, span: Span) -> Span:
-        return self.axis.widen(span, self.periods, 0)
+        return self.axis.widen(span, *self.transform.reach(self.axis))
 
     def affected(self, span: Span) -> Span:
-        return self.axis.widen(span, 0, self.periods)
+        if self.transform.skips_empty_times and not span.empty:
+            return ALWAYS
+        return self.axis.widen(span, *reversed(self.transform.reach(self.axis)))
+
+    def ended(self, span: Span, *, settled: bool) -> Span:
+        """A cell that depends on later ones is settled only once they have ended too."""
+        _, after = self.transform.reach(self.axis)
+        return self.axis.widen(span, 0, -after) if settled else span
 
     def apply(self, cells: Cells, span: Span) -> Cells:
-        cells = cells.without_gaps()
         if not len(cells):
             return cells
-        rows, earlier_rows = self._pairs(cells)
-        now, before = cells[rows], cells[earlier_rows]
         with np.errstate(all="ignore"):
-            value = self.change(now.value, before.value)
-            error = self._error(now, before, value)
-        return (
-            Cells(now.index, now.group, value, error).without_gaps().within(self.axis.indices(span))
-        )
-
-    def _pairs(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have an earlier cell, and its rows."""
-        position = self.axis.position(cells.index)
-        is_first = np.append(True, position[1:] != position[:-1])
-        distinct, rank = position[is_first], np.cumsum(is_first) - 1
-        earlier = np.searchsorted(distinct, distinct - self.periods)
-        earlier[distinct[earlier] != distinct - self.periods] = -1
-        width = int(cells.group.max()) + 1
-        keys, wanted = rank * width + cells.group, earlier[rank] * width + cells.group
-        found = np.searchsorted(keys, wanted)
-        rows = np.flatnonzero(keys[found] == wanted)
-        return rows, found[rows]
-
-    def change(self, now: np.ndarray, before: np.ndarray) -> np.ndarray:
-        if self.kind == "absolute":
-            return now - before
-        return now / before - 1 if self.kind == "percent" else np.log(now) - np.log(before)
-
-    def _error(self, now: Cells, before: Cells, value: np.ndarray) -> np.ndarray | None:
-        """A change is monotonic in both cells, so it is furthest off at a corner of bounds."""
-        if now.error is None or before.error is None:
-            return None
-        if self.kind == "absolute":
-            return padded(now.error + before.error, value)
-        corners = [
-            self.change(now.value + up * now.error, before.value + over * before.error)
-            for up in (-1, 1)
-            for over in (-1, 1)
-        ]
-        bound = np.abs(np.array(corners) - value).max(axis=0)
-        bound[np.isnan(bound) | (np.abs(before.value) <= before.error)] = np.inf
-        is_exact = now.error + before.error == 0
-        return np.where(is_exact, 0.0, padded(bound + 1e-12, value))
+            found = self.transform.apply(cells, self.axis)
+        if found.error is None and cells.error is not None:
+            found = replace(found, error=np.full(len(found), np.inf))
+        return found.without_gaps().within(self.axis.indices(span))
 
 
-@dataclass(frozen=True)
-class Interpolate:
-    axis: Axis
-    limit: int
-
-    def needs(self, span: Span) -> Span:
-        return self.axis.widen(span, self.limit, self.limit)
-
-    affected = needs
-
-    def apply(self, cells: Cells, span: Span) -> Cells:
-        cells = cells.without_gaps()
-        cells = cells[np.argsort(cells.group, kind="stable")]
-        position = self.axis.position(cells.index)
-        missing = np.diff(position) - 1
-        missing[(cells.group[1:] != cells.group[:-1]) | (missing > self.limit)] = 0
-        left = np.repeat(np.arange(len(missing)), missing)
-        along = np.arange(len(left)) - (np.cumsum(missing) - missing)[left] + 1
-        share = along / (missing[left] + 1)
-
-        def with_filled(known: np.ndarray) -> np.ndarray:
-            return np.append(known, known[left] + (known[left + 1] - known[left]) * share)
-
-        value = with_filled(cells.value)
-        filled = Cells(
-            np.append(cells.index, self.axis.index(position[left] + along)),
-            np.append(cells.group, cells.group[left]),
-            value,
-            None if cells.error is None else padded(with_filled(cells.error), value),
-        )
-        return filled[np.lexsort((filled.group, filled.index))].within(self.axis.indices(span))
-
-
-@dataclass(frozen=True)
-class SkipEmpty:
-    """The skipping itself is in the axis that later stages count along."""
-
-    def needs(self, span: Span) -> Span:
-        return span
-
-    def affected(self, span: Span) -> Span:
-        return span if span.empty else ALWAYS
-
-    def apply(self, cells: Cells, span: Span) -> Cells:
-        return cells.without_gaps()
-
-
-Stage = Reaggregate | Difference | Interpolate | SkipEmpty
+Stage = RollupStage | TransformStage

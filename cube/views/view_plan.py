@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.plan import Plan, check_fits, time_type
+from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
@@ -185,6 +185,11 @@ class ViewPlan(Plan):
         if windows:
             constants["window"] = windows[place // len(accuracies or [None])]
         return RowMaker(self.columns, pipeline.axis.grid, pipeline.groups, constants)
+
+
+@plan_of.register
+def _plan(view: ViewSpec, session: Session) -> Plan:
+    return ViewPlan(session, view)
 
 
 def describe_sources(session: Session, sources: list[Source], extent: Span) -> list[str]:

@@ -21,7 +21,7 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
-from streamcube.cube.views.spec import Compact
+from streamcube.cube.views.transforms.compact import Compact
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.measures import Measure

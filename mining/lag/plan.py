@@ -17,7 +17,7 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
-from streamcube.cube.views.spec import Compact
+from streamcube.cube.views.transforms.compact import Compact
 from streamcube.mining.drift import drift_warnings
 from streamcube.mining.lag import cutting, episodes, upkeep
 from streamcube.mining.lag.carrying import Carrier
