@@ -20,17 +20,18 @@ from streamcube.cluster.notices import warn
 from streamcube.cluster.rules import watch
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.workers import checked_cluster
-from streamcube.cube import removal, settings, tables
-from streamcube.cube.attributes import set_attributes
+from streamcube.cube import tables
 from streamcube.cube.batch import Batch, IngestReport, Tally
 from streamcube.cube.calls import Checked, checking_arguments
+from streamcube.cube.editing import delete, settings
+from streamcube.cube.editing.attributes import set_attributes
+from streamcube.cube.editing.relabel import relabel
+from streamcube.cube.editing.rename import rename
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
 from streamcube.cube.events.logs import EventsSpec, StoredEvents
 from streamcube.cube.ingest import ingest_batches
 from streamcube.cube.kinds import Declaration
-from streamcube.cube.relabelling import relabel
-from streamcube.cube.renaming import rename
 from streamcube.cube.schema import Schema
 from streamcube.cube.sql.running import run_sql
 from streamcube.cube.sql.spec import SqlPlan, SqlSpec
@@ -339,7 +340,7 @@ class Cube(Checked):
     def _delete(self, view: View) -> int:
         selection = _readings_of(view, "delete() removes")
         entry = Entry("delete", str(selection))
-        return amend(self._engine, entry, partial(removal.delete, selection=selection))
+        return amend(self._engine, entry, partial(delete.delete, selection=selection))
 
     def relabel(self, view: View, /, **labels: Any) -> int:
         """Give the view's series other levels, attributes or tags; None removes a tag.

@@ -12,8 +12,8 @@ from streamcube.cluster.notices import warn
 from streamcube.cluster.patience import ClusterLost
 from streamcube.cluster.rules.moving import move_rules
 from streamcube.cube import tables
+from streamcube.cube.editing.moves import Move
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.moves import Move
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import purge
 from streamcube.cube.store.files import DamagedFile

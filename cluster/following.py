@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamcube.cluster.rules.spec import RuleSpec
+from streamcube.cube.editing.cuboids import Regrouping
+from streamcube.cube.editing.moves import Move, unmoved
+from streamcube.cube.editing.rows import Names
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.moves import Move, unmoved
 from streamcube.cube.specs import parts_of
 from streamcube.cube.sql.rewording import Mention, mentions, reworded
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.table_names import Names
-from streamcube.cube.views.regrouping import Regrouping
 from streamcube.cube.views.selection import Condition, Selection
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.mining.options import PairOptions

@@ -6,21 +6,21 @@ from typing import Any
 
 from streamcube.cluster.following import Follower, view_in
 from streamcube.cube import tables
+from streamcube.cube.editing.cuboids import Regrouper, Regrouping
+from streamcube.cube.editing.moves import Stays
+from streamcube.cube.editing.rows import Names
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.logs import DerivedEvents
-from streamcube.cube.moves import Stays
 from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.table_names import Names
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, is_finite, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.naming import naming_of
-from streamcube.cube.views.regrouping import Regrouper, Regrouping
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
 

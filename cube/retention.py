@@ -5,8 +5,8 @@ from operator import attrgetter
 
 import numpy as np
 
+from streamcube.cube.editing.delete import remove_readings
 from streamcube.cube.plan import plan_of
-from streamcube.cube.removal import remove_readings
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import purge

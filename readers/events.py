@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.chunks import Events
+from streamcube.cube.store.events import Events
 from streamcube.readers.accounts import Account
 from streamcube.readers.cells import Sentinels, distinct_texts, flags, text_of
 from streamcube.readers.groups import blank_as_null, single_valued

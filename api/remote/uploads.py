@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 
 from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.chunks import Events
 from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.schema import Schema
+from streamcube.cube.store.events import Events
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 import duckdb
 import pyarrow as pa
 
+from streamcube.cube.database import Setup, connect
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sql import syntax
-from streamcube.cube.sql.database import Setup, connect
 from streamcube.cube.sql.sandbox import run_apart
 from streamcube.cube.store.parts import identifier, literal
 from streamcube.cube.timeline.spans import Span

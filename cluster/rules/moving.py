@@ -9,15 +9,15 @@ from streamcube.cluster.following import Follower, view_in
 from streamcube.cluster.rules.book import Book
 from streamcube.cluster.rules.episodes import Episode
 from streamcube.cluster.rules.spec import RuleSpec
+from streamcube.cube.editing.moves import Move
+from streamcube.cube.editing.rows import Names, Renames
 from streamcube.cube.events.logs import DerivedEvents
-from streamcube.cube.moves import Move
 from streamcube.cube.regions import JOINT, Naming
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.snapshot import Rule
 from streamcube.cube.store.store import Session, Store
-from streamcube.cube.table_names import Names, Renames
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec

@@ -13,11 +13,11 @@ from streamcube.cluster.rules.book import Book, Replay
 from streamcube.cluster.rules.sources import Progress
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.chunks import Events, read_events, write_events
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.events import Events, read_events, write_events
 from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.snapshot import Log, Rule, Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, storage_errors

@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.chunks import Events, read_events, write_events
 from streamcube.cube.limits import check_labels
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol
 from streamcube.cube.store import chunks
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.events import Events, read_events, write_events
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.merge import Portion, portions
 from streamcube.cube.store.readings import Readings

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.chunks import Events, read_events
 from streamcube.cube.plan import Plan, Query, check_fits, plan_of, time_type
 from streamcube.cube.regions import TOTAL, Naming, tag_column
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
+from streamcube.cube.store.events import Events, read_events
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session

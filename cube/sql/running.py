@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.cube.database import Connection, connect
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.sql.database import Connection, connect
 from streamcube.cube.sql.sandbox import run_apart
 from streamcube.cube.sql.syntax import (
     check_stays_inside,

@@ -20,9 +20,9 @@ import duckdb
 import psutil
 import pyarrow as pa
 
+from streamcube.cube.database import Setup, connect
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sql import confinement
-from streamcube.cube.sql.database import Setup, connect
 
 MOST_AT_ONCE = 4
 _MOST_RESULT_BYTES = 256 << 20

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from streamcube.cube.database import connect
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sql.confinement import LONGEST_TEXT
-from streamcube.cube.sql.database import connect
 
 Node = dict[str, Any]
 

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.database import Connection, Setup
 from streamcube.cube.plan import plan_of
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import from_json
-from streamcube.cube.sql.database import Connection, Setup
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.parts import identifier, literal, rows_query, time_literal

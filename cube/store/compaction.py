@@ -8,12 +8,12 @@ from itertools import chain
 
 import pyarrow as pa
 
-from streamcube.cube.events.chunks import join_events
 from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
+from streamcube.cube.store.events import join_events
 from streamcube.cube.store.files import DamagedFile, DataFile, Kind, Segment, Workspace
 from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.readings import Readings

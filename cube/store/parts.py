@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from streamcube.cube.sql.database import connect
+from streamcube.cube.database import connect
 from streamcube.cube.store.files import DataFile, Kind, Workspace
 from streamcube.cube.timeline.spans import ALWAYS, Span
 

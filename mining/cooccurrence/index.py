@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.cube.events.chunks import Events
+from streamcube.cube.store.events import Events
 from streamcube.reduction.compiling import entry, quickest
 
 PLACE, STREAM, FIRST, LAST = range(4)

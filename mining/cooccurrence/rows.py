@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcube.cube.events.chunks import in_sorted_order
+from streamcube.cube.store.events import in_sorted_order
 from streamcube.mining.cooccurrence.exchange import ShardedNames
 from streamcube.mining.cooccurrence.witnesses import Found
 

@@ -16,7 +16,6 @@ from streamcube.cluster.upkeep import keep_current
 from streamcube.cubes import Cube
 from streamcube.rules import register_action
 from streamcube.service.dashboard import routes as dashboard_routes
-from streamcube.service.live import routes as live_routes
 from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
     change_routes,
@@ -25,6 +24,7 @@ from streamcube.service.server import (
     monitoring,
     query_routes,
     upload_routes,
+    write_routes,
 )
 from streamcube.service.server.answers import refusal
 from streamcube.service.server.guard import Guard
@@ -69,7 +69,7 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     app.state.stopping = stopping
     metrics, lanes = monitoring.Metrics(cube, intake.stats), Lanes(stopping)
     # Routes are tried in turn, and these are asked for most.
-    app.include_router(live_routes.router(intake, cube._store))
+    app.include_router(write_routes.router(intake, cube._store))
     app.include_router(query_routes.router(cube, settings, lanes))
     app.include_router(job_routes.router(cube, lanes))
     app.include_router(change_routes.router(cube, settings, lanes))

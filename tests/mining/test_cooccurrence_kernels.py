@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 from naive import cooccurrence as naive
-from streamcube.cube.events.chunks import Events
 from streamcube.cube.events.logs import Piece, pieces_within
 from streamcube.cube.executor import InPlace
+from streamcube.cube.store.events import Events
 from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.timeline.spans import Span
 from streamcube.mining.cooccurrence import dfcp, exchange, loners, miner, search, shards

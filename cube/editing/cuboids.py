@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.moves import Move, Stays
+from streamcube.cube.editing.moves import Move, Stays
+from streamcube.cube.editing.rebuilding import Rebuilder
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.parts import read_part, write_part
@@ -25,7 +26,6 @@ from streamcube.cube.views import cuboids
 from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
-from streamcube.cube.views.rebuilding import Rebuilder
 from streamcube.cube.views.selection import Selection
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.editing.moves import Move, unmoved
+from streamcube.cube.editing.readings import check_flushed, move_readings
 from streamcube.cube.enrolment import check_new
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.limits import check_series
-from streamcube.cube.moves import Move, unmoved
-from streamcube.cube.moving_readings import check_flushed, move_readings
 from streamcube.cube.names import folded
 from streamcube.cube.schema import RESERVED_NAMES
 from streamcube.cube.series import SeriesTable, differing, enrol, first_rows, with_values

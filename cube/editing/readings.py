@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.cube.moves import Meeting, Move
-from streamcube.cube.moving_synopses import check_whole_ticks, move_leaves
+from streamcube.cube.editing.moves import Meeting, Move
+from streamcube.cube.editing.synopses import check_whole_ticks, move_leaves
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change

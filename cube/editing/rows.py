@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcube.cube.moves import Stays
+from streamcube.cube.editing.cuboids import Regrouping
+from streamcube.cube.editing.moves import Stays
 from streamcube.cube.series import names_of
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.timeline.spans import ALWAYS, Span
-from streamcube.cube.views.regrouping import Regrouping
 
 Renames = dict[str, str | None]
 """None is for what is gone."""

@@ -5,12 +5,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from streamcube.cube.editing.moves import Meeting, Move, unmoved
+from streamcube.cube.editing.readings import check_flushed, invalidate, joined_up, with_members
+from streamcube.cube.editing.settings import check_measure_name
+from streamcube.cube.editing.synopses import join_measures
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.moves import Meeting, Move, unmoved
-from streamcube.cube.moving_readings import check_flushed, invalidate, joined_up, with_members
-from streamcube.cube.moving_synopses import join_measures
 from streamcube.cube.schema import Schema
-from streamcube.cube.settings import check_measure_name
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from streamcube.cube.moves import Move, unmoved
-from streamcube.cube.moving_readings import move_readings, selected
+from streamcube.cube.editing.moves import Move, unmoved
+from streamcube.cube.editing.readings import move_readings, selected
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change

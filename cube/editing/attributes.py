@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.editing.moves import Move, unmoved
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_TAGS, check_labels
 from streamcube.cube.lookups import Cell, LookUp, keys_in
-from streamcube.cube.moves import Move, unmoved
 from streamcube.cube.names import folded, respelled
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, differing, label_schema, with_values

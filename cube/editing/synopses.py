@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from streamcube.cube.editing.moves import Meeting, Move
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.moves import Meeting, Move
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
