@@ -245,7 +245,7 @@ def sliding_row(folder, data):
     query = view.correlations(LENGTH, step=1, threshold=THRESHOLD)
 
     def afresh():
-        with mock.patch("streamcube.mining.correlation.runs.windows_per_run", return_value=1):
+        with mock.patch("streamcube.mining.correlation.tasks.windows_per_run", return_value=1):
             return query.to_pandas()
 
     rivals = {

@@ -30,7 +30,7 @@ from timing import print_ratios
 import streamcube as sc
 from streamcube.mining.lag import episodes
 from streamcube.mining.lag.scoring import RUNNING, Scorer
-from streamcube.mining.lag.search import Pairs, Scores, Search
+from streamcube.mining.lag.search import Candidates, LagSearch, Scores
 from streamcube.mining.lag.shape import ShapeFilter
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -355,9 +355,9 @@ def shape():
     )
     print("|---|---|---:|---:|---:|---:|---:|")
     for name, values, length, max_lag, threshold, with_seglcs, with_dtw in papers_data():
-        search = Search.of(length, max_lag, threshold=threshold, min_overlap=length // 2)
+        search = LagSearch.of(length, max_lag, threshold=threshold, min_overlap=length // 2)
         starts = range(values.shape[1] - search.width + 1)
-        pair, tally = Pairs.at_any_lag(np.array([0]), np.array([1])), Counter()
+        pair, tally = Candidates.at_any_lag(np.array([0]), np.array([1])), Counter()
         scorer = Scorer(values, 0, search, RUNNING)
 
         def first_windows(scores, pair=pair, starts=starts):

@@ -32,7 +32,7 @@ def check_minable(view: ViewSpec, call: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class ViewStretch:
     """Consecutive cells of every series, as a value that any worker can read."""
 
     feeds: list[Feed]
@@ -50,12 +50,12 @@ class Stretch:
         """About how many readings or states are behind it."""
         return sum(source.rows for feed in self.feeds for source in feed.sources)
 
-    def within(self, positions: range) -> "Stretch":
+    def within(self, positions: range) -> "ViewStretch":
         """Refuses, before any work, cells whose readings have expired."""
         span = self.axis.span(positions)
         return replace(self, feeds=[feed.within(span) for feed in self.feeds], positions=positions)
 
-    def pieces(self, readings: int = _READINGS_PER_PIECE) -> list["Stretch"]:
+    def pieces(self, readings: int = _READINGS_PER_PIECE) -> list["ViewStretch"]:
         """Cut where files begin, so that few are read twice, about so many readings apart."""
         longest = max(self.feeds, key=lambda feed: sum(source.rows for source in feed.sources))
         edges, rows = {self.positions.start, self.positions.stop}, 0
@@ -133,9 +133,9 @@ class MinedView:
         """Refuse to scan so many cells of every series, if nearly all are empty."""
         self.pipeline.check_dense(cells * len(self.series), 8)
 
-    def stretch(self, positions: range) -> Stretch:
+    def stretch(self, positions: range) -> ViewStretch:
         feeds = [self.pipeline.feeds[measure] for measure in self.series.measures]
-        return Stretch(feeds, self.series.rows, self.axis, positions).within(positions)
+        return ViewStretch(feeds, self.series.rows, self.axis, positions).within(positions)
 
     def describe_sources(self) -> list[str]:
         """Lines for `explain`: the cuboids, synopses or readings behind each measure."""

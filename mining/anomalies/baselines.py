@@ -9,9 +9,9 @@ import numpy as np
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamcube.mining.anomalies.arrays import (
+from streamcube.mining.anomalies.statistics import (
     MAD_PER_SIGMA,
-    Ranked,
+    SortedRows,
     by_blocks,
     delayed,
     in_blocks,
@@ -29,7 +29,7 @@ _LEAST_MOVERS = 3
 
 def levels_and_resolutions(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each block's median, and the smallest step in the blocks before it, if there was any."""
-    blocks = Ranked(in_blocks(values, BLOCK))
+    blocks = SortedRows(in_blocks(values, BLOCK))
     steps = np.diff(blocks.values.ravel(), append=np.nan)
     steps[BLOCK - 1 :: BLOCK] = np.nan
     steps[steps == 0] = np.nan
@@ -39,7 +39,7 @@ def levels_and_resolutions(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def common_resolution(resolutions: np.ndarray) -> np.ndarray:
     """Of (blocks, series): what stands in for the resolution of a series that never moved."""
-    movers = Ranked(resolutions)
+    movers = SortedRows(resolutions)
     return np.where(movers.count >= _LEAST_MOVERS, movers.median, 0)
 
 
@@ -75,7 +75,7 @@ def sizes(departures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(in_blocks(squares, BLOCK).sum(axis=-1) / counts) / (1 - 1 / (3 * counts)), counts
 
 
-class Usual:
+class Baseline:
     """The size of departures from 0 in the `SPREAD_BLOCKS` blocks before each."""
 
     def __init__(self, departures: np.ndarray) -> None:
@@ -90,7 +90,7 @@ class Usual:
         peaks = delayed(by_blocks(np.fmax, np.abs(self._departures), BLOCK), SPREAD_BLOCKS)
         segments = _sliding(np.fmax, peaks[:, :-1], _BLOCKS_PER_SEGMENT)
         windows = sliding_window_view(segments, SPREAD_BLOCKS - _BLOCKS_PER_SEGMENT + 1, axis=1)
-        return Ranked(windows[..., ::_BLOCKS_PER_SEGMENT]).highest(_PEAKS_IGNORED)
+        return SortedRows(windows[..., ::_BLOCKS_PER_SEGMENT]).highest(_PEAKS_IGNORED)
 
     @cached_property
     def count(self) -> np.ndarray:

@@ -1,112 +1,184 @@
-"""The plan of `changes`: which cells are compared, and when a table of them is stale."""
+"""How far each series moved during an incident: its distance from its usual level, in its units."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import TypeVar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
-from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Plan
-from streamcube.cube.store.snapshot import Table
-from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
-from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import movement
-from streamcube.mining.anomalies.crew import Job, describe, run_jobs
-from streamcube.mining.anomalies.measures import Measure
-from streamcube.mining.anomalies.spec import ChangesSpec
-from streamcube.mining.mined_view import MinedView
+from streamcube.mining.anomalies import jobs
+from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
+from streamcube.mining.anomalies.statistics import HIGHEST_SCORE, ROUNDING, median
+from streamcube.mining.mined_view import ViewStretch
 
-T = TypeVar("T")
-
-
-class ChangesPlan(Plan):
-    def __init__(self, session: Session, spec: ChangesSpec) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
-
-    @cached_property
-    def columns(self) -> pa.Schema:
-        numbers = [(name, pa.float64()) for name in ("score", "value", "expected")]
-        return pa.schema([("series", pa.string()), ("measure", pa.string()), *numbers])
-
-    def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        if not spans:
-            return []
-        during, before = self._periods()
-        before = [part for run in before for part in self.view.occupied(run)] or before[:1]
-        self.view.check_dense(len(during) + sum(map(len, before)))
-        measures = Measure.all_of(self.view) if during and before else []
-        jobs = [[_job(measure, during, before)] for measure in measures]
-        found = [own for (own,) in run_jobs(self.session, jobs, "Comparing")]
-        tables = [self.columns.empty_table(), *map(self._rows, measures, found)]
-        return [sink(pa.concat_tables(tables).sort_by([("score", "descending")]), ALWAYS)]
-
-    def explain(self) -> str:
-        during, before = self._periods()
-        sizes = f"{counted(len(during), 'cell')} against {sum(map(len, before)):,}"
-        cells = len(during) + sum(map(len, before))
-        tasks = describe(len(measure.groups) * cells for measure in Measure.all_of(self.view))
-        summary = f"{len(self.view.series):,} series, {sizes}: {tasks}"
-        return "\n".join([str(self.spec), summary, *self.view.describe_sources()])
-
-    def stale(self, table: Table) -> list[Span]:
-        return [ALWAYS] if self._is_touched_by(self.view.plan.stale(table)) else []
-
-    def holds_from(self, time: int) -> int:
-        plan = self.view.plan
-        is_open = self._is_touched_by(plan.affected(Span(time, FOREVER)))
-        return plan.earliest_needed(self._spans) if is_open else FOREVER
-
-    @cached_property
-    def _spans(self) -> list[Span]:
-        """`during` and `before`, each from the start of the cell in which it begins."""
-        grid = self.view.plan.outlines[0].axis.grid
-        return [
-            Span(grid.floor(start) if is_finite(start) else start, stop)
-            for start, stop in (self.spec.during, self.spec.before)
-        ]
-
-    def _is_touched_by(self, changed: list[Span]) -> bool:
-        return any(span.overlaps(own) for span in changed for own in self._spans)
-
-    def _periods(self) -> tuple[range, list[range]]:
-        """The cells of the incident, and runs of those to compare with, which leave it out."""
-        axis, zone = self.view.axis, self.session.snapshot.schema.zone
-        extent = axis.span(self.view.positions)
-        during, before = (
-            axis.positions(span & extent) if span.overlaps(extent) else range(0)
-            for span in self._spans
-        )
-        ahead = range(before.start, min(before.stop, during.start))
-        runs = [run for run in (ahead, range(max(before.start, during.stop), before.stop)) if run]
-        if (during and runs) or self.session.snapshot.is_settled:  # a schedule waits for its cells
-            return during, runs
-        held = f"The view covers {extent.describe(zone)}" if not extent.empty else "It is empty"
-        if not during:
-            raise StreamCubeError(
-                f"The view has no cells during {self.spec.during.describe(zone)}. {held}."
-            )
-        usual = self.spec.before
-        where = "ahead of during=" if usual.empty else f"in {usual.describe(zone)}"
-        raise StreamCubeError(
-            f"There is nothing to compare with {where}. {held}: "
-            "give before= a time within that, outside during=."
-        )
-
-    def _rows(self, measure: Measure, numbers: np.ndarray) -> pa.Table:
-        heard = np.isfinite(numbers[1:]).any(axis=0)
-        columns = [
-            self.view.series.groups.names.take(measure.groups[heard]),
-            pa.repeat(measure.name, int(heard.sum())),
-            *(pa.array(column, from_pandas=True) for column in numbers[:, heard]),
-        ]
-        return pa.table(columns, schema=self.columns)
+SLAB_VALUES, LEAST_SLAB = 1 << 20, 256
+"""Moments are merged from aligned slabs of cells, so that no cut changes even their rounding."""
+_RECENT = 120
+_WEIGHT_OF_ALL = 0.1
+"""In the usual variance; the recent cells have the rest."""
+_HALF_TRUSTED_AT = 30
+_FROM_A_CONSTANT = 10
+_MUCH_OF_THE_CELLS = 0.25
+# The columns of a series' state. Moments are a count, a mean and squared deviations.
+_DURING, _BEFORE, _HEARD_LATELY, _NEAREST = slice(0, 3), slice(3, 6), 6, slice(7, 7 + _RECENT)
 
 
-def _job(measure: Measure, during: range, before: list[range]) -> Job[np.ndarray]:
-    steps = partial(movement.compare, measure.stretch(during), list(map(measure.stretch, before)))
-    return Job(steps, len(measure.groups) * (len(during) + sum(map(len, before))), speed=16)
+@dataclass(frozen=True, eq=False)
+class _Run:
+    sheet: Sheet
+    moments: slice
+    """Whose they are: `_DURING` or `_BEFORE`."""
+    step: int
+    """-1 if its last cells are the nearest to the incident, else 1."""
+    lately: np.ndarray
+    """Its share of the nearest usual cells in which any series has a value."""
+
+
+@dataclass
+class _Cells:
+    """How many there are in which any series has a value."""
+
+    during: int = 0
+    before: int = 0
+
+    @property
+    def lately(self) -> int:
+        return min(self.before, _RECENT)
+
+    def count(self, sheet: Sheet, incident: range) -> _Run:
+        step = -1 if sheet.first < incident.start else 1
+        heard = np.flatnonzero(sheet.heard)[::step]
+        if sheet.first in incident:
+            self.during += len(heard)
+            return _Run(sheet, _DURING, step, heard[:0])
+        lately = heard[: _RECENT - self.lately]
+        self.before += len(heard)
+        return _Run(sheet, _BEFORE, step, lately)
+
+
+def compare(incident: ViewStretch, usual: list[ViewStretch], crew: Crew) -> np.ndarray:
+    """Rows of score, value and expected, with a column per series. `usual` is in time order."""
+    during, series = incident.positions, incident.shape[0]
+    slab = max(LEAST_SLAB, SLAB_VALUES // series)
+    *earlier, last = rounds = list(_rounds([incident, *usual], slab))
+    bands = crew.cut(series, max(_RECENT, *(sum(s.shape[1] for s in own) for own in rounds)))
+    states: list[Part | None] = [None] * len(bands)
+    cells = _Cells()
+    for stretches in earlier:
+        runs = [cells.count(sheet, during) for sheet in crew.load_all(stretches)]
+        spent = [*filter(None, states), *(part for run in runs for part in run.sheet.parts)]
+        states = crew.map(partial(_carry, crew.shelf, runs, slab), bands, states)
+        crew.shelf.discard(spent)
+    runs = [cells.count(sheet, during) for sheet in crew.load_all(last)]
+    sizes = cells.during or len(during), cells.before or sum(own.shape[1] for own in usual)
+    return np.hstack(crew.map(partial(_finish, runs, slab, (*sizes, cells.lately)), bands, states))
+
+
+def _rounds(stretches: list[ViewStretch], slab: int) -> Iterator[list[ViewStretch]]:
+    """The incident, and then the usual cells: back from it, and then on from it."""
+    series, start = stretches[0].shape[0], stretches[0].positions.start
+    length = slab * max(1, min(jobs.VALUES_PER_ROUND // series, SLAB_VALUES) // slab)
+    cut = [own.within(cells) for own in stretches for cells in _aligned(own.positions, length)]
+    ahead = [own for own in cut if own.positions.start < start]
+    batch: list[ViewStretch] = []
+    for own in [*reversed(ahead), *(own for own in cut if own.positions.start >= start)]:
+        if sum(other.shape[1] for other in batch) + own.shape[1] > length:
+            yield batch
+            batch = []
+        batch.append(own)
+    yield batch
+
+
+def _aligned(cells: range, length: int) -> list[range]:
+    edges = range(cells.start - cells.start % length, cells.stop, length)
+    return [range(max(edge, cells.start), min(edge + length, cells.stop)) for edge in edges]
+
+
+def _carry(shelf: Shelf, runs: list[_Run], slab: int, band: slice, state: Part | None) -> Part:
+    return shelf.put(_absorb(runs, slab, band, state))
+
+
+def _finish(
+    runs: list[_Run], slab: int, cells: tuple[int, int, int], band: slice, state: Part | None
+) -> np.ndarray:
+    whole = _absorb(runs, slab, band, state)
+    return np.hstack([_scores(whole[rows], *cells) for rows in strips(*whole.shape)])
+
+
+def _absorb(runs: list[_Run], slab: int, band: slice, earlier: Part | None) -> np.ndarray:
+    state = np.zeros((band.stop - band.start, _NEAREST.stop))
+    state[:, _NEAREST] = np.nan
+    if earlier is not None:
+        state[:] = earlier.read()
+    for run in runs:
+        values, first = gather(run.sheet.parts, band), run.sheet.first
+        state[:, _HEARD_LATELY] += np.isfinite(values[:, run.lately]).sum(axis=1)
+        for cells in _aligned(range(first, first + run.sheet.cells), slab)[:: run.step]:
+            for rows in strips(len(values), len(cells)):
+                own = values[rows, cells.start - first : cells.stop - first]
+                if run.moments == _BEFORE and (state[rows, _BEFORE.start] < _RECENT).any():
+                    _keep_nearest(state[rows], own[:, :: run.step])
+                _merge(state[rows, run.moments].T, *_moments(own))
+    return state
+
+
+def _keep_nearest(state: np.ndarray, values: np.ndarray) -> None:
+    """Top up each series' nearest readings."""
+    held, heard = state[:, _BEFORE.start].astype(np.int64), np.isfinite(values)
+    if not held.any() and heard[:, :_RECENT].all():
+        state[:, _NEAREST][:, : values.shape[1]] = values[:, :_RECENT]
+        return
+    places = held[:, None] + np.cumsum(heard, axis=1) - 1
+    series, _ = at = np.nonzero(heard & (places < _RECENT))
+    state[series, _NEAREST.start + places[at]] = values[at]
+
+
+def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Count, mean and squared deviations of each row. A constant's mean is exact."""
+    gaps, origin = np.isnan(values), np.nan_to_num(np.fmin.reduce(values, axis=1))
+    count, departures = values.shape[1] - gaps.sum(axis=1), values - origin[:, None]
+    departures[gaps] = 0
+    mean = origin + departures.sum(axis=1) / np.maximum(count, 1)
+    np.subtract(values, mean[:, None], out=departures)
+    departures[gaps] = 0
+    return count, mean, np.square(departures, out=departures).sum(axis=1)
+
+
+def _merge(moments: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
+    step, share = mean - moments[1], count / np.maximum(moments[0] + count, 1)
+    moments[2] += squares + step**2 * moments[0] * share
+    moments[1] += step * share
+    moments[0] += count
+
+
+def _scores(state: np.ndarray, during: int, before: int, lately: int) -> np.ndarray:
+    """Given how many cells each period has."""
+    (count, mean, squares), (usual_count, _, usual_squares) = state.T[_DURING], state.T[_BEFORE]
+    mean, expected = np.where(count > 0, mean, np.nan), median(state[:, _NEAREST])
+    recent_count, _, recent_squares = _moments(state[:, _NEAREST])
+    recent = (1 - _WEIGHT_OF_ALL) * recent_squares / recent_count
+    spread = np.sqrt(recent + _WEIGHT_OF_ALL * (usual_squares / usual_count))
+    distance = np.sqrt(squares / count + (mean - expected) ** 2)
+    rounding = ROUNDING * np.abs(expected)
+    # A constant has no scale: the longer it held and the more it moved, the greater the news.
+    share = distance / (distance + np.abs(expected))
+    from_constant = _FROM_A_CONSTANT * np.sqrt(usual_count) * (1 + share)
+    moved = np.where(spread > rounding, distance / spread, from_constant)
+    trust = usual_count / (usual_count + _HALF_TRUSTED_AT)
+    moved = np.where(distance > rounding, moved * trust, 0)
+    shares = count / during, (usual_count + 0.5) / (before + 1)
+    heard_lately = state[:, _HEARD_LATELY] / max(lately, 1)
+    came_or_went = _came_or_went(*shares, heard_lately, is_new=usual_count == 0) * during**0.5
+    return np.stack([np.minimum(np.maximum(moved, came_or_went), HIGHEST_SCORE), mean, expected])
+
+
+def _came_or_went(
+    now: np.ndarray, usual: np.ndarray, lately: np.ndarray, *, is_new: np.ndarray
+) -> np.ndarray:
+    """How surprising a share of cells is, as a normal deviate per cell, if it changed by much."""
+    parts = [now * np.log(now / usual), (1 - now) * np.log((1 - now) / (1 - usual))]
+    deviate = np.sqrt(2 * np.maximum(np.nansum(parts, axis=0), 0))
+    # One that was added or removed long before the incident is no part of it.
+    is_news = ((now == 0) != (lately == 0)) | (np.abs(now - lately) > _MUCH_OF_THE_CELLS)
+    by_much = ((now == 0) != is_new) | (np.abs(now - usual) > _MUCH_OF_THE_CELLS)
+    return np.where(by_much & is_news, deviate, 0)

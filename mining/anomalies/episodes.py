@@ -36,7 +36,7 @@ def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Piecing:
+class FlagJoiner:
     """How a task reports flagged cells: joined, but only within aligned periods."""
 
     cells: range

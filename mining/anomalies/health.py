@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 
 from streamcube.mining.anomalies import episodes, symptoms
-from streamcube.mining.anomalies.arrays import (
+from streamcube.mining.anomalies.episodes import SILENT, UNLIKE_PEERS, episodes_of
+from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
+from streamcube.mining.anomalies.statistics import (
     MAD_PER_SIGMA,
     ROUNDING,
-    Ranked,
+    SortedRows,
     by_blocks,
     in_blocks,
     median,
     ratio,
 )
-from streamcube.mining.anomalies.crew import Crew, Part, Sheet, Shelf, gather, strips
-from streamcube.mining.anomalies.episodes import SILENT, UNLIKE_PEERS, episodes_of
 from streamcube.mining.anomalies.symptoms import Symptoms
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.mined_view import ViewStretch
 
 PERIOD = 8192
 MARGIN = 2048
@@ -45,7 +45,7 @@ class Findings:
         return episodes.concat([*(_within(whole, period) for period in self.periods), self.lulls])
 
 
-def check(periods: list[range], first_region: int, stretch: Stretch, crew: Crew) -> Findings:
+def check(periods: list[range], first_region: int, stretch: ViewStretch, crew: Crew) -> Findings:
     """One measure, whose series are the regions from `first_region` on."""
     sheet = crew.load(stretch, _BLOCK)
     examiner = _Examiner(crew.shelf, sheet, periods, stretch.positions.stop - sheet.first)
@@ -136,7 +136,7 @@ def _summarise(values: np.ndarray, heard: np.ndarray) -> np.ndarray:
 def _unlike(summaries: list[Part], blocks: slice) -> tuple[np.ndarray, np.ndarray]:
     """Series whose mean in any of these blocks is far from the others', and in how many."""
     means, ranges, first, last = gather(summaries, blocks).transpose(1, 0, 2)
-    peers = Ranked(means)
+    peers = SortedRows(means)
     centre = peers.median
     distance = np.abs(means - centre[:, None])
     # Peers that agree closely still move about within a block.

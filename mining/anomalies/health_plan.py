@@ -9,10 +9,10 @@ import pyarrow as pa
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
-from streamcube.mining.anomalies import closures, episodes, health
-from streamcube.mining.anomalies.crew import Job, describe, run_jobs
+from streamcube.mining.anomalies import episodes, health, recurring_gaps
 from streamcube.mining.anomalies.health import Findings
-from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.jobs import Job, describe, run_jobs
+from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.spec import anomalies_behind
 
@@ -45,12 +45,14 @@ class HealthPlan(AnomalyPlan):
         ]
 
     def _without_closures(
-        self, measure: Measure, windows: list[range], found: list[Findings]
+        self, measure: MeasureView, windows: list[range], found: list[Findings]
     ) -> list[np.ndarray]:
         outages = episodes.concat(own.outages for own in found)
         counts = [len(own.outages) for own in found]
         cells = list(map(range, outages["first"].tolist(), (outages["last"] + 1).tolist()))
-        is_closure = closures.recur(self.session, measure, list(map(self.view.axis.span, cells)))
+        is_closure = recurring_gaps.recur(
+            self.session, measure, list(map(self.view.axis.span, cells))
+        )
         # A gap that runs on may yet prove an outage, and only this window may see how it began.
         runs_on = outages["last"] + 1 == np.repeat([window.stop for window in windows], counts)
         is_closure &= ~runs_on | (outages["last"] - outages["first"] + 1 < 2 * health.MARGIN)
@@ -83,19 +85,21 @@ class HealthPlan(AnomalyPlan):
 
     def _in_doubt(self, table: Table, since: int) -> list[int]:
         """The starts of outages in the first weeks, if newer readings may show them to recur."""
-        if not self._is_own(table) or since > self.extent.start + 3 * closures.SHIFTS[-1]:
+        if not self._is_own(table) or since > self.extent.start + 3 * recurring_gaps.SHIFTS[-1]:
             return []
         recent, starts = Span(since, self.extent.stop), []
         for outage in self._early_outages(table):
             start, stop = self._widen(outage, health.MARGIN, 1)  # a row may start late
-            is_recalled = any(recent.overlaps(Span(start + s, stop + s)) for s in closures.SHIFTS)
+            is_recalled = any(
+                recent.overlaps(Span(start + s, stop + s)) for s in recurring_gaps.SHIFTS
+            )
             needed = self.view.plan.earliest_needed([self._read_after(outage.start, table)])
             if is_recalled and needed >= self.session.snapshot.expired_before:
                 starts.append(outage.start)
         return starts
 
     def _early_outages(self, table: Table) -> list[Span]:
-        early = Span(self.extent.start, self.extent.start + closures.SHIFTS[-1])
+        early = Span(self.extent.start, self.extent.start + recurring_gaps.SHIFTS[-1])
         has_lone_series = any(len(measure.groups) == 1 for measure in self._measures)
         is_outage = f"kind = 'silent' and (level = 'total' or {has_lone_series})"
         rows = self._stored(table, early, is_outage)
@@ -133,7 +137,7 @@ class HealthPlan(AnomalyPlan):
         return f"{tasks}, each over at most {health.WINDOW:,} cells"
 
 
-def _job(measure: Measure, window: range, periods: list[range]) -> Job[Findings]:
+def _job(measure: MeasureView, window: range, periods: list[range]) -> Job[Findings]:
     first_region = int(measure.regions.hierarchy.offsets[-2])
     steps = partial(health.check, periods, first_region, measure.stretch(window))
     return Job(steps, len(measure.groups) * len(window))

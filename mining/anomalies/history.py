@@ -12,21 +12,21 @@ from functools import partial
 
 import numpy as np
 
-from streamcube.mining.anomalies import baselines, episodes, verdicts
-from streamcube.mining.anomalies.arrays import ROUNDING, Ranked, median
+from streamcube.mining.anomalies import baselines, episodes, scoring
 from streamcube.mining.anomalies.baselines import BLOCK, CENTRE_BLOCKS, DRIFT_BLOCKS, SPREAD_BLOCKS
-from streamcube.mining.anomalies.crew import Crew, Part, Sheet, Shelf, gather, strips
-from streamcube.mining.anomalies.episodes import HIGH, LOW, Piecing, episodes_of
+from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
+from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
 from streamcube.mining.anomalies.regions import Hierarchy
-from streamcube.mining.anomalies.verdicts import Cohort, Flags, Parents
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.anomalies.scoring import Flags, Parents, RegionBatch
+from streamcube.mining.anomalies.statistics import ROUNDING, SortedRows, median
+from streamcube.mining.mined_view import ViewStretch
 
-LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + verdicts.LONGEST_HOLD
+LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + scoring.LONGEST_HOLD
 """A cell's verdict rests on it and so many cells before it."""
 _SPREAD_PER_STEP = 0.35
 
 
-def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -> np.ndarray:
+def find(hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, crew: Crew) -> np.ndarray:
     sheet, shelf = crew.load(stretch, BLOCK), crew.shelf
     bands = crew.cut(sheet.series, sheet.cells)
     summaries = crew.map(partial(_summarise, shelf, sheet.parts), bands)
@@ -35,7 +35,7 @@ def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -
     usual = crew.map(partial(_centres_and_floors, shelf, common), summaries)
     roll_up = partial(_roll_up, shelf, hierarchy, usual)
     layers, floors = zip(*crew.map(roll_up, sheet.parts, sheet.columns), strict=True)
-    judge = _BandJudge(hierarchy, piecing, sheet, list(layers), list(floors))
+    judge = _BandScorer(hierarchy, joiner, sheet, list(layers), list(floors))
     return episodes.concat(crew.map(judge, bands, usual))
 
 
@@ -111,7 +111,7 @@ def _layers(hierarchy: Hierarchy, values: np.ndarray, centres: np.ndarray) -> np
     for depth in reversed(range(hierarchy.depth)):
         layer, heads = layers[..., slice(*hierarchy.offsets[depth:][:2])], hierarchy.heads[depth]
         for own, members in hierarchy.families[depth]:
-            ranked = Ranked(below.take(members, axis=1))
+            ranked = SortedRows(below.take(members, axis=1))
             skip = ranked.count // 4 if depth else (ranked.count - 1) // 2
             fields = ranked.median, ranked.lowest(skip), ranked.highest(skip), ranked.count
             layer[:_MEAN, :, own] = fields
@@ -122,11 +122,11 @@ def _layers(hierarchy: Hierarchy, values: np.ndarray, centres: np.ndarray) -> np
 
 
 @dataclass(frozen=True, eq=False)
-class _BandJudge:
+class _BandScorer:
     """Judges some series and all regions above them, but reports only those that begin there."""
 
     hierarchy: Hierarchy
-    piecing: Piecing
+    joiner: FlagJoiner
     sheet: Sheet
     layers: list[Part]
     floors: list[Part]
@@ -149,11 +149,11 @@ class _BandJudge:
             floor = np.fmax(floor, baselines.drifts(residual))
         inherited = parents.shift[parent]
         shift = np.where(children > 1, np.clip(inherited, low, high), inherited)
-        cohort = Cohort(means, residual, floor, parents, parent, shift)
+        batch = RegionBatch(means, residual, floor, parents, parent, shift)
         flagged, found = np.zeros(residual.shape, dtype=bool), []
         is_own = heads >= band.start
         for rows in strips(*residual.shape):
-            flags = verdicts.judge(strip := cohort.only(rows))
+            flags = scoring.judge(strip := batch.only(rows))
             flagged[rows][flags.row, flags.cell] = True
             own = flags[is_own[rows][flags.row]]
             found.append(self._pieces(own, regions.start + rows.start, strip))
@@ -168,12 +168,12 @@ class _BandJudge:
         centres, floors = np.ascontiguousarray(usual.read().transpose(1, 2, 0))
         for rows in strips(*values.shape):
             residual = _residuals(values[rows], np.repeat(centres[rows], BLOCK, axis=1))
-            cohort = Cohort(values[rows], residual, floors[rows], parents, parent[rows])
-            found.append(self._pieces(verdicts.judge(cohort), regions.start + rows.start, cohort))
+            batch = RegionBatch(values[rows], residual, floors[rows], parents, parent[rows])
+            found.append(self._pieces(scoring.judge(batch), regions.start + rows.start, batch))
         return found
 
-    def _pieces(self, flags: Flags, first_region: int, cohort: Cohort) -> np.ndarray:
-        value = cohort.values[flags.row, flags.cell]
+    def _pieces(self, flags: Flags, first_region: int, batch: RegionBatch) -> np.ndarray:
+        value = batch.values[flags.row, flags.cell]
         cells = episodes_of(
             first_region + flags.row,
             kind=np.where(flags.score > 0, HIGH, LOW),
@@ -182,4 +182,4 @@ class _BandJudge:
             value=value,
             expected=value - flags.excess,
         )
-        return self.piecing.pieces([cells])
+        return self.joiner.pieces([cells])

@@ -7,28 +7,28 @@ import numpy as np
 
 from streamcube.cube.views.matrix import Rows
 from streamcube.mining.anomalies import episodes
-from streamcube.mining.anomalies.regions import Regions
-from streamcube.mining.mined_view import MinedView, Stretch
+from streamcube.mining.anomalies.regions import RegionTable
+from streamcube.mining.mined_view import MinedView, ViewStretch
 
 
 @dataclass(frozen=True, eq=False)
-class Measure:
+class MeasureView:
     name: str
     groups: np.ndarray
     """The view's groups that have it: the rows of its matrix."""
     view: MinedView
 
     @classmethod
-    def all_of(cls, view: MinedView) -> list["Measure"]:
+    def all_of(cls, view: MinedView) -> list["MeasureView"]:
         members = view.plan.outlines[0].members
         return [
             cls(name, members[name], view) for name in view.series.measures if len(members[name])
         ]
 
     @cached_property
-    def regions(self) -> Regions:
+    def regions(self) -> RegionTable:
         groups = self.view.series.groups
-        return Regions.of(groups.path.take(self.groups))
+        return RegionTable.of(groups.path.take(self.groups))
 
     def assemble(
         self, pieces: list[np.ndarray], pause: int, period: int, scored: int
@@ -37,9 +37,9 @@ class Measure:
         found["region"] = self.regions.reported_as[found["region"]]
         return episodes.assemble([found], pause, period, scored)
 
-    def stretch(self, positions: range) -> Stretch:
+    def stretch(self, positions: range) -> ViewStretch:
         feeds = [self.view.pipeline.feeds[self.name]]
-        return Stretch(feeds, [self._rows], self.view.axis, positions).within(positions)
+        return ViewStretch(feeds, [self._rows], self.view.axis, positions).within(positions)
 
     @cached_property
     def _rows(self) -> Rows:

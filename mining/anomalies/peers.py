@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from streamcube.mining.anomalies import episodes
-from streamcube.mining.anomalies.arrays import MAD_PER_SIGMA, ROUNDING, median, ratio
-from streamcube.mining.anomalies.crew import Crew, Part, Shelf, strips
-from streamcube.mining.anomalies.episodes import HIGH, LOW, Piecing, episodes_of
+from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
+from streamcube.mining.anomalies.jobs import Crew, Part, Shelf, strips
 from streamcube.mining.anomalies.regions import Hierarchy
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.anomalies.statistics import MAD_PER_SIGMA, ROUNDING, median, ratio
+from streamcube.mining.mined_view import ViewStretch
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import coefficients
 
@@ -20,7 +20,7 @@ BLOCK = 256
 _STRIPS_AT_ONCE = 4
 
 
-def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -> np.ndarray:
+def find(hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, crew: Crew) -> np.ndarray:
     """Cells are judged one by one, so this is cut by time alone."""
     if stretch.shape[0] < 2:
         return episodes.concat([])
@@ -32,7 +32,7 @@ def find(hierarchy: Hierarchy, piecing: Piecing, stretch: Stretch, crew: Crew) -
         for row, block in enumerate(_blocks(own)):
             heard_in.setdefault(block, []).append((part, row))
     leaves = [[heard_in[block] for block in _blocks(own)] for own in cells]
-    judge = partial(_judge, hierarchy, piecing)
+    judge = partial(_judge, hierarchy, joiner)
     return episodes.concat(crew.map(judge, sheet.parts, cells, leaves))
 
 
@@ -52,7 +52,7 @@ def _heard_in_blocks(shelf: Shelf, part: Part, cells: range) -> Part:
 
 def _judge(
     hierarchy: Hierarchy,
-    piecing: Piecing,
+    joiner: FlagJoiner,
     part: Part,
     cells: range,
     leaves: list[list[tuple[Part, int]]],
@@ -68,7 +68,7 @@ def _judge(
         for rows in strips(stop - start, len(series) // _STRIPS_AT_ONCE):
             own = np.ascontiguousarray(values[series, start + rows.start : start + rows.stop].T)
             first = cells.start + start + rows.start
-            found.append(piecing.pieces(_flags(hierarchy, tree, series, first, own)))
+            found.append(joiner.pieces(_flags(hierarchy, tree, series, first, own)))
     return episodes.concat(found)
 
 

@@ -24,7 +24,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import episodes
-from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.spec import AnomalySpec
 from streamcube.mining.mined_view import MinedView
 
@@ -150,8 +150,8 @@ class AnomalyPlan(Plan):
         return int(self.view.axis.time(np.array(position)))
 
     @cached_property
-    def _measures(self) -> list[Measure]:
-        return Measure.all_of(self.view)
+    def _measures(self) -> list[MeasureView]:
+        return MeasureView.all_of(self.view)
 
     def _carried(self, table: Table, touched: Span) -> pa.Table:
         if not is_finite(touched.start):
@@ -164,7 +164,7 @@ class AnomalyPlan(Plan):
         files = snapshot.files_of("tables", table.name)
         return rows_where(snapshot.folder, files, span, condition, self.columns)
 
-    def _episodes(self, rows: pa.Table, measure: Measure) -> np.ndarray:
+    def _episodes(self, rows: pa.Table, measure: MeasureView) -> np.ndarray:
         """The inverse of `_rows`, for one measure."""
         rows, regions = rows.filter(pc.equal(rows["measure"], measure.name)), measure.regions
         known = pc.binary_join_element_wise(regions.levels, regions.names, "/")

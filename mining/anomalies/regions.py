@@ -64,12 +64,12 @@ class Hierarchy:
 
 
 @dataclass(frozen=True, eq=False)
-class Regions:
+class RegionTable:
     labels: pa.Table
     """A row per series, in natural order, and a column per level. The last may be `TAGS`."""
 
     @classmethod
-    def of(cls, labels: pa.Table) -> "Regions":
+    def of(cls, labels: pa.Table) -> "RegionTable":
         """`by=[]` has no levels."""
         if TAGS in labels.column_names[1:] and labels[TAGS].unique().to_pylist() == [""]:
             labels = labels.drop_columns(TAGS)

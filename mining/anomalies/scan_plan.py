@@ -10,13 +10,13 @@ from streamcube.cube.store.parts import read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span, union
 from streamcube.cube.wording import counted
-from streamcube.mining.anomalies import baselines, history, peers, verdicts
-from streamcube.mining.anomalies.crew import Crew, Job, cells_per_job, describe, run_jobs
-from streamcube.mining.anomalies.episodes import Piecing
-from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies import baselines, history, peers, scoring
+from streamcube.mining.anomalies.episodes import FlagJoiner
+from streamcube.mining.anomalies.jobs import Crew, Job, cells_per_job, describe, run_jobs
+from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.regions import Hierarchy
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.mined_view import ViewStretch
 
 LOOK_BACKS_PER_JOB = 4
 PERIOD = 2048
@@ -27,7 +27,7 @@ _CELLS_UNJUDGED = 2 * baselines.BLOCK
 
 @dataclass(frozen=True)
 class _Method:
-    find: Callable[[Hierarchy, Piecing, Stretch, Crew], np.ndarray]
+    find: Callable[[Hierarchy, FlagJoiner, ViewStretch, Crew], np.ndarray]
     look_back: int
     look_ahead: int
     """The cells around a cell that its verdict can rest on."""
@@ -37,7 +37,7 @@ class _Method:
 
 
 _METHODS = {
-    "history": _Method(history.find, history.LOOK_BACK, 0, verdicts.PAUSE, speed=2),
+    "history": _Method(history.find, history.LOOK_BACK, 0, scoring.PAUSE, speed=2),
     "peers": _Method(peers.find, peers.BLOCK, peers.BLOCK, 0, speed=8),
 }
 
@@ -130,7 +130,7 @@ class ScanPlan(AnomalyPlan):
         self.stats["cells"] = self.stats.get("cells", 0) + len(cells)
         return run_jobs(self.session, jobs, "Finding anomalies")
 
-    def _cut(self, measure: Measure, cells: range) -> list[range]:
+    def _cut(self, measure: MeasureView, cells: range) -> list[range]:
         margins = self._method.look_back + self._method.look_ahead
         length = cells_per_job(len(measure.groups), (LOOK_BACKS_PER_JOB + 1) * margins) - margins
         return [cells[start : start + length] for start in range(0, len(cells), length)]
@@ -140,9 +140,9 @@ class ScanPlan(AnomalyPlan):
         start, stop = cells.start - method.look_back, cells.stop + method.look_ahead
         return range(max(positions.start, start), min(positions.stop, stop))
 
-    def _job(self, measure: Measure, cells: range) -> Job[np.ndarray]:
-        piecing, read = Piecing(cells, self._method.pause, PERIOD), self._read_for(cells)
-        find = partial(self._method.find, measure.regions.hierarchy, piecing, measure.stretch(read))
+    def _job(self, measure: MeasureView, cells: range) -> Job[np.ndarray]:
+        joiner, read = FlagJoiner(cells, self._method.pause, PERIOD), self._read_for(cells)
+        find = partial(self._method.find, measure.regions.hierarchy, joiner, measure.stretch(read))
         return Job(find, len(measure.groups) * len(read), self._method.speed)
 
     def _describe(self) -> str:

@@ -10,8 +10,8 @@ from functools import reduce
 import numpy as np
 
 from streamcube.mining.anomalies import episodes
-from streamcube.mining.anomalies.arrays import ROUNDING, ratio
 from streamcube.mining.anomalies.episodes import SILENT, SPIKE, STUCK, episodes_of
+from streamcube.mining.anomalies.statistics import ROUNDING, ratio
 
 LEAST_PEERS = 3
 _TIMES_THE_USUAL = 3

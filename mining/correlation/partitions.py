@@ -20,15 +20,21 @@ from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.scratch import SharedArray
 from streamcube.cube.store.store import Session
-from streamcube.mining.correlation import census, transfer
+from streamcube.mining.correlation import counting, transfer
 from streamcube.mining.correlation.bases import Basis, choose_basis
 from streamcube.mining.correlation.boxes import LEADING
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs
-from streamcube.mining.correlation.runs import BYTES_PER_PAIR, FEWER, Outcome, count_window, deliver
-from streamcube.mining.correlation.search import Search
+from streamcube.mining.correlation.search import WindowSearch
+from streamcube.mining.correlation.tasks import (
+    BYTES_PER_PAIR,
+    FEWER,
+    Outcome,
+    count_window,
+    deliver,
+)
 from streamcube.mining.correlation.window import Window, distinct_rows
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.mined_view import ViewStretch
 
 T = TypeVar("T")
 SERIES_PER_PARTITION = 8192
@@ -71,7 +77,7 @@ class Slabs:
 
 
 @dataclass(frozen=True)
-class Survey:
+class SeriesSummary:
     """What routing needs to know of each series."""
 
     counts: np.ndarray
@@ -80,14 +86,14 @@ class Survey:
     """Leading components."""
 
     @classmethod
-    def concat(cls, parts: list["Survey"]) -> "Survey":
+    def concat(cls, parts: list["SeriesSummary"]) -> "SeriesSummary":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def search_partitioned(
     session: Session,
     criteria: Criteria,
-    stretch: Stretch,
+    stretch: ViewStretch,
     use: Callable[[Pairs], T],
     *,
     held_windows: int,
@@ -104,10 +110,12 @@ def search_partitioned(
     basis, expected = run(trials, "Sampling", work=work, share=0)
     check_fits(round(expected * max(held_windows, criteria.fdr)), BYTES_PER_PAIR, FEWER)
     edges = np.linspace(0, criteria.series, partition_count(criteria) + 1).astype(int)
-    surveys = [partial(_survey, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)]
-    survey = Survey.concat(run(surveys, "Routing", work=work, share=share / 8))
+    summaries = [
+        partial(_summarize, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)
+    ]
+    summary = SeriesSummary.concat(run(summaries, "Routing", work=work, share=share / 8))
 
-    routes = route(criteria, survey, len(surveys))
+    routes = route(criteria, summary, len(summaries))
     in_task: Callable[[Pairs], Any] = use
     if criteria.needs_whole_windows:
         in_task = partial(transfer.send, session.workspace)
@@ -120,35 +128,37 @@ def search_partitioned(
         del tally["pairs"], tally["drifting"]
         pairs = Pairs.concat(map(transfer.receive, pieces))
         blocks = slabs.blocks(np.arange(criteria.series))
-        pairs = census.settled(pairs, criteria, survey.counts, survey.gaps, blocks)
+        pairs = counting.settled(pairs, criteria, summary.counts, summary.gaps, blocks)
         pieces = deliver([pairs], use, tally)
     for file in slabs.files:
         file.remove()
-    count_window(tally, survey.counts, criteria.classes)
+    count_window(tally, summary.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
     return Outcome(pieces, tally)
 
 
-def route(criteria: Criteria, survey: Survey, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def route(
+    criteria: Criteria, summary: SeriesSummary, count: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each partition, its own series, and those of others that it must meet.
 
     Distances hold only among series with the same gaps. Those without the commonest pattern of
     gaps get partitions of their own, and meet everyone.
     """
-    ids = np.flatnonzero(survey.counts)
+    ids = np.flatnonzero(summary.counts)
     if not len(ids):
         return []
-    is_regular = survey.counts[ids] == criteria.length
+    is_regular = summary.counts[ids] == criteria.length
     if 2 * np.count_nonzero(is_regular) < len(ids):
-        _, patterns, sizes = distinct_rows(survey.gaps[ids])
+        _, patterns, sizes = distinct_rows(summary.gaps[ids])
         is_regular = patterns == sizes.argmax()
     regular, others = ids[is_regular], ids[~is_regular]
-    homes = _halved(survey.points, regular, -(-count * len(regular) // len(ids)))
+    homes = _halved(summary.points, regular, -(-count * len(regular) // len(ids)))
     regulars = len(homes)
     homes += np.array_split(others, -(-count * len(others) // len(ids))) if len(others) else []
-    squared_delta = 2 * (1 - criteria.cuts[survey.counts[regular[0]]]) + 1e-5
-    points = [np.ascontiguousarray(survey.points[home].T) for home in homes]
+    squared_delta = 2 * (1 - criteria.cuts[summary.counts[regular[0]]]) + 1e-5
+    points = [np.ascontiguousarray(summary.points[home].T) for home in homes]
     routes = []
     for own, home in enumerate(homes):
         outer = [home[:0]]
@@ -188,31 +198,31 @@ def _apart(points: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def _expected_pairs(criteria: Criteria, slabs: Slabs) -> float:
-    ids = census.sampled_series(criteria)
-    return census.expected_pairs(criteria, slabs.read(ids), ids)
+    ids = counting.sampled_series(criteria)
+    return counting.expected_pairs(criteria, slabs.read(ids), ids)
 
 
 def _chosen_basis(criteria: Criteria, slabs: Slabs) -> Basis:
-    window = Window.of(criteria, slabs.read(census.sampled_series(criteria)))
+    window = Window.of(criteria, slabs.read(counting.sampled_series(criteria)))
     if not len(window.usable):
         return Basis("products", None)
     sample, cut = window.unit[window.usable], criteria.cuts[window.counts.max()]
     return choose_basis(sample, criteria.basis, cut, criteria.options.sides, criteria.series // 4)
 
 
-def _write_slab(workspace: Workspace, stretch: Stretch) -> SharedArray:
+def _write_slab(workspace: Workspace, stretch: ViewStretch) -> SharedArray:
     return SharedArray.write(workspace, stretch.read())
 
 
-def _survey(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> Survey:
+def _summarize(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> SeriesSummary:
     columns = np.zeros((criteria.length, 1)) if basis.columns is None else basis.columns
     parts = []
     for block in slabs.blocks(np.arange(ids.start, ids.stop)):
         window = Window.of(criteria, block)
         window.unit[window.counts == 0] = 0
         points = (window.unit @ columns[:, :LEADING]).astype(np.float32)
-        parts.append(Survey(window.counts, window.gaps, points))
-    return Survey.concat(parts)
+        parts.append(SeriesSummary(window.counts, window.gaps, points))
+    return SeriesSummary.concat(parts)
 
 
 def _search(
@@ -226,7 +236,7 @@ def _search(
 ) -> Outcome[T]:
     ids = np.sort(np.append(home, outer)).astype(np.int32)
     window = Window.of(criteria, slabs.read(ids))
-    search = Search(criteria, None if criteria.searches_by_rank else basis)
+    search = WindowSearch(criteria, None if criteria.searches_by_rank else basis)
     classes = None if criteria.classes is None else criteria.classes[ids]
     found = (
         replace(pairs, start=np.full(len(pairs), start), a=ids.take(pairs.a), b=ids.take(pairs.b))

@@ -22,9 +22,9 @@ from streamcube.mining.correlation import transfer
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs
 from streamcube.mining.correlation.partitions import partition_count, search_partitioned
-from streamcube.mining.correlation.runs import BYTES_PER_PAIR, FEWER, Outcome, search_run
 from streamcube.mining.correlation.search import has_few_pairs
 from streamcube.mining.correlation.spec import CorrelationSpec
+from streamcube.mining.correlation.tasks import BYTES_PER_PAIR, FEWER, Outcome, search_run
 from streamcube.mining.drift import drift_warnings
 from streamcube.mining.mined_view import MinedView
 from streamcube.mining.windows import WindowGrid

@@ -26,7 +26,7 @@ def has_few_pairs(criteria: Criteria) -> bool:
     return criteria.of is not None or criteria.series <= FEW_SERIES
 
 
-class Search:
+class WindowSearch:
     """Keeps the bases that it has chosen from one window to the next, and counts its work."""
 
     def __init__(self, criteria: Criteria, basis: Basis | None = None) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from streamcube.mining.correlation.boxes import Boxes, passing_keys
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs
-from streamcube.mining.correlation.search import LEAST_ALIKE, Search
+from streamcube.mining.correlation.search import LEAST_ALIKE, WindowSearch
 from streamcube.mining.correlation.window import Window
 
 _MOST_SHIFT = 0.12
@@ -39,7 +39,7 @@ class Shortlist:
     keys: np.ndarray
 
     @classmethod
-    def of(cls, search: Search, values: np.ndarray, offsets: range) -> "Shortlist | None":
+    def of(cls, search: WindowSearch, values: np.ndarray, offsets: range) -> "Shortlist | None":
         """None if a list would not pay."""
         criteria = search.criteria
         if len(offsets) < 3:
@@ -63,7 +63,7 @@ class Shortlist:
         search.tally["reused"] += len(offsets)
         return cls(is_covered, batches[0] if len(batches) == 1 else np.unique(np.hstack(batches)))
 
-    def pairs(self, search: Search, window: Window) -> Iterator[Pairs]:
+    def pairs(self, search: WindowSearch, window: Window) -> Iterator[Pairs]:
         yield search.verified(window, self.keys)
         is_covered = self.is_covered[window.usable]
         if not is_covered.all():

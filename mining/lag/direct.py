@@ -3,22 +3,28 @@
 import numpy as np
 
 from streamcube.mining.lag.compiled import summing
-from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
+from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import entry, helper
 
 
-def direct_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+def direct_scores(
+    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
+) -> Scores:
     """`values` is (series, cells), and `starts` the column at which each window begins."""
     columns = np.arange(starts.start, starts.stop, starts.step)
     return bounded_scores(values, pairs, columns, search, np.empty((0, 2, 0)))
 
 
 def bounded_scores(
-    values: np.ndarray, pairs: Pairs, columns: np.ndarray, search: Search, ceilings: np.ndarray
+    values: np.ndarray,
+    pairs: Candidates,
+    columns: np.ndarray,
+    search: LagSearch,
+    bounds: np.ndarray,
 ) -> Scores:
-    """`ceilings` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
+    """`bounds` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
     scores = Scores.failing(len(pairs), len(columns))
-    _fill(values, pairs.arrays, columns, search, ceilings, scores)
+    _fill(values, pairs.arrays, columns, search, bounds, scores)
     return scores
 
 
@@ -27,8 +33,8 @@ def _fill(
     values: np.ndarray,
     pairs: tuple[np.ndarray, ...],
     columns: np.ndarray,
-    search: Search,
-    ceilings: np.ndarray,
+    search: LagSearch,
+    bounds: np.ndarray,
     scores: Scores,
 ) -> None:
     (a, b, bands), width = pairs, search.length + search.max_lag
@@ -38,14 +44,14 @@ def _fill(
             x, y = values[a[pair], start : start + width], values[b[pair], start : start + width]
             floor, best = search.threshold - TIE, -np.inf
             # No lag can win that is weaker than the most promising one.
-            tried = _most_promising(ceilings[item], floor, search) if len(ceilings) else (-1, 0)
+            tried = _most_promising(bounds[item], floor, search) if len(bounds) else (-1, 0)
             known = _at_lag(x, y, tried[0], tried[1], search) if tried[0] >= 0 else (best, 0.0, 0.0)
             if known[0] - 4 * TIE > floor:
                 floor = known[0] - 4 * TIE
             for lag in range(search.min_lag, search.max_lag + 1):
                 for leader in range(2 if lag else 1):
-                    if len(ceilings):
-                        most = ceilings[item, leader, lag]
+                    if len(bounds):
+                        most = bounds[item, leader, lag]
                         if most < floor or most < best + TIE:
                             continue
                     if not bands[pair, leader] >> (lag >> search.band_shift) & 1:
@@ -58,19 +64,19 @@ def _fill(
 
 
 @helper
-def _most_promising(ceilings: np.ndarray, floor: float, search: Search) -> tuple[int, int]:
-    """The leader and lag with the highest ceiling. The leader is -1 if none is above `floor`."""
+def _most_promising(bounds: np.ndarray, floor: float, search: LagSearch) -> tuple[int, int]:
+    """The leader and lag with the highest bound. The leader is -1 if none is above `floor`."""
     found = -1, 0
     for lag in range(search.min_lag, search.max_lag + 1):
         for leader in range(2 if lag else 1):
-            if ceilings[leader, lag] > floor:
-                floor, found = ceilings[leader, lag], (leader, lag)
+            if bounds[leader, lag] > floor:
+                floor, found = bounds[leader, lag], (leader, lag)
     return found
 
 
 @helper
 def _at_lag(
-    x: np.ndarray, y: np.ndarray, leader: int, lag: int, search: Search
+    x: np.ndarray, y: np.ndarray, leader: int, lag: int, search: LagSearch
 ) -> tuple[float, float, float]:
     """The strength, Pearson's r and its cells. NaN if those are too few, or either side is flat."""
     if leader:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamcube.mining.lag.search import TIE, Pairs, Scores
+from streamcube.mining.lag.search import TIE, Candidates, Scores
 from streamcube.reduction.compiling import entry, helper
 
 RUN = np.dtype(
@@ -32,7 +32,7 @@ def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, np.uint8), *raw]).view(RUN)
 
 
-def runs_of(scores: Scores, pairs: Pairs, starts: range, *, singly: bool) -> np.ndarray:
+def runs_of(scores: Scores, pairs: Candidates, starts: range, *, singly: bool) -> np.ndarray:
     """A run for each passing window, or for each stretch of them with one sign and one lead."""
     runs = np.empty(scores.r.size - np.isnan(scores.r).sum(), RUN)
     keys = pairs.a.astype(np.int64) << 32 | pairs.b

@@ -25,9 +25,9 @@ from streamcube.mining.lag.checkpoints import Checkpoints
 from streamcube.mining.lag.rows import RowMaker, in_order, lag_columns
 from streamcube.mining.lag.sampling import expected_rows
 from streamcube.mining.lag.scoring import cheapest
-from streamcube.mining.lag.search import Search
+from streamcube.mining.lag.search import LagSearch
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.mining.lag.tasks import Recipe, Task, begin_in, left_edge
+from streamcube.mining.lag.tasks import LagSettings, LagTask, begin_in, left_edge
 from streamcube.mining.lag.tiles import Tile, tiles_of
 from streamcube.mining.mined_view import MinedView
 from streamcube.mining.options import LEAST_OVERLAP
@@ -78,17 +78,17 @@ class LagPlan(Plan):
     def explain(self) -> str:
         if not (runs := self._windows_in([ALWAYS])):
             return f"{self.spec}\nThere is no pair of series to search."
-        recipe, series = self._recipe, len(self.view.series)
-        tasks = sum(len(cutting.cut(recipe, self._tiles, series, run)) for run in runs)
-        how = recipe.method + ", after exact pruning" * any(map(recipe.screens, self._tiles))
-        how += f", after the lossy shape filter {recipe.shape}" * bool(recipe.shape)
+        settings, series = self._settings, len(self.view.series)
+        tasks = sum(len(cutting.cut(settings, self._tiles, series, run)) for run in runs)
+        how = settings.method + ", after exact pruning" * any(map(settings.screens, self._tiles))
+        how += f", after the lossy shape filter {settings.shape}" * bool(settings.shape)
         strength = {"positive": "r", "negative": "-r", "both": "|r|"}[self.spec.options.sign]
         lines = [
             str(self.spec),
             f"{series:,} series, {sum(map(len, self._tiles)):,} pairs, {sum(map(len, runs)):,} "
             f"windows of {self.grid.cells:,} cells: {tasks:,} tasks, by {how}",
             f"Cut-off: {strength} >= {self.spec.threshold:g} at a lag of {self.spec.min_lag:,} to "
-            f"{self.spec.max_lag:,} cells, with n >= {recipe.search.min_overlap:,}",
+            f"{self.spec.max_lag:,} cells, with n >= {settings.search.min_overlap:,}",
         ]
         return "\n".join(lines + self.view.describe_sources())
 
@@ -134,10 +134,10 @@ class LagPlan(Plan):
         return None if self.spec.length is None else self.spec.shape
 
     @cached_property
-    def _recipe(self) -> Recipe:
+    def _settings(self) -> LagSettings:
         spec, options, windows = self.spec, self.spec.options, len(self.grid.starts)
         length = self.grid.cells - spec.max_lag
-        search = Search.of(
+        search = LagSearch.of(
             length,
             spec.max_lag,
             threshold=spec.threshold,
@@ -148,7 +148,9 @@ class LagPlan(Plan):
             ranked=options.method == "spearman",
         )
         method = cheapest(search, windows)
-        return Recipe(search, method, windows, spec.by_window, self._of, options.top, self._shape)
+        return LagSettings(
+            search, method, windows, spec.by_window, self._of, options.top, self._shape
+        )
 
     @cached_property
     def _of(self) -> int | None:
@@ -168,7 +170,7 @@ class LagPlan(Plan):
 
     @cached_property
     def _maker(self) -> RowMaker:
-        names, search = self.view.series.names, self._recipe.search
+        names, search = self.view.series.names, self._settings.search
         return RowMaker(self.columns, names, self.view.axis, search, self._of)
 
     def _windows_in(self, spans: list[Span]) -> list[range]:
@@ -207,7 +209,7 @@ class LagPlan(Plan):
             per_window = min(per_window, top * len(self.view.series))
         most = per_window * sum(map(len, runs))
         if most * _BYTES_PER_ROW > free_memory():
-            expected = sum(expected_rows(self._recipe, self._tiles, self.grid, r) for r in runs)
+            expected = sum(expected_rows(self._settings, self._tiles, self.grid, r) for r in runs)
             check_fits(min(most, expected), _BYTES_PER_ROW, _FEWER)
 
     def _search(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:
@@ -227,7 +229,7 @@ class LagPlan(Plan):
         grid, step = self.grid.starts, self.grid.step
         floor = self._first_readable()
         low, high = grid.index(wanted[0]), grid.index(wanted[-1]) + 1
-        low, stride = max(min(floor, low), low - 1), self._recipe.together
+        low, stride = max(min(floor, low), low - 1), self._settings.together
         found = scan(grid[low:high])
         while True:
             edge = left_edge(grid[low:high], grid[min(floor, low) :])
@@ -269,10 +271,10 @@ class LagPlan(Plan):
         starts: range,
     ) -> np.ndarray:
         """Add the complete rows to `pieces`, and return the unfinished episodes."""
-        job, grid = (self._recipe, self._tiles, len(self.view.series), starts), self.grid
+        job, grid = (self._settings, self._tiles, len(self.view.series), starts), self.grid
         stretch = self.view.stretch
         tasks = [
-            Task(self._recipe, stretch(grid.cells_of(own)), tiles, own, among, wanted, use)
+            LagTask(self._settings, stretch(grid.cells_of(own)), tiles, own, among, wanted, use)
             for own, tiles in cutting.cut(*job)
         ]
         work = round(cutting.seconds(*job) * _WORK_PER_SECOND)
@@ -292,7 +294,7 @@ class LagPlan(Plan):
             "pruning_power": _saved(tally["computed"], tally["possible"]),
         }
         if tally["windows"]:
-            self.stats["method"] = self._recipe.method
+            self.stats["method"] = self._settings.method
         if self._shape:
             self.stats["searches"] = tally["searches"]
             self.stats["search_pruning_power"] = _saved(tally["searches"], tally["possible"])

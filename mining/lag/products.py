@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamcube.mining.lag.compiled import repeated
-from streamcube.mining.lag.search import Search
+from streamcube.mining.lag.search import LagSearch
 from streamcube.reduction.compiling import entry, helper
 
 LANES = 16
@@ -30,7 +30,7 @@ def cumulative(values: np.ndarray) -> np.ndarray:
 
 
 def mark_close(
-    sums: list[np.ndarray], cuts: np.ndarray, panes: int, search: Search, marks: np.ndarray
+    sums: list[np.ndarray], cuts: np.ndarray, panes: int, search: LagSearch, marks: np.ndarray
 ) -> None:
     """Set a lag's band in marks[i, j] wherever leader i and follower j may pass at it.
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from streamcube.mining.lag.compiled import summing
-from streamcube.mining.lag.search import JITTER, TIE, Pairs, Scores, Search
+from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import entry, helper
 
 _CELLS_AT_ONCE = 1 << 20
 
 
-def rank_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+def rank_scores(values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch) -> Scores:
     scores = Scores.failing(len(pairs), len(starts))
     series, places = np.unique(np.stack([pairs.a, pairs.b]), return_inverse=True)
     a, b = places.reshape(2, -1)
@@ -32,7 +32,7 @@ def _fill(
     b: np.ndarray,
     bands: np.ndarray,
     first: int,
-    search: Search,
+    search: LagSearch,
     ranks: np.ndarray,
     best_r: np.ndarray,
     best_lag: np.ndarray,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
 from streamcube.mining.lag.episodes import members
-from streamcube.mining.lag.search import Search
+from streamcube.mining.lag.search import LagSearch
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class RowMaker:
     columns: pa.Schema
     names: pa.Array
     axis: Axis
-    search: Search
+    search: LagSearch
     of: int | None
 
     def rows(self, runs: np.ndarray) -> pa.Table:

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcube.mining.lag.ceilings import float32_scores, fourier_scores, is_worth_compiling
+from streamcube.mining.lag.bounds import float32_scores, fourier_scores, is_worth_compiling
 from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.ranks import rank_scores
-from streamcube.mining.lag.running import out_of_range, running_scores
-from streamcube.mining.lag.search import Pairs, Scores, Search
+from streamcube.mining.lag.running_sums import out_of_range, running_scores
+from streamcube.mining.lag.search import Candidates, LagSearch, Scores
 
 RUNNING, DIRECT, FFT, RANKS = "running sums", "direct sums", "FFT", "ranks of each overlap"
 
 
-def costs(search: Search, windows: int) -> dict[str, float]:
+def costs(search: LagSearch, windows: int) -> dict[str, float]:
     """About how many nanoseconds each method takes for one pair in one of so many windows."""
     lags, overlap = 2 * len(search.lags), search.width - search.max_lag / 2
     if search.ranked:
@@ -30,7 +30,7 @@ def costs(search: Search, windows: int) -> dict[str, float]:
     }
 
 
-def cheapest(search: Search, windows: int) -> str:
+def cheapest(search: LagSearch, windows: int) -> str:
     cost = costs(search, windows)
     return min(cost, key=cost.__getitem__)
 
@@ -43,10 +43,10 @@ class Scorer:
     """(series, cells), with NaN for gaps."""
     origin: int
     """The first column's position on the time axis."""
-    search: Search
+    search: LagSearch
     method: str
 
-    def scores(self, pairs: Pairs, starts: range) -> Scores:
+    def scores(self, pairs: Candidates, starts: range) -> Scores:
         """`starts` are positions on the time axis."""
         columns = range(starts.start - self.origin, starts.stop - self.origin, starts.step)
         if self.method == RANKS:
@@ -59,7 +59,7 @@ class Scorer:
             scores.put(extreme, direct_scores(self.values, pairs[extreme], columns, self.search))
         return scores
 
-    def _one_by_one(self, pairs: Pairs, columns: range) -> Scores:
+    def _one_by_one(self, pairs: Candidates, columns: range) -> Scores:
         """These give the same digits. Direct sums gain from every lag that was ruled out."""
         search, cost = self.search, costs(self.search, 1)
         left = int(np.bitwise_count(pairs.bands).sum()) << search.band_shift

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.mining.lag.gaps import Standardized, gappy_bands
+from streamcube.mining.lag.gap_screen import Standardized, gappy_bands
 from streamcube.mining.lag.products import LANES, cumulative, mark_close
-from streamcube.mining.lag.search import ANY_LAG, Search
+from streamcube.mining.lag.search import ANY_LAG, LagSearch
 
 _TRIAL_SERIES = 128
 _PANE_COUNTS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128)
@@ -34,13 +34,13 @@ class _Panes(NamedTuple):
     """Of the core, that they cover."""
 
 
-def windows_at_once(search: Search) -> int:
+def windows_at_once(search: LagSearch) -> int:
     """More would leave too small a core to tell pairs apart."""
     return 1 if search.ranked else search.length // (5 * search.step) + 1
 
 
 def surviving_bands(
-    first: np.ndarray, second: np.ndarray | None, search: Search
+    first: np.ndarray, second: np.ndarray | None, search: LagSearch
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two (leader, follower) matrices of the bands of lags that may pass: first leads, then second.
 
@@ -49,17 +49,17 @@ def surviving_bands(
     """
     blocks = [first] if second is None else [first, second]
     used = np.any([~np.isnan(block).all(axis=0) for block in blocks], axis=0)
-    sides = [_Block(block, used, search) for block in blocks]
+    sides = [_SeriesBlock(block, used, search) for block in blocks]
     one, other = sides[0], sides[-1]
     choice = _choose_panes(one.whole, other.whole), _choose_share(one, other)
     forward = _bands(one, other, *choice)
     return forward, forward if second is None else _bands(other, one, *choice)
 
 
-class _Block:
+class _SeriesBlock:
     """Series that can correlate at all, split by whether they have gaps of their own."""
 
-    def __init__(self, values: np.ndarray, used: np.ndarray, search: Search) -> None:
+    def __init__(self, values: np.ndarray, used: np.ndarray, search: LagSearch) -> None:
         self.values, self.search = values, search
         present = values.shape[1] - np.isnan(values).sum(axis=1)
         varies = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
@@ -67,15 +67,15 @@ class _Block:
         is_whole = alive & (present == used.sum())
         if 2 * is_whole.sum() < alive.sum() and not search.ranked:  # too few to be worth setting up
             is_whole[:] = False
-        self.whole = _Group(values, np.flatnonzero(is_whole), used, search)
-        self.gappy = _Group(values, np.flatnonzero(alive & ~is_whole), used, search)
+        self.whole = _SeriesGroup(values, np.flatnonzero(is_whole), used, search)
+        self.gappy = _SeriesGroup(values, np.flatnonzero(alive & ~is_whole), used, search)
 
 
-class _Group:
+class _SeriesGroup:
     """Some rows of a block, in the forms that the products need."""
 
     def __init__(
-        self, block: np.ndarray, rows: np.ndarray, used: np.ndarray, search: Search
+        self, block: np.ndarray, rows: np.ndarray, used: np.ndarray, search: LagSearch
     ) -> None:
         self.values = block if len(rows) == len(block) else block[rows]
         self.rows, self.used, self.search = rows, used, search
@@ -102,7 +102,9 @@ class _Group:
         return cumulative(values)
 
 
-def _bands(leaders: _Block, followers: _Block, panes: _Panes, share: float) -> np.ndarray:
+def _bands(
+    leaders: _SeriesBlock, followers: _SeriesBlock, panes: _Panes, share: float
+) -> np.ndarray:
     search, shape = leaders.search, (len(leaders.values), len(followers.values))
     bands = np.zeros(shape, np.uint32)
     for u, v in product((leaders.whole, leaders.gappy), (followers.whole, followers.gappy)):
@@ -121,7 +123,11 @@ def _bands(leaders: _Block, followers: _Block, panes: _Panes, share: float) -> n
 
 
 def _whole_bands(
-    leaders: _Group, followers: _Group, panes: _Panes, lags: range, most: int | None = None
+    leaders: _SeriesGroup,
+    followers: _SeriesGroup,
+    panes: _Panes,
+    lags: range,
+    most: int | None = None,
 ) -> np.ndarray:
     search, rows, columns = leaders.search, len(leaders.rows[:most]), len(followers.rows[:most])
     bands = np.zeros((rows + -rows % LANES, columns + -columns % LANES), np.uint32)
@@ -142,7 +148,7 @@ def _whole_bands(
     return bands[:rows, :columns]
 
 
-def _choose_panes(leaders: _Group, followers: _Group) -> _Panes:
+def _choose_panes(leaders: _SeriesGroup, followers: _SeriesGroup) -> _Panes:
     """Whichever are cheapest on a sample.
 
     Smooth series show in a few wide panes, and noise in some of its single cells.
@@ -167,7 +173,7 @@ def _choose_panes(leaders: _Group, followers: _Group) -> _Panes:
     return best
 
 
-def _choose_share(leaders: _Block, followers: _Block) -> float:
+def _choose_share(leaders: _SeriesBlock, followers: _SeriesBlock) -> float:
     """How much of the core to compare between series with gaps: the cheapest on a sample."""
     search = leaders.search
     pairs = len(leaders.gappy) * len(followers.values) + len(leaders.whole) * len(followers.gappy)

@@ -13,7 +13,7 @@ BANDS = 32
 ANY_LAG = np.uint32(2**BANDS - 1)
 
 
-class Search(NamedTuple):
+class LagSearch(NamedTuple):
     """Lengths are in cells."""
 
     length: int
@@ -41,7 +41,7 @@ class Search(NamedTuple):
         step: int = 1,
         sides: tuple[int, ...] = (1, -1),
         ranked: bool = False,
-    ) -> "Search":
+    ) -> "LagSearch":
         shift = (max_lag // BANDS).bit_length()
         signs = float(sides[0]), float(sides[-1])
         return cls(length, max_lag, min_lag, step, min_overlap, threshold, *signs, ranked, shift)
@@ -56,7 +56,7 @@ class Search(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairs:
+class Candidates:
     """Rows of a matrix, with a < b."""
 
     a: np.ndarray
@@ -65,7 +65,7 @@ class Pairs:
     """uint32 (pairs, 2): a bit for each band of lags that may pass, with a leading and with b."""
 
     @classmethod
-    def at_any_lag(cls, a: np.ndarray, b: np.ndarray) -> "Pairs":
+    def at_any_lag(cls, a: np.ndarray, b: np.ndarray) -> "Candidates":
         return cls(a, b, np.full((len(a), 2), ANY_LAG))
 
     @property
@@ -76,19 +76,8 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.a)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Pairs":
-        return Pairs(self.a[rows], self.b[rows], self.bands[rows])
-
-
-class Lead(NamedTuple):
-    """A pair's cells in a block of windows, with x as the leader."""
-
-    x: np.ndarray
-    y: np.ndarray
-    bands: int
-    pivot: int
-    """A cell that all the windows hold."""
-    windows: int
+    def __getitem__(self, rows: slice | np.ndarray) -> "Candidates":
+        return Candidates(self.a[rows], self.b[rows], self.bands[rows])
 
 
 class Scores(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamcube.mining.lag.scoring import Scorer
-from streamcube.mining.lag.search import TIE, Pairs, Scores
+from streamcube.mining.lag.search import TIE, Candidates, Scores
 from streamcube.reduction.segments import lcs, segment, segment_lcs
 
 SIMILARITIES = {"lcs": lcs, "seglcs": segment_lcs}
@@ -29,7 +29,7 @@ class ShapeFilter:
         self._similarity = SIMILARITIES[shape]
         self._shapes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def scores(self, pairs: Pairs, starts: range) -> Scores:
+    def scores(self, pairs: Candidates, starts: range) -> Scores:
         scores = Scores.failing(len(pairs), len(starts))
         for place in range(len(pairs)):
             one = slice(place, place + 1)
@@ -45,7 +45,7 @@ class ShapeFilter:
             for side in {self.search.side, self.search.other_side}
         )
 
-    def _slide(self, pair: Pairs, starts: range, scores: Scores) -> None:
+    def _slide(self, pair: Candidates, starts: range, scores: Scores) -> None:
         a, b, first = int(pair.a[0]), int(pair.b[0]), starts.start - self.scorer.origin
         edges = np.union1d(self._shape(a)[0], self._shape(b)[0])
         probes = np.unique(np.maximum(-((first - edges) // starts.step), 0))
@@ -60,7 +60,7 @@ class ShapeFilter:
                 self._follow(pair, starts, range(probe - 1, before - 1, -1), scores)
                 known += self._follow(pair, starts, range(known, len(starts)), scores)
 
-    def _follow(self, pair: Pairs, starts: range, onwards: range, scores: Scores) -> int:
+    def _follow(self, pair: Candidates, starts: range, onwards: range, scores: Scores) -> int:
         """Score these windows until one fails. Returns how many passed."""
         done = 0
         while some := onwards[done : done + _FIRST_STRIDE + done // 4]:
@@ -73,7 +73,7 @@ class ShapeFilter:
             done += len(some)
         return done
 
-    def _passes(self, pair: Pairs, starts: range, windows: slice, scores: Scores) -> bool:
+    def _passes(self, pair: Candidates, starts: range, windows: slice, scores: Scores) -> bool:
         found = self.scorer.scores(pair, starts[windows])
         self.tally["computed"] += found.r.size
         scores.put((slice(None), windows), found)

@@ -11,10 +11,10 @@ import numpy as np
 from streamcube.mining.drift import are_drifting, autocorrelation
 from streamcube.mining.lag import episodes, screen
 from streamcube.mining.lag.scoring import Scorer, costs
-from streamcube.mining.lag.search import Pairs, Search
+from streamcube.mining.lag.search import Candidates, LagSearch
 from streamcube.mining.lag.shape import ShapeFilter
-from streamcube.mining.lag.tiles import Crossed, Tile
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.lag.tiles import BlockTile, Tile
+from streamcube.mining.mined_view import ViewStretch
 
 T = TypeVar("T")
 SCORES_AT_ONCE = 1 << 16
@@ -24,10 +24,10 @@ _DRIFT_SAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LagSettings:
     """What all tasks of a query have in common."""
 
-    search: Search
+    search: LagSearch
     method: str
     windows: int
     """In the whole query."""
@@ -43,7 +43,7 @@ class Recipe:
 
     def screens(self, tile: Tile) -> bool:
         """Whether matrix products save more than they cost to set up."""
-        if not isinstance(tile, Crossed) or self.shape or self.search.threshold < 0.2:
+        if not isinstance(tile, BlockTile) or self.shape or self.search.threshold < 0.2:
             return False
         exact = len(tile) * self._exact_cost * self.together
         return exact > LEAST_NANOSECONDS_PER_PRODUCT * (len(self.search.lags) + 3)
@@ -69,9 +69,9 @@ class Outcome(Generic[T]):
 
 
 @dataclass(frozen=True, eq=False)
-class Task(Generic[T]):
-    recipe: Recipe
-    stretch: Stretch
+class LagTask(Generic[T]):
+    settings: LagSettings
+    stretch: ViewStretch
     tiles: list[Tile]
     starts: range
     grid: range
@@ -81,9 +81,9 @@ class Task(Generic[T]):
     use: Callable[[np.ndarray], T]
 
     def __call__(self) -> Outcome[T]:
-        recipe, outcome = self.recipe, Outcome[T]()
+        settings, outcome = self.settings, Outcome[T]()
         values = self.stretch.read_by_pieces()
-        scorer = Scorer(values, self.starts.start, recipe.search, recipe.method)
+        scorer = Scorer(values, self.starts.start, settings.search, settings.method)
         drift = np.full(len(values), np.nan)
         held: list[np.ndarray] = []
         count, limit = 0, RUNS_HELD
@@ -103,45 +103,47 @@ class Task(Generic[T]):
         return outcome
 
     def _groups(self, series: int) -> list[range]:
-        recipe, size = self.recipe, SCORES_AT_ONCE
-        if recipe.shape:
+        settings, size = self.settings, SCORES_AT_ONCE
+        if settings.shape:
             return [self.starts]
-        if any(map(recipe.screens, self.tiles)):
-            size = recipe.together
+        if any(map(settings.screens, self.tiles)):
+            size = settings.together
         else:  # a block of running sums is cheapest when it is whole
-            whole_block = recipe.search.length // recipe.search.step + 1
+            whole_block = settings.search.length // settings.search.step + 1
             size = min(size, max(whole_block, 16 * RUNS_HELD // sum(map(len, self.tiles))))
-        if recipe.top:
-            size = min(size, 1 + 4 * RUNS_HELD // (series * recipe.top))
+        if settings.top:
+            size = min(size, 1 + 4 * RUNS_HELD // (series * settings.top))
         return [self.starts[first : first + size] for first in range(0, len(self.starts), size)]
 
     def _found(self, scorer: Scorer, group: range, tally: Counter[str]) -> Iterable[np.ndarray]:
-        recipe = self.recipe
-        score = (ShapeFilter(scorer, recipe.shape, tally) if recipe.shape else scorer).scores
-        singly = recipe.by_window or recipe.top is not None
+        settings = self.settings
+        score = (ShapeFilter(scorer, settings.shape, tally) if settings.shape else scorer).scores
+        singly = settings.by_window or settings.top is not None
         found = (
             episodes.runs_of(score(pairs, group), pairs, group, singly=singly)
             for pairs in self._candidates(scorer, group, tally)
         )
-        return found if recipe.top is None else [_strongest(found, recipe.top, recipe.of)]
+        return found if settings.top is None else [_strongest(found, settings.top, settings.of)]
 
-    def _candidates(self, scorer: Scorer, group: range, tally: Counter[str]) -> Iterator[Pairs]:
-        search, at_once = self.recipe.search, max(1, SCORES_AT_ONCE // len(group))
+    def _candidates(
+        self, scorer: Scorer, group: range, tally: Counter[str]
+    ) -> Iterator[Candidates]:
+        search, at_once = self.settings.search, max(1, SCORES_AT_ONCE // len(group))
         cells = slice(group[0] - scorer.origin, group[-1] - scorer.origin + search.width)
         for tile in self.tiles:
-            if isinstance(tile, Crossed) and self.recipe.screens(tile):
+            if isinstance(tile, BlockTile) and self.settings.screens(tile):
                 pairs = tile.screened(scorer.values[:, cells], search)
             else:
                 pairs = tile.pairs()
             tally["possible"] += len(tile) * len(group)
-            if not self.recipe.shape:
+            if not self.settings.shape:
                 tally["computed"] += len(pairs) * len(group)
             yield from (pairs[first : first + at_once] for first in range(0, len(pairs), at_once))
 
     def _settle(self, runs: np.ndarray, latest: int, pieces: list[T]) -> np.ndarray:
         """Use the rows that are complete, and return the others."""
         is_open = np.zeros(len(runs), bool)
-        if not self.recipe.by_window:
+        if not self.settings.by_window:
             step, edge = self.starts.step, left_edge(self.starts, self.grid)
             runs = episodes.join(runs, step, edge)
             is_open = episodes.undecided(runs, step, edge)
@@ -156,7 +158,7 @@ class Task(Generic[T]):
         """Fill in these series' autocorrelation, averaged over a few windows."""
         rows = np.unique(np.concatenate([own[np.isnan(drift[own])] for own in (a, b)]))
         if len(rows):
-            width = self.recipe.search.width
+            width = self.settings.search.width
             samples = min(_DRIFT_SAMPLES, values.shape[1] // width)
             columns = np.linspace(0, values.shape[1] - width, samples).astype(int)
             drift[rows] = np.mean(

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from streamcube.mining.lag import screen
-from streamcube.mining.lag.search import Pairs, Search
+from streamcube.mining.lag.search import Candidates, LagSearch
 
 BLOCK = 1024
 FEWEST_IN_BLOCK = 24
@@ -14,7 +14,7 @@ _LISTED_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Listed:
+class ListedTile:
     """Pairs that are too scattered for matrix products."""
 
     a: np.ndarray
@@ -23,15 +23,15 @@ class Listed:
     def __len__(self) -> int:
         return len(self.a)
 
-    def pairs(self) -> Pairs:
-        return Pairs.at_any_lag(self.a, self.b)
+    def pairs(self) -> Candidates:
+        return Candidates.at_any_lag(self.a, self.b)
 
-    def sample(self, count: int, random: np.random.Generator) -> Pairs:
+    def sample(self, count: int, random: np.random.Generator) -> Candidates:
         return self.pairs()[random.integers(len(self), size=count)]
 
 
 @dataclass(frozen=True, eq=False)
-class Crossed:
+class BlockTile:
     """Each series of a block with each of a later block; or, if that is None, with each other."""
 
     first: np.ndarray
@@ -41,15 +41,15 @@ class Crossed:
         size = len(self.first)
         return size * (size - 1) // 2 if self.second is None else size * len(self.second)
 
-    def pairs(self) -> Pairs:
+    def pairs(self) -> Candidates:
         rows, columns = self._places(np.ones((len(self.first), len(self._partners)), bool))
-        return Pairs.at_any_lag(self.first[rows], self._partners[columns])
+        return Candidates.at_any_lag(self.first[rows], self._partners[columns])
 
-    def sample(self, count: int, random: np.random.Generator) -> Pairs:
+    def sample(self, count: int, random: np.random.Generator) -> Candidates:
         a, b = random.choice(self.first, count), random.choice(self._partners, count)
-        return Pairs.at_any_lag(np.minimum(a, b), np.maximum(a, b))[a != b]
+        return Candidates.at_any_lag(np.minimum(a, b), np.maximum(a, b))[a != b]
 
-    def screened(self, values: np.ndarray, search: Search) -> Pairs:
+    def screened(self, values: np.ndarray, search: LagSearch) -> Candidates:
         """The pairs that may pass in any of the consecutive windows that make up `values`."""
         second = None if self.second is None else values[self.second]
         forward, backward = screen.surviving_bands(values[self.first], second, search)
@@ -58,7 +58,7 @@ class Crossed:
         survives[followers, leaders] = True
         rows, columns = self._places(survives)
         bands = np.stack([forward[rows, columns], backward[columns, rows]], axis=1)
-        return Pairs(self.first[rows], self._partners[columns], bands)
+        return Candidates(self.first[rows], self._partners[columns], bands)
 
     @property
     def _partners(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class Crossed:
         return rows[is_once], columns[is_once]
 
 
-Tile = Listed | Crossed
+Tile = ListedTile | BlockTile
 
 
 def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]:
@@ -87,7 +87,7 @@ def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]
         count = 2 if halved and BLOCK / 2 < sizes[large] <= BLOCK else -(-sizes[large] // BLOCK)
         blocks = np.array_split(np.flatnonzero(classes == large), count)
         for first, second in combinations_with_replacement(blocks, 2):
-            tiles.append(Crossed(first, None if second is first else second))
+            tiles.append(BlockTile(first, None if second is first else second))
     order = np.argsort(classes, kind="stable")
     rest = order[sizes[classes[order]] < FEWEST_IN_BLOCK]
     apart = range(1, FEWEST_IN_BLOCK)
@@ -99,4 +99,4 @@ def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]
 
 def _listed(a: np.ndarray, b: np.ndarray) -> list[Tile]:
     parts = (slice(first, first + _LISTED_AT_ONCE) for first in range(0, len(a), _LISTED_AT_ONCE))
-    return [Listed(a[part], b[part]) for part in parts]
+    return [ListedTile(a[part], b[part]) for part in parts]

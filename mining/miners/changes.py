@@ -7,6 +7,6 @@ from streamcube.mining.anomalies.spec import ChangesSpec
 
 @plan_of.register
 def plan(spec: ChangesSpec, session: Session) -> Plan:
-    from streamcube.mining.anomalies.changes import ChangesPlan
+    from streamcube.mining.anomalies.changes_plan import ChangesPlan
 
     return ChangesPlan(session, spec)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streamcube.mining.anomalies import health, scan_plan
-from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.measures import MeasureView
 
 START, MINUTE = pd.Timestamp("2024-01-01", tz="UTC"), pd.Timedelta("1min")
 KEYS = ["start_time", "region", "kind"]
@@ -22,8 +22,10 @@ def short_periods(monkeypatch):
 
 @pytest.fixture
 def cells_read(monkeypatch):
-    read, stretch = [], Measure.stretch
-    monkeypatch.setattr(Measure, "stretch", lambda m, own: read.append(len(own)) or stretch(m, own))
+    read, stretch = [], MeasureView.stretch
+    monkeypatch.setattr(
+        MeasureView, "stretch", lambda m, own: read.append(len(own)) or stretch(m, own)
+    )
     return read
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streamcube.cluster.runner import Runner
-from streamcube.mining.anomalies import baselines, crew, movement, scan_plan
+from streamcube.mining.anomalies import baselines, changes, jobs, scan_plan
 
 SERIES, CELLS = 40, 1500
 QUERIES = {
@@ -22,8 +22,8 @@ QUERIES = {
 def cube(new_cube, monkeypatch):
     """Uneven racks, whose series were first heard in no order, with faults of every kind."""
     monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", 9000)
-    monkeypatch.setattr(movement, "SLAB_VALUES", 400)
-    monkeypatch.setattr(movement, "LEAST_SLAB", 50)
+    monkeypatch.setattr(changes, "SLAB_VALUES", 400)
+    monkeypatch.setattr(changes, "LEAST_SLAB", 50)
     random = np.random.default_rng(0)
     values = random.standard_t(4, (CELLS, SERIES)) + random.normal(20, 3, SERIES)
     values[:, 0] = random.normal(size=CELLS).cumsum() + 15 * (np.arange(CELLS) > 1200)
@@ -44,9 +44,9 @@ def cube(new_cube, monkeypatch):
 def cut_small(monkeypatch):
     def cut(values):
         for name in ("MOST_VALUES_ALONE", "LEAST_VALUES_PER_TASK", "MOST_VALUES_PER_TASK"):
-            monkeypatch.setattr(crew, name, values)
-        monkeypatch.setattr(crew, "VALUES_PER_STRIP", values // 2)
-        monkeypatch.setattr(crew, "VALUES_PER_ROUND", 3 * values)
+            monkeypatch.setattr(jobs, name, values)
+        monkeypatch.setattr(jobs, "VALUES_PER_STRIP", values // 2)
+        monkeypatch.setattr(jobs, "VALUES_PER_ROUND", 3 * values)
         monkeypatch.setattr(scan_plan, "LOOK_BACKS_PER_JOB", 1)
 
     return cut
@@ -79,8 +79,8 @@ def test_no_cut_changes_a_result_and_the_values_stay_with_the_workers(
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_no_task_holds_more_than_its_share(cube, cut_small, monkeypatch, name):
-    sizes, put = [], crew.Shelf.put
-    monkeypatch.setattr(crew.Shelf, "put", lambda own, a: sizes.append(a.size) or put(own, a))
+    sizes, put = [], jobs.Shelf.put
+    monkeypatch.setattr(jobs.Shelf, "put", lambda own, a: sizes.append(a.size) or put(own, a))
     cut_small(5000)
     QUERIES[name](cube["value"]).to_pandas()
     assert 0 < max(sizes) < 3 * 5000  # a region has five numbers for each cell
@@ -88,13 +88,13 @@ def test_no_task_holds_more_than_its_share(cube, cut_small, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["peers", "changes"])
 def test_scratch_files_are_freed_stretch_by_stretch(cube, cut_small, monkeypatch, name):
-    held, put, folder = [], crew.Shelf.put, cube._store.folder / "scratch"
+    held, put, folder = [], jobs.Shelf.put, cube._store.folder / "scratch"
 
     def measured(shelf, array):
         held.append(sum(path.stat().st_size for path in folder.iterdir()))
         return put(shelf, array)
 
-    monkeypatch.setattr(crew.Shelf, "put", measured)
+    monkeypatch.setattr(jobs.Shelf, "put", measured)
     cut_small(3000)
     QUERIES[name](cube["value"]).to_pandas()
     assert 0 < max(held) < SERIES * CELLS * 8 * 0.75

@@ -4,7 +4,7 @@ import pytest
 
 import streamcube as sc
 from naive.anomalies import change_score
-from streamcube.mining.anomalies import movement
+from streamcube.mining.anomalies import changes
 
 DURING = slice("2024-01-01 05:00", "2024-01-01 05:29")
 
@@ -23,8 +23,8 @@ def incident(new_cube):
 
 
 def test_every_kind_of_change_outranks_noise(incident, monkeypatch):
-    monkeypatch.setattr(movement, "SLAB_VALUES", 1)
-    monkeypatch.setattr(movement, "LEAST_SLAB", 70)
+    monkeypatch.setattr(changes, "SLAB_VALUES", 1)
+    monkeypatch.setattr(changes, "LEAST_SLAB", 70)
     cube, frame = incident
     rows = cube["value"].changes(DURING).to_pandas().set_index("series")
     assert list(rows.index[-2:]) == ["loud", "flat"]
@@ -59,8 +59,8 @@ def test_table_plot_and_errors(incident):
 def test_before_lies_anywhere_and_its_nearest_cells_count_most(
     new_cube, monkeypatch, before, usual
 ):
-    monkeypatch.setattr(movement, "SLAB_VALUES", 1)
-    monkeypatch.setattr(movement, "LEAST_SLAB", 100)
+    monkeypatch.setattr(changes, "SLAB_VALUES", 1)
+    monkeypatch.setattr(changes, "LEAST_SLAB", 100)
     values, cube = np.random.default_rng(0).normal(size=700).cumsum(), new_cube()
     cube.ingest(pd.DataFrame({"value": values}), start="2024-01-01", labels={"sensor": "a"})
     scores = cube["value"].changes(DURING, before=before).to_pandas().score.tolist()

@@ -253,7 +253,7 @@ def test_partitions_stay_balanced_when_most_series_are_alike(new_cube):
     query = stored(new_cube, families(0)).correlations()
     with query._engine.reading(None) as session:
         criteria = plan_of(query._spec, session).criteria
-    survey = partitions.Survey(np.full(1000, 40), np.zeros((1000, 1), np.int64), points)
-    routes = partitions.route(criteria, survey, 8)
+    summary = partitions.SeriesSummary(np.full(1000, 40), np.zeros((1000, 1), np.int64), points)
+    routes = partitions.route(criteria, summary, 8)
     assert [len(home) for home, _ in routes] == [125] * 8
     assert max(len(outer) for _, outer in routes) <= 4 * 125

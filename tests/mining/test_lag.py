@@ -257,13 +257,13 @@ def test_a_schedule_waits_for_its_first_window(new_cube, length):
 
 
 def test_a_refresh_redoes_only_what_changed(new_cube, monkeypatch):
-    from streamcube.mining.lag.tasks import Task
+    from streamcube.mining.lag.tasks import LagTask
 
     values, cube = shifting(2, series=3, cells=1000), new_cube(attributes=["kind"])
     cube.ingest(readings(values[:, :990]))
     cube["value"].lag_correlations(8, max_lag=2, threshold=0.8).materialize("kept")
-    windows, run = [], Task.__call__
-    monkeypatch.setattr(Task, "__call__", lambda task: windows.extend(task.starts) or run(task))
+    windows, run = [], LagTask.__call__
+    monkeypatch.setattr(LagTask, "__call__", lambda task: windows.extend(task.starts) or run(task))
     cube.ingest(readings(values[:, 990:], 990))
     cube.refresh()
     assert 10 <= len(windows) < 150
@@ -315,7 +315,7 @@ def test_too_many_rows_are_refused_beforehand(view_of, monkeypatch):
     memory = psutil.virtual_memory()._replace(available=10**8)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     assert view.lag_correlations(40, max_lag=2, threshold=0.95).windows().to_pandas().empty
-    monkeypatch.delattr("streamcube.mining.lag.tasks.Task.__call__")
+    monkeypatch.delattr("streamcube.mining.lag.tasks.LagTask.__call__")
     with pytest.raises(sc.StreamCubeError, match="Raise the threshold"):
         view.lag_correlations(40, max_lag=2, threshold=0).windows().to_pandas()
 

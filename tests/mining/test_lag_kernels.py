@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from naive import lag as naive
-from streamcube.mining.lag.ceilings import cross_sums, float32_scores, fourier_scores
+from streamcube.mining.lag.bounds import cross_sums, float32_scores, fourier_scores
 from streamcube.mining.lag.direct import direct_scores
-from streamcube.mining.lag.gaps import Standardized, gappy_bands
-from streamcube.mining.lag.narrowing import CHUNK, narrowed
+from streamcube.mining.lag.gap_screen import Standardized, gappy_bands
+from streamcube.mining.lag.pair_screen import CHUNK, narrowed
 from streamcube.mining.lag.ranks import rank_scores
-from streamcube.mining.lag.running import running_scores
+from streamcube.mining.lag.running_sums import running_scores
 from streamcube.mining.lag.scoring import DIRECT, FFT, RUNNING, Scorer, cheapest
-from streamcube.mining.lag.search import Pairs, Search
-from streamcube.mining.lag.tiles import Crossed
+from streamcube.mining.lag.search import Candidates, LagSearch
+from streamcube.mining.lag.tiles import BlockTile
 
-PAIR = Pairs.at_any_lag(np.array([0]), np.array([1]))
+PAIR = Candidates.at_any_lag(np.array([0]), np.array([1]))
 
 
 def running(values, pairs, starts, search):
@@ -64,7 +64,7 @@ def test_every_way_agrees_with_brute_force(seed):
         "min_overlap": int(random.integers(4, length + 2)),
     }
     sign = ["both", "positive", "negative"][seed // 3 % 3]
-    search = Search.of(length, max_lag, sides=tuple(naive.SIDES[sign]), **options)
+    search = LagSearch.of(length, max_lag, sides=tuple(naive.SIDES[sign]), **options)
     starts = range(0, 60 - search.width + 1, search.step)
     ways = {
         "pearson": [running, direct_scores, fourier_scores, float32_scores],
@@ -82,7 +82,7 @@ def test_every_way_agrees_with_brute_force(seed):
 def test_a_million_steps_lose_no_accuracy():
     values = np.random.default_rng(0).normal(size=(2, 1_000_000)) + 1e9
     values[:, 1000] = 1e13, -1e13
-    search = Search.of(20, 2, threshold=0.0, min_overlap=10)
+    search = LagSearch.of(20, 2, threshold=0.0, min_overlap=10)
     scores = running_scores(values, PAIR, range(1_000_000 - 21), search, 0)
     for start in (990, 1001, 500_000, 999_978):
         (row,) = naive.windows(values[:, start : start + 22], 20, max_lag=2, threshold=0)
@@ -93,7 +93,7 @@ def test_a_million_steps_lose_no_accuracy():
 def test_no_digit_depends_on_where_the_windows_were_cut(seed):
     values = np.random.default_rng(seed).normal(size=(2, 300)).cumsum(axis=1)
     values[0, 100 + seed] = np.nan
-    score = partial(running_scores, search=Search.of(30, 9, threshold=0.0, min_overlap=4))
+    score = partial(running_scores, search=LagSearch.of(30, 9, threshold=0.0, min_overlap=4))
     cut = 83 + 7 * seed
     whole = score(values, PAIR, range(262), origin=-50).r
     tail = score(values[:, cut:].copy(), PAIR, range(262 - cut), origin=cut - 50).r
@@ -102,14 +102,14 @@ def test_no_digit_depends_on_where_the_windows_were_cut(seed):
 
 def test_rounding_in_a_constant_is_no_signal():
     jitter = 0.7 + np.spacing(0.7) * (np.random.default_rng(0).random(30) < 0.5)
-    search = Search.of(20, 3, threshold=0.0, min_overlap=4)
+    search = LagSearch.of(20, 3, threshold=0.0, min_overlap=4)
     for score in (running, direct_scores, fourier_scores):
         assert np.isnan(score(np.stack([jitter, jitter]), PAIR, range(8), search).r).all()
 
 
 def test_the_way_is_chosen_by_cost():
     def way(max_lag, step):
-        return cheapest(Search.of(100, max_lag, threshold=0.9, min_overlap=50, step=step), 1000)
+        return cheapest(LagSearch.of(100, max_lag, threshold=0.9, min_overlap=50, step=step), 1000)
 
     assert [way(50, 1), way(2, 100), way(5000, 5000)] == [RUNNING, DIRECT, FFT]
 
@@ -120,10 +120,10 @@ def test_the_screen_loses_nothing(seed):
     ranked, series = seed % 6 == 5, 200 if seed % 3 == 0 else 40
     windows = 1 if ranked else int(random.integers(1, 7))
     sides = [(1, -1), (1,), (-1,), (1, -1)][seed % 4]
-    search = Search.of(40, 5, threshold=0.75, min_overlap=20, sides=sides, ranked=ranked)
+    search = LagSearch.of(40, 5, threshold=0.75, min_overlap=20, sides=sides, ranked=ranked)
     values = awkward(random, series, search.width + windows - 1)
     rows = np.arange(series)
-    tile = Crossed(rows[:21], rows[21:]) if seed % 3 == 1 else Crossed(rows, None)
+    tile = BlockTile(rows[:21], rows[21:]) if seed % 3 == 1 else BlockTile(rows, None)
 
     def passing(pairs):
         r, lag, _ = (rank_scores if ranked else direct_scores)(
@@ -138,8 +138,8 @@ def test_the_screen_loses_nothing(seed):
 def test_the_screen_rules_out_most_of_noise():
     values = np.random.default_rng(0).normal(size=(300, 130))
     values[:100:7, 50] = np.nan
-    tile = Crossed(np.arange(300), None)
-    survivors = tile.screened(values, Search.of(100, 20, threshold=0.9, min_overlap=50))
+    tile = BlockTile(np.arange(300), None)
+    survivors = tile.screened(values, LagSearch.of(100, 20, threshold=0.9, min_overlap=50))
     assert len(survivors) < 0.15 * len(tile)
 
 
@@ -147,7 +147,7 @@ def test_the_screen_rules_out_most_of_noise():
 def test_running_sums_skip_only_lags_that_cannot_pass(threshold):
     values = np.random.default_rng(0).normal(size=(2, 3000)).cumsum(axis=1)
     values[1, 1005:1040] = -values[0, 1000:1035]
-    search = Search.of(20, 6, threshold=threshold, min_overlap=10)
+    search = LagSearch.of(20, 6, threshold=threshold, min_overlap=10)
     starts = range(3000 - search.width + 1)
     found, expected = (score(values, PAIR, starts, search) for score in (running, direct_scores))
     assert not np.isnan(expected.r).all()
@@ -174,7 +174,7 @@ def passing_lags(values, pairs, starts, search):
     found = []
     for lag in search.lags:
         bands = np.tile(np.uint32([1 << lag, 0]), (len(pairs), 1))
-        found.append(direct_scores(values, Pairs(pairs.a, pairs.b, bands), starts, search).r)
+        found.append(direct_scores(values, Candidates(pairs.a, pairs.b, bands), starts, search).r)
     return ~np.isnan(found)
 
 
@@ -182,12 +182,14 @@ def passing_lags(values, pairs, starts, search):
 def test_the_screen_loses_no_lag_between_series_with_gaps(seed):
     random = np.random.default_rng(seed)
     windows, sides = int(random.integers(1, 6)), [(1, -1), (1,), (-1,)][seed % 3]
-    search = Search.of(50, 6, threshold=0.7, min_overlap=int(random.integers(4, 30)), sides=sides)
+    search = LagSearch.of(
+        50, 6, threshold=0.7, min_overlap=int(random.integers(4, 30)), sides=sides
+    )
     values = awkward(random, 290 if seed == 0 else 70, search.width + windows - 1)
     values[-8:] = -values[:8]
     values = with_gaps(random, values)
     a, b = np.divmod(np.arange(len(values) ** 2), len(values))
-    passes = passing_lags(values, Pairs.at_any_lag(a, b), range(windows), search).any(axis=2)
+    passes = passing_lags(values, Candidates.at_any_lag(a, b), range(windows), search).any(axis=2)
     for share in (0.4, 1.0):
         bands = gappy_bands(*[Standardized(values)] * 2, share, search, search.lags).ravel()
         survives = bands >> np.uint32(search.lags)[:, None] & 1
@@ -199,8 +201,8 @@ def test_the_screen_rules_out_most_of_noise_with_gaps(threshold):
     random = np.random.default_rng(0)
     values = random.normal(size=(300, 205))
     values[1::2, 3:] += 4 * values[::2, :-3]
-    values, tile = with_gaps(random, values), Crossed(np.arange(300), None)
-    search = Search.of(200, 5, threshold=threshold, min_overlap=40)
+    values, tile = with_gaps(random, values), BlockTile(np.arange(300), None)
+    search = LagSearch.of(200, 5, threshold=threshold, min_overlap=40)
     survivors = tile.screened(values, search)
     found = [direct_scores(values, own, range(1), search).r for own in (survivors, tile.pairs())]
     assert np.isfinite(found[0]).sum() == np.isfinite(found[1]).sum() > 50
@@ -215,14 +217,14 @@ def test_narrowing_loses_no_lag_and_changes_no_digit(seed, monkeypatch):
     length, max_lag, first = (int(random.integers(*ends)) for ends in ((40, 70), (6, 30), (0, 9)))
     options = {"min_lag": seed % 3, "step": int(random.choice([1, 1, 3, 8])), "min_overlap": 5}
     threshold = float(random.choice([0.5, 0.8, 0.94]))
-    search = Search.of(length, max_lag, threshold=threshold, sides=sides, **options)
+    search = LagSearch.of(length, max_lag, threshold=threshold, sides=sides, **options)
     starts = range(first, 700 - search.width + 1, search.step)
-    pairs = Pairs.at_any_lag(*np.array([[0, 2, 1, 3, 0], [1, 3, 0, 2, 2]]))
+    pairs = Candidates.at_any_lag(*np.array([[0, 2, 1, 3, 0], [1, 3, 0, 2, 2]]))
     bands = narrowed(values, pairs, starts, search)[:, (np.array(starts) - first) // CHUNK, 0]
     survives = bands >> np.uint32(search.lags)[:, None, None] & 1
     assert survives[passing_lags(values, pairs, starts, search)].all()
     found = running(values, pairs, starts, search)
-    monkeypatch.setattr("streamcube.mining.lag.running.is_worth_narrowing", lambda *_: False)
+    monkeypatch.setattr("streamcube.mining.lag.running_sums.is_worth_narrowing", lambda *_: False)
     np.testing.assert_array_equal(found, running(values, pairs, starts, search))
 
 
@@ -230,5 +232,5 @@ def test_narrowing_rules_out_most_of_two_walks_with_gaps():
     random = np.random.default_rng(0)
     values = random.normal(size=(2, 20_000)).cumsum(axis=1) + 1e9
     values[random.random(values.shape) < 0.02] = np.nan
-    search = Search.of(100, 31, threshold=0.9, min_overlap=50)
+    search = LagSearch.of(100, 31, threshold=0.9, min_overlap=50)
     assert np.bitwise_count(narrowed(values, PAIR, range(19_000), search)).mean() < 0.1 * 32

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcube.mining.lag.ceilings import mean_and_scale
+from streamcube.mining.lag.bounds import mean_and_scale
 from streamcube.mining.lag.compiled import (
     at_least,
     inlined,
@@ -18,7 +18,7 @@ from streamcube.mining.lag.compiled import (
     root,
     store,
 )
-from streamcube.mining.lag.search import Pairs, Search
+from streamcube.mining.lag.search import Candidates, LagSearch
 from streamcube.reduction.compiling import can_wait, entry, helper
 
 CHUNK = 8
@@ -27,7 +27,7 @@ _SUMS = 6 * CHUNK
 _load, _spread = lanes_of(CHUNK)
 
 
-def is_worth_narrowing(search: Search, pairs: int, starts: range) -> bool:
+def is_worth_narrowing(search: LagSearch, pairs: int, starts: range) -> bool:
     is_sharp = search.threshold >= 0.5 and search.length >= 5 * CHUNK
     is_long = 2 * len(starts) * starts.step >= search.length and starts.step <= CHUNK
     if not (is_sharp and is_long and 2 * len(search.lags) > CHUNK):
@@ -35,7 +35,7 @@ def is_worth_narrowing(search: Search, pairs: int, starts: range) -> bool:
     return not can_wait(_narrow, 4e-9 * pairs * len(starts) * starts.step * len(search.lags))
 
 
-def narrowed(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> np.ndarray:
+def narrowed(values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch) -> np.ndarray:
     """(pairs, chunks, 2): their bands, for the windows that start in each chunk from the first."""
     bands = np.zeros((len(pairs), (starts[-1] - starts[0]) // CHUNK + 1, 2), np.uint32)
     at_once = min(bands.shape[1], _WINDOWS_PER_STRETCH * search.width // CHUNK)
@@ -52,7 +52,7 @@ def _narrow(
     pairs: tuple[np.ndarray, ...],
     start: int,
     at_once: int,
-    search: Search,
+    search: LagSearch,
     cells: np.ndarray,
     sums: np.ndarray,
     bands: np.ndarray,
@@ -106,7 +106,7 @@ def _sum_chunks(x: np.ndarray, y: np.ndarray, lag: int, chunks: int, sums: np.nd
 
 @helper
 def _mark(
-    sums: np.ndarray, chunks: int, lag: int, leader: int, search: Search, bands: np.ndarray
+    sums: np.ndarray, chunks: int, lag: int, leader: int, search: LagSearch, bands: np.ndarray
 ) -> None:
     core = (search.length + search.max_lag - lag + 1) // CHUNK - 1
     reach = chunks - len(bands) + 1

@@ -11,7 +11,7 @@ import numpy as np
 from numba import uint64
 
 from streamcube.mining.lag.compiled import inlined, lanes_of, store
-from streamcube.mining.lag.search import Search
+from streamcube.mining.lag.search import LagSearch
 from streamcube.reduction.compiling import entry, helper
 
 _BOX = 32
@@ -20,7 +20,7 @@ _ROWS_PER_PRODUCT = 8 * _BOX
 _load, _spread = lanes_of(_BOX)
 
 
-class _Cut(NamedTuple):
+class _Overlap(NamedTuple):
     """The cells of some series that are compared at one lag."""
 
     boxes: np.ndarray
@@ -36,7 +36,7 @@ class _Cut(NamedTuple):
     lists_gaps: np.ndarray
 
 
-class _Limits(NamedTuple):
+class _ScreenLimits(NamedTuple):
     side: np.float32
     other_side: np.float32
     room: np.float32
@@ -61,7 +61,7 @@ class Standardized:
         self._boxes = self._running[:, 1:, :2].astype(np.float32, order="C")
         np.cumsum(self._running, axis=1, out=self._running)
 
-    def cut(self, overlap: slice, compared: slice) -> _Cut:
+    def cut(self, overlap: slice, compared: slice) -> _Overlap:
         whole, own = (
             self._running[:, cells.stop] - self._running[:, cells.start]
             for cells in (overlap, compared)
@@ -73,7 +73,7 @@ class Standardized:
         lists_gaps = 2 * own[:, 0].ravel() >= count
         places = np.flatnonzero(self._absent[:, compared] == lists_gaps[:, None])
         ends = np.searchsorted(places, np.arange(len(self.values) + 1) * count)
-        return _Cut(self._boxes, compared.start, totals, places % count, ends, lists_gaps)
+        return _Overlap(self._boxes, compared.start, totals, places % count, ends, lists_gaps)
 
 
 def _unit_rows(values: np.ndarray, absent: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ def _unit_rows(values: np.ndarray, absent: np.ndarray) -> np.ndarray:
 
 
 def gappy_bands(
-    leaders: Standardized, followers: Standardized, share: float, search: Search, lags: range
+    leaders: Standardized, followers: Standardized, share: float, search: LagSearch, lags: range
 ) -> np.ndarray:
     """(leader, follower): the bands of lags that may pass, judged by `share` of the core."""
     rows, cells = len(leaders.values), leaders.cells
@@ -102,7 +102,10 @@ def gappy_bands(
         u, v = leaders.cut(slice(0, cells - lag), head), followers.cut(slice(lag, cells), tail)
         least = search.min_overlap - (search.width - lag - count)
         numbers = search.side, search.other_side, 1 - search.threshold, least, 4e-7 * count**1.5
-        limits, bit = _Limits(*map(np.float32, numbers)), np.uint32(1 << (lag >> search.band_shift))
+        limits, bit = (
+            _ScreenLimits(*map(np.float32, numbers)),
+            np.uint32(1 << (lag >> search.band_shift)),
+        )
         for first in range(0, rows, len(cross)):
             some = leaders.values[first : first + len(cross), head]
             np.matmul(some, followers.values[:, tail].T, out=cross[: len(some)])
@@ -112,11 +115,11 @@ def gappy_bands(
 
 @entry
 def _mark(
-    u: _Cut,
-    v: _Cut,
+    u: _Overlap,
+    v: _Overlap,
     first: int,
     cross: np.ndarray,
-    limits: _Limits,
+    limits: _ScreenLimits,
     bit: int,
     scratch: np.ndarray,
     bands: np.ndarray,
@@ -141,7 +144,7 @@ def _mark(
 
 @inlined
 def _may_pass(
-    n: Any, x: tuple[Any, ...], y: tuple[Any, ...], cross: Any, limits: _Limits
+    n: Any, x: tuple[Any, ...], y: tuple[Any, ...], cross: Any, limits: _ScreenLimits
 ) -> np.bool_:
     """Each side is its sum and squares in the n cells shared, and the last two of its totals."""
     (su, qu, rest_u, spread_u), (sv, qv, rest_v, spread_v) = x, y
@@ -158,7 +161,7 @@ def _may_pass(
 
 
 @helper
-def _sum_shared(own: _Cut, box: int, other: _Cut, first: int, out: np.ndarray) -> None:
+def _sum_shared(own: _Overlap, box: int, other: _Overlap, first: int, out: np.ndarray) -> None:
     """For a box of partners: the number, sum and squares of a box's values in each one's cells."""
     cells, totals = own.boxes[box, own.start :], own.totals[box]
     ends, lists_gaps = other.ends[first:], other.lists_gaps[first:]

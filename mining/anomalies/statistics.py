@@ -9,7 +9,7 @@ HIGHEST_SCORE = 1e6
 """Stands for a departure from what never varied."""
 
 
-class Ranked:
+class SortedRows:
     """Values in order along their last axis. A statistic of nothing but gaps is NaN."""
 
     def __init__(self, values: np.ndarray) -> None:
@@ -33,7 +33,7 @@ class Ranked:
 
 
 def median(values: np.ndarray) -> np.ndarray:
-    return Ranked(values).median
+    return SortedRows(values).median
 
 
 def in_blocks(values: np.ndarray, size: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Quick cross sums, from the FFT or in float32, that put a ceiling on each lag's strength.
+"""Quick cross sums, from the FFT or in float32, that put a bound on each lag's strength.
 
 Each overlap is given its own mean and variance. Rounding is relative to the whole window, spikes
 included, so the lags that can still win are then summed directly.
@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcube.mining.lag.compiled import inlined, summing
 from streamcube.mining.lag.direct import bounded_scores
-from streamcube.mining.lag.search import Pairs, Scores, Search
+from streamcube.mining.lag.search import Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import can_wait, entry, helper
 
 _CELLS_AT_ONCE = 1 << 15
@@ -16,11 +16,13 @@ _VECTOR = 32
 
 
 def is_worth_compiling(seconds: float) -> bool:
-    """Not until a process has spent a while on the direct sums that ceilings would shorten."""
+    """Not until a process has spent a while on the direct sums that bounds would shorten."""
     return not can_wait(_standardize, seconds)
 
 
-def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+def fourier_scores(
+    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
+) -> Scores:
     """For long lags in windows that lie far apart."""
     from scipy.fft import next_fast_len
 
@@ -33,13 +35,15 @@ def fourier_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Sear
         rows = slice(first_pair, first_pair + pairs_at_once)
         for first in range(0, len(starts), items):
             some = slice(first, first + items)
-            ceilings = _ceilings(values, pairs[rows], columns[some], search, size)
-            found = bounded_scores(values, pairs[rows], columns[some], search, ceilings)
+            bounds = _fourier_bounds(values, pairs[rows], columns[some], search, size)
+            found = bounded_scores(values, pairs[rows], columns[some], search, bounds)
             scores.put((rows, some), found)
     return scores
 
 
-def float32_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Search) -> Scores:
+def float32_scores(
+    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
+) -> Scores:
     """For many more pairs than series, which then share all but the cross sums."""
     scores, rows = Scores.failing(len(pairs), len(starts)), np.arange(len(values))
     windows = np.empty((len(values), search.width))
@@ -54,9 +58,9 @@ def float32_scores(values: np.ndarray, pairs: Pairs, starts: range, search: Sear
         short[:, : search.width] = windows
         for first in range(0, len(pairs), at_once):
             some = pairs[first : first + at_once]
-            ceilings = np.full((len(some), 2, search.max_lag + 1), -1.0)
-            _bound_listed(short, ends, some.arrays, search, ceilings)
-            found = bounded_scores(values, some, column, search, ceilings)
+            bounds = np.full((len(some), 2, search.max_lag + 1), -1.0)
+            _bound_listed(short, ends, some.arrays, search, bounds)
+            found = bounded_scores(values, some, column, search, bounds)
             scores.put((slice(first, first + at_once), slice(window, window + 1)), found)
     return scores
 
@@ -71,20 +75,20 @@ def cross_sums(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
     return irfft(spectrum, size, overwrite_x=True)
 
 
-def _ceilings(
-    values: np.ndarray, pairs: Pairs, columns: np.ndarray, search: Search, size: int
+def _fourier_bounds(
+    values: np.ndarray, pairs: Candidates, columns: np.ndarray, search: LagSearch, size: int
 ) -> np.ndarray:
     items = len(pairs) * len(columns)
     x, y = np.zeros((2, items, size))
     _standardize(values, pairs.a, columns, search.width, x)
     _standardize(values, pairs.b, columns, search.width, y)
-    ceilings = np.empty((items, 2, search.max_lag + 1))
+    bounds = np.empty((items, 2, search.max_lag + 1))
     if np.isnan(x.sum() + y.sum()):
-        _bound_with_gaps(_shared_sums(x, y, search.width), search, ceilings)
+        _bound_with_gaps(_shared_sums(x, y, search.width), search, bounds)
     else:
         ends = np.empty((2, 4, search.max_lag + 1))
-        _bound_whole(x, y, cross_sums(x, y, size), search, ends, ceilings)
-    return ceilings
+        _bound_whole(x, y, cross_sums(x, y, size), search, ends, bounds)
+    return bounds
 
 
 def _shared_sums(x: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
@@ -133,21 +137,21 @@ def _bound_whole(
     x: np.ndarray,
     y: np.ndarray,
     cross: np.ndarray,
-    search: Search,
+    search: LagSearch,
     ends: np.ndarray,
-    ceilings: np.ndarray,
+    bounds: np.ndarray,
 ) -> None:
     width = search.length + search.max_lag
     for item in range(len(x)):
         _sum_overlaps(x[item, :width], ends[0])
         _sum_overlaps(y[item, :width], ends[1])
         for leader in range(2):
-            head, tail, own = ends[leader], ends[1 - leader], ceilings[item, leader]
+            head, tail, own = ends[leader], ends[1 - leader], bounds[item, leader]
             for lag in range(len(own)):
                 own[lag] = cross[item, -lag if leader else lag]
             for lag in range(len(own)):
                 sums = head[0, lag], tail[2, lag], head[1, lag], tail[3, lag], own[lag]
-                own[lag] = _ceiling(float(width - lag), sums, search, 1e-15)
+                own[lag] = _upper_bound(float(width - lag), sums, search, 1e-15)
 
 
 @entry
@@ -155,8 +159,8 @@ def _bound_listed(
     windows: np.ndarray,
     ends: np.ndarray,
     pairs: tuple[np.ndarray, ...],
-    search: Search,
-    ceilings: np.ndarray,
+    search: LagSearch,
+    bounds: np.ndarray,
 ) -> None:
     (a, b, bands), width = pairs, search.length + search.max_lag
     for pair in range(len(a)):
@@ -169,7 +173,7 @@ def _bound_listed(
                     cells = -(-(width - lag) // _VECTOR) * _VECTOR
                     cross = _dot(windows[x], windows[y, lag : lag + cells])
                     sums = ends[x, 0, lag], ends[y, 2, lag], ends[x, 1, lag], ends[y, 3, lag], cross
-                    ceilings[pair, leader, lag] = _ceiling(float(width - lag), sums, search, 1e-7)
+                    bounds[pair, leader, lag] = _upper_bound(float(width - lag), sums, search, 1e-7)
 
 
 @summing
@@ -208,22 +212,22 @@ def _totals(window: np.ndarray) -> tuple[float, float]:
 
 
 @entry
-def _bound_with_gaps(sums: np.ndarray, search: Search, ceilings: np.ndarray) -> None:
-    for item in range(len(ceilings)):
+def _bound_with_gaps(sums: np.ndarray, search: LagSearch, bounds: np.ndarray) -> None:
+    for item in range(len(bounds)):
         for leader in range(2):
             for lag in range(search.max_lag + 1):
                 own = sums[:, item, -lag if leader else lag]
                 five = own[1], own[2], own[3], own[4], own[5]
-                ceilings[item, leader, lag] = _ceiling(np.rint(own[0]), five, search, 1e-15)
+                bounds[item, leader, lag] = _upper_bound(np.rint(own[0]), five, search, 1e-15)
 
 
 @inlined
-def _ceiling(n: float, sums: tuple[float, ...], search: Search, rounding: float) -> float:
+def _upper_bound(n: float, sums: tuple[float, ...], search: LagSearch, rounding: float) -> float:
     """The most that a lag's strength can be, given sums over windows of norm 1."""
     sx, sy, sxx, syy, sxy = sums
     error, share = rounding * (search.length + search.max_lag + 100), 1 / n
     vx, vy = sxx - sx * sx * share - error, syy - sy * sy * share - error
     covariance = sxy - sx * sy * share
     most = max(search.side * covariance, search.other_side * covariance) + error
-    ceiling = min(max(most, 0.0) / np.sqrt(vx * vy), 1.0) if (vx > 0) & (vy > 0) else 1.0
-    return ceiling if n >= search.min_overlap else -1.0
+    bound = min(max(most, 0.0) / np.sqrt(vx * vy), 1.0) if (vx > 0) & (vy > 0) else 1.0
+    return bound if n >= search.min_overlap else -1.0

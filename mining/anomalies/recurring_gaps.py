@@ -13,7 +13,7 @@ from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.aggregates import SUM
 from streamcube.cube.views.sources import Expired, Request, Source
-from streamcube.mining.anomalies.measures import Measure
+from streamcube.mining.anomalies.measures import MeasureView
 
 _WEEK = 7 * 24 * 3600 * 10**6
 SHIFTS = (_WEEK, 2 * _WEEK, 3 * _WEEK)
@@ -23,7 +23,7 @@ _SLACK = 10
 """One part in so many, at each end of a gap, is not compared: hours vary, and clocks change."""
 
 
-def recur(session: Session, measure: Measure, gaps: list[Span]) -> np.ndarray:
+def recur(session: Session, measure: MeasureView, gaps: list[Span]) -> np.ndarray:
     """Whether each of these gaps of all series was a gap in other weeks too."""
     extent = measure.view.axis.span(measure.view.positions)
     witnesses = [_same_time_in_other_weeks(gap, extent) for gap in gaps]
@@ -41,7 +41,7 @@ def _same_time_in_other_weeks(gap: Span, extent: Span) -> list[Span]:
     return spans if length <= _LONGEST_CLOSURE and len(spans) >= _LEAST_ALIKE else []
 
 
-def _heard(session: Session, measure: Measure, spans: list[Span]) -> set[Span]:
+def _heard(session: Session, measure: MeasureView, spans: list[Span]) -> set[Span]:
     """Those that hold a selected reading; or, where those have expired, any of the measure."""
     snapshot, feed = session.snapshot, measure.view.pipeline.feeds[measure.name]
     tasks, work = [], 0

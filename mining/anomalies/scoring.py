@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamcube.mining.anomalies.arrays import by_blocks, delayed, ratio
-from streamcube.mining.anomalies.baselines import BLOCK, Usual, drifts, sizes
+from streamcube.mining.anomalies.baselines import BLOCK, Baseline, drifts, sizes
+from streamcube.mining.anomalies.statistics import by_blocks, delayed, ratio
 
 BEGINS_AT = 6.5
 LASTS_AT = 3.0
@@ -43,7 +43,7 @@ class Parents:
 
 
 @dataclass(frozen=True)
-class Cohort:
+class RegionBatch:
     """Regions of one depth, in order."""
 
     values: np.ndarray
@@ -56,10 +56,10 @@ class Cohort:
     shift: np.ndarray | None = None
     """As in `Parents`. Series have none."""
 
-    def only(self, rows: np.ndarray | slice) -> "Cohort":
+    def only(self, rows: np.ndarray | slice) -> "RegionBatch":
         shift = None if self.shift is None else self.shift[rows]
         own = self.values[rows], self.residual[rows], self.floor[rows]
-        return Cohort(*own, self.parents, self.parent[rows], shift)
+        return RegionBatch(*own, self.parents, self.parent[rows], shift)
 
 
 @dataclass(frozen=True)
@@ -84,27 +84,27 @@ class Flags:
         return Flags(self.row[keep], self.cell[keep], self.score[keep], self.excess[keep])
 
 
-def judge(cohort: Cohort) -> Flags:
+def judge(batch: RegionBatch) -> Flags:
     """Most regions never come near the bar, so only the others are looked at closely."""
-    judged, found = _Judge(cohort), Flags.none()
+    judged, found = _Scorer(batch), Flags.none()
     if len(rows := judged.suspects()):
-        found = (judged if len(rows) == len(cohort.residual) else _Judge(cohort.only(rows))).flags()
+        found = (judged if len(rows) == len(batch.residual) else _Scorer(batch.only(rows))).flags()
         found = replace(found, row=rows[found.row])
-    return found if cohort.shift is not None else found + judged.leaps(found)
+    return found if batch.shift is not None else found + judged.leaps(found)
 
 
-class _Judge:
-    def __init__(self, cohort: Cohort) -> None:
-        self._cohort, parents = cohort, cohort.parents
-        self._inherited = parents.shift[cohort.parent]
-        self._coefficient = cohort.residual - self._inherited
+class _Scorer:
+    def __init__(self, batch: RegionBatch) -> None:
+        self._batch, parents = batch, batch.parents
+        self._inherited = parents.shift[batch.parent]
+        self._coefficient = batch.residual - self._inherited
         # Among few siblings a region is often its own reference, which hides some of its spread.
-        first = cohort.parent[0]
-        siblings = parents.children[first : cohort.parent[-1] + 1]
-        self._widened = np.where(siblings > 1, 1 + 0.6 / siblings, 1)[cohort.parent - first]
+        first = batch.parent[0]
+        siblings = parents.children[first : batch.parent[-1] + 1]
+        self._widened = np.where(siblings > 1, 1 + 0.6 / siblings, 1)[batch.parent - first]
         self._mean = _trailing_mean(self._coefficient)
-        self._sudden = Usual(self._coefficient * self._widened)
-        self._spread = np.maximum(self._sudden.spread, cohort.floor)
+        self._sudden = Baseline(self._coefficient * self._widened)
+        self._spread = np.maximum(self._sudden.spread, batch.floor)
 
     def suspects(self) -> np.ndarray:
         """The rows in which an episode may begin, by bars that are never above the true ones."""
@@ -124,11 +124,11 @@ class _Judge:
 
     def leaps(self, flagged: Flags) -> Flags:
         """Steps far beyond a series' usual ones, where it wanders too far for its level to tell."""
-        cohort, steps = self._cohort, np.diff(self._cohort.values - self._inherited, prepend=np.nan)
+        batch, steps = self._batch, np.diff(self._batch.values - self._inherited, prepend=np.nan)
         if not len(rows := np.flatnonzero(self._may_leap(steps))):
             return Flags.none()
-        usual = Usual(steps[rows] * self._widened[rows])
-        spread = np.maximum(usual.spread, cohort.floor[rows])
+        usual = Baseline(steps[rows] * self._widened[rows])
+        spread = np.maximum(usual.spread, batch.floor[rows])
         bar = np.maximum(_limit(spread, usual.reach, usual.count), _tail(spread, usual.reach))
         bar[~(self._spread[rows] > _WANDERS_AT * spread)] = np.inf
         place, cell = np.nonzero(np.abs(steps[rows]) > np.repeat(bar, BLOCK, axis=1))
@@ -136,8 +136,8 @@ class _Judge:
         step = steps[row, cell]
         found = Flags(row, cell, ratio(step, spread[place, cell // BLOCK]), step)
         # The series itself must have leapt, and not with a parent that is reported.
-        is_own = (cohort.values[row, cell] - cohort.values[row, cell - 1]) / step > 0.5
-        is_own &= ~cohort.parents.flagged[cohort.parent[row], cell]
+        is_own = (batch.values[row, cell] - batch.values[row, cell - 1]) / step > 0.5
+        is_own &= ~batch.parents.flagged[batch.parent[row], cell]
         is_flagged = np.zeros(steps.shape, dtype=bool)
         is_flagged[flagged.row, flagged.cell] = True
         is_known = is_flagged[row, cell] | is_flagged[row, cell - 1]
@@ -149,31 +149,31 @@ class _Judge:
         return np.fmax.reduce(self._spread, axis=1) > _WANDERS_AT * smallest
 
     def _has_moved(self, beyond: Flags) -> np.ndarray:
-        cohort, parents, size = self._cohort, self._cohort.parents, np.abs(beyond.excess)
-        at, above = (beyond.row, beyond.cell), (cohort.parent[beyond.row], beyond.cell)
-        residual = cohort.residual[at]
+        batch, parents, size = self._batch, self._batch.parents, np.abs(beyond.excess)
+        at, above = (beyond.row, beyond.cell), (batch.parent[beyond.row], beyond.cell)
+        residual = batch.residual[at]
         # A region that only failed to follow its parent has not changed.
         moved = ~parents.flagged[above] | (2 * np.abs(residual - parents.inherited[above]) > size)
-        if cohort.shift is not None:
-            return moved & (1.5 * np.abs(cohort.shift[at] - parents.shift[above]) > size)
+        if batch.shift is not None:
+            return moved & (1.5 * np.abs(batch.shift[at] - parents.shift[above]) > size)
         # A series that does not follow the others must itself have moved.
-        own = Usual(cohort.residual).spread
-        bar = np.where(own < 1.5 * self._spread, 2 * np.maximum(own, cohort.floor), -np.inf)
+        own = Baseline(batch.residual).spread
+        bar = np.where(own < 1.5 * self._spread, 2 * np.maximum(own, batch.floor), -np.inf)
         return moved & (residual * np.sign(beyond.score) > bar[beyond.row, beyond.cell // BLOCK])
 
     def _begins(self, beyond: Flags) -> np.ndarray:
-        cohort, row, cell = self._cohort, beyond.row, beyond.cell
+        batch, row, cell = self._batch, beyond.row, beyond.cell
         block, size, sign = (row, cell // BLOCK), np.abs(beyond.excess), np.sign(beyond.score)
         spread, reach, count = (
             own[block] for own in (self._spread, self._sudden.reach, self._sudden.count)
         )
-        sustained = Usual(self._mean * self._widened)
-        mean_spread = np.maximum(sustained.spread[block], cohort.floor[block])
+        sustained = Baseline(self._mean * self._widened)
+        mean_spread = np.maximum(sustained.spread[block], batch.floor[block])
         mean_spread = np.maximum(mean_spread, spread / _SUSTAINED**0.5)
         limit = _limit(spread, reach, count)
         mean_limit = _limit(mean_spread, sustained.reach[block], count, _SUSTAINED / 2)
         # Siblings have taken out any shared cycle, so the drift that is left is its own wandering.
-        has_siblings = cohort.parents.children[cohort.parent[row], cell] > 1
+        has_siblings = batch.parents.children[batch.parent[row], cell] > 1
         wander = np.where(has_siblings, BEGINS_AT * drifts(self._coefficient)[block], 0)
         previous = np.where(cell > 0, self._coefficient[row, cell - 1], np.nan)
         # Wandering explains no leap.

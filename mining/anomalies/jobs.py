@@ -18,7 +18,7 @@ from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.store.scratch import SharedArray, scratch_space
 from streamcube.cube.store.store import Session
 from streamcube.cube.wording import counted
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.mined_view import ViewStretch
 
 T = TypeVar("T")
 MOST_VALUES_ALONE = 1 << 22
@@ -110,10 +110,10 @@ class Crew:
         """A task's worth each, of rows that hold `width` values."""
         return _evenly(rows, width, self._values_per_task)
 
-    def load(self, stretch: Stretch, block: int = 1) -> Sheet:
+    def load(self, stretch: ViewStretch, block: int = 1) -> Sheet:
         return self.load_all([stretch], block)[0]
 
-    def load_all(self, stretches: list[Stretch], block: int = 1) -> list[Sheet]:
+    def load_all(self, stretches: list[ViewStretch], block: int = 1) -> list[Sheet]:
         """Files are cut by time, so each is decoded once here, however the next step is cut."""
         cuts = [self._pieces(stretch, block) for stretch in stretches]
         loaded = iter(self.run([partial(_load, self.shelf, *own) for cut in cuts for own in cut]))
@@ -128,7 +128,7 @@ class Crew:
     def _values_per_task(self) -> int:
         return max(1, self.values // _tasks_per_step(self.values))
 
-    def _pieces(self, stretch: Stretch, block: int) -> list[tuple[Stretch, range]]:
+    def _pieces(self, stretch: ViewStretch, block: int) -> list[tuple[ViewStretch, range]]:
         """Each with its positions, among which the first and last have the padding."""
         pieces = [
             piece.within(piece.positions[cells])
@@ -141,7 +141,7 @@ class Crew:
         return list(zip(pieces, map(range, edges, edges[1:]), strict=True))
 
 
-def _load(shelf: Shelf, piece: Stretch, padded: range) -> tuple[Part, np.ndarray]:
+def _load(shelf: Shelf, piece: ViewStretch, padded: range) -> tuple[Part, np.ndarray]:
     values, own = piece.read_by_pieces(), piece.positions
     if own != padded:
         margins = own.start - padded.start, padded.stop - own.stop

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamcube.cube.plan import check_fits
-from streamcube.mining.correlation import census
+from streamcube.mining.correlation import counting
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, strongest
-from streamcube.mining.correlation.search import Search, has_few_pairs
+from streamcube.mining.correlation.search import WindowSearch, has_few_pairs
 from streamcube.mining.correlation.sliding import Shortlist, windows_per_run
 from streamcube.mining.correlation.window import Window, keys_of
-from streamcube.mining.mined_view import Stretch
+from streamcube.mining.mined_view import ViewStretch
 from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Outcome(Generic[T]):
 
 def search_run(
     criteria: Criteria,
-    stretch: Stretch,
+    stretch: ViewStretch,
     starts: range,
     use: Callable[[Pairs], T],
     allowance: float,
@@ -50,11 +50,11 @@ def search_run(
     """Hand the pairs of these windows to `use`, unless there look to be more than `allowance`."""
     began = time.perf_counter()
     values = stretch.read_by_pieces()
-    if census.most_pairs(criteria) * len(starts) > allowance:
+    if counting.most_pairs(criteria) * len(starts) > allowance:
         expected = _expected(criteria, values, starts)
         if expected > allowance:
             return Outcome(declined=expected)
-    search = Search(criteria)
+    search = WindowSearch(criteria)
     found = (_stacked if has_few_pairs(criteria) else _one_by_one)(search, values, starts)
     pieces = deliver(found, use, search.tally)
     search.tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
@@ -85,13 +85,13 @@ def count_window(tally: Counter[str], counts: np.ndarray, classes: np.ndarray | 
 
 
 def _expected(criteria: Criteria, values: np.ndarray, starts: range) -> float:
-    ids, sampled = census.sampled_series(criteria), starts[:: -(-len(starts) // _SAMPLED_WINDOWS)]
+    ids, sampled = counting.sampled_series(criteria), starts[:: -(-len(starts) // _SAMPLED_WINDOWS)]
     windows = (values[ids, start - starts[0] :][:, : criteria.length] for start in sampled)
-    total = sum(census.expected_pairs(criteria, window, ids) for window in windows)
+    total = sum(counting.expected_pairs(criteria, window, ids) for window in windows)
     return total * len(starts) / len(sampled)
 
 
-def _one_by_one(search: Search, values: np.ndarray, starts: range) -> Iterator[Pairs]:
+def _one_by_one(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:
     criteria = search.criteria
     offsets = range(0, starts[-1] - starts[0] + 1, starts.step)
     at_once = windows_per_run(criteria, starts.step)
@@ -107,7 +107,7 @@ def _one_by_one(search: Search, values: np.ndarray, starts: range) -> Iterator[P
                 found = shortlist.pairs(search, window)
             if criteria.needs_whole_windows:
                 own = [values[:, offset : offset + criteria.length]]
-                whole = census.settled(_whole(found), criteria, window.counts, window.gaps, own)
+                whole = counting.settled(_whole(found), criteria, window.counts, window.gaps, own)
                 found = iter([whole])
             for pairs in found:
                 pairs.start[:] = starts[0] + offset
@@ -122,7 +122,7 @@ def _whole(found: Iterator[Pairs]) -> Pairs:
     return Pairs.concat(held)
 
 
-def _stacked(search: Search, values: np.ndarray, starts: range) -> Iterator[Pairs]:
+def _stacked(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:
     """Windows with few pairs are searched many at a time, as classes of one tall window."""
     criteria, series = search.criteria, len(values)
     windows = sliding_window_view(values, criteria.length, axis=1)[:, :: starts.step]
@@ -148,10 +148,10 @@ def _stacked(search: Search, values: np.ndarray, starts: range) -> Iterator[Pair
             row = (own.start[0] - starts[first]) // starts.step * series
             rows = slice(row, row + series)
             counts, gaps = window.counts[rows], window.gaps[rows]
-            yield census.settled(own, criteria, counts, gaps, [window.values[rows]])
+            yield counting.settled(own, criteria, counts, gaps, [window.values[rows]])
 
 
-def _partners(search: Search, window: Window, classes: np.ndarray) -> Pairs:
+def _partners(search: WindowSearch, window: Window, classes: np.ndarray) -> Pairs:
     """The pairs of the `of` series in each of the stacked windows."""
     criteria, b = search.criteria, window.usable
     a = b - b % criteria.series + criteria.of
