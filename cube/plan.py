@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
 from streamcube.cube.store.snapshot import Table
@@ -26,6 +27,9 @@ class Plan(ABC):
     Spans of results, here, are spans of a result's first column of times.
     """
 
+    holds_readings = True
+    """Whether retention holds back expired readings for its tables and rules."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.stats: dict[str, Any] = {}
@@ -34,6 +38,10 @@ class Plan(ABC):
     @property
     @abstractmethod
     def columns(self) -> pa.Schema: ...
+
+    @property
+    @abstractmethod
+    def description(self) -> Description: ...
 
     @abstractmethod
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
@@ -58,16 +66,26 @@ class Plan(ABC):
         """Kept with a table, for plans whose rows can come and go where no reading changed."""
         return ALWAYS
 
-    @property
-    def settled_before(self) -> int:
-        """On a settled snapshot, rows before this time are all there, but for late data."""
-        if self.extent == ALWAYS:
-            return self.session.snapshot.until
-        return -FOREVER if self.extent.empty else self.extent.stop
-
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""
         return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], as_it_is)])
+
+    def for_rule(self, named: frozenset[str]) -> "Plan":
+        """The form of the query that a rule watches, if its condition has `named` these columns."""
+        return self
+
+    def rows_from(self, time: int) -> pa.Table:
+        """The rows that cells from `time` on bear on."""
+        pieces = self.run([Span(time, FOREVER)], as_it_is)
+        return pa.concat_tables([self.columns.empty_table(), *pieces])
+
+    def reads_from(self, time: int) -> int:
+        """The earliest reading that is needed to compute the rows from `time` on."""
+        return self.holds_from(time)
+
+    def batches(self, span: Span) -> list[Span]:
+        """Cut a span into parts whose rows fit in memory."""
+        return [span]
 
 
 @singledispatch

@@ -1,12 +1,13 @@
 """Mining windows: their lengths, their fixed grid, and which of them a change touches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streamcube.cube.arguments import whole_number
+from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.durations import Duration
@@ -83,6 +84,14 @@ class WindowGrid:
     def extent(self) -> Span:
         """Holds the start time of every window."""
         return self.span_of(self.starts)
+
+    def describe(self, keys: tuple[str, ...], **rest: Any) -> Description:
+        """Describe a result whose cells are these windows, from `start_time` to `end_time`."""
+        if self.width is None:
+            return self.view.plan.describe(keys=keys, time=None)
+        rows = self.view.plan.describe(keys=keys, time="start_time", end="end_time", **rest)
+        settled = -FOREVER if self.extent.empty else self.extent.stop
+        return replace(rows, cell=replace(rows.cell, stride=self.step), settled_before=settled)
 
     def starting_in(self, spans: list[Span]) -> list[range]:
         """Runs of consecutive windows."""

@@ -115,7 +115,7 @@ class Book:
         if is_finite(seam) and progress.cursor > max(now(), spec.since or seam):
             # The stray reading that took the horizon into the future took the rule there too.
             progress.cursor = progress.decided = max(seam, spec.since or seam)
-        episodes = Episodes(source.clock, micros(spec.hold), micros(spec.clear), progress.latest)
+        episodes = Episodes(source.cell, micros(spec.hold), micros(spec.clear), progress.latest)
         for matches in source.matches(progress):
             episodes.add(matches)
         if is_finite(source.through):
@@ -151,7 +151,7 @@ class Book:
 
     def reach(self, name: str, source: Source) -> int:
         own = micros(self.specs[self._rule(name)].clear)
-        return own + source.cells_revised * source.clock.nominal + source.reach
+        return own + source.cells_revised * source.cell.nominal + source.reach
 
     def changed_from(self, name: str, version: int, grown_from: int) -> int:
         ((first,),) = self._select(

@@ -36,6 +36,14 @@ class Condition:
                 raise StreamCubeError(f"Cannot use the condition {text!r}. {error}") from None
             syntax.check_stays_inside(tree)
 
+    @property
+    def names(self) -> frozenset[str]:
+        """The columns that it names, in lower case."""
+        try:
+            return syntax.columns_in(f"select {self.text or 'true'}")
+        except StreamCubeError:
+            return frozenset()  # `checked` says what is wrong
+
     def checked(self, columns: pa.Schema, measures: tuple[str, ...] = ()) -> "Condition":
         """The form of it that suits these columns: by `value` if it can, else by measure."""
         return self if self.text is None else _checked(self, columns, measures)

@@ -7,27 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Cell
 from streamcube.cube.store.alerts import Alert
-from streamcube.cube.views.cells import Axis
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Numbers the cells that a rule watches, each `stride` places along an axis."""
-
-    axis: Axis
-    stride: int = 1
-
-    @property
-    def nominal(self) -> int:
-        return self.axis.grid.step.nominal * self.stride
-
-    def cell(self, times: Any) -> np.ndarray:
-        return self.axis.position(self.axis.grid.index(times)) // self.stride
-
-    def count(self, length: int) -> int:
-        """How many cells it takes to last so long."""
-        return max(1, -(-length // self.nominal))
 
 
 @dataclass(frozen=True)
@@ -55,7 +36,7 @@ class Episode(NamedTuple):
 class Episodes:
     """Matches may be given again: whatever ends by a series' last true cell changes nothing."""
 
-    clock: Clock
+    cell: Cell
     hold: int
     clear: int
     latest: dict[str, Episode]
@@ -66,8 +47,8 @@ class Episodes:
     def add(self, matches: Matches) -> None:
         if not len(matches.series):
             return
-        hold, clear = self.clock.count(self.hold), self.clock.count(self.clear)
-        firsts, lasts = self.clock.cell(matches.first), self.clock.cell(matches.last)
+        hold, clear = self.cell.count(self.hold), self.cell.count(self.clear)
+        firsts, lasts = self.cell.number(matches.first), self.cell.number(matches.last)
         cells = self._latest_cells()
         for series, rows in _runs(matches.series, matches.first, firsts, lasts):
             begins, ends = int(firsts[rows[0]]), int(lasts[rows].max())
@@ -89,14 +70,14 @@ class Episodes:
 
     def forget_before(self, time: int) -> None:
         """Drop the episodes that no match from `time` on can continue."""
-        now, clear = int(self.clock.cell(time)), self.clock.count(self.clear)
+        now, clear = int(self.cell.number(time)), self.cell.count(self.clear)
         for series, (_, last) in self._latest_cells().items():
             if now - last - 1 >= (clear if self.latest[series].has_fired else 1):
                 del self.latest[series]
 
     def undecided_from(self, time: int) -> int:
         """With every cell before `time` seen, the earliest start of an alert yet to fire."""
-        now = int(self.clock.cell(time))
+        now = int(self.cell.number(time))
         waiting = (
             self.latest[series].first
             for series, (_, last) in self._latest_cells().items()
@@ -106,7 +87,7 @@ class Episodes:
 
     def _latest_cells(self) -> dict[str, tuple[int, int]]:
         times = [time for episode in self.latest.values() for time in episode[:2]]
-        cells = self.clock.cell(times).tolist()
+        cells = self.cell.number(times).tolist()
         return dict(zip(self.latest, zip(cells[::2], cells[1::2], strict=True), strict=True))
 
 

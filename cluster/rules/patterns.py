@@ -10,16 +10,16 @@ from typing import NamedTuple, Protocol
 import pyarrow as pa
 
 from streamcube.cluster.rules.conditions import Condition
-from streamcube.cluster.rules.episodes import Clock, Matches
-from streamcube.cluster.rules.rows import Subjects, spans_in
+from streamcube.cluster.rules.episodes import Matches
+from streamcube.cluster.rules.rows import RowReader
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, micros
+from streamcube.cube.description import Cell, Description
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import Naming, name_of, tag_column
+from streamcube.cube.regions import name_of, tag_column
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.timeline.spans import FOREVER, is_finite
-from streamcube.cube.views.cells import Axis
 
 Key = tuple[str | None, ...]
 _OWN_COLUMNS = ("id", "rule", "series", "time", "end_time", "stream", "item")
@@ -48,7 +48,7 @@ class Chain(Source):
     def __init__(self, rules: Rules, series: SeriesTable, name: str, condition: Condition) -> None:
         self.rules, self.series, self.schema, self.name = rules, series, series.schema, name
         parent = rules.source(name)
-        self.clock, self.through, self.labels = parent.clock, parent.through, parent.labels
+        self.cell, self.through, self.labels = parent.cell, parent.through, parent.labels
         self.by_the_clock, self.is_orderly = parent.by_the_clock, parent.is_orderly
         self.reach = rules.reach(name, parent)
         self.condition = condition.checked(self._rows([]).schema)
@@ -63,17 +63,24 @@ class Chain(Source):
     def _passing(self, alerts: list[Alert]) -> Matches:
         rows = self._rows(alerts)
         rows = self.condition(rows) if alerts else rows
-        first, last = spans_in(rows, self.schema)
-        return self._subjects.matches(rows, first, last, last)
+        first, last = self._reader.spans(rows)
+        return self._reader.matches(rows, first, last, last)
 
     @cached_property
-    def _subjects(self) -> Subjects:
+    def _reader(self) -> RowReader:
         """A tag gives way to a column of its name."""
         columns = {}
         for label in self.series.columns if self.labels is None else self.labels:
             name = self.series.columns.get(label, label)
             columns[name if label in self.schema.labels else tag_column(name, _OWN_COLUMNS)] = label
-        return Subjects(self.schema, Naming(()), columns)
+        rows = Description(
+            keys=("series",),
+            time="time",
+            end="end_time",
+            cell=self.cell,
+            settled_before=self.through,
+        )
+        return RowReader(self.series, rows, columns)
 
     def _rows(self, alerts: list[Alert]) -> pa.Table:
         time = pa.timestamp("us", self.schema.timezone)
@@ -88,7 +95,7 @@ class Chain(Source):
             "stream": series,
             "item": rule,
         }
-        for name, label in self._subjects.columns.items():
+        for name, label in self._reader.labels.items():
             columns[name] = pa.array([alert.labels.get(label) for alert in alerts], pa.string())
         return pa.table(columns)
 
@@ -114,7 +121,7 @@ class Combination(Chain):
                     f"The alerts of {name!r} have no {min(lacking)!r} to match by. "
                     "Match by a label that they have, or let that rule watch a finer level."
                 )
-        self.clock = Clock(Axis(self.schema.ticks))
+        self.cell = Cell(self.schema.ticks)
         self.through = min(source.through for source in sources.values())
         self.is_orderly = all(source.is_orderly for source in sources.values())
         self.reach = self.within + max(map(rules.reach, sources, sources.values()))

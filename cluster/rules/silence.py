@@ -5,15 +5,15 @@ In their progress, `cursor` is the newest reading seen, and `start` when it was 
 
 from collections.abc import Iterator
 
-from streamcube.cluster.rules.episodes import Clock, Episode, Matches
+from streamcube.cluster.rules.episodes import Episode, Matches
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Silence, micros
+from streamcube.cube.description import Cell
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.views.cells import Axis
 
 
 class Stoppages(Source):
@@ -23,7 +23,7 @@ class Stoppages(Source):
     labels = ()
 
     def __init__(self, schema: Schema) -> None:
-        self.clock, self.through = Clock(Axis(Grid(Duration.parse("1ms"), schema.zone))), now()
+        self.cell, self.through = Cell(Grid(Duration.parse("1ms"), schema.zone)), now()
 
     def matches(self, progress: Progress) -> Iterator[Matches]:
         return iter(())

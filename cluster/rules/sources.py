@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from streamcube.cluster.rules.episodes import Clock, Episode, Matches
+from streamcube.cluster.rules.episodes import Episode, Matches
+from streamcube.cube.description import RECENT_CELLS, Cell
 from streamcube.cube.timeline.spans import FOREVER
 
 
@@ -34,14 +35,14 @@ class Progress:
 class Source(ABC):
     """Bound to a settled snapshot."""
 
-    clock: Clock
+    cell: Cell
     through: int
     """Rows before this time are all there."""
     labels: tuple[str, ...] | None = None
     """Those that its alerts have, if that is known."""
     by_the_clock = False
     """Whether its times are those of the clock, not of readings."""
-    cells_revised = 256
+    cells_revised = RECENT_CELLS
     """How many cells after its time a match may yet appear."""
     reach = 0
     """How much further back the alerts that it builds on may yet grow."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.description import RECENT_CELLS, Cell, Description
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.plan import Plan, Query, check_fits, plan_of, time_type
 from streamcube.cube.regions import TOTAL, Naming, tag_column
@@ -133,6 +134,19 @@ class _Stored(EventsPlan):
         self._name = name
         self._log = session.snapshot.find_log(name)
 
+    @cached_property
+    def description(self) -> Description:
+        snapshot = self.session.snapshot
+        is_of_rule = self._log is not None and self._log.name in snapshot.rules
+        return Description(
+            keys=("stream",),
+            time="time",
+            cell=Cell(snapshot.schema.ticks),
+            settled_before=snapshot.log_span(self._log).stop if self._log else -FOREVER,
+            reach=None if is_of_rule else 0,  # a rule fires in no order of time
+            is_log=True,
+        )
+
     def pieces(self, span: Span) -> list[Piece]:
         span, folder = span & self.spec.span, self.session.snapshot.folder
         span &= self.session.snapshot.log_span(self._log) if self._log else ALWAYS
@@ -173,6 +187,17 @@ class _Derived(EventsPlan):
         super().__init__(session, spec)
         self._source = source
         self._rows = plan_of(source.query, session)
+
+    @cached_property
+    def description(self) -> Description:
+        rows = self._rows.description
+        return Description(
+            keys=("stream",),
+            time="time",
+            cell=rows.cell,
+            settled_before=rows.settled_before,
+            reach=rows.reach or RECENT_CELLS,
+        )
 
     def pieces(self, span: Span) -> list[Piece]:
         span &= self.spec.span

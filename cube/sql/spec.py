@@ -7,8 +7,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.plan import Plan
 from streamcube.cube.specs import specification
+from streamcube.cube.sql.describing import describe
 from streamcube.cube.sql.running import connected, run_confined
 from streamcube.cube.sql.syntax import check_text, parse_select, tables_in
 from streamcube.cube.store.snapshot import Table
@@ -42,6 +44,8 @@ class SqlSpec:
 class SqlPlan(Plan):
     """Any row of any SQL can depend on any reading, so it is always computed whole."""
 
+    holds_readings = False
+
     def __init__(self, session: Session, spec: SqlSpec) -> None:
         super().__init__(session)
         self.spec = spec
@@ -53,6 +57,10 @@ class SqlPlan(Plan):
     @cached_property
     def columns(self) -> pa.Schema:
         return self._rows(limit=0).schema
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.session, self.spec.text, self.spec.tables, self.columns)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         return [sink(self._rows(), ALWAYS)] if spans else []

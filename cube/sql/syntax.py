@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any
 
 from streamcube.cube.database import connect
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.sql.confinement import LONGEST_TEXT
+from streamcube.cube.timeline.durations import Duration
 
 Node = dict[str, Any]
 
 # A CTE can hold COPY or INSERT, so every kind of query and of source must be known.
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
 _TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
+_BUCKET_FUNCTIONS = ("time_bucket", "date_trunc", "datetrunc")
 _LISTINGS = ("tables", "__show_tables_expanded")
 _OUTWARD_FUNCTIONS = (
     "current_setting|getenv|getvariable|write_log|sleep|json_serialize_|duckdb_|pragma_|secret"
@@ -50,6 +53,38 @@ def parse_select(text: str, caller: str) -> Node:
 def tables_in(tree: Node) -> set[str]:
     """In lower case."""
     return {n["table_name"].casefold() for n in _nodes(tree) if n.get("type") == "BASE_TABLE"}
+
+
+@lru_cache(maxsize=1024)
+def columns_in(text: str) -> frozenset[str]:
+    """The columns that a SELECT names, in lower case."""
+    nodes = (n for n in _nodes(parse_select(text, "query()")) if n.get("type") == "COLUMN_REF")
+    return frozenset(name.casefold() for node in nodes for name in node["column_names"])
+
+
+@lru_cache(maxsize=1024)
+def time_buckets(text: str) -> tuple[Duration, ...]:
+    """The constant lengths to which a SELECT rounds times, shortest first."""
+    steps = []
+    for node in _nodes(parse_select(text, "query()")):
+        if node.get("function_name", "").casefold() in _BUCKET_FUNCTIONS and node["children"]:
+            with suppress(StreamCubeError):  # a column or an expression
+                steps.append(Duration.parse(_constant(node["children"][0])))
+    return tuple(sorted(steps, key=lambda step: step.nominal))
+
+
+def _constant(node: Node) -> str:
+    """A literal as text, or else "". The parser makes `interval 5 minute` a call of to_minutes."""
+    if node["class"] == "CONSTANT":
+        return str(node["value"].get("value", ""))
+    if node["class"] == "CAST":
+        return _constant(node["child"])
+    name, arguments = node.get("function_name", ""), node.get("children", ())
+    if len(arguments) != 1 or not (amount := _constant(arguments[0])):
+        return ""
+    if name.startswith("to_"):
+        return f"{amount} {name.removeprefix('to_')}"
+    return amount if name == "trunc" else ""
 
 
 def lists_tables(tree: Node) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.series import names_of, ranks_of
 from streamcube.cube.specs import specification
@@ -147,9 +148,9 @@ class _CoefficientsPlan(Plan):
         types = [time_type(self.session), pa.string(), pa.int64(), region, region]
         return pa.schema(zip(names, [*types, pa.float64(), pa.float64()], strict=True))
 
-    @property
-    def settled_before(self) -> int:
-        return self.view.settled_before
+    @cached_property
+    def description(self) -> Description:
+        return self.view.describe(keys=("left_region", "right_region"), sign="value", time="time")
 
     def stale(self, table: Table) -> list[Span]:
         return self.view.stale(table, shapes=True)

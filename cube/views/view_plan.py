@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Cell, Description
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
 from streamcube.cube.views import planner, tasks
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
@@ -25,6 +28,9 @@ from streamcube.cube.wording import counted
 T = TypeVar("T")
 SMALLER = "Use a longer window or a coarser level, select less, or materialize it and use sql()."
 _MOST_SOURCES_SHOWN = 12
+_CELLS_PER_BATCH = 1 << 20
+_COLUMNS_PER_CELL = 16
+"""A row with more, as many tags give it, counts as several cells."""
 
 
 @dataclass(frozen=True)
@@ -142,10 +148,43 @@ class ViewPlan(Plan):
             changed = [snapshot.schema.blocks_over(span) for span in changed]
         return union(cells for span in union(changed) for cells in self.affected(span))
 
-    @property
-    def settled_before(self) -> int:
+    @cached_property
+    def description(self) -> Description:
+        selection, groups = self.view.selection, self.outlines[0].groups
+        return replace(
+            self.describe(keys=("series",), time="time"),
+            labels=tuple(groups.labels.column_names),
+            measures=selection.measures or tuple(selection.measures_in(self.session.snapshot)),
+        )
+
+    def describe(self, *, keys: tuple[str, ...], time: str | None, **rest: Any) -> Description:
+        """Describe a result that is made of this view, with its names of series and its cells."""
+        snapshot, axis = self.session.snapshot, self.pipelines[0].axis
         feeds = (feed for pipeline in self.pipelines for feed in pipeline.feeds.values())
-        return min((feed.settled_before for feed in feeds), default=self.session.snapshot.until)
+        cell = Cell(axis.grid, kept=axis.kept)
+        settled = min((feed.settled_before for feed in feeds), default=snapshot.until)
+        if time is None:  # it counts for the last settled tick
+            cell, settled = Cell(snapshot.schema.ticks), snapshot.schema.ticks.floor(snapshot.until)
+        by = self.outlines[0].groups.by
+        return Description(
+            keys=keys, grouping=by, time=time, cell=cell, settled_before=settled, **rest
+        )
+
+    def for_rule(self, named: frozenset[str]) -> Plan:
+        if self.view.listed_windows or self.view.listed_accuracies:
+            raise StreamCubeError("A rule watches one window and accuracy, not a list of them.")
+        return self
+
+    def reads_from(self, time: int) -> int:
+        return self.earliest_needed([Span(time, FOREVER)])
+
+    def batches(self, span: Span) -> list[Span]:
+        pipeline, width = self.pipelines[0], -(-len(self.columns) // _COLUMNS_PER_CELL)
+        cells = width * sum(cut.cells for cut in tasks.cut(pipeline, [span]))
+        count = -(-cells // _CELLS_PER_BATCH)
+        held = span & hull(feed.extent for feed in pipeline.feeds.values())
+        inner = [held.start + (held.stop - held.start) * n // count for n in range(1, count)]
+        return [Span(*ends) for ends in pairwise(sorted({*span, *(() if held.empty else inner)}))]
 
     def affected(self, readings: Span) -> list[Span]:
         """The cells that a change to these readings can touch."""

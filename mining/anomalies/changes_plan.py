@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 from streamcube.cube.store.snapshot import Table
@@ -32,6 +33,10 @@ class ChangesPlan(Plan):
     def columns(self) -> pa.Schema:
         numbers = [(name, pa.float64()) for name in ("score", "value", "expected")]
         return pa.schema([("series", pa.string()), ("measure", pa.string()), *numbers])
+
+    @cached_property
+    def description(self) -> Description:
+        return self.view.plan.describe(keys=("series",), time=None)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         if not spans:

@@ -18,6 +18,8 @@ from streamcube.mining.anomalies.spec import anomalies_behind
 
 
 class HealthPlan(AnomalyPlan):
+    _reach = health.WINDOW
+
     def _find(self, wanted: range, carried: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.
         start = _floor(wanted.start) - (health.PERIOD if carried is None else 0)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.description import Description
 from streamcube.cube.plan import Plan, time_type
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.lookup import rows_where
@@ -33,6 +34,9 @@ _NUMBERS = ("score", "value", "expected")
 
 
 class AnomalyPlan(Plan):
+    _reach: int
+    """How many cells after its start an episode may be found."""
+
     def __init__(self, session: Session, spec: AnomalySpec) -> None:
         super().__init__(session)
         self.spec = spec
@@ -76,6 +80,12 @@ class AnomalyPlan(Plan):
     def extent(self) -> Span:
         return self.view.axis.span(self.view.positions)
 
+    @cached_property
+    def description(self) -> Description:
+        return self.view.plan.describe(
+            keys=("region",), time="start_time", end="end_time", reach=self._reach, grows=True
+        )
+
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         """Episodes cross tasks, so they are finished here, from the tasks' few numbers."""
         results = []
@@ -84,11 +94,11 @@ class AnomalyPlan(Plan):
                 results.append(sink(self._rows(_begun_in(self._find(wanted), wanted)), span))
         return results
 
-    def lasting(self, since: int) -> pa.Table:
-        """The episodes that cells from `since` on bear on. Those begun earlier may be cut short."""
+    def rows_from(self, time: int) -> pa.Table:
+        """The episodes that cells from `time` on bear on. Those begun earlier may be cut short."""
         if not (positions := self.view.positions):
             return self.columns.empty_table()
-        since = self.view.axis.positions(Span(max(since, self.extent.start), FOREVER)).start
+        since = self.view.axis.positions(Span(max(time, self.extent.start), FOREVER)).start
         return self._rows(self._lasting(min(since, positions.stop)))
 
     def explain(self) -> str:

@@ -43,6 +43,8 @@ _METHODS = {
 
 
 class ScanPlan(AnomalyPlan):
+    _reach = peers.BLOCK
+
     @property
     def _method(self) -> _Method:
         return _METHODS[self.spec.method]

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import RECENT_CELLS, Description
 from streamcube.cube.events.logs import EventsPlan, Piece, pieces_within, read_pieces
 from streamcube.cube.executor import InPlace
 from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
@@ -38,6 +40,18 @@ class _PatternsPlan(Plan):
         times = [("start_time", time), ("end_time", time)]
         period = [("period", time)] * self.spec.by_period
         return pa.schema([*period, ("items", names), *counts, ("streams", names), *times])
+
+    @cached_property
+    def description(self) -> Description:
+        log = self.log.description
+        return Description(
+            keys=("items",),
+            time="start_time",
+            end="end_time",
+            cell=log.cell,
+            settled_before=log.settled_before,
+            reach=(log.reach or RECENT_CELLS) if self.spec.by_period else None,
+        )
 
     def explain(self) -> str:
         spec = self.spec
@@ -71,6 +85,11 @@ class WholeLog(_PatternsPlan):
         spans = clip(spans, hull(piece.span for piece in pieces))
         return _sink_by_span(mined.rows, "start_time", spans, sink)
 
+    def for_rule(self, named: frozenset[str]) -> Plan:
+        """The whole log shows a set only once, however often it recurs."""
+        by_period = replace(self.spec, by_period=True)
+        return self if "repeats" in named else EachPeriod(self.session, by_period)
+
     def stale(self, table: Table) -> list[Span]:
         """One new event can change a pattern's support and repeats, wherever its witness lies."""
         return [ALWAYS] if self.log.stale(table) else []
@@ -89,6 +108,9 @@ class EachPeriod(_PatternsPlan):
         tables = self._run([ALWAYS], as_it_is, in_all=True)
         miner.check_count(self.spec, sum(map(len, tables)))
         return pa.concat_tables([self.columns.empty_table(), *tables])
+
+    def rows_from(self, time: int) -> pa.Table:
+        return super().rows_from(self._periods_over(Span(time, FOREVER)).start)
 
     def stale(self, table: Table) -> list[Span]:
         period = self.spec.period

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.plan import time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import Span, union
@@ -26,6 +27,10 @@ class GroupsPlan(PairsPlan):
     def columns(self) -> pa.Schema:
         times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
         return pa.schema([*times, ("members", pa.list_(pa.string()))])
+
+    @cached_property
+    def description(self) -> Description:
+        return self.grid.describe(keys=("members",))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         """Workers reduce their pairs to a link per series, so any number of pairs will do."""
@@ -54,6 +59,10 @@ class TransitionsPlan(PairsPlan):
         times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
         text = [(name, pa.string()) for name in ("a", "b", "change")]
         return pa.schema([*times, *text, ("r", pa.float64())])
+
+    @cached_property
+    def description(self) -> Description:
+        return self.grid.describe(keys=("a", "b"))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         results = []

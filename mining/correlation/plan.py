@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
@@ -236,6 +237,10 @@ class CorrelationPlan(PairsPlan):
         times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
         pair = [("a", pa.string()), ("b", pa.string()), ("r", pa.float64()), ("n", pa.int64())]
         return pa.schema([*times, *pair, ("p", pa.float64()), ("p_effective", pa.float64())])
+
+    @cached_property
+    def description(self) -> Description:
+        return self.grid.describe(keys=("a", "b"))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         runs = self.windows_in(spans)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import RECENT_CELLS, Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_LAG_PAIRS
 from streamcube.cube.machine import free_memory
@@ -58,6 +60,15 @@ class LagPlan(Plan):
     @property
     def extent(self) -> Span:
         return self.grid.extent
+
+    @cached_property
+    def description(self) -> Description:
+        reach = 0 if self.spec.by_window else RECENT_CELLS
+        return self.grid.describe(keys=("leader", "follower"), reach=reach)
+
+    def for_rule(self, named: frozenset[str]) -> Plan:
+        """A rule makes its own episodes of the windows."""
+        return LagPlan(self.session, replace(self.spec, by_window=True))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         if not (runs := self._windows_in(spans)):

@@ -11,10 +11,3 @@ def plan(spec: AnomalySpec, session: Session) -> Plan:
     from streamcube.mining.anomalies.scan_plan import ScanPlan
 
     return (HealthPlan if spec.method == "health" else ScanPlan)(session, spec)
-
-
-def cells_revised(spec: AnomalySpec) -> int:
-    """How long after its start an episode may be found."""
-    from streamcube.mining.anomalies import health, peers
-
-    return health.WINDOW if spec.method == "health" else peers.BLOCK

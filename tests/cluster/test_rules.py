@@ -46,7 +46,7 @@ def test_alerts_is_there_before_any_rule(new_cube):
 
 @pytest.mark.parametrize(("hold", "clear"), [(1, 1), (3, 2), (2, 4)])
 def test_hold_and_clear_agree_with_the_twin(new_cube, monkeypatch, hold, clear):
-    monkeypatch.setattr("streamcube.cluster.rules.results._CELLS_PER_BATCH", 100)
+    monkeypatch.setattr("streamcube.cube.views.view_plan._CELLS_PER_BATCH", 100)
     random = np.random.default_rng(hold * 10 + clear)
     values = {s: random.choice([0, 1, np.nan], 120, p=[0.35, 0.55, 0.1]) for s in "abc"}
     cube = new_cube()

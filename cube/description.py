@@ -1,0 +1,66 @@
+"""What a plan says about its rows, so that rules and SQL need not know which query made them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamcube.cube.timeline.grid import Grid
+
+RECENT_CELLS = 256
+"""The `reach` of a result that is revised, if it knows no better bound."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A result's unit of time: `stride` steps of a grid, or of just the steps that are `kept`."""
+
+    grid: Grid
+    stride: int = 1
+    kept: np.ndarray | None = None
+
+    @property
+    def nominal(self) -> int:
+        """Its usual length in microseconds."""
+        return self.grid.step.nominal * self.stride
+
+    def number(self, times: Any) -> np.ndarray:
+        """Number the cells that hold these times, so that neighbours differ by one."""
+        steps = self.grid.index(times)
+        return (steps if self.kept is None else np.searchsorted(self.kept, steps)) // self.stride
+
+    def count(self, length: int) -> int:
+        """How many cells it takes to last so many microseconds; at least one."""
+        return max(1, -(-length // self.nominal))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """Which series each row of a result is about, when, and how long it can still change."""
+
+    keys: tuple[str, ...]
+    """The columns that name a row's series. Several, or a list, name a pair or a group."""
+    sign: str | None = None
+    """If given, a row is about the first of two keys where this column is positive, else the
+    second."""
+    grouping: tuple[str, ...] | None = None
+    """The labels that are joined in those names; by default the cube's levels."""
+    labels: tuple[str, ...] = ()
+    """The columns that hold labels of the series."""
+    measures: tuple[str, ...] | None = None
+    """Of a view: the measures in its `measure` column."""
+
+    time: str | None
+    """The column of a row's time. Without one, the result tells how things stand now."""
+    end: str | None = None
+    """The column of the last cell that a row covers."""
+    cell: Cell
+    settled_before: int
+    """On a settled snapshot, the rows before this time have been found, but for late data."""
+
+    reach: int | None = 0
+    """How many cells before `settled_before` rows may yet appear or change. None is no bound."""
+    grows: bool = False
+    """Whether rows are episodes, whose `end` moves on for as long as they last."""
+    is_log: bool = False
+    """Whether more rows may yet come at the very last settled instant, as events do."""
