@@ -41,3 +41,4 @@ dependencies:
   - threadpoolctl>=3.5
   - uvicorn>=0.34
   - xarray>=2025.1
+  - xlsxwriter>=3.2.9

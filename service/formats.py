@@ -83,13 +83,14 @@ def arrow_table(frame: pd.DataFrame) -> pa.Table:
         ) from None
 
 
-def batches_of_cells(frame: pd.DataFrame, cell: Callable[[Any], str]) -> Iterator[Iterator[Any]]:
+def batches_of_cells(frame: pd.DataFrame, cell: Callable[[Any], Any]) -> Iterator[Iterator[Any]]:
+    """The rows, some thousands at a time, with `cell` applied to each value."""
     for start in range(0, len(frame), _BATCH_ROWS):
         batch = frame.iloc[start : start + _BATCH_ROWS]
-        yield zip(*(_texts(column, cell) for _, column in batch.items()), strict=True)
+        yield zip(*(_converted(column, cell) for _, column in batch.items()), strict=True)
 
 
-def _texts(column: pd.Series, cell: Callable[[Any], str]) -> list[str]:
+def _converted(column: pd.Series, cell: Callable[[Any], Any]) -> list[Any]:
     """Times and labels repeat, so each distinct one is converted once."""
     if column.dtype == object or column.dtype.kind == "f":
         return [cell(value) for value in column.tolist()]
@@ -136,7 +137,7 @@ def _csv_cell(value: Any) -> str:
 
 
 def _table_column(name: str, column: pd.Series) -> list[str]:
-    name, cells = _shown(name), _texts(column, _shown)
+    name, cells = _shown(name), _converted(column, _shown)
     if column.dtype.kind not in "iuf":
         widths = {cell: cell_len(cell) for cell in {name, *cells}}
         width = max(widths.values())

@@ -4,10 +4,9 @@
 gives it `result`, which runs a view or query, and adds --explain, --materialize and --schedule.
 """
 
-import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ import click
 from streamcube.service.cli.flags import bundled
 from streamcube.service.cli.program import tell
 from streamcube.service.cli.progress import progress
+from streamcube.service.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +53,7 @@ class Output:
             return
         if self.format == "xlsx":
             with self._opened() as stream:
-                workbooks.write_workbook(frame, stream)
+                stream.write(workbooks.workbook(frame))
             return
         self.write_text(formats.TEXT_FORMATS[self.format](frame))
         if self.format == "csv" and (formula := workbooks.first_formula(frame)):
@@ -88,24 +88,13 @@ class Output:
         with self._opened() as stream:
             pq.write_table(table, stream, compression="zstd")
 
-    @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
-        """A plain file is replaced only once it is whole."""
+    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+        """A link, pipe or device is written through, and a plain file is replaced."""
         if self.file is None:
-            yield sys.stdout.buffer
-        elif self.file.is_symlink() or (self.file.exists() and not self.file.is_file()):
-            with self.file.open("wb") as stream:
-                yield stream
-        else:
-            partial = self.file.with_name(f".{self.file.name}.{os.getpid()}")
-            try:
-                with partial.open("wb") as stream:
-                    if self.file.exists():
-                        partial.chmod(self.file.stat().st_mode)
-                    yield stream
-                partial.replace(self.file)
-            finally:
-                partial.unlink(missing_ok=True)
+            return nullcontext(sys.stdout.buffer)
+        if self.file.is_symlink() or (self.file.exists() and not self.file.is_file()):
+            return self.file.open("wb")
+        return replacing(self.file)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Runs each section of the report on a cube, and writes the page."""
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import jinja2
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
+from streamcube.service.files import replacing
 from streamcube.service.report import charts, groups, leads, overview, patterns, unusual
 from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.files import unused
@@ -92,12 +92,8 @@ class Report:
         `command` is what to type after `streamcube` to see the cube in the dashboard.
         """
         text, path = self.html(command), unused(wanted, _is_report)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            partial.write_text(text, "utf-8", "backslashreplace")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as stream:
+            stream.write(text.encode("utf-8", "backslashreplace"))
         return path
 
 

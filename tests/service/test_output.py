@@ -108,6 +108,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 def test_a_workbook_keeps_labels_as_text(tmp_path):
     labels = ["=1+1", "@SUM(A1)", "-2+3", "007", "1-2", " a<b>&", "_x0041_", *LABELS]
+    labels += ["{=1+1}", "http://127.0.0.1/a", "<r><t>a</t></r>"]
     time = pd.Timestamp("2024-07-01 12:30", tz="Europe/Berlin")
     frame = pd.DataFrame({"=name": labels, "time": time, "gap": np.nan, "v": -0.1, "big": 2**60})
     Output(None, file := tmp_path / "a.xlsx").write(frame)
