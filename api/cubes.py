@@ -10,15 +10,15 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.cluster import upkeep
 from streamcube.cluster.advice import advice_for_cube
-from streamcube.cluster.amending import amend
+from streamcube.cluster.editing.amending import amend
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.jobs import Job
-from streamcube.cluster.notices import warn
-from streamcube.cluster.rules import watch
+from streamcube.cluster.refresh import refresh
+from streamcube.cluster.rules import operations
 from streamcube.cluster.schedules import describe_schedules
+from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.workers import checked_cluster
 from streamcube.cube import tables
 from streamcube.cube.batch import Batch, IngestReport, Tally
@@ -29,12 +29,13 @@ from streamcube.cube.editing.relabel import relabel
 from streamcube.cube.editing.rename import rename
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.ingest import ingest_events
-from streamcube.cube.events.logs import EventsSpec, StoredEvents
+from streamcube.cube.events.spec import EventsSpec, StoredEvents
 from streamcube.cube.ingest import ingest_batches
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.schema import Schema
+from streamcube.cube.sql.plan import SqlPlan
 from streamcube.cube.sql.running import run_sql
-from streamcube.cube.sql.spec import SqlPlan, SqlSpec
+from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.backup import back_up
 from streamcube.cube.store.store import Store
 from streamcube.cube.summary import summarize
@@ -310,16 +311,16 @@ class Cube(Checked):
     def _add_rules(self, given: RuleSet) -> None:
         specs = given.checked(self)
         with self._engine.writing(Entry("rule", name=", ".join(specs))) as session:
-            watch.add_rules(self._store, session, specs)
+            operations.add_rules(self._store, session, specs)
 
     def _try_rules(self, given: RuleSet) -> pd.DataFrame:
         specs = given.checked(self)
         with self._engine.reading(Entry("rule", "tried on history")) as session:
-            return to_frame(watch.try_rules(self._store, session, specs))
+            return to_frame(operations.try_rules(self._store, session, specs))
 
     def refresh(self) -> None:
         """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
-        warn(upkeep.refresh(self._engine))
+        warn(refresh(self._engine))
 
     def jobs(self) -> pd.DataFrame:
         """The latest jobs and queries of every process, oldest first."""
@@ -397,7 +398,7 @@ class Cube(Checked):
         """The cube's settings, measures, tables, counts and sizes."""
         running = {
             "schedules": describe_schedules(self._store),
-            "rules": watch.describe_rules(self._store),
+            "rules": operations.describe_rules(self._store),
             "advice": advice_for_cube(self._store),
         }
         return summarize(self._store.snapshot()) | running

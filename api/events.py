@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.logs import DerivedEvents, EventsSpec
+from streamcube.cube.events.spec import DerivedEvents, EventsSpec
 from streamcube.cube.plan import plan_of
 from streamcube.cube.timeline.slices import parse_slice
 from streamcube.cube.views.view_plan import ViewPlan

@@ -9,8 +9,8 @@ from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.jobs import Job
-from streamcube.cluster.notices import warn
 from streamcube.cluster.schedules import add_schedule
+from streamcube.cluster.user_warnings import warn
 from streamcube.cube import plan, tables
 from streamcube.cube.calls import Checked
 from streamcube.cube.plan import plan_of

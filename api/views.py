@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamcube.anomalies import Anomalies, Changes
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.history import Entry
-from streamcube.cluster.notices import warn
+from streamcube.cluster.user_warnings import warn
 from streamcube.correlations import Correlations
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError

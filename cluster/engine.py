@@ -10,10 +10,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+import streamcube.cube.events.plan
+import streamcube.cube.sql.plan  # noqa: F401 (these two register their planners)
 from streamcube.cluster.history import Entry, logged
 from streamcube.cluster.jobs import Job
-from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Runner
+from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.workers import Workers
 from streamcube.cube.plan import Plan, Query, plan_of
 from streamcube.cube.repair import repair

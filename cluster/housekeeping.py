@@ -3,7 +3,7 @@
 import logging
 
 from streamcube.cluster.history import Entry, logged
-from streamcube.cluster.rules import watch
+from streamcube.cluster.rules import operations
 from streamcube.cube import retention, tables
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush
@@ -43,7 +43,7 @@ def _expire(store: Store, session: Session) -> None:
         if any(part.span.start < horizon for part in base.tail.parts):
             flush(store, session)
         with store.committing() as change:
-            needed_from = watch.needed_from(store, session)
+            needed_from = operations.needed_from(store, session)
             expiry = retention.expire(change, session, horizon, forgotten, needed_from)
     if expiry is not None:
         entry = Entry("expire", expiry.description, rows=expiry.readings)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from streamcube.cluster.notices import warn
 from streamcube.cluster.runner import Cancelled, Runner
+from streamcube.cluster.user_warnings import warn
 from streamcube.cube.arguments import number
 from streamcube.cube.calls import Checked
 from streamcube.cube.errors import StreamCubeError

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from streamcube.cluster.patience import POLL_SECONDS, ClusterLost, Watchdog, begin
+from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, Watchdog, begin
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores

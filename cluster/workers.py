@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamcube.cluster import patience
+from streamcube.cluster import watchdog
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
@@ -49,7 +49,7 @@ class Workers:
             return
         client = self.client()
         if client.status != "running":
-            raise patience.ClusterLost("the connection to the scheduler was lost")
+            raise watchdog.ClusterLost("the connection to the scheduler was lost")
         if lacking := _failing(client, find_spec, "streamcube"):
             raise StreamCubeError(
                 f"The workers {lacking} cannot import streamcube. Install it there."
@@ -167,9 +167,9 @@ def _version_check() -> Callable[[str], bool]:
 
 
 def _failing(client: "Client", check: Callable[[str], object], argument: str) -> list[str]:
-    asking = patience.begin(client, lambda: client.run(lambda: bool(check(argument))))
+    asking = watchdog.begin(client, lambda: client.run(lambda: bool(check(argument))))
     try:
-        answers = asking.result(patience.SILENT_SECONDS)
+        answers = asking.result(watchdog.SILENT_SECONDS)
     except (OSError, CancelledError):
         asking.cancel()
         raise StreamCubeError(

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 import pyarrow as pa
 
-from streamcube.cluster.notices import warn
+from streamcube.cluster.user_warnings import warn
 from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.remote.hosts import is_loopback

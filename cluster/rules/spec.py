@@ -8,7 +8,7 @@ from streamcube.cluster.rules.actions import checked_actions
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.logs import EventsSpec, StoredEvents
+from streamcube.cube.events.spec import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification

@@ -67,24 +67,28 @@ def time_buckets(text: str) -> tuple[Duration, ...]:
     """The constant lengths to which a SELECT rounds times, shortest first."""
     steps = []
     for node in _nodes(parse_select(text, "query()")):
-        if node.get("function_name", "").casefold() in _BUCKET_FUNCTIONS and node["children"]:
+        if node.get("function_name", "").casefold() in _BUCKET_FUNCTIONS and _arguments(node):
             with suppress(StreamCubeError):  # a column or an expression
-                steps.append(Duration.parse(_constant(node["children"][0])))
+                steps.append(Duration.parse(_constant(_arguments(node)[0])))
     return tuple(sorted(steps, key=lambda step: step.nominal))
 
 
 def _constant(node: Node) -> str:
     """A literal as text, or else "". The parser makes `interval 5 minute` a call of to_minutes."""
     if node["class"] == "CONSTANT":
-        return str(node["value"].get("value", ""))
+        return str(node["literal"].get("text") if "literal" in node else node["value"].get("value"))
     if node["class"] == "CAST":
         return _constant(node["child"])
-    name, arguments = node.get("function_name", ""), node.get("children", ())
+    name, arguments = node.get("function_name", ""), _arguments(node)
     if len(arguments) != 1 or not (amount := _constant(arguments[0])):
         return ""
     if name.startswith("to_"):
         return f"{amount} {name.removeprefix('to_')}"
     return amount if name == "trunc" else ""
+
+
+def _arguments(call: Node) -> list[Node]:
+    return call.get("children") or [each["expression"] for each in call.get("arguments", ())]
 
 
 def lists_tables(tree: Node) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.logs import Piece, read_pieces
+from streamcube.cube.events.plan import Piece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace

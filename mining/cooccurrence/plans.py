@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.description import RECENT_CELLS, Description
-from streamcube.cube.events.logs import EventsPlan, Piece, pieces_within, read_pieces
+from streamcube.cube.events.plan import EventsPlan, Piece, pieces_within, read_pieces
 from streamcube.cube.executor import InPlace
 from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
 from streamcube.cube.store.snapshot import Table

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamcube.cube.arguments import number, one_of, whole_number
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.logs import EventsSpec
+from streamcube.cube.events.spec import EventsSpec
 from streamcube.cube.specs import specification
 from streamcube.cube.timeline.durations import Duration
 

@@ -43,7 +43,7 @@ def list_schedules(path: str, output: Output) -> None:
 @cluster_option
 def run(path: str, cluster: int | str | None) -> None:
     """Run schedules, rules and retention as they fall due, until stopped."""
-    from streamcube.cluster.upkeep import keep_current
+    from streamcube.cluster.background import keep_current
 
     if "://" in path:
         raise click.BadParameter("A service runs its own schedules.", param_hint="CUBE")

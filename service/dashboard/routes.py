@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from streamcube.cluster.notices import gathering_warnings
+from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cubes import Cube
 from streamcube.service.dashboard import activity, anomalies, lines, pairs, patterns, related
 from streamcube.service.dashboard.catalog import outline, snapshot_of

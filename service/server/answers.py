@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from streamcube.cluster.engine import to_frame
-from streamcube.cluster.notices import gathering_warnings
+from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.errors import StreamCubeError
 from streamcube.remote.connection import TYPED_JSON
 from streamcube.remote.tables import ARROW, stream_pieces

@@ -11,8 +11,8 @@ from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from streamcube.cluster.background import keep_current
 from streamcube.cluster.runner import Watcher, watching
-from streamcube.cluster.upkeep import keep_current
 from streamcube.cubes import Cube
 from streamcube.rules import register_action
 from streamcube.service.dashboard import routes as dashboard_routes

@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.jobs import Job
-from streamcube.cluster.notices import gathering_warnings
 from streamcube.cluster.runner import Runner, Watcher, watching
+from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.plan import Plan
 from streamcube.cubes import Cube
 from streamcube.queries import Query

@@ -21,7 +21,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from streamcube.cluster.rules.watch import describe_rules
+from streamcube.cluster.rules.operations import describe_rules
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import is_finite

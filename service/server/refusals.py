@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from streamcube.cluster.patience import ClusterLost
+from streamcube.cluster.watchdog import ClusterLost
 from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import DamagedFile

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamcube import recipes
-from streamcube.cluster.notices import gathering_warnings
+from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cubes import Cube
 from streamcube.remote.values import decode
 

@@ -1,7 +1,7 @@
 import pytest
 
-from streamcube.cluster.chores import Agenda
 from streamcube.cluster.runner import Runner
+from streamcube.cluster.work_queue import WorkQueue
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def run_due():
     """Does what a service would find due at one look, in turn. Returns the warnings."""
 
     def run(cube):
-        chores, workers = Agenda(cube._engine).due(), cube._engine.workers
-        return [warning for chore in chores for warning in chore.work(Runner(workers))]
+        items, workers = WorkQueue(cube._engine).due(), cube._engine.workers
+        return [warning for item in items for warning in item.work(Runner(workers))]
 
     return run

@@ -9,7 +9,7 @@ import pytest
 import streamcube as sc
 from naive import rules as naive
 from streamcube.cluster.history import Entry
-from streamcube.cluster.rules import watch
+from streamcube.cluster.rules import operations
 from streamcube.cluster.rules.spec import RuleSpec
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
@@ -259,7 +259,7 @@ def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
         # Not through `checked`: the limits must hold even for what the parser lets by.
         spec = RuleSpec("kept", where, priority=-len(where), confined=True)
         with cube._engine.writing(Entry("rule")) as session:
-            watch.add_rules(cube._store, session, {name: spec})
+            operations.add_rules(cube._store, session, {name: spec})
 
     cube = new_cube()
     cube.ingest(readings(a=[0]))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cluster import chores, schedules
+from streamcube.cluster import schedules, work_queue
 from support import one_series, regular
 
 SENSORS = ["rack", "sensor"]
@@ -24,7 +24,7 @@ def clock(monkeypatch):
             return int(self.seconds * 1e6)
 
     fake = Clock()
-    for module in (chores, schedules):
+    for module in (work_queue, schedules):
         monkeypatch.setattr(module, "now", fake)
     return fake
 

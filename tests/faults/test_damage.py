@@ -12,10 +12,10 @@ import pytest
 from faults import feed
 
 import streamcube as sc
-from streamcube.cluster.chores import Agenda
 from streamcube.cluster.history import Entry
 from streamcube.cluster.housekeeping import keep_house
 from streamcube.cluster.runner import Runner
+from streamcube.cluster.work_queue import WorkQueue
 from streamcube.cube.repair import repair
 from streamcube.cube.store.files import DamagedFile
 from support import regular
@@ -177,7 +177,7 @@ def test_damage_that_leaves_the_files_times_alone(cube, monkeypatch):
 @pytest.mark.parametrize("kind", ["synopses", "states", "tables"])
 def test_a_service_rebuilds_what_is_damaged(cube, kind):
     flip(files(cube, kind)[0])
-    (house,) = (chore for chore in Agenda(cube._engine).due() if chore.key[0] == "house")
+    (house,) = (item for item in WorkQueue(cube._engine).due() if item.key[0] == "housekeeping")
     assert house.work(Runner(cube._engine.workers)) == []
     cube.verify()
     assert feed.batches_in(cube) == ALL

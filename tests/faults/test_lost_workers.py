@@ -11,7 +11,7 @@ from faults import actors, feed
 
 import streamcube as sc
 from streamcube.cluster import runner
-from streamcube.cluster.upkeep import keep_current
+from streamcube.cluster.background import keep_current
 from support import regular
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
@@ -19,12 +19,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("streamcube.cluster.patience._ASKING_SECONDS", 0.2)
+    monkeypatch.setattr("streamcube.cluster.watchdog._ASKING_SECONDS", 0.2)
     monkeypatch.setattr("streamcube.cluster.workers._JOIN_SECONDS", 3)
 
     def lose_patience():
-        monkeypatch.setattr("streamcube.cluster.patience.SILENT_SECONDS", 1)
-        monkeypatch.setattr("streamcube.cluster.patience.UNSTAFFED_SECONDS", 2)
+        monkeypatch.setattr("streamcube.cluster.watchdog.SILENT_SECONDS", 1)
+        monkeypatch.setattr("streamcube.cluster.watchdog.UNSTAFFED_SECONDS", 2)
 
     return lose_patience
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from naive import cooccurrence as naive
-from streamcube.cube.events.logs import Piece, pieces_within
+from streamcube.cube.events.plan import Piece, pieces_within
 from streamcube.cube.executor import InPlace
 from streamcube.cube.store.events import Events
 from streamcube.cube.store.files import SCRATCH, Workspace

@@ -8,8 +8,8 @@ from typing import Literal
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.housekeeping import keep_house
-from streamcube.cluster.rules import actions, watch
-from streamcube.cluster.rules.book import Book
+from streamcube.cluster.rules import actions, operations
+from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.schedules import LastRun, last_runs, run_schedule
 from streamcube.cube import tables
@@ -21,20 +21,20 @@ from streamcube.cube.store.locks import if_free, lock_of
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.timeline.clock import now
 
-Key = tuple[Literal["table", "rules", "action", "house"], str]
+Key = tuple[Literal["table", "rules", "action", "housekeeping"], str]
 _HOUSEKEEPING_SECONDS = 60
 _REST_SECONDS = 5
 """After a failure, such as a full disk, which may pass."""
 
 
 @dataclass(frozen=True)
-class Chore:
+class WorkItem:
     key: Key
     work: Callable[[Runner], list[str]]
     """Returns warnings. It does nothing if another process is at it."""
 
 
-class Agenda:
+class WorkQueue:
     """A look that finds nothing due reads a few rows of the catalog, and writes nothing."""
 
     def __init__(self, engine: Engine) -> None:
@@ -42,20 +42,20 @@ class Agenda:
         self._not_before: dict[Key, float] = {}
         self._read: dict[Key, int] = {}
         """The commit that each family of rules last read."""
-        self._book: tuple[Book, list[list[str]]] | None = None
+        self._evaluator: tuple[Evaluator, list[list[str]]] | None = None
 
-    def due(self, running: Container[Key] = ()) -> list[Chore]:
+    def due(self, running: Container[Key] = ()) -> list[WorkItem]:
         """Within each kind, the most urgent comes first."""
         moment = time.monotonic()
         self._not_before = {k: t for k, t in self._not_before.copy().items() if t > moment}
-        house = Chore(("house", ""), self._keep_house)
-        chores = [*self._tables(), *self._rules(), *self._deliveries(), house]
-        return [c for c in chores if c.key not in running and c.key not in self._not_before]
+        house = WorkItem(("housekeeping", ""), self._keep_house)
+        items = [*self._tables(), *self._rules(), *self._deliveries(), house]
+        return [c for c in items if c.key not in running and c.key not in self._not_before]
 
     def rest(self, key: Key, seconds: float = _REST_SECONDS) -> None:
         self._not_before[key] = time.monotonic() + seconds
 
-    def _tables(self) -> Iterator[Chore]:
+    def _tables(self) -> Iterator[WorkItem]:
         """A table waits for those that it reads, if they fell due no later than it did."""
         known, runs, moment = self._store.snapshot().tables, last_runs(self._store), now()
         order = tables.in_order_of_need(known)
@@ -64,29 +64,31 @@ class Agenda:
         for name in sorted(due, key=due.__getitem__):
             reads = known[name].spec.get("tables", ())
             if due[name] <= moment and all(folded.get(r, moment + 1) > due[name] for r in reads):
-                yield Chore(("table", name), partial(self._run_schedule, name))
+                yield WorkItem(("table", name), partial(self._run_schedule, name))
         plain = [name for name in order if name not in due]
         waiting = {name.casefold() for name in plain if ("table", name) not in self._not_before}
         for name in plain:
             if waiting.isdisjoint(known[name].spec.get("tables", ())):
-                yield Chore(("table", name), partial(self._update_table, name))
+                yield WorkItem(("table", name), partial(self._update_table, name))
 
-    def _rules(self) -> Iterator[Chore]:
+    def _rules(self) -> Iterator[WorkItem]:
         snapshot = self._store.snapshot()
-        if self._book is None or self._book[0].snapshot.version != snapshot.version:
+        if self._evaluator is None or self._evaluator[0].snapshot.version != snapshot.version:
             # It reads no file, and so needs no lease.
             workspace, runner = Workspace(snapshot.folder, ""), Runner(self._engine.workers)
-            book = Book(self._store, Session(snapshot, workspace, runner), {})
-            self._book = book, book.families()
-        book, families = self._book
+            evaluator = Evaluator(self._store, Session(snapshot, workspace, runner), {})
+            self._evaluator = evaluator, evaluator.families()
+        evaluator, families = self._evaluator
         for names in families:
             key: Key = "rules", "\n".join(names)
-            if self._read.get(key) != snapshot.version or any(map(book.is_due_by_the_clock, names)):
-                yield Chore(key, partial(self._evaluate, key, names, snapshot.version))
+            if self._read.get(key) != snapshot.version or any(
+                map(evaluator.is_due_by_the_clock, names)
+            ):
+                yield WorkItem(key, partial(self._evaluate, key, names, snapshot.version))
 
-    def _deliveries(self) -> Iterator[Chore]:
+    def _deliveries(self) -> Iterator[WorkItem]:
         for action in actions.waiting_actions(self._store, due_only=True):
-            yield Chore(("action", action), partial(self._deliver, action))
+            yield WorkItem(("action", action), partial(self._deliver, action))
 
     def _run_schedule(self, name: str, runner: Runner) -> list[str]:
         store = self._store
@@ -110,7 +112,7 @@ class Agenda:
             if not is_free:
                 return []
             with self._store.writing(runner) as session:
-                failures = watch.evaluate(self._store, session, names)
+                failures = operations.evaluate(self._store, session, names)
         if not failures:  # else it is tried again, though nothing may have changed
             self._read[key] = version
         else:
@@ -125,7 +127,7 @@ class Agenda:
         return warnings
 
     def _keep_house(self, runner: Runner) -> list[str]:
-        self.rest(("house", ""), _HOUSEKEEPING_SECONDS)
+        self.rest(("housekeeping", ""), _HOUSEKEEPING_SECONDS)
         with self._store.writing(runner) as session:
             problems = repair(self._store, session)
             advance_watermark(self._store, session)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cluster.rules.actions import bind, shown
-from streamcube.cluster.rules.book import Book, Replay
+from streamcube.cluster.rules.evaluator import Evaluator, Replay
 from streamcube.cluster.rules.sources import Progress
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.errors import StreamCubeError
@@ -41,15 +41,18 @@ def _enter(store: Store, session: Session, change: Change, drafts: Mapping[str, 
     for name in drafts.keys() - change.base.rules.keys():
         change.logs[name] = Log(name, -FOREVER)
         change.mark_log_dirty(name, [ALWAYS])
-    old, book = Book(store, session, {}), Book(store, session.seeing(change.preview()), drafts)
-    for name in book.in_order():
+    old, evaluator = (
+        Evaluator(store, session, {}),
+        Evaluator(store, session.seeing(change.preview()), drafts),
+    )
+    for name in evaluator.in_order():
         if name in drafts:
             spec, before = drafts[name], old.specs.get(name)
             is_same = before and replace(before, then=spec.then, priority=spec.priority) == spec
-            progress = old.progress(name) if is_same else book.first_progress(name)
+            progress = old.progress(name) if is_same else evaluator.first_progress(name)
             change.rules[name] = _update(name, spec, progress, [])
-        elif drafts.keys() & book.parents(name):
-            book.source(name)  # it must still work
+        elif drafts.keys() & evaluator.parents(name):
+            evaluator.source(name)  # it must still work
 
 
 def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> pa.Table:
@@ -84,10 +87,10 @@ def needed_from(store: Store, session: Session) -> int:
     """The earliest reading that retention must leave for rules."""
     if store.schema.keep_raw is None and not is_finite(store.snapshot().expired_before):
         return FOREVER
-    book, needed = Book(store, session.seeing(store.snapshot()), {}), FOREVER
-    for name in book.specs:
+    evaluator, needed = Evaluator(store, session.seeing(store.snapshot()), {}), FOREVER
+    for name in evaluator.specs:
         with suppress(StreamCubeError):  # it reads nothing, or `evaluate` reports it
-            needed = min(needed, book.source(name).holds_from(book.progress(name)))
+            needed = min(needed, evaluator.source(name).holds_from(evaluator.progress(name)))
     return needed
 
 
@@ -103,6 +106,7 @@ def describe_rules(store: Store) -> dict[str, dict[str, Any]]:
         described[name] = {
             "on": str(spec.on),
             **{key: getattr(spec, key) for key in ("where", "hold", "clear", "priority")},
+            "reads": list(rule.reads),
             "then": [shown(action) for action in spec.then],
             "alerts": alerts.get(name, 0),
             "undelivered": pending.get(name, 0),
@@ -111,20 +115,20 @@ def describe_rules(store: Store) -> dict[str, dict[str, Any]]:
 
 
 def _evaluate(store: Store, session: Session, name: str) -> None:
-    book = Book(store, session, {})
-    if (before := book.progress_if_any(name)) is None or name not in book.specs:
+    evaluator = Evaluator(store, session, {})
+    if (before := evaluator.progress_if_any(name)) is None or name not in evaluator.specs:
         return  # it has been dropped
     progress = replace(before, latest=dict(before.latest))
-    alerts, fired = book.step(name, progress)
+    alerts, fired = evaluator.step(name, progress)
     if not alerts and progress == before:
         return
     progress.version = session.snapshot.version
     # Adding and dropping a rule take both locks. Only its log needs the one that ingest holds.
     with store.changing(session, READINGS_LOCK if fired else TABLES_LOCK) as change:
         rule = change.base.rules.get(name)
-        if rule != session.snapshot.rules[name] or book.progress_if_any(name) != before:
+        if rule != session.snapshot.rules[name] or evaluator.progress_if_any(name) != before:
             return
-        change.rules[name] = _update(name, book.specs[name], progress, alerts)
+        change.rules[name] = _update(name, evaluator.specs[name], progress, alerts)
         if fired:
             _publish(change, session, name, fired)
 

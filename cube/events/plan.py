@@ -1,4 +1,4 @@
-"""Event logs as queries: one that is stored, or one that is made of another query's rows."""
+"""Reads the events of a stored log, or makes them of another query's rows."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -11,74 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.description import RECENT_CELLS, Cell, Description
-from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Plan, Query, check_fits, plan_of, time_type
-from streamcube.cube.regions import TOTAL, Naming, tag_column
-from streamcube.cube.series import SeriesTable
-from streamcube.cube.specs import specification
+from streamcube.cube.errors import unknown
+from streamcube.cube.events.spec import (
+    REGION,
+    DerivedEvents,
+    EventsSpec,
+    StoredEvents,
+    labels_by_name,
+)
+from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
+from streamcube.cube.regions import TOTAL, Naming
 from streamcube.cube.store.events import Events, read_events
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull
 
 T = TypeVar("T")
-REGION = "region"
 _SIDES = ("left_region", "right_region")
-
-
-@specification("stored_events")
-@dataclass(frozen=True)
-class StoredEvents:
-    name: str
-
-    def __str__(self) -> str:
-        return f"cube.events({self.name!r})"
-
-
-@specification("derived_events")
-@dataclass(frozen=True)
-class DerivedEvents:
-    """Each row of `query` is an event, at its first time; one for each region, if they are used."""
-
-    query: Query
-    stream: str
-    item: str
-    levels: tuple[str, ...]
-    """The labels that are joined in the names of the query's regions."""
-
-    def checked(self, columns: pa.Schema, series: SeriesTable, tags: list[str]) -> "DerivedEvents":
-        """`tags` are those that the regions' names can hold."""
-        labels = {label: name for name, label in _labels_by_name(series, columns).items()}
-        own = [field.name for field in columns if not pa.types.is_timestamp(field.type)]
-        choices = list(dict.fromkeys([*own, REGION, *self.levels, *(labels[tag] for tag in tags)]))
-        for role, given in (("stream", self.stream), ("item", self.item)):
-            if not isinstance(given, str) or given not in choices:
-                raise unknown(role, given, choices)
-        if self.stream == self.item:
-            raise StreamCubeError(f"stream= and item= both name {self.item!r}. Change one.")
-        return self
-
-    def __str__(self) -> str:
-        return f"{self.query}.events(stream={self.stream!r}, item={self.item!r})"
-
-
-@specification("events")
-@dataclass(frozen=True)
-class EventsSpec:
-    source: StoredEvents | DerivedEvents
-    span: Span = ALWAYS
-
-    def plan(self, session: Session) -> "EventsPlan":
-        if isinstance(self.source, StoredEvents):
-            return _Stored(session, self, self.source.name)
-        return _Derived(session, self, self.source)
-
-    def __str__(self) -> str:
-        if self.span == ALWAYS:
-            return str(self.source)
-        return f"{self.source}.sel(time={slice_text(self.span)})"
 
 
 @dataclass(frozen=True)
@@ -114,6 +64,13 @@ class EventsPlan(Plan):
         pieces = [piece for span in spans for piece in self.pieces(span)]
         tasks = [partial(_sink_rows, sink, self.columns, piece) for piece in pieces]
         return self.session.executor.run(tasks, "Reading events", work=sum(p.rows for p in pieces))
+
+
+@plan_of.register
+def _plan(spec: EventsSpec, session: Session) -> EventsPlan:
+    if isinstance(spec.source, StoredEvents):
+        return _Stored(session, spec, spec.source.name)
+    return _Derived(session, spec, spec.source)
 
 
 def pieces_within(pieces: list[Piece], span: Span) -> list[Piece]:
@@ -202,7 +159,7 @@ class _Derived(EventsPlan):
     def pieces(self, span: Span) -> list[Piece]:
         span &= self.spec.span
         series, source = self.session.snapshot.series, self._source
-        labels = _labels_by_name(series, self._rows.columns)
+        labels = labels_by_name(series, self._rows.columns)
         use = partial(_events_of_rows, source, Naming.of(series, source.levels), labels)
         found = self._rows.run(clip([span], ALWAYS), use)
         self.warnings[:] = self._rows.warnings
@@ -224,15 +181,6 @@ def _sink_rows(sink: Callable[[pa.Table, Span], T], columns: pa.Schema, piece: P
     events = piece.read(piece.span).renumbered()
     events = events[np.lexsort((events.item, events.stream, events.time))]
     return sink(events.to_arrow().cast(columns), piece.span)
-
-
-def _labels_by_name(series: SeriesTable, columns: pa.Schema) -> dict[str, str]:
-    """What `stream` and `item` call each label: a tag gives way to a column of its name."""
-    taken = {*columns.names, REGION}
-    return {
-        name if label in series.schema.labels else tag_column(name, taken): label
-        for label, name in series.columns.items()
-    }
 
 
 def _events_of_rows(

@@ -13,7 +13,7 @@ from streamcube.cluster.rules.results import source_of
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.logs import EventsSpec, StoredEvents
+from streamcube.cube.events.spec import EventsSpec, StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql.spec import SqlSpec
@@ -24,7 +24,7 @@ from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 
 
-class Book:
+class Evaluator:
     """The stored rules, with `drafts` in place of any of the same names."""
 
     def __init__(self, store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
@@ -190,7 +190,7 @@ class Book:
         raise unknown("rule, table or event log", name, sorted(names))
 
 
-class Replay(Book):
+class Replay(Evaluator):
     """Runs rules, and those that they build on, over history. It stores nothing."""
 
     def __init__(self, store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:

@@ -13,7 +13,7 @@ from streamcube.cube.editing.moves import Move, unmoved
 from streamcube.cube.editing.rows import Names
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import parts_of
-from streamcube.cube.sql.rewording import Mention, mentions, reworded
+from streamcube.cube.sql.rewriting import Mention, mentions, rewritten
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
@@ -29,11 +29,11 @@ def view_in(spec: object) -> ViewSpec | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Follower:
+class QueryRewriter:
     move: Move
     after: Snapshot
 
-    def follow(self, spec: Any, owner: str) -> Any:
+    def rewrite(self, spec: Any, owner: str) -> Any:
         """`owner` names the table or rule, for a refusal."""
         if isinstance(spec, Selection):
             return self._with_labels(self._with_measures(spec), spec)
@@ -42,7 +42,7 @@ class Follower:
         if not is_dataclass(spec) or isinstance(spec, type):
             return spec
         new: Any = replace(
-            spec, **{f.name: self.follow(getattr(spec, f.name), owner) for f in fields(spec)}
+            spec, **{f.name: self.rewrite(getattr(spec, f.name), owner) for f in fields(spec)}
         )
         if isinstance(options := getattr(spec, "options", None), PairOptions) and options.of:
             return replace(
@@ -130,7 +130,7 @@ class Follower:
         narrowed = replace(old.selection, include=(*own, *old.selection.include))
         if measure is not None:
             narrowed = replace(narrowed, measures=(measure,), matching=())
-        followed = self.follow(narrowed, "")
+        followed = self.rewrite(narrowed, "")
         values = {
             label: values[0] for label, (_, values) in zip(given, followed.include, strict=False)
         }
@@ -150,7 +150,7 @@ class Follower:
             )
             if new is not None:
                 names[mention] = new
-        return reworded(text, names)
+        return rewritten(text, names)
 
     def _text(self, mention: Mention, owner: str) -> str | None:
         old, column, before = mention.name, mention.compared_with, self.move.before

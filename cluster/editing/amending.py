@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
+from streamcube.cluster.editing.queries import QueryRewriter
+from streamcube.cluster.editing.rules import move_rules
+from streamcube.cluster.editing.tables import move_tables
 from streamcube.cluster.engine import Engine
-from streamcube.cluster.following import Follower
 from streamcube.cluster.history import Entry
-from streamcube.cluster.moving_tables import move_tables
-from streamcube.cluster.notices import warn
-from streamcube.cluster.patience import ClusterLost
-from streamcube.cluster.rules.moving import move_rules
+from streamcube.cluster.user_warnings import warn
+from streamcube.cluster.watchdog import ClusterLost
 from streamcube.cube import tables
 from streamcube.cube.editing.moves import Move
 from streamcube.cube.errors import StreamCubeError
@@ -51,9 +51,9 @@ def _carry_along(store: Store, change: Change, session: Session, move: Move) -> 
         change.mark_dirty(name, [Span(change.base.expired_before, FOREVER)])
     with suppress(DamagedFile):  # or two damaged chunks would each keep the other in place
         build_missing(change, session)
-    follower = Follower(move, change.preview())
-    move_rules(store, change, session, follower)
-    due = move_tables(change, session, follower)
+    rewriter = QueryRewriter(move, change.preview())
+    move_rules(store, change, session, rewriter)
+    due = move_tables(change, session, rewriter)
     purge(change, session)
     return due
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cluster import chores, upkeep
+from streamcube.cluster import background, work_queue
 from streamcube.cluster.rules import actions
 from streamcube.cluster.runner import Runner
 from streamcube.cube import tables
@@ -39,7 +39,7 @@ def rows(cube, name):
 @contextmanager
 def kept_current(cube):
     stop = threading.Event()
-    keeper = threading.Thread(target=upkeep.keep_current, args=(cube._engine, stop))
+    keeper = threading.Thread(target=background.keep_current, args=(cube._engine, stop))
     keeper.start()
     try:
         yield
@@ -51,7 +51,7 @@ def kept_current(cube):
 
 @pytest.fixture
 def cube(new_cube, monkeypatch):
-    monkeypatch.setattr(upkeep, "_LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(background, "_LOOK_SECONDS", 0.02)
     monkeypatch.setattr(actions, "_functions", {})
     cube = new_cube()
     send(cube, 0, 0, 0)
@@ -166,9 +166,9 @@ def test_two_keepers_of_one_cube_do_each_thing_once(cube):
 
 
 def test_it_outlives_any_failure_and_logs_it_once(cube, monkeypatch, caplog):
-    looks, due = [], chores.Agenda.due
+    looks, due = [], work_queue.WorkQueue.due
     failing = lambda *given: looks.append(0) or (due(*given) if len(looks) > 3 else 1 / 0)  # noqa: E731
-    monkeypatch.setattr(chores.Agenda, "due", failing)
+    monkeypatch.setattr(work_queue.WorkQueue, "due", failing)
     cube["x"].schedule("cells", every="50ms")
     cube.add_rule("high", on=cube["x"], where="value > 0", then=lambda alert: sys.exit(3))
     with kept_current(cube):
@@ -193,7 +193,7 @@ def test_alerts_are_delivered_though_housekeeping_fails(cube, monkeypatch):
 
 
 def test_stopping_does_not_wait_for_a_run_and_cancels_it(cube, gate, monkeypatch):
-    monkeypatch.setattr(upkeep, "_STOP_SECONDS", 0.05)
+    monkeypatch.setattr(background, "_STOP_SECONDS", 0.05)
     cube["x"].schedule("slow", every="50ms")
     gate.shut.set()
     send(cube, 2, 0)
@@ -209,17 +209,17 @@ def test_a_look_finds_nothing_to_do_while_nothing_changes(cube):
     cube["x"].materialize("plain")
     cube.add_rule("high", on=cube["x"], where="value > 0")
     cube.add_rule("stopped", on={"silence": "1h"})
-    agenda = chores.Agenda(cube._engine)
+    queue = work_queue.WorkQueue(cube._engine)
     for _ in range(3):
-        for chore in agenda.due():
-            chore.work(Runner(cube._engine.workers))
-    assert agenda.due() == []
+        for item in queue.due():
+            item.work(Runner(cube._engine.workers))
+    assert queue.due() == []
     send(cube, 2, 1)
-    assert [chore.key for chore in agenda.due()] == [("rules", "high"), ("rules", "stopped")]
+    assert [item.key for item in queue.due()] == [("rules", "high"), ("rules", "stopped")]
 
 
 def test_tasks_of_a_slow_chore_give_way_on_the_cluster(cube):
-    crew, workers, priorities = upkeep._Crew(cube._engine), cube._engine.workers, []
+    threads, workers, priorities = background._Threads(cube._engine), cube._engine.workers, []
 
     def work(runner):
         priorities.extend(runner.run([_own_priority] * 2, "Looking", work=10**9))
@@ -227,8 +227,8 @@ def test_tasks_of_a_slow_chore_give_way_on_the_cluster(cube):
 
     for name, seconds in [("quick", 0.1), ("slow", 30)]:
         key = "table", name
-        crew._seconds[key], crew._began[key] = seconds, 0
-        crew._do(chores.Chore(key, work), Runner(workers))
+        threads._seconds[key], threads._began[key] = seconds, 0
+        threads._do(work_queue.WorkItem(key, work), Runner(workers))
     assert priorities[0] < priorities[-1]
 
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from streamcube.cluster.following import Follower, view_in
+from streamcube.cluster.editing.queries import QueryRewriter, view_in
 from streamcube.cube import tables
 from streamcube.cube.editing.cuboids import Regrouper, Regrouping
 from streamcube.cube.editing.moves import Stays
 from streamcube.cube.editing.rows import Names
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.logs import DerivedEvents
+from streamcube.cube.events.spec import DerivedEvents
 from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.change import Change
@@ -25,17 +25,17 @@ from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
 
 
-def move_tables(change: Change, session: Session, follower: Follower) -> list[str]:
+def move_tables(change: Change, session: Session, rewriter: QueryRewriter) -> list[str]:
     """Returns those that are left to be updated, in order of need."""
     moved, due = [], set()
     for name, old in change.base.tables.items():
         query = from_json(old.spec)
         new = old
-        if (followed := follower.follow(query, f"table {name!r}")) != query:
+        if (followed := rewriter.rewrite(query, f"table {name!r}")) != query:
             change.tables[name] = new = replace(old, spec=to_json(followed))
         if view_in(query) is None:
             due.update([name] if old.spec["type"] == "sql" else [])
-        elif (table := _Moved(change, follower, old, new)).first.sources:
+        elif (table := _Moved(change, rewriter, old, new)).first.sources:
             moved.append(table)
     for table in moved:
         table.mark_dirty()
@@ -55,15 +55,15 @@ def move_tables(change: Change, session: Session, follower: Follower) -> list[st
 
 
 class _Moved:
-    def __init__(self, change: Change, follower: Follower, old: Table, new: Table) -> None:
-        self._change, self._move, self._table, self.name = change, follower.move, new, new.name
+    def __init__(self, change: Change, rewriter: QueryRewriter, old: Table, new: Table) -> None:
+        self._change, self._move, self._table, self.name = change, rewriter.move, new, new.name
         self._query = from_json(new.spec)
         views = view_in(from_json(old.spec)), view_in(self._query)
         assert views[0] is not None and views[1] is not None
         self._views = views[0], views[1]
-        self.first = follower.regrouping(*self._views, first=True)
-        self._last = follower.regrouping(*self._views)
-        self._cuboids = list(cuboids.of(follower.after, new))
+        self.first = rewriter.regrouping(*self._views, first=True)
+        self._last = rewriter.regrouping(*self._views)
+        self._cuboids = list(cuboids.of(rewriter.after, new))
         self._regroupers = [Regrouper(self.first, cuboid) for cuboid in self._cuboids]
         self._changed = hull(self._last.expired_changes(name) for name in self._last.sources)
 

@@ -30,7 +30,7 @@ def mentions(select: str) -> list[Mention]:
     return sorted(set(_mentions(parse_select(select, "query()"), select.encode())))
 
 
-def reworded(select: str, names: Mapping[Mention, str]) -> str:
+def rewritten(select: str, names: Mapping[Mention, str]) -> str:
     text = select.encode()
     for mention in sorted(names, reverse=True):
         quoted = (identifier if mention.is_column else literal)(names[mention])

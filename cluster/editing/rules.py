@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcube.cluster.following import Follower, view_in
-from streamcube.cluster.rules.book import Book
+from streamcube.cluster.editing.queries import QueryRewriter, view_in
 from streamcube.cluster.rules.episodes import Episode
+from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.editing.moves import Move
 from streamcube.cube.editing.rows import Names, Renames
-from streamcube.cube.events.logs import DerivedEvents
+from streamcube.cube.events.spec import DerivedEvents
 from streamcube.cube.regions import JOINT, Naming
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
@@ -25,29 +25,29 @@ from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.reduction.hierarchy import natural_key
 
 
-def move_rules(store: Store, change: Change, session: Session, follower: Follower) -> None:
-    if not (follower.move.labels or follower.move.renamed):
+def move_rules(store: Store, change: Change, session: Session, rewriter: QueryRewriter) -> None:
+    if not (rewriter.move.labels or rewriter.move.renamed):
         return
-    book, renamers = Book(store, session.seeing(change.base), {}), dict[str, _Renamer]()
-    for name in book.in_order():
-        spec, owner = book.specs[name], f"rule {name!r}"
-        query = _watched(book, spec)
-        where = follower.condition(spec, query if isinstance(query, ViewSpec) else None, owner)
-        new = replace(spec, on=follower.follow(spec.on, owner), where=where)
-        parents = [renamers[parent] for parent in book.parents(name)]
-        renamers[name] = renamer = _Renamer.of(follower, query, owner, parents)
-        progress = book.progress(name)
+    evaluator, renamers = Evaluator(store, session.seeing(change.base), {}), dict[str, _Renamer]()
+    for name in evaluator.in_order():
+        spec, owner = evaluator.specs[name], f"rule {name!r}"
+        query = _watched(evaluator, spec)
+        where = rewriter.condition(spec, query if isinstance(query, ViewSpec) else None, owner)
+        new = replace(spec, on=rewriter.rewrite(spec.on, owner), where=where)
+        parents = [renamers[parent] for parent in evaluator.parents(name)]
+        renamers[name] = renamer = _Renamer.of(rewriter, query, owner, parents)
+        progress = evaluator.progress(name)
         latest = renamer.episodes(progress.latest)
-        alerts = renamer.alerts(book.alerts(name, -FOREVER) if renamer.renames else [])
+        alerts = renamer.alerts(evaluator.alerts(name, -FOREVER) if renamer.renames else [])
         if new != spec or alerts or latest != progress.latest:
             rule, state = Rule(name, to_json(new), new.reads), replace(progress, latest=latest)
             change.rules[name] = RuleUpdate(rule, vars(state), new.then, new.priority, (), alerts)
 
 
-def _watched(book: Book, spec: RuleSpec) -> object:
+def _watched(evaluator: Evaluator, spec: RuleSpec) -> object:
     if not isinstance(spec.on, str):
         return spec.on
-    tables = {name.casefold(): table for name, table in book.snapshot.tables.items()}
+    tables = {name.casefold(): table for name, table in evaluator.snapshot.tables.items()}
     return from_json(tables[spec.on.casefold()].spec) if spec.on.casefold() in tables else None
 
 
@@ -61,10 +61,10 @@ class _Renamer:
 
     @classmethod
     def of(
-        cls, follower: Follower, query: object, owner: str, parents: list["_Renamer"]
+        cls, rewriter: QueryRewriter, query: object, owner: str, parents: list["_Renamer"]
     ) -> "_Renamer":
-        move, view = follower.move, view_in(query) or ViewSpec(Selection())
-        regrouping = follower.regrouping(view, follower.follow(view, owner))
+        move, view = rewriter.move, view_in(query) or ViewSpec(Selection())
+        regrouping = rewriter.regrouping(view, rewriter.rewrite(view, owner))
         names, columns = Names.of(regrouping, move.members), ["region", "series", "a"]
         for part in parts_of(query):
             columns += [part.stream, part.item] if isinstance(part, DerivedEvents) else []

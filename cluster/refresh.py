@@ -1,0 +1,74 @@
+"""Brings a cube up to date once: its tables, rules and deliveries, and then its files."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry
+from streamcube.cluster.housekeeping import keep_house
+from streamcube.cluster.rules import actions, operations
+from streamcube.cluster.rules.evaluator import Evaluator
+from streamcube.cluster.rules.spec import names_read
+from streamcube.cluster.work_queue import update_table
+from streamcube.cube import tables
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.retention import advance_watermark
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.locks import lock_of
+from streamcube.cube.store.store import Session, Store
+
+
+def refresh(engine: Engine) -> list[str]:
+    """Returns warnings. Each table commits by itself, and one that fails stops no other."""
+    store = engine.store
+    with engine.writing(Entry("refresh")) as session:
+        advance_watermark(store, session)
+        names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
+        warnings, failures = _update_tables(store, session, [n for n in names if n not in last])
+        if _is_any_watched(store, last):  # they run twice, and the second run reports
+            _update_tables(store, session, last)
+        warnings += _evaluate_rules(store, session)
+        more_warnings, more_failures = _update_tables(store, session, last)
+        warnings, failures = warnings + more_warnings, failures + more_failures
+        waiting = actions.waiting_actions(store, due_only=False)
+        on_each = partial(session.executor.report, "Delivering", 0)
+        warnings += actions.deliver(store, waiting, due_only=False, on_each=on_each)
+        keep_house(store, session, thorough=True)  # last: its failure must hold up no alert
+        if failures:
+            raise StreamCubeError("\n".join(failures))
+    store.shrink()
+    return warnings
+
+
+def _evaluate_rules(store: Store, session: Session) -> list[str]:
+    names = Evaluator(store, session.seeing(store.snapshot()), {}).in_order()
+    with ExitStack() as held:
+        for lock in sorted(lock_of("rule", name) for name in names):
+            held.enter_context(store.locked(session, lock))
+        return operations.evaluate(store, session, names)
+
+
+def _fed_by_rules(store: Store) -> list[str]:
+    """The tables that read alerts or a rule's log, also through other tables, in order of need."""
+    snapshot, fed = store.snapshot(), []
+    sources = {"alerts", *map(str.casefold, snapshot.rules)}
+    for name in tables.in_order_of_need(snapshot.tables):
+        if sources.intersection(names_read(from_json(snapshot.tables[name].spec))):
+            fed.append(name)
+            sources.add(name.casefold())
+    return fed
+
+
+def _is_any_watched(store: Store, names: list[str]) -> bool:
+    watched = {read for rule in store.snapshot().rules.values() for read in rule.reads}
+    return any(name.casefold() in watched for name in names)
+
+
+def _update_tables(store: Store, session: Session, names: list[str]) -> tuple[list[str], list[str]]:
+    warnings, failures = [], []
+    for name in names:
+        with store.locked(session, lock_of("table", name)):
+            own_warnings, own_failures = update_table(store, session, name)
+        warnings += own_warnings
+        failures += own_failures
+    return warnings, failures
