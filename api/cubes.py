@@ -2,57 +2,37 @@
 
 import os
 import shutil
-from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-import pyarrow as pa
 
-from streamcube.cluster.advice import advice_for_cube
-from streamcube.cluster.editing.amending import amend
+from streamcube import operations
+from streamcube.backends.local import LocalBackend
+from streamcube.backends.protocol import Backend
 from streamcube.cluster.engine import Engine, to_frame
-from streamcube.cluster.history import Entry, read_history
-from streamcube.cluster.jobs import Job
-from streamcube.cluster.refresh import refresh
-from streamcube.cluster.rules import operations
-from streamcube.cluster.schedules import describe_schedules
-from streamcube.cluster.user_warnings import warn
+from streamcube.cluster.history import Entry
 from streamcube.cluster.workers import checked_cluster
-from streamcube.cube import tables
-from streamcube.cube.batch import Batch, IngestReport, Tally
+from streamcube.cube.arguments import KEPT, listed
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.calls import Checked, checking_arguments
-from streamcube.cube.editing import delete, settings
-from streamcube.cube.editing.attributes import set_attributes
-from streamcube.cube.editing.relabel import relabel
-from streamcube.cube.editing.rename import rename
-from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.ingest import ingest_events
-from streamcube.cube.events.spec import EventsSpec, StoredEvents
-from streamcube.cube.ingest import ingest_batches
-from streamcube.cube.kinds import Declaration
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.cube.sql.plan import SqlPlan
-from streamcube.cube.sql.running import run_sql
-from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.backup import back_up
 from streamcube.cube.store.store import Store
-from streamcube.cube.summary import summarize
-from streamcube.cube.views.selection import Selection
-from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.tables import check_name
 from streamcube.events import EventLog
-from streamcube.notebooks import cube_html, ingest_html, job_html
+from streamcube.notebooks import cube_html, ingest_html
 from streamcube.plots.cubes import plot_cube
-from streamcube.queries import SqlQuery
+from streamcube.queries import Query, SqlQuery
 from streamcube.readers.events import read_event_batches
 from streamcube.readers.labels import read_attributes
 from streamcube.readers.readings import read_readings
-from streamcube.rules import RuleSet
-from streamcube.views import KEPT, View
+from streamcube.recipes import Recipe
+from streamcube.rules import RuleSet, refuse_source
+from streamcube.views import View
 
-# These come from folders that know nothing of notebooks.
-Job._repr_html_ = job_html  # type: ignore[attr-defined]
+# It comes from a folder that knows nothing of notebooks.
 IngestReport._repr_html_ = ingest_html  # type: ignore[attr-defined]
 
 
@@ -100,7 +80,7 @@ def create(
     existed = folder.exists()
     store = Store.create(folder, schema)
     try:
-        return Cube(Engine(store, cluster))
+        return Cube(LocalBackend(Engine(store, cluster)))
     except StreamCubeError:  # leave no cube behind that would be in the way of a second try
         shutil.rmtree(store.folder)
         if existed:
@@ -117,27 +97,38 @@ def open(
     A service may need a `token`, by default STREAMCUBE_TOKEN. See `create` for `cluster`.
     """
     if isinstance(path_or_url, str) and path_or_url.lower().startswith(("http://", "https://")):
-        from streamcube.remote.cubes import RemoteCube
+        from streamcube.backends.http import HttpBackend
 
         if cluster is not None:
             raise StreamCubeError("A service has its own cluster. Give it to `streamcube serve`.")
-        return RemoteCube(path_or_url, token)
+        return Cube(HttpBackend(path_or_url, token))
     cluster = checked_cluster(cluster)
-    return Cube(Engine(Store(_folder(path_or_url)), cluster))
+    return Cube(LocalBackend(Engine(Store(_folder(path_or_url)), cluster)))
+
+
+def backend_of(cube: "Cube") -> Backend:
+    """For the service and the command line, which do more with a cube than its methods offer."""
+    return cube._backend
+
+
+def engine_of(cube: "Cube") -> Engine:
+    """The store and workers of a cube that was opened by its folder."""
+    return cube._backend.engine
 
 
 class Cube(Checked):
     """Readings in a hierarchy. `cube[measure]` and `cube.sel(...)` give views of them."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._store = engine.store
-        self._location: Path | str = engine.store.folder
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     @property
-    def _schema(self) -> Schema:
-        """Its attributes and settings are as last seen. The rest never changes."""
-        return self._store.schema
+    def _engine(self) -> Engine:
+        return self._backend.engine
+
+    @property
+    def _store(self) -> Store:
+        return self._engine.store
 
     def ingest(self, data: Any, **options: Any) -> IngestReport:
         """Add readings, all or none, durably. Sending a reading again changes nothing.
@@ -150,23 +141,11 @@ class Cube(Checked):
                 not tell, `decimal`, `separator`, `encoding`, `skip` and `sheet`. The usual form
                 needs none: a time column or index, a column per label, and a column per measure.
         """
-        entry = Entry("ingest", _described(data))
-        with self._engine.writing(entry) as session:
-            tally, on_progress = Tally(), partial(session.executor.report, "Reading")
-            batches = read_readings(data, session.snapshot.schema, tally, options, on_progress)
-            report = ingest_batches(self._store, session, batches, tally, options.get("repeats"))
-            entry.rows = report.accepted
-        return report
-
-    def _ingest_batches(
-        self, batches: Iterable[Batch], tally: Tally, repeats: str | None, about: str
-    ) -> IngestReport:
-        """For readings that have been read already. `about` is for the history of jobs."""
-        entry = Entry("ingest", about)
-        with self._engine.writing(entry) as session:
-            report = ingest_batches(self._store, session, batches, tally, repeats)
-            entry.rows = report.accepted
-        return report
+        return self._backend.ingest(
+            lambda schema, tally, report: read_readings(data, schema, tally, options, report),
+            options.get("repeats"),
+            _described(data),
+        )
 
     def ingest_events(
         self, name: str, data: Any, *, time: Any = None, stream: str, item: str, **options: Any
@@ -181,14 +160,12 @@ class Cube(Checked):
             **options: `missing`, `timezone`, `dayfirst`, `header` and those for files, as for
                 `ingest`.
         """
-        entry = Entry("ingest", _described(data), name=str(name))
         options |= {"time": time, "stream": stream, "item": item}
-        with self._engine.writing(entry) as session:
-            tally, on_progress = Tally(), partial(session.executor.report, "Reading")
-            batches = read_event_batches(data, self._schema.zone, tally, options, on_progress)
-            report = ingest_events(self._store, session, name, batches, tally)
-            entry.rows = report.accepted
-        return report
+        return self._backend.ingest_events(
+            lambda own, tally, report: read_event_batches(data, own.zone, tally, options, report),
+            name,
+            _described(data),
+        )
 
     def declare(
         self,
@@ -206,58 +183,40 @@ class Cube(Checked):
             unit: Such as "kWh", for plots, the dashboard and the report.
             rollover: The value at which a counter wraps to 0.
         """
-        with self._engine.writing(Entry("declare", str(measure))) as session:
-            settings.declare(
-                self._store, session, measure, Declaration.checked(kind, unit, rollover)
-            )
+        self._backend.call(operations.declare, measure, kind, unit, rollover)
 
     def alter(
         self, *, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
     ) -> None:
         """Change these settings of `create`. None keeps readings, or synopses, for good."""
         given = {"lateness": lateness, "keep_raw": keep_raw, "keep_synopses": keep_synopses}
-        self._alter({name: value for name, value in given.items() if value is not KEPT})
-
-    def _alter(self, changes: dict[str, Any]) -> None:
-        with self._engine.writing(Entry("alter", _arguments(changes))) as session:
-            settings.alter(self._store, session, changes)
+        changes = {name: value for name, value in given.items() if value is not KEPT}
+        self._backend.call(operations.alter, **changes)
 
     def events(self, name: str) -> EventLog:
         """The event log of this name."""
-        snapshot = self._store.snapshot()
-        if not isinstance(name, str) or (log := snapshot.find_log(name)) is None:
-            raise unknown("event log", name, snapshot.logs)
-        return EventLog(self._engine, EventsSpec(StoredEvents(log.name)))
+        return EventLog(self._backend, self._backend.start("events", name))
 
     def __getitem__(self, measures: Any) -> View:
         """A view of a measure, of those that a compiled pattern matches, or of a list of these."""
-        return View(self._engine, ViewSpec(Selection.of_measures(self._store.snapshot(), measures)))
+        return View(self._backend, self._backend.start("measures", listed(measures)))
 
     def __contains__(self, measure: object) -> bool:
         """Whether the cube has this measure."""
-        return measure in list(self._store.snapshot().measures)
+        return measure in self._backend.call(operations.schema)["measures"]
 
     def sel(self, /, time: Any = None, exclude: Any = None, **labels: Any) -> View:
         """A view of every measure. See `View.sel`."""
-        return View(self._engine, ViewSpec(Selection())).sel(time, exclude, **labels)
+        everything = View(self._backend, self._backend.start("measures", None))
+        return everything.sel(time, exclude, **labels)
 
     def sql(self, text: str) -> pd.DataFrame:
         """DuckDB's SQL on `readings`, `series`, `coefficients`, `alerts`, event logs and tables."""
-        entry = Entry("sql", str(text))
-        with self._engine.reading(entry) as session:
-            frame = run_sql(session, text)
-            entry.rows = len(frame)
-        return frame
+        return self._backend.sql(text)
 
     def query(self, text: str) -> SqlQuery:
         """Like `sql`, but as a query that can be materialized, scheduled or watched by a rule."""
-        return self._query(text, confined=False)
-
-    def _query(self, text: str, *, confined: bool) -> SqlQuery:
-        spec = SqlSpec.checked(text, confined=confined)
-        with self._engine.reading(None) as session:
-            SqlPlan(session, spec).check()
-        return SqlQuery(self._engine, spec)
+        return SqlQuery(self._backend, self._backend.start("sql", text))
 
     def add_rule(
         self,
@@ -284,9 +243,10 @@ class Cube(Checked):
             then: Actions: "log", a webhook's URL, a function, or a name from `register_action`.
             since: Start at this time, not at the watermark.
         """
-        tables.check_name(name, "A rule")
-        options = {"where": where, "hold": hold, "clear": clear, "since": since}
-        self._add_rules(RuleSet({name: {"on": on, "priority": priority, "then": then, **options}}))
+        check_name(name, "A rule")
+        rule = {"on": self._watched(on), "where": where, "hold": hold, "clear": clear}
+        rule |= {"priority": priority, "then": then, "since": since}
+        self._backend.call(operations.add_rules, RuleSet({name: rule}))
 
     def try_rule(
         self,
@@ -301,47 +261,42 @@ class Cube(Checked):
 
         It covers all of history unless `since` is given, stores nothing and runs no action.
         """
-        rule = {"on": on, "where": where, "hold": hold, "clear": clear, "since": since}
-        return self._try_rules(RuleSet({"": rule})).drop(columns="rule")
+        rule = {"on": self._watched(on), "where": where, "hold": hold, "clear": clear}
+        alerts = self._backend.call(operations.try_rules, RuleSet({"": rule | {"since": since}}))
+        return to_frame(alerts.drop_columns("rule"))
 
-    def load_rules(self, path: str | os.PathLike[str]) -> None:
-        """Add the rules of a TOML file, all or none. Those that are unchanged carry on."""
-        self._add_rules(RuleSet.read(path))
+    def load_rules(self, path: str | os.PathLike[str], *, since: Any = None) -> list[str]:
+        """Add the rules of a TOML file, all or none, and give their names.
 
-    def _add_rules(self, given: RuleSet) -> None:
-        specs = given.checked(self)
-        with self._engine.writing(Entry("rule", name=", ".join(specs))) as session:
-            operations.add_rules(self._store, session, specs)
+        Those that are unchanged carry on. `since` starts every one at this time.
+        """
+        given = RuleSet.read(path) if since is None else RuleSet.read(path, since=since)
+        self._backend.call(operations.add_rules, given)
+        return list(given.rules)
 
-    def _try_rules(self, given: RuleSet) -> pd.DataFrame:
-        specs = given.checked(self)
-        with self._engine.reading(Entry("rule", "tried on history")) as session:
-            return to_frame(operations.try_rules(self._store, session, specs))
+    def try_rules(self, path: str | os.PathLike[str], *, since: Any = None) -> pd.DataFrame:
+        """Like `try_rule`, for the rules of a TOML file. The column `rule` has their names."""
+        given = RuleSet.read(path, since=since, then=())
+        return to_frame(self._backend.call(operations.try_rules, given))
 
     def refresh(self) -> None:
         """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
-        warn(refresh(self._engine))
+        self._backend.call(operations.refresh)
 
     def jobs(self) -> pd.DataFrame:
         """The latest jobs and queries of every process, oldest first."""
-        return read_history(self._store)
+        return self._backend.call(operations.jobs).to_pandas()
 
     def drop(self, name: str) -> None:
         """Remove a table, schedule, event log or rule. A rule's alerts stay."""
-        with self._engine.writing(Entry("drop", name=str(name))) as session:
-            tables.drop(self._store, session, name)
+        self._backend.call(operations.drop, name)
 
     def delete(self, view: View) -> int:
         """Remove the readings that the view selects, also from synopses and tables.
 
         Returns how many there were, not counting those that had expired.
         """
-        return self._delete(self._own(view, "delete"))
-
-    def _delete(self, view: View) -> int:
-        selection = _readings_of(view, "delete() removes")
-        entry = Entry("delete", str(selection))
-        return amend(self._engine, entry, partial(delete.delete, selection=selection))
+        return self._backend.call(operations.delete, self._own(view, "delete"))["deleted"]
 
     def relabel(self, view: View, /, **labels: Any) -> int:
         """Give the view's series other levels, attributes or tags; None removes a tag.
@@ -349,25 +304,12 @@ class Cube(Checked):
         It holds for the view's measures and time. A series that has those labels already gets the
         readings. Returns how many there were, not counting those that had expired.
         """
-        return self._relabel(self._own(view, "relabel"), labels)
-
-    def _relabel(self, view: View, labels: dict[str, Any]) -> int:
-        selection = _readings_of(view, "relabel() moves")
-        entry = Entry("relabel", f"{selection} to {_arguments(labels)}")
-        return amend(self._engine, entry, partial(relabel, selection=selection, given=labels))
-
-    def _own(self, view: View, call: str) -> View:
-        if not isinstance(view, View) or not view._belongs_to(self):
-            raise StreamCubeError(
-                f"{call}() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
-            )
-        return view
+        recipe = self._own(view, "relabel")
+        return self._backend.call(operations.relabel, recipe, labels)["relabelled"]
 
     def rename(self, old: str, new: str) -> None:
         """Rename a measure, also in tables and rules. If `new` exists, the two become one."""
-        amend(
-            self._engine, Entry("rename", f"{old!r} to {new!r}"), partial(rename, old=old, new=new)
-        )
+        self._backend.call(operations.rename, old, new)
 
     def set_attributes(self, table: Any) -> int:
         """Add or correct attributes, and return how many series that changed.
@@ -376,18 +318,12 @@ class Cube(Checked):
             table: A frame or file. Its columns that are levels or tags say which series a row is
                 about, also those that come later. The others are attributes, new or not.
         """
-        return self._set_attributes(read_attributes(table), _described(table))
-
-    def _set_attributes(self, table: pa.Table, about: str) -> int:
-        entry = Entry("set_attributes", f"{about}: {', '.join(table.column_names)}")
-        changed, unmatched = amend(self._engine, entry, partial(set_attributes, table=table))
-        warn(unmatched)
-        return changed
+        columns = read_attributes(table).to_pydict()
+        return self._backend.call(operations.set_attributes, columns, _described(table))["changed"]
 
     def verify(self) -> None:
         """Check every file against its hash, and raise if one is missing or damaged."""
-        with self._engine.reading(Entry("verify")) as session:
-            self._store.verify(session)
+        self._backend.call(operations.verify)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the cube as it is now to a new folder, while it stays in use. The copy is a cube."""
@@ -396,20 +332,15 @@ class Cube(Checked):
 
     def info(self) -> dict[str, Any]:
         """The cube's settings, measures, tables, counts and sizes."""
-        running = {
-            "schedules": describe_schedules(self._store),
-            "rules": operations.describe_rules(self._store),
-            "advice": advice_for_cube(self._store),
-        }
-        return summarize(self._store.snapshot()) | running
+        return self._backend.call(operations.info) | {"path": self._backend.location}
 
     def plot(self) -> Any:
         """A first picture: the means of its measures over time. Gives Matplotlib axes."""
-        return plot_cube(self)
+        return plot_cube(self.info(), self.__getitem__, self.events)
 
     def close(self) -> None:
         """Cancel running jobs, and stop the worker processes that this cube started."""
-        self._engine.close()
+        self._backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -421,21 +352,21 @@ class Cube(Checked):
         return cube_html(self.info())
 
     def __repr__(self) -> str:
-        schema = self._schema
-        return f"<Cube {self._location}: {' > '.join(schema.levels)}, every {schema.unit}>"
+        location, schema = self._backend.location, self._backend.schema
+        return f"<Cube {location}: {' > '.join(schema.levels)}, every {schema.unit}>"
 
+    def _own(self, view: object, call: str) -> Recipe:
+        if not isinstance(view, View) or view._backend.location != self._backend.location:
+            raise StreamCubeError(
+                f"{call}() takes a view of this cube, such as cube['co2'].sel(time='2024-03')."
+            )
+        return view._recipe
 
-def _readings_of(view: View, doing: str) -> Selection:
-    if len(view._spec.steps) > 1:
-        raise StreamCubeError(
-            f"{doing} readings, and this view shows differences, filled or compacted "
-            "cells. Select the readings themselves, with sel() and where()."
-        )
-    return view._spec.selection
-
-
-def _arguments(given: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in given.items())
+    def _watched(self, on: object) -> object:
+        """What a rule is on, in a form that can be sent."""
+        if isinstance(on, Query) and on._backend.location == self._backend.location:
+            return on._recipe
+        return on if isinstance(on, str | dict) else refuse_source(on)
 
 
 def _described(data: object) -> str:

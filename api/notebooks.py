@@ -4,13 +4,10 @@ import inspect
 import re
 from collections.abc import Iterable, Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.wording import counted
-
-if TYPE_CHECKING:
-    from streamcube.cluster.jobs import Job
-    from streamcube.cube.batch import IngestReport
 
 _MOST_LISTED = 20
 # The styles are inline, since notebooks drop style sheets; and inherit colours, for dark themes.
@@ -56,15 +53,15 @@ def query_html(kind: type, description: str) -> str:
     return _box(kind.__name__, _code(description), facts)
 
 
-def job_html(job: "Job") -> str:
-    """As it is at this moment."""
-    status, share = job.status, job.progress
+def job_html(state: Mapping[str, Any]) -> str:
+    """From a job's `status`, `progress` and `stats`."""
+    status, share = state["status"], state["progress"]
     bar = f'{escape(status)} <progress max="1" value="{share:.3f}"></progress> {share:.0%}'
-    facts = {name.replace("_", " "): _number(value) for name, value in job.stats.items()}
+    facts = {name.replace("_", " "): _number(value) for name, value in state["stats"].items()}
     return _box("Job", bar, facts)
 
 
-def ingest_html(report: "IngestReport") -> str:
+def ingest_html(report: IngestReport) -> str:
     heading, *details = str(report).splitlines()
     lines = "".join(f"<div>{escape(line.strip())}</div>" for line in details)
     return _box("Ingested", escape(heading) + lines, {})

@@ -1,64 +1,80 @@
-"""What every view and query can do."""
+"""What every view and query can do, and how its kinds get their methods."""
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
+from streamcube.backends.protocol import Backend, operation
 from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
-from streamcube.cluster.jobs import Job
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cluster.user_warnings import warn
-from streamcube.cube import plan, tables
-from streamcube.cube.calls import Checked
+from streamcube.cube import tables
+from streamcube.cube.arguments import copied
+from streamcube.cube.calls import Checked, bind_arguments
 from streamcube.cube.plan import plan_of
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.jobs import Job
 from streamcube.notebooks import query_html
+from streamcube.recipes import STEPS, Recipe, Step
 
-if TYPE_CHECKING:
-    from streamcube.cubes import Cube
+Spec = TypeVar("Spec")
+Build = TypeVar("Build", bound=Callable[..., Any])
 
-Spec = TypeVar("Spec", bound=plan.Query)
+QUERY_CLASSES: dict[type, type["Query[Any]"]] = {}
+"""By the type of their specification."""
 
 
 class Query(Checked, Generic[Spec]):
     """Immutable and lazy: nothing is computed until a result is asked for."""
 
-    def __init__(self, engine: Engine, spec: Spec) -> None:
-        self._engine = engine
-        self._spec = spec
+    _spec_type: ClassVar[type]
+
+    def __init_subclass__(cls, spec: type) -> None:
+        """Each subclass names the type of specification that it stands for."""
+        super().__init_subclass__()
+        cls._spec_type, QUERY_CLASSES[spec] = spec, cls
+
+    def __init__(self, backend: Backend, recipe: Recipe) -> None:
+        self._backend, self._recipe = backend, recipe
+        self._spec: Spec = recipe.spec
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, step: str) -> Callable[..., Any]: ...
+
+    @property
+    def description(self) -> str:
+        """The calls that make it, as Python."""
+        return str(self._spec)
 
     def to_pandas(self) -> pd.DataFrame:
         """Run it on the cube as it is now, and give its rows as a frame."""
-        return to_frame(self._collect())
+        return to_frame(self.to_arrow())
 
     def to_arrow(self) -> pa.Table:
         """The rows of `to_pandas`, as an Arrow table."""
-        return self._collect()
+        return self._backend.call(collect, self._recipe)
 
     def explain(self) -> str:
         """The cuboids, synopses or readings that it would use, and its tasks."""
-        with self._engine.reading(None) as session:
-            text = plan_of(self._spec, session).explain()
-            return "\n".join([text, *advice_for_query(self._engine.store, self._spec)])
+        return self._backend.call(explain, self._recipe)["plan"]
 
     def submit(self) -> Job:
         """Start it on the cluster, and return at once."""
-        return self._engine.submit(self._spec)
+        return Job(self._backend.submit(self._recipe))
 
     def materialize(self, name: str) -> None:
         """Keep the result as the table `name`, replacing any other. `refresh` updates it.
 
         A view's table is also a cuboid, which later views use where it fits.
         """
-        with self._engine.writing(
-            Entry("materialize", name=str(name), query=self._spec)
-        ) as session:
-            messages = tables.materialize(self._engine.store, session, name, self._spec)
-        warn(messages)
+        self._backend.call(materialize, name, self._recipe)
 
     def schedule(self, name: str, *, every: Any, fallback_accuracy: int | None = None) -> None:
         """Materialize it up to the watermark, and keep it current, also across restarts.
@@ -70,36 +86,23 @@ class Query(Checked, Generic[Spec]):
             fallback_accuracy: For a view: the accuracy to use while runs outlast `every`. The
                 table then has the columns `error` and `accuracy`, which mark such rows.
         """
-        spec = self._spec_to_schedule()
-        warn(add_schedule(self._engine, name, spec, every, fallback_accuracy))
+        self._backend.call(schedule, name, self._recipe, every, fallback_accuracy)
 
-    def _spec_to_schedule(self) -> plan.Query:
-        return self._spec
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._description()}>"
-
-    def _repr_html_(self) -> str:
-        return query_html(type(self), self._description())
-
-    def _belongs_to(self, cube: "Cube") -> bool:
-        return self._engine.store.folder == cube._location
-
-    def _description(self) -> str:
-        return str(self._spec)
+    @staticmethod
+    def _spec_to_schedule(spec: Spec) -> Spec:
+        return spec
 
     def _units(self) -> dict[str, str]:
-        """Of the values in its rows, by measure."""
-        view = getattr(self._spec, "view", self._spec)
-        return view.units(self._engine.store.snapshot()) if isinstance(view, ViewSpec) else {}
+        return self._backend.call(units, self._recipe)["units"]
 
-    def _collect(self, **options: Any) -> pa.Table:
-        table, finished = self._engine.collect(self._spec, **options)
-        warn(finished.warnings)
-        return table
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.description}>"
+
+    def _repr_html_(self) -> str:
+        return query_html(type(self), self.description)
 
 
-class SqlQuery(Query[SqlSpec]):
+class SqlQuery(Query[SqlSpec], spec=SqlSpec):
     """A SELECT over the cube's tables."""
 
     def plot(self) -> Any:
@@ -107,3 +110,81 @@ class SqlQuery(Query[SqlSpec]):
         from streamcube.plots.views import plot_table
 
         return plot_table(self.to_pandas())
+
+
+def query_of(backend: Backend, recipe: Recipe) -> Any:
+    """The query for a recipe that has been carried out, in the class for its specification."""
+    return QUERY_CLASSES[type(recipe.spec)](backend, recipe)
+
+
+def add_step(
+    kind: type[Query[Any]],
+    name: str | None = None,
+    *,
+    planning: bool = False,
+    example: Mapping[str, Any] | None = None,
+) -> Callable[[Build], Build]:
+    """Make a function a method of `kind`, and a step that recipes can name. See `recipes.Step`."""
+
+    def add(build: Build) -> Build:
+        step = Step(name or build.__name__, build, planning, example)
+        STEPS[kind._spec_type][step.name] = step
+        setattr(kind, step.name, _method_for(step))
+        return build
+
+    return add
+
+
+def _method_for(step: Step) -> Callable[..., Any]:
+    def method(self: Query[Any], /, *args: Any, **kwargs: Any) -> Any:
+        arguments = copied(bind_arguments(step.name, step.signature, args, kwargs))
+        return query_of(self._backend, self._backend.extend(self._recipe, step.name, arguments))
+
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = inspect.Signature([own, *step.signature.parameters.values()])  # type: ignore[attr-defined]
+    method.__name__ = method.__qualname__ = step.name
+    method.__doc__ = step.build.__doc__
+    return method
+
+
+@operation("/query", "query", bare=True)
+def collect(engine: Engine, query: Recipe, empty: bool = False) -> pa.Table:
+    """Run a view, a miner or SQL, and wait for its rows. `empty` adds a view's empty cells."""
+    if empty:
+        table, plan = engine.collect(query.spec_of(ViewSpec), empty=True)
+    else:
+        table, plan = engine.collect(query.spec)
+    warn(plan.warnings)
+    return table
+
+
+@operation("/query/explain", "query", bare=True)
+def explain(engine: Engine, query: Recipe) -> dict[str, str]:
+    """The plan, as text."""
+    with engine.reading(None) as session:
+        text = plan_of(query.spec, session).explain()
+        return {"plan": "\n".join([text, *advice_for_query(engine.store, query.spec)])}
+
+
+@operation("/query/units", "check", bare=True, documented=False)
+def units(engine: Engine, query: Recipe) -> dict[str, dict[str, str]]:
+    """The units of the values in a query's rows, by measure."""
+    view = getattr(query.spec, "view", query.spec)
+    return {"units": view.units(engine.store.snapshot()) if isinstance(view, ViewSpec) else {}}
+
+
+@operation("/tables", "change")
+def materialize(engine: Engine, name: Any, query: Recipe) -> None:
+    """Run a query now, and keep it as a table."""
+    with engine.writing(Entry("materialize", name=str(name), query=query.spec)) as session:
+        messages = tables.materialize(engine.store, session, name, query.spec)
+    warn(messages)
+
+
+@operation("/schedules", "change")
+def schedule(
+    engine: Engine, name: Any, query: Recipe, every: Any, fallback_accuracy: Any = None
+) -> None:
+    """Keep a query's table current. `every` is a duration, such as "5min"."""
+    spec = QUERY_CLASSES[type(query.spec)]._spec_to_schedule(query.spec)
+    warn(add_schedule(engine, name, spec, every, fallback_accuracy))

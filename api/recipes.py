@@ -1,51 +1,129 @@
-"""Queries as plain data: a source, and the calls to make on it. Rule files and HTTP share them.
+"""Recipes: a query as a source and the calls made on it, and the steps that such a call can name.
 
-The calls are replayed on the public interface, so they meet the same checks as a program's.
+This is the one form in which a query reaches a cube, from a program, a file of rules or a request.
+The calls are carried out beside the cube, so all three meet the same checks. They give a
+specification, which is what gets planned and stored; none is ever taken from a client.
 """
 
+import inspect
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
+from streamcube.cluster.engine import Engine
+from streamcube.cube.calls import bind_arguments, without_first
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.cube.events.spec import EventsSpec, StoredEvents
 from streamcube.cube.patterns import Regex
+from streamcube.cube.sql.plan import SqlPlan
+from streamcube.cube.sql.spec import SqlSpec
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.spec import ViewSpec
 
-if TYPE_CHECKING:
-    from streamcube.cubes import Cube
+T = TypeVar("T")
 
 SOURCES = ("measures", "events", "sql")
-STEPS = (
-    *("sel", "where", "rollup", "diff", "fill", "compact", "coefficients", "anomalies", "changes"),
-    *("correlations", "groups", "transitions", "lag_correlations", "windows"),
-    *("events", "cooccurrences", "by_period"),
-)
 _TIME_ARGUMENTS = ("time", "during", "before")
 
 
-def follow(cube: "Cube", recipe: Mapping[str, Any], *, confined: bool = False) -> Any:
-    """The query that `recipe` describes. With `confined`, its SQL counts as a stranger's."""
-    makers: dict[str, Callable[[Any], Any]] = {
-        "measures": lambda names: cube.sel() if names is None else cube[_choice(names)],
-        "events": cube.events,
-        "sql": lambda text: cube._query(text, confined=confined),
-    }
-    given = [key for key in SOURCES if key in recipe]
+@dataclass(frozen=True)
+class Step:
+    """A call that makes one query from another."""
+
+    name: str
+    build: Callable[..., Any]
+    """Takes a snapshot, a specification and the user's arguments; gives a new specification."""
+    planning: bool = False
+    """Whether `build` plans the query, and so takes a session in place of the snapshot."""
+    example: Mapping[str, Any] | None = None
+    """Arguments with which the tests try it."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """That of the user's call."""
+        return without_first(2, inspect.signature(self.build))
+
+
+STEPS: defaultdict[type, dict[str, Step]] = defaultdict(dict)
+"""By the type of specification that they start from, and by name. `Query.add_step` adds one."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: str
+    """One of `SOURCES`."""
+    argument: Any
+    steps: tuple[tuple[str, dict[str, Any]], ...] = ()
+    spec: Any = None
+    """What the calls gave, once they have been carried out."""
+
+    def then(self, step: str, arguments: dict[str, Any]) -> "Recipe":
+        return Recipe(self.source, self.argument, (*self.steps, (step, arguments)))
+
+    def giving(self, spec: object) -> "Recipe":
+        return replace(self, spec=spec)
+
+    def spec_of(self, kind: type[T]) -> T:
+        if not isinstance(self.spec, kind):
+            raise StreamCubeError(f"This call does not take a query such as {self.spec}.")
+        return self.spec
+
+    def written(self) -> dict[str, Any]:
+        """As `follow` reads it."""
+        steps = [{name: arguments} for name, arguments in self.steps]
+        return {self.source: self.argument, "steps": steps}
+
+
+def start(engine: Engine, source: str, argument: Any, *, confined: bool) -> Recipe:
+    """Begin a query. With `confined`, its SQL is a client's, and is limited whenever it runs."""
+    snapshot, recipe = engine.store.snapshot(), Recipe(source, argument)
+    if source == "measures":
+        chosen = Selection() if argument is None else Selection.of_measures(snapshot, argument)
+        return recipe.giving(ViewSpec(chosen))
+    if source == "events":
+        if not isinstance(argument, str) or (log := snapshot.find_log(argument)) is None:
+            raise unknown("event log", argument, snapshot.logs)
+        return recipe.giving(EventsSpec(StoredEvents(log.name)))
+    spec = SqlSpec.checked(argument, confined=confined)
+    with engine.reading(None) as session:
+        SqlPlan(session, spec).check()
+    return recipe.giving(spec)
+
+
+def extend(engine: Engine, recipe: Recipe, name: str, arguments: dict[str, Any]) -> Recipe:
+    """Carry out one more call."""
+    if (step := (known := STEPS[type(recipe.spec)]).get(name)) is None:
+        raise unknown("step", name, known)
+    bind_arguments(name, step.signature, (), arguments)
+    if step.planning:
+        with engine.reading(None) as session:
+            spec = step.build(session, recipe.spec, **arguments)
+    else:
+        spec = step.build(engine.store.snapshot(), recipe.spec, **arguments)
+    return recipe.then(name, arguments).giving(spec)
+
+
+def follow(engine: Engine, written: Mapping[str, Any], *, confined: bool) -> Recipe:
+    """Carry out a recipe that is written as JSON or TOML."""
+    given = [key for key in SOURCES if key in written]
     if len(given) != 1:
         raise StreamCubeError(f"Give just one of {', '.join(SOURCES)}.")
-    query = makers[given[0]](recipe[given[0]])
-    steps = recipe.get("steps", [])
+    argument = _choice(written["measures"]) if "measures" in written else written[given[0]]
+    recipe, steps = start(engine, given[0], argument, confined=confined), written.get("steps", [])
     for step in steps if isinstance(steps, list) else [None]:
-        query = take_step(query, step)
-    return query
+        recipe = extend(engine, recipe, *read_step(step))
+    return recipe
 
 
-def take_step(query: Any, step: Any) -> Any:
+def read_step(step: Any) -> tuple[str, dict[str, Any]]:
+    """A written call's name and arguments, with its slices and patterns as Python has them."""
     if not isinstance(step, dict) or [type(value) for value in step.values()] != [dict]:
         raise StreamCubeError('steps is a list such as [{ rollup = { by = "rack" } }].')
-    ((method, arguments),) = step.items()
-    if method not in (known := [name for name in STEPS if hasattr(query, name)]):
-        raise unknown("step", method, known)
-    arguments = {name: _argument(name, value) for name, value in arguments.items()}
-    return getattr(query, method)(**(_selection(arguments) if method == "sel" else arguments))
+    ((name, arguments),) = step.items()
+    arguments = {key: _argument(key, value) for key, value in arguments.items()}
+    return name, _selection(arguments) if name == "sel" else arguments
 
 
 def _argument(name: str, value: Any) -> Any:

@@ -5,17 +5,15 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from streamcube import recipes
+from streamcube.cluster.engine import Engine
 from streamcube.cluster.rules import actions
 from streamcube.cluster.rules.spec import RuleSpec
+from streamcube.cube.arguments import listed
 from streamcube.cube.calls import checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.queries import Query
-
-if TYPE_CHECKING:
-    from streamcube.cubes import Cube
 
 _SOURCES = ("on", *recipes.SOURCES)
 _OPTIONS = ("where", "hold", "clear", "priority", "then", "since")
@@ -46,27 +44,32 @@ class RuleSet:
         rules = {name: t | overrides if isinstance(t, dict) else t for name, t in tables.items()}
         return cls(rules, str(path))
 
-    def checked(self, cube: "Cube") -> dict[str, RuleSpec]:
+    def written(self) -> dict[str, Any]:
+        """As the body of a request."""
+        rules = {name: _written(r) if isinstance(r, dict) else r for name, r in self.rules.items()}
+        return {"rules": rules, "origin": self.origin}
+
+    def checked(self, engine: Engine) -> dict[str, RuleSpec]:
         specs = {}
         for name, table in self.rules.items():
             try:
-                specs[name] = self._spec(cube, table)
+                specs[name] = self._spec(engine, table)
             except StreamCubeError as error:
                 if self.origin is None:
                     raise
                 raise StreamCubeError(f"{self.origin}, rule {name!r}: {error}") from None
         return specs
 
-    def _spec(self, cube: "Cube", table: Any) -> RuleSpec:
+    def _spec(self, engine: Engine, table: Any) -> RuleSpec:
         _check_keys(table)
-        on = table["on"] if "on" in table else recipes.follow(cube, table, confined=self.confined)
-        if isinstance(on, Query):
-            on = on._spec if on._belongs_to(cube) else refuse_source(on)
+        on = table["on"] if "on" in table else recipes.follow(engine, table, confined=self.confined)
+        if isinstance(on, recipes.Recipe):
+            on = on.spec
         elif not isinstance(on, str | dict):
             refuse_source(on)
         options = {key: table[key] for key in _OPTIONS if key in table}
         return RuleSpec.checked(
-            cube._store.snapshot().series, on=on, confined=self.confined, **options
+            engine.store.snapshot().series, on=on, confined=self.confined, **options
         )
 
 
@@ -86,6 +89,18 @@ def refuse_source(on: object) -> NoReturn:
         "on is a view or query of this cube, the name of a table, event log or rule, "
         f"or a pattern as a dict, not a {type(on).__name__} from elsewhere."
     )
+
+
+def _written(rule: dict[str, Any]) -> dict[str, Any]:
+    rule = rule if rule.get("then") is None else rule | {"then": listed(rule["then"])}
+    if any(map(callable, rule.get("then") or ())):
+        raise StreamCubeError(
+            "A function cannot be sent to a service. Name one of the service's own actions, "
+            "which `streamcube serve --webhook NAME=URL` sets up."
+        )
+    if isinstance(on := rule.get("on"), recipes.Recipe):
+        return {key: value for key, value in rule.items() if key != "on"} | on.written()
+    return rule
 
 
 def _check_keys(table: Any) -> None:

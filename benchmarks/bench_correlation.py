@@ -76,7 +76,7 @@ def stored(folder, name, make):
 
 
 def load(view):
-    with view._engine.reading(None) as session:
+    with view._backend.engine.reading(None) as session:
         mined = MinedView(session, view._spec)
         pieces = mined.stretch(mined.positions).pieces()
         return mined.series.names, np.hstack(list(POOL.map(lambda piece: piece.read(), pieces)))
@@ -220,7 +220,7 @@ def race(title, query, rivals):
 
 def dense_row(title, view, **more):
     rivals = {"blocked float32": blocked, "FAISS": faiss_flat}
-    if view._engine.store.snapshot().in_use.sum() <= MOST_FOR_CORRCOEF:
+    if view._backend.engine.store.snapshot().in_use.sum() <= MOST_FOR_CORRCOEF:
         rivals["numpy.corrcoef"] = corrcoef
     runs = {name: lambda rival=rival: listing(view, rival) for name, rival in rivals.items()}
     race(title, view.correlations(threshold=THRESHOLD), runs | more)

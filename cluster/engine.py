@@ -13,7 +13,7 @@ import pyarrow as pa
 import streamcube.cube.events.plan
 import streamcube.cube.sql.plan  # noqa: F401 (these two register their planners)
 from streamcube.cluster.history import Entry, logged
-from streamcube.cluster.jobs import Job
+from streamcube.cluster.jobs import BackgroundQuery
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.workers import Workers
@@ -28,7 +28,7 @@ class Engine:
     def __init__(self, store: Store, cluster: Any) -> None:
         self.store = store
         self.workers = Workers(cluster)
-        self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+        self._jobs: weakref.WeakSet[BackgroundQuery] = weakref.WeakSet()
         self._jobs_lock = threading.Lock()
         try:
             self.workers.join(store.folder / CATALOG)
@@ -80,10 +80,10 @@ class Engine:
             entry.rows = len(table)
             return table, plan
 
-    def submit(self, query: Query) -> Job:
+    def submit(self, query: Query) -> BackgroundQuery:
         self.store.snapshot()  # a closed cube is refused now, not in the background
         runner = Runner(self.workers, always_on_cluster=True)
-        job = Job(runner, partial(self._frame, query, runner))
+        job = BackgroundQuery(runner, partial(self._frame, query, runner))
         with self._jobs_lock:
             self._jobs.add(job)
         return job

@@ -1,7 +1,6 @@
-"""A query that runs in the background."""
+"""Runs a query in a thread of its own, so that it can be followed and cancelled."""
 
 import concurrent.futures.thread  # noqa: F401 (its exit hook must precede ours; see below)
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,21 +10,17 @@ import pandas as pd
 
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cluster.user_warnings import warn
-from streamcube.cube.arguments import number
-from streamcube.cube.calls import Checked
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 
-_running: set["Job"] = set()
+_running: set["BackgroundQuery"] = set()
 
 
-class Job(Checked):
-    """A query that runs in the background, from `submit()`."""
-
+class BackgroundQuery:
     def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
         self._runner = runner
         self._lock = threading.Lock()
-        self._status = "running"
+        self.status = "running"
         self._began, self._ended = time.monotonic(), 0.0
         self._frame: pd.DataFrame | None = None
         self._error: BaseException | None = None
@@ -35,32 +30,21 @@ class Job(Checked):
         _running.add(self)
         self._thread.start()
 
-    @property
-    def status(self) -> str:
-        """One of "running", "finished", "failed" and "cancelled"."""
-        return self._status
-
-    @property
-    def progress(self) -> float:
-        """From 0 to 1. It never falls."""
-        return 1.0 if self._status == "finished" else self._runner.progress
-
-    @property
-    def stats(self) -> dict[str, Any]:
-        """Tasks and seconds so far; once finished, also rows and the query's own measures."""
+    def state(self) -> dict[str, Any]:
+        """Its `status`, `progress` and `stats`."""
+        status, seconds = self.status, (self._ended or time.monotonic()) - self._began
         return {
-            "tasks": self._runner.tasks,
-            "seconds": (self._ended or time.monotonic()) - self._began,
-            **self._stats,
+            "status": status,
+            "progress": 1.0 if status == "finished" else self._runner.progress,
+            "stats": {"tasks": self._runner.tasks, "seconds": seconds, **self._stats},
         }
 
-    def result(self, timeout: float | None = None) -> pd.DataFrame:
-        """Wait for its frame, or raise its error. After `timeout` seconds, raise TimeoutError."""
-        seconds = patience_of(timeout)
+    def wait(self, seconds: float) -> None:
         self._thread.join(seconds if seconds < threading.TIMEOUT_MAX else None)
-        if self._status == "running":
-            raise TimeoutError(f"The job is still running after {timeout} seconds.")
-        if self._status == "cancelled":
+
+    def result(self) -> pd.DataFrame:
+        """Once it has ended: its rows, or its error."""
+        if self.status == "cancelled":
             raise StreamCubeError("The job was cancelled. Submit it again to get its result.")
         if self._error is not None:
             raise self._error
@@ -70,13 +54,10 @@ class Job(Checked):
     def cancel(self) -> None:
         """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
         with self._lock:
-            if self._status == "running":
-                self._status = "cancelled"
+            if self.status == "running":
+                self.status = "cancelled"
                 self._runner.cancelled.set()
         self._thread.join()
-
-    def __repr__(self) -> str:
-        return f"<Job {self._status}, {self.progress:.0%}>"
 
     def _run(self, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
         try:
@@ -87,14 +68,10 @@ class Job(Checked):
         self._ended = time.monotonic()
         _running.discard(self)
         with self._lock:
-            if self._status == "running":
-                self._status = "finished" if self._error is None else "failed"
+            if self.status == "running":
+                self.status = "finished" if self._error is None else "failed"
             else:  # it was cancelled too late to stop, and no one can ask for its rows
                 self._frame = None
-
-
-def patience_of(timeout: object) -> float:
-    return math.inf if timeout is None else number("timeout", timeout)
 
 
 def _cancel_running() -> None:

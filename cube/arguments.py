@@ -8,6 +8,15 @@ from typing import Any
 from streamcube.cube.errors import StreamCubeError, unknown
 
 
+class _Kept:
+    def __repr__(self) -> str:
+        return "<kept>"
+
+
+KEPT: Any = _Kept()
+"""The default of an argument for which None means something else."""
+
+
 def whole_number(name: str, given: Any, *, least: int | None = None) -> int:
     is_whole = (
         isinstance(given, numbers.Real) and math.isfinite(given) and given == math.floor(given)
@@ -41,3 +50,10 @@ def is_list(given: object) -> bool:
 def listed(given: Any) -> list[Any]:
     """The items of a list, or the one item given in place of a list."""
     return list(given) if is_list(given) else [given]
+
+
+def copied(given: Any) -> Any:
+    """A copy that the caller cannot change later, and that can be read more than once."""
+    if isinstance(given, dict):
+        return {key: copied(item) for key, item in given.items()}
+    return list(given) if is_list(given) and not isinstance(given, tuple) else given

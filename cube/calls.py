@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 from streamcube.cube.errors import StreamCubeError, unknown
 
@@ -15,21 +15,33 @@ class ArgumentError(StreamCubeError, TypeError):
     """Also the TypeError that Python would have raised."""
 
 
+def bind_arguments(
+    call: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments that were given, all by name."""
+    names = [name for name in signature.parameters if name != "self"]
+    if not any(each.kind == each.VAR_KEYWORD for each in signature.parameters.values()):
+        for name in kwargs:
+            if name not in names:
+                raise ArgumentError(f"{call}(): {unknown('argument', name, names)}")
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(names) or "no arguments"
+        raise ArgumentError(f"{call}(): {error}. It takes {takes}.") from None
+    return dict(zip(signature.parameters, args, strict=False)) | dict(kwargs)
+
+
+def without_first(count: int, signature: inspect.Signature) -> inspect.Signature:
+    return inspect.Signature(list(signature.parameters.values())[count:])
+
+
 def checking_arguments(function: Callable[P, T]) -> Callable[P, T]:
     signature = inspect.signature(function)
-    names = [name for name in signature.parameters if name != "self"]
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        for name in kwargs:
-            if not takes_any and name not in names:
-                raise ArgumentError(f"{function.__name__}(): {unknown('argument', name, names)}")
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            takes = ", ".join(names) or "no arguments"
-            raise ArgumentError(f"{function.__name__}(): {error}. It takes {takes}.") from None
+        bind_arguments(function.__name__, signature, args, kwargs)
         return function(*args, **kwargs)
 
     return call

@@ -93,8 +93,8 @@ def test_notebooks_get_escaped_html_without_any_query(new_cube):
     jobs = len(cube.jobs())
     pages = {
         "kept (every 1h)": notebooks.cube_html(cube.info()),
-        "&lt;script&gt;": notebooks.query_html(type(view), view._description()),
-        "finished": notebooks.job_html(job),
+        "&lt;script&gt;": notebooks.query_html(type(view), view.description),
+        "finished": job._repr_html_(),
         "&lt;s&gt;": notebooks.ingest_html(report),
     }
     for expected, page in pages.items():

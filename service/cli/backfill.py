@@ -58,6 +58,7 @@ def load(
     \b
     streamcube load hosts.cube --prometheus http://localhost:9090 --match '{job="node"}' --since 30d
     """
+    from streamcube.cubes import backend_of
     from streamcube.service.live import matchers
     from streamcube.service.live.backfill import backfill
     from streamcube.service.live.receivers import receiving
@@ -66,7 +67,7 @@ def load(
     parsed = {text: matchers.parse(text) for text in selectors}
     with closing(Prometheus(url)) as source:
         cube = open_cube(path)
-        span = _milliseconds(since, until, cube._schema.zone)
+        span = _milliseconds(since, until, backend_of(cube).schema.zone)
         with receiving(cube) as receiver, progress("Loading") as advance:
             report = backfill(source, receiver, parsed, span, again=again, report_progress=advance)
     output.write_record(asdict(report), str(report))

@@ -30,11 +30,8 @@ def rules() -> None:
 @_since_option
 def add(path: str, rules_file: str, since: str | None) -> None:
     """Add the rules of a file, all or none. Those that are unchanged carry on."""
-    from streamcube.rules import RuleSet
-
-    given = RuleSet.read(rules_file, **({"since": since} if since else {}))
-    open_cube(path)._add_rules(given)
-    tell(f"Added {', '.join(given.rules)}.")
+    names = open_cube(path).load_rules(rules_file, since=since or None)
+    tell(f"Added {', '.join(names)}.")
 
 
 @rules.command("try")
@@ -47,10 +44,7 @@ def try_rules(
     path: str, rules_file: str, since: str | None, cluster: int | str | None, output: Output
 ) -> None:
     """Show the alerts that a file's rules would have raised. Stores nothing, runs no action."""
-    from streamcube.rules import RuleSet
-
-    given = RuleSet.read(rules_file, since=since, then=())
-    output.write(open_cube(path, cluster)._try_rules(given))
+    output.write(open_cube(path, cluster).try_rules(rules_file, since=since))
 
 
 @rules.command("list")

@@ -44,10 +44,11 @@ def list_schedules(path: str, output: Output) -> None:
 def run(path: str, cluster: int | str | None) -> None:
     """Run schedules, rules and retention as they fall due, until stopped."""
     from streamcube.cluster.background import keep_current
+    from streamcube.cubes import engine_of
 
     if "://" in path:
         raise click.BadParameter("A service runs its own schedules.", param_hint="CUBE")
     cube, stop = open_cube(path, cluster), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     tell(f"Keeping {path} current. Ctrl-C stops.")
-    keep_current(cube._engine, stop)
+    keep_current(engine_of(cube), stop)

@@ -145,7 +145,7 @@ def alarms_that_come_together(cube: Cube) -> Finding:
 
 def alerts_of_rules(cube: Cube) -> Finding:
     examples = rules.RuleSet.read(RULES)
-    alerts = cube._try_rules(examples)
+    alerts = cube.try_rules(RULES)
     acting = [name for name, rule in examples.rules.items() if rule.get("then")]
     alerts = alerts[alerts["rule"].isin(acting)]
     return Finding(
@@ -183,7 +183,7 @@ FINDINGS: list[Callable[[Cube], Finding]] = [
 
 
 def _call(query: Query[Any]) -> str:
-    return query._description()
+    return query.description
 
 
 def _clock(times: pd.Series) -> pd.Series:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cubes import Cube
-from streamcube.rules import RuleSet
 from streamcube.service.demo import alarms
 from streamcube.service.demo.data_centre import DataCentre
 from streamcube.service.demo.faults import Fault
@@ -26,7 +25,7 @@ def start_watching(cube: Cube, centre: DataCentre) -> None:
     changes = cube["temperature"].rollup(by="rack", window="5min").diff()
     pairs = changes.correlations(length="4h", step="1h", threshold=0.8, method="spearman")
     pairs.schedule("linked_racks", every="10s")
-    cube._add_rules(RuleSet.read(RULES, since=centre.start))
+    cube.load_rules(RULES, since=centre.start)
 
 
 def later_days(centre: DataCentre) -> Iterator[DataCentre]:

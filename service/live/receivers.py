@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
+from streamcube.backends.connection import Connection
+from streamcube.backends.http import HttpBackend
 from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import Span, union
-from streamcube.cubes import Cube
-from streamcube.remote.connection import Connection
-from streamcube.remote.cubes import RemoteCube
+from streamcube.cubes import Cube, backend_of
 from streamcube.service.live import remote_write
 from streamcube.service.live.families import declaration
 from streamcube.service.live.intake import Intake
@@ -34,12 +34,12 @@ class Receiver(Protocol):
 
 @contextmanager
 def receiving(cube: Cube) -> Iterator[Receiver]:
-    if isinstance(cube, RemoteCube):
-        yield _AtService(cube._connection)
+    if isinstance(backend := backend_of(cube), HttpBackend):
+        yield _AtService(backend.connection)
         return
     with closing(Intake(cube)) as intake:
         intake.start()
-        yield InProcess(intake, cube._store, most_bytes=2**62)
+        yield InProcess(intake, backend.engine.store, most_bytes=2**62)
 
 
 class InProcess:

@@ -12,9 +12,9 @@ from typing import Any
 import cramjam
 import httpx
 
+from streamcube.backends.hosts import is_loopback
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span
-from streamcube.remote.hosts import is_loopback
 from streamcube.service.live.families import Type
 from streamcube.service.live.matchers import OPERATORS, Matcher
 from streamcube.service.live.messages import message_class, parsed

@@ -51,7 +51,7 @@ def together(scope: Scope) -> Section:
     found = found[real].assign(strength=found["r"].abs()[real])
     but = "" if real.all() else ", other than by a daily or yearly cycle"
     threshold, groups = _clearest(found, thresholds, len(scope.keys))
-    section = Section(columns=("Series", "Members", "Typical r"), call=query._description())
+    section = Section(columns=("Series", "Members", "Typical r"), call=query.description)
     section.summary = (
         f"{counted(len(groups), 'group')} of series that move together{but}."
         if groups

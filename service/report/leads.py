@@ -39,7 +39,7 @@ def leads(scope: Scope) -> Section:
     cells = scope.mined_cells
     rows = rows[_convincing(rows, cells, reach)]
     rows = rows[beyond_the_cycle(scope, cells, rows[["leader", "follower", "lag", "r"]])]
-    section = Section(columns=("Leader", "Follower", "Delay", "r"), call=query._description())
+    section = Section(columns=("Leader", "Follower", "Delay", "r"), call=query.description)
     section.summary = (
         f"{counted(len(rows), 'pair')} in which one series follows another."
         if len(rows)

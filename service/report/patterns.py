@@ -40,7 +40,7 @@ def patterns(scope: Scope) -> Section:
     )
     beyond = ", more than they would by chance" * (tuning.min_streams is None)
     section = Section(
-        columns=("Items", "Streams", "Repeats", "One example"), call=query._description()
+        columns=("Items", "Streams", "Repeats", "One example"), call=query.description
     )
     section.summary = (
         f"{counted(len(rows), 'set')} of items seen together in several streams."

@@ -45,7 +45,7 @@ def departures(scope: Scope) -> Section:
         "Each series is compared with its own recent past, after taking out what its neighbours "
         f"share, in steps of {_step(scope)}. {scope.watched.remark}"
     )
-    section.call = query._description()
+    section.call = query.description
     return section
 
 
@@ -67,7 +67,7 @@ def health(scope: Scope) -> Section:
         "A series that often rests at zero or at a limit is not stuck there. "
         f"Judged in steps of {_step(scope)}. {scope.watched.remark}"
     )
-    section.call = query._description()
+    section.call = query.description
     return section
 
 

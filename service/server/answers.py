@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from streamcube.backends.connection import TYPED_JSON
+from streamcube.backends.tables import ARROW, stream_pieces
+from streamcube.backends.values import encode
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.errors import StreamCubeError
-from streamcube.remote.connection import TYPED_JSON
-from streamcube.remote.tables import ARROW, stream_pieces
-from streamcube.remote.values import encode
 from streamcube.service.formats import batches_of_cells, json_text
 
 JSON = "application/json"
@@ -32,11 +32,16 @@ _PIECE_BYTES = 1 << 22
 _LONGEST_REFUSAL = 20_000
 
 
+def is_from_client(request: Request) -> bool:
+    """Whether a cube that was opened by its URL asks, which takes JSON with tagged values."""
+    return TYPED_JSON in request.headers.get("Accept", "")
+
+
 def record(request: Request, compute: Callable[[], Mapping[str, Any] | None]) -> Response:
     with gathering_warnings() as warnings:
         facts = dict(compute() or {})
     facts |= {"warnings": warnings} if warnings else {}
-    if TYPED_JSON in request.headers.get("Accept", ""):
+    if is_from_client(request):
         return Response(json.dumps(encode(facts)), media_type=TYPED_JSON)
     return Response(json_text(facts).encode(errors="backslashreplace"), media_type=JSON)
 

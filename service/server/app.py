@@ -13,15 +13,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamcube.cluster.background import keep_current
 from streamcube.cluster.runner import Watcher, watching
-from streamcube.cubes import Cube
+from streamcube.cubes import Cube, engine_of
 from streamcube.rules import register_action
 from streamcube.service.dashboard import routes as dashboard_routes
 from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
-    change_routes,
     job_routes,
     load_routes,
     monitoring,
+    operation_routes,
     query_routes,
     upload_routes,
     write_routes,
@@ -37,8 +37,9 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     """`app.state.stopping` is an event; once it is set, work under way ends with status 503."""
     for name, url in settings.webhooks.items():
         register_action(name, url)
-    stopping, writable = threading.Event(), cube._store.writable
-    upkeep = threading.Thread(target=keep_current, args=(cube._engine, stopping), name="upkeep")
+    engine, stopping = engine_of(cube), threading.Event()
+    store, writable = engine.store, engine.store.writable
+    upkeep = threading.Thread(target=keep_current, args=(engine, stopping), name="upkeep")
     intake = Intake(
         cube, watch=settings.watch, watch_options=settings.watch_options, stopping=stopping
     )
@@ -67,18 +68,18 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.stopping = stopping
-    metrics, lanes = monitoring.Metrics(cube, intake.stats), Lanes(stopping)
+    metrics, lanes = monitoring.Metrics(store, intake.stats), Lanes(stopping)
     # Routes are tried in turn, and these are asked for most.
-    app.include_router(write_routes.router(intake, cube._store))
-    app.include_router(query_routes.router(cube, settings, lanes))
-    app.include_router(job_routes.router(cube, lanes))
-    app.include_router(change_routes.router(cube, settings, lanes))
+    app.include_router(write_routes.router(intake, store))
+    app.include_router(operation_routes.router(cube, settings, lanes))
+    app.include_router(query_routes.router(engine, lanes))
+    app.include_router(job_routes.router(engine, lanes))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
-    app.include_router(monitoring.router(cube, metrics, lambda: upkeep.is_alive() or not writable))
-    app.include_router(load_routes.router(cube, intake, settings, lanes))
+    app.include_router(monitoring.router(store, metrics, lambda: upkeep.is_alive() or not writable))
+    app.include_router(load_routes.router(store, intake, settings, lanes))
     app.include_router(dashboard_routes.router(cube))
     for kind in REFUSED:
-        app.add_exception_handler(kind, partial(refuse, cube._store.folder))
+        app.add_exception_handler(kind, partial(refuse, store.folder))
     app.add_middleware(_Interruptible, watcher=lanes.end_if_stopping)
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(monitoring.Measuring, metrics=metrics)

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from streamcube.remote.hosts import is_loopback
+from streamcube.backends.hosts import is_loopback
 from streamcube.service.server.bodies import too_large
 from streamcube.service.server.refusals import refusal_for
 from streamcube.service.server.settings import Settings

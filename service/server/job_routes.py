@@ -14,16 +14,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from streamcube.cluster.engine import Engine
-from streamcube.cluster.jobs import Job
+from streamcube.cluster.jobs import BackgroundQuery
 from streamcube.cluster.runner import Runner, Watcher, watching
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.plan import Plan
-from streamcube.cubes import Cube
-from streamcube.queries import Query
-from streamcube.service.history import shown_history
+from streamcube.recipes import Recipe
 from streamcube.service.server.answers import TABLE, record, table
 from streamcube.service.server.lanes import Lanes, giving_way
-from streamcube.service.server.requests import Recipe
+from streamcube.service.server.requests import RecipeBody
 
 _MOST_RUNNING = 32
 _MOST_KEPT = 200
@@ -34,10 +32,10 @@ _KEPT_SECONDS = 3600
 class _Board:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._jobs: dict[str, tuple[Job, float]] = {}
+        self._jobs: dict[str, tuple[BackgroundQuery, float]] = {}
         self._lock = threading.Lock()
 
-    def submit(self, query: Query[Any], watcher: Watcher) -> str:
+    def submit(self, query: Recipe, watcher: Watcher) -> str:
         with self._lock:
             self._forget_old()
             if sum(job.status == "running" for job, _ in self._jobs.values()) >= _MOST_RUNNING:
@@ -46,7 +44,8 @@ class _Board:
             with watching(watcher):  # not the request's own, which ends work if its client leaves
                 runner = Runner(self._engine.workers, always_on_cluster=True)
             key = secrets.token_hex(16)
-            self._jobs[key] = Job(runner, partial(self._run, query, runner)), time.monotonic()
+            job = BackgroundQuery(runner, partial(self._run, query, runner))
+            self._jobs[key] = job, time.monotonic()
             return key
 
     def close(self) -> None:
@@ -54,12 +53,12 @@ class _Board:
             for job, _ in self._jobs.values():
                 job.cancel()
 
-    def _run(self, query: Query[Any], runner: Runner) -> tuple[pa.Table, Plan]:
+    def _run(self, query: Recipe, runner: Runner) -> tuple[pa.Table, Plan]:
         """The result stays Arrow, in which it is sent."""
         with giving_way():
-            return self._engine.collect(query._spec, runner)
+            return self._engine.collect(query.spec, runner)
 
-    def find(self, key: str) -> Job:
+    def find(self, key: str) -> BackgroundQuery:
         with self._lock:
             self._forget_old()
             if key not in self._jobs:
@@ -71,13 +70,12 @@ class _Board:
             return self._jobs[key][0]
 
     def state(self, key: str) -> dict[str, Any]:
-        job = self.find(key)
-        return {"id": key, "status": job.status, "progress": job.progress, "stats": job.stats}
+        return {"id": key, **self.find(key).state()}
 
     def _forget_old(self) -> None:
         """The latest result is kept whatever its size."""
         ended = [
-            (began + job.stats["seconds"], key)
+            (began + job.state()["stats"]["seconds"], key)
             for key, (job, began) in self._jobs.items()
             if job.status != "running"
         ]
@@ -89,15 +87,15 @@ class _Board:
                 del self._jobs[key]
 
 
-def _bytes_held(job: Job) -> int:
+def _bytes_held(job: BackgroundQuery) -> int:
     if job.status != "finished":
         return 0
     with gathering_warnings():  # they are for the client that collects it
         return job.result().get_total_buffer_size()
 
 
-def router(cube: Cube, lanes: Lanes) -> APIRouter:
-    board = _Board(cube._engine)
+def router(engine: Engine, lanes: Lanes) -> APIRouter:
+    board = _Board(engine)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -106,15 +104,10 @@ def router(cube: Cube, lanes: Lanes) -> APIRouter:
 
     routes = APIRouter(prefix="/api/v1/jobs", tags=["Jobs"], lifespan=lifespan)
 
-    @routes.get("", responses=TABLE)
-    def history(request: Request) -> Response:
-        """The latest jobs and queries of every process, oldest first."""
-        return table(request, partial(shown_history, cube))
-
-    @routes.post("", dependencies=lanes.checking)
-    def submit(request: Request, body: Recipe) -> Response:
+    @routes.post("", dependencies=lanes.of("check"))
+    def submit(request: Request, body: RecipeBody) -> Response:
         """Start a query on the cluster, and answer at once with its `id`."""
-        key = board.submit(body.follow(cube), lanes.end_if_stopping)
+        key = board.submit(body.read(engine), lanes.end_if_stopping)
         return record(request, lambda: board.state(key))
 
     @routes.get("/{key}")

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from streamcube.backends.protocol import Kind
 from streamcube.cluster.runner import watching
 from streamcube.cube.sql import sandbox
 
@@ -56,10 +57,16 @@ class Lanes:
         self._stopping = stopping
         self._sql = _Lane("SQL queries", sandbox.MOST_AT_ONCE)
         self._changes = _Lane("changes", 4)
-        self.changing = [Depends(self._change, scope="function")]
-        self.querying = self._reading(_Lane("queries", 8))
-        self.trying = self._reading(_Lane("trials of rules", 1))
-        self.checking = self._reading(_Lane("queries", 2))
+        self._by_kind: dict[Kind, list[Any]] = {
+            "state": [],
+            "check": self._reading(_Lane("queries", 2)),
+            "query": self._reading(_Lane("queries", 8)),
+            "trial": self._reading(_Lane("trials of rules", 1)),
+            "change": [Depends(self._change, scope="function")],
+        }
+
+    def of(self, kind: Kind) -> list[Any]:
+        return self._by_kind[kind]
 
     def end_if_stopping(self, label: str = "", done: float = 0) -> None:
         if self._stopping.is_set():

@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field
 
+from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import Span
-from streamcube.cubes import Cube
 from streamcube.service.live.intake import Intake
 from streamcube.service.live.receivers import InProcess
 from streamcube.service.server.answers import record
@@ -24,24 +24,24 @@ class Times(BaseModel):
     more: list[tuple[int, int]]
 
 
-def router(cube: Cube, intake: Intake, settings: Settings, lanes: Lanes) -> APIRouter:
+def router(store: Store, intake: Intake, settings: Settings, lanes: Lanes) -> APIRouter:
     routes = APIRouter(prefix="/api/v1/load", include_in_schema=False)
-    receiver = InProcess(intake, cube._store, settings.max_body)
+    receiver = InProcess(intake, store, settings.max_body)
 
     @routes.get("")
     def limit(request: Request) -> Response:
         return record(request, lambda: {"max_body_bytes": receiver.most_bytes})
 
-    @routes.post("/samples", dependencies=lanes.changing)
+    @routes.post("/samples", dependencies=lanes.of("change"))
     def samples(request: Request, body: bytes = Depends(read_body)) -> Response:
         return record(request, lambda: receiver.store(body))
 
-    @routes.post("/kinds", dependencies=lanes.changing)
+    @routes.post("/kinds", dependencies=lanes.of("change"))
     def kinds(request: Request, body: Kinds) -> Response:
         given = {name: (kind, unit) for name, kind, unit in body.kinds}
         return record(request, lambda: receiver.declare(given))
 
-    @routes.post("/times", dependencies=lanes.changing)
+    @routes.post("/times", dependencies=lanes.of("change"))
     def times(request: Request, body: Times) -> Response:
         more = [Span(*each) for each in body.more]
         return record(request, lambda: {"spans": list(map(list, receiver.loaded(body.key, more)))})

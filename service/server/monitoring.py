@@ -24,8 +24,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamcube.cluster.rules.operations import describe_rules
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import is_finite
-from streamcube.cubes import Cube
 from streamcube.service.server.request_log import RequestLog
 
 _log = logging.getLogger("streamcube.service")
@@ -33,8 +33,8 @@ _METHODS = ("GET", "HEAD", "POST", "DELETE")
 
 
 class Metrics(Collector):
-    def __init__(self, cube: Cube, live_stats: Callable[[], dict[str, float]]) -> None:
-        self._cube, self._live_stats = cube, live_stats
+    def __init__(self, store: Store, live_stats: Callable[[], dict[str, float]]) -> None:
+        self._store, self._live_stats = store, live_stats
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -66,8 +66,7 @@ class Metrics(Collector):
             _log.warning("The cube's metrics are left out. %s", error)
 
     def _of_cube(self) -> Iterator[Metric]:
-        store = self._cube._store
-        snapshot = store.snapshot()
+        store, snapshot = self._store, self._store.snapshot()
         yield GaugeMetricFamily("streamcube_series", "Series.", int(snapshot.in_use.sum()))
         yield GaugeMetricFamily("streamcube_files", "Current data files.", len(snapshot.files))
         watermark = snapshot.watermark / 1e6 if is_finite(snapshot.watermark) else float("nan")
@@ -117,14 +116,14 @@ class Measuring:
             self._log.add(began + seconds, request, route, status, refusal)
 
 
-def router(cube: Cube, metrics: Metrics, is_keeping_current: Callable[[], bool]) -> APIRouter:
+def router(store: Store, metrics: Metrics, is_keeping_current: Callable[[], bool]) -> APIRouter:
     routes = APIRouter(tags=["Monitoring"])
     # Both have threads of their own, so that they answer while all others are busy.
     for_health, for_metrics = anyio.CapacityLimiter(2), anyio.CapacityLimiter(2)
 
     def problem() -> str | None:
         try:
-            cube._store.snapshot()
+            store.snapshot()
         except StreamCubeError:
             return "The catalog cannot be read."
         return None if is_keeping_current() else "Schedules and rules have stopped."

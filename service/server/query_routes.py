@@ -1,85 +1,47 @@
-"""Routes that only read."""
+"""The routes for reading that are no plain operations: a client does part of their work."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import pyarrow as pa
 from fastapi import APIRouter, Query, Request, Response
 
+from streamcube.backends.local import LocalBackend
+from streamcube.backends.tables import dataset_as_table
+from streamcube.backends.values import decode
+from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
-from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.specs import to_json
 from streamcube.cube.sql.confinement import LONGEST_TEXT
 from streamcube.cube.sql.running import run_confined
 from streamcube.cube.store.alerts import alerts_table
-from streamcube.cubes import Cube
-from streamcube.lags import LagCorrelations
-from streamcube.remote.tables import dataset_as_table
-from streamcube.remote.values import decode
-from streamcube.service.server.answers import TABLE, record, table
+from streamcube.queries import QUERY_CLASSES
+from streamcube.service.server.answers import TABLE, is_from_client, record, table
 from streamcube.service.server.lanes import Lanes
-from streamcube.service.server.requests import Pair, Question, Recipe, Sql
-from streamcube.service.server.settings import Settings
-from streamcube.views import View
-
-T = TypeVar("T")
+from streamcube.service.server.requests import RecipeBody, SqlBody
 
 
-def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
-    routes = APIRouter(prefix="/api/v1", tags=["Queries"])
+def router(engine: Engine, lanes: Lanes) -> APIRouter:
+    routes, backend = APIRouter(prefix="/api/v1", tags=["Queries"]), LocalBackend(engine)
 
-    @routes.get("/schema")
-    def schema(request: Request) -> Response:
-        """The cube's settings, its measures, and the limits on bodies."""
-        limits = {"max_body_bytes": settings.max_body, "max_upload_bytes": settings.max_upload}
-        snapshot = cube._store.snapshot()
-        measures = {"measures": list(snapshot.measures)}
-        return record(request, lambda: snapshot.schema.to_json() | measures | limits)
-
-    @routes.get("/info")
-    def info(request: Request) -> Response:
-        """Settings, measures, tables, schedules, rules, counts and sizes."""
-        return record(request, lambda: cube.info() | {"path": cube._store.folder.name})
-
-    @routes.post("/query", responses=TABLE, dependencies=lanes.querying)
-    def query(request: Request, body: Question) -> Response:
-        """Run a view, a miner or SQL, and wait for its rows."""
-        if not body.empty:
-            return table(request, body.follow(cube).to_arrow)
-        return table(request, lambda: body.follow(cube).to_arrow(empty=True))
-
-    @routes.post("/query/describe", dependencies=lanes.checking)
-    def describe(request: Request, body: Recipe) -> Response:
+    @routes.post("/query/describe", dependencies=lanes.of("check"))
+    def describe(request: Request, body: RecipeBody) -> Response:
         """Check a query without running it."""
 
-        def described() -> dict[str, str]:
-            found = body.follow(cube, quietly=False)
-            return {"kind": type(found).__name__, "description": found._description()}
+        def described() -> dict[str, Any]:
+            spec = body.read(engine, warn_of_last=True).spec
+            facts = {"kind": QUERY_CLASSES[type(spec)].__name__, "description": str(spec)}
+            return facts | {"spec": to_json(spec)} if is_from_client(request) else facts
 
         return record(request, described)
 
-    @routes.post("/query/explain", dependencies=lanes.querying)
-    def explain(request: Request, body: Recipe) -> Response:
-        """The plan, as text."""
-        return record(request, lambda: {"plan": body.follow(cube).explain()})
+    @routes.post("/query/dataset", include_in_schema=False, dependencies=lanes.of("query"))
+    def dataset(request: Request, body: RecipeBody) -> Response:
+        return table(request, lambda: dataset_as_table(backend.dataset(body.read(engine), None)))
 
-    @routes.post("/query/dataset", include_in_schema=False, dependencies=lanes.querying)
-    def dataset(request: Request, body: Recipe) -> Response:
-        view = expecting(View, body.follow(cube))
-        return table(request, lambda: dataset_as_table(view.to_xarray()))
-
-    @routes.post("/query/units", include_in_schema=False, dependencies=lanes.checking)
-    def units(request: Request, body: Recipe) -> Response:
-        return record(request, lambda: {"units": body.follow(cube)._units()})
-
-    @routes.post("/query/pair", include_in_schema=False, dependencies=lanes.querying)
-    def pair(request: Request, body: Pair) -> Response:
-        lags = expecting(LagCorrelations, body.query.follow(cube))
-        return table(request, lambda: lags._cells_of(body.series))
-
-    @routes.post("/sql", responses=TABLE, dependencies=lanes.querying)
-    def sql(request: Request, body: Sql) -> Response:
+    @routes.post("/sql", responses=TABLE, dependencies=lanes.of("query"))
+    def sql(request: Request, body: SqlBody) -> Response:
         """One SELECT of the cube's tables, within limits on time and memory."""
-        entry = Entry("sql", str(body.sql)[:LONGEST_TEXT])
-        with cube._engine.reading(entry) as session:
+        with engine.reading(entry := Entry("sql", str(body.sql)[:LONGEST_TEXT])) as session:
             rows = run_confined(session, decode(body.sql))
             entry.rows = len(rows)
         return table(request, lambda: rows)
@@ -89,15 +51,9 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
         """The latest alerts, oldest first."""
 
         def latest() -> pa.Table:
-            rows = alerts_table(cube._store.snapshot()).sort_by("id")
+            rows = alerts_table(engine.store.snapshot()).sort_by("id")
             return rows.slice(max(0, len(rows) - limit))
 
         return table(request, latest)
 
     return routes
-
-
-def expecting(kind: type[T], query: object) -> T:
-    if not isinstance(query, kind):
-        raise StreamCubeError(f"This route takes a {kind.__name__}, not a {type(query).__name__}.")
-    return query

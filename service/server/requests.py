@@ -1,14 +1,19 @@
-"""The shapes of JSON bodies. Their values are left to the library's checks, and its messages."""
+"""JSON bodies, and the arguments that they hold. Their values are left to the library's checks."""
 
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamcube import recipes
+from streamcube.backends.values import decode
+from streamcube.cluster.engine import Engine
 from streamcube.cluster.user_warnings import gathering_warnings
-from streamcube.cubes import Cube
-from streamcube.remote.values import decode
+from streamcube.cube.arguments import listed
+from streamcube.cube.errors import StreamCubeError
+from streamcube.rules import RuleSet
+from streamcube.service.server.settings import Settings
 
+_STEP_NAMES = dict.fromkeys(name for steps in recipes.STEPS.values() for name in steps)
 _EXAMPLE_STEPS = [
     {"sel": {"floor": "4", "time": {"from": "2024-03-05", "to": "2024-03-09"}}},
     {"rollup": {"by": "room", "window": "1h"}},
@@ -22,7 +27,7 @@ class Body(BaseModel):
         return {name: decode(getattr(self, name)) for name in self.model_fields_set}
 
 
-class Recipe(Body):
+class RecipeBody(Body):
     """One of `measures`, `events` and `sql`, and the calls to make on it."""
 
     measures: Any = Field(
@@ -33,82 +38,46 @@ class Recipe(Body):
     steps: list[dict[str, dict[str, Any]]] = Field(
         [],
         max_length=200,
-        description=f"Methods of the Python interface, by name: {', '.join(recipes.STEPS)}.",
+        description=f"Methods of the Python interface, by name: {', '.join(_STEP_NAMES)}.",
         examples=[_EXAMPLE_STEPS],
     )
 
-    def follow(self, cube: Cube, *, quietly: bool = True) -> Any:
+    def read(self, engine: Engine, *, warn_of_last: bool = False) -> recipes.Recipe:
         """A client has had each step's warnings as it took that step, so they are not repeated."""
-        recipe = self.given()
-        last = [] if quietly else self.steps[-1:]
-        recipe["steps"] = recipe.get("steps", [])[: len(self.steps) - len(last)]
+        written = self.given()
+        last = written["steps"].pop() if warn_of_last and self.steps else None
         with gathering_warnings():
-            query = recipes.follow(cube, recipe, confined=True)
-        return recipes.take_step(query, decode(last[0])) if last else query
+            recipe = recipes.follow(engine, written, confined=True)
+        return recipe if last is None else recipes.extend(engine, recipe, *recipes.read_step(last))
 
 
-class Question(Recipe):
-    empty: bool = Field(False, description="For a view: also the cells that have no reading.")
-
-
-class Pair(Body):
-    query: Recipe
-    series: list[str] = Field(min_length=2, max_length=2)
-
-
-class Sql(Body):
-    sql: Any = Field(examples=["select measure, count(*) from readings group by all"])
-
-
-class Named(Body):
-    name: Any
-
-
-class NewTable(Named):
-    query: Recipe
-
-
-class NewSchedule(NewTable):
-    every: Any = Field(examples=["5min"])
-    fallback_accuracy: Any = None
-
-
-class Relabelling(Body):
-    query: Recipe
-    labels: dict[str, Any] = Field(description="Null removes a tag.", examples=[{"room": "413"}])
-
-
-class Renaming(Body):
-    old: Any
-    new: Any
-
-
-class Attributes(Body):
-    table: dict[str, Any] = Field(
-        description="Columns of equal length: levels or tags, and attributes.",
-        examples=[{"room": ["413", "415"], "wing": ["east", "west"]}],
-    )
-
-
-class Declaring(Body):
-    measure: Any
-    kind: Any = Field(None, examples=["counter"])
-    unit: Any = None
-    rollover: Any = None
-
-
-class Altering(Body):
-    """Only those that are given change. Null keeps readings, or synopses, for good."""
-
-    lateness: Any = None
-    keep_raw: Any = Field(None, examples=["30d"])
-    keep_synopses: Any = None
-
-
-class Rules(Body):
+class RulesBody(Body):
     rules: dict[str, Any] = Field(
         min_length=1,
         description="By name, as in a file of rules.",
         examples=[{"hot": {"measures": "temperature", "where": "value > 35", "hold": "3min"}}],
     )
     origin: str | None = Field(None, description="The name of their file, for messages.")
+
+    def read(self, settings: Settings) -> RuleSet:
+        rules = {name: _with_own_actions(decode(r), settings) for name, r in self.rules.items()}
+        return RuleSet(rules, self.origin, confined=True)
+
+
+class SqlBody(Body):
+    sql: Any = Field(examples=["select measure, count(*) from readings group by all"])
+
+
+def _with_own_actions(rule: Any, settings: Settings) -> Any:
+    """A webhook's URL is taken only if it is one of the operator's, and is then kept by name."""
+    if not isinstance(rule, dict) or rule.get("then") is None:
+        return rule
+    names = {url: name for name, url in settings.webhooks.items()}
+    then = [names.get(a, a) if isinstance(a, str) else a for a in listed(rule["then"])]
+    if any(isinstance(action, str) and ":" in action for action in then):
+        raise StreamCubeError(
+            "A service calls only the webhooks that its operator set up, with "
+            "`streamcube serve --webhook NAME=URL`. Give such a name in place of a URL: "
+            f"{', '.join(map(repr, settings.webhooks)) or 'there are none yet'}."
+        )
+    return rule | {"then": then}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from streamcube.backends.hosts import is_loopback
 from streamcube.cube.errors import StreamCubeError
-from streamcube.remote.hosts import is_loopback
 
 MEGABYTE = 1 << 20
 

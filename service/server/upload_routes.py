@@ -12,13 +12,13 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from streamcube.cube.batch import IngestReport, Tally
+from streamcube.backends.tables import ARROW
+from streamcube.backends.uploads import uploaded_batches
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cubes import Cube
+from streamcube.cubes import Cube, backend_of
 from streamcube.readers.files.allowance import TooLarge, at_most
 from streamcube.readers.options import Options
-from streamcube.remote.tables import ARROW
-from streamcube.remote.uploads import uploaded_batches
 from streamcube.service.server.answers import JSON, record
 from streamcube.service.server.bodies import body_as_file, too_large
 
@@ -67,9 +67,11 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
         """What `ingest` sends when the cube was opened by its URL."""
 
         def store(data: Path, **given: Any) -> IngestReport:
-            tally, repeats = Tally(), Options.checked(given).repeats
-            batches = uploaded_batches(data, cube._store.snapshot().schema, tally)
-            return cube._ingest_batches(batches, tally, repeats, "upload")
+            return backend_of(cube).ingest(
+                lambda schema, tally, _: uploaded_batches(data, schema, tally),
+                Options.checked(given).repeats,
+                "upload",
+            )
 
         return await take(request, store)
 

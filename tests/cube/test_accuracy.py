@@ -213,7 +213,7 @@ def test_stored_ranks_equal_fresh_ones_also_when_joined_with_format_1(new_cube, 
     for cube in (stored, fresh):
         cube.ingest(frame)
         cube.refresh()
-    assert len(stored._engine.store.snapshot().files_of("synopses", "value")) == 1
+    assert len(stored._backend.engine.store.snapshot().files_of("synopses", "value")) == 1
     for k in (4, 16, 17, 30):
         views = [cube["value"].rollup(by="rack", accuracy=k) for cube in (stored, fresh)]
         assert ["stored synopses" in view.explain() for view in views] == [True, False]

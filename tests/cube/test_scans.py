@@ -131,7 +131,7 @@ def test_what_is_remembered_never_stands_in_for_another_answer(new_cube):
         with sc.open(cube.info()["path"]) as fresh:
             for view, found in zip(views, warm, strict=True):
                 DECODED.clear()
-                cold = sc.View(fresh._engine, view._spec).to_pandas()
+                cold = sc.View(fresh._backend, view._recipe).to_pandas()
                 pd.testing.assert_frame_equal(found, cold, check_exact=True)
         assert_same_cells(warm[0], hourly.where(min=-1e9).to_pandas())
 

@@ -251,7 +251,7 @@ def test_partitions_stay_balanced_when_most_series_are_alike(new_cube):
     points = np.zeros((1000, 8), np.float32)
     points[:50] = np.random.default_rng(0).normal(size=(50, 8))
     query = stored(new_cube, families(0)).correlations()
-    with query._engine.reading(None) as session:
+    with query._backend.engine.reading(None) as session:
         criteria = plan_of(query._spec, session).criteria
     summary = partitions.SeriesSummary(np.full(1000, 40), np.zeros((1000, 1), np.int64), points)
     routes = partitions.route(criteria, summary, 8)

@@ -303,7 +303,7 @@ def sparse(new_cube):
 
 
 def test_nothing_costs_measures_by_all_series(sparse):
-    with sparse._engine.reading(None) as session:
+    with sparse._backend.engine.reading(None) as session:
         view = MinedView(session, sparse.sel().diff()._spec)
         positions = view.positions
         view.stretch(positions).read()  # kernels are loaded

@@ -1,7 +1,6 @@
 """What is particular to a cube that is opened by URL. Most other tests run through one as well."""
 
 import datetime
-import inspect
 
 import numpy as np
 import pandas as pd
@@ -42,7 +41,7 @@ def test_every_kind_of_query_gives_what_a_folder_gives(service):
     service.remote.ingest(regular(1, 1, start="2024-01-01 01:00").assign(value=500))
     for make in QUERIES:
         local, remote = make(service.cube), make(service.remote)
-        assert isinstance(remote, type(local))
+        assert type(remote) is type(local)
         assert repr(remote) == repr(local)
         assert len(local.to_pandas())
         pd.testing.assert_frame_equal(remote.to_pandas(), local.to_pandas())
@@ -63,10 +62,7 @@ def test_datasets(service):
     assert remote.to_xarray(chunks=2).chunks == local.to_xarray(chunks=2).chunks
 
 
-def test_no_public_method_is_left_to_run_on_a_folder(service):
-    for name, _ in inspect.getmembers(sc.Cube, inspect.isfunction):
-        if not name.startswith("_") and name not in vars(type(service.remote)):
-            assert "self._engine" not in inspect.getsource(getattr(sc.Cube, name)), name
+def test_info_and_history_are_those_of_a_folder(service):
     assert service.remote.info() == service.cube.info() | {"path": service.url}
     pd.testing.assert_frame_equal(service.remote.jobs(), service.cube.jobs())
 

@@ -14,10 +14,10 @@ import pytest
 
 import streamcube as sc
 from naive import remote_write
+from streamcube.backends.uploads import readings_stream
 from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.tags import TAGS, packed
-from streamcube.remote.uploads import readings_stream
 from streamcube.service.server.running import serving
 from streamcube.service.server.settings import Settings
 

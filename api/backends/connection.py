@@ -7,12 +7,12 @@ from typing import Any
 import httpx
 import pyarrow as pa
 
+from streamcube.backends.hosts import is_loopback
+from streamcube.backends.tables import ARROW, from_stream
+from streamcube.backends.values import decode, encode
 from streamcube.cluster.user_warnings import warn
 from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
-from streamcube.remote.hosts import is_loopback
-from streamcube.remote.tables import ARROW, from_stream
-from streamcube.remote.values import decode, encode
 
 TYPED_JSON = "application/vnd.streamcube+json"
 """JSON in which times and the like are tagged, so that they come back as what they were."""

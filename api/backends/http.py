@@ -1,0 +1,147 @@
+"""The backend of a cube that was opened by the URL of a service."""
+
+import time
+import weakref
+from contextlib import suppress
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import pandas as pd
+
+from streamcube.backends.connection import Connection
+from streamcube.backends.protocol import Operation, P, Read, Submitted, T
+from streamcube.backends.tables import table_as_dataset
+from streamcube.backends.uploads import events_stream, readings_stream
+from streamcube.cluster.engine import to_frame
+from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.schema import Schema
+from streamcube.cube.specs import from_json
+from streamcube.cube.sql.running import as_sql_frame
+from streamcube.cube.store.events import Events
+from streamcube.cube.tables import check_name
+from streamcube.cube.views.dataset import checked_chunks
+from streamcube.recipes import Recipe
+from streamcube.rules import RuleSet
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LONGEST_PAUSE = 0.25
+
+
+class HttpBackend:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.connection = Connection(url, token)
+        self.location = self.connection.url
+        self._jobs: weakref.WeakSet[_PolledJob] = weakref.WeakSet()
+        try:
+            self.schema, _ = self._settings()
+        except BaseException:
+            self.connection.close()
+            raise
+
+    @property
+    def engine(self) -> NoReturn:
+        raise StreamCubeError(
+            "A service does not do this for its clients. On its own machine, open the cube's "
+            "folder and do it there; the service can keep running."
+        )
+
+    def call(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        body = {
+            name: value.written() if isinstance(value, Recipe | RuleSet) else value
+            for name, value in operation.signature.bind(*args, **kwargs).arguments.items()
+        }
+        if operation.bare:
+            body = body.pop(next(iter(body))) | body
+        send = self.connection.table if operation.gives_table else self.connection.call
+        takes_body = bool(operation.signature.parameters)
+        return cast(T, send(operation.method, operation.path, body if takes_body else None))
+
+    def start(self, source: str, argument: Any) -> Recipe:
+        return self._checked(Recipe(source, argument))
+
+    def extend(self, recipe: Recipe, step: str, arguments: dict[str, Any]) -> Recipe:
+        return self._checked(recipe.then(step, arguments))
+
+    def submit(self, recipe: Recipe) -> Submitted:
+        job = _PolledJob(self.connection, self.connection.call("POST", "/jobs", recipe.written()))
+        self._jobs.add(job)
+        return job
+
+    def dataset(self, recipe: Recipe, chunks: Any) -> "xr.Dataset":
+        whole = table_as_dataset(self.connection.table("POST", "/query/dataset", recipe.written()))
+        if chunks is None:
+            return whole
+        return whole.chunk(checked_chunks(chunks, {str(dim): n for dim, n in whole.sizes.items()}))
+
+    def sql(self, text: str) -> pd.DataFrame:
+        rows = self.connection.table("POST", "/sql", {"sql": text})
+        return as_sql_frame(rows, self.schema.timezone)
+
+    def ingest(self, read: Read[Batch], repeats: str | None, about: str) -> IngestReport:
+        tally, (schema, most_bytes) = Tally(), self._settings()
+        body = readings_stream(read(schema, tally, _unreported), tally, most_bytes)
+        sent = self._upload("/batches", body, tally, {"repeats": repeats} if repeats else {})
+        return IngestReport.of(sent["accepted"], tally, sent["replaced"])
+
+    def ingest_events(self, read: Read[Events], name: str, about: str) -> IngestReport:
+        check_name(name, "An event log")
+        tally, (schema, most_bytes) = Tally(), self._settings()
+        body = events_stream(read(schema, tally, _unreported), most_bytes)
+        options = {"name": name, "time": "time", "stream": "stream", "item": "item"}
+        return EventReport.of(self._upload("/events", body, tally, options)["accepted"], tally)
+
+    def close(self) -> None:
+        for job in list(self._jobs):
+            with suppress(StreamCubeError):
+                job.cancel()
+        self.connection.close()
+
+    def _settings(self) -> tuple[Schema, int]:
+        """The schema as it is now, since anyone may add an attribute; and the largest upload."""
+        about = self.connection.call("GET", "/schema")
+        schema = Schema.checked(**{each.name: about[each.name] for each in fields(Schema)})
+        return schema, about["max_upload_bytes"]
+
+    def _checked(self, recipe: Recipe) -> Recipe:
+        answer = self.connection.call("POST", "/query/describe", recipe.written())
+        return recipe.giving(from_json(answer["spec"]))
+
+    def _upload(self, path: str, body: bytes, tally: Tally, options: dict[str, str]) -> Any:
+        """Adds the service's own rejections to `tally`, and returns its report."""
+        report = self.connection.call("POST", path, content=body, params=options)
+        tally.reasons.update(report["reasons"])
+        for note in report["notes"]:
+            tally.note(note)
+        return report
+
+
+class _PolledJob:
+    def __init__(self, connection: Connection, state: dict[str, Any]) -> None:
+        self._connection, self._path, self._last = connection, f"/jobs/{state['id']}", state
+        self._frame: pd.DataFrame | None = None
+
+    def state(self) -> dict[str, Any]:
+        if self._last["status"] == "running":
+            self._last = self._connection.call("GET", self._path)
+        return self._last
+
+    def wait(self, seconds: float) -> None:
+        deadline, pause = time.monotonic() + seconds, 0.005
+        while self.state()["status"] == "running" and time.monotonic() < deadline:
+            time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+
+    def result(self) -> pd.DataFrame:
+        if self._frame is None:
+            self._frame = to_frame(self._connection.table("GET", f"{self._path}/result"))
+        return self._frame
+
+    def cancel(self) -> None:
+        if self._last["status"] == "running":
+            self._last = self._connection.call("DELETE", self._path)
+
+
+def _unreported(share: float) -> None:
+    """A client's reading is no job of the cube's, so nothing follows its progress."""

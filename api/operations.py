@@ -1,0 +1,175 @@
+"""The operations on a whole cube. Each is a method of `Cube`, and a route of the service."""
+
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from streamcube.backends.protocol import operation
+from streamcube.cluster import refresh as refreshing
+from streamcube.cluster.advice import advice_for_cube
+from streamcube.cluster.editing.amending import amend
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry, read_history
+from streamcube.cluster.rules import operations as watching
+from streamcube.cluster.schedules import describe_schedules
+from streamcube.cluster.user_warnings import warn
+from streamcube.cube import tables
+from streamcube.cube.arguments import KEPT
+from streamcube.cube.editing import attributes, settings
+from streamcube.cube.editing import delete as deleting
+from streamcube.cube.editing import relabel as relabelling
+from streamcube.cube.editing import rename as renaming
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.kinds import Declaration
+from streamcube.cube.summary import summarize
+from streamcube.cube.views.selection import Selection
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.readers.labels import read_attributes
+from streamcube.recipes import Recipe
+from streamcube.rules import RuleSet
+
+
+@operation("/schema", "state")
+def schema(engine: Engine) -> dict[str, Any]:
+    """The cube's settings and measures. A service adds its limits on bodies."""
+    snapshot = engine.store.snapshot()
+    return snapshot.schema.to_json() | {"measures": list(snapshot.measures)}
+
+
+@operation("/info", "state")
+def info(engine: Engine) -> dict[str, Any]:
+    """Settings, measures, tables, schedules, rules, counts and sizes."""
+    running = schedules.run(engine) | rules.run(engine) | {"advice": advice_for_cube(engine.store)}
+    return summarize(engine.store.snapshot()) | running
+
+
+@operation("/schedules", "state")
+def schedules(engine: Engine) -> dict[str, Any]:
+    """Each schedule, its last run and when it is due."""
+    return {"schedules": describe_schedules(engine.store)}
+
+
+@operation("/rules", "state")
+def rules(engine: Engine) -> dict[str, Any]:
+    """Each rule, how often it has fired, and how many deliveries are waiting."""
+    return {"rules": watching.describe_rules(engine.store)}
+
+
+@operation("/jobs", "state")
+def jobs(engine: Engine) -> pa.Table:
+    """The latest jobs and queries of every process, oldest first."""
+    return pa.Table.from_pandas(read_history(engine.store))
+
+
+@operation("/rules", "change", bare=True)
+def add_rules(engine: Engine, rules: RuleSet) -> None:
+    """Add or replace rules, all or none. `then` may name "log" and the service's actions."""
+    specs = rules.checked(engine)
+    with engine.writing(Entry("rule", name=", ".join(specs))) as session:
+        watching.add_rules(engine.store, session, specs)
+
+
+@operation("/rules/try", "trial", bare=True)
+def try_rules(engine: Engine, rules: RuleSet) -> pa.Table:
+    """The alerts that rules would have raised. Stores nothing, and runs no action."""
+    specs = rules.checked(engine)
+    with engine.reading(Entry("rule", "tried on history")) as session:
+        return watching.try_rules(engine.store, session, specs)
+
+
+@operation("/refresh", "change")
+def refresh(engine: Engine) -> None:
+    """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
+    warn(refreshing.refresh(engine))
+
+
+@operation("/verify", "change")
+def verify(engine: Engine) -> None:
+    """Check every file against its hash."""
+    with engine.reading(Entry("verify")) as session:
+        engine.store.verify(session)
+
+
+@operation("/drop", "change")
+def drop(engine: Engine, name: Any) -> None:
+    """Remove a table, schedule, event log or rule."""
+    with engine.writing(Entry("drop", name=str(name))) as session:
+        tables.drop(engine.store, session, name)
+
+
+@operation("/declare", "change")
+def declare(
+    engine: Engine, measure: Any, kind: Any = None, unit: Any = None, rollover: Any = None
+) -> None:
+    """Say what kind a measure is, such as "counter", and its unit."""
+    with engine.writing(Entry("declare", str(measure))) as session:
+        settings.declare(engine.store, session, measure, Declaration.checked(kind, unit, rollover))
+
+
+@operation("/alter", "change")
+def alter(
+    engine: Engine, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
+) -> None:
+    """Change the durations that are given. Null keeps readings, or synopses, for good."""
+    given = {"lateness": lateness, "keep_raw": keep_raw, "keep_synopses": keep_synopses}
+    changes = {name: value for name, value in given.items() if value is not KEPT}
+    with engine.writing(Entry("alter", _arguments(changes))) as session:
+        settings.alter(engine.store, session, changes)
+
+
+@operation("/delete", "change", bare=True)
+def delete(engine: Engine, query: Recipe) -> dict[str, int]:
+    """Remove the readings that a view selects."""
+    selection = _readings_of(query, "delete() removes")
+    remove = partial(deleting.delete, selection=selection)
+    return {"deleted": amend(engine, Entry("delete", str(selection)), remove)}
+
+
+@operation("/relabel", "change")
+def relabel(engine: Engine, query: Recipe, labels: dict[str, Any]) -> dict[str, int]:
+    """Give a view's series other labels, such as {"room": "413"}. Null removes a tag."""
+    selection = _readings_of(query, "relabel() moves")
+    entry = Entry("relabel", f"{selection} to {_arguments(_by_label(labels))}")
+    move = partial(relabelling.relabel, selection=selection, given=labels)
+    return {"relabelled": amend(engine, entry, move)}
+
+
+@operation("/rename", "change")
+def rename(engine: Engine, old: Any, new: Any) -> None:
+    """Rename a measure, or join it to another."""
+    entry = Entry("rename", f"{old!r} to {new!r}")
+    amend(engine, entry, partial(renaming.rename, old=old, new=new))
+
+
+@operation("/attributes", "change")
+def set_attributes(engine: Engine, table: dict[str, Any], about: str = "dict") -> dict[str, int]:
+    """Add or correct attributes from columns such as {"room": ["413"], "wing": ["east"]}.
+
+    `about` names the table in the history of jobs.
+    """
+    rows = read_attributes(_by_label(table))
+    entry = Entry("set_attributes", f"{about}: {', '.join(rows.column_names)}")
+    changed, unmatched = amend(engine, entry, partial(attributes.set_attributes, table=rows))
+    warn(unmatched)
+    return {"changed": changed}
+
+
+def _readings_of(query: Recipe, doing: str) -> Selection:
+    if len((view := query.spec_of(ViewSpec)).steps) > 1:
+        raise StreamCubeError(
+            f"{doing} readings, and this view shows differences, filled or compacted "
+            "cells. Select the readings themselves, with sel() and where()."
+        )
+    return view.selection
+
+
+def _by_label(given: Any) -> dict[str, Any]:
+    """Never a text, which would be taken for a path on the cube's machine."""
+    if not isinstance(given, dict) or not all(isinstance(name, str) for name in given):
+        raise StreamCubeError(f"Give an object whose keys are names of labels, not {given!r}.")
+    return given
+
+
+def _arguments(given: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in given.items())
