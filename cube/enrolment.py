@@ -14,6 +14,14 @@ from streamcube.cube.tags import TAGS, TagIndex, packed, unpacked
 from streamcube.cube.timeline.spans import is_finite
 
 
+class AttributeConflict(StreamCubeError):
+    """A series is given two values of one attribute."""
+
+    def __init__(self, message: str, attribute: str = "") -> None:
+        super().__init__(message)
+        self.attribute = attribute
+
+
 class Enrolled(NamedTuple):
     series: SeriesTable
     """The snapshot's own, if nothing changed."""
@@ -102,10 +110,11 @@ def _with_attribute(
     held[ids[setting]] = values[setting]
     for row in np.flatnonzero(held[ids] != values)[:1]:
         series = names_of(table.select([*snapshot.schema.levels, TAGS]))[int(ids[row])]
-        raise StreamCubeError(
+        raise AttributeConflict(
             f"The series '{series}' is given {name}={values[row]!r} as well as "
             f"{name}={held[ids[row]]!r}. An attribute is fixed: correct the data, change it with "
-            f"set_attributes(), or make {name!r} a level if it tells series apart."
+            f"set_attributes(), or make {name!r} a level if it tells series apart.",
+            name,
         )
     column = pa.array(held, pa.string())
     return table.set_column(table.column_names.index(name), name, column), ids[setting]

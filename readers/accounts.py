@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.names import listed
+from streamcube.cube.wording import listing
 from streamcube.readers.rows import Rows
 from streamcube.readers.source import Source
 from streamcube.readers.times.clocks import ColumnClock
@@ -93,6 +93,6 @@ class Account:
                     "Export the values unformatted."
                 )
         for unit, names in by_unit.items():
-            shown = listed(names, _COLUMNS_LISTED)
+            shown = listing(names, _COLUMNS_LISTED)
             how = f"in {unit}" if unit else "with K, Mil and the like multiplied out"
             self._tally.note(f"The values of {shown} had units, and are stored {how}.")

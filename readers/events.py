@@ -17,15 +17,13 @@ from streamcube.readers.cells import Sentinels, distinct_texts, flags, text_of
 from streamcube.readers.groups import blank_as_null, single_valued
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.names import matched
-from streamcube.readers.options import Options
+from streamcube.readers.options import EVENT_OPTIONS, Options
 from streamcube.readers.rows import timed_rows
 from streamcube.readers.source import Piece, Source
 from streamcube.readers.times.clocks import ColumnClock
 from streamcube.readers.times.columns import find_time
 
 _ROLES = ("stream", "item")
-_OPTIONS: tuple[str, ...] = ("time", "missing", "timezone", "dayfirst", "header")
-_OPTIONS += ("sheet", "decimal", "separator", "encoding", "skip")
 _DOUBTFUL_LABELS = {
     r"(?i)^(nan|n/a|null|none|#n/a|#[a-z/0]+[!?])$": "If it stands for none, add it to missing=.",
     r"^-?\d+\.0$": "It differs from the same number without '.0', which a table would give.",
@@ -44,9 +42,9 @@ def read_event_batches(
     An error may come after any number of batches, so keep none until all have been read.
     """
     for option in given:
-        if option not in (*_ROLES, *_OPTIONS):
-            raise unknown("ingest_events option", option, _OPTIONS)
-    options = Options.checked({option: given.get(option) for option in _OPTIONS})
+        if option not in (*_ROLES, *EVENT_OPTIONS):
+            raise unknown("ingest_events option", option, EVENT_OPTIONS)
+    options = Options.checked({option: given.get(option) for option in EVENT_OPTIONS})
     options = replace(options, of_events=True)
     names = {role: _column_name(role, given.get(role)) for role in _ROLES}
     if names["stream"] == names["item"]:

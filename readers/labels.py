@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from streamcube.cube.wording import counted
 from streamcube.readers.cells import as_text, flags, text_of
 from streamcube.readers.groups import Columns, blank_as_null, single_valued
 from streamcube.readers.inputs import sources_of
-from streamcube.readers.names import matched, with_header_rows_matched
+from streamcube.readers.layout import holds_words
+from streamcube.readers.names import as_label, matched, with_header_rows_matched
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.readings import TaggedSource
@@ -78,6 +79,7 @@ class Labels:
         source = with_header_rows_matched(source, options, labels)
         asked = [*options.time, *options.measures, *filter(None, [options.measure])]
         source = matched(source, [*labels, *asked])
+        source = _with_reserved_renamed(source, labels)
         has_key = {*source.names, *given} & set(self._table)
         return source if has_key else matched(source, self._table)
 
@@ -152,6 +154,17 @@ class Labels:
             if constants.setdefault(name, text) != text:
                 raise _disagreement(source.name, name, constants[name], text)
         return constants
+
+
+def _with_reserved_renamed(source: Source, labels: list[str]) -> Source:
+    """A column of words called `window` gives the label `window_name`, if no other does."""
+    lacking = {folded(label): label for label in labels if folded(label).endswith("name")}
+    names = list(source.names)
+    for column, name in enumerate(source.names if lacking else ()):
+        label = lacking.get(folded(as_label(name)))
+        if label and label not in names and (column in source.index or holds_words(source, column)):
+            names[column] = label
+    return source if names == source.names else replace(source, names=names)
 
 
 class _Lookup:

@@ -12,7 +12,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.names import folded
 from streamcube.readers.cells import Sentinels, as_text, parse_numbers
 from streamcube.readers.groups import blank_as_null
-from streamcube.readers.names import NAMES_FOR_MEASURE
+from streamcube.readers.names import NAMES_FOR_MEASURE, NAMES_FOR_VALUE, is_measure_name
 from streamcube.readers.options import Options
 from streamcube.readers.source import Kind, Source
 from streamcube.readers.text.spellings import spelling_of
@@ -20,7 +20,6 @@ from streamcube.readers.text.spellings import spelling_of
 _COUNTER_NAME = re.compile(r"(?i)(?:^|[\W_])(?:index|row|step|tick|time|date|day|week|month)$")
 _UNNAMED = re.compile(r"(?:Unnamed: \d+|#)?")
 _COLUMNS_SEARCHED = 256
-_NAMES_FOR_VALUE = ("value", "val", "reading", "result", "measurevalue", "metricvalue", "wert")
 # Grafana's series as rows, and Home Assistant's history.
 _NAMED_IN_EXPORTS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("Series", "Time", "Value"): ("series",),
@@ -143,9 +142,9 @@ def _long_form(
     asked = [column for column in others if names[column] in options.measures]
     if asked and not told:
         return None
-    called = [c for name in _NAMES_FOR_VALUE for c in others if folded(names[c]) == name]
+    called = [c for name in NAMES_FOR_VALUE for c in others if folded(names[c]) == name]
     values = (asked if told else []) or called[:1]
-    values = values or [column for column in others if not _is_words(source, column)]
+    values = values or [column for column in others if not holds_words(source, column)]
     if len(values) == 1:
         return naming, values[0]
     if told:
@@ -163,16 +162,17 @@ def _naming_column(source: Source, free: np.ndarray, measure: str | None) -> int
         if column is None or not free[column]:
             return None
         rest = (c for c in np.flatnonzero(free).tolist() if c != column and source.names[c])
-        is_name = _is_words(source, column) or folded(measure) in NAMES_FOR_MEASURE
-        return column if is_name and any(not _is_words(source, c) for c in rest) else None
+        is_name = holds_words(source, column) or is_measure_name(measure)
+        return column if is_name and any(not holds_words(source, c) for c in rest) else None
     columns = np.flatnonzero((free & (source.kinds == Kind.OTHER))[:_COLUMNS_SEARCHED]).tolist()
     called = {folded(source.names[column]): column for column in columns}
     own = _NAMED_IN_EXPORTS.get(tuple(source.names), ())
     found = (called[name] for name in (*NAMES_FOR_MEASURE, *own) if name in called)
-    return next((column for column in found if _is_words(source, column)), None)
+    return next((column for column in found if holds_words(source, column)), None)
 
 
-def _is_words(source: Source, column: int) -> bool:
+def holds_words(source: Source, column: int) -> bool:
+    """Whether its first cells have text, and no number however written."""
     values, words = parse_numbers(as_text(source.sample(column)), Sentinels())
     texts = as_text(source.sample(column)).filter(words).to_pylist()
     spelled = source.is_text and any(spelling_of(text.strip()) for text in texts)
@@ -180,7 +180,7 @@ def _is_words(source: Source, column: int) -> bool:
 
 
 def _only_measure(source: Source, columns: list[int], measure: str) -> int:
-    numeric = [column for column in columns if not _is_words(source, column)] or columns
+    numeric = [column for column in columns if not holds_words(source, column)] or columns
     if len(numeric) != 1 or source.partial:
         raise StreamCubeError(
             f"The name {measure!r} is for one column of values, but {source.name} has "
@@ -263,5 +263,5 @@ def _is_row_counter(source: Source, options: Options) -> bool:
         return not source.header_rows
     if options.start is None or not _COUNTER_NAME.search(name):
         return False
-    steps = np.diff(parse_numbers(as_text(source.sample(0)), Sentinels())[0])
+    steps = np.diff(source.sample_numbers(0))
     return bool(len(steps) and steps[0] > 0 and np.allclose(steps, steps[0]))

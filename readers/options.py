@@ -15,6 +15,9 @@ from streamcube.cube.store.repeats import REPEATS
 from streamcube.cube.timeline.zones import parse_zone
 from streamcube.readers.cells import Sentinels, is_number, text_of
 
+_OF_FILES = ("header", "sheet", "decimal", "separator", "encoding", "skip")
+EVENT_OPTIONS = ("time", "missing", "timezone", "dayfirst", *_OF_FILES)
+
 
 @dataclass(frozen=True)
 class Options:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
+from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
 
 PIECE_CELLS = 1_000_000
 SAMPLE_ROWS = 50
@@ -55,6 +56,29 @@ class Piece(ABC):
     def texts(self, columns: np.ndarray) -> pa.Array:
         """Columns of text, end to end."""
         return pa.concat_arrays([self.column(column) for column in columns.tolist()])
+
+    def parsed(self, columns: Sequence[int], missing: Sentinels) -> tuple[np.ndarray, np.ndarray]:
+        """Columns of any type as float64 (columns, rows), and which cells are no number or gap."""
+        values = np.full((len(columns), len(self)), np.nan)
+        is_word, texts = np.zeros(values.shape, dtype=bool), {}
+        for at, column in enumerate(columns):
+            cells = plain(self.column(column))
+            if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
+                is_word[at] = cells.is_valid()
+            elif (numbers := typed_numbers(cells)) is not None:
+                values[at] = numbers
+            else:
+                texts[at] = as_text(cells)
+        if texts:
+            found = parse_numbers(pa.concat_arrays(list(texts.values())), missing)
+            values[list(texts)], is_word[list(texts)] = (x.reshape(len(texts), -1) for x in found)
+        if self.numerals is None:
+            return values, is_word
+        for at, cells in texts.items():
+            spelled = self.numerals(columns[at], cells)
+            is_spelled = ~np.isnan(spelled) & (is_word[at] | ~np.isnan(values[at]))
+            values[at, is_spelled], is_word[at, is_spelled] = spelled[is_spelled], False
+        return values, is_word
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> "Piece":
@@ -163,6 +187,10 @@ class Source:
     def keeping_as_typed(self, columns: Collection[int]) -> "Source":
         """So that the label 007 is not read as the number 7."""
         return replace(self, pieces=lambda others: self.pieces({*others, *columns}))
+
+    def sample_numbers(self, column: int) -> np.ndarray:
+        """The first few cells of a column, NaN where they are no plain number."""
+        return parse_numbers(as_text(self.sample(column)), Sentinels())[0]
 
     def find(self, name: str) -> int:
         """The position of the one column with this name."""

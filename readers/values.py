@@ -5,11 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
+from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain
 from streamcube.readers.layout import Layout
 from streamcube.readers.source import Kind, Piece, Source
 from streamcube.readers.text.spellings import spelling_of
@@ -17,7 +16,7 @@ from streamcube.readers.text.spellings import spelling_of
 _REASON = "not a number"
 _COLUMNS_TRIED = 64
 # A column of these holds measurements, so to pass it over as text would lose them.
-_DRESSED_NUMBER = re.compile(
+_FORMATTED_NUMBER = re.compile(
     r"[-+(<>='\N{MINUS SIGN}]?[$€£¥]?\s?-?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?(?i:e[-+]?\d+)?"
     r"\s?(%|[$€£¥)]|°\s?[CF]?)?"
 )
@@ -75,7 +74,12 @@ class Values:
             block = np.empty((len(piece), len(columns)), order="F")
             if bulk.any():
                 block[:, bulk] = piece.numbers(columns[bulk])
-            self._read_others(source, piece, layout, np.flatnonzero(~bulk).tolist(), block, counted)
+            others = columns[~bulk].tolist()
+            numbers, is_word = piece.parsed(others, self._missing)
+            block[:, ~bulk] = numbers.T
+            for column, own in zip(others, is_word & counted, strict=True):
+                if own.any():
+                    self._note_words(source, piece, layout, column, np.flatnonzero(own))
         gaps = np.isnan(block)
         self._counts += len(block) - (np.count_nonzero(gaps, axis=0) if gaps.any() else 0)
         block = self._without_sentinels(block, kinds == Kind.SINGLE)
@@ -134,53 +138,10 @@ class Values:
                     "replace each other. Keep the rows of one."
                 )
 
-    def _read_others(
-        self,
-        source: Source,
-        piece: Piece,
-        layout: Layout,
-        positions: list[int],
-        block: np.ndarray,
-        counted: np.ndarray,
-    ) -> None:
-        texts = {}
-        for position in positions:
-            column = int(layout.columns[position])
-            cells = plain(piece.column(column))
-            if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
-                block[:, position] = np.nan
-                rows = np.flatnonzero(np.array(cells.is_valid()) & counted)
-                self._note_words(source, piece, layout, column, cells, rows)
-            elif (numbers := typed_numbers(cells)) is not None:
-                block[:, position] = numbers
-            else:
-                texts[position] = as_text(cells)
-        if not texts:
-            return
-        parsed = parse_numbers(pa.concat_arrays(list(texts.values())), self._missing)
-        columns = (each.reshape(len(texts), -1) for each in parsed)
-        for (position, cells), numbers, words in zip(texts.items(), *columns, strict=True):
-            column = int(layout.columns[position])
-            if piece.numerals:
-                is_gap = np.isnan(numbers) & ~words
-                spelled = piece.numerals(column, cells)
-                numbers = np.where(np.isnan(spelled) | is_gap, numbers, spelled)
-                words = words & np.isnan(spelled)
-            block[:, position] = numbers
-            self._note_words(source, piece, layout, column, cells, np.flatnonzero(words & counted))
-
     def _note_words(
-        self,
-        source: Source,
-        piece: Piece,
-        layout: Layout,
-        column: int,
-        cells: pa.Array,
-        rows: np.ndarray,
+        self, source: Source, piece: Piece, layout: Layout, column: int, rows: np.ndarray
     ) -> None:
-        if not len(rows):
-            return
-        name = source.names[column]
+        name, cells = source.names[column], plain(piece.column(column))
         if name not in self._words:
             self._words[name] = _first_words(source, layout, str(cells[rows[0]]))
         words = self._words[name]
@@ -201,12 +162,17 @@ class Values:
         return block
 
 
+def is_formatted_number(text: str) -> bool:
+    """Whether it is a number with a unit, a currency or thousands, such as "1,234 €"."""
+    return bool(_FORMATTED_NUMBER.fullmatch(text) and not _THOUSANDS_BY_DOTS.match(text))
+
+
 def _first_words(source: Source, layout: Layout, text: str) -> _Words:
-    dressed = bool(_DRESSED_NUMBER.fullmatch(text.strip()) and not _THOUSANDS_BY_DOTS.match(text))
+    is_formatted = is_formatted_number(text.strip())
     advice = f"If it stands for a gap, pass missing={text[:80].strip()!r}"
-    if dressed:
+    if is_formatted:
         advice = "Write numbers with a decimal point and no units or thousands separators"
-    return _Words([], advice, not source.is_file, dressed or layout.asked_for)
+    return _Words([], advice, not source.is_file, is_formatted or layout.asked_for)
 
 
 def _is_prose(source: Source, column: int, missing: Sentinels) -> bool:

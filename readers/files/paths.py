@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.layout import CATALOG
-from streamcube.readers.names import listed
+from streamcube.cube.wording import listing
 
 _PLACEHOLDER = r"\{[^{}/\\]+\}"
 _TOKEN = re.compile(rf"({_PLACEHOLDER}|\*\*/|\*|\?)")
@@ -25,6 +25,7 @@ _NOT_DATA = re.compile(
     r"|\.(?:md|rst|pdf|docx?|odt|pptx?|rtf|png|jpe?g|gif|svg|py|r|sh|ipynb|ya?ml|toml|ini|cfg"
     r"|md5|sha\d+|crc|names|bak|tmp)$"
 )
+_SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.(gz|bz2|xz|zst|zip))?$")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES_NOTED = 5
 
@@ -113,7 +114,7 @@ def data_among(names: list[str], holder: str, tally: Tally) -> list[str]:
     if len(others) == len(names):
         raise StreamCubeError(f"{holder} holds no data files.")
     if others:
-        shown = listed(others, _MOST_NAMES_NOTED)
+        shown = listing(others, _MOST_NAMES_NOTED)
         tally.note(f"Passed over files in {holder} that are not named like data: {shown}.")
     return [name for name in names if not _NOT_DATA.search(name)]
 
@@ -153,3 +154,8 @@ def match(pattern: str, name: str) -> dict[str, str] | None:
 def natural(name: str) -> tuple[list[int | str], str]:
     parts = re.split(r"([0-9]{1,100})", name)
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+def stem(path: Path) -> str:
+    """The name without the suffixes of its format and its packing."""
+    return _SUFFIXES.sub("", path.name, count=1) or path.name

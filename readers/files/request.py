@@ -14,6 +14,7 @@ from streamcube.cube.names import folded
 from streamcube.readers.files.allowance import Allowance
 from streamcube.readers.files.scratch import Scratch
 from streamcube.readers.files.trial import Trial
+from streamcube.readers.names import as_label
 from streamcube.readers.options import Options
 from streamcube.readers.source import Piece, Source
 
@@ -41,7 +42,8 @@ class Request:
         """The label that a column, tag or dimension of this name gives, whatever its case."""
         if not self.label_names or name in self.label_names:
             return name
-        return next((each for each in self.label_names if folded(each) == folded(name)), None)
+        own = folded(name), folded(as_label(name))
+        return next((each for each in self.label_names if folded(each) in own), None)
 
     def reject(self, place: str, reason: str, count: int = 1) -> None:
         if count:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.wording import quoted
 from streamcube.readers.files.request import File, Request
 from streamcube.readers.formats import netcdf_times
-from streamcube.readers.names import listed
 from streamcube.readers.options import Options
 from streamcube.readers.times.columns import is_time_name
 
@@ -170,7 +170,7 @@ def _without_asides(data: Any, along: set[Any], taken: list[Any], request: Reque
         asides["have a dimension that is no label"] = wide
     for reason, own in asides.items():
         if own:
-            request.tally.note(f"Passed over variables that {reason}: {listed(map(repr, own), 4)}.")
+            request.tally.note(f"Passed over variables that {reason}: {quoted(own, 4)}.")
     return data.drop_vars({name for own in asides.values() for name in own})
 
 

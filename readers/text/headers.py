@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.names import folded
+from streamcube.readers.errors import NoHeader
 from streamcube.readers.options import Options
 from streamcube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
 from streamcube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
@@ -294,10 +295,11 @@ class _Search:
         timed = body.time is not None and any(map(is_time, first[body.time : body.time + 1]))
         # Numbers are fair names for the members of a level, and for measures that are asked for.
         if dated or ((numeric or timed) and not options.columns and not options.measures):
-            raise StreamCubeError(
+            raise NoHeader(
                 f"{self._name} seems to have no header: it starts with {', '.join(names[:3])}. "
                 "Name its columns with header=[...], or if those are its columns' names "
-                "and members of a level, name the level with columns=."
+                "and members of a level, name the level with columns=.",
+                body.width,
             )
 
 

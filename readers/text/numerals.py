@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.names import folded
 from streamcube.readers.cells import rows_by_code
-from streamcube.readers.names import NAMES_FOR_MEASURE
+from streamcube.readers.names import is_measure_name
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.text.spellings import (
@@ -204,7 +204,7 @@ class Numerals:
 
     @functools.cached_property
     def _has_measure_column(self) -> bool:
-        return any(folded(name) in NAMES_FOR_MEASURE for name in self._source.names)
+        return any(map(is_measure_name, self._source.names))
 
 
 def _unit(name: str) -> Unit:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.wording import quoted
 from streamcube.readers.cells import Sentinels, as_text, is_number, is_text, plain
-from streamcube.readers.names import listed
 from streamcube.readers.source import Kind, Source
 from streamcube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
 from streamcube.readers.times.numbered import SERIAL, form_of
@@ -121,7 +121,7 @@ def find_time(source: Source, given: Sequence[str], taken: Collection[int]) -> l
     if len(called) == 1 or (called and not len(source.sample(called[0]))):
         return called[:1]
     raise StreamCubeError(
-        f"Found no time in {source.name}, whose columns are {_listing(names)}. Name its column "
+        f"Found no time in {source.name}, whose columns are {quoted(names, 8)}. Name its column "
         "with time=. For readings with no clock, give start= to have one row per tick."
     )
 
@@ -244,9 +244,9 @@ def _likeliest(source: Source, dated: list[int], contents: dict[int, str | None]
             return choice
         if choice:
             break
+    shown = ", ".join(repr(names[column]) for column in dated[:8])
     raise StreamCubeError(
-        f"In {source.name}, each of {_listing([names[column] for column in dated])} could be "
-        "the time. Choose one with time=."
+        f"In {source.name}, each of {shown} could be the time. Choose one with time=."
     )
 
 
@@ -292,7 +292,3 @@ def _doubt(source: Source, column: int) -> StreamCubeError:
         f"In {source.name}, cannot tell whether {source.names[column]!r} is part of the time. "
         "List the time's columns with time=[...]."
     )
-
-
-def _listing(names: Sequence[str]) -> str:
-    return listed(map(repr, names), 8)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.batch import Tally
-from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import as_text, distinct_texts, plain
+from streamcube.readers.errors import AmbiguousDates
 from streamcube.readers.source import Source
 from streamcube.readers.times import dates
 
@@ -78,8 +78,8 @@ def _order_of(source: Source, column: int, date: str) -> bool:
     return bool(shown)
 
 
-def _open_order(source: Source, date: str, why: str) -> StreamCubeError:
-    return StreamCubeError(
+def _open_order(source: Source, date: str, why: str) -> AmbiguousDates:
+    return AmbiguousDates(
         f"In {source.name}, dates such as {date!r} may have the day or the month first. {why}: "
         "say dayfirst=True or dayfirst=False."
     )

@@ -76,10 +76,10 @@ def analyze(
     streamcube analyze readings.csv
     streamcube analyze logs/ --levels room --timezone Europe/Berlin
     """
+    from streamcube.readers.inference.recipe import Choices
+    from streamcube.readers.inference.stages import infer
     from streamcube.service.report import files, loading
-    from streamcube.service.report.inference import infer
     from streamcube.service.report.page import Report
-    from streamcube.service.report.recipe import Choices
     from streamcube.service.report.scope import Scope, Tuning
 
     def taken(kind: Any) -> dict[str, Any]:

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.wording import counted
+from streamcube.cube.wording import counted, listing, shared_start
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.charts import line_chart, smoothed
 from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
-from streamcube.service.report.wording import listing, shared_start
 
 FEWEST_CELLS = 20
 _THRESHOLDS = (0.8, 0.7, 0.6, 0.5)

@@ -9,9 +9,9 @@ import jinja2
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
+from streamcube.readers.inference.recipe import Assumption
 from streamcube.service.files import replacing
 from streamcube.service.report import charts, groups, leads, overview, patterns, unusual
-from streamcube.service.report.assumptions import Assumption
 from streamcube.service.report.files import unused
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Section

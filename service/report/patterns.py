@@ -5,12 +5,11 @@ from typing import Any
 import pandas as pd
 
 from streamcube.cube.timeline.durations import Duration
-from streamcube.cube.wording import counted
+from streamcube.cube.wording import counted, duration, listing
 from streamcube.service.event_logs import beyond_chance, newest_events
 from streamcube.service.report.charts import Chart, heat_map
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
-from streamcube.service.report.wording import duration, listing
 from streamcube.service.resolution import window_for
 
 MOST_EVENTS = 500_000

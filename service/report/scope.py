@@ -9,10 +9,11 @@ import pandas as pd
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.regions import TOTAL, Naming, name_of
 from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.wording import quoted
 from streamcube.cubes import Cube
 from streamcube.mining.drift import autocorrelation
+from streamcube.readers.inference.recipe import Assumption
 from streamcube.reduction.hierarchy import natural_key
-from streamcube.service.report.assumptions import Assumption, quoted
 from streamcube.service.report.wording import Clock
 from streamcube.service.resolution import window_for
 from streamcube.views import View

@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from streamcube.cube.wording import counted
+from streamcube.cube.wording import counted, listing
 from streamcube.service.report import ordinary
 from streamcube.service.report.charts import line_chart
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
-from streamcube.service.report.wording import contrasted, listing, number
+from streamcube.service.report.wording import contrasted, number
 from streamcube.service.resolution import window_for
 
 _MOST_CARDS = 6

@@ -1,24 +1,12 @@
 """Numbers, times and lists as people write them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from streamcube.cube.timeline.durations import DAY, SECOND, Duration
-from streamcube.cube.wording import counted
-
-_MONTH = Duration(1, "mo").nominal
-_UNITS = {
-    "year": 12 * _MONTH,
-    "month": _MONTH,
-    "day": DAY,
-    "hour": 3600 * SECOND,
-    "minute": 60 * SECOND,
-    "second": SECOND,
-    "millisecond": 1000,
-}
+from streamcube.cube.timeline.durations import SECOND, Duration
+from streamcube.cube.wording import counted, duration
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -37,30 +25,6 @@ def contrasted(first: float, second: float) -> tuple[str, str]:
     return number(first, digits), number(second, digits)
 
 
-def listing(items: Sequence[str], most: int = 6) -> str:
-    if len(items) > most + 1:
-        items = [*items[:most], f"{len(items) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def duration(micros: float) -> str:
-    fitting = (name for name, size in _UNITS.items() if micros >= 2 * size or _near(micros, size))
-    name = next(fitting, "millisecond")
-    amount = micros / _UNITS[name]
-    rounded = round(amount) if amount >= 10 or name == "month" else round(amount, 1)
-    return f"{rounded:,g} {name}{'' if rounded == 1 else 's'}"
-
-
-def _near(micros: float, size: int) -> bool:
-    return abs(micros / size - 1) < (0.1 if size == _MONTH else 0.01)
-
-
-def shared_start(lists: Sequence[Sequence[str]]) -> int:
-    """How many leading items all the lists have in common."""
-    alike = [len(set(items)) == 1 for items in zip(*lists, strict=False)]
-    return [*alike, False].index(False)
-
-
 @dataclass(frozen=True)
 class Clock:
     """Words the times of a cube. Those of data without dates are numbers of rows."""
@@ -76,7 +40,11 @@ class Clock:
         if not self.has_dates:
             return f"row {self.row(time):,}"
         if self.unit.kind == "mo":
-            return f"{time:%Y}" if self.unit.nominal >= _UNITS["year"] else f"{time:%b %Y}"
+            return (
+                f"{time:%Y}"
+                if self.unit.nominal >= Duration.parse("1y").nominal
+                else f"{time:%b %Y}"
+            )
         day = f"{time.day} {time:%b %Y}"
         return day if self.unit.on_calendar else f"{day}, {self._time_of_day(time)}"
 

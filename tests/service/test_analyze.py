@@ -10,9 +10,9 @@ import xarray as xr
 
 import streamcube as sc
 from logs import planted_events
+from streamcube.readers.inference.recipe import Choices
+from streamcube.readers.inference.stages import infer
 from streamcube.service.report import loading
-from streamcube.service.report.inference import infer
-from streamcube.service.report.recipe import Choices
 
 TIMES = pd.date_range("2024-03-01", periods=60, freq="5min")
 

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.batch import Batch, Tally
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
+from streamcube.readers.inference.profiles import Profile
+from streamcube.readers.inference.recipe import Recipe
 from streamcube.readers.readings import read_readings
-from streamcube.service.report.tables import Table, paths_in
 
 FILE = "(file)"
 """The column with the number of each reading's file."""
@@ -22,7 +24,7 @@ _LEAST_SENTINELS = 3
 
 
 @dataclass
-class Trial:
+class Sample:
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A stretch of each series: FILE, the labels, measure, time and value."""
     spans: dict[int, tuple[int, int]] = field(default_factory=dict)
@@ -30,6 +32,11 @@ class Trial:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The least and greatest value of each measure, apart from likely sentinels."""
     suspects: dict[float, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    @property
+    def length(self) -> int:
+        """The microseconds that the files cover, added up."""
+        return sum(last - first for first, last in self.spans.values())
 
     def sentinels(self) -> list[float]:
         """Customary codes for a gap that, in every measure that has them, lie far from the rest."""
@@ -60,34 +67,36 @@ class Trial:
             self.ranges[batch.measure] = min(low, values.min()), max(high, values.max())
 
 
-def try_reading(tables: Sequence[Table], labels: Sequence[str], unit: str, zone: str) -> Trial:
+def read_sample(files: Sequence[Profile], labels: Sequence[str], recipe: Recipe) -> Sample:
     """As attributes, `labels` may be empty or absent without a reading being rejected."""
-    schema = Schema.checked(levels=[FILE], unit=unit, timezone=zone)
-    in_paths = next(iter(tables[0].members.values()))
+    schema = Schema.checked(levels=[FILE], unit=recipe.unit, timezone=recipe.timezone)
+    in_paths = next(iter(files[0].members.values()))
     schema = replace(schema, attributes=tuple(dict.fromkeys([*labels, *in_paths])))
-    trial, samples = Trial(), []
-    numbers = {path: {FILE: str(number)} for number, path in enumerate(paths_in(tables))}
-    for table in tables:
-        options = table.ingest_options() | {"labels": table.labelling(numbers)}
-        budget = _SAMPLE_READINGS // len(tables)
-        batches = len(table.members) * (1 if "columns" in options else max(1, len(table.numbers)))
-        share = budget // (batches * table.texts.get(table.naming or "", 1))
+    sample, parts = Sample(), []
+    paths = (path for file in files for path in file.members)
+    numbers = {path: {FILE: str(number)} for number, path in enumerate(paths)}
+    for file in files:
+        options = file.options | {"labels": numbers.__getitem__}
+        budget = _SAMPLE_READINGS // len(files)
+        batches = len(file.members) * (1 if "columns" in options else max(1, len(file.numbers)))
+        share = budget // (batches * file.texts.get(file.naming or "", 1))
         seen: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
-        for batch in read_readings(table.data(), schema, Tally(), options):
+        for batch in read_readings(file.pattern, schema, Tally(), options):
             number = int(batch.labels[FILE][0].as_py())
-            trial.note(number, batch)
+            sample.note(number, batch)
             if budget > -4 * _SAMPLE_READINGS and len(
-                own := _sample(batch, seen[batch.measure], share)
+                own := _stretches(batch, seen[batch.measure], share)
             ):
-                samples.append(own.assign(**{FILE: number}))
+                parts.append(own.assign(**{FILE: number}))
                 budget -= len(own)
-    if samples:
-        trial.rows = pd.concat(samples, ignore_index=True)
-        trial.rows = trial.rows.reindex(columns=[FILE, *labels, "measure", "time", "value"])
-    return trial
+    if not parts:
+        raise StreamCubeError(f"There are no readings with a time in {files[0].path}.")
+    columns = [FILE, *labels, "measure", "time", "value"]
+    sample.rows = pd.concat(parts, ignore_index=True).reindex(columns=columns)
+    return sample
 
 
-def _sample(batch: Batch, seen: dict[int, tuple[int, int]], share: int) -> pd.DataFrame:
+def _stretches(batch: Batch, seen: dict[int, tuple[int, int]], share: int) -> pd.DataFrame:
     """The earliest readings of new series, and whatever falls among those kept of the others.
 
     So each series has an unbroken stretch, whatever the order of the file's rows.

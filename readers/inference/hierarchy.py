@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from streamcube.service.report.tables import is_identifier
-from streamcube.service.report.trial import FILE, Trial
+from streamcube.readers.inference.profiles import is_identifier
+from streamcube.readers.inference.sample import FILE, Sample
 
 _FEW_CLASHES = 0.005
 _LEAST_READINGS_EACH = 2
@@ -100,11 +100,13 @@ def _holds(members: pd.DataFrame, outer: str, inner: str) -> bool:
 
 
 def parts_that_label(
-    trial: Trial, labels: list[str], parts: dict[str, list[str]], kept: Collection[str]
+    sample: Sample, labels: list[str], parts: dict[str, list[str]], kept: Collection[str]
 ) -> list[str]:
     """The parts of paths that name series, unlike those that number the months of a log."""
-    series = trial.rows[[FILE, "measure", *labels]].drop_duplicates()
-    spans = pd.DataFrame.from_dict(trial.spans, orient="index", columns=["(first)", "(last)"])
+    if not parts:
+        return []
+    series = sample.rows[[FILE, "measure", *labels]].drop_duplicates()
+    spans = pd.DataFrame.from_dict(sample.spans, orient="index", columns=["(first)", "(last)"])
     series = series.join(spans, on=FILE).join(pd.DataFrame(parts), on=FILE).sort_values("(first)")
     needed = list(parts)
     for part in reversed(parts):

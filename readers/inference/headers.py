@@ -1,25 +1,21 @@
 """Opens a file whose header may be missing, made of numbers, or several rows deep."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from streamcube.cube.batch import Tally
-from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.cells import Sentinels, as_text, is_number, parse_numbers
+from streamcube.cube.wording import quoted
+from streamcube.readers.cells import as_text, is_number
+from streamcube.readers.errors import NoHeader
+from streamcube.readers.inference.recipe import Assumption
 from streamcube.readers.inputs import sources_of
+from streamcube.readers.names import is_measure_row
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.times.numbered import SMALLEST_EPOCH
-from streamcube.service.report.assumptions import Assumption, quoted
 
-MEASURE_NAME = re.compile(
-    r"(?i)_*(measure(ment)?|metric|variable|param(eter)?|field|quantity|pollutant|price|kpi)"
-    r"([ _]?name)?_*"
-)
-_MOST_UNNAMED_COLUMNS = 40
 _MOST_HEADER_ROWS = 5
 
 
@@ -34,12 +30,10 @@ def header_options(path: str, given: dict[str, Any]) -> tuple[dict[str, Any], li
         return {}, []
     try:
         source = next(opened(path, given), None)
-    except StreamCubeError as error:
-        if "no header" not in str(error):
-            raise
-        return _without_names(path, given)
+    except NoHeader as error:
+        return _without_names(path, given, error.width)
     if source and source.is_text and _are_spaced_numbers(source.names):
-        return _without_names(path, given)
+        return _without_names(path, given, len(source.names))
     rows = _header_rows(source) if source else []
     if not rows:
         return {}, []
@@ -53,49 +47,36 @@ def _are_spaced_numbers(names: list[str]) -> bool:
     return len(words) > len(names) and all(map(is_number, words))
 
 
-def _without_names(path: str, given: dict[str, Any]) -> tuple[dict[str, Any], list[Assumption]]:
-    widths = range(_MOST_UNNAMED_COLUMNS, 0, -1)
-    attempts = [{"columns": ["column"]}, *({"header": _numbered(width)} for width in widths)]
-    for attempt in attempts:
-        try:
-            source = next(opened(path, given | attempt))
-        except StreamCubeError:
-            continue
-        first = [
-            text for c in range(len(source.names)) for text in source.sample(c)[:1].to_pylist()
-        ]
-        if not first:
-            continue
-        if "separator" not in given and _are_spaced_numbers(first):
-            needed, assumptions = _without_names(path, given | {"separator": " "})
-            return needed | {"separator": " "}, assumptions
-        if "columns" in attempt and _are_identifiers(source):
-            text = "The numbers of the first row name the columns, and each column is a series."
-            return attempt, [Assumption(text, "--header")]
-        names = _calendar_parts(source)
-        names += _numbered(len(source.names))[len(names) :] if len(source.names) > 1 else ["value"]
-        subject = "columns are" if len(names) > 1 else "column is"
-        text = f"There is no header, so the {subject} called {quoted(names, 4)}."
-        return {"header": names}, [Assumption(text, "--header")]
-    raise StreamCubeError(f"{path} has no header. Name its columns with header=.")
+def _without_names(
+    path: str, given: dict[str, Any], width: int
+) -> tuple[dict[str, Any], list[Assumption]]:
+    """For a file whose first row holds numbers or dates."""
+    source = next(opened(path, given | {"header": _numbered(width)}))
+    first = [text for c in range(len(source.names)) for text in source.sample(c)[:1].to_pylist()]
+    if "separator" not in given and _are_spaced_numbers(first):
+        needed, assumptions = header_options(path, given | {"separator": " "})
+        return needed | {"separator": " "}, assumptions
+    if _starts_with_identifiers(source, first):
+        text = "The numbers of the first row name the columns, and each column is a series."
+        return {"columns": ["column"]}, [Assumption(text, "--header")]
+    names = _calendar_parts(source)
+    names += _numbered(len(source.names))[len(names) :] if len(source.names) > 1 else ["value"]
+    subject = "columns are" if len(names) > 1 else "column is"
+    text = f"There is no header, so the {subject} called {quoted(names, 4)}."
+    return {"header": names}, [Assumption(text, "--header")]
 
 
 def _numbered(width: int) -> list[str]:
     return [f"column{n + 1}" for n in range(width)]
 
 
-def _numbers(source: Source, column: int) -> np.ndarray:
-    return parse_numbers(as_text(source.sample(column)), Sentinels())[0]
-
-
-def _are_identifiers(source: Source) -> bool:
+def _starts_with_identifiers(source: Source, names: list[str]) -> bool:
     """Distinct whole numbers, most of them unlike the values below them."""
-    names = source.names
     if len(names) < 2 or len(set(names)) < len(names) or not all(map(str.isdecimal, names)):
         return False
     unlike = 0
     for column, name in enumerate(names):
-        values = _numbers(source, column)
+        values = source.sample_numbers(column)[1:]
         values = values[np.isfinite(values)]
         if len(values):
             far = abs(float(name) - np.median(values)) > 3 * np.ptp(values)
@@ -105,14 +86,14 @@ def _are_identifiers(source: Source) -> bool:
 
 def _calendar_parts(source: Source) -> list[str]:
     """Leading columns that count years, months and days, or seconds since 1970."""
-    first = _numbers(source, 0)
+    first = source.sample_numbers(0)
     if len(source.names) > 1 and (first >= SMALLEST_EPOCH).all() and (np.diff(first) >= 0).all():
         return ["time"]
     parts = []
     ranges = {"year": (1600, 2200), "month": (1, 12), "day": (1, 31)}
     order = np.zeros(1)
     for column, (part, (least, most)) in enumerate(list(ranges.items())[: len(source.names) - 1]):
-        values = _numbers(source, column)
+        values = source.sample_numbers(column)
         order = 100 * order + values
         if not ((values >= least) & (values <= most) & (values % 1 == 0)).all():
             break
@@ -145,6 +126,6 @@ def _names_of_rows(titles: list[str]) -> list[str]:
         for place, title in enumerate(titles)
     ]
     for place, name in enumerate(names):
-        if MEASURE_NAME.fullmatch(name):
+        if is_measure_row(name):
             return [*names[:place], "measure", *names[place + 1 :]]
     return names

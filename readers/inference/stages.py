@@ -1,0 +1,173 @@
+"""Runs the stages of inference in order, from paths to a recipe."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamcube.cube.batch import Tally
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.wording import duration, listing, quoted
+from streamcube.readers.errors import AmbiguousDates
+from streamcube.readers.files.paths import Found, expand, stem
+from streamcube.readers.inference import hierarchy, labels, layouts, pace
+from streamcube.readers.inference.draft import Draft
+from streamcube.readers.inference.profiles import Profile, profile_of
+from streamcube.readers.inference.recipe import Choices, Ingest, Recipe
+from streamcube.readers.inference.sample import Sample, read_sample
+
+_MANY_CLASHES = 0.2
+
+
+def infer(patterns: Sequence[str], choices: Choices) -> Recipe:
+    """Completes what the user said about some files from what is in them."""
+    draft = _profile_files(_data_files(patterns), choices)
+    recipe = draft.recipe
+    for stage in (layouts.choose_roles,) if layouts.is_event_log(draft) else _READING_STAGES:
+        stage(draft)
+    on_calendar = Duration.parse(recipe.unit).on_calendar
+    if draft.first.has_clock and not choices.timezone and not on_calendar:
+        recipe.assume(
+            "Times are shown in UTC, and taken as such if they name no zone.", "--timezone"
+        )
+    recipe.left_out += [f"{file.path} is laid out unlike the other files." for file in draft.others]
+    # Files that are read alike go in together, which is far quicker.
+    for file in draft.files:
+        alike = next((each for each in recipe.ingests if _are_alike(each.options, file)), None)
+        if alike is None:
+            recipe.ingests.append(alike := Ingest([], file.options))
+        alike.paths.append(file.pattern)
+    return recipe
+
+
+def _are_alike(options: dict[str, Any], file: Profile) -> bool:
+    is_same_labelling = options.get("labels") is file.options.get("labels")
+    return is_same_labelling and options | {"labels": None} == file.options | {"labels": None}
+
+
+def _data_files(patterns: Sequence[str]) -> list[Found]:
+    """As `ingest` finds them, but each once, and without the reports of earlier runs."""
+    found = {(file.path.resolve(), file.members): file for file in expand(patterns, (), Tally())}
+    files = [file for file in found.values() if file.path.suffix.lower() not in (".html", ".htm")]
+    return files or list(found.values())
+
+
+def _profile_files(found: list[Found], choices: Choices) -> Draft:
+    """Keeps the files that are laid out like most of the data."""
+    by_shape: dict[tuple[Any, ...], list[Profile]] = defaultdict(list)
+    sizes: Counter[tuple[Any, ...]] = Counter()
+    errors = []
+    for file in found:
+        try:
+            profile = profile_of(file, choices)
+        except StreamCubeError as error:
+            errors.append(error)
+        else:
+            by_shape[profile.shape].append(profile)
+            sizes[profile.shape] += file.path.stat().st_size
+    if not by_shape:
+        raise errors[0]
+    files = by_shape.pop(max(sizes, key=lambda shape: (shape[0], sizes[shape])))
+    folder = Path(os.path.commonpath([os.path.abspath(file.path) for file in found]))
+    title = stem(found[0].path) if len(found) == 1 else folder.name or "readings"
+    recipe = Recipe(title, choices.timezone or "UTC", left_out=list(map(str, errors)))
+    recipe.assumptions = list(dict.fromkeys(each for file in files for each in file.assumptions))
+    return Draft(choices, recipe, files, [file for rest in by_shape.values() for file in rest])
+
+
+def _choose_keys(draft: Draft) -> None:
+    """Reads a sample, and finds in it the columns that tell series apart."""
+    first, choices = draft.first, draft.choices
+    in_header = [name for name in first.options.get("columns", ()) if name != "measure"]
+    said = [name for name in (*choices.levels, *choices.attributes) if name in first.names]
+    draft.candidates = list(dict.fromkeys([*first.candidates, *said]))
+    _take_sample(draft, [*in_header, *draft.candidates])
+    known = in_header + [name for name in draft.candidates if name in draft.tags]
+    if choices.levels:
+        draft.keys = known + [name for name in said if name in choices.levels]
+        _add_tags(draft)
+        return
+    draft.keys = hierarchy.identifying(draft.sample.rows, known, draft.candidates, first.has_clock)
+    codes = [name for name in first.codes if name not in draft.candidates][: len(first.numbers) - 1]
+    if (
+        codes
+        and not in_header
+        and hierarchy.clashing(draft.sample.rows, draft.keys) > _MANY_CLASHES
+    ):
+        wider = [name for name in first.names if name in (*draft.candidates, *codes)]
+        _take_sample(draft, wider)
+        draft.keys = hierarchy.identifying(draft.sample.rows, known, wider, first.has_clock)
+        draft.candidates = [name for name in wider if name in (*first.candidates, *draft.keys)]
+
+
+def _add_tags(draft: Draft) -> None:
+    """Adds the columns without which the user's levels would leave rows to replace each other."""
+    first, choices, rows = draft.first, draft.choices, draft.sample.rows
+    if not first.is_tagged and (choices.tags or "repeats" in choices.options):
+        return
+    free = [name for name in draft.candidates if name not in choices.attributes]
+    finer = hierarchy.identifying(rows, draft.keys, free, first.has_clock)
+    if hierarchy.clashing(rows, finer) < hierarchy.clashing(rows, draft.keys):
+        tags = finer[len(draft.keys) :]
+        draft.keys, draft.tags = finer, draft.tags + tags
+        if not first.is_tagged:
+            draft.recipe.assume(
+                f"Rows of one series and time differ in {quoted(tags)}, so series have that as a "
+                "tag.",
+                "--tags, --repeats",
+            )
+
+
+def _take_sample(draft: Draft, names: list[str]) -> None:
+    def read(**options: Any) -> Sample:
+        draft.set_options(**options)
+        return read_sample(draft.files, names, draft.recipe)
+
+    try:
+        draft.sample = read()
+    except AmbiguousDates:
+        # Read the wrong way, the days of one month scatter over a year.
+        day_first, month_first = read(dayfirst=True), read(dayfirst=False)
+        is_day = day_first.length < month_first.length
+        part, flag = ("day", "--no-dayfirst") if is_day else ("month", "--dayfirst")
+        draft.recipe.assume(f"No date tells, but the {part} seems to come first.", flag)
+        draft.set_options(dayfirst=is_day)
+        draft.sample = day_first if is_day else month_first
+
+
+def _choose_unit(draft: Draft) -> None:
+    recipe = draft.recipe
+    if draft.choices.unit is not None:
+        recipe.unit = draft.choices.unit
+    elif draft.first.has_clock:
+        recipe.pace = pace.pace_of(gaps := hierarchy.gaps(draft.sample.rows, draft.keys))
+        recipe.unit = str(pace.unit_for(recipe.pace))
+        apart = duration(recipe.pace.nominal)
+        if gaps.empty:
+            recipe.assume(f"No series has two readings, so the tick is {apart}.", "--unit")
+        else:
+            recipe.assume(f"Readings come about {apart} apart.", "--unit")
+
+
+def _choose_missing(draft: Draft) -> None:
+    if "missing" not in draft.choices.options and (codes := draft.sample.sentinels()):
+        draft.set_options(missing=codes)
+        shown = listing([f"{code:,g}" for code in codes])
+        draft.recipe.assume(f"A value of {shown} stands for a gap.", "--missing")
+
+
+_READING_STAGES: tuple[Callable[[Draft], None], ...] = (
+    layouts.rename_reserved,
+    layouts.choose_wide,
+    layouts.choose_clock,
+    layouts.choose_measures,
+    _choose_keys,
+    _choose_unit,
+    _choose_missing,
+    labels.label_by_paths,
+    labels.join_lookup,
+    labels.choose_levels,
+    labels.set_label_options,
+)
