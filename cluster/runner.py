@@ -1,11 +1,11 @@
-"""Runs one job's tasks, in place or on Dask, keeping count and minding cancellation."""
+"""Runs one job's tasks in place, on threads or on Dask, with progress and cancellation."""
 
-import asyncio
 import pickle
 import threading
+import time
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, Watchdog, begin
+from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, watched_result
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
+from streamcube.cube.threads import in_thread
 
 T = TypeVar("T")
 Watcher = Callable[[str, float], None]
@@ -85,27 +86,17 @@ class Runner:
     ) -> list[T]:
         client = self._workers.client()
         name = f"streamcube_{label.lower().replace(' ', '_')}-{uuid.uuid4().hex}"
-        results: dict[int, T] = {}
-        watchdog = Watchdog(client, self._workers.replace_dead)
-
-        def on_idle() -> None:
-            advance(len(results))
-
-        futures = _submit(client, tasks, name)
+        futures, results = _submit(client, tasks, name), dict[int, T]()
         try:
-            while len(results) < len(tasks):
-                watchdog.check()
-                pending = {place: f for place, f in enumerate(futures) if place not in results}
-                wait([begin(client, partial(_ended, pending.values()))], 2 * POLL_SECONDS)
-                if done := {place: future for place, future in pending.items() if future.done()}:
-                    outcomes = _outcomes(client, list(done.values()), watchdog, on_idle)
-                    results.update(zip(done, outcomes, strict=True))
-                    _release_soon(client, list(done.values()))
-                on_idle()
+            fetching = in_thread(partial(_fetch, client, futures, results))
+            watched_result(
+                client, fetching, lambda: advance(len(results)), self._workers.replace_dead
+            )
         except BaseException:
             for future in futures:
                 future.release()  # which cancels it, and unlike `cancel` waits for no answer
             raise
+        advance(len(results))
         return [results[place] for place in range(len(tasks))]
 
 
@@ -131,7 +122,7 @@ def _submit(client: Any, tasks: Sequence[Callable[[], object]], name: str) -> li
         except Exception:
             if client.status == "running":
                 raise
-            raise ClusterLost("the connection to the scheduler was lost") from None
+            raise ClusterLost from None
     return futures
 
 
@@ -149,13 +140,22 @@ def _pickled_batches(tasks: Sequence[Callable[[], object]]) -> Iterator[list[byt
     yield batch
 
 
-async def _ended(futures: Collection[Any]) -> None:
-    """Waits a little for all. Not `distributed.wait`, which needs Dask's default client."""
-    with suppress(TimeoutError, CancelledError):
-        async with asyncio.timeout(POLL_SECONDS):
-            for future in futures:
-                if not future.done():
-                    await future.exception(asynchronous=True)
+def _fetch(client: Any, futures: list[Any], results: dict[int, Any]) -> None:
+    """Move results from the workers to `results`, in batches as their tasks end."""
+    while pending := {n: future for n, future in enumerate(futures) if n not in results}:
+        _wait_briefly(pending.values())
+        if done := {n: future for n, future in pending.items() if future.done()}:
+            results.update(zip(done, _outcomes(client, list(done.values())), strict=True))
+            _release_soon(client, list(done.values()))
+
+
+def _wait_briefly(futures: Iterable[Any]) -> None:
+    """Not `distributed.wait`, which needs Dask's default client."""
+    deadline = time.monotonic() + POLL_SECONDS
+    with suppress(TimeoutError):
+        for future in futures:
+            if not future.done():
+                future.exception(timeout=max(0.001, deadline - time.monotonic()))
 
 
 def _release_soon(client: Any, futures: list[Any]) -> None:
@@ -176,15 +176,12 @@ def _attempt(pickled: bytes) -> tuple[Any, Exception | None]:
         return None, error
 
 
-def _outcomes(
-    client: Any, futures: list[Any], watchdog: Watchdog, on_idle: Callable[[], None]
-) -> list[Any]:
+def _outcomes(client: Any, futures: list[Any]) -> list[Any]:
     """This can take long too: a result is computed again if its worker has died."""
     from distributed import KilledWorker
 
     try:
-        gathering = begin(client, partial(client.gather, futures, asynchronous=True))
-        attempts = watchdog.result(gathering, on_idle)
+        attempts = client.gather(futures)
     except KilledWorker:
         raise ClusterLost("one task killed several workers, perhaps for lack of memory") from None
     except (CancelledError, OSError) as lost:

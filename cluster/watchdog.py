@@ -1,13 +1,12 @@
-"""Calls to a Dask scheduler that give up. The client's own would wait for a frozen one for good."""
+"""Gives up on a Dask scheduler that is lost or frozen, for which a client would wait for good."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future, wait
-from contextlib import suppress
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.threads import in_thread
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
@@ -17,68 +16,36 @@ _ASKING_SECONDS = 1.0
 
 
 class ClusterLost(StreamCubeError):
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str = "the connection to the scheduler was lost") -> None:
         super().__init__(
             f"The Dask cluster could not finish the job: {reason}. Check it and retry."
         )
 
 
-def begin(client: Any, call: Callable[[], Awaitable[T]]) -> Future[T]:
-    """Start one of the client's coroutines on its own thread."""
-
-    async def awaited() -> T:
-        return await call()
-
-    try:
-        loop = client.loop.asyncio_loop
-        if loop.is_running():
-            return asyncio.run_coroutine_threadsafe(awaited(), loop)
-    except RuntimeError:  # the loop has been closed
-        pass
-    raise ClusterLost("the connection to the scheduler was lost")
-
-
-class Watchdog:
-    """Raises from `check` once the scheduler is gone, silent, or has long had no workers."""
-
-    def __init__(self, client: Any, each_second: Callable[[], None]) -> None:
-        self._client, self._each_second = client, each_second
-        self._checked = time.monotonic()
-        self._silent = self._unstaffed = 0.0
-        self._question: Future[dict[str, int]] | None = None
-
-    def check(self) -> None:
-        if self._client.status != "running":
-            raise ClusterLost("the connection to the scheduler was lost")
-        if time.monotonic() - self._checked < _ASKING_SECONDS:
-            return
-        # Checks are counted, not timed: a process that was suspended has not been kept waiting.
-        self._checked = time.monotonic()
-        self._each_second()
-        self._silent += _ASKING_SECONDS
-        self._unstaffed += _ASKING_SECONDS
-        if self._question is None or self._question.done():
-            self._note_answer()
-            self._question = begin(self._client, lambda: self._client.scheduler.ncores())
-        if self._silent > SILENT_SECONDS:
-            self._question.cancel()
+def watched_result(
+    client: Any, answer: Future[T], each_poll: Callable[[], None], each_second: Callable[[], None]
+) -> T:
+    """Wait for `answer`, unless the scheduler is gone, is silent, or has long had no workers."""
+    asked, silent, unstaffed = time.monotonic(), 0.0, 0.0
+    threads: Future[dict[str, int]] | None = None
+    while not wait([answer], POLL_SECONDS).done:
+        if client.status != "running":
+            raise ClusterLost
+        each_poll()
+        if time.monotonic() - asked < _ASKING_SECONDS:
+            continue
+        # Rounds are counted, not timed: a process that was suspended has not been kept waiting.
+        asked, silent = time.monotonic(), silent + _ASKING_SECONDS
+        unstaffed += _ASKING_SECONDS
+        each_second()
+        if threads is None or threads.done():
+            if threads is not None and threads.exception() is None:
+                silent, unstaffed = 0.0, 0.0 if threads.result() else unstaffed
+            threads = in_thread(client.nthreads)
+        if silent > SILENT_SECONDS:
             raise ClusterLost(f"its scheduler has not answered for {SILENT_SECONDS:g} seconds")
-        if self._unstaffed > UNSTAFFED_SECONDS:
+        if unstaffed > UNSTAFFED_SECONDS:
             raise ClusterLost(f"it has had no workers for {UNSTAFFED_SECONDS:g} seconds")
-
-    def result(self, answer: Future[T], on_idle: Callable[[], None]) -> T:
-        try:
-            while not wait([answer], POLL_SECONDS).done:
-                self.check()
-                on_idle()
-            return answer.result()
-        finally:
-            with suppress(RuntimeError):
-                answer.cancel()
-
-    def _note_answer(self) -> None:
-        with suppress(Exception, CancelledError):  # a failure is no answer
-            if self._question is not None:
-                if self._question.result():
-                    self._unstaffed = 0.0
-                self._silent = 0.0
+    if answer.exception() and client.status != "running":
+        raise ClusterLost
+    return answer.result()

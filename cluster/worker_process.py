@@ -17,6 +17,7 @@ async def _serve(scheduler: str, threads: int) -> None:
         dashboard=False,
         dashboard_address="127.0.0.1:0",
         memory_limit=0,
+        extensions={},  # as its scheduler has no use for them
         death_timeout=60,
     )
     await asyncio.to_thread(sys.stdin.buffer.read)

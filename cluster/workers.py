@@ -9,16 +9,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
-from importlib.metadata import distributions
-from importlib.util import find_spec
-from itertools import islice
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamcube.cluster import watchdog
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.machine import cores
+from streamcube.cube.threads import in_thread
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,16 +48,14 @@ class Workers:
             return
         client = self.client()
         if client.status != "running":
-            raise watchdog.ClusterLost("the connection to the scheduler was lost")
-        if lacking := _failing(client, find_spec, "streamcube"):
+            raise watchdog.ClusterLost
+        ours = _own_version()
+        if lacking := _differing(client, partial(version, "streamcube"), ours):
             raise StreamCubeError(
-                f"The workers {lacking} cannot import streamcube. Install it there."
+                f"The workers {lacking} have no streamcube, or another version of streamcube. "
+                f"Install {ours} there."
             )
-        if (ours := _own_version()) and (lacking := _failing(client, _version_check(), ours)):
-            raise StreamCubeError(
-                f"The workers {lacking} have another version of streamcube. Install {ours} there."
-            )
-        if lacking := _failing(client, os.path.exists, str(marker)):
+        if lacking := _differing(client, partial(os.path.exists, str(marker)), True):
             raise StreamCubeError(
                 f"The workers {lacking} cannot see {marker}. Put the cube on a file system "
                 "that they share with this machine, under the same path."
@@ -93,7 +90,7 @@ class Workers:
             _stop(processes)
             self._cleanup.close()
             if joining := self._joining:
-                joining.add_done_callback(_leave_if_joined)
+                joining.add_done_callback(_leave)
             self._client = self._joining = None
             atexit.unregister(self.close)
 
@@ -103,36 +100,33 @@ class Workers:
         if isinstance(self._cluster, Client):
             return self._cluster
         if isinstance(self._cluster, int):
-            self._client = _local_client(self._cleanup, threads=0)
+            self._client = _local_client(self._cleanup, has_worker=False)
             self._processes = [self._spawn() for _ in range(self._cluster)]
             atexit.register(self.close)
             return self._client
+        # Dask greets a frozen scheduler for good, so that is left to a thread, one at a time.
+        if self._joining is None:
+            connect = partial(Client, self._cluster, timeout=_JOIN_SECONDS, set_as_default=False)
+            self._joining = in_thread(connect)
+        if wait([joining := self._joining], _JOIN_SECONDS + 1).done:
+            self._joining = None
         try:
-            client = self._joined()
+            client = joining.result(0)
         except (OSError, ValueError, TypeError) as error:
             raise StreamCubeError(
                 f"Cannot reach a Dask scheduler at {self._cluster!r} "
                 f"({str(error) or 'no answer'}). "
                 "Check the address, or leave out cluster= to work in this process."
             ) from None
-        self._cleanup.callback(_leave, client)
+        self._cleanup.callback(_leave, joining)
         return client
-
-    def _joined(self) -> "Client":
-        """Dask greets a frozen scheduler for good, so that is left to a thread, one at a time."""
-        if self._joining is None:
-            self._joining = Future()
-            arguments = self._cluster, self._joining
-            threading.Thread(target=_join, args=arguments, daemon=True).start()
-        joining = self._joining
-        if wait([joining], _JOIN_SECONDS + 1).done:
-            self._joining = None
-        return joining.result(0)
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         """A new interpreter, not multiprocessing, which would run the user's script again."""
+        from dask.system import CPU_COUNT
+
         assert self._client is not None
-        threads = max(1, cores() // self._cluster)
+        threads = max(1, CPU_COUNT // self._cluster)
         one_thread = dict.fromkeys(
             ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
         )
@@ -157,46 +151,28 @@ def checked_cluster(cluster: Any) -> Any:
     return whole_number("cluster", cluster, least=1)
 
 
-def _own_version() -> str | None:
-    return next((found.version for found in distributions(name="streamcube")), None)
+def _own_version() -> str:
+    return version("streamcube")
 
 
-def _version_check() -> Callable[[str], bool]:
-    """A lambda travels whole, so it also runs on a worker whose streamcube lacks this function."""
-    return lambda ours: all(d.version == ours for d in islice(distributions(name="streamcube"), 1))
-
-
-def _failing(client: "Client", check: Callable[[str], object], argument: str) -> list[str]:
-    asking = watchdog.begin(client, lambda: client.run(lambda: bool(check(argument))))
+def _differing(client: "Client", question: Callable[[], object], expected: object) -> list[str]:
+    """The workers that give another answer."""
+    asking = in_thread(partial(client.run, question, on_error="return"))
     try:
         answers = asking.result(watchdog.SILENT_SECONDS)
     except (OSError, CancelledError):
-        asking.cancel()
+        answers = None
+    if answers is None or any(isinstance(answer, OSError) for answer in answers.values()):
         raise StreamCubeError(
             "The Dask scheduler, or one of its workers, does not answer. Check them and retry."
-        ) from None
-    return sorted(worker for worker, passed in answers.items() if not passed)
+        )
+    return sorted(worker for worker, answer in answers.items() if answer != expected)
 
 
-def _join(address: str, outcome: Future["Client"]) -> None:
-    from distributed import Client
-
-    try:
-        outcome.set_result(Client(address, timeout=_JOIN_SECONDS, set_as_default=False))
-    except Exception as error:
-        outcome.set_exception(error)
-
-
-def _leave_if_joined(joining: Future["Client"]) -> None:
+def _leave(joining: Future["Client"]) -> None:
+    """A frozen scheduler does not say goodbye, so it is not waited for long."""
     if joining.exception() is None:
-        _leave(joining.result())
-
-
-def _leave(client: "Client") -> None:
-    try:
-        client.close(timeout=_JOIN_SECONDS / 2)
-    except (OSError, RuntimeError):  # a frozen scheduler does not say goodbye
-        client.status = "closed"  # or the garbage collector would wait for it again
+        wait([in_thread(partial(joining.result().close, timeout=None))], _JOIN_SECONDS / 2)
 
 
 def _stop(processes: list["subprocess.Popen[bytes]"]) -> None:
@@ -216,42 +192,31 @@ def _embedded_client() -> "Client":
         client = _embedded.get(os.getpid())
         if client is None or client.status != "running":
             cleanup = ExitStack()
-            client = _embedded[os.getpid()] = _local_client(cleanup, threads=cores())
+            client = _embedded[os.getpid()] = _local_client(cleanup, has_worker=True)
             atexit.register(cleanup.close)
         return client
 
 
-class _NoSpans:
-    """In place of Dask's record of each spell of work, which a scheduler keeps for good."""
-
-    def __init__(self, scheduler: object) -> None:
-        pass
-
-    def observe_tasks(self, *_: object, **__: object) -> dict[str, Any]:
-        return {}
-
-    def heartbeat(self, *_: object) -> None:
-        pass
-
-
-def _local_client(cleanup: ExitStack, *, threads: int) -> "Client":
-    """A scheduler in this process, and a worker if it is to have threads, all on loopback."""
+def _local_client(cleanup: ExitStack, *, has_worker: bool) -> "Client":
+    """A scheduler in this process, and perhaps a worker of threads, all on loopback."""
     import dask
+    from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
-    from distributed.scheduler import DEFAULT_EXTENSIONS
+    from distributed.stealing import WorkStealing
 
-    extensions = DEFAULT_EXTENSIONS | {"spans": _NoSpans}
-    # Message logs would keep every task's arguments alive.
+    # Message logs would keep every task's arguments alive, and Dask's usual extensions a record
+    # of every job.
     with dask.config.set({"distributed.admin.low-level-log-length": 0}):
         cluster = LocalCluster(
-            n_workers=1 if threads else 0,
-            threads_per_worker=threads or 1,
+            n_workers=int(has_worker),
+            threads_per_worker=CPU_COUNT,
             processes=False,
             host="127.0.0.1",
             protocol="tcp://",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False, "extensions": extensions},
+            scheduler_kwargs={"dashboard": False, "extensions": {"stealing": WorkStealing}},
+            extensions={},
             memory_limit=0,  # the process is the user's, whose own data must not pause the worker
             silence_logs=logging.ERROR,
         )

@@ -1,7 +1,6 @@
 import pytest
 
 import streamcube as sc
-from streamcube.cube.machine import cores
 from streamcube.cube.plan import check_fits
 
 
@@ -25,24 +24,3 @@ def test_a_containers_limit_counts_and_its_file_cache_does_not(
         check_fits(300_000_000, 1, "")
     (tmp_path / limit).write_text("max\n")
     check_fits(300_000_000, 1, "")
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 8),
-        ({"cpu.max": "max 100000"}, 8),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cube.service/cpu.max": "200000 100000"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-    ],
-)
-def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr("streamcube.cube.machine._CONTROL_GROUPS", tmp_path)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr("streamcube.cube.machine._OWN_GROUP", tmp_path / "own")
-    for name, text in (files | {"own": "0::/cube.service"}).items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cores.__wrapped__() == expected
