@@ -5,15 +5,23 @@ from typing import Any
 
 import matplotlib.dates as dates
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
 
-_LONGEST_NAME = 60
 
-
-def shortened(names: Iterable[str]) -> list[str]:
+def shortened(names: Iterable[str], longest: int = 60) -> list[str]:
     """Many tags would leave no room for the picture."""
-    half = _LONGEST_NAME // 2
-    return [n if len(n) <= _LONGEST_NAME else f"{n[: half - 1]}…{n[-half:]}" for n in names]
+    half = longest // 2
+    return [n if len(n) <= longest else f"{n[: half - 1]}…{n[-half:]}" for n in names]
+
+
+def colour_range(values: np.ndarray) -> tuple[float, float]:
+    """The range for colours, without outliers: one broken sensor would wash out all the others."""
+    if not len(values := values[np.isfinite(values)]):
+        return 0, 1
+    least, low, high, most = np.percentile(values, [0, 25, 75, 100])
+    reach = 3 * (high - low) or np.inf
+    return max(least, low - reach), min(most, high + reach)
 
 
 def given_or_new(ax: Axes | None, width: float, height: float) -> Axes:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.plots.axes import add_legend, given_or_new, label_times, shortened
+from streamcube.plots.axes import add_legend, colour_range, given_or_new, label_times, shortened
 
 _MOST_LINES = 10
 _MOST_NAMED_ROWS = 20
@@ -145,7 +145,7 @@ def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
     column, times = pd.factorize(cells["time"], sort=True, use_na_sentinel=False)
     values = np.full((len(names), len(times)), np.nan)
     values[row, column] = cells["value"].astype(float)
-    low, high = _bulk(values[np.isfinite(values)])
+    low, high = colour_range(values)
     rows = np.arange(len(names))
     mesh = axes.pcolormesh(
         times, rows, values, vmin=low, vmax=high, shading="nearest", rasterized=True
@@ -154,15 +154,6 @@ def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
     axes.set_yticks(named, shortened(names[named]), fontsize="x-small", parse_math=False)
     axes.invert_yaxis()
     axes.figure.colorbar(mesh, ax=axes, extend="both", pad=0.01)
-
-
-def _bulk(values: np.ndarray) -> tuple[float, float]:
-    """The range for colours, without outliers: one broken sensor would wash out all the others."""
-    if not len(values):
-        return 0, 1
-    least, low, high, most = np.percentile(values, [0, 25, 75, 100])
-    reach = 3 * (high - low) or np.inf
-    return max(least, low - reach), min(most, high + reach)
 
 
 def _add_legend(axes: Axes, anchor: tuple[float, float] = (1, 1)) -> None:

@@ -6,7 +6,7 @@ import pandas as pd
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted, listing, shared_start
 from streamcube.reduction.hierarchy import natural_key
-from streamcube.service.report.charts import line_chart, smoothed
+from streamcube.service.report.charts import line_chart, pooled
 from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
@@ -16,6 +16,8 @@ _THRESHOLDS = (0.8, 0.7, 0.6, 0.5)
 _PARTNERS = 8
 _MOST_CARDS = 6
 _MOST_LINES = 4
+_MOST_POINTS = 240
+"""Few enough that noisy lines can be told apart."""
 
 
 def check_pairs(scope: Scope) -> None:
@@ -145,8 +147,7 @@ def _sentence(names: str, members: list[str], links: pd.DataFrame, typical: floa
 def _card(scope: Scope, links: pd.DataFrame, sentence: str) -> Card:
     ends = pd.concat([links.set_index(side)["strength"] for side in "ab"])
     shown = ends.groupby(level=0).sum().nlargest(_MOST_LINES).index
-    cells = smoothed(scope.compared[shown])
+    cells = pooled(scope.compared[shown], _MOST_POINTS)
     lines = {scope.called(*scope.keys[name]): cells[name] for name in shown}
-    chart = line_chart(lines, scope.clock, scaled=True)
-    chart.caption = "Each on its own scale"
+    chart = line_chart(lines, scope.clock, "Each on its own scale", scaled=True)
     return Card(described(scope, _members(links), 2), sentence, [chart])

@@ -132,11 +132,11 @@ def _card(scope: Scope, cells: pd.DataFrame, row: pd.Series, reach: int, sentenc
     end = int(np.clip(end + _CELLS_SHOWN // 4, _CELLS_SHOWN, None))
     shown = scope.compared.iloc[:end].tail(_CELLS_SHOWN)
     names = [scope.called(*scope.keys[name]) for name in pair]
+    named = dict(zip(names, (shown[name] for name in pair), strict=True))
     lines = line_chart(
-        dict(zip(names, (shown[n] for n in pair), strict=True)), scope.clock, scaled=True
+        named, scope.clock, "Where it is clearest; each on its own scale", scaled=True
     )
-    lines.caption = "Where it is clearest; each on its own scale"
     x, y = (cells[name].to_numpy() for name in pair)
-    strengths = np.array([lagged_r(x, y, each) for each in range(-reach, reach + 1)])
+    strengths = pd.Series({each: lagged_r(x, y, each) for each in range(-reach, reach + 1)})
     words = {0: "0" if lag * 5 > reach else "", lag: _delay(scope, lag)}
     return Card(f"{names[0]} leads {names[1]}", sentence, [lines, lag_chart(strengths, lag, words)])

@@ -29,11 +29,11 @@ def measures(scope: Scope) -> Section:
 
 def _card(scope: Scope, measure: str) -> Card:
     cells, own = scope.grid[measure], scope.totals.loc[measure]
-    if len(cells.columns) <= charts.MOST_LINES:
-        chart = charts.line_chart(dict(cells.items()), scope.clock)
+    unit = scope.info["units"].get(measure, "")
+    if len(cells.columns) <= len(charts.COLOURS):
+        chart = charts.line_chart(dict(cells.items()), scope.clock, unit)
     else:
-        chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time")
-    chart.caption = scope.info["units"].get(measure, "")
+        chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time", unit)
     most, mean = (scope.with_unit(number(own[column]), measure) for column in ("most", "mean"))
     text = f"From {number(own['least'])} to {most}, mean {mean}"
     return Card(

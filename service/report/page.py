@@ -11,7 +11,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
 from streamcube.readers.inference.recipe import Assumption
 from streamcube.service.files import replacing
-from streamcube.service.report import charts, groups, leads, overview, patterns, unusual
+from streamcube.service.report import groups, leads, overview, patterns, unusual
 from streamcube.service.report.files import unused
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Section
@@ -83,7 +83,6 @@ class Report:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.globals |= {"WIDTH": charts.WIDTH, "RIGHT": charts.RIGHT, "TOP": charts.TOP}
         return environment.get_template("report.html").render(report=self, command=command)
 
     def write(self, wanted: Path, command: str) -> Path:

@@ -84,6 +84,5 @@ def _activity(scope: Scope, events: pd.DataFrame) -> Chart:
     own = events[events["stream"].isin(busiest)]
     counts = own.groupby([(own["time"] - first) // step, "stream"]).size().unstack()
     counts = counts.reindex(range((last - first) // step + 1))
-    chart = heat_map(counts.set_axis(first + step * counts.index), scope.clock, "Events over time")
-    chart.caption = f"Events in steps of {duration(micros)}"
-    return chart
+    counts, caption = counts.set_axis(first + step * counts.index), duration(micros)
+    return heat_map(counts, scope.clock, "Events over time", f"Events in steps of {caption}")

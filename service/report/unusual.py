@@ -149,6 +149,6 @@ def _card(scope: Scope, row: pd.Series, sentence: str) -> Card:
     name = scope.called(row["measure"], row["region"])
     if row["repeats"]:
         sentence += f" It had {counted(row['repeats'], 'other such episode')}."
-    chart = line_chart({name: line}, scope.clock, marked=[(start, end)])
-    chart.caption = scope.info["units"].get(row["measure"], "")
+    unit = scope.info["units"].get(row["measure"], "")
+    chart = line_chart({name: line}, scope.clock, unit, marked=(start, end))
     return Card(name, sentence, [chart])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -33,7 +34,8 @@ class Clock:
     first: pd.Timestamp
     has_dates: bool = True
 
-    def row(self, time: pd.Timestamp) -> int:
+    def row(self, time: Any) -> Any:
+        """The number of the row at this time, or at each of these."""
         return (time - self.first) // pd.Timedelta(self.unit.nominal, "us") + 1
 
     def at(self, time: pd.Timestamp) -> str:

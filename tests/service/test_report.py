@@ -169,6 +169,11 @@ def test_labels_stay_text_and_the_page_asks_for_nothing(report_of, browser, tmp_
     assert [each for each in seen if not each.startswith("data:")] == [page.as_uri()]
 
 
+def test_a_chart_keeps_dollar_signs_and_markup_as_text(report_of):
+    page = report_of(steps(["$a^$", "<b>&", *"cdefgh"])).html("serve a")
+    assert ">$a^$</text>" in page and ">&lt;b&gt;&amp;</text>" in page
+
+
 def test_known_lags_are_found_without_flags(cli, shared_data):
     furnace = cli("analyze", shared_data / "known-lags" / "gas-furnace.csv").stdout
     assert "CO2 followed InputGasRate by 5 rows, moving the other way" in furnace
