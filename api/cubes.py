@@ -287,6 +287,31 @@ class Cube(Checked):
         """The latest jobs and queries of every process, oldest first."""
         return self._backend.call(operations.jobs).to_pandas()
 
+    @property
+    def version(self) -> int:
+        """A number that grows whenever the cube changes. Reading it is cheap enough to poll."""
+        return self._backend.call(operations.version)["version"]
+
+    def measures(self) -> pd.DataFrame:
+        """Each `measure`, its number of `series`, and whether those are `tagged`."""
+        return self._backend.call(operations.measures).to_pandas()
+
+    def series(self, measure: str | None = None) -> pd.DataFrame:
+        """The `series` of one measure, or of all, in natural order, with a column per label."""
+        return self._backend.call(operations.series, measure).to_pandas()
+
+    def coverage(self, measure: str) -> pd.DataFrame:
+        """Where in time a measure's readings lie, without reading them.
+
+        It has the `start_time`, `end_time` and `readings` of each stored chunk, oldest first. Time
+        of which only synopses or cuboids are left has 0 readings.
+        """
+        return self._backend.call(operations.coverage, measure).to_pandas()
+
+    def alerts(self) -> pd.DataFrame:
+        """The SQL table `alerts`, oldest first, with each one's `measure` if it has one."""
+        return self._backend.call(operations.alerts).to_pandas()
+
     def drop(self, name: str) -> None:
         """Remove a table, schedule, event log or rule. A rule's alerts stay."""
         self._backend.call(operations.drop, name)

@@ -14,7 +14,7 @@ from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.rules import operations as watching
 from streamcube.cluster.schedules import describe_schedules
 from streamcube.cluster.user_warnings import warn
-from streamcube.cube import tables
+from streamcube.cube import contents, tables
 from streamcube.cube.arguments import KEPT
 from streamcube.cube.editing import attributes, settings
 from streamcube.cube.editing import delete as deleting
@@ -60,6 +60,36 @@ def rules(engine: Engine) -> dict[str, Any]:
 def jobs(engine: Engine) -> pa.Table:
     """The latest jobs and queries of every process, oldest first."""
     return pa.Table.from_pandas(read_history(engine.store))
+
+
+@operation("/version", "state", documented=False)
+def version(engine: Engine) -> dict[str, int]:
+    """The number of the latest commit."""
+    return {"version": engine.store.snapshot().version}
+
+
+@operation("/query/measures", "check", documented=False)
+def measures(engine: Engine) -> pa.Table:
+    """Each measure, and how many series it has."""
+    return contents.list_measures(engine.store.snapshot())
+
+
+@operation("/query/series", "check", documented=False)
+def series(engine: Engine, measure: Any = None) -> pa.Table:
+    """The names and labels of a measure's series, or of all."""
+    return contents.list_series(engine.store.snapshot(), measure)
+
+
+@operation("/query/coverage", "check", documented=False)
+def coverage(engine: Engine, measure: Any) -> pa.Table:
+    """Where in time a measure's readings lie."""
+    return contents.list_coverage(engine.store.snapshot(), measure)
+
+
+@operation("/query/alerts", "check", documented=False)
+def alerts(engine: Engine) -> pa.Table:
+    """Every alert, with its measure."""
+    return contents.list_alerts(engine.store.snapshot())
 
 
 @operation("/rules", "change", bare=True)
