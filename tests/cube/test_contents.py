@@ -39,6 +39,8 @@ def test_coverage_reaches_back_over_what_has_expired(new_cube):
     cube.ingest(readings)
     cube.refresh()
     coverage, expired = cube.coverage("value"), cube.info()["expired_before"]
-    assert (coverage.start_time[0], coverage.readings[0]) == (readings.time.min(), 0)
+    # Synopses cover whole blocks, so they may begin before the first reading.
+    assert coverage.start_time[0] <= readings.time.min() < coverage.end_time[0] < expired
+    assert coverage.readings[0] == 0
     assert coverage.end_time.max() - readings.time.max() < pd.Timedelta("1min")
     assert coverage.readings.sum() == (readings.time >= expired).sum()
