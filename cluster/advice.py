@@ -13,7 +13,7 @@ from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.store.store import Store, storage_errors
 from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.views import cuboids, planner
-from streamcube.cube.views.aggregates import PERCENTILE, family_of
+from streamcube.cube.views.aggregates.basic import BASIC
 from streamcube.cube.views.pipeline import Pipeline
 from streamcube.cube.views.sources import FromReadings
 from streamcube.cube.views.spec import Rollup, ViewSpec
@@ -88,10 +88,10 @@ def _demands(store: Store, snapshot: Snapshot) -> list[_Demand]:
 
 
 def _first_rollups(spec: Any) -> Iterator[ViewSpec]:
-    """Of the exact views within a query whose aggregates can be merged."""
+    """Of the exact views within a query that any cuboid of the right cells could serve."""
     if isinstance(spec, ViewSpec):
         for view in spec.variants():
-            if not view.has_error and family_of(view.base.agg) != PERCENTILE:
+            if not view.has_error and view.base.aggregate.accumulator in BASIC:
                 base = Rollup(view.base.first_by, view.base.window, view.base.step)
                 yield ViewSpec(view.selection, (base,))
     elif is_dataclass(spec):

@@ -23,7 +23,6 @@ from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Tab
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import cuboids
-from streamcube.cube.views.aggregates import family_of
 from streamcube.cube.views.cuboid_writing import write_states
 from streamcube.cube.views.naming import naming_of
 
@@ -187,7 +186,7 @@ def _starts_at_seam(table: Table, snapshot: Snapshot) -> bool:
     if not is_finite(snapshot.seam) or table.spec["type"] == "sql":
         return False
     own = list(cuboids.of(snapshot, table))
-    return not own or any(family_of(c.view.base.agg) not in c.families for c in own)
+    return not own or not all(cuboid.holds_own_cells for cuboid in own)
 
 
 def _keep_rows_before(change: Change, name: str, time: int) -> None:

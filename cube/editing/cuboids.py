@@ -23,7 +23,6 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
 from streamcube.cube.views import cuboids
-from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.selection import Selection
@@ -192,7 +191,7 @@ class Regrouper:
                 way.new[is_split | (is_main & np.isin(way.old, way.old[is_split]))].tolist()
             )
             ways.append(way)
-        if PERCENTILE in self._cuboid.families:  # whose states cannot be merged either
+        if not self._cuboid.merges_series:
             way = _Ways(*map(np.concatenate, zip(*ways, strict=True)))
             for group in np.flatnonzero(np.bincount(way.new + 1)[1:] > 1).tolist():
                 panes = sorted(map(self._cuboid.windows.panes_over, way.spans(way.new == group)))

@@ -14,7 +14,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
-from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE, SUM
+from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cuboid_writing import first_rollup
 from streamcube.cube.views.cuboids import Cuboid
@@ -71,13 +71,13 @@ class FromTicks(Source):
 
     def states_of(self, request: Request, readings: Readings, stands_in: np.ndarray) -> States:
         aggregation = request.aggregation
-        states = aggregation.states(readings, request.families)
-        doubts = aggregation.states(replace(readings, value=stands_in.astype(float)), (SUM,))
-        for family, data in states.data.items():
-            if family in (FIRST, LAST) and not self.is_punctual:
+        states = aggregation.states(readings, request.accumulators)
+        doubts = aggregation.states(replace(readings, value=stands_in.astype(float)), (Sum(),))
+        for accumulator, data in states.data.items():
+            if accumulator.needs_times and not self.is_punctual:
                 data[:, 0] = np.nan
-            elif family != SUM:
-                data[doubts.data[SUM][:, 1] > 0, 0] = np.nan
+            elif accumulator != Sum():
+                data[doubts.data[Sum()][:, 1] > 0, 0] = np.nan
         return states
 
     def describe(self) -> str:
@@ -97,10 +97,10 @@ class Rebuilder:
         view = first_rollup(cuboid)
         is_approximate, position = view.accuracy is not None, snapshot.series.position
         aggregation = Aggregation(
-            cuboid.windows, view.base.agg, groups.of_series, position, is_approximate
+            cuboid.windows, view.base.aggregate, groups.of_series, position, is_approximate
         )
         request = Request(
-            snapshot.folder, snapshot.schema, view.selection, aggregation, cuboid.families
+            snapshot.folder, snapshot.schema, view.selection, aggregation, cuboid.accumulators
         )
         alone = replace(view.selection, measures=(measure,), matching=())
         sources = routes(snapshot, replace(view, selection=alone), groups)[measure]
@@ -115,7 +115,7 @@ class Rebuilder:
         return replace(self, sources=sources_within(self.sources, [span]))
 
     def states(self) -> States:
-        return join(self._parts(), self.request.families)
+        return join(self._parts(), self.request.accumulators)
 
     def _parts(self) -> Iterator[States]:
         request = self.request
@@ -124,7 +124,7 @@ class Rebuilder:
         ):
             sources = list(run)
             first = sources[0]
-            if not (has_values and PERCENTILE in request.families and isinstance(first, FromTicks)):
+            if not (has_values and not request.is_mergeable and isinstance(first, FromTicks)):
                 yield from (states for source in sources for states in source.states(request))
                 continue
             parts: list[

@@ -1,24 +1,27 @@
 """One roll-up: from values to the states of panes, and from those to cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs
-from streamcube.cube.timeline.spans import Span
+from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views import aggregates, percentiles, scanning
-from streamcube.cube.views.aggregates import FIRST, LAST, PERCENTILE
-from streamcube.cube.views.cells import Axis, Cells
+from streamcube.cube.views.aggregates import Accumulator, Aggregate
+from streamcube.cube.views.aggregates.basic import First, Last
+from streamcube.cube.views.cells import Axis, CellContext, Cells, padded
+from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
 from streamcube.cube.views.states import Slots, States, of_grid
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregation:
     windows: Windows
-    agg: str
+    aggregate: Aggregate
     group_of: np.ndarray
     """The group of each incoming series."""
     position: np.ndarray
@@ -26,8 +29,11 @@ class Aggregation:
     approximate: bool
 
     @property
-    def family(self) -> int:
-        return aggregates.family_of(self.agg)
+    def accumulators(self) -> tuple[Accumulator, ...]:
+        """The aggregate's own, and those that give cells their neighbours."""
+        own = self.aggregate
+        ends = [Last()] * own.needs_previous + [First()] * own.spans_gaps
+        return tuple(dict.fromkeys([own.accumulator, *ends]))
 
     @cached_property
     def width(self) -> int:
@@ -40,14 +46,18 @@ class Aggregation:
 
     @property
     def has_states(self) -> bool:
-        """A percentile's panes cannot be merged, so they serve only if each is a whole cell."""
-        return self.family != PERCENTILE or self.windows.is_tumbling
+        """Panes that cannot be merged serve only if each is a whole cell."""
+        return self.aggregate.accumulator.is_mergeable or self.windows.is_tumbling
 
     def states(
-        self, values: Readings, families: tuple[int, ...], errors: np.ndarray | None = None
+        self,
+        values: Readings,
+        accumulators: tuple[Accumulator, ...],
+        errors: np.ndarray | None = None,
     ) -> States:
         slots = Slots(self.windows, values.time, self.group_of[values.series])
-        return slots.states({f: self._absorb(f, slots, values, errors) for f in families})
+        arguments = (slots.of_rows, slots.size, values, errors, self.position)
+        return slots.states({each: each.from_values(*arguments) for each in accumulators})
 
     def suits_runs(self, span: Span, rows: int) -> bool:
         """Whether a state for each group and pane of a span takes about the room of its rows."""
@@ -55,58 +65,106 @@ class Aggregation:
         return steps * self.width <= 2 * rows + 1024
 
     def states_of_runs(
-        self, runs: Runs, span: Span, bounds: tuple[float, float], families: tuple[int, ...]
+        self,
+        runs: Runs,
+        span: Span,
+        bounds: tuple[float, float],
+        accumulators: tuple[Accumulator, ...],
     ) -> States:
-        """Of the values in `span` and within `bounds`, in one pass. Percentiles are not served."""
+        """Of the values in `span` and within `bounds`, for accumulators that can read runs."""
         panes = self.windows.pane_starts(span)
         edges = np.concatenate([[span.start], panes[1:], [span.stop]])
         arguments = (runs, edges, self.group_of, self.width, self.position, bounds)
-        return of_grid(panes, {f: scanning.absorb_runs(f, *arguments) for f in families})
+        return of_grid(panes, {a: a.from_runs(*arguments) for a in accumulators if a.from_runs})
 
     def cells_of_values(
-        self, values: Readings, span: Span, errors: np.ndarray | None = None
+        self,
+        values: Readings,
+        span: Span,
+        search: NeighbourSearch | None,
+        errors: np.ndarray | None = None,
     ) -> Cells:
         if self.has_states:
-            return self.cells_of_states(self.states(values, (self.family,), errors), span)
+            states = self.states(values, self.accumulators, errors)
+            return self.cells_of_states(states, span, search)
         group = self.group_of[values.series]
         rows, index, group, starts, stops = self._ranges(values.time, group, span)
-        found = percentiles.of_ranges(self._quantile, values.value[rows], starts, stops)
-        return Cells(index, group, found, None)[np.argsort(index, kind="stable")]
+        found = self.aggregate.accumulator.from_ranges(values.value[rows], starts, stops)
+        cells = self._finish(CellContext(self.windows, index, ALWAYS), group, found)
+        return cells[np.argsort(index, kind="stable")]
 
-    def cells_of_states(self, states: States, span: Span) -> Cells:
+    def cells_of_states(self, states: States, span: Span, search: NeighbourSearch | None) -> Cells:
         """The cells that start in `span`."""
+        accumulator = self.aggregate.accumulator
         if self.windows.is_tumbling:
-            states = states.within(span)
-            index = self.windows.grid.index(states.time)
-            return self._finish(index, states.group, states.data[self.family])
-        rows, index, group, starts, stops = self._ranges(states.time, states.group, span)
-        merged = aggregates.merge_ranges(self.family, states.data[self.family][rows], starts, stops)
-        return self._finish(index, group, merged)[np.argsort(index, kind="stable")]
+            own = states.within(span)
+            index, group, found = (
+                self.windows.grid.index(own.time),
+                own.group,
+                own.data[accumulator],
+            )
+        else:
+            rows, index, group, starts, stops = self._ranges(states.time, states.group, span)
+            found = accumulator.merge_ranges(states.data[accumulator][rows], starts, stops)
+        if search is not None:
+            return self._finish_with_neighbours(index, group, found, states, span, search)
+        cells = self._finish(CellContext(self.windows, index, ALWAYS), group, found)
+        return cells if self.windows.is_tumbling else cells[np.argsort(index, kind="stable")]
 
-    @property
-    def _quantile(self) -> float:
-        quantile = aggregates.quantile_of(self.agg)
-        assert quantile is not None
-        return quantile
+    def _finish(self, context: CellContext, group: np.ndarray, states: np.ndarray) -> Cells:
+        aggregate = self.aggregate
+        if aggregate.error is None and np.isnan(states[:, 0]).any():
+            raise StreamCubeError(
+                f"The {aggregate.name} needs readings that have expired. Since series were deleted "
+                "or relabelled, only mean, sum and count are left for that time. Use those, or "
+                "select later time."
+            )
+        state, error = aggregate.accumulator.named(states), None
+        with np.errstate(all="ignore"):
+            value = np.array(aggregate.finish(state, context), float)
+        if self.approximate and aggregate.error:
+            error = padded(aggregate.error(state), value)
+        return Cells(context.index, group, value, error)
 
-    def _absorb(
-        self, family: int, slots: Slots, values: Readings, errors: np.ndarray | None
-    ) -> np.ndarray:
-        if family == PERCENTILE:
-            states = np.zeros((slots.size, 4))
-            states[:, 0] = counts = np.bincount(slots.of_rows, minlength=slots.size)
-            found = percentiles.of_slots(self._quantile, slots.of_rows, counts, values.value)
-            states[counts > 0, 1] = found
-            return states
-        extras = (None, errors)
-        if family in (FIRST, LAST):
-            extras = (values.time, self.position[values.series])  # type: ignore[assignment]
-        return aggregates.absorb(family, slots.of_rows, slots.size, values.value, *extras)
+    def _finish_with_neighbours(
+        self,
+        index: np.ndarray,
+        group: np.ndarray,
+        found: np.ndarray,
+        states: States,
+        span: Span,
+        search: NeighbourSearch,
+    ) -> Cells:
+        """A cell whose neighbour has expired for good is a gap."""
+        under, spans_gaps = self.windows.readings_under(span), self.aggregate.spans_gaps
+        groups = search.groups if spans_gaps else group
+        known = [search.beyond(under, groups, later=False), ends_of(states, later=False)]
+        if spans_gaps:
+            known += [ends_of(states, later=True), search.beyond(under, groups, later=True)]
+            wanted = span & self.windows.cells_over(search.selected)
+            more = self._cells_between(pd.concat(known), wanted)
+            index, group = np.append(index, more[0]), np.append(group, more[1])
+            found = np.vstack([found, np.zeros((len(more[0]), found.shape[1]))])
+        _, rows = np.unique(index * self.width + group, return_index=True)
+        context, group = CellContext(self.windows, index[rows], search.selected), group[rows]
+        previous = nearest(pd.concat(known), group, context.start, later=False)
+        context, sides = replace(context, previous=previous), [previous]
+        if spans_gaps:
+            sides.append(nearest(pd.concat(known), group, context.stop, later=True))
+            context = replace(context, next=sides[-1])
+        cells = self._finish(context, group, found[rows])
+        for side in sides:
+            cells.value[side.exists & np.isnan(side.value)] = np.nan
+        return cells[(found[rows, 0] > 0) | np.isfinite(cells.value)]
 
-    def _finish(self, index: np.ndarray, group: np.ndarray, states: np.ndarray) -> Cells:
-        value = aggregates.finish(self.agg, states)
-        error = aggregates.error_of(self.agg, states, value) if self.approximate else None
-        return Cells(index, group, value, error)
+    def _cells_between(self, known: pd.DataFrame, span: Span) -> tuple[np.ndarray, np.ndarray]:
+        """The index and group of each cell in `span` from its group's first point to its last."""
+        wanted, times = Axis(self.windows.grid).indices(span), known.groupby("group")["time"]
+        first = np.maximum(self.windows.first_open(times.min()), wanted.start)
+        stop = np.minimum(self.windows.grid.index(times.max()) + 1, wanted.stop)
+        counts = np.maximum(stop - first, 0)
+        index = np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum())
+        return index, np.repeat(times.min().index.to_numpy(np.int32), counts)
 
     def _ranges(self, time: np.ndarray, group: np.ndarray, span: Span) -> tuple[np.ndarray, ...]:
         """Order rows by group and time, and find for each cell in `span` its range of them.
@@ -132,3 +190,11 @@ class Aggregation:
         starts = np.searchsorted(last_cell, cells)
         stops = np.searchsorted(last_cell - (last - first), cells, side="right")
         return rows, index, np.repeat(group, opened), starts, stops
+
+
+def ends_of(states: States, *, later: bool) -> pd.DataFrame:
+    """As points, the last reading of each state; or its first, to serve as a later neighbour."""
+    count, value, time, _ = states.data[First() if later else Last()].T
+    is_lost = np.isnan(count)
+    time, value = np.where(is_lost, states.time, time), np.where(is_lost, np.nan, value)
+    return points(states.group, time, value)

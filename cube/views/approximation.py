@@ -12,7 +12,8 @@ from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import Synopsis, tree_of
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import SUM, absorb_ticks
+from streamcube.cube.views.aggregates import kernels
+from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.states import States, of_grid
 from streamcube.reduction.arrays import read_only
@@ -90,4 +91,6 @@ def _by_pane(windows: Windows, times: np.ndarray, sums: np.ndarray) -> States:
     starts = windows.pane_start(times)
     opens = np.ones(len(starts), dtype=bool)
     opens[1:] = starts[1:] != starts[:-1]
-    return of_grid(starts[opens], {SUM: absorb_ticks(np.cumsum(opens) - 1, sums)})
+    states = np.zeros((np.count_nonzero(opens), sums.shape[2], kernels.WIDTH))
+    kernels.absorb_ticks(np.cumsum(opens) - 1, read_only(sums), states.reshape(-1, kernels.WIDTH))
+    return of_grid(starts[opens], {Sum(): states})

@@ -1,15 +1,56 @@
 """Sparse cells of one measure, and the axis along which a view counts them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, is_finite
+from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 
 _FAR = 2 * (LATEST - EARLIEST)
 _EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Neighbours(NamedTuple):
+    """For each cell, the nearest value of its series on one side, or NaN. Times are microseconds.
+
+    One that has expired for good has a time but no value.
+    """
+
+    time: np.ndarray
+    value: np.ndarray
+    error: np.ndarray
+
+    @property
+    def exists(self) -> np.ndarray:
+        return ~np.isnan(self.time)
+
+
+_NOT_ASKED_FOR = Neighbours(*np.empty((3, 0)))
+
+
+@dataclass(frozen=True)
+class CellContext:
+    """What an aggregate knows of cells besides their states: their edges, and their neighbours."""
+
+    windows: Windows
+    index: np.ndarray
+    selected: Span
+    previous: Neighbours = _NOT_ASKED_FOR
+    next: Neighbours = _NOT_ASKED_FOR
+
+    @property
+    def start(self) -> np.ndarray:
+        if self.windows.is_landmark:
+            return np.full(len(self.index), self.selected.start)
+        return np.maximum(self.windows.grid.start(self.index), self.selected.start)
+
+    @property
+    def stop(self) -> np.ndarray:
+        return np.minimum(self.windows.end(self.index), self.selected.stop)
 
 
 @dataclass(frozen=True)
@@ -21,6 +62,8 @@ class Cells:
     group: np.ndarray
     value: np.ndarray
     error: np.ndarray | None
+    previous: Neighbours = _NOT_ASKED_FOR
+    """Only as given to a transform that needs them."""
 
     def __len__(self) -> int:
         return len(self.index)

@@ -10,7 +10,6 @@ from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip
 from streamcube.cube.views import cuboids, planner, tasks
-from streamcube.cube.views.aggregates import PERCENTILE
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.spec import ViewSpec
@@ -21,9 +20,9 @@ def write_states(
     session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
 ) -> list[DataFile]:
     """In each measure's `spans` of whole panes, or everywhere."""
-    pipeline, families = planner.outline(session.snapshot, first_rollup(cuboid)), cuboid.families
+    pipeline = planner.outline(session.snapshot, first_rollup(cuboid))
     feeds = {
-        measure: replace(feed, request=replace(feed.request, families=families))
+        measure: replace(feed, request=replace(feed.request, accumulators=cuboid.accumulators))
         for measure, feed in pipeline.feeds.items()
     }
     order = session.snapshot.series.hierarchy[0].astype(np.int32)
@@ -41,7 +40,7 @@ def write_states(
 def first_rollup(cuboid: Cuboid) -> ViewSpec:
     """The view whose states it holds."""
     view = cuboid.view
-    agg = view.base.agg if PERCENTILE in cuboid.families else "mean"
+    agg = view.base.agg if cuboid.holds_own_cells else "mean"
     return replace(view, steps=(replace(view.base, by=view.base.first_by, agg=agg, across=None),))
 
 
@@ -56,8 +55,9 @@ def _write_part(
 ) -> DataFile | None:
     if (is_cut := states.time < span.start).any():  # by the snapshot's seam
         states = replace(states, time=np.maximum(states.time, span.start))
-        if PERCENTILE in states.data:  # it is unknown, and when merged the later one wins
-            states.data[PERCENTILE][is_cut, 1] = np.nan
+        for accumulator, data in states.data.items():
+            if not accumulator.is_mergeable:  # it is unknown, and when merged the later one wins
+                data[is_cut, 1] = np.nan
     table = cuboids.to_table(states, groups, order, approximate=cuboid.view.accuracy is not None)
     if not len(table):
         return None

@@ -10,35 +10,13 @@ from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract, union
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import (
-    FIRST,
-    LAST,
-    MAX,
-    MIN,
-    PERCENTILE,
-    SPREAD,
-    SUM,
-    family_of,
-    quantile_of,
-)
+from streamcube.cube.views.aggregates import Accumulator
+from streamcube.cube.views.aggregates.basic import BASIC, Sum
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.states import States
 
-_EXACT_COLUMNS = {
-    SUM: ("count", "sum", "sum_rest"),
-    SPREAD: ("count", "sum", "sum_rest", "squares"),
-    MIN: ("count", "min"),
-    MAX: ("count", "max"),
-    FIRST: ("count", "first", "first_time", "first_series"),
-    LAST: ("count", "last", "last_time", "last_series"),
-    PERCENTILE: ("count", "percentile"),
-}
-_APPROXIMATE_COLUMNS: dict[int, tuple[str, ...]] = {SUM: ("count", "sum", "sum_rest", "error")}
-
-
-def state_columns(*, approximate: bool) -> dict[int, tuple[str, ...]]:
-    return _APPROXIMATE_COLUMNS if approximate else _EXACT_COLUMNS
+_SERIES_COLUMNS = ("first_series", "last_series")
 
 
 def to_table(states: States, groups: Groups, order: np.ndarray, *, approximate: bool) -> pa.Table:
@@ -47,21 +25,24 @@ def to_table(states: States, groups: Groups, order: np.ndarray, *, approximate: 
         "time": pa.array(states.time, pa.timestamp("us", "UTC")),
         "series": pa.array(groups.member[states.group]),
     }
-    for family, data in sorted(states.data.items()):
+    for accumulator, data in states.data.items():
         is_lost = np.isnan(data[:, 0])
-        for field, name in enumerate(state_columns(approximate=approximate)[family]):
+        for field, name in enumerate(accumulator.columns(approximate=approximate)):
             if name not in columns:
                 values = data[:, field]
-                values = order[values.astype(np.int64)] if name.endswith("_series") else values
+                values = order[values.astype(np.int64)] if name in _SERIES_COLUMNS else values
                 columns[name] = pa.array(values, mask=is_lost if is_lost.any() else None)
     return pa.table(columns)
 
 
-def from_table(table: pa.Table, columns: tuple[str, ...], position: np.ndarray) -> np.ndarray:
-    data = np.zeros((len(table), 4))
+def from_table(
+    table: pa.Table, accumulator: Accumulator, position: np.ndarray, *, approximate: bool
+) -> np.ndarray:
+    columns = accumulator.columns(approximate=approximate)
+    data = np.zeros((len(table), accumulator.width))
     for field, name in enumerate(columns):
         values = (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy()
-        data[:, field] = position[values] if name.endswith("_series") else values
+        data[:, field] = position[values] if name in _SERIES_COLUMNS else values
     if table[columns[-1]].null_count:
         data[table[columns[-1]].is_null().to_numpy(), 0] = np.nan
     return data
@@ -75,12 +56,23 @@ class Cuboid:
     windows: Windows
 
     @property
-    def families(self) -> tuple[int, ...]:
-        """All that can be merged, whatever the view's own aggregate."""
+    def accumulators(self) -> tuple[Accumulator, ...]:
+        """The basic ones, and the view's own if its panes can be kept."""
         if self.view.accuracy is not None:
-            return (SUM,)
-        has_percentile = family_of(self.view.base.agg) == PERCENTILE and self.windows.is_tumbling
-        return (SUM, SPREAD, MIN, MAX, FIRST, LAST) + (PERCENTILE,) * has_percentile
+            return (Sum(),)
+        own = self.view.base.aggregate.accumulator
+        is_added = own not in BASIC and (own.is_mergeable or self.windows.is_tumbling)
+        return (*BASIC, own) if is_added else BASIC
+
+    @property
+    def holds_own_cells(self) -> bool:
+        return self.view.base.aggregate.accumulator in self.accumulators
+
+    @property
+    def merges_series(self) -> bool:
+        """Whether the states of two series in one pane can be merged."""
+        base = self.view.base
+        return not self.holds_own_cells or (base.is_mergeable and not base.aggregate.across)
 
     def stale(self, snapshot: Snapshot, measure: str) -> list[Span]:
         """Where its readings, or the trees over them, have changed since it was computed."""
@@ -100,7 +92,7 @@ class Cuboid:
         own = self.view.selection.span_in(snapshot, measure)
         # A pane that its own selection cuts can be completed from elsewhere; a percentile cannot.
         cut = own
-        if family_of(view.base.agg) == PERCENTILE:
+        if not view.base.is_mergeable:
             asked = view.selection.span_in(snapshot, measure)
             cut = Span(*(a if a == b else FOREVER for a, b in zip(own, asked, strict=True)))
         found = []
@@ -128,7 +120,7 @@ class Cuboid:
         # Not just the series in use: the one that stands for a group may have been deleted.
         own_groups = Groups.of(snapshot.series, own.labelled_in(snapshot), self.view.base.first_by)
         # Percentiles cannot be merged across groups, and error bounds would come out looser.
-        needs_same_groups = family_of(view.base.agg) == PERCENTILE or view.accuracy is not None
+        needs_same_groups = not view.base.is_mergeable or view.accuracy is not None
 
         def group_of(names: list[str]) -> np.ndarray | None:
             series = np.concatenate([snapshot.measures[name].series for name in names])
@@ -146,12 +138,12 @@ class Cuboid:
         if (
             self.view.selection.bounds != view.selection.bounds
             or self.view.accuracy != view.accuracy
+            or view.base.aggregate.accumulator not in self.accumulators
         ):
             return False
         windows = view.base.windows(snapshot.schema.ticks)
-        if (quantile := quantile_of(view.base.agg)) is not None:
-            is_same = windows == self.windows and quantile == quantile_of(self.view.base.agg)
-            return is_same and windows.is_tumbling
+        if not view.base.is_mergeable:
+            return windows == self.windows
         extent = snapshot.extent(measure) & view.selection.span
         return windows == self.windows or windows.is_made_of(self.windows.grid, extent)
 

@@ -11,8 +11,6 @@ from streamcube.cube.views.sources import FromReadings, sources_within
 from streamcube.cube.views.stages import TransformStage
 from streamcube.cube.views.transforms.diff import Diff
 
-_KEEP_A_LONE_READING = ("mean", "sum", "min", "max", "first", "last")
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -48,7 +46,7 @@ def _is_tick_by_tick(feed: Feed) -> bool:
     return (
         feed.windows.is_tumbling
         and feed.windows.grid == feed.request.schema.ticks
-        and aggregation.agg in _KEEP_A_LONE_READING
+        and aggregation.aggregate.keeps_lone_value
         and all(isinstance(source, FromReadings) for source in feed.sources)
         and len(_differences(feed)) == len(feed.stages)
     )

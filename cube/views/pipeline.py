@@ -1,8 +1,7 @@
 """A view of one window and accuracy, bound to files: a value that any worker can evaluate."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -12,10 +11,12 @@ from streamcube.cube.limits import is_too_sparse
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull
 from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.neighbours import NeighbourSearch
 from streamcube.cube.views.sources import FromReadings, Request, Source, sources_within
-from streamcube.cube.views.stages import RollupStage, Stage
+from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
 from streamcube.cube.views.states import States, join
 
 
@@ -30,6 +31,8 @@ class Feed:
     """Holds the selected readings, perhaps with room to spare."""
     until: int
     """Only cells that have ended by this time are given."""
+    searches: dict[int, NeighbourSearch] = field(default_factory=dict)
+    """For the steps that need neighbours. The first roll-up is step 0, and stages follow it."""
 
     @property
     def windows(self) -> Windows:
@@ -40,28 +43,37 @@ class Feed:
         first, *later = map(Span.__and__, self._stage_spans(span), self._ended())
         aggregation, readings = self.request.aggregation, self.windows.readings_under(first)
         if aggregation.has_states:
-            cells = aggregation.cells_of_states(self.states(readings), first)
+            cells = aggregation.cells_of_states(self.states(readings), first, self.searches.get(0))
         else:
-            cells = aggregation.cells_of_values(self._readings(readings), first)
-        for stage, stage_span in zip(self.stages, later, strict=True):
-            cells = stage.apply(cells.without_gaps(), stage_span)
+            cells = aggregation.cells_of_values(self._readings(readings), first, None)
+        for step, (stage, own) in enumerate(zip(self.stages, later, strict=True), 1):
+            cells = stage.apply(cells.without_gaps(), own, self.searches.get(step))
         return cells
 
     def states(self, span: Span) -> States:
         """The first roll-up's states in a span of whole panes."""
         parts = (source.states(self.request) for source in sources_within(self.sources, [span]))
-        return join(chain.from_iterable(parts), self.request.families)
+        return join(chain.from_iterable(parts), self.request.accumulators)
 
     def needs(self, span: Span) -> Span:
         """The readings behind the cells that start in `span`."""
         return self.windows.readings_under(self._stage_spans(span)[0])
 
     def affected(self, readings: Span) -> Span:
-        span = self.windows.cells_over(readings)
-        for stage in self.stages:
-            span = stage.affected(span)
+        """The cells that a change to these readings can touch."""
+        span = readings if self.searches else readings & self.request.selection.span
+        steps = [self.windows.cells_over, *(stage.affected for stage in self.stages)]
+        for step, affected in enumerate(steps):
+            if (search := self.searches.get(step)) and not span.empty:
+                start = span.start
+                if self._spans_gaps:  # the cells since each series' previous value
+                    earlier = search.beyond(span, search.groups, later=False)
+                    start = int(earlier["time"].to_numpy().min(initial=start))
+                span = Span(start, FOREVER)
+            span = affected(span)
         # A landmark's cells run to the last reading, so a later one adds cells before itself.
-        return ALWAYS if self.has_landmark and not span.empty else span
+        is_all = self.has_landmark or self.skips_empty_times
+        return ALWAYS if is_all and not span.empty else span
 
     def cells_from(self, readings: Span) -> Span:
         """From the start of the first cell over these readings to just after that of the last."""
@@ -80,6 +92,8 @@ class Feed:
 
     def occupied(self) -> Span:
         """Like `extent`, but from the very first pane with a selected reading to the last."""
+        if self._spans_gaps:
+            return self.extent
         pieces = [piece for source in self.sources for piece in source.split()]
         first, last = (
             next(
@@ -95,19 +109,35 @@ class Feed:
         return replace(self, sources=sources_within(self.sources, [self.needs(span)]))
 
     @property
-    def all_windows(self) -> Iterator[Windows]:
-        yield self.windows
-        yield from (s.aggregation.windows for s in self.stages if isinstance(s, RollupStage))
+    def all_windows(self) -> list[Windows]:
+        return [aggregation.windows for aggregation in self._aggregations]
 
     @property
     def has_landmark(self) -> bool:
         return any(windows.is_landmark for windows in self.all_windows)
 
     @property
+    def skips_empty_times(self) -> bool:
+        stages = (stage for stage in self.stages if isinstance(stage, TransformStage))
+        return any(stage.transform.skips_empty_times for stage in stages)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has a cell at every step, with or without a reading."""
+        return self.has_landmark or self._spans_gaps
+
+    @property
+    def _spans_gaps(self) -> bool:
+        return any(aggregation.aggregate.spans_gaps for aggregation in self._aggregations)
+
+    @property
+    def _aggregations(self) -> list[Aggregation]:
+        later = (stage.aggregation for stage in self.stages if isinstance(stage, RollupStage))
+        return [self.request.aggregation, *later]
+
+    @property
     def spread(self) -> int:
-        """At most how many cells one reading gives rise to."""
-        if self.has_landmark:
-            return FOREVER
+        """At most how many cells one reading gives rise to, unless the feed is dense."""
         return self.windows.overlap * math.prod(stage.spread for stage in self.stages)
 
     def _ended(self, *, settled: bool = False) -> list[Span]:

@@ -13,6 +13,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views.aggregates import Aggregate
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Grouping, Groups
@@ -112,10 +113,10 @@ class _Builder:
         self._axis = Axis(windows.grid)
         self._stages: list[Stage] = []
         aggregation = self._aggregation(
-            windows, view.base.agg, self._groups.of_series, snapshot.series.position
+            windows, view.base.aggregate, self._groups.of_series, snapshot.series.position
         )
         request = Request(
-            snapshot.folder, snapshot.schema, view.selection, aggregation, (aggregation.family,)
+            snapshot.folder, snapshot.schema, view.selection, aggregation, aggregation.accumulators
         )
         self._feeds = {
             measure: Feed(
@@ -132,7 +133,7 @@ class _Builder:
         self._combine_across(self._view.base)
         for step in self._view.steps[1:]:
             if isinstance(step, Rollup):
-                self._reaggregate(step.windows(self._axis.grid), step.agg, step.first_by)
+                self._reaggregate(step.windows(self._axis.grid), step.aggregate, step.first_by)
                 self._combine_across(step)
             else:
                 self._transform(step)
@@ -153,16 +154,16 @@ class _Builder:
         return Groups.of(self._snapshot.series, self._chosen, by)
 
     def _aggregation(
-        self, windows: Windows, agg: str, group_of: np.ndarray, position: np.ndarray
+        self, windows: Windows, aggregate: Aggregate, group_of: np.ndarray, position: np.ndarray
     ) -> Aggregation:
-        return Aggregation(windows, agg, group_of, position, self._accuracy is not None)
+        return Aggregation(windows, aggregate, group_of, position, self._accuracy is not None)
 
     def _combine_across(self, rollup: Rollup) -> None:
-        if rollup.across is not None:
+        if across := rollup.then_across:
             grid = self._axis.grid
-            self._reaggregate(Windows(grid, grid.step), rollup.across, rollup.by)
+            self._reaggregate(Windows(grid, grid.step), across, rollup.by)
 
-    def _reaggregate(self, windows: Windows, agg: str, by: Grouping) -> None:
+    def _reaggregate(self, windows: Windows, aggregate: Aggregate, by: Grouping) -> None:
         groups = self._groups if by is None else self._grouped(by)
         if not groups.are_unions_of(self._groups, chosen := np.flatnonzero(self._chosen)):
             raise StreamCubeError(
@@ -171,7 +172,7 @@ class _Builder:
                 "Drill down before that step."
             )
         group_of = groups.from_finer(self._groups, chosen)
-        aggregation = self._aggregation(windows, agg, group_of, np.arange(len(group_of)))
+        aggregation = self._aggregation(windows, aggregate, group_of, np.arange(len(group_of)))
         self._stages.append(RollupStage(self._axis, aggregation))
         self._groups = groups
         if windows != Windows(self._axis.grid, self._axis.grid.step):

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import FOREVER
-from streamcube.cube.views.aggregates import FIRST, SUM, merge_state
+from streamcube.cube.views.aggregates.kernels import FIRST, SUM, WIDTH, merge_state
 from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
@@ -28,7 +28,7 @@ def locate(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def absorb_runs(
-    family: int,
+    kernel: int,
     runs: Runs,
     edges: np.ndarray,
     group_of: np.ndarray,
@@ -36,13 +36,13 @@ def absorb_runs(
     position: np.ndarray,
     bounds: tuple[float, float],
 ) -> np.ndarray:
-    """States (panes, groups, 4) of the values within `bounds`, in the panes between `edges`."""
+    """States (panes, groups, WIDTH) of the values within `bounds`, in the panes between `edges`."""
     _check_series(runs, group_of)
-    states = np.zeros(((len(edges) - 1) * width, 4))
+    states = np.zeros(((len(edges) - 1) * width, WIDTH))
     edges = _enclosed(edges)
     group_of, position = read_only(group_of, np.int32), read_only(position, np.int32)
-    _absorb_runs(family, *runs, edges, group_of, position, width, *map(float, bounds), states)
-    return states.reshape(-1, width, 4)
+    _absorb_runs(kernel, *runs, edges, group_of, position, width, *map(float, bounds), states)
+    return states.reshape(-1, width, WIDTH)
 
 
 def scatter_runs(
@@ -154,7 +154,7 @@ def _sum_in_lanes(values: np.ndarray) -> tuple[Any, Any]:
 
 @entry
 def _absorb_runs(
-    family: int,
+    kernel: int,
     runs: np.ndarray,
     values: np.ndarray,
     edges: np.ndarray,
@@ -176,18 +176,18 @@ def _absorb_runs(
                 count = 1 if time + step >= edge else (edge - time + step - 1) // step
             if 0 < pane < len(edges) - 2:
                 slot, own = (pane - 1) * width + group, values[row : row + count]
-                if family == SUM:
+                if kernel == SUM:
                     _add_values(states, slot, own, low, high)
                 else:
                     _merge_values(
-                        family, states, slot, own, low, high, time, step, position[series]
+                        kernel, states, slot, own, low, high, time, step, position[series]
                     )
             row, time = row + count, time + count * step
 
 
 @helper
 def _merge_values(
-    family: int,
+    kernel: int,
     into: np.ndarray,
     row: int,
     values: np.ndarray,
@@ -197,9 +197,9 @@ def _merge_values(
     step: int,
     position: int,
 ) -> None:
-    is_timed = family >= FIRST
+    is_timed = kernel >= FIRST
     for value in values:
         if low <= value <= high:
             b, c = (float(time), float(position)) if is_timed else (0.0, 0.0)
-            merge_state(family, into, row, 1.0, value, b, c)
+            merge_state(kernel, into, row, 1.0, value, b, c)
         time += step

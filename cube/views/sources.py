@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,8 @@ from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
 from streamcube.cube.timeline.spans import Span, hull, union
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views import approximation, cuboids
-from streamcube.cube.views.aggregates import PERCENTILE, SUM
+from streamcube.cube.views.aggregates import Accumulator
+from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.approximation import Block
 from streamcube.cube.views.selection import Selection
@@ -40,7 +41,11 @@ class Request:
     schema: Schema
     selection: Selection
     aggregation: Aggregation
-    families: tuple[int, ...]
+    accumulators: tuple[Accumulator, ...]
+
+    @property
+    def is_mergeable(self) -> bool:
+        return all(each.is_mergeable for each in self.accumulators)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Source(ABC):
 
     def occupied(self, request: Request) -> Span:
         """From the first pane with a selected reading to the last."""
-        parts = self.states(replace(request, families=(SUM,)))
+        parts = self.states(replace(request, accumulators=(Sum(),)))
         return hull(Span(int(part.time[0]), int(part.time[-1]) + 1) for part in parts if len(part))
 
     def _reach(self, span: Span) -> Span:
@@ -108,17 +113,17 @@ class FromReadings(Source):
         return (read_runs(request.folder, file, self.span, wanted) for file in self.files)
 
     def states(self, request: Request) -> Iterator[States]:
-        aggregation, families = request.aggregation, request.families
-        if PERCENTILE in families:
-            yield aggregation.states(Readings.concat(list(self.readings(request))), families)
+        aggregation, accumulators = request.aggregation, request.accumulators
+        if not request.is_mergeable:
+            yield aggregation.states(Readings.concat(list(self.readings(request))), accumulators)
             return
-        wanted = self._wanted(request)
+        wanted, reads_runs = self._wanted(request), all(each.from_runs for each in accumulators)
         for file in self.files:
-            if aggregation.suits_runs(span := self.span & file.span, file.rows):
+            if reads_runs and aggregation.suits_runs(span := self.span & file.span, file.rows):
                 runs = read_runs(request.folder, file, span, wanted)
-                yield aggregation.states_of_runs(runs, span, request.selection.bounds, families)
+                yield aggregation.states_of_runs(runs, span, request.selection.bounds, accumulators)
             else:
-                yield aggregation.states(self._read(request, file, wanted), families)
+                yield aggregation.states(self._read(request, file, wanted), accumulators)
 
     def speed(self, request: Request) -> int:
         return 8
@@ -146,9 +151,9 @@ class FromCuboid(Source):
     seam: int
 
     def states(self, request: Request) -> Iterator[States]:
-        aggregation = request.aggregation
-        columns = cuboids.state_columns(approximate=aggregation.approximate)
-        names = dict.fromkeys(name for family in request.families for name in columns[family])
+        aggregation, approximate = request.aggregation, request.aggregation.approximate
+        columns = (each.columns(approximate=approximate) for each in request.accumulators)
+        names = dict.fromkeys(chain.from_iterable(columns))
         listed = ", ".join(f'"{name}"' for name in ("time", "series", *names))
         for file in self.files:
             table = _remembered_part(request.folder, file, self._reach(self.span), listed)
@@ -156,8 +161,8 @@ class FromCuboid(Source):
             if (group < 0).any():
                 table, group = table.filter(group >= 0), group[group >= 0]
             data = {
-                family: cuboids.from_table(table, columns[family], aggregation.position)
-                for family in request.families
+                each: cuboids.from_table(table, each, aggregation.position, approximate=approximate)
+                for each in request.accumulators
             }
             yield regroup(aggregation.windows, table["time"].to_numpy().view(np.int64), group, data)
 

@@ -14,7 +14,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import APPROXIMABLE, check_aggregate
+from streamcube.cube.views.aggregates import Aggregate, aggregate_called
 from streamcube.cube.views.groups import Grouping, Over
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.transforms import TRANSFORMS, Transform
@@ -37,9 +37,27 @@ class Rollup:
     across: str | None = None
 
     @property
+    def aggregate(self) -> Aggregate:
+        return aggregate_called(self.agg)
+
+    @property
+    def is_mergeable(self) -> bool:
+        return self.aggregate.accumulator.is_mergeable
+
+    @property
+    def then_across(self) -> Aggregate | None:
+        """What combines the series of a group, if `agg` is applied to each."""
+        name = self.across or (None if self.by is None else self.aggregate.across)
+        return aggregate_called(name) if name else None
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        return list(filter(None, [self.aggregate, self.then_across]))
+
+    @property
     def first_by(self) -> Grouping:
         """The grouping of `agg`. With `across`, series are combined only afterwards."""
-        return None if self.across else self.by
+        return None if self.then_across else self.by
 
     def windows(self, incoming: Grid) -> Windows:
         assert not isinstance(self.window, tuple), "listed windows are planned one by one"
@@ -105,7 +123,7 @@ class ViewSpec:
         for step in self.steps:
             if isinstance(step, Transform) and not step.keeps_unit:
                 return {}
-            if isinstance(step, Rollup) and {step.agg, step.across} & {"count", "var"}:
+            if isinstance(step, Rollup) and not all(each.keeps_unit for each in step.aggregates):
                 return {}
         said = snapshot.declarations
         measures = (name for name in self.selection.measures_in(snapshot) if name in said)
@@ -137,10 +155,10 @@ class ViewSpec:
         rollups = [step for step in self.steps if isinstance(step, Rollup)]
         if sum(isinstance(rollup.window, tuple) for rollup in rollups) > 1:
             raise StreamCubeError("Only one rollup of a view can list several windows.")
-        for agg in (agg for rollup in rollups for agg in (rollup.agg, rollup.across)):
-            if self.has_error and agg is not None and agg not in APPROXIMABLE:
+        for each in (each for rollup in rollups for each in rollup.aggregates):
+            if self.has_error and each.error is None:
                 raise StreamCubeError(
-                    f"An approximate view serves mean, sum and count, not {agg!r}. "
+                    f"An approximate view serves mean, sum and count, not {each.name!r}. "
                     "Use accuracy='exact'."
                 )
         for variant in self.variants():
@@ -192,12 +210,12 @@ def _changed_rollup(rollup: Rollup, series: SeriesTable, changes: Mapping[str, A
         rollup = replace(rollup, step=None if step is None else str(Duration.parse(step, "step")))
     if "agg" in changes:
         agg = changes["agg"]
-        rollup = replace(rollup, agg="mean" if agg is None else check_aggregate("agg", agg))
+        rollup = replace(rollup, agg="mean" if agg is None else aggregate_called(agg).name)
     if "across" in changes:
         across = changes["across"]
-        rollup = replace(
-            rollup, across=None if across is None else check_aggregate("across", across)
-        )
+        if across is not None and aggregate_called(across, "across").across:
+            raise StreamCubeError(f"{across!r} follows one series through time. Give it as agg.")
+        rollup = replace(rollup, across=across)
     return rollup
 
 

@@ -7,11 +7,13 @@ when incoming ones change.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
+from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
 from streamcube.cube.views.transforms import Transform
 
 
@@ -24,6 +26,10 @@ class RollupStage:
     def spread(self) -> int:
         return self.aggregation.windows.overlap
 
+    @property
+    def needs_previous(self) -> bool:
+        return self.aggregation.aggregate.needs_previous
+
     def needs(self, span: Span) -> Span:
         return self.aggregation.windows.readings_under(span)
 
@@ -33,9 +39,9 @@ class RollupStage:
     def ended(self, span: Span, *, settled: bool) -> Span:
         return self.aggregation.windows.ended_by(span.stop)
 
-    def apply(self, cells: Cells, span: Span) -> Cells:
+    def apply(self, cells: Cells, span: Span, search: NeighbourSearch | None) -> Cells:
         values = Readings(cells.group, self.axis.grid.start(cells.index), cells.value)
-        return self.aggregation.cells_of_values(values, span, cells.error)
+        return self.aggregation.cells_of_values(values, span, search, cells.error)
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,14 @@ class TransformStage:
     def spread(self) -> int:
         return self.transform.spread
 
+    @property
+    def needs_previous(self) -> bool:
+        return self.transform.needs_previous
+
     def needs(self, span: Span) -> Span:
         return self.axis.widen(span, *self.transform.reach(self.axis))
 
     def affected(self, span: Span) -> Span:
-        if self.transform.skips_empty_times and not span.empty:
-            return ALWAYS
         return self.axis.widen(span, *reversed(self.transform.reach(self.axis)))
 
     def ended(self, span: Span, *, settled: bool) -> Span:
@@ -60,9 +68,14 @@ class TransformStage:
         _, after = self.transform.reach(self.axis)
         return self.axis.widen(span, 0, -after) if settled else span
 
-    def apply(self, cells: Cells, span: Span) -> Cells:
+    def apply(self, cells: Cells, span: Span, search: NeighbourSearch | None) -> Cells:
         if not len(cells):
             return cells
+        if search is not None:
+            time = self.axis.grid.start(cells.index)
+            earlier = search.beyond(self.needs(span), cells.group, later=False)
+            known = pd.concat([earlier, points(cells.group, time, cells.value, cells.error)])
+            cells = replace(cells, previous=nearest(known, cells.group, time, later=False))
         with np.errstate(all="ignore"):
             found = self.transform.apply(cells, self.axis)
         if found.error is None and cells.error is not None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views import aggregates, scanning
+from streamcube.cube.views import scanning
+from streamcube.cube.views.aggregates import Accumulator
 
 
 @dataclass(frozen=True)
@@ -15,26 +16,26 @@ class States:
     time: np.ndarray
     """The start of each row's pane. Rows are sorted by this, then by group."""
     group: np.ndarray
-    data: dict[int, np.ndarray]
-    """For each family, (rows, 4)."""
+    data: dict[Accumulator, np.ndarray]
+    """The states of each accumulator, a row each."""
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "States":
-        data = {family: states[rows] for family, states in self.data.items()}
+        data = {each: states[rows] for each, states in self.data.items()}
         return States(self.time[rows], self.group[rows], data)
 
     @classmethod
-    def concat(cls, parts: Sequence["States"], families: Iterable[int]) -> "States":
+    def concat(cls, parts: Sequence["States"], accumulators: Iterable[Accumulator]) -> "States":
         if len(parts) == 1:
             return parts[0]
         return cls(
             np.concatenate([np.empty(0, np.int64), *(part.time for part in parts)]),
             np.concatenate([np.empty(0, np.int32), *(part.group for part in parts)]),
             {
-                family: np.concatenate([np.empty((0, 4)), *(part.data[family] for part in parts)])
-                for family in families
+                each: np.concatenate([np.empty((0, each.width)), *(p.data[each] for p in parts)])
+                for each in accumulators
             },
         )
 
@@ -56,39 +57,43 @@ class Slots:
             self._keys, self.of_rows = np.unique(pane, return_inverse=True)
             self.size = len(self._keys)
 
-    def states(self, data: dict[int, np.ndarray]) -> States:
-        """The slots that were given anything, from (size, 4) arrays."""
+    def states(self, data: dict[Accumulator, np.ndarray]) -> States:
+        """The slots that were given anything, from arrays with a row for each slot."""
         return _used(self._panes, self._width, data, self._keys)
 
 
-def of_grid(panes: np.ndarray, data: dict[int, np.ndarray]) -> States:
-    """The states that were given anything, from (panes, groups, 4) arrays."""
+def of_grid(panes: np.ndarray, data: dict[Accumulator, np.ndarray]) -> States:
+    """The states that were given anything, from (panes, groups, fields) arrays."""
     width = next(iter(data.values())).shape[1]
-    return _used(panes, width, {family: grid.reshape(-1, 4) for family, grid in data.items()}, None)
+    return _used(
+        panes, width, {each: grid.reshape(-1, each.width) for each, grid in data.items()}, None
+    )
 
 
 def _used(
-    panes: np.ndarray, width: int, data: dict[int, np.ndarray], keys: np.ndarray | None
+    panes: np.ndarray, width: int, data: dict[Accumulator, np.ndarray], keys: np.ndarray | None
 ) -> States:
     counts = next(iter(data.values()))[:, 0]
     used = np.flatnonzero(counts)
     if len(used) < len(counts):
-        data = {family: states.take(used, axis=0) for family, states in data.items()}
+        data = {each: states.take(used, axis=0) for each, states in data.items()}
     keys = used if keys is None else keys[used]
     pane = keys // width
     return States(panes[pane], (keys - pane * width).astype(np.int32), data)
 
 
 def regroup(
-    windows: Windows, time: np.ndarray, group: np.ndarray, data: dict[int, np.ndarray]
+    windows: Windows, time: np.ndarray, group: np.ndarray, data: dict[Accumulator, np.ndarray]
 ) -> States:
-    """Merge states, in any order, into the panes and groups that they belong to."""
+    """Merge states, which are in time order, into the panes and groups that they belong to."""
     slots = Slots(windows, time, group)
-    merged = {f: aggregates.merge(f, slots.of_rows, slots.size, rows) for f, rows in data.items()}
+    merged = {
+        each: each.merge_slots(slots.of_rows, slots.size, rows) for each, rows in data.items()
+    }
     return slots.states(merged)
 
 
-def join(parts: Iterable[States], families: Sequence[int]) -> States:
+def join(parts: Iterable[States], accumulators: Sequence[Accumulator]) -> States:
     """Join parts that follow one another in time, and may share a pane with their neighbours."""
     held: list[States] = []
     for part in parts:
@@ -96,16 +101,16 @@ def join(parts: Iterable[States], families: Sequence[int]) -> States:
             last, shared = held.pop(), Span(int(part.time[0]), int(part.time[0]) + 1)
             tail, head = last.within(shared), part.within(shared)
             held += [last[: -len(tail)]] if len(tail) < len(last) else []
-            held.append(_merged_pane(States.concat([tail, head], families)))
+            held.append(_merged_pane(States.concat([tail, head], accumulators)))
             part = part[len(head) :]
         if len(part):
             held.append(part)
-    return States.concat(held, families)
+    return States.concat(held, accumulators)
 
 
 def _merged_pane(states: States) -> States:
     groups, slots = np.unique(states.group, return_inverse=True)
-    data = {f: aggregates.merge(f, slots, len(groups), rows) for f, rows in states.data.items()}
+    data = {each: each.merge_slots(slots, len(groups), rows) for each, rows in states.data.items()}
     return States(states.time[: len(groups)], groups, data)
 
 

@@ -15,7 +15,7 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
-from streamcube.cube.views.aggregates import PERCENTILE, SUM
+from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.sources import FromMemory, Request, Source, sources_within
@@ -23,7 +23,7 @@ from streamcube.cube.views.states import States, join
 
 T = TypeVar("T")
 _WORKING_BYTES_PER_ROW = 120
-_BYTES_PER_LANDMARK_CELL = 32
+_BYTES_PER_DENSE_CELL = 32
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     sources = sources_within(feed.sources, needed)
     work = sum(source.rows for source in sources)
     steps = sum(len(grid.starting_in(span)) for span in spans)
-    cells = min(steps * len(pipeline.members[measure]), work * feed.spread)
+    cells = steps * len(pipeline.members[measure])
+    if not feed.is_dense:
+        cells = min(cells, work * feed.spread)
     gathered: list[Source] = []
     if cells <= 2 * chunks.CHUNK_ROWS:
         gathered, work = _gathering(pipeline, feed, needed, sources, work)
@@ -110,8 +112,8 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
             f"This view has up to {cells:,} cells of {measure!r}, and the limit is "
             f"{MOST_CELLS:,}. Use a longer window or step, a coarser level, or select less."
         )
-    if feed.has_landmark:  # which has a cell at every step, with or without a reading
-        pipeline.check_dense(cells, _BYTES_PER_LANDMARK_CELL)
+    if feed.is_dense:
+        pipeline.check_dense(cells, _BYTES_PER_DENSE_CELL)
     parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
     if parts > 1:
         spans = [part for span in spans for part in _evenly(grid, span, parts)]
@@ -143,24 +145,24 @@ def _gathering(
     pipeline: Pipeline, feed: Feed, spans: list[Span], sources: list[Source], rows: int
 ) -> tuple[list[Source], int]:
     """If the states are few, the sources to read a task each; and the work, gathered or not."""
-    families = feed.request.families
-    if sum(len(source.files) for source in sources) < 2 or PERCENTILE in families:
+    accumulators = feed.request.accumulators
+    if sum(len(source.files) for source in sources) < 2 or not feed.request.is_mergeable:
         return [], rows
     panes = sum(len(feed.windows.grid.starting_in(span)) + 1 for span in clip(spans, feed.extent))
-    states = panes * len(pipeline.first_groups) * len(families)
+    states = panes * len(pipeline.first_groups) * len(accumulators)
     if states > min(chunks.CHUNK_ROWS, rows // 2):
         return [], rows
     pieces, work = [], states
     for source in sources:
         # Sending a task costs more than scanning a chunk, so a quick source's tasks take several.
-        speed = source.speed(feed.request) if families == (SUM,) else 1
+        speed = source.speed(feed.request) if accumulators == (Sum(),) else 1
         pieces += source.split(speed * min(chunks.CHUNK_ROWS, rows // 32) if speed > 1 else 0)
         work += source.rows // speed
     return pieces, min(work, rows)
 
 
 def _check_percentiles(feed: Feed, spans: list[Span]) -> None:
-    if PERCENTILE in feed.request.families:
+    if not feed.request.is_mergeable:
         rows = (sum(source.rows for source in sources_within(feed.sources, [s])) for s in spans)
         advice = "A percentile needs a whole window at once: select less, or use a shorter window."
         check_fits(max(rows, default=0), _WORKING_BYTES_PER_ROW, advice)
@@ -202,7 +204,7 @@ def _run(
     for cut, tasks in zip(cuts, first_round, strict=True):
         own = list(islice(found, len(tasks)))
         if cut.gathered:
-            held = join(own, cut.feed.request.families)
+            held = join(own, cut.feed.request.accumulators)
             feed = replace(cut.feed, sources=[FromMemory(ALWAYS, (), held)])
             own = [task(cut.measure, feed, span)() for span in cut.spans]
         results += own
@@ -232,7 +234,7 @@ def _in_turn(tasks: list[Callable[[], T]]) -> list[T]:
 
 
 def _states(request: Request, source: Source) -> States:
-    return join(source.states(request), request.families)
+    return join(source.states(request), request.accumulators)
 
 
 def _use_cells(use: Callable[[str, Cells, Span], T], measure: str, feed: Feed, span: Span) -> T:

@@ -189,7 +189,7 @@ class ViewPlan(Plan):
     def affected(self, readings: Span) -> list[Span]:
         """The cells that a change to these readings can touch."""
         feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
-        return union(feed.affected(readings & self.view.selection.span) for feed in feeds)
+        return union(feed.affected(readings) for feed in feeds)
 
     def earliest_needed(self, spans: list[Span]) -> int:
         """The first reading behind the cells in these spans."""

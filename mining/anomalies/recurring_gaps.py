@@ -11,7 +11,7 @@ from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.timeline.spans import Span
-from streamcube.cube.views.aggregates import SUM
+from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.sources import Expired, Request, Source
 from streamcube.mining.anomalies.measures import MeasureView
 
@@ -52,7 +52,9 @@ def _heard(session: Session, measure: MeasureView, spans: list[Span]) -> set[Spa
             files = list(snapshot.files_of("synopses", measure.name))
             tasks.append(partial(_in_synopses, snapshot.folder, files, own))
         else:
-            tasks.append(partial(_in_source, replace(feed.request, families=(SUM,)), piece, own))
+            tasks.append(
+                partial(_in_source, replace(feed.request, accumulators=(Sum(),)), piece, own)
+            )
             work += piece.rows
     found = session.executor.run(tasks, "Comparing weeks", work=work // 8, share=0.3)
     return set().union(*found)

@@ -17,7 +17,8 @@ from streamcube.cube.store.cache import DECODED, Cache
 from streamcube.cube.store.chunks import read_runs
 from streamcube.cube.store.runs import runs_of
 from streamcube.cube.timeline.spans import ALWAYS
-from streamcube.cube.views import percentiles, planner
+from streamcube.cube.views import planner
+from streamcube.cube.views.aggregates import percentiles
 from streamcube.cube.views.aggregation import Aggregation
 from support import assert_same_cells, regular
 

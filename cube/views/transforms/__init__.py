@@ -16,6 +16,8 @@ class Transform(ABC):
     name: ClassVar[str]
     example: ClassVar[Mapping[str, Any]] = {}
     """Arguments that work, if some have no default."""
+    needs_previous: ClassVar[bool] = False
+    """Whether `cells.previous` gives each series' last earlier cell, however far back that is."""
     skips_empty_times: ClassVar[bool] = False
     """Whether later steps count only the times at which some series has a value."""
 

@@ -1,9 +1,60 @@
 """Exact percentiles, interpolated linearly. They need every value, as no state can be merged."""
 
+import re
+from dataclasses import dataclass
+
 import numpy as np
 
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.views.aggregates import Aggregate, State, aggregate, kernels
+from streamcube.cube.views.aggregates.basic import Compiled
+from streamcube.cube.views.cells import CellContext
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
+
+
+@dataclass(frozen=True)
+class Percentile(Compiled):
+    """Its state is the finished value. Of two states for one cell, the later counts."""
+
+    quantile: float
+
+    kernel, fields = kernels.LAST, ("percentile",)
+    is_mergeable = False
+
+    def from_values(
+        self,
+        slots: np.ndarray,
+        size: int,
+        values: Readings,
+        errors: np.ndarray | None,
+        position: np.ndarray,
+    ) -> np.ndarray:
+        states = np.zeros((size, self.width))
+        states[:, 0] = counts = np.bincount(slots, minlength=size)
+        states[counts > 0, 1] = of_slots(self.quantile, slots, counts, values.value)
+        return states
+
+    def from_ranges(self, values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        return np.column_stack([stops - starts, of_ranges(self.quantile, values, starts, stops)])
+
+
+def _any_percentile(name: str) -> Aggregate | None:
+    if (match := re.fullmatch(r"p(\d+(?:\.\d+)?)", name)) and float(match[1]) <= 100:
+        return Aggregate(name, Percentile(float(match[1]) / 100), percentile)
+    return None
+
+
+@aggregate("median", Percentile(0.5))
+def median(state: State, cell: CellContext) -> np.ndarray:
+    """The middle value."""
+    return percentile(state, cell)
+
+
+@aggregate("p95", Percentile(0.95), variant=_any_percentile)
+def percentile(state: State, cell: CellContext) -> np.ndarray:
+    """The 95th percentile. Any other is named likewise, such as p99.9."""
+    return np.asarray(state.percentile)
 
 
 def of_slots(
