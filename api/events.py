@@ -9,12 +9,9 @@ import pyarrow as pa
 from streamcube.backends.protocol import operation
 from streamcube.cluster.engine import Engine
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.spec import DerivedEvents, EventsSpec
-from streamcube.cube.plan import plan_of
+from streamcube.cube.events.spec import EventsSpec
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.slices import parse_slice
-from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.queries import Query, add_step
 from streamcube.recipes import Recipe
@@ -58,15 +55,6 @@ def witness(engine: Engine, query: Recipe, time: Any) -> pa.Table:
     return engine.collect(log)[0]
 
 
-def events_of(session: Session, spec: Any, stream: str, item: str) -> EventsSpec:
-    """The rows of a query about a view's regions, as an event log."""
-    groups, series = ViewPlan(session, spec.view).outlines[0].groups, session.snapshot.series
-    columns = plan_of(spec, session).columns
-    held = groups.labels.column_names
-    tags = [tag for tag in series.tags_among(groups.member) if series.columns[tag] in held]
-    return EventsSpec(DerivedEvents(spec, stream, item, groups.by).checked(columns, series, tags))
-
-
 @add_step(EventLog, example={"time": "2024-01-01 01"})
 def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None, **others: Any) -> EventsSpec:
     """Keep a slice with both ends included, or one period; "2024-03" is the whole month."""
@@ -78,55 +66,3 @@ def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None, **others: Any
         return spec
     span = spec.span & parse_slice(time, snapshot.schema.zone)
     return replace(spec, span=span)
-
-
-@add_step(EventLog, example={"within": "1min", "period": "1h", "min_streams": 2})
-def cooccurrences(
-    snapshot: Snapshot,
-    spec: EventsSpec,
-    /,
-    *,
-    within: Any,
-    period: Any,
-    min_streams: int,
-    size: int | None = None,
-    keep: str = "closed",
-    max_patterns: int = 100_000,
-    method: str = "exact",
-    epsilon: int | None = None,
-    lam: float | None = None,
-) -> CooccurrenceSpec:
-    """The sets of items that are seen together in several streams, most repeated first.
-
-    Args:
-        within: How far apart a set's events may lie in one stream.
-        period: How far apart its events may lie across all the streams.
-        min_streams: In how many streams it must be seen.
-        size: Give every frequent set of this many items, whatever `keep` says.
-        keep: closed (no superset has the same support), maximal or all.
-        max_patterns: Stop with an error if there are more than this.
-        method: exact; dfcp, which is far slower; or mdfcp, which may also miss sets.
-        epsilon: mdfcp tries a candidate once its first item was in this many more streams (3).
-        lam: It is dropped if it was itself in less than this share of them (1/3).
-    """
-    return CooccurrenceSpec.checked(
-        spec,
-        within=within,
-        period=period,
-        min_streams=min_streams,
-        size=size,
-        keep=keep,
-        max_patterns=max_patterns,
-        method=method,
-        epsilon=epsilon,
-        lam=lam,
-    )
-
-
-@add_step(Cooccurrences, example={})
-def by_period(snapshot: Snapshot, spec: CooccurrenceSpec, /) -> CooccurrenceSpec:
-    """The patterns of each fixed `period`, which gets a column, by where their witness ends.
-
-    Its table is kept current by redoing only the periods that new or late events touch.
-    """
-    return replace(spec, by_period=True)

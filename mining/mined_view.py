@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
@@ -21,14 +20,6 @@ from streamcube.mining.series import MinedSeries
 MANY_POSITIONS = 1 << 16
 _MOST_RUNS = 256
 _READINGS_PER_PIECE = 1 << 19
-
-
-def check_minable(view: ViewSpec, call: str) -> None:
-    for kind, listed in (("window", view.listed_windows), ("accuracy", view.listed_accuracies)):
-        if listed:
-            raise StreamCubeError(
-                f"{call}() needs one {kind}, not a list of them. Choose with .rollup({kind}=...)."
-            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,20 @@
-"""The options that both pair miners take."""
+"""Arguments that several miners take, and their checks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streamcube.cube.arguments import listed, one_of, whole_number
+from streamcube.cube.arguments import listed, number, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import specification
+from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.views import planner
 from streamcube.cube.views.selection import label_text
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.mining.series import MinedSeries
+from streamcube.mining.windows import cell_count
 
 SIDES = {"positive": (1,), "negative": (-1,), "both": (1, -1)}
 LEAST_OVERLAP = 4
@@ -29,27 +34,32 @@ class PairOptions:
     @classmethod
     def checked(
         cls,
-        *,
-        method: Any,
-        sign: Any,
+        snapshot: Snapshot,
+        view: ViewSpec,
+        method: str,
+        sign: str,
         min_overlap: Any,
         of: Any,
         same: Any,
         top: Any,
-        methods: Collection[str] = ("pearson", "spearman"),
-        least_overlap: int = LEAST_OVERLAP,
+        *,
+        least: int = LEAST_OVERLAP,
     ) -> "PairOptions":
-        """`of` and `same` are checked against the view later, by `MinedSeries`."""
-        if min_overlap is not None:
-            min_overlap = whole_number("min_overlap", min_overlap, least=least_overlap)
-        return cls(
-            one_of("method", method, methods),
-            one_of("sign", sign, SIDES),
-            min_overlap,
+        """`of` must name one of the view's series, and `same` its labels."""
+        options = cls(
+            method,
+            sign,
+            None if min_overlap is None else whole_number("min_overlap", min_overlap, least=least),
             _series(of),
             () if same is None else _label_names(same),
             None if top is None else whole_number("top", top, least=1),
         )
+        if options.of is not None or options.same:
+            series = MinedSeries.of(snapshot, view, planner.outline(snapshot, view))
+            series.classes(options.same)
+            if options.of is not None:
+                series.find(options.of)
+        return options
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -71,6 +81,27 @@ class PairOptions:
         }
         defaults = {"method": "pearson", "sign": default_sign}
         return [f"{name}={value!r}" for name, value in given.items() if value != defaults.get(name)]
+
+
+def checked_threshold(given: Any) -> float:
+    if not 0 <= (threshold := number("threshold", given)) <= 1:
+        raise StreamCubeError(
+            f"threshold must be from 0 to 1, not {threshold!r}. "
+            "For series that move in opposite ways, use sign='negative'."
+        )
+    return threshold
+
+
+def window_cells(
+    snapshot: Snapshot, view: ViewSpec, length: Any, step: Any, *, least: int = 1
+) -> tuple[int, int] | tuple[None, None]:
+    """`length` and `step` in cells. With no step, windows tumble; with neither, there is one."""
+    if length is None:
+        if step is not None:
+            raise StreamCubeError("step needs a length: without one there is a single window.")
+        return None, None
+    cells = cell_count("length", length, view, snapshot.schema.ticks, least=least)
+    return cells, cells if step is None else cell_count("step", step, view, snapshot.schema.ticks)
 
 
 def _series(given: Any) -> str | tuple[tuple[str, str], ...] | None:

@@ -7,7 +7,6 @@ import pytest
 
 import streamcube as sc
 from streamcube import notebooks
-from streamcube.plots.cubes import plot_cube
 from support import regular
 
 
@@ -74,9 +73,9 @@ def test_a_cube_is_drawn_at_a_level_and_window_that_fit(new_cube, monkeypatch):
     monkeypatch.setattr("streamcube.plots.cubes._MOST_CELLS", 30)
     cube = new_cube(["rack", "sensor"])
     with pytest.raises(sc.StreamCubeError, match="nothing to plot"):
-        plot_cube(cube)
+        cube.plot()
     cube.ingest(regular(16, 120))
-    axes = plot_cube(cube)
+    axes = cube.plot()
     assert axes.figure.get_suptitle() == "Means of 4min by rack"
     assert [len(line.get_ydata()) for line in axes.lines] == [30, 30]
     plt.close("all")

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from streamcube.mining.anomalies.episodes import KINDS
-from streamcube.plots.axes import add_legend, given_or_new, label_times, shortened
+from streamcube.plots.axes import add_legend, empty_plot, given_or_new, label_rows, label_times
 
 _MOST_ROWS = 30
 _COLOURS = dict(zip(KINDS, ("C3", "C0", "C7", "C4", "C1", "C2"), strict=True))
@@ -14,11 +14,11 @@ _COLOURS = dict(zip(KINDS, ("C3", "C0", "C7", "C4", "C1", "C2"), strict=True))
 
 def plot_episodes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
     """Of many regions, those with the highest scores."""
+    if rows.empty:
+        return empty_plot(ax, "No anomalies")
     names = _names(rows, "region")
     strongest = rows["score"].groupby(names).max().nlargest(_MOST_ROWS).index
-    ax = _axes(ax, list(strongest), names.nunique(), "No anomalies")
-    if rows.empty:
-        return ax
+    ax = _axes(ax, list(strongest), names.nunique())
     rows = rows.assign(line=strongest.get_indexer(names))
     for kind, own in rows[rows["line"] >= 0].groupby("kind"):
         colour = _COLOURS[kind]
@@ -30,8 +30,10 @@ def plot_episodes(rows: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def plot_changes(rows: pd.DataFrame, units: Mapping[str, str], ax: Axes | None) -> Axes:
+    if rows.empty:
+        return empty_plot(ax, "No series")
     top = rows.head(_MOST_ROWS)
-    ax = _axes(ax, list(_names(rows, "series").head(_MOST_ROWS)), len(rows), "No series")
+    ax = _axes(ax, list(_names(rows, "series").head(_MOST_ROWS)), len(rows))
     bars = ax.barh(range(len(top)), top["score"])
     moves = [
         f" {_number(row.expected)} to {_number(row.value)} {units.get(row.measure, '')}".rstrip()
@@ -52,12 +54,9 @@ def _names(rows: pd.DataFrame, column: str) -> pd.Series:
     return rows[column] + " " + rows["measure"] if several else rows[column]
 
 
-def _axes(ax: Axes | None, names: list[str], total: int, if_empty: str) -> Axes:
+def _axes(ax: Axes | None, names: list[str], total: int) -> Axes:
     ax = given_or_new(ax, 9, 1.5 + 0.25 * len(names))
-    ax.set_yticks(range(len(names)), shortened(names), parse_math=False)
-    ax.set_ylim(max(1, len(names)) - 0.5, -0.5)
-    if not total:
-        ax.set_axis_off()
-    if total > len(names) or not total:
-        ax.set_title(f"The {len(names)} highest scores of {total:,}" if total else if_empty)
+    label_rows(ax, names)
+    if total > len(names):
+        ax.set_title(f"The {len(names)} highest scores of {total:,}")
     return ax

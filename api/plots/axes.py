@@ -1,6 +1,6 @@
 """What the pictures share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib.dates as dates
@@ -26,6 +26,21 @@ def colour_range(values: np.ndarray) -> tuple[float, float]:
 
 def given_or_new(ax: Axes | None, width: float, height: float) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
+
+
+def empty_plot(ax: Axes | None, title: str) -> Axes:
+    ax = given_or_new(ax, 9, 1)
+    ax.set_title(title)
+    ax.set_axis_off()
+    return ax
+
+
+def label_rows(ax: Axes, names: Sequence[str], *, most: int = 40) -> None:
+    """Name the rows at y = 0, 1 and so on, from the top down; of too many, every few."""
+    every = -(-len(names) // most)
+    named = shortened(names[::every])
+    ax.set_yticks(range(0, len(names), every), named, fontsize="small", parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
 
 
 def label_times(ax: Axes, zone: Any) -> None:

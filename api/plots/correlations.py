@@ -6,59 +6,45 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from streamcube.plots.axes import given_or_new, label_times, shortened
+from streamcube.plots.axes import empty_plot, given_or_new, label_rows, label_times, shortened
 from streamcube.reduction.hierarchy import natural_key
 
 _MOST_LINES = 40
+_SIZE = 9, 7
 _R_COLOURS: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
 
 
 def plot_pairs(pairs: pd.DataFrame, ax: Axes | None) -> Axes:
-    ax = _axes(ax, pairs)
     if pairs.empty:
-        return _nothing(ax, "No correlated pairs")
+        return empty_plot(ax, "No correlated pairs")
     if pairs["start_time"].nunique() == 1:
-        return _matrix(pairs, ax)
-    weights = pairs["r"].abs().groupby([pairs["a"], pairs["b"]], sort=False).sum()
-    shown = pairs.merge(weights.nlargest(_MOST_LINES).index.to_frame(index=False))
-    _timeline(ax, shown["start_time"], shown["a"] + " ~ " + shown["b"], shown["r"], "r", _R_COLOURS)
-    ax.set_title(_title("Correlated pairs", len(weights), "most lasting"))
+        return _matrix(pairs, given_or_new(ax, *_SIZE))
+    pairs = pairs.assign(pair=pairs["a"] + " ~ " + pairs["b"])
+    ax = _timeline(ax, pairs, "pair", "r", "r", **_R_COLOURS)
+    ax.set_title(_title("Correlated pairs", pairs["pair"].nunique(), "most lasting"))
     return ax
 
 
 def plot_groups(groups: pd.DataFrame, ax: Axes | None) -> Axes:
-    ax = _axes(ax, groups)
     if groups.empty:
-        return _nothing(ax, "No correlated groups")
+        return empty_plot(ax, "No correlated groups")
     members = groups.assign(size=groups["members"].map(len)).explode("members")
-    weights = members.groupby("members", sort=False)["size"].sum()
-    shown = members[members["members"].isin(weights.nlargest(_MOST_LINES).index)]
-    _timeline(ax, shown["start_time"], shown["members"], shown["size"], "series in its group", {})
-    ax.set_title(_title("Series in correlated groups", len(weights), "most connected"))
+    ax = _timeline(ax, members, "members", "size", "series in its group")
+    count = members["members"].nunique()
+    ax.set_title(_title("Series in correlated groups", count, "most connected"))
     return ax
 
 
 def plot_transitions(transitions: pd.DataFrame, ax: Axes | None) -> Axes:
-    ax = _axes(ax, transitions)
     if transitions.empty:
-        return _nothing(ax, "No pairs appear or vanish")
+        return empty_plot(ax, "No pairs appear or vanish")
+    ax = given_or_new(ax, *_SIZE)
     for change, direction, colour in (("appeared", 1, "C0"), ("vanished", -1, "C3")):
         counts = transitions.loc[transitions["change"] == change, "start_time"].value_counts()
-        times = counts.index.tz_localize(None)
-        ax.vlines(times, 0, direction * counts.to_numpy(), colour, label=change, linewidth=2)
-    ax.set(ylabel="pairs", title="Pairs that appear and vanish")
+        ax.vlines(counts.index, 0, direction * counts.to_numpy(), colour, label=change, linewidth=2)
+    ax.set(xlabel="start of window", ylabel="pairs", title="Pairs that appear and vanish")
     ax.legend()
-    _label_times(ax)
-    return ax
-
-
-def _axes(ax: Axes | None, rows: pd.DataFrame) -> Axes:
-    return given_or_new(ax, 9, 7 if len(rows) else 1)
-
-
-def _nothing(ax: Axes, title: str) -> Axes:
-    ax.set_title(title)
-    ax.set_axis_off()
+    label_times(ax, transitions["start_time"].dt.tz)
     return ax
 
 
@@ -78,29 +64,22 @@ def _matrix(pairs: pd.DataFrame, ax: Axes) -> Axes:
     ax.set_xticks(
         range(len(names)), shortened(names), rotation=90, fontsize="small", parse_math=False
     )
-    ax.set_yticks(range(len(names)), shortened(names), fontsize="small", parse_math=False)
+    label_rows(ax, names)
     ax.set_title(_title("Correlated series", len(linked), "most strongly linked"))
     return ax
 
 
 def _timeline(
-    ax: Axes,
-    times: pd.Series,
-    names: pd.Series,
-    values: pd.Series,
-    label: str,
-    colours: dict[str, Any],
-) -> None:
-    lines = pd.Index(sorted(names.unique(), key=natural_key))
-    marks = ax.scatter(
-        times.dt.tz_localize(None), lines.get_indexer(names), 16, values, marker="s", **colours
-    )
+    ax: Axes | None, rows: pd.DataFrame, name: str, value: str, label: str, **colours: Any
+) -> Axes:
+    """A line of marks for each `name`, coloured by `value`. Of many, those that sum to most."""
+    weights = rows[value].abs().groupby(rows[name].to_numpy(), sort=False).sum()
+    lines = pd.Index(sorted(weights.nlargest(_MOST_LINES).index, key=natural_key))
+    rows, ax = rows[rows[name].isin(lines)], given_or_new(ax, *_SIZE)
+    places = lines.get_indexer(rows[name])
+    marks = ax.scatter(rows["start_time"], places, 16, rows[value], marker="s", **colours)
     ax.figure.colorbar(marks, ax=ax, label=label)
-    ax.set_yticks(range(len(lines)), shortened(lines), fontsize="small", parse_math=False)
-    ax.set_ylim(len(lines) - 0.5, -0.5)
-    _label_times(ax)
-
-
-def _label_times(ax: Axes) -> None:
-    label_times(ax, "UTC")  # the times were made naive
     ax.set_xlabel("start of window")
+    label_rows(ax, lines)
+    label_times(ax, rows["start_time"].dt.tz)
+    return ax

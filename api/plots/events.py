@@ -11,10 +11,9 @@ from matplotlib.axes import Axes
 
 from streamcube.cube.arguments import listed
 from streamcube.cube.errors import StreamCubeError
-from streamcube.plots.axes import add_legend, given_or_new, label_times
+from streamcube.plots.axes import add_legend, given_or_new, label_rows, label_times
 from streamcube.readers.cells import text_of
 
-_MOST_NAMED_STREAMS = 40
 _MOST_COLOURS = 10
 _TIME_BINS = 240
 _MARGIN = pd.Timedelta("5s")
@@ -101,8 +100,6 @@ def _lanes(streams: list[str], zone: Any, *, inches_each: float) -> Axes:
     axes = given_or_new(None, 10, min(9, 1.8 + inches_each * len(streams)))
     axes.xaxis_date(zone)
     label_times(axes, zone)
-    every = -(-len(streams) // _MOST_NAMED_STREAMS)
-    axes.set_yticks(range(0, len(streams), every), streams[::every], parse_math=False)
-    axes.set_ylim(len(streams) - 0.5, -0.5)
+    label_rows(axes, streams)
     axes.set_ylabel("stream")
     return axes

@@ -10,13 +10,6 @@ from streamcube.plots.axes import add_legend, given_or_new, label_times
 _MOST_LABELS = 10
 
 
-def plot_nothing(ax: Axes | None) -> Axes:
-    ax = given_or_new(ax, 10, 1)
-    ax.text(0.5, 0.5, "No series follows another", ha="center", transform=ax.transAxes)
-    ax.set_axis_off()
-    return ax
-
-
 def plot_pair(cells: pd.DataFrame, rows: pd.DataFrame, ax: Axes | None) -> Axes:
     """The lag and sign of the strongest row align the two."""
     ax = given_or_new(ax, 10, 4.5)

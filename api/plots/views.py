@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.plots.axes import add_legend, colour_range, given_or_new, label_times, shortened
+from streamcube.plots.axes import add_legend, colour_range, given_or_new, label_rows, label_times, shortened
 
 _MOST_LINES = 10
-_MOST_NAMED_ROWS = 20
+_MOST_NAMED_ROWS = 16
 _MOST_BARS = 40
 
 
@@ -113,8 +113,7 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, errors: pd.Series | None = None) 
         axes.barh(places - 0.4 + each * (turn + 0.5), values, each, xerr=reach, label=str(name))
     axes.xaxis.set_major_locator(AutoLocator())
     axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.set_yticks(places, shortened(shown.index), fontsize="small", parse_math=False)
-    axes.set_ylim(len(shown) - 0.5, -0.5)
+    label_rows(axes, shown.index)
     _heighten(axes, max(0, 0.18 * len(shown) - 2.8))
     if len(shown) < len(rows):
         axes.set_title(f"The first {len(shown)} of {len(rows):,}", loc="right")
@@ -146,13 +145,10 @@ def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
     values = np.full((len(names), len(times)), np.nan)
     values[row, column] = cells["value"].astype(float)
     low, high = colour_range(values)
-    rows = np.arange(len(names))
     mesh = axes.pcolormesh(
-        times, rows, values, vmin=low, vmax=high, shading="nearest", rasterized=True
+        times, range(len(names)), values, vmin=low, vmax=high, shading="nearest", rasterized=True
     )
-    named = rows[:: -(-len(names) // _MOST_NAMED_ROWS)]
-    axes.set_yticks(named, shortened(names[named]), fontsize="x-small", parse_math=False)
-    axes.invert_yaxis()
+    label_rows(axes, names, most=_MOST_NAMED_ROWS)
     axes.figure.colorbar(mesh, ax=axes, extend="both", pad=0.01)
 
 

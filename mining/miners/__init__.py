@@ -1,1 +1,6 @@
-"""The miners, one to a file. Each imports its kernels only when it is planned."""
+"""The miners, one to a file: each has its arguments, their checks and help, and its plan.
+
+A call goes from the function under `@miner` to a specification, and from that through `plan_of`
+to a plan. Every program that opens a cube imports these files, so they import their kernels only
+once a query is planned.
+"""

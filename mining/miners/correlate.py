@@ -1,8 +1,126 @@
-"""Find the pairs of series that move together."""
+"""`correlations`: pairs of series that move together, and their `groups` and `transitions`."""
 
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal
+
+import numpy as np
+
+from streamcube.cube.arguments import number
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, plan_of
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
-from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
+from streamcube.cube.views.spec import ViewSpec
+from streamcube.mining.correlation.spec import (
+    DEFAULT_THRESHOLD,
+    CorrelationSpec,
+    GroupsSpec,
+    TransitionsSpec,
+)
+from streamcube.mining.declaration import miner
+from streamcube.mining.options import LEAST_OVERLAP, PairOptions, checked_threshold, window_cells
+
+
+@miner(command="correlate", example={"length": "1h", "threshold": 0.5})
+def correlations(
+    snapshot: Snapshot,
+    view: ViewSpec,
+    /,
+    length: int | str | timedelta | None = None,
+    *,
+    step: int | str | timedelta | None = None,
+    threshold: float | None = None,
+    alpha: float = 0.05,
+    test: Literal["fisher", "effective", "none"] | None = "fisher",
+    fdr: bool = False,
+    sign: Literal["positive", "negative", "both"] = "positive",
+    basis: Literal["auto", "pca", "haar", "dft", "raw"] = "auto",
+    method: Literal["pearson", "spearman", "cosine"] = "pearson",
+    min_overlap: int | None = None,
+    of: str | Mapping[str, Any] | None = None,
+    same: str | Sequence[str] | None = None,
+    top: int | None = None,
+) -> CorrelationSpec:
+    """Find the pairs of series that move together.
+
+    It gives every pair whose r is significantly above the threshold, in each window.
+
+    Args:
+        length: Cells in a window, or a duration. By default the whole selection is one window.
+        step: How far apart windows start. By default, `length`.
+        threshold: 0.9 by default; but `top` without a threshold just ranks.
+        alpha: The level of the one-sided test.
+        test: effective allows for drift, and none is plain r >= threshold.
+        fdr: Hold each window's false discovery rate to `alpha`.
+        sign: The sign of r.
+        basis: It changes speed, never results.
+        method: The measure of correlation.
+        min_overlap: The cells that a pair must share. By default half of `length`, and at least 4.
+        of: Only the pairs of this series, named as in 4/413. Python also takes a dict of labels.
+        same: Only pairs that share these labels.
+        top: Only each series' strongest partners in each window.
+
+    Examples:
+        streamcube correlate building.cube co2 --window 5min --diff --length 8h --slide 1h
+        streamcube correlate building.cube co2 --diff --of 4/413 --top 5
+    """
+    test = test or "none"
+    least = 2 if test == "none" else LEAST_OVERLAP
+    pairs = PairOptions.checked(
+        snapshot, view, method, sign, min_overlap, of, same, top, least=least
+    )
+    cells, apart = window_cells(snapshot, view, length, step, least=least)
+    if cells is not None and (overlap := pairs.overlap_for(cells)) > cells:
+        raise StreamCubeError(
+            f"No pair can share min_overlap={overlap} cells in a window of length={cells}. "
+            "Use a longer window or a smaller min_overlap."
+        )
+    if threshold is not None:
+        threshold = checked_threshold(threshold)
+    elif top is None:
+        threshold = DEFAULT_THRESHOLD
+    if not isinstance(fdr, bool | np.bool_):
+        raise StreamCubeError(f"fdr must be True or False, not {fdr!r}. Its rate is alpha.")
+    alpha = number("alpha", alpha)
+    spec = CorrelationSpec(view, pairs, cells, apart, threshold, alpha, test, bool(fdr), basis)
+    _check_test(spec)
+    return spec
+
+
+def _check_test(spec: CorrelationSpec) -> None:
+    if not 0 < spec.alpha <= 0.5:
+        raise StreamCubeError(
+            f"alpha must be above 0 and at most 0.5, such as 0.05, not {spec.alpha!r}."
+        )
+    if spec.test == "none":
+        if spec.fdr:
+            raise StreamCubeError("fdr needs p-values. Use test='fisher' or test='effective'.")
+    elif spec.threshold == 1:
+        raise StreamCubeError(
+            "No r is significantly above threshold=1. Lower it, or use test='none'."
+        )
+    elif spec.view.has_error:
+        raise StreamCubeError(
+            "An approximate view cannot be tested, since synopses invent correlation. "
+            "Use accuracy='exact', or test='none' for plain r >= threshold."
+        )
+    elif spec.options.method == "cosine":
+        raise StreamCubeError("method='cosine' has no significance test. Use test='none'.")
+    elif spec.fdr and spec.threshold is None:
+        raise StreamCubeError("top without a threshold only ranks. For fdr, give a threshold.")
+
+
+@miner()
+def groups(snapshot: Snapshot, pairs: CorrelationSpec, /) -> GroupsSpec:
+    """Give the groups of series that pairs connect in each window, in place of the pairs."""
+    return GroupsSpec(pairs)
+
+
+@miner()
+def transitions(snapshot: Snapshot, pairs: CorrelationSpec, /) -> TransitionsSpec:
+    """Give the pairs that appear or vanish from one window to the next."""
+    return TransitionsSpec(pairs)
 
 
 @plan_of.register

@@ -7,13 +7,10 @@ import click
 
 from streamcube.service.cli import (
     analyze,
-    anomalies,
     backfill,
-    cooccur,
-    correlate,
     demo,
+    events,
     housekeeping,
-    lags,
     load,
     query,
     rules,
@@ -21,6 +18,7 @@ from streamcube.service.cli import (
     serve,
     upkeep,
 )
+from streamcube.service.cli.declarations import DECLARATION_FILES
 from streamcube.service.cli.program import Program
 
 
@@ -41,15 +39,10 @@ main.add_command(serve.serve)
 main.add_command(load.create)
 main.add_command(load.ingest)
 main.add_command(backfill.load)
-main.add_command(cooccur.ingest_events)
+main.add_command(events.ingest_events)
 main.add_command(upkeep.info)
-main.add_command(query.query)
-main.add_command(query.sql)
-main.add_command(correlate.correlate)
-main.add_command(lags.lags)
-main.add_command(cooccur.cooccur)
-main.add_command(anomalies.anomalies)
-main.add_command(anomalies.changes)
+for command in query.query_commands(DECLARATION_FILES):
+    main.add_command(command)
 main.add_command(schedule.schedule)
 main.add_command(rules.rules)
 main.add_command(upkeep.jobs)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamcube.service.cli.flags import cluster_option, list_option
-from streamcube.service.cli.pair_flags import cells_option
+from streamcube.service.cli.flags import cells_option, cluster_option, list_option
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.reading_flags import given_only, reading_options
 

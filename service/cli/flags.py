@@ -85,15 +85,16 @@ def bundled(name: str, bundle: type, *parameters: Decorator) -> Decorator:
     return decorate
 
 
-def _cluster(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
-    return int(text) if text is not None and re.fullmatch(r"-?[0-9]+", text) else text
+def number_or_text(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
 
 
+cells_option = functools.partial(click.option, type=number_or_text, metavar="CELLS|DURATION")
 cube_argument = click.argument("path", metavar="CUBE", type=click.Path())
 cluster_option = click.option(
     "--cluster",
     metavar="N|ADDRESS",
-    callback=_cluster,
+    type=number_or_text,
     help="Work on N worker processes, or on a Dask scheduler. By default, on threads.",
 )
 

@@ -1,4 +1,4 @@
-"""The flags that describe a view. `view_options` gives a command its argument `view`."""
+"""The flags that select readings and roll them up, or select from an event log."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,7 @@ from streamcube.service.cli.flags import (
     bundled,
     labels_option,
     list_option,
+    number_or_text,
     parsed_option,
     split_list,
     time_option,
@@ -58,16 +59,11 @@ class ViewFlags(SelectionFlags):
     max_error: float | None
     agg: str | None
     across: str | None
-    compact: bool
-    fill: int | None
-    diff: bool
-    diff_periods: int | None
-    diff_kind: str | None
 
     def of(self, cube: "Cube") -> "View":
         is_total = self.by == ["total"] and "total" not in _labels(cube)
         selected = super().of(cube)
-        view = selected.rollup(
+        return selected.rollup(
             by=[] if is_total else self.by or None,
             over=self.over or None,
             window=_one_or_list(self.window),
@@ -77,13 +73,15 @@ class ViewFlags(SelectionFlags):
             agg=self.agg,
             across=self.across,
         )
-        if self.compact:
-            view = view.compact()
-        if self.fill is not None:
-            view = view.fill(self.fill)
-        if self.diff or self.diff_periods or self.diff_kind:
-            view = view.diff(self.diff_periods or 1, self.diff_kind or "absolute")
-        return view
+
+
+@dataclass(frozen=True)
+class LogFlags:
+    log: str
+    time: slice | None
+
+    def of(self, cube: "Cube") -> Any:
+        return cube.events(self.log).sel(self.time)
 
 
 def _labels(cube: "Cube") -> list[str]:
@@ -116,11 +114,8 @@ def _one_or_list(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else items or None
 
 
-def _accuracies(texts: tuple[str, ...]) -> list[int | str]:
-    return [int(item) if item.isdecimal() else item for item in split_list(texts)]
-
-
 _patterns_option = partial(parsed_option, parse=_split_patterns, metavar="LABEL=REGEX")
+_TIME = time_option("--time", help="Keep this range, ends included, or one period such as 2024-03.")
 _SELECTION = (
     click.argument(
         "measures",
@@ -132,7 +127,7 @@ _SELECTION = (
     labels_option("--exclude", help="Leave out the series with any of these labels."),
     _patterns_option("--match", help="Like --sel, by a pattern. measure=REGEX chooses measures."),
     _patterns_option("--exclude-match", help="Like --exclude, by a pattern."),
-    time_option("--time", help="Keep this range, ends included, or one period such as 2024-03."),
+    _TIME,
     click.option("--min", type=float, help="Keep readings of at least this."),
     click.option("--max", type=float, help="Keep readings of at most this."),
 )
@@ -142,32 +137,20 @@ _ROLLUP = (
     list_option("--window", metavar="DURATION,...", help="A cell's length, or 'landmark'."),
     click.option("--step", metavar="DURATION", help="How far apart cells start."),
     list_option(
-        "--accuracy", parse=_accuracies, metavar="K,...", help="Coefficients per tick, or 'exact'."
+        "--accuracy",
+        parse=lambda texts: list(map(number_or_text, split_list(texts))),
+        metavar="K,...",
+        help="Coefficients per tick, or 'exact'.",
     ),
     click.option("--max-error", type=float, help="Use the lowest accuracy that guarantees this."),
     click.option(
         "--agg",
         metavar="AGG",
-        help="mean (the default), sum, count, min, max, std, var, first, last, median, p95...",
+        help="An aggregate, such as mean (the default), sum, count, max, std, last or p95.",
     ),
     click.option("--across", metavar="AGG", help="Apply --agg to each series, then this to them."),
 )
-_STEPS = (
-    click.option("--compact", is_flag=True, help="Skip times at which no series has a value."),
-    click.option("--fill", type=int, metavar="LIMIT", help="Fill gaps of up to LIMIT cells."),
-    click.option("--diff", is_flag=True, help="Give the change from the cell before."),
-    click.option(
-        "--diff-periods",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Give the change from N cells before.",
-    ),
-    click.option(
-        "--diff-kind",
-        type=click.Choice(["absolute", "percent", "log"]),
-        help="Give this kind of change; percent is a fraction.",
-    ),
-)
 
 selection_options = bundled("selection", SelectionFlags, *_SELECTION)
-view_options = bundled("view", ViewFlags, *_SELECTION, *_ROLLUP, *_STEPS)
+view_options = bundled("source", ViewFlags, *_SELECTION, *_ROLLUP)
+log_options = bundled("source", LogFlags, click.argument("log"), _TIME)

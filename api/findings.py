@@ -1,0 +1,149 @@
+"""The results of the miners of views, each with its picture."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamcube.backends.protocol import operation
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.events.spec import DerivedEvents, EventsSpec
+from streamcube.cube.plan import check_fits, plan_of
+from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import batches
+from streamcube.cube.views.coefficients import CoefficientsSpec
+from streamcube.cube.views.view_plan import ViewPlan
+from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
+from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
+from streamcube.mining.lag.spec import LagSpec
+from streamcube.mining.mined_view import MinedView
+from streamcube.queries import Query, add_step
+from streamcube.recipes import Recipe
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_VALUES_AT_ONCE = 1 << 22
+
+
+class Coefficients(Query[CoefficientsSpec], spec=CoefficientsSpec):
+    """Rows of `time, measure, rank, left_region, right_region, value, mean`: each tick's top k."""
+
+    def plot(self) -> Any:
+        """Coefficients against time, with the weightiest nodes named. Gives Matplotlib axes."""
+        from streamcube.plots.views import plot_coefficients
+
+        return plot_coefficients(self.to_pandas(), self._units())
+
+
+class Anomalies(Query[AnomalySpec], spec=AnomalySpec):
+    """Rows of `region, level, measure, kind, start_time, end_time, score, value, expected`."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The episodes against time, a line for each region and a colour for each kind."""
+        from streamcube.plots.anomalies import plot_episodes
+
+        return plot_episodes(self.to_pandas(), ax)
+
+
+class Changes(Query[ChangesSpec], spec=ChangesSpec):
+    """Rows of `series, measure, score, value, expected`, most changed first."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Bars for the series that changed most."""
+        from streamcube.plots.anomalies import plot_changes
+
+        return plot_changes(self.to_pandas(), self._units(), ax)
+
+
+class Correlations(Query[CorrelationSpec], spec=CorrelationSpec):
+    """Rows of `start_time, end_time, a, b, r, n, p, p_effective`, each pair once per window."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A matrix of r for one window; for several, each pair's r over time."""
+        from streamcube.plots.correlations import plot_pairs
+
+        return plot_pairs(self.to_pandas(), ax)
+
+
+class CorrelatedGroups(Query[GroupsSpec], spec=GroupsSpec):
+    """Rows of `start_time, end_time, members`."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The size of the group that each series is in, over time."""
+        from streamcube.plots.correlations import plot_groups
+
+        return plot_groups(self.to_pandas(), ax)
+
+
+class Transitions(Query[TransitionsSpec], spec=TransitionsSpec):
+    """Rows of `start_time, end_time, a, b, change, r`, with the r of the window that has the pair.
+
+    `change` is "appeared" or "vanished". All pairs of the first window appear.
+    """
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """How many pairs appear and vanish in each window."""
+        from streamcube.plots.correlations import plot_transitions
+
+        return plot_transitions(self.to_pandas(), ax)
+
+
+class LagCorrelations(Query[LagSpec], spec=LagSpec):
+    """Rows of `leader, follower, lag, delay, r, n, at_limit, start_time, end_time`."""
+
+    def plot(self, ax: "Axes | None" = None, *, pair: tuple[str, str] | None = None) -> "Axes":
+        """Two series, the follower moved back by its lag, above the times of their episodes.
+
+        Args:
+            pair: Their names, in either order. By default, the pair with the strongest row.
+        """
+        from streamcube.plots.axes import empty_plot
+        from streamcube.plots.lags import plot_pair
+
+        rows = self.to_pandas()
+        if pair is None and rows.empty:
+            return empty_plot(ax, "No series follows another")
+        if pair is None:
+            pair = tuple(rows.loc[rows["r"].abs().idxmax(), ["leader", "follower"]])
+        if not isinstance(pair, tuple | list) or len(set(map(str, pair))) != 2 or len(pair) != 2:
+            raise StreamCubeError(f"pair must be the names of two series, not {pair!r}.")
+        cells = self._backend.call(pair_cells, self._recipe, *map(str, pair)).to_pandas()
+        own = rows[rows["leader"].isin(cells.columns) & rows["follower"].isin(cells.columns)]
+        return plot_pair(cells, own, ax)
+
+
+@operation("/query/pair", "query", documented=False)
+def pair_cells(engine: Engine, query: Recipe, a: str, b: str) -> pa.Table:
+    """The cells of two of the series that a query of lags compares, a column each."""
+    spec = query.spec_of(LagSpec).view
+    with engine.reading(Entry("query", query=spec)) as session:
+        view = MinedView(session, spec)
+        rows, positions = [view.series.find(a), view.series.find(b)], view.positions
+        check_fits(len(positions), 256, "Select less time to plot.")
+        parts = batches(positions, _VALUES_AT_ONCE // len(view.series))
+        values = np.hstack([view.stretch(part).read()[rows] for part in parts])
+        times = pd.to_datetime(view.axis.time(np.array(positions)), unit="us", utc=True)
+        cells = pd.DataFrame(values.T, times.tz_convert(session.snapshot.schema.zone), [a, b])
+    return pa.Table.from_pandas(cells)
+
+
+@add_step(Anomalies, planning=True, example={"stream": "region", "item": "measure"})
+@add_step(Coefficients, planning=True, example={"stream": "region", "item": "measure"})
+def events(
+    session: Session, spec: AnomalySpec | CoefficientsSpec, /, *, stream: str, item: str
+) -> EventsSpec:
+    """An event log with an event at the start of each episode, or for each coefficient.
+
+    `stream` and `item` are each a column, such as "measure" or "kind"; "region", which for a
+    coefficient is each name on either side; or a level or tag, for that label of the region.
+    Regions that lack it give no event.
+    """
+    groups, series = ViewPlan(session, spec.view).outlines[0].groups, session.snapshot.series
+    columns = plan_of(spec, session).columns
+    held = groups.labels.column_names
+    tags = [tag for tag in series.tags_among(groups.member) if series.columns[tag] in held]
+    return EventsSpec(DerivedEvents(spec, stream, item, groups.by).checked(columns, series, tags))

@@ -1,0 +1,111 @@
+"""Turns the arguments of a declared miner or transform into flags, and flags back into a call."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from streamcube.service.cli.declarations import Argument, Declaration
+from streamcube.service.cli.flags import Decorator, cells_option, list_option, stacked, time_option
+
+
+class StepFlags:
+    """The flags of one step. click passes their values under `keys`, which no other flag has."""
+
+    def __init__(self, step: Declaration, flags: Mapping[str, str]) -> None:
+        self.step = step
+        self.flags = flags
+        self.keys = {name: f"{step.name}__{name}" for name in flags}
+
+    def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those whose flags were given, so that the declaration's own defaults hold."""
+        values = {name: given[key] for name, key in self.keys.items()}
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
+    def _option(self, argument: Argument, meaning: str, **settings: Any) -> Decorator:
+        flag, types = self.flags[argument.name], argument.types
+        names = flag, self.keys[argument.name]
+        if argument.default not in (None, "None", "False"):
+            meaning += " By default {}.".format(argument.default.strip("'"))
+        settings["help"] = self._worded(meaning)
+        if argument.choices:
+            return click.option(*names, type=click.Choice(argument.choices), **settings)
+        if "bool" in types:
+            both = f"{flag}/--no-{flag[2:]}" if argument.default == "True" else flag
+            return click.option(both, names[1], is_flag=True, default=None, **settings)
+        if "slice" in types:
+            return time_option(*names, **settings)
+        if types & {"list", "tuple", "Sequence"}:
+            return list_option(*names, **settings)
+        if {"int", "timedelta"} <= types:
+            return cells_option(*names, **settings)
+        if "timedelta" in types:
+            return click.option(*names, **{"metavar": "DURATION", **settings})
+        kind = float if "float" in types else int if "int" in types else str
+        return click.option(*names, type=kind, **settings)
+
+    def _worded(self, text: str) -> str:
+        """With `max_lag` as --max-lag."""
+        return re.sub(r"`(\w+)`", lambda name: self.flags.get(name[1], name[0]), text)
+
+
+class CommandFlags(StepFlags):
+    """For a miner that is a command: a flag named after each argument."""
+
+    def __init__(self, step: Declaration, taken: set[str]) -> None:
+        """`taken` are the command's other flags."""
+        flags = {each.name: _flag(each.name) for each in step.arguments}
+        for name, flag in flags.items():
+            if flag in taken:
+                flags[name] = "--slide" if name == "step" else _flag(step.name, name)
+        super().__init__(step, flags)
+
+    @property
+    def options(self) -> Decorator:
+        arguments = self.step.arguments
+        return stacked(*(self._option(a, a.help, required=a.default is None) for a in arguments))
+
+    @property
+    def help(self) -> str:
+        examples = "\n".join(["\b", *self.step.examples]) if self.step.examples else ""
+        return f"{self._worded(self.step.description)}\n\n{examples}"
+
+
+class OptionalFlags(StepFlags):
+    """For a step that a flag turns on, such as --diff, --fill LIMIT or --groups.
+
+    That flag takes the first argument, if it is required. Others have flags such as --diff-kind,
+    which turn the step on too.
+    """
+
+    def __init__(self, step: Declaration) -> None:
+        self.flag = _flag(step.name)
+        flags = {each.name: _flag(step.name, each.name) for each in step.arguments}
+        if step.arguments and step.arguments[0].default is None:
+            flags[step.arguments[0].name] = self.flag
+        super().__init__(step, flags)
+
+    @property
+    def options(self) -> Decorator:
+        summary = self.step.description.partition("\n\n")[0]
+        switch = click.option(self.flag, self._key, is_flag=True, help=self._worded(summary))
+        others = []
+        for each in self.step.arguments:
+            if self.flags[each.name] == self.flag:
+                value = each.name.upper()
+                switch = self._option(each, summary.replace(f"`{each.name}`", value), metavar=value)
+            else:
+                others.append(self._option(each, each.help))
+        return stacked(switch, *others)
+
+    def is_on(self, given: Mapping[str, Any]) -> bool:
+        return bool(given.get(self._key) or self.arguments(given))
+
+    @property
+    def _key(self) -> str:
+        return f"{self.step.name}__"
+
+
+def _flag(*words: str) -> str:
+    return "--" + "-".join(words).replace("_", "-")
