@@ -1,7 +1,7 @@
 """Event logs, and the patterns that they hold."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -16,19 +16,28 @@ from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.queries import Query, add_step
 from streamcube.recipes import Recipe
 
+if TYPE_CHECKING:
+    from streamcube.mining.miners import cooccur
+    from streamcube.step_types import giving, giving_self
 
-class EventLog(Query[EventsSpec], spec=EventsSpec):
-    """Rows of `time`, `stream` and `item`: what was seen, where and when."""
 
-    def plot(self) -> Any:
-        """How many events each stream had over time. Gives Matplotlib axes."""
-        from streamcube.plots.events import plot_activity
-
-        return plot_activity(self.to_pandas())
+def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None, **others: Any) -> EventsSpec:
+    """Keep a slice with both ends included, or one period; "2024-03" is the whole month."""
+    if others:
+        raise StreamCubeError(
+            f"An event log is selected by time= alone, not by {next(iter(others))}=."
+        )
+    if time is None:
+        return spec
+    span = spec.span & parse_slice(time, snapshot.schema.zone)
+    return replace(spec, span=span)
 
 
 class Cooccurrences(Query[CooccurrenceSpec], spec=CooccurrenceSpec):
     """Rows of `items, size, support, repeats, streams, start_time, end_time`."""
+
+    if TYPE_CHECKING:
+        by_period = giving_self(cooccur.by_period)
 
     @staticmethod
     def _spec_to_schedule(spec: CooccurrenceSpec) -> CooccurrenceSpec:
@@ -48,6 +57,20 @@ class Cooccurrences(Query[CooccurrenceSpec], spec=CooccurrenceSpec):
         return plot_pattern(row, events, pd.Timedelta(self._spec.within, "us"))
 
 
+class EventLog(Query[EventsSpec], spec=EventsSpec):
+    """Rows of `time`, `stream` and `item`: what was seen, where and when."""
+
+    if TYPE_CHECKING:
+        sel = giving_self(sel)
+        cooccurrences = giving(Cooccurrences, cooccur.cooccurrences)
+
+    def plot(self) -> Any:
+        """How many events each stream had over time. Gives Matplotlib axes."""
+        from streamcube.plots.events import plot_activity
+
+        return plot_activity(self.to_pandas())
+
+
 @operation("/query/witness", "query", documented=False)
 def witness(engine: Engine, query: Recipe, time: Any) -> pa.Table:
     """The events at this time of the log that a query of co-occurrences mines."""
@@ -55,14 +78,4 @@ def witness(engine: Engine, query: Recipe, time: Any) -> pa.Table:
     return engine.collect(log)[0]
 
 
-@add_step(EventLog, example={"time": "2024-01-01 01"})
-def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None, **others: Any) -> EventsSpec:
-    """Keep a slice with both ends included, or one period; "2024-03" is the whole month."""
-    if others:
-        raise StreamCubeError(
-            f"An event log is selected by time= alone, not by {next(iter(others))}=."
-        )
-    if time is None:
-        return spec
-    span = spec.span & parse_slice(time, snapshot.schema.zone)
-    return replace(spec, span=span)
+add_step(EventLog, example={"time": "2024-01-01 01"})(sel)

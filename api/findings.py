@@ -26,6 +26,9 @@ from streamcube.recipes import Recipe
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from streamcube.mining.miners import correlate, lags
+    from streamcube.step_types import giving, giving_self
+
 _VALUES_AT_ONCE = 1 << 22
 
 
@@ -59,16 +62,6 @@ class Changes(Query[ChangesSpec], spec=ChangesSpec):
         return plot_changes(self.to_pandas(), self._units(), ax)
 
 
-class Correlations(Query[CorrelationSpec], spec=CorrelationSpec):
-    """Rows of `start_time, end_time, a, b, r, n, p, p_effective`, each pair once per window."""
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """A matrix of r for one window; for several, each pair's r over time."""
-        from streamcube.plots.correlations import plot_pairs
-
-        return plot_pairs(self.to_pandas(), ax)
-
-
 class CorrelatedGroups(Query[GroupsSpec], spec=GroupsSpec):
     """Rows of `start_time, end_time, members`."""
 
@@ -92,8 +85,25 @@ class Transitions(Query[TransitionsSpec], spec=TransitionsSpec):
         return plot_transitions(self.to_pandas(), ax)
 
 
+class Correlations(Query[CorrelationSpec], spec=CorrelationSpec):
+    """Rows of `start_time, end_time, a, b, r, n, p, p_effective`, each pair once per window."""
+
+    if TYPE_CHECKING:
+        groups = giving(CorrelatedGroups, correlate.groups)
+        transitions = giving(Transitions, correlate.transitions)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A matrix of r for one window; for several, each pair's r over time."""
+        from streamcube.plots.correlations import plot_pairs
+
+        return plot_pairs(self.to_pandas(), ax)
+
+
 class LagCorrelations(Query[LagSpec], spec=LagSpec):
     """Rows of `leader, follower, lag, delay, r, n, at_limit, start_time, end_time`."""
+
+    if TYPE_CHECKING:
+        windows = giving_self(lags.windows)
 
     def plot(self, ax: "Axes | None" = None, *, pair: tuple[str, str] | None = None) -> "Axes":
         """Two series, the follower moved back by its lag, above the times of their episodes.

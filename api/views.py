@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-import streamcube.findings  # noqa: F401 (the classes of results)
+from streamcube import events, findings  # noqa: F401 (every class that a step can give)
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.user_warnings import warn
 from streamcube.cube.arguments import KEPT, whole_number
@@ -24,35 +24,12 @@ from streamcube.queries import QUERY_CLASSES, Query, SqlQuery, add_step, collect
 if TYPE_CHECKING:
     import xarray as xr
 
-
-class View(Query[ViewSpec], spec=ViewSpec):
-    """Cells of a cube. Each method returns a new view or query, and computes nothing."""
-
-    def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
-        """A row per cell that has a reading; with `empty`, also the others, as NaN."""
-        return to_frame(self.to_arrow(empty=empty))
-
-    def to_arrow(self, *, empty: bool = False) -> pa.Table:
-        """The rows of `to_pandas`, with null for NaN."""
-        return self._backend.call(collect, self._recipe, bool(empty))
-
-    def plot(self) -> Any:
-        """Lines, or a heat map of many series. Gives Matplotlib axes, or a list of several."""
-        from streamcube.plots.views import plot_cells
-
-        return plot_cells(self.to_pandas(empty=True), self._units())
-
-    def to_xarray(self, *, chunks: Any = None) -> "xr.Dataset":
-        """A variable per measure, over time and series, and listed windows and accuracies.
-
-        Args:
-            chunks: "auto", a number of times, or a dict by dimension, for lazy Dask arrays.
-                They show the cube as it is now, whenever they are computed.
-        """
-        return self._backend.dataset(self._recipe, chunks)
+    from streamcube.cube.views.transforms.compact import Compact
+    from streamcube.cube.views.transforms.fill import Fill
+    from streamcube.mining.miners import anomalies, changes, correlate, lags
+    from streamcube.step_types import giving, giving_self, transforming
 
 
-@add_step(View, example={"rack": "r0"})
 def sel(
     snapshot: Snapshot, spec: ViewSpec, /, time: Any = None, exclude: Any = None, **labels: Any
 ) -> ViewSpec:
@@ -67,7 +44,6 @@ def sel(
     return replace(spec, selection=selection)
 
 
-@add_step(View, example={"min": 20})
 def where(
     snapshot: Snapshot, spec: ViewSpec, /, min: float | None = None, max: float | None = None
 ) -> ViewSpec:
@@ -78,7 +54,6 @@ def where(
     return replace(spec, selection=selection)
 
 
-@add_step(View, example={"by": "rack", "window": "5min"})
 def rollup(
     snapshot: Snapshot,
     spec: ViewSpec,
@@ -115,17 +90,56 @@ def rollup(
         "agg": agg,
         "across": across,
     }
-    changes = {name: value for name, value in arguments.items() if value is not KEPT}
-    return spec.rolled_up(snapshot.series, changes)
+    given = {name: value for name, value in arguments.items() if value is not KEPT}
+    return spec.rolled_up(snapshot.series, given)
 
 
-@add_step(View, example={"k": 2})
 def coefficients(snapshot: Snapshot, spec: ViewSpec, /, k: int) -> CoefficientsSpec:
     """The `k` largest differences between neighbouring regions, at each tick."""
     if spec.listed_windows:
         raise StreamCubeError("coefficients() needs one window, not a list of them.")
     k = whole_number("k", k, least=1)
     return CoefficientsSpec(spec, k)
+
+
+class View(Query[ViewSpec], spec=ViewSpec):
+    """Cells of a cube. Each method returns a new view or query, and computes nothing."""
+
+    if TYPE_CHECKING:
+        sel = giving_self(sel)
+        where = giving_self(where)
+        rollup = giving_self(rollup)
+        diff = transforming(Diff)
+        fill = transforming(Fill)
+        compact = transforming(Compact)
+        coefficients = giving(findings.Coefficients, coefficients)
+        correlations = giving(findings.Correlations, correlate.correlations)
+        lag_correlations = giving(findings.LagCorrelations, lags.lag_correlations)
+        anomalies = giving(findings.Anomalies, anomalies.anomalies)
+        changes = giving(findings.Changes, changes.changes)
+
+    def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
+        """A row per cell that has a reading; with `empty`, also the others, as NaN."""
+        return to_frame(self.to_arrow(empty=empty))
+
+    def to_arrow(self, *, empty: bool = False) -> pa.Table:
+        """The rows of `to_pandas`, with null for NaN."""
+        return self._backend.call(collect, self._recipe, bool(empty))
+
+    def plot(self) -> Any:
+        """Lines, or a heat map of many series. Gives Matplotlib axes, or a list of several."""
+        from streamcube.plots.views import plot_cells
+
+        return plot_cells(self.to_pandas(empty=True), self._units())
+
+    def to_xarray(self, *, chunks: Any = None) -> "xr.Dataset":
+        """A variable per measure, over time and series, and listed windows and accuracies.
+
+        Args:
+            chunks: "auto", a number of times, or a dict by dimension, for lazy Dask arrays.
+                They show the cube as it is now, whenever they are computed.
+        """
+        return self._backend.dataset(self._recipe, chunks)
 
 
 def add_declared_steps() -> None:
@@ -152,4 +166,8 @@ def _step_for(transform: type[Transform]) -> Callable[..., ViewSpec]:
     return build
 
 
+add_step(View, example={"rack": "r0"})(sel)
+add_step(View, example={"min": 20})(where)
+add_step(View, example={"by": "rack", "window": "5min"})(rollup)
+add_step(View, example={"k": 2})(coefficients)
 add_declared_steps()

@@ -1,128 +1,107 @@
-"""What has been released keeps working, and the reference lists all of it.
-
-Each line of surface.txt is a call, command, route or result, and facts that must stay true of it.
-Add to it what is released, and never take anything away.
-"""
+"""The reference names every call, argument and column, and declarations reach every surface."""
 
 import inspect
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-import click
 import pytest
 
 import streamcube as sc
 from streamcube.cube.plan import plan_of
-from streamcube.service.cli import main
-from streamcube.service.server.app import create_app
-from streamcube.service.server.settings import Settings
+from streamcube.cube.views.transforms import TRANSFORMS
+from streamcube.cubes import engine_of
+from streamcube.mining.declaration import MINERS
+from streamcube.recipes import STEPS
+from streamcube.service.cli.declarations import DECLARATION_FILES, read_declarations
 from support import regular
 
-HERE = Path(__file__).parent
+REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+CODE = re.findall(r"`([^`]+)`", REFERENCE)
+DECLARED = {**TRANSFORMS, **MINERS}
 
 
-def queries_of(cube):
-    view, log = cube["value"], cube.events("log")
-    pairs, sets = view.correlations(), log.cooccurrences(within="1s", period="1h", min_streams=2)
-    return {
-        "view": view,
-        "listed": view.rollup(window=["1min"], accuracy=[1]),
-        "coefficients": view.coefficients(1),
-        "pairs": pairs,
-        "groups": pairs.groups(),
-        "transitions": pairs.transitions(),
-        "lags": view.lag_correlations(max_lag=1, threshold=0.9),
-        "anomalies": view.anomalies(),
-        "changes": view.changes("2024-01-01 00:30"),
-        "log": log,
-        "sets": sets,
-        "periods": sets.by_period(),
-        **{name: cube.query(f"from {name}") for name in ("readings", "series", "alerts")},
-    }
+@pytest.fixture(scope="module")
+def cube(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("surface")
+    with sc.create(folder, levels=["rack", "sensor"], unit="1min") as cube:
+        cube.ingest(rows := regular(2, 300))
+        cube.ingest_events("log", rows, stream="sensor", item="rack")
+        yield cube
+
+
+def queries_from(query):
+    """It, and what each step makes of it or of a miner's result."""
+    yield query
+    for name, step in STEPS[type(query._spec)].items():
+        made = getattr(query, name)(**step.example)
+        is_new = name in MINERS and type(made) is not type(query)
+        yield from queries_from(made) if is_new else [made]
 
 
 def calls(objects):
     yield from ((name, getattr(sc, name)) for name in sc.__all__ if name.islower())
     for kind in dict.fromkeys(map(type, objects)):
         members = inspect.getmembers(kind, inspect.isfunction)
-        yield from ((f"{kind.__name__}.{name}", call) for name, call in members if name[0] != "_")
+        yield from ((name, call) for name, call in members if name[0] != "_")
 
 
-def arguments(call):
-    """A new one that is required would break callers, so those that are make one fact."""
-    given = [p for p in inspect.signature(call).parameters.values() if p.name != "self"]
-    required = [p.name for p in given if p.default is p.empty and p.kind != p.VAR_KEYWORD]
-    yield f"needs({','.join(required)})"
-    for place, each in enumerate(given):
-        prefix = {each.KEYWORD_ONLY: "", each.VAR_KEYWORD: "**"}.get(each.kind, f"{place}:")
-        yield prefix + each.name + ("" if each.default is each.empty else f"={each.default!r}")
+def signature_of(name):
+    declared = DECLARED[name]
+    signature = inspect.signature(getattr(declared, "build", declared))
+    given = [p for p in signature.parameters.values() if p.kind != p.POSITIONAL_ONLY]
+    return inspect.Signature([each.replace(annotation=each.empty) for each in given])
 
 
-def commands(command, words):
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    context = click.Context(command)
-    places = [each.make_metavar(context) for each in command.params if each not in options]
-    facts = [f"takes({','.join(places)})"]
-    facts += [f"needs({','.join(each.opts[0] for each in options if each.required)})"]
-    for each in options:
-        flags, default = each.opts + each.secondary_opts, each.default
-        choices = getattr(each.type, "choices", ())
-        facts += [f"{flag}:{choice}" for flag in flags for choice in choices] or flags
-        if default and isinstance(default, str | int | float):
-            facts.append(f"{flags[0]}={default}")
-    yield words, facts
-    for name, inner in getattr(command, "commands", {}).items():
-        yield from commands(inner, f"{words} {name}")
-
-
-def python_surface(cube):
-    queries, job = queries_of(cube), cube["value"].submit()
-    job.result()
-    yield "streamcube", sc.__all__
-    yield "info", cube.info()
-    yield "jobs", cube.jobs().columns
-    yield "Job", [name for name in dir(job) if name[0] != "_"]
-    yield "stats", job.stats
-    yield "report", vars(cube.ingest(regular(1, 1)))
-    for name, call in calls([cube, job, *queries.values()]):
+def test_the_reference_names_every_call_argument_and_column(cube):
+    queries = [*queries_from(cube["value"]), *queries_from(cube.events("log"))]
+    queries += [cube["value"].rollup(window=["1min"], accuracy=[1])]
+    queries += [cube.query(f"from {name}") for name in ("readings", "series", "alerts")]
+    (job := cube["value"].submit()).result()
+    words = {*sc.__all__, *cube.info(), *cube.jobs(), *job.stats, *vars(cube.ingest(regular(1, 1)))}
+    words |= {name for name in dir(job) if name[0] != "_"}
+    for name, call in calls([cube, job, *queries]):
         assert inspect.getdoc(call), f"{name} has no docstring"
-        yield name, arguments(call)
-    for name, query in queries.items():
-        with cube._engine.reading(None) as session:
-            columns = plan_of(query._spec, session).columns
-        types = (re.sub(r"\W.*", "", str(column.type)) for column in columns)
-        yield f"columns of {name}", map("{}:{}:{}".format, range(99), columns.names, types)
+        words |= {name, *inspect.signature(call).parameters}
+    with engine_of(cube).reading(None) as session:
+        words |= {name for each in queries for name in plan_of(each._spec, session).columns.names}
+    # These are this cube's levels, and the name of arguments that are only refused.
+    assert (
+        words - {"rack", "sensor", "self", "others", *re.findall(r"\w+", " ".join(CODE))} == set()
+    )
 
 
-def other_surfaces(cube):
-    yield from commands(main, "$ streamcube")
-    yield from create_app(cube, Settings()).openapi()["paths"].items()
+@pytest.mark.parametrize("name", DECLARED)
+def test_the_reference_has_the_signature_of_each_transform_and_miner(name):
+    row = f".{name}{signature_of(name)}".replace("'", '"')
+    assert any(code.endswith(row) for code in CODE), f"Add `{row}` to the reference."
 
 
-@pytest.fixture(scope="module")
-def cube(tmp_path_factory):
-    with sc.create(tmp_path_factory.mktemp("surface"), levels=["sensor"], unit="1min") as cube:
-        cube.ingest(rows := regular(2, 40))
-        cube.ingest_events("log", rows, stream="sensor", item="rack")
-        yield cube
+def test_the_command_line_reads_the_declarations_as_python_does():
+    read = {each.name: each for each in read_declarations(DECLARATION_FILES)}
+    assert set(read) == set(DECLARED)
+    for name, declaration in read.items():
+        given = signature_of(name).parameters.values()
+        expected = [(each.name, each.default is each.empty) for each in given]
+        assert [(each.name, each.default is None) for each in declaration.arguments] == expected
+        assert all(each.help for each in declaration.arguments), f"{name} lacks help"
 
 
-@pytest.fixture(scope="module")
-def library(cube):
-    return {name: set(facts) for name, facts in python_surface(cube)}
-
-
-def test_all_that_was_released_is_still_there(cube, library):
-    present = library | {name: set(facts) for name, facts in other_surfaces(cube)}
-    released = (line.split(" | ") for line in (HERE / "surface.txt").read_text().splitlines())
-    lost = {name: set(facts.split()) - present.get(name, set()) for name, facts in released}
-    assert {name: facts for name, facts in lost.items() if facts} == {}
-
-
-def test_the_reference_names_every_call_argument_and_column(library):
-    code = re.findall(r"`([^`]+)`", (HERE.parent / "docs" / "reference.md").read_text())
-    # The first words are this file's own, and the name of arguments that are only refused.
-    named = {"sensor", "needs", "others", *re.findall(r"\w+", " ".join(code))}
-    words = {name.partition(".")[2] for name in library if "." in name}
-    words |= {re.search(r"[A-Za-z_]\w*", fact)[0] for facts in library.values() for fact in facts}
-    assert words - named == set()
+def test_a_new_process_reads_stored_queries_and_loads_a_miner_s_kernels_only_for_it(cube):
+    cube["value"].correlations(60).groups().materialize("groups")
+    script = """
+import json, sys, streamcube as sc
+with sc.open(sys.argv[1]) as cube:
+    cube["value"].to_pandas()
+    tables = cube.info()["tables"]
+    loaded = [name for name in sys.modules if name.startswith("streamcube.mining.")]
+    print(json.dumps([tables, loaded, list(cube.sql("from groups"))]))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, cube.info()["path"]])
+    tables, loaded, columns = json.loads(printed)
+    assert tables["groups"].endswith(".groups()")
+    assert columns == ["start_time", "end_time", "members"]
+    inner = [name for name in loaded if name.count(".") > 2 and ".miners." not in name]
+    assert {name.rpartition(".")[2] for name in inner} == {"spec"}

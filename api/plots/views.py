@@ -10,7 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.plots.axes import add_legend, colour_range, given_or_new, label_rows, label_times, shortened
+from streamcube.plots.axes import (
+    add_legend,
+    colour_range,
+    given_or_new,
+    label_rows,
+    label_times,
+    shortened,
+)
 
 _MOST_LINES = 10
 _MOST_NAMED_ROWS = 16
