@@ -9,12 +9,14 @@ dependencies:
   - anyio>=4
   - cachetools>=5.5
   - cftime>=1.6
+  - charset-normalizer>=3.4
   - click>=8.2
   - cramjam>=2.9
   - dask-core>=2025.1
   - distributed>=2025.1
   - fastapi>=0.115
   - filelock>=3.16
+  - h5py>=3.11
   - httptools>=0.6
   - httpx>=0.28
   - jinja2>=3.1
@@ -30,7 +32,7 @@ dependencies:
   - psutil>=6
   - pyarrow>=23
   - pydantic>=2.9
-  - python-calamine>=0.5
+  - python-calamine>=0.12
   - python-duckdb>=1.5
   - python-tzdata
   - python-xxhash>=3.5

@@ -1,5 +1,8 @@
 """The errors of reading that a caller may want to tell apart."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from streamcube.cube.errors import StreamCubeError
 
 
@@ -14,3 +17,21 @@ class NoHeader(StreamCubeError):
 
 class AmbiguousDates(StreamCubeError):
     """Nothing tells whether the day or the month comes first. `dayfirst=` settles it."""
+
+
+class TooLarge(StreamCubeError):
+    """A file unpacks to more than the limit on uploads."""
+
+
+class DamagedFile(StreamCubeError):
+    """A file is cut short, or breaks the rules of its format."""
+
+
+@contextmanager
+def reading(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Turns the `errors` that a library raises for a damaged file into ours."""
+    try:
+        yield
+    except errors as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DamagedFile(f"Cannot read {name} as {kind}; is it complete? {reason}") from error

@@ -11,8 +11,9 @@ import pyarrow as pa
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files import opening
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.files.paths import expand
-from streamcube.readers.files.request import File, Request
 from streamcube.readers.frames import arrow_tables, pandas_frames, xarray_objects
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
@@ -48,7 +49,8 @@ def _of_paths(
     sizes = [max(1, file.path.stat().st_size) for file in files]
     total = sum(sizes)
     for (path, labels, members), size in zip(files, sizes, strict=True):
-        for source, share in opening.sources_in(File(path, path, labels), request, members):
+        file = File(path, path, labels, options.encoding)
+        for source, share in opening.sources_in(file, request, members):
             yield source, share * size / total
 
 

@@ -1,6 +1,6 @@
-"""From a path to the reader of its format.
+"""From a path to the tables in it.
 
-`paths` expands folders and patterns. `opening` takes each file through `detection` and, if it is
-packed, through `unpacking` into a `scratch` file. The format's reader then gets it with a
-`request`, and uses `parts` if it holds several tables. `allowance` bounds an upload's size.
+`paths` expands folders and patterns. `opening` unpacks each `file` if it is one of the `archives`,
+and hands it to the `format` that recognises it. Formats share `parts` for choosing among several
+tables, `limits` for the size of uploads, and `isolation` for libraries that may crash.
 """

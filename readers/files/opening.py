@@ -1,91 +1,112 @@
 """Opens a file of any format as sources, unpacking it first if need be."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files import detection, paths, unpacking
-from streamcube.readers.files.request import File, Request
-from streamcube.readers.files.unpacking import DECOMPRESSORS, Member
-from streamcube.readers.formats import columnar, json_files, netcdf, workbooks
+from streamcube.cube.wording import quoted
+from streamcube.readers.files import archives, paths
+from streamcube.readers.files.archives import Member
+from streamcube.readers.files.file import OPENING_BYTES, File
+from streamcube.readers.files.format import FORMATS, Format, Request
 from streamcube.readers.source import Source
-from streamcube.readers.tagged import influx_csv, influx_text, line_files
-from streamcube.readers.text import delimited
 
 Shares = Iterator[tuple[Source, float]]
 
 _MOST_LAYERS = 4
-
-
-_READERS: dict[str, Callable[[File, Request], list[Source]]] = {
-    "delimited": delimited.sources_in,
-    "parquet": columnar.parquet_sources,
-    "arrow": columnar.arrow_sources,
-    "workbook": workbooks.sources_in,
-    "netcdf": netcdf.sources_in,
-    "json": json_files.sources_in,
-    "line protocol": line_files.sources_in,
-    "influx csv": influx_csv.sources_in,
-    "influx text": influx_text.sources_in,
+_CONVERT = "Export its data as CSV."
+_REFUSED = {
+    rb"%PDF-": f"a PDF document. {_CONVERT}",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture. Pass a file of data.",
+    rb"SQLite format 3\x00|.{8}DUCK": f"a database. {_CONVERT}",
+    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "packed with 7-Zip, RAR or LZ4. Unpack it first.",
+    rb"PARE\W|Salted__|age-encryption|-----BEGIN PGP": "encrypted. Decrypt it first.",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
+_MARKUP = re.compile(r"<(?:!\w|!--|\?xml|[a-zA-Z]\w*[\s>]\s*[^,;\t])")
+_WEB_PAGE = re.compile(r"(?i)<(?:!doctype html|html|body|title|h1)")
+_TITLE = re.compile(r"(?is)<title[^>]*>\s*([^<]{1,100})")
 
 
 def sources_in(file: File, request: Request, members: str | None = None, layers: int = 0) -> Shares:
     """Each table with its share of the file. `members` is a pattern for those of an archive."""
     if layers > _MOST_LAYERS:
         raise StreamCubeError(f"{file.name} is packed too many times over. Unpack it first.")
-    kind = detection.format_of(_opening(file), file.name, request.options)
-    if kind == "gzip" and members is None and _can_be_streamed(file, request):
-        kind = "delimited"
-    if kind in DECOMPRESSORS:
-        opener = partial(DECOMPRESSORS[kind], file.stored)
-        scratch = unpacking.unpacked(opener, file.name, kind, request.allowance)
-        yield from sources_in(file.kept_in(scratch), request, members, layers + 1)
-    elif kind in ("zip", "tar"):
-        yield from _in_archive(file, kind, request, members, layers)
+    packing = archives.packing_of(file)
+    if packing in ("zip", "tar"):
+        yield from _in_archive(file, packing, request, members, layers)
+    elif packing:
+        inner = _decompressed(file, packing, request)
+        yield from sources_in(inner, request, members, layers + 1)
     elif members is not None:
         raise StreamCubeError(f"{file.name} is no folder or archive, so it has no {members!r}.")
     else:
-        yield from _evenly(_READERS[kind](file, request))
+        format = _format_of(file)
+        if (format is None or format.priority < 0) and (refusal := _refusal(file)):
+            raise StreamCubeError(f"{file.name} is {refusal}")
+        assert format is not None  # Any text is taken for CSV at last.
+        yield from _read(file, format, request)
 
 
-def _evenly(sources: list[Source]) -> Shares:
-    return ((source, 1 / len(sources)) for source in sources)
+def _format_of(file: File) -> Format | None:
+    by_priority = sorted(FORMATS.values(), key=lambda format: (-format.priority, format.name))
+    return next((format for format in by_priority if format.recognises(file)), None)
 
 
-def _opening(file: File) -> bytes:
-    try:
-        with file.stored.open("rb") as opened:
-            return opened.read(detection.OPENING_BYTES)
-    except OSError as error:
-        raise StreamCubeError(f"Cannot read {file.name}: {error.strerror}.") from error
+def _refusal(file: File) -> str | None:
+    """What the file is, if that is plainly no table."""
+    for signature, refusal in _REFUSED.items():
+        if re.match(signature, file.opening, re.DOTALL):
+            return refusal
+    if (text := file.opening_text) is None:
+        return (
+            "no text, nor in any format that can be read: it may be encrypted or damaged. "
+            f"Save it in one of these: {', '.join(sorted(FORMATS, key=str.lower))}."
+        )
+    if not text and len(file.opening) < OPENING_BYTES:
+        return "empty. Export or download it again."
+    if not _MARKUP.match(text):
+        return None
+    if not _WEB_PAGE.search(text):
+        return f"XML or HTML, which cannot be read. {_CONVERT}"
+    titled = f" titled {title[1].strip()!r}" if (title := _TITLE.search(text)) else ""
+    return f"a web page{titled}. If a download failed, try it again; else export the data as CSV."
 
 
-def _can_be_streamed(file: File, request: Request) -> bool:
-    """Delimited text is read straight from gzip, which spares a large file's room on disk."""
-    if request.allowance.is_bounded:
-        return False
-    with unpacking.intact(file.name, "gzip"), DECOMPRESSORS["gzip"](file.stored) as stream:
-        opening = stream.read(detection.OPENING_BYTES)
-    return detection.format_of(opening, file.name, request.options) == "delimited"
+def _read(file: File, format: Format, request: Request) -> Shares:
+    for option in () if format.takes_text_options else ("header", "skip", "separator"):
+        if getattr(request.options, option):
+            raise StreamCubeError(f"{option}= is for text files, and {file.name} is {format.name}.")
+    sources = format.read(file, request)
+    for source in sources:
+        yield source if source.path else file.owning(source), 1 / len(sources)
+
+
+def _decompressed(file: File, packing: str, request: Request) -> File:
+    """Lines are read straight from gzip, which spares a large file's room on disk."""
+    if packing == "gzip" and not request.limit.is_set:
+        inner = replace(file, is_gzipped=True)
+        if not archives.packing_of(inner) and (format := _format_of(inner)) and format.by_lines:
+            return inner
+    return file.kept_in(archives.decompressed(file, packing, request.limit))
 
 
 def _in_archive(
-    file: File, kind: str, request: Request, pattern: str | None, layers: int
+    file: File, packing: str, request: Request, pattern: str | None, layers: int
 ) -> Shares:
-    with unpacking.members(file.stored, file.name, kind, request.allowance) as members:
-        if kind == "zip" and workbooks.is_workbook([each.name for each in members]):
-            if request.allowance.is_bounded:
-                for member in members:
-                    unpacking.unpacked(member.open, file.name, kind, request.allowance)
-            yield from _evenly(workbooks.sources_in(file, request))
+    with archives.members(file, packing, request.limit) as members:
+        # A workbook, for one, is a zip archive.
+        if packing == "zip" and (format := _format_of(file)) and not format.by_lines:
+            for member in members if request.limit.is_set else ():
+                archives.unpacked(member.open, file.name, packing, request.limit)
+            yield from _read(file, format, request)
             return
         chosen = _chosen(members, pattern, file, request)
         total = sum(max(1, member.size) for member, _ in chosen)
         for member, labels in chosen:
             inner = replace(file.part(member.name), labels=file.labels | labels)
-            scratch = unpacking.unpacked(member.open, inner.name, kind, request.allowance)
+            scratch = archives.unpacked(member.open, inner.name, packing, request.limit)
             for source, share in sources_in(inner.kept_in(scratch), request, None, layers + 1):
                 yield source, share * max(1, member.size) / total
 
@@ -94,16 +115,14 @@ def _chosen(
     members: list[Member], pattern: str | None, file: File, request: Request
 ) -> list[tuple[Member, dict[str, str]]]:
     members = sorted(members, key=lambda member: paths.natural(member.name))
+    names = [member.name for member in members]
     if pattern is None:
-        names = set(paths.data_among([each.name for each in members], file.name, request.tally))
-        return [(member, {}) for member in members if member.name in names]
+        kept = set(paths.data_among(names, file.name, request.tally))
+        return [(member, {}) for member in members if member.name in kept]
     matches = [(each, paths.match(pattern, each.name.removeprefix("./"))) for each in members]
-    found = [
-        (m, labels) for m, labels in matches if labels is not None and not paths.is_litter(m.name)
-    ]
+    found = [(m, own) for m, own in matches if own is not None and not paths.is_litter(m.name)]
     if not found:
-        listed = ", ".join(repr(each.name) for each in members[:5])
         raise StreamCubeError(
-            f"No member of {file.name} matches {pattern!r}. It starts with {listed}."
+            f"No member of {file.name} matches {pattern!r}. It holds {quoted(names, 5)}."
         )
     return found

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.source import Source
 from streamcube.readers.times.columns import find_time
 
@@ -49,7 +50,7 @@ def chosen(parts: list[Part], noun: str, file: File, request: Request) -> list[S
             )
     if request.options.sheet == EVERY_PART:
         return [file.part(part.name).owning(part.open()) for part in tables]
-    return [file.owning(tables[0].open())]
+    return [tables[0].open()]
 
 
 def _has_time(part: Part, request: Request) -> bool:

@@ -12,6 +12,7 @@ from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.layout import CATALOG
 from streamcube.cube.wording import listing
+from streamcube.readers.files.format import format_by_suffix
 
 _PLACEHOLDER = r"\{[^{}/\\]+\}"
 _TOKEN = re.compile(rf"({_PLACEHOLDER}|\*\*/|\*|\?)")
@@ -20,10 +21,12 @@ _LITTER = re.compile(
     r"(?i)(?:^|/)(?:(?:\.[^./]|~\$|__MACOSX/|__pycache__/)"
     r"|(?:thumbs\.db|desktop\.ini|_SUCCESS|_(?:common_)?metadata)$)"
 )
-_NOT_DATA = re.compile(
+_README = re.compile(
     r"(?i)(?:^|/)(?:read_?me|licen[cs]e|copying|changelog|citation|(?:md5|sha\d+)sums)(?:\.\w+)?$"
-    r"|\.(?:md|rst|pdf|docx?|odt|pptx?|rtf|png|jpe?g|gif|svg|py|r|sh|ipynb|ya?ml|toml|ini|cfg"
-    r"|md5|sha\d+|crc|names|bak|tmp)$"
+)
+_DOCUMENT = re.compile(
+    r"(?i)\.(?:md|rst|pdf|docx?|odt|pptx?|rtf|png|jpe?g|gif|svg|py|r|sh|ipynb|ya?ml|toml|ini"
+    r"|cfg|md5|sha\d+|crc|names|bak|tmp)$"
 )
 _SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.(gz|bz2|xz|zst|zip))?$")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -110,13 +113,17 @@ def is_litter(name: str) -> bool:
 def data_among(names: list[str], holder: str, tally: Tally) -> list[str]:
     """The files of a folder or archive, but for litter and what is named as documents are."""
     names = [name for name in names if not is_litter(name)]
-    others = sorted(filter(_NOT_DATA.search, names))
+    others = sorted(n for n in names if _is_document(n))
     if len(others) == len(names):
         raise StreamCubeError(f"{holder} holds no data files.")
     if others:
         shown = listing(others, _MOST_NAMES_NOTED)
         tally.note(f"Passed over files in {holder} that are not named like data: {shown}.")
-    return [name for name in names if not _NOT_DATA.search(name)]
+    return [name for name in names if not _is_document(name)]
+
+
+def _is_document(name: str) -> bool:
+    return bool(_README.search(name) or (_DOCUMENT.search(name) and not format_by_suffix(name)))
 
 
 def _by_glob(pattern: str) -> list[Found]:

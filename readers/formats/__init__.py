@@ -1,5 +1,9 @@
-"""Tables in files that are not delimited text.
+"""The file formats. Each module that ends in a call of `declare` adds one.
 
-Each of `columnar` (Parquet and Arrow), `workbooks`, `json_files` and `netcdf` opens a file as
-sources, helped by the modules that share its prefix.
+delimited                               CSV and its kin, with the help of `readers.text`
+parquet, arrow
+excel                                   with `excel_loader`
+json_documents, json_lines              with `json_tables`
+netcdf                                  with the other `netcdf_` modules
+line_protocol, influx_csv, influx_text  with the help of `readers.tagged`
 """

@@ -4,34 +4,50 @@ Only at its end is it known which keys there are.
 """
 
 import json
-from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers import source as sources
-from streamcube.readers.files.request import File, Request, chunks_of_lines
-from streamcube.readers.files.scratch import Scratch
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns
 from streamcube.readers.source import SAMPLE_ROWS, ArrowPiece, Piece, Source, arrow_kinds
-from streamcube.readers.times.columns import is_time_name
+from streamcube.readers.tagged import influx_json, prometheus
 
-_BYTES_PER_CELL = 8
+_LONGEST_FIRST_LINE = 1 << 24
 _LINES_FOR_SCHEMA_BYTES = 1 << 14
 _MOST_BRACKETS_PER_LINE = 200  # Arrow follows nesting on its own stack.
 
 
-def source_of(file: File, request: Request) -> Source:
-    request.refuse_text_options(file, "JSON Lines")
-    scratch, chunks = Scratch(), 0
+def _recognises(file: File) -> bool:
+    """A whole record on the first line, and more below it."""
+    if not (file.opening_text or "").startswith("{"):
+        return False
+    with file.text() as text:
+        lines = filter(str.strip, iter(partial(text.readline, _LONGEST_FIRST_LINE), ""))
+        first, second = next(lines, ""), next(lines, "")
+    try:
+        record = second and json.loads(first)
+    except (ValueError, RecursionError):
+        return False
+    return bool(second) and not (prometheus.is_answer(record) or influx_json.is_answer(record))
+
+
+def _read(file: File, request: Request) -> list[Source]:
+    scratch, chunks = ScratchFile(), 0
     samples: Columns = {}
-    size = sources.PIECE_CELLS * _BYTES_PER_CELL
-    for chunk, line in chunks_of_lines(file, request.options, size):
-        columns, lines = _by_arrow(chunk, line) or _by_python(chunk, line, file, request)
+    size = sources.PIECE_CELLS * BYTES_PER_CELL
+    for chunk, line in file.chunks_of_lines(size):
+        with json_tables.making_tables(file):
+            columns, lines = _by_arrow(chunk, line) or _by_python(chunk, line, file, request)
         for name, cells in columns.items():
             if not len(samples.setdefault(name, cells[:0])) and cells.null_count < len(cells):
                 samples[name] = cells.take(np.flatnonzero(cells.is_valid())[:SAMPLE_ROWS])
@@ -51,27 +67,8 @@ def source_of(file: File, request: Request) -> Source:
 
     tops = list(samples.values())
     kinds = arrow_kinds(cells.type for cells in tops)
-    names = short_names(list(samples), request)
-    return file.owning(Source(file.name, names, kinds, tops.__getitem__, pieces))
-
-
-def short_names(names: list[str], request: Request) -> list[str]:
-    """A nested key is named like "tags.room", unless its last step alone is what is looked for."""
-    options = request.options
-    lasts = [name.rpartition(".")[2] for name in names]
-    counts = Counter(lasts)
-    wanted = {*options.time, *options.measures, *request.label_names}
-    has_time = bool(options.time) or any(map(is_time_name, names))
-
-    def is_wanted(last: str) -> bool:
-        is_label = request.label_names and request.label_named(last)
-        is_time = not has_time and len(last) > 1 and is_time_name(last)
-        return bool(is_label or is_time or last in wanted or last in ("measure", "value"))
-
-    return [
-        last if name not in wanted and counts[last] == 1 and is_wanted(last) else name
-        for name, last in zip(names, lasts, strict=True)
-    ]
+    names = list(json_tables.with_short_names(samples, request))
+    return [Source(file.name, names, kinds, tops.__getitem__, pieces)]
 
 
 def _pieces(batch: pa.RecordBatch, names: list[str], share: float) -> Iterator[Piece]:
@@ -162,3 +159,6 @@ def _by_python(
             request.reject(f"{file.name}, line {line}", "bad line: not a JSON object")
     columns, origins = json_tables.of_records(records)
     return columns, np.array(lines, np.int64)[origins]
+
+
+declare(Format("JSON Lines", _recognises, _read, (".jsonl", ".ndjson"), by_lines=True, priority=-1))

@@ -4,11 +4,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import text_of
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.times.columns import is_time_name
 
 Columns = dict[str, pa.Array]
@@ -208,3 +212,36 @@ def cells_of(values: list[Any]) -> pa.Array:
             pass
     texts = [json.dumps(each) if isinstance(each, _NESTED) else text_of(each) for each in values]
     return pa.array(texts, pa.string())
+
+
+@contextmanager
+def making_tables(file: File) -> Iterator[None]:
+    """Words the errors of this module, which does not know the file."""
+    try:
+        yield
+    except RecursionError:
+        raise StreamCubeError(f"The JSON in {file.name} is nested too deeply.") from None
+    except (ValueError, TypeError) as error:
+        raise StreamCubeError(
+            f"Cannot make a table of the JSON in {file.name}: {error}. "
+            "Save it as a list of records, one for each time."
+        ) from error
+
+
+def with_short_names(columns: dict[str, Any], request: Request) -> dict[str, Any]:
+    """A nested key is named like "tags.room", unless its last step alone is what is looked for."""
+    options, names = request.options, list(columns)
+    lasts = [name.rpartition(".")[2] for name in names]
+    counts = Counter(lasts)
+    wanted = {*options.time, *options.measures, *request.label_names}
+    has_time = bool(options.time) or any(map(is_time_name, names))
+
+    def is_wanted(last: str) -> bool:
+        is_label = request.label_names and request.label_named(last)
+        is_time = not has_time and len(last) > 1 and is_time_name(last)
+        return bool(is_label or is_time or last in wanted or last in ("measure", "value"))
+
+    return {
+        last if name not in wanted and counts[last] == 1 and is_wanted(last) else name: cells
+        for (name, cells), last in zip(columns.items(), lasts, strict=True)
+    }

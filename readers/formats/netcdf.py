@@ -15,22 +15,26 @@ import pyarrow as pa
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.scratch import ScratchFile
+from streamcube.readers.errors import reading
 from streamcube.readers.files import parts
-from streamcube.readers.files.allowance import BYTES_PER_CELL
-from streamcube.readers.files.request import File, Request
-from streamcube.readers.files.scratch import Scratch
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import netcdf_checks, netcdf_conventions
 from streamcube.readers.frames import xarray_objects
 from streamcube.readers.source import ArrowPiece, Piece, Source
 
 _LIBRARY = threading.RLock()
+_DAMAGE = (OSError, RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 
 
-def sources_in(file: File, request: Request) -> list[Source]:
-    request.refuse_text_options(file, "NetCDF")
-    with file.stored.open("rb") as opened:
-        is_classic = opened.read(3) == b"CDF"
-    if is_classic:
+def _recognises(file: File) -> bool:
+    return file.opening.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"))
+
+
+def _read(file: File, request: Request) -> list[Source]:
+    if file.opening.startswith(b"CDF"):
         netcdf_checks.refuse_truncated(file)
     else:
         netcdf_checks.refuse_unsafe(file, request)
@@ -55,7 +59,7 @@ def _unshared(file: File) -> File:
         held = [each.path for each in psutil.Process().open_files()]
     if str(file.stored.resolve()) not in held:
         return file
-    scratch = Scratch()
+    scratch = ScratchFile()
     with file.stored.open("rb") as original, scratch.appending() as copy:
         shutil.copyfileobj(original, copy)
     return file.kept_in(scratch)
@@ -63,14 +67,8 @@ def _unshared(file: File) -> File:
 
 @contextmanager
 def _in_library(file: File) -> Iterator[None]:
-    try:
-        with _LIBRARY:
-            yield
-    except (OSError, RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise StreamCubeError(
-            f"Cannot read {file.name} as NetCDF; is it complete? {reason}"
-        ) from error
+    with reading(file.name, "NetCDF", *_DAMAGE), _LIBRARY:
+        yield
 
 
 def _groups(file: File, request: Request) -> list[str]:
@@ -84,7 +82,7 @@ def _groups(file: File, request: Request) -> list[str]:
             waiting += group.groups.values()
             variables = group.variables.values()
             cells = sum(np.prod(each.shape, dtype=object) for each in variables)
-            request.allowance.spend(int(cells) * BYTES_PER_CELL, file.name)
+            request.limit.add(int(cells) * BYTES_PER_CELL, file.name)
             if any(each.dimensions not in ((), (each.name,)) for each in variables):
                 found.append(group.path.lstrip("/") or "/")
     if not found:
@@ -157,3 +155,6 @@ def _within_valid_ranges(
             request.reject(place, "outside the variable's valid range", int(counted.sum()))
             columns[column] = pa.array(np.where(outside, np.nan, values))
     return ArrowPiece.of(pa.record_batch(columns, source.names), piece.positions, piece.share)
+
+
+declare(Format("NetCDF", _recognises, _read, suffixes=(".nc", ".cdf")))

@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.allowance import BYTES_PER_CELL
-from streamcube.readers.files.request import File, Request
-from streamcube.readers.formats import netcdf_trial
+from streamcube.readers.errors import DamagedFile
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
+from streamcube.readers.files.isolation import CannotIsolate, Crashed
+from streamcube.readers.files.limits import BYTES_PER_CELL
+from streamcube.readers.formats import netcdf_probe
 
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
-_TRIAL_SECONDS = 30
-_REFUSALS = {
-    netcdf_trial.DAMAGED: "Cannot read {} as NetCDF; is it complete?",
-    netcdf_trial.REFERS_OUTSIDE: "{} refers to other files. Send one that holds all its data.",
-    netcdf_trial.CANNOT_TELL: "{} is NetCDF-4, which cannot be checked for links to other files "
-    "on this system. Send it as classic NetCDF or Parquet.",
-}
+_PROBE_SECONDS = 30
+_UNCHECKED = (
+    "{} is NetCDF-4, which cannot be checked for links to other files on this system. "
+    "Send it as classic NetCDF or Parquet."
+)
 
 
 def refuse_truncated(file: File) -> None:
-    """The library fills what a classic file lacks with zeros."""
+    """The library fills what a classic file lacks with zeros, and does not show its offsets."""
     size = file.stored.stat().st_size
     with file.stored.open("rb") as opened:
         try:
@@ -29,7 +30,7 @@ def refuse_truncated(file: File) -> None:
         except (EOFError, LookupError):
             is_whole = False
     if not is_whole:
-        raise StreamCubeError(
+        raise DamagedFile(
             f"{file.name} is shorter than its NetCDF header says; is it complete? "
             "Copy or download it again."
         )
@@ -93,16 +94,18 @@ def _padded(size: int) -> int:
 
 def refuse_unsafe(file: File, request: Request) -> None:
     """For a NetCDF-4 file, which could otherwise hang or end this process."""
-    limit = request.allowance.limit
+    limit = request.limit.bytes
     most_cells = None if limit is None else max(1, limit // BYTES_PER_CELL)
-    question = [str(file.stored.resolve()), _TRIAL_SECONDS, most_cells]
-    trial, program = request.trial, netcdf_trial.__file__
-    verdict = trial.ask(program, question) if trial.starts(program) else netcdf_trial.CANNOT_TELL
-    if verdict is None:
-        raise StreamCubeError(
+    path = str(file.stored.resolve())
+    try:
+        fault = request.children.call(netcdf_probe.probe, path, _PROBE_SECONDS, most_cells)
+    except Crashed:
+        raise DamagedFile(
             f"Cannot read {file.name} as NetCDF: it is damaged, and made the library crash or "
-            f"stall for {_TRIAL_SECONDS} seconds. Copy or download it again."
-        )
+            f"stall for {_PROBE_SECONDS} seconds. Copy or download it again."
+        ) from None
+    except (CannotIsolate, ImportError):
+        fault = _UNCHECKED
     # The user's own file may refer to others, and the library best says what is wrong with it.
-    if verdict != netcdf_trial.FINE and limit is not None:
-        raise StreamCubeError(_REFUSALS[verdict].format(file.name))
+    if fault and limit is not None:
+        raise StreamCubeError(fault.format(file.name))

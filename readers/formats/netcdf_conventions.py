@@ -10,7 +10,8 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import quoted
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.formats import netcdf_times
 from streamcube.readers.options import Options
 from streamcube.readers.times.columns import is_time_name

@@ -1,4 +1,8 @@
-"""Times as the CF conventions write them: numbers of a unit since a date."""
+"""Times as the CF conventions write them: numbers of a unit since a date.
+
+cftime knows the units and calendars. The zone is read here, since both it and xarray misread
+forms in common use, such as "06:00:00 0:00" and "-6:00".
+"""
 
 import datetime as dt
 import re
@@ -12,18 +16,12 @@ _UNITS = re.compile(
     r"(?:[T\s]+(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:\.\d*)?))?)?)?"
     r"\s*(?P<zone>(?:Z|UTC|GMT)?\s*(?:(?P<sign>[-+]?)(?P<ahead>\d\d?):?(?P<minutes>\d\d)?)?)\s*"
 )
-_NANOSECONDS = {
-    "ns nsec nanosec nanosecond": 1,
-    "us usec microsec microsecond": 10**3,
-    "ms msec millisec millisecond": 10**6,
-    "s sec second": 10**9,
-    "min minute": 60 * 10**9,
-    "h hr hour": 3600 * 10**9,
-    "d day": 86_400 * 10**9,
-    "week": 7 * 86_400 * 10**9,
-}
+# The units that cftime lacks, or has only in some calendars.
 _MONTHS = {"month": 1, "year": 12}
-_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian", "julian")
+_NANOSECONDS = dict.fromkeys(("n", "nsec", "nanosec", "nanosecond"), 1)
+_NANOSECONDS |= {"u": 1000, "usec": 1000, "week": 7 * 86_400 * 10**9}
+_REAL_CALENDARS = ("standard", "proleptic_gregorian", "julian")
+_JULIAN_DAY_OF_1970 = 2_440_588
 _ROUND_MICROS = (10**3, 10**6, 60 * 10**6)
 _FARTHEST_MICROS = 2.0**60
 
@@ -39,51 +37,42 @@ def names_zone(attributes: dict[Any, Any]) -> bool:
 
 def decoded(counts: np.ndarray, empty: np.ndarray, attributes: dict[Any, Any]) -> np.ndarray:
     """In UTC, and NaT where `empty`. Raises ValueError with the reason."""
+    import cftime
+
     units = _UNITS.fullmatch(str(attributes["units"]))
     if units is None:
         raise ValueError("they are not like 'seconds since 2024-01-01 00:00:00'")
+    counts, unit = np.where(empty, counts.dtype.type(0), counts), units["unit"].lower()
     calendar = str(attributes.get("calendar", "standard")).lower()
-    counts = np.where(empty, counts.dtype.type(0), counts)
-    start, unit = _start(units, calendar), units["unit"].lower()
-    spellings = {unit, unit.removesuffix("s")}
-    sizes = [size for names, size in _NANOSECONDS.items() if spellings & set(names.split())]
-    if unit.removesuffix("s") in _MONTHS:
-        times = _by_months(start, counts * _MONTHS[unit.removesuffix("s")])
-    elif not sizes:
-        raise ValueError(f"{unit!r} is no unit of time")
-    elif calendar in _REAL_CALENDARS:
-        times = _real(start, counts, sizes[0], units["second"] or "")
+    midnight = cftime.num2date(0, f"days since {units['date']}", calendar)
+    minutes = 60 * int(units["hour"] or 0) + int(units["minute"] or 0)
+    clock = pd.Timedelta(minutes=minutes) + pd.Timedelta(f"{units['second'] or 0}s")
+    if months := _MONTHS.get(unit.removesuffix("s")):
+        times = _by_months(midnight, counts * months) + clock.as_unit("us").to_numpy()
     else:
-        times = _by_dates(start, _micros(counts, sizes[0]))
+        size = _NANOSECONDS.get(unit.removesuffix("s")) or 1000 * int(
+            cftime.date2num(cftime.num2date(1, f"{unit} since 1970-1-1"), "microsec since 1970-1-1")
+        )
+        times = _after(midnight, _micros(counts, size) + clock.value // 1000)
+        is_fine = size == 1 and counts.dtype.kind in "iu"
+        if is_fine and (rest := counts % 1000 + clock.nanoseconds).any():
+            fine = pd.DatetimeIndex(times.ravel()).as_unit("ns").to_numpy().reshape(times.shape)
+            times = fine + rest.astype("m8[ns]")
     ahead = 60 * int(units["ahead"] or 0) + int(units["minutes"] or 0)
     times = times - np.timedelta64(-ahead if units["sign"] == "-" else ahead, "m")
     return np.where(empty, np.datetime64("NaT", "us"), times)
 
 
-def _start(units: re.Match[str], calendar: str) -> Any:
-    import cftime
-
-    whole, _, fraction = (units["second"] or "0").partition(".")
-    clock = int(units["hour"] or 0), int(units["minute"] or 0), int(whole)
-    year, month, day = map(int, units["date"].split("-"))
-    return cftime.datetime(
-        year, month, day, *clock, int(fraction.ljust(6, "0")[:6]), calendar=calendar
-    )
-
-
-def _real(start: Any, counts: np.ndarray, unit: int, second: str) -> np.ndarray:
-    """Days are counted through the calendar's own changes, as from 1-1-1 in weather archives."""
-    import cftime
-
-    days = start.toordinal() - cftime.datetime(1970, 1, 1, calendar="standard").toordinal()
-    clock = dt.timedelta(0, start.second, start.microsecond, 0, start.minute, start.hour)
-    origin = np.datetime64(days, "D") + np.timedelta64(clock, "us")
-    times = origin + _micros(counts, unit).astype("m8[us]")
-    nanos = int(second.partition(".")[2].ljust(9, "0")[6:9])
-    if unit == 1 and counts.dtype.kind in "iu" and (rest := counts % 1000 + nanos).any():
-        fine = pd.DatetimeIndex(times.ravel()).as_unit("ns").to_numpy().reshape(times.shape)
-        return fine + rest.astype("m8[ns]")
-    return times
+def _after(midnight: Any, micros: np.ndarray) -> np.ndarray:
+    """A model's calendar has fewer or other days than the real one. Each keeps its date."""
+    if midnight.calendar in _REAL_CALENDARS:
+        day = np.datetime64(midnight.toordinal() - _JULIAN_DAY_OF_1970, "D")
+        return day + micros.astype("m8[us]")
+    dates = [midnight + dt.timedelta(microseconds=each) for each in micros.ravel().tolist()]
+    try:
+        return np.array([each.isoformat() for each in dates], "M8[us]").reshape(micros.shape)
+    except ValueError:
+        raise ValueError(f"the {midnight.calendar} calendar has days that ours lacks") from None
 
 
 def _micros(counts: np.ndarray, unit: int) -> np.ndarray:
@@ -111,16 +100,4 @@ def _by_months(start: Any, months: np.ndarray) -> np.ndarray:
         raise ValueError("a time is thousands of years away")
     first = np.datetime64(f"{start.year:04}-{start.month:02}") + np.floor(months).astype(np.int64)
     begin, end = first.astype("M8[us]"), (first + 1).astype("M8[us]")
-    within = dt.timedelta(start.day - 1, start.second, 0, 0, start.minute, start.hour)
-    return begin + (end - begin) * (months % 1) + np.timedelta64(within, "us")
-
-
-def _by_dates(start: Any, micros: np.ndarray) -> np.ndarray:
-    """A model's calendar has fewer or other days. Each keeps its date."""
-    dates = [start + dt.timedelta(microseconds=each) for each in micros.ravel().tolist()]
-    try:
-        return np.array([each.isoformat() for each in dates], "M8[us]").reshape(micros.shape)
-    except ValueError:
-        raise ValueError(
-            f"the {start.calendar} calendar has days that the real one lacks"
-        ) from None
+    return begin + (end - begin) * (months % 1) + np.timedelta64(start.day - 1, "D")

@@ -25,10 +25,12 @@ from streamcube.readers.source import (
 Batches = Callable[[Collection[int]], Iterable[pa.RecordBatch]]
 
 
-def table_source(data: pa.Table | pa.RecordBatch, first_row: int = 0) -> Source:
+def table_source(data: pa.Table | pa.RecordBatch, name: str = IN_MEMORY) -> Source:
+    """`name` is what messages call it. The rows of a file count from 1."""
+    first_row = int(name != IN_MEMORY)
     batches = data.to_batches() if isinstance(data, pa.Table) else [data]
     top = next((batch for batch in batches if len(batch)), None)
-    return arrow_source(IN_MEMORY, data.schema, top, lambda _: batches, len(data), first_row)
+    return arrow_source(name, data.schema, top, lambda _: batches, len(data), first_row)
 
 
 def stream_source(data: Any) -> Source:

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import as_text, texts_of
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
 

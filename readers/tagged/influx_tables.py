@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import distinct_texts, flags, parse_numbers, texts_of
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.groups import combinations
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.readers.cells import as_text
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.source import SAMPLE_ROWS, ArrowPiece, Source
 
 
@@ -45,5 +46,4 @@ class Points:
             error = unknown("tag or field", name, sorted(self._seen))
             raise StreamCubeError(f"In {file.name}: {error}")
         top = pieces[0].batch.slice(0, SAMPLE_ROWS)
-        source = Source(file.name, self._names, pieces[0].kinds, top.column, lambda _: iter(pieces))
-        return file.owning(source)
+        return Source(file.name, self._names, pieces[0].kinds, top.column, lambda _: iter(pieces))

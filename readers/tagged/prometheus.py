@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.readings import TaggedReadings
 

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from streamcube.cube.batch import MEASUREMENT
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.request import File, Request
-from streamcube.readers.files.scratch import Scratch
+from streamcube.cube.store.scratch import ScratchFile
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Request
 from streamcube.readers.source import SAMPLE_ROWS, ArrowPiece, Kind, Source, rows_per_piece
 
 _READING = np.dtype(
@@ -46,7 +47,7 @@ class TaggedReadings:
         self._time = next(iter(request.options.time), "time")
         self._asked = {MEASUREMENT, "_measurement"}.intersection(request.label_names)
         self._numbers: dict[Series, int] = {}
-        self._scratch = Scratch()
+        self._scratch = ScratchFile()
         self._count = 0
 
     def series(self, measurement: str, name: str, tags: Mapping[str, str]) -> int:
@@ -92,7 +93,7 @@ class TaggedReadings:
             return ArrowPiece.of(batch, rows["row"].copy, share)
 
         top = cache(lambda: piece(*next(self._readings(SAMPLE_ROWS))))
-        source = TaggedSource(
+        return TaggedSource(
             file.name,
             names,
             np.array([*[Kind.OTHER] * (len(names) - 1), Kind.DOUBLE], np.uint8),
@@ -103,7 +104,6 @@ class TaggedReadings:
             readings=self._readings,
             of_prometheus=of_prometheus,
         )
-        return file.owning(source)
 
     def _readings(self, step: int) -> Iterator[tuple[np.ndarray, float]]:
         for begin in range(0, self._count, step):

@@ -18,8 +18,6 @@ from streamcube.readers.times.columns import is_time_name
 _OPENING_BYTES = 1 << 16
 _FEWEST_LINES = 12
 _MOST_LINES = 600
-_BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
-_MARKUP = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]]|<[?!a-zA-Z]\w*[ >]\s*[^,;\t])')
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([^\w"])"?[,;\t]*')
 # Columns that exporters leave off the rows that have nothing for them.
 _OCCASIONAL = re.compile(r"(?i)^$|comment|note|remark|event|flag|S/N")
@@ -74,8 +72,6 @@ def _opening(file: TextFile, skip: int) -> list[str]:
     lines: list[bytes] = []
     filled = 0
     for chunk, _ in file.chunks(_OPENING_BYTES):
-        if len(_BINARY.findall(chunk[:1024])) > 2:
-            raise StreamCubeError(f"{file.name} is not a text file, nor in another known format.")
         own = chunk.split(b"\n")[:-1]
         own, skip = own[skip:], max(0, skip - len(own))
         lines += own
@@ -83,13 +79,7 @@ def _opening(file: TextFile, skip: int) -> list[str]:
         if filled >= _FEWEST_LINES:
             break
     comments = sum(not line.strip(b" \t,;") or line.startswith(b"#") for line in lines)
-    texts = [line.decode() for line in lines[: comments + _MOST_LINES]]
-    if _MARKUP.match("\n".join(text[:80] for text in texts[:_FEWEST_LINES])):
-        raise StreamCubeError(
-            f"{file.name} looks like JSON or XML, not like a table. Save it as CSV or Parquet, "
-            "or load it with pandas and pass the frame."
-        )
-    return texts
+    return [line.decode() for line in lines[: comments + _MOST_LINES]]
 
 
 def _rows(splitter: Splitter, lines: list[str], first: int) -> list[Row]:

@@ -16,6 +16,7 @@ from streamcube import Cube
 from streamcube.cluster.runner import Cancelled, watching
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.layout import CATALOG
+from streamcube.readers.files.format import format_by_suffix
 from streamcube.readers.options import Options
 from streamcube.service.live.ledger import Ledger
 
@@ -27,7 +28,6 @@ RETRY_SECONDS = 30.0
 _MOST_ATTEMPTS = 3
 _TEMPORARY_STARTS = (".", "~", "#", "_")
 _TEMPORARY_ENDS = ("~", ".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".lock")
-_OF_LINES = (".csv", ".tsv", ".txt", ".log", ".lp", ".jsonl", ".ndjson")
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 _log = logging.getLogger("streamcube")
 
@@ -121,7 +121,8 @@ class WatchedFolder:
                 file.pending_since = None
 
     def _take_if_ready(self, path: Path, file: _File, now: float) -> None:
-        quiet_for, has_lines = now - file.changed_at, path.suffix.lower() in _OF_LINES
+        quiet_for, format = now - file.changed_at, format_by_suffix(path.name)
+        has_lines = format is not None and format.by_lines
         if quiet_for >= QUIET_SECONDS:
             if _state(path) != file.state:  # while the files before it were read
                 return

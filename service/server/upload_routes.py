@@ -17,7 +17,8 @@ from streamcube.backends.uploads import uploaded_batches
 from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube, backend_of
-from streamcube.readers.files.allowance import TooLarge, at_most
+from streamcube.readers.errors import TooLarge
+from streamcube.readers.files.limits import at_most
 from streamcube.readers.options import Options
 from streamcube.service.server.answers import JSON, record
 from streamcube.service.server.bodies import body_as_file, too_large

@@ -14,8 +14,9 @@ import xarray as xr
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.allowance import TooLarge, at_most
-from streamcube.readers.files.trial import Trial
+from streamcube.readers.errors import TooLarge
+from streamcube.readers.files.isolation import ChildProcesses
+from streamcube.readers.files.limits import at_most
 from streamcube.readers.formats import netcdf_checks, netcdf_times
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4"]
@@ -87,9 +88,8 @@ def test_the_conventions_are_applied(read, tmp_path, any_pieces, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_that_was_cut_short(read, write, tmp_path, monkeypatch, kind):
-    shared = Trial()  # One process for all.
-    for method in (Trial.starts, Trial.ask):
-        monkeypatch.setattr(Trial, method.__name__, partial(method, shared))
+    # One process for all.
+    monkeypatch.setattr(ChildProcesses, "call", partial(ChildProcesses.call, ChildProcesses()))
     content = stations(tmp_path / "whole", kind).read_bytes()
     for size in (len(content) - 1, *random.Random(0).sample(range(4, len(content)), 30)):
         with pytest.raises(StreamCubeError, match="is it complete"):
@@ -222,7 +222,7 @@ def test_an_upload_cannot_reach_another_file(read, tmp_path, reference):
 
 @pytest.mark.parametrize("is_upload", [True, False])
 def test_a_damaged_file_cannot_hang_the_reader(read, write, tmp_path, monkeypatch, is_upload):
-    monkeypatch.setattr(netcdf_checks, "_TRIAL_SECONDS", 1)
+    monkeypatch.setattr(netcdf_checks, "_PROBE_SECONDS", 1)
     content = bytearray(stations(tmp_path / "whole").read_bytes())
     first_object = content.index(b"GCOL") + 16
     # An object of no size in the heap of strings, from which the library never moves on.

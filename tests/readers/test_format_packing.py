@@ -18,7 +18,8 @@ import streamcube as sc
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.readers.files.allowance import TooLarge, at_most
+from streamcube.readers.errors import TooLarge
+from streamcube.readers.files.limits import at_most
 from streamcube.readers.readings import read_readings
 
 FRAME = pd.DataFrame(
@@ -72,7 +73,9 @@ def as_lines(frame):
 
 FORMATS = {
     "csv": lambda frame: frame.to_csv(index=False).encode(),
-    "xlsx": lambda frame: saved(lambda buffer: frame.to_excel(buffer, index=False)),
+    "xlsx": lambda frame: saved(
+        lambda buffer: frame.to_excel(buffer, index=False, engine="openpyxl")
+    ),
     "json": lambda frame: frame.to_json(orient="records", date_format="iso").encode(),
     "jsonl": lambda frame: frame.to_json(orient="records", date_format="iso", lines=True).encode(),
     "parquet": lambda frame: frame.to_parquet(),

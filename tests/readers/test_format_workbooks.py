@@ -5,7 +5,8 @@ import openpyxl
 import pytest
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.allowance import TooLarge, at_most
+from streamcube.readers.errors import TooLarge
+from streamcube.readers.files.limits import at_most
 
 MIDNIGHT, LATER = dt.datetime(2024, 3, 1), dt.datetime(2024, 3, 1, 13, 30, 15, 250000)
 TIMES = ["2024-03-01 00:00:00", "2024-03-01 13:30:15.250000"]

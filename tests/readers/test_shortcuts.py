@@ -10,7 +10,7 @@ import pytest
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers import groups, source
-from streamcube.readers.formats import columnar_bands
+from streamcube.readers.formats import parquet
 
 
 @pytest.mark.parametrize("kind", ["str", "category", object])
@@ -52,8 +52,8 @@ def test_parquet_read_in_bands_of_columns(read, tmp_path, monkeypatch, any_piece
     }
     pq.write_table(pa.table(columns), tmp_path / "data", row_group_size=25)
     whole = read(tmp_path / "data")
-    monkeypatch.setattr(columnar_bands, "_BAND_BYTES", 1)
-    assert len(columnar_bands._bands(pq.ParquetFile(tmp_path / "data"), 0)) == len(columns)
+    monkeypatch.setattr(parquet, "_BAND_BYTES", 1)
+    assert len(parquet._bands(pq.ParquetFile(tmp_path / "data"), 0)) == len(columns)
     banded = read(tmp_path / "data")
     assert len(whole.rows) == 70
     assert (banded.rows, banded.notes) == (whole.rows, whole.notes)
@@ -63,7 +63,7 @@ def test_parquet_read_in_bands_of_columns(read, tmp_path, monkeypatch, any_piece
 
 def test_damage_in_a_band_is_not_blamed_on_the_temporary_folder(read, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "PIECE_CELLS", 200)
-    monkeypatch.setattr(columnar_bands, "_BAND_BYTES", 1)
+    monkeypatch.setattr(parquet, "_BAND_BYTES", 1)
     path = tmp_path / "data"
     frame = pd.DataFrame({"time": pd.date_range("2024", periods=999), "t": np.arange(999) + 0.5})
     pages = {"data_page_size": 100, "write_batch_size": 50, "write_page_checksum": True}

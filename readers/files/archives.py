@@ -3,11 +3,12 @@
 import bz2
 import gzip
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,20 @@ from typing import Any
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.allowance import Allowance
-from streamcube.readers.files.scratch import Scratch
+from streamcube.cube.store.scratch import ScratchFile
+from streamcube.readers.errors import reading
+from streamcube.readers.files.file import File
+from streamcube.readers.files.limits import SizeLimit
 
-DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "zip": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
+    "tar": rb"(?s).{257}ustar(?:\x00|  \x00)",
+}
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
     "xz": lzma.open,
@@ -32,25 +43,28 @@ _BYTES_PER_MEMBER = 4096  # So that countless empty members are not free.
 _ENCRYPTED = 1
 
 
-@contextmanager
-def intact(name: str, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (*_DAMAGE, *_DAMAGED_ARCHIVE) as error:
-        raise StreamCubeError(f"Cannot read {name} as {kind}; is it complete? {error}") from error
+def packing_of(file: File) -> str | None:
+    """The kind of compression or archive, by the file's first bytes."""
+    return next((kind for kind, own in _SIGNATURES.items() if re.match(own, file.opening)), None)
 
 
-def unpacked(opener: Callable[[], Any], name: str, kind: str, allowance: Allowance) -> Scratch:
+def decompressed(file: File, kind: str, limit: SizeLimit) -> ScratchFile:
+    return unpacked(partial(_DECOMPRESSORS[kind], file.stored), file.name, kind, limit)
+
+
+def unpacked(opener: Callable[[], Any], name: str, kind: str, limit: SizeLimit) -> ScratchFile:
     """The bytes are counted as they come, since the size that a file declares may be false."""
-    scratch = Scratch()
-    with intact(name, kind), opener() as stream, scratch.appending() as file:
-        while True:
-            with intact(name, kind):
-                block = stream.read(_BLOCK_BYTES)
-            if not block:
-                return scratch
-            allowance.spend(len(block), name)
+
+    def blocks() -> Iterator[bytes]:
+        with reading(name, kind, *_DAMAGE, *_DAMAGED_ARCHIVE), opener() as stream:
+            yield from iter(partial(stream.read, _BLOCK_BYTES), b"")
+
+    scratch = ScratchFile()
+    with scratch.appending() as file:
+        for block in blocks():
+            limit.add(len(block), name)
             file.write(block)
+    return scratch
 
 
 @dataclass(frozen=True)
@@ -62,25 +76,26 @@ class Member:
 
 
 @contextmanager
-def members(path: Path, name: str, kind: str, allowance: Allowance) -> Iterator[list[Member]]:
+def members(file: File, kind: str, limit: SizeLimit) -> Iterator[list[Member]]:
     """The regular files of a "zip" or "tar" archive. Links are not followed."""
-    with intact(name, kind):
-        archive: Any = zipfile.ZipFile(path) if kind == "zip" else tarfile.TarFile(path)
-    with archive:
-        with intact(name, kind):
-            found = _of_zip(archive, name, allowance) if kind == "zip" else _of_tar(archive)
-        allowance.check(sum(max(each.size, _BYTES_PER_MEMBER) for each in found), name)
+    with ExitStack() as stack:
+        with reading(file.name, kind, *_DAMAGE, *_DAMAGED_ARCHIVE):
+            if kind == "zip":
+                found = _of_zip(stack.enter_context(zipfile.ZipFile(file.stored)), file.name, limit)
+            else:
+                found = _of_tar(stack.enter_context(tarfile.TarFile(file.stored)))
+        limit.check(sum(max(each.size, _BYTES_PER_MEMBER) for each in found), file.name)
         yield found
 
 
-def _of_zip(archive: zipfile.ZipFile, name: str, allowance: Allowance) -> list[Member]:
+def _of_zip(archive: zipfile.ZipFile, name: str, limit: SizeLimit) -> list[Member]:
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
     for entry in entries:
         if entry.flag_bits & _ENCRYPTED:
             raise StreamCubeError(f"{name} is encrypted. Unpack it with its password first.")
         # Python unpacks the other methods in steps of any size.
         usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        if allowance.is_bounded and not usual:
+        if limit.is_set and not usual:
             raise StreamCubeError(f"Zip {name} again with the usual method, deflate.")
     return [
         Member(entry.filename.replace("\\", "/"), entry.file_size, partial(archive.open, entry))

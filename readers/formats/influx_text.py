@@ -16,10 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.formats import delimited
 from streamcube.readers.source import Source, rows_per_piece
 from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
-from streamcube.readers.text import delimited
 
 _OPENING = re.compile(r"(?m)^name: .*\n(?:tags: .*\n)?time[ \t].*\n-+[ \t]+-")
 _TAG = re.compile(r"(?:^|, )([^=,]+)=(.*?)(?=, [^=,]+=|$)")
@@ -37,16 +38,16 @@ class _Block:
     """By their lines."""
 
 
-def is_export(lines: list[str]) -> bool:
-    return _OPENING.search("\n".join(lines)) is not None
+def _recognises(file: File) -> bool:
+    return _OPENING.search("\n".join(file.opening_lines)) is not None
 
 
-def sources_in(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: Request) -> list[Source]:
     options = request.options
     if options.header or options.skip or options.separator:
-        return delimited.sources_in(file, request)
+        return [delimited.source_of(file, options, file.name)]
     readings = InfluxReadings(file, request)
-    with file.text(request.options) as text:
+    with file.text() as text:
         for block in _blocks(text, file):
             if block.rows:
                 readings.add(_table(block, file))
@@ -110,3 +111,6 @@ def _misfit(file: File, line: int) -> StreamCubeError:
         f"In {file.name}, line {line} does not fit the columns that InfluxDB printed. "
         "Export the data again with `influx -format csv`."
     )
+
+
+declare(Format("InfluxDB text", _recognises, _read, by_lines=True, takes_text_options=True))

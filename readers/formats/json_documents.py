@@ -1,9 +1,7 @@
-"""A JSON document, or several in a row, as sources."""
+"""A JSON document, or several in a row: tables, or the answers of Prometheus and InfluxDB."""
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,25 +11,27 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import text_of
 from streamcube.readers.files import parts
-from streamcube.readers.files.request import File, Request
-from streamcube.readers.formats import json_lines, json_tables
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns, Record
 from streamcube.readers.frames.arrow_tables import table_source
 from streamcube.readers.source import Source
 from streamcube.readers.tagged import influx_json, prometheus
 from streamcube.readers.times.hints import zone_among
 
+_OPENING = re.compile(
+    r"(?:(?:#|//|```).*\n\s*)*+"  # No JSON, but this reader can best say so.
+    r'(?:\{\s*["}]|\[\s*[\[{\]])'
+)
 _SPACE = re.compile(r"\s*")
-_LONGEST_FIRST_LINE = 1 << 24
 _ERROR_KEYS = {"error", "errors", "message", "detail"}
 _ERROR_DETAILS = {"status", "code", "errorType", "statusCode", "reason", "warnings", "traceID"}
 
 
-def sources_in(file: File, request: Request) -> list[Source]:
-    with _as_tables(file):
-        if _is_lines(file, request):
-            return [json_lines.source_of(file, request)]
-        documents = _documents(file, request)
+def _read(file: File, request: Request) -> list[Source]:
+    with json_tables.making_tables(file):
+        documents = _documents(file)
         for document in documents:
             _refuse_error(document, file)
         if prometheus.is_answer(documents[0]):
@@ -41,34 +41,8 @@ def sources_in(file: File, request: Request) -> list[Source]:
         return _tables(_as_one(documents), file, request)
 
 
-@contextmanager
-def _as_tables(file: File) -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise StreamCubeError(f"The JSON in {file.name} is nested too deeply.") from None
-    except (ValueError, TypeError) as error:
-        raise StreamCubeError(
-            f"Cannot make a table of the JSON in {file.name}: {error}. "
-            "Save it as a list of records, one for each time."
-        ) from error
-
-
-def _is_lines(file: File, request: Request) -> bool:
-    with file.text(request.options) as text:
-        lines = filter(str.strip, iter(partial(text.readline, _LONGEST_FIRST_LINE), ""))
-        first, second = next(lines, ""), next(lines, "")
-    if not second or not first.lstrip().startswith("{"):
-        return False
-    try:
-        record = json.loads(first)
-    except ValueError:
-        return False
-    return not (prometheus.is_answer(record) or influx_json.is_answer(record))
-
-
-def _documents(file: File, request: Request) -> list[Any]:
-    with file.text(request.options) as opened:
+def _documents(file: File) -> list[Any]:
+    with file.text() as opened:
         text = opened.read().rstrip()
     decoder, documents, at = json.JSONDecoder(), [], 0
     try:
@@ -131,15 +105,23 @@ def _rows(columns: Columns) -> int:
 
 def _source(columns: Columns, around: Record, file: File, request: Request) -> Source:
     """Single values beside the table are columns only if they are labels."""
-    columns = dict(
-        zip(json_lines.short_names(list(columns), request), columns.values(), strict=True)
-    )
-    for name, value in zip(
-        json_lines.short_names(list(around), request), around.values(), strict=True
-    ):
+    columns, beside = (json_tables.with_short_names(each, request) for each in (columns, around))
+    for name, value in beside.items():
         if name in request.label_names and name not in columns:
             columns[name] = json_tables.cells_of([value] * _rows(columns))
-    source = table_source(pa.table(columns), first_row=1)
+    source = table_source(pa.table(columns), file.name)
     index = frozenset(column for column, name in enumerate(source.names) if not name)
     fields = ((name.rpartition(".")[2], text_of(value) or "") for name, value in around.items())
-    return replace(source, name=file.name, index=index, stated_zone=zone_among(fields))
+    return replace(source, index=index, stated_zone=zone_among(fields))
+
+
+declare(
+    Format(
+        "JSON",
+        recognises=lambda file: bool(_OPENING.match(file.opening_text or "")),
+        read=_read,
+        suffixes=(".json",),
+        takes_text_options=True,
+        priority=-2,
+    )
+)

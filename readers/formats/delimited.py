@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers import source as sources
 from streamcube.readers.cells import NUMBER, flags
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, declare
 from streamcube.readers.options import Options
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
 from streamcube.readers.text import parsing
@@ -33,13 +34,9 @@ _SAMPLE_CELLS = 200_000
 _COLUMNS_TOLD_APART = 256
 
 
-def sources_in(file: File, request: Request) -> list[Source]:
-    return [source_of(file, request.options, file.name)]
-
-
 def source_of(file: File, options: Options, name: str) -> Source:
     """`name` is what messages call the file."""
-    return file.owning(_Table(TextFile(file.stored, name, options.encoding), options).source)
+    return _Table(TextFile(file, name), options).source
 
 
 def _stated_zone(above: list[Row]) -> str:
@@ -120,7 +117,7 @@ class _Table:
             piece.numerals = numerals.read
             yield piece
         self.source.left_out.adopt(sieve.finish())
-        if self._file.fell_back:
+        if self._file.detected:
             self.source.left_out.note(
                 f"{self._file.name} is not UTF-8 and was read as Windows-1252. "
                 "If its labels look wrong, give encoding=."
@@ -186,3 +183,16 @@ class _Table:
             raise StreamCubeError(
                 f"Cannot read {self._file.name} as CSV from line {lines[0]} on: {misfit}"
             ) from misfit
+
+
+declare(
+    Format(
+        "CSV",
+        recognises=lambda file: file.opening_text is not None,
+        read=lambda file, request: [source_of(file, request.options, file.name)],
+        suffixes=(".csv", ".tsv", ".txt", ".log"),
+        by_lines=True,
+        takes_text_options=True,
+        priority=-3,
+    )
+)

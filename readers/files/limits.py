@@ -1,10 +1,10 @@
-"""Bounds what a stranger's files may unpack to."""
+"""Limits what uploaded files may unpack to."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.errors import TooLarge
 
 BYTES_PER_CELL = 8
 """The least that a cell counts for, however well it is packed."""
@@ -12,13 +12,9 @@ BYTES_PER_CELL = 8
 _limit: ContextVar[int | None] = ContextVar("unpacked_bytes", default=None)
 
 
-class TooLarge(StreamCubeError):
-    """A file unpacks to more than `at_most` allows."""
-
-
 @contextmanager
 def at_most(size: int) -> Iterator[None]:
-    """Treats the files read in this context as a stranger's.
+    """Treats the files read in this context as uploads.
 
     Those of one ingest may unpack to `size` bytes in all, and may not refer to other files.
     """
@@ -29,24 +25,24 @@ def at_most(size: int) -> Iterator[None]:
         _limit.reset(token)
 
 
-class Allowance:
+class SizeLimit:
     """What one ingest may still unpack."""
 
     def __init__(self) -> None:
-        self.limit = _limit.get()
-        self._spent = 0
+        self.bytes = _limit.get()
+        self._used = 0
 
     @property
-    def is_bounded(self) -> bool:
-        return self.limit is not None
+    def is_set(self) -> bool:
+        return self.bytes is not None
 
-    def spend(self, size: int, name: str) -> None:
-        self._spent += max(0, size)
-        self.check(self._spent, name)
+    def add(self, size: int, name: str) -> None:
+        self._used += max(0, size)
+        self.check(self._used, name)
 
     def check(self, size: int, name: str) -> None:
-        if self.limit is not None and size > self.limit:
+        if self.bytes is not None and size > self.bytes:
             raise TooLarge(
-                f"{name} unpacks to more than the limit of {self.limit:,} bytes. "
+                f"{name} unpacks to more than the limit of {self.bytes:,} bytes. "
                 "Send it in smaller parts."
             )

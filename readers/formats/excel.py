@@ -1,34 +1,105 @@
-"""Writes a sheet out as text, a line for each row, and reads that as any other table."""
+"""Excel and OpenDocument workbooks. A sheet is written out as text, and read as CSV is."""
 
 import csv
 import datetime as dt
 import io
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.machine import free_memory
 from streamcube.cube.names import folded
-from streamcube.readers.files.request import File
-from streamcube.readers.files.scratch import Scratch
+from streamcube.cube.store.scratch import ScratchFile
+from streamcube.readers.files import parts
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.isolation import CannotIsolate, Crashed
+from streamcube.readers.files.limits import BYTES_PER_CELL
+from streamcube.readers.formats import delimited
+from streamcube.readers.formats.excel_loader import Rows, Sheet, list_sheets, load_sheets
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
-from streamcube.readers.text import delimited
 from streamcube.readers.text.spellings import spelling_of
 
-Rows = list[list[Any]]
-
+_MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_LEAST_MEMORY = 1 << 29
+_MEMORY_PER_UPLOADED_BYTE = 16
 _LINE_BREAK = re.compile(r"[\r\n\0]+")
 _MARKED_DIGITS = re.compile(r"\d[.,]\d")
 _SEPARATED = re.compile(r"[^,;\t|]*[-/.:]\d+[-/.:][^,;\t|]*[,;\t|]")
 _TYPED_DATE = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b")
 
 
-def source_of(name: str, rows: Rows, file: File, options: Options) -> Source:
-    columns = list(zip(*rows, strict=True))
-    options = replace(options, encoding="utf-8", sheet=None)
-    scratch = Scratch()
+def _recognises(file: File) -> bool:
+    if file.opening.startswith(b"PK") and not file.is_gzipped and zipfile.is_zipfile(file.stored):
+        with zipfile.ZipFile(file.stored) as archive:
+            return not _MARKERS.isdisjoint(archive.namelist())
+    return file.opening.startswith(b"\xd0\xcf\x11\xe0")
+
+
+def _read(file: File, request: Request) -> list[Source]:
+    sheets = _load(file, request)
+    found = [
+        parts.Part(name, _data_rows(rows), cache(partial(_source, name, rows, file, request)))
+        for name, (rows, _) in sheets.items()
+        if any(cell != "" for row in rows for cell in row)
+    ]
+    if not found:
+        raise StreamCubeError(f"{file.name} is empty: no sheet of it has any cells.")
+    sources = parts.chosen(found, "sheet", file, request)
+    for name, (_, faults) in sheets.items():
+        if any(source.name == _shown(name, file) for source in sources):
+            for cell, reason in faults:
+                request.reject(f"{_shown(name, file)}, cell {cell}", reason)
+    return sources
+
+
+def _load(file: File, request: Request) -> dict[str, Sheet]:
+    """The sheet that is asked for, or else the visible ones."""
+    limit, call = request.limit.bytes, request.children.call
+    memory = max(_MEMORY_PER_UPLOADED_BYTE * limit if limit else free_memory(), _LEAST_MEMORY)
+    book = file.stored.resolve(), file.name, memory
+    try:
+        is_visible = call(list_sheets, *book)
+        wanted = parts.named(list(is_visible), "sheet", file, request)
+        names = [wanted] if wanted else [name for name in is_visible if is_visible[name]]
+        sheets = call(load_sheets, *book, names, (limit or memory) // BYTES_PER_CELL)
+    except CannotIsolate:
+        raise StreamCubeError(
+            f"Reading {file.name} takes a second Python process, which does not start here. "
+            "Save it as CSV."
+        ) from None
+    except (Crashed, MemoryError):
+        request.limit.add(memory, file.name)
+        raise StreamCubeError(
+            f"A sheet of {file.name} is damaged, or too large for memory. Delete stray cells far "
+            "below or to the right of the data, or save it as CSV."
+        ) from None
+    for name in () if wanted else (name for name in is_visible if name not in sheets):
+        request.tally.note_on_file(f"Passed over the hidden {_shown(name, file)}.")
+    cells = sum(len(row) for sheet in sheets.values() for row in sheet.rows)
+    request.limit.add(cells * BYTES_PER_CELL, file.name)
+    return sheets
+
+
+def _shown(sheet: str, file: File) -> str:
+    return f"sheet {sheet!r} of {file.name}"
+
+
+def _data_rows(rows: Rows) -> int:
+    def is_data(cell: Any) -> bool:
+        return not isinstance(cell, str) or cell[:1].isdigit()
+
+    return sum(any(map(is_data, row)) for row in rows)
+
+
+def _source(sheet: str, rows: Rows, file: File, request: Request) -> Source:
+    name, options, columns = _shown(sheet, file), request.options, list(zip(*rows, strict=True))
+    scratch = ScratchFile()
     with scratch.appending() as raw, io.TextIOWrapper(raw, "utf-8", newline="") as text:
         if _holds_lines(columns):
             text.writelines(line + "\n" for line in _texts(columns[0], "."))
@@ -38,7 +109,9 @@ def source_of(name: str, rows: Rows, file: File, options: Options) -> Source:
             options = replace(_with_decimal_mark(options, rows), separator=",")
             texts = [_texts(cells, options.decimal or ".") for cells in columns]
             csv.writer(text, lineterminator="\n").writerows(zip(*texts, strict=True))
-    return delimited.source_of(file.kept_in(scratch), options, name)
+    return delimited.source_of(
+        replace(file.kept_in(scratch), given_encoding="utf-8"), options, name
+    )
 
 
 def _holds_lines(columns: list[tuple[Any, ...]]) -> bool:
@@ -106,3 +179,8 @@ def _texts(cells: tuple[Any, ...], decimal: str) -> list[str]:
 def _clock(span: dt.timedelta) -> str:
     hours, rest = divmod(abs(span), dt.timedelta(hours=1))
     return f"{'-' * (span.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
+
+
+declare(
+    Format("Excel", _recognises, _read, (".xlsx", ".xlsb", ".xls", ".ods"), takes_text_options=True)
+)

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.files.request import File, Request
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
 from streamcube.readers.source import Source, rows_per_piece
 from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
 
@@ -26,8 +27,9 @@ _UNSUPPORTED = ("#concat", "#timezone")
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[+-]\d\d)")
 
 
-def is_export(lines: list[str]) -> bool:
+def _recognises(file: File) -> bool:
     """Once its times have been rewritten, a table with no annotations is text like any other."""
+    lines = file.opening_lines
     if any(line.lstrip('"').startswith("#") and _OPENING.match(line) for line in lines):
         return True
     filled = [line for line in lines if line.strip()]
@@ -57,9 +59,9 @@ class _Block:
     lines: list[int] = field(default_factory=list)
 
 
-def sources_in(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: Request) -> list[Source]:
     readings = InfluxReadings(file, request)
-    with file.text(request.options) as text:
+    with file.text() as text:
         separator = request.options.separator or next(filter(None, map(_separator, text)), ",")
         text.seek(0)
         for block in _blocks(_records(text, separator, file), file):
@@ -172,3 +174,6 @@ def _table(block: _Block, separator: str, file: File) -> Table:
         types |= {"name": "measurement", "tags": "packed"}
         grouped += ["tags"] * pc.any(pc.not_equal(columns["tags"], "")).as_py()
     return Table(columns, f"{file.name}, line", np.array(block.lines), types, grouped)
+
+
+declare(Format("InfluxDB CSV", _recognises, _read, by_lines=True, takes_text_options=True))

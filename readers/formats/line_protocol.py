@@ -1,4 +1,4 @@
-"""A file of line protocol as a source."""
+"""InfluxDB's line protocol, plain or as exported with a header of DDL."""
 
 import re
 from collections.abc import Iterator
@@ -9,21 +9,36 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers import source as sources
-from streamcube.readers.files.request import File, Request, chunks_of_lines
+from streamcube.readers.files.file import File
+from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.tagged import line_protocol, line_scanner
 from streamcube.readers.tagged.line_protocol import Parsed
 from streamcube.readers.tagged.points import Points
 from streamcube.readers.tagged.readings import TaggedReadings
 
-_BYTES_PER_CELL = 8
 _STATEMENT = re.compile(rb"(?m)^(?:CREATE (?:DATABASE|RETENTION POLICY) .*|writing out .*)$")
 _LAST_STAMPS = re.compile(rb" (\d+)[ \t]*\n[^\n]* (\d+)\Z")
 _UNCLOSED = line_protocol.REASONS[line_scanner.UNCLOSED]
 _LONGEST_STRING_BYTES = 1 << 16
+_NAME = r'(?:[^\\\s,="]|\\.)++'
+_POINT = re.compile(
+    rf"{_NAME}(?:,{_NAME}=(?:[^\\\s,=]|\\.)++)*+ +{_NAME}="
+    r'(?:"|(?:-?[\d.][-+\deE.]*[iu]?|(?i:t|f|true|false))(?:,[^\s,=]+[=\\]|(?: +-?\d+)?\s*$))'
+)
+_LINES_LOOKED_AT = 20
 
 
-def sources_in(file: File, request: Request) -> list[sources.Source]:
-    request.refuse_text_options(file, "line protocol")
+def _recognises(file: File) -> bool:
+    filled = list(filter(None, map(str.strip, (file.opening_text or "").splitlines())))
+    if any(line in ("# DDL", "# DML") for line in filled[:_LINES_LOOKED_AT]):
+        return True
+    points = [line for line in filled if line[0] != "#"][:_LINES_LOOKED_AT]
+    matching = [_POINT.match(line) is not None for line in points]
+    return any(matching) and (matching[0] + sum(matching)) * 2 > len(points)
+
+
+def _read(file: File, request: Request) -> list[sources.Source]:
     gathered = (Points if request.options.of_events else TaggedReadings)(file, request)
     first_fault, strings, is_empty = None, 0, True
     for parsed, line in _parsed_chunks(file, request):
@@ -48,9 +63,9 @@ def sources_in(file: File, request: Request) -> list[sources.Source]:
 
 def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]:
     """Each with the number of its first line. The first timestamps settle the precision."""
-    size = max(1 << 10, sources.PIECE_CELLS * _BYTES_PER_CELL)
+    size = max(1 << 10, sources.PIECE_CELLS * BYTES_PER_CELL)
     precision, waiting = None, b""
-    chunks = chunks_of_lines(file, request.options, size)
+    chunks = file.chunks_of_lines(size)
     following = next(chunks, None)
     while following:
         (chunk, line), following = following, next(chunks, None)
@@ -126,3 +141,6 @@ def _add(parsed: Parsed, first_line: int, readings: TaggedReadings) -> None:
     times = table["time"].cast(pa.int64()).to_numpy()
     lines = table["line"].to_numpy() + (first_line - 1)
     readings.add(np.array(numbers)[codes], times, table["value"].to_numpy(), lines)
+
+
+declare(Format("line protocol", _recognises, _read, suffixes=(".lp",), by_lines=True))

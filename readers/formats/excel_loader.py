@@ -1,0 +1,169 @@
+"""Loads the cells of a workbook, in a child process with a limit on its memory.
+
+calamine makes room for every cell up to the last, and ends its process if there is none. It shows
+neither the zeros that pad 007 nor formulas that lack a result, so those are looked up in the XML.
+"""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.errors import DamagedFile
+
+Rows = list[list[Any]]
+
+_WORKBOOK = "xl/workbook.xml"
+_STYLES = "xl/styles.xml"
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+_CELL = rb'<(?:\w+:)?c (?=[^<>]*\br="([A-Z]{1,3})(\d{1,7})")'
+_UNCALCULATED = re.compile(
+    _CELL + rb'(?![^<>]*\bt="str")[^<>]*><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+_PADDED = re.compile(r"0{2,30}")
+
+
+class Sheet(NamedTuple):
+    rows: Rows
+    """The cells from A1 on."""
+    faults: list[tuple[str, str]]
+    """The addresses of those that should have a value and have none, with the reasons."""
+
+
+def list_sheets(path: Path, name: str, memory: int) -> dict[str, bool]:
+    """Each worksheet's name, and whether it is visible."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    with _opened(path, name, memory) as book:
+        sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+        return {each.name: each.visible == SheetVisibleEnum.Visible for each in sheets}
+
+
+def load_sheets(
+    path: Path, name: str, memory: int, sheets: list[str], most_cells: int
+) -> dict[str, Sheet]:
+    with _opened(path, name, memory) as book:
+        return {sheet: _load(book, sheet, path, most_cells) for sheet in sheets}
+
+
+@contextmanager
+def _opened(path: Path, name: str, memory: int) -> Iterator[Any]:
+    import python_calamine as calamine
+
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    try:
+        # Given a path, calamine would go by its suffix.
+        with path.open("rb") as file, calamine.load_workbook(file) as book:
+            yield book
+    except MemoryError:
+        raise
+    except OverflowError:
+        raise StreamCubeError(
+            f"In {name}, a cell that is formatted as a time holds a number too large for one. "
+            "Give it a number format."
+        ) from None
+    except BaseException as error:  # A panic in calamine is no Exception.
+        if isinstance(error, calamine.PasswordError) or _ENCRYPTED in path.read_bytes():
+            raise StreamCubeError(f"{name} is encrypted. Save it without a password.") from None
+        raise DamagedFile(f"Cannot read {name} as a workbook; is it complete? {error}") from None
+
+
+def _load(book: Any, name: str, path: Path, most_cells: int) -> Sheet:
+    from python_calamine import CalamineError, MergedCellsNotSupported, XmlError, ZipError
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    except (XmlError, ZipError):
+        raise
+    except CalamineError:  # It has no error of its own for a sheet beyond its limit on cells.
+        raise MemoryError from None
+    last_row, last_column = sheet.end or (0, 0)
+    if (last_row + 1) * (last_column + 1) > most_cells:
+        raise MemoryError
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    faults = _take_errors(rows) + (_complete(rows, path, name) if zipfile.is_zipfile(path) else [])
+    for (top, left), (bottom, right) in merged:
+        if top < len(rows) and left < len(rows[top]):
+            # A title across the top is no header.
+            is_alone = sum(cell != "" for cell in rows[top]) == 1
+            if not (is_alone and left <= (sheet.start or (0, 0))[1]):
+                for row in rows[top : bottom + 1]:
+                    row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
+    return Sheet(rows, faults)
+
+
+def _take_errors(rows: Rows) -> list[tuple[str, str]]:
+    """Empties the cells that hold an error. Spreadsheets mark a gap with #N/A on purpose."""
+    from python_calamine import CellError, CellErrorType
+
+    faults = []
+    for line, row in enumerate(rows, 1):
+        for column, cell in enumerate(row) if CellError in map(type, row) else ():
+            if isinstance(cell, CellError):
+                row[column] = ""
+                if cell.type != CellErrorType.NA:
+                    faults.append((f"{_letters(column)}{line}", f"spreadsheet error {cell.value}"))
+    return faults
+
+
+def _letters(column: int) -> str:
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
+
+
+def _complete(rows: Rows, path: Path, sheet: str) -> list[tuple[str, str]]:
+    """Pads an xlsx sheet's numbers as they are shown, and gives its formulas with no result."""
+    with zipfile.ZipFile(path) as archive:
+        if _WORKBOOK not in archive.namelist():
+            return []
+        cells, widths = archive.read(_sheet_path(archive, sheet)), _padded_styles(archive)
+    if widths:
+        _pad(rows, cells, widths)
+    found = _UNCALCULATED.findall(cells) if b"<f" in cells else []
+    return [((column + row).decode(), "formula with no saved result") for column, row in found]
+
+
+def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str:
+    sheets = ElementTree.fromstring(archive.read(_WORKBOOK)).iterfind("{*}sheets/{*}sheet")
+    attributes = {each.get("name"): each.attrib for each in sheets}[sheet]
+    relation = {name.rpartition("}")[2]: text for name, text in attributes.items()}["id"]
+    relations = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = {each.get("Id"): each.attrib["Target"] for each in relations}[relation]
+    wanted = posixpath.normpath(posixpath.join("/xl", target)).lstrip("/").lower()
+    return {name.lower(): name for name in archive.namelist()}[wanted]
+
+
+def _padded_styles(archive: zipfile.ZipFile) -> dict[bytes, int]:
+    """The number of digits that each style of the form 000 shows."""
+    if _STYLES not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read(_STYLES))
+    widths = {
+        each.get("numFmtId"): len(code)
+        for each in styles.iterfind("{*}numFmts/{*}numFmt")
+        if _PADDED.fullmatch(code := each.get("formatCode", ""))
+    }
+    used = [each.get("numFmtId") for each in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {b"%d" % style: widths[form] for style, form in enumerate(used) if form in widths}
+
+
+def _pad(rows: list[list[Any]], cells: bytes, widths: dict[bytes, int]) -> None:
+    styled = _CELL + rb'[^<>]*\bs="(' + b"|".join(widths) + rb')"'
+    for letters, number, style in re.findall(styled, cells):
+        row, column = int(number) - 1, -1
+        for letter in letters:
+            column = (column + 1) * 26 + letter - ord("A")
+        value = rows[row][column] if row < len(rows) and column < len(rows[row]) else None
+        if type(value) in (int, float) and value is not None and float(value).is_integer():
+            rows[row][column] = str(int(value)).zfill(widths[style])
