@@ -24,7 +24,7 @@ def are_drifting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first * second > _STRONG_PRODUCT) & (first > 0)
 
 
-def drift_warnings(view: ViewSpec, drifting: int, rows: int, *, remedy: str = "") -> list[str]:
+def drift_warnings(view: ViewSpec, drifting: int, rows: int, remedy: str = "") -> list[str]:
     """One warning, or none once the advice to use `.diff()` is taken. `remedy` adds to it."""
     if any(isinstance(step, Diff) for step in view.steps):
         return []

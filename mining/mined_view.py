@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import cut_at_files
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.matrix import Rows, fill_matrix
@@ -49,14 +49,10 @@ class ViewStretch:
     def pieces(self, readings: int = _READINGS_PER_PIECE) -> list["ViewStretch"]:
         """Cut where files begin, so that few are read twice, about so many readings apart."""
         longest = max(self.feeds, key=lambda feed: sum(source.rows for source in feed.sources))
-        edges, rows = {self.positions.start, self.positions.stop}, 0
-        for piece in (piece for source in longest.sources for piece in source.split()):
-            edge = self.axis.positions(Span(piece.span.start, piece.span.start)).start
-            if rows >= readings and edge in self.positions:
-                edges.add(edge)
-                rows %= readings
-            rows += piece.rows
-        return [self.within(range(*ends)) for ends in pairwise(sorted(edges))]
+        spans = [(file.span, file.rows) for source in longest.sources for file in source.split()]
+        files = ((self.axis.positions(span).start, rows) for span, rows in spans)
+        cuts = cut_at_files(self.positions.start, self.positions.stop, files, readings)
+        return [self.within(range(*ends)) for ends in cuts]
 
     def read(self) -> np.ndarray:
         """float64 (series, cells), with NaN for gaps. Every other value is finite."""
@@ -100,6 +96,23 @@ class MinedView:
     def positions(self) -> range:
         """Along the axis, from the first cell over a selected reading to the last."""
         return self.pipeline.positions()
+
+    def position(self, time: int) -> int:
+        """The position of the first cell at or after a time, counting empty cells too."""
+        return self._full_axis.positions(Span(time, time)).start
+
+    def time(self, position: int) -> int:
+        """The inverse of `position`."""
+        return int(self._full_axis.time(np.array(position)))
+
+    def widen(self, span: Span, before: int, after: int) -> Span:
+        """The span with so many more cells at each end, counting empty cells too."""
+        return self._full_axis.widen(span, before, after)
+
+    @property
+    def _full_axis(self) -> Axis:
+        """Unlike `axis`, it is known without reading anything."""
+        return self.plan.outlines[0].axis
 
     def occupied(self, positions: range, *, apart: int = 0) -> list[range]:
         """Runs of these positions, over `apart` from one another, that hold every cell.

@@ -115,3 +115,9 @@ class MinedSeries:
         if (column := self._column(name)) not in self.groups.labels.column_names:
             raise unknown("label of this view", name, [*self.groups.labels.column_names, "measure"])
         return self.groups.labels[column].combine_chunks().take(group)
+
+
+def count_pairs(classes: np.ndarray) -> int:
+    """Count the pairs of series that are in the same class."""
+    sizes = np.bincount(classes)
+    return int((sizes * (sizes - 1) // 2).sum())

@@ -1,5 +1,6 @@
 """Mining windows: their lengths, their fixed grid, and which of them a change touches."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, subtract, union
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.transforms.compact import Compact
-from streamcube.mining.mined_view import MinedView
+from streamcube.mining.mined_view import MinedView, ViewStretch
 
 
 def cell_count(name: str, given: Any, view: ViewSpec, ticks: Grid, *, least: int = 1) -> int:
@@ -67,6 +68,8 @@ class WindowGrid:
     view: MinedView
     width: int | None
     step: int
+    needs_whole_series: bool = False
+    """Whether the search of a window looks at cells outside it."""
 
     @cached_property
     def cells(self) -> int:
@@ -104,22 +107,22 @@ class WindowGrid:
         return [run for run in runs if run]
 
     def worth_searching(self, runs: list[range]) -> list[range]:
-        """Without long runs of empty windows, such as lie between a stray timestamp and the rest.
-
-        The window after the last with a cell stays, since links vanish in it.
-        """
-        if self.width is None:
-            return runs
-        found = []
-        for run in runs:
-            for cells in self.view.occupied(self.cells_of(run), apart=self.cells + self.step):
-                first = -((run.start - (cells.start - self.cells + 1)) // self.step)
-                stop = -((run.start - cells.stop) // self.step) + 1
-                found.append(run[max(0, first) : stop])
-        return [run for run in found if run]
-
-    def check_dense(self, runs: list[range]) -> None:
+        """Leave out long runs of empty windows, and refuse the rest if it is still nearly empty."""
+        if self.width is not None and not self.needs_whole_series:
+            runs = [part for run in runs for part in self._occupied(run) if part]
         self.view.check_dense(sum(len(self.cells_of(run)) for run in runs))
+        return runs
+
+    def _occupied(self, run: range) -> Iterator[range]:
+        """The window after the last with a cell is kept too, since links vanish in it."""
+        for cells in self.view.occupied(self.cells_of(run), apart=self.cells + self.step):
+            first = -((run.start - (cells.start - self.cells + 1)) // self.step)
+            stop = -((run.start - cells.stop) // self.step) + 1
+            yield run[max(0, first) : stop]
+
+    def stretch(self, starts: range) -> ViewStretch:
+        """The cells of these windows, for a task to read."""
+        return self.view.stretch(self.cells_of(starts))
 
     def cells_of(self, starts: range) -> range:
         """The positions of all cells from the first of these windows to the last."""
@@ -152,7 +155,7 @@ class WindowGrid:
         if not cells:
             return []
         everywhere = hull([table.extent, self.extent])
-        if self._moves_as_a_whole or self.view.spec.max_error is not None:
+        if self.is_indivisible or self.view.spec.max_error is not None:
             return union([everywhere])
         moved = subtract([everywhere], [table.extent & self.extent])
         if self._names_may_differ(table):
@@ -168,25 +171,25 @@ class WindowGrid:
         cells = plan.affected(Span(time, FOREVER))
         if not cells:
             return FOREVER
-        if self._moves_as_a_whole:
+        if self.is_indivisible:
             return plan.earliest_needed([ALWAYS])
         outline = plan.outlines[0]
         if positions := outline.positions():  # a later reading completes the unfinished windows
             cells.append(Span(outline.axis.span(positions).stop, FOREVER))
         windows = self._holding(cells)
-        return plan.earliest_needed([outline.axis.widen(s, before * self.step, 0) for s in windows])
+        return plan.earliest_needed([self.view.widen(s, before * self.step, 0) for s in windows])
 
     @property
-    def _moves_as_a_whole(self) -> bool:
-        return self.width is None or Compact() in self.view.spec.steps
+    def is_indivisible(self) -> bool:
+        """Whether any change can alter every window."""
+        return self.width is None or self.needs_whole_series or Compact() in self.view.spec.steps
 
     def next_start(self, position: int) -> int:
         return -(-position // self.step) * self.step
 
     def _holding(self, cells: list[Span]) -> list[Span]:
         """Start times of the windows that hold any of these cells."""
-        axis = self.view.plan.outlines[0].axis
-        return union(axis.widen(span, self.cells - 1, 0) for span in cells)
+        return union(self.view.widen(span, self.cells - 1, 0) for span in cells)
 
     def _names_may_differ(self, table: Table) -> bool:
         """Names show the measure once a view that does not list its measures has two."""

@@ -1,18 +1,26 @@
 """How far each series moved during an incident: its distance from its usual level, in its units."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from streamcube.mining.anomalies import jobs
-from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
+from streamcube.cube.store.scratch import SharedArray
+from streamcube.cube.tasks import aligned, grouped
 from streamcube.mining.anomalies.statistics import HIGHEST_SCORE, ROUNDING, median
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.steps import (
+    SharedMatrix,
+    StepRunner,
+    gather,
+    strips,
+)
 
 SLAB_VALUES, LEAST_SLAB = 1 << 20, 256
 """Moments are merged from aligned slabs of cells, so that no cut changes even their rounding."""
+VALUES_PER_ROUND = 1 << 26
+"""A round holds up to twice as many."""
 _RECENT = 120
 _WEIGHT_OF_ALL = 0.1
 """In the usual variance; the recent cells have the rest."""
@@ -24,8 +32,8 @@ _DURING, _BEFORE, _HEARD_LATELY, _NEAREST = slice(0, 3), slice(3, 6), 6, slice(7
 
 
 @dataclass(frozen=True, eq=False)
-class _Run:
-    sheet: Sheet
+class _LoadedRun:
+    matrix: SharedMatrix
     moments: slice
     """Whose they are: `_DURING` or `_BEFORE`."""
     step: int
@@ -35,7 +43,7 @@ class _Run:
 
 
 @dataclass
-class _Cells:
+class _CellCounts:
     """How many there are in which any series has a value."""
 
     during: int = 0
@@ -45,75 +53,73 @@ class _Cells:
     def lately(self) -> int:
         return min(self.before, _RECENT)
 
-    def count(self, sheet: Sheet, incident: range) -> _Run:
-        step = -1 if sheet.first < incident.start else 1
-        heard = np.flatnonzero(sheet.heard)[::step]
-        if sheet.first in incident:
+    def count(self, matrix: SharedMatrix, incident: range) -> _LoadedRun:
+        step = -1 if matrix.first < incident.start else 1
+        heard = np.flatnonzero(matrix.heard)[::step]
+        if matrix.first in incident:
             self.during += len(heard)
-            return _Run(sheet, _DURING, step, heard[:0])
+            return _LoadedRun(matrix, _DURING, step, heard[:0])
         lately = heard[: _RECENT - self.lately]
         self.before += len(heard)
-        return _Run(sheet, _BEFORE, step, lately)
+        return _LoadedRun(matrix, _BEFORE, step, lately)
 
 
-def compare(incident: ViewStretch, usual: list[ViewStretch], crew: Crew) -> np.ndarray:
+def compare(incident: ViewStretch, usual: list[ViewStretch], steps: StepRunner) -> np.ndarray:
     """Rows of score, value and expected, with a column per series. `usual` is in time order."""
     during, series = incident.positions, incident.shape[0]
     slab = max(LEAST_SLAB, SLAB_VALUES // series)
-    *earlier, last = rounds = list(_rounds([incident, *usual], slab))
-    bands = crew.cut(series, max(_RECENT, *(sum(s.shape[1] for s in own) for own in rounds)))
-    states: list[Part | None] = [None] * len(bands)
-    cells = _Cells()
+    *earlier, last = rounds = _rounds([incident, *usual], slab)
+    bands = steps.cut(series, max(_RECENT, *(sum(map(_length, own)) for own in rounds)))
+    states: Sequence[SharedArray | None] = [None] * len(bands)
+    cells = _CellCounts()
     for stretches in earlier:
-        runs = [cells.count(sheet, during) for sheet in crew.load_all(stretches)]
-        spent = [*filter(None, states), *(part for run in runs for part in run.sheet.parts)]
-        states = crew.map(partial(_carry, crew.shelf, runs, slab), bands, states)
-        crew.shelf.discard(spent)
-    runs = [cells.count(sheet, during) for sheet in crew.load_all(last)]
-    sizes = cells.during or len(during), cells.before or sum(own.shape[1] for own in usual)
-    return np.hstack(crew.map(partial(_finish, runs, slab, (*sizes, cells.lately)), bands, states))
+        runs = [cells.count(matrix, during) for matrix in steps.load(stretches)]
+        spent = [*filter(None, states), *(part for run in runs for part in run.matrix.parts)]
+        states = steps.map_to_parts(partial(_absorb, runs, slab), bands, states)
+        for part in spent:
+            part.remove()
+    runs = [cells.count(matrix, during) for matrix in steps.load(last)]
+    sizes = cells.during or len(during), cells.before or sum(map(_length, usual)), cells.lately
+    return np.hstack(steps.map(partial(_finish, runs, slab, sizes), bands, states))
 
 
-def _rounds(stretches: list[ViewStretch], slab: int) -> Iterator[list[ViewStretch]]:
-    """The incident, and then the usual cells: back from it, and then on from it."""
+def _rounds(stretches: list[ViewStretch], slab: int) -> list[list[ViewStretch]]:
+    """Cut the cells into rounds that bound the scratch files, going outwards from the incident."""
     series, start = stretches[0].shape[0], stretches[0].positions.start
-    length = slab * max(1, min(jobs.VALUES_PER_ROUND // series, SLAB_VALUES) // slab)
-    cut = [own.within(cells) for own in stretches for cells in _aligned(own.positions, length)]
+    length = slab * max(1, min(VALUES_PER_ROUND // series, SLAB_VALUES) // slab)
+    cut = [own.within(cells) for own in stretches for cells in aligned(own.positions, length)]
     ahead = [own for own in cut if own.positions.start < start]
-    batch: list[ViewStretch] = []
-    for own in [*reversed(ahead), *(own for own in cut if own.positions.start >= start)]:
-        if sum(other.shape[1] for other in batch) + own.shape[1] > length:
-            yield batch
-            batch = []
-        batch.append(own)
-    yield batch
+    others = [own for own in cut if own.positions.start >= start]
+    return list(grouped([*reversed(ahead), *others], _length, length))
 
 
-def _aligned(cells: range, length: int) -> list[range]:
-    edges = range(cells.start - cells.start % length, cells.stop, length)
-    return [range(max(edge, cells.start), min(edge + length, cells.stop)) for edge in edges]
-
-
-def _carry(shelf: Shelf, runs: list[_Run], slab: int, band: slice, state: Part | None) -> Part:
-    return shelf.put(_absorb(runs, slab, band, state))
+def _length(stretch: ViewStretch) -> int:
+    return len(stretch.positions)
 
 
 def _finish(
-    runs: list[_Run], slab: int, cells: tuple[int, int, int], band: slice, state: Part | None
+    runs: list[_LoadedRun],
+    slab: int,
+    cells: tuple[int, int, int],
+    band: slice,
+    state: SharedArray | None,
 ) -> np.ndarray:
+    """Absorb the last round, and score a band of series."""
     whole = _absorb(runs, slab, band, state)
     return np.hstack([_scores(whole[rows], *cells) for rows in strips(*whole.shape)])
 
 
-def _absorb(runs: list[_Run], slab: int, band: slice, earlier: Part | None) -> np.ndarray:
+def _absorb(
+    runs: list[_LoadedRun], slab: int, band: slice, earlier: SharedArray | None
+) -> np.ndarray:
     state = np.zeros((band.stop - band.start, _NEAREST.stop))
     state[:, _NEAREST] = np.nan
     if earlier is not None:
         state[:] = earlier.read()
     for run in runs:
-        values, first = gather(run.sheet.parts, band), run.sheet.first
+        values, first = gather(run.matrix.parts, band), run.matrix.first
         state[:, _HEARD_LATELY] += np.isfinite(values[:, run.lately]).sum(axis=1)
-        for cells in _aligned(range(first, first + run.sheet.cells), slab)[:: run.step]:
+        for cells in aligned(range(first, first + run.matrix.cells), slab)[:: run.step]:
             for rows in strips(len(values), len(cells)):
                 own = values[rows, cells.start - first : cells.stop - first]
                 if run.moments == _BEFORE and (state[rows, _BEFORE.start] < _RECENT).any():

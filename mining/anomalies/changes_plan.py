@@ -9,25 +9,24 @@ import pyarrow as pa
 
 from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Plan
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import changes
-from streamcube.mining.anomalies.jobs import Job, describe, run_jobs
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.spec import ChangesSpec
-from streamcube.mining.mined_view import MinedView
+from streamcube.mining.plan import MinerPlan
+from streamcube.mining.steps import (
+    MatrixJob,
+    describe_tasks,
+    run_jobs,
+)
 
 T = TypeVar("T")
 
 
-class ChangesPlan(Plan):
-    def __init__(self, session: Session, spec: ChangesSpec) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
+class ChangesPlan(MinerPlan):
+    spec: ChangesSpec
 
     @cached_property
     def columns(self) -> pa.Schema:
@@ -50,13 +49,14 @@ class ChangesPlan(Plan):
         tables = [self.columns.empty_table(), *map(self._rows, measures, found)]
         return [sink(pa.concat_tables(tables).sort_by([("score", "descending")]), ALWAYS)]
 
-    def explain(self) -> str:
+    def summary(self) -> str:
         during, before = self._periods()
         sizes = f"{counted(len(during), 'cell')} against {sum(map(len, before)):,}"
         cells = len(during) + sum(map(len, before))
-        tasks = describe(len(measure.groups) * cells for measure in MeasureView.all_of(self.view))
-        summary = f"{len(self.view.series):,} series, {sizes}: {tasks}"
-        return "\n".join([str(self.spec), summary, *self.view.describe_sources()])
+        tasks = describe_tasks(
+            len(measure.groups) * cells for measure in MeasureView.all_of(self.view)
+        )
+        return f"{len(self.view.series):,} series, {sizes}: {tasks}"
 
     def stale(self, table: Table) -> list[Span]:
         return [ALWAYS] if self._is_touched_by(self.view.plan.stale(table)) else []
@@ -112,6 +112,6 @@ class ChangesPlan(Plan):
         return pa.table(columns, schema=self.columns)
 
 
-def _job(measure: MeasureView, during: range, before: list[range]) -> Job[np.ndarray]:
+def _job(measure: MeasureView, during: range, before: list[range]) -> MatrixJob[np.ndarray]:
     steps = partial(changes.compare, measure.stretch(during), list(map(measure.stretch, before)))
-    return Job(steps, len(measure.groups) * (len(during) + sum(map(len, before))), speed=16)
+    return MatrixJob(steps, len(measure.groups) * (len(during) + sum(map(len, before))), speed=16)

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.anomalies import episodes, symptoms
 from streamcube.mining.anomalies.episodes import SILENT, UNLIKE_PEERS, episodes_of
-from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
 from streamcube.mining.anomalies.statistics import (
     MAD_PER_SIGMA,
     ROUNDING,
@@ -19,6 +20,12 @@ from streamcube.mining.anomalies.statistics import (
 )
 from streamcube.mining.anomalies.symptoms import Symptoms
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.steps import (
+    SharedMatrix,
+    StepRunner,
+    gather,
+    strips,
+)
 
 PERIOD = 8192
 MARGIN = 2048
@@ -36,35 +43,40 @@ class Findings:
     faults: np.ndarray
     outages: np.ndarray
     """Silences of all series."""
-    lulls: np.ndarray
+    opening_gaps: np.ndarray
     """The gaps with which periods open. They are no faults, but a silence goes on over them."""
 
     def pieces(self, is_outage: np.ndarray) -> np.ndarray:
         """Of the episodes in each period, with just these of the outages."""
         whole = episodes.concat([self.faults, self.outages[is_outage]])
-        return episodes.concat([*(_within(whole, period) for period in self.periods), self.lulls])
+        return episodes.concat(
+            [*(_within(whole, period) for period in self.periods), self.opening_gaps]
+        )
 
 
-def check(periods: list[range], first_region: int, stretch: ViewStretch, crew: Crew) -> Findings:
+def check(
+    periods: list[range], first_region: int, stretch: ViewStretch, steps: StepRunner
+) -> Findings:
     """One measure, whose series are the regions from `first_region` on."""
-    sheet = crew.load(stretch, _BLOCK)
-    examiner = _Examiner(crew.shelf, sheet, periods, stretch.positions.stop - sheet.first)
-    bands, summaries = zip(*crew.map(examiner, crew.cut(sheet.series, sheet.cells)), strict=True)
+    (matrix,) = steps.load([stretch], _BLOCK)
+    stop = stretch.positions.stop - matrix.first  # later cells are padding
+    examine = partial(_examine, steps.scratch, matrix, periods, stop)
+    bands, summaries = zip(*steps.map(examine, steps.cut(matrix.series, matrix.cells)), strict=True)
     whole = _Examined.concat(list(bands))
-    blocks = crew.cut(sheet.cells // _BLOCK, 4 * sheet.series)
-    unlike = _unlike_for_long(crew.map(partial(_unlike, list(summaries)), blocks), whole.blocks)
-    spikes = _outside(symptoms.spikes(whole.peaks), unlike, sheet.series)
+    blocks = steps.cut(matrix.cells // _BLOCK, 4 * matrix.series)
+    unlike = _unlike_for_long(steps.map(partial(_unlike, list(summaries)), blocks), whole.blocks)
+    spikes = _outside(symptoms.spikes(whole.peaks), unlike, matrix.series)
     faults = [symptoms.silent(whole.gaps), symptoms.stuck(whole.flat_runs), spikes, unlike]
-    anyone = sheet.heard[None, : examiner.stop]
-    outages = symptoms.silent(symptoms.gaps(anyone, np.arange(examiner.stop + 1)))
+    anyone = matrix.heard[None, :stop]
+    outages = symptoms.silent(symptoms.gaps(anyone, np.arange(stop + 1)))
     heard = np.flatnonzero(whole.blocks)
-    lulls = (whole.lulls, first_region), (examiner.lulls(anyone), 0)
+    opening = (whole.first_heard, first_region), (_first_heard(anyone, matrix.first, periods), 0)
     return Findings(
         periods,
-        _placed(episodes.concat(faults), first_region, sheet.first),
+        _placed(episodes.concat(faults), first_region, matrix.first),
         # The total of one series is that series.
-        _placed(outages, first_region + heard[0] if len(heard) == 1 else 0, sheet.first),
-        episodes.concat(_lull_pieces(until, periods, region) for until, region in lulls),
+        _placed(outages, first_region + heard[0] if len(heard) == 1 else 0, matrix.first),
+        episodes.concat(_opening_gaps(until, periods, region) for until, region in opening),
     )
 
 
@@ -75,8 +87,7 @@ class _Examined:
     gaps: Symptoms
     flat_runs: Symptoms
     peaks: Symptoms
-    lulls: np.ndarray
-    """(periods, series): the position of the first reading, or else of the period's end."""
+    first_heard: np.ndarray
     blocks: np.ndarray
     """How many blocks each was heard in."""
 
@@ -86,41 +97,38 @@ class _Examined:
             Symptoms.concat([part.gaps for part in parts]),
             Symptoms.concat([part.flat_runs for part in parts]),
             Symptoms.concat([part.peaks for part in parts]),
-            np.hstack([part.lulls for part in parts]),
+            np.hstack([part.first_heard for part in parts]),
             np.hstack([part.blocks for part in parts]),
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Examiner:
-    shelf: Shelf
-    sheet: Sheet
-    periods: list[range]
-    stop: int
-    """Later cells are padding."""
+def _examine(
+    scratch: Workspace | None, matrix: SharedMatrix, periods: list[range], stop: int, band: slice
+) -> tuple[_Examined, SharedArray]:
+    """Find the symptoms of some series, and summarise their blocks for `_unlike`."""
+    values = gather(matrix.parts, band)
+    # A series' gap counts only the cells in which another reported.
+    clock = np.append(0, np.cumsum(matrix.heard))
+    found, summaries = [], []
+    for rows in strips(len(values), 4 * values.shape[1]):
+        own = values[rows]
+        heard = np.isfinite(own)
+        summaries.append(summary := _summarise(own, heard))
+        gaps = symptoms.gaps(heard[:, :stop], clock)
+        others = symptoms.flat_runs(own, heard), symptoms.peaks(own, heard)
+        blocks = (~np.isnan(summary[1])).sum(axis=1)
+        found.append(_Examined(gaps, *others, _first_heard(heard, matrix.first, periods), blocks))
+    summary = np.concatenate(summaries, axis=1).transpose(2, 0, 1)
+    return _Examined.concat(found), SharedArray.write(scratch, summary)
 
-    def __call__(self, band: slice) -> tuple[_Examined, Part]:
-        values = gather(self.sheet.parts, band)
-        # A series' gap counts only the cells in which another reported.
-        clock = np.append(0, np.cumsum(self.sheet.heard))
-        found, summaries = [], []
-        for rows in strips(len(values), 4 * values.shape[1]):
-            own = values[rows]
-            heard = np.isfinite(own)
-            summaries.append(summary := _summarise(own, heard))
-            gaps = symptoms.gaps(heard[:, : self.stop], clock)
-            others = symptoms.flat_runs(own, heard), symptoms.peaks(own, heard)
-            blocks = (~np.isnan(summary[1])).sum(axis=1)
-            found.append(_Examined(gaps, *others, self.lulls(heard), blocks))
-        summary = np.concatenate(summaries, axis=1).transpose(2, 0, 1)
-        return _Examined.concat(found), self.shelf.put(summary)
 
-    def lulls(self, heard: np.ndarray) -> np.ndarray:
-        first, found = self.sheet.first, []
-        for period in self.periods:
-            own = heard[:, period.start - first : period.stop - first]
-            found.append(np.where(own.any(axis=1), period.start + own.argmax(axis=1), period.stop))
-        return np.array(found)
+def _first_heard(heard: np.ndarray, first: int, periods: list[range]) -> np.ndarray:
+    """Find each series' first reading in each period, or else its end: (periods, series)."""
+    found = []
+    for period in periods:
+        own = heard[:, period.start - first : period.stop - first]
+        found.append(np.where(own.any(axis=1), period.start + own.argmax(axis=1), period.stop))
+    return np.array(found)
 
 
 def _summarise(values: np.ndarray, heard: np.ndarray) -> np.ndarray:
@@ -133,7 +141,7 @@ def _summarise(values: np.ndarray, heard: np.ndarray) -> np.ndarray:
     return np.stack([means, ranges, blocks.argmax(axis=-1), last])
 
 
-def _unlike(summaries: list[Part], blocks: slice) -> tuple[np.ndarray, np.ndarray]:
+def _unlike(summaries: list[SharedArray], blocks: slice) -> tuple[np.ndarray, np.ndarray]:
     """Series whose mean in any of these blocks is far from the others', and in how many."""
     means, ranges, first, last = gather(summaries, blocks).transpose(1, 0, 2)
     peers = SortedRows(means)
@@ -178,7 +186,7 @@ def _placed(found: np.ndarray, first_region: int, first_cell: int) -> np.ndarray
     return found
 
 
-def _lull_pieces(until: np.ndarray, periods: list[range], first_region: int) -> np.ndarray:
+def _opening_gaps(until: np.ndarray, periods: list[range], first_region: int) -> np.ndarray:
     starts = np.array([period.start for period in periods])
     period, series = at = np.nonzero(until > starts[:, None])
     ends = {"first": starts[period], "last": until[at] - 1}

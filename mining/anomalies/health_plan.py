@@ -4,72 +4,68 @@ from collections import defaultdict
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.snapshot import Table
+from streamcube.cube.tasks import aligned
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 from streamcube.mining.anomalies import episodes, health, recurring_gaps
 from streamcube.mining.anomalies.health import Findings
-from streamcube.mining.anomalies.jobs import Job, describe, run_jobs
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.spec import anomalies_behind
+from streamcube.mining.episodes import times_in
+from streamcube.mining.steps import (
+    MatrixJob,
+    describe_tasks,
+    run_jobs,
+)
 
 
 class HealthPlan(AnomalyPlan):
     _reach = health.WINDOW
 
-    def _find(self, wanted: range, carried: list[np.ndarray] | None = None) -> list[np.ndarray]:
+    def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.
-        start = _floor(wanted.start) - (health.PERIOD if carried is None else 0)
-        pieces = self._pieces(range(start, self.view.positions.stop))
-        for own, seeds in zip(pieces, carried or [], strict=False):
-            seeds["last"] = start - 1
-            own.insert(0, seeds)
+        start = _floor(wanted.start) - (health.PERIOD if seeds is None else 0)
+        pieces = self._seeded(self._pieces(start), seeds, start)
         return [
             measure.assemble(own, 0, health.PERIOD, scored=1)
             for measure, own in zip(self._measures, pieces, strict=True)
         ]
 
-    def _lasting(self, since: int) -> list[np.ndarray]:
-        start = self._first_touched(min(since, self.view.positions.stop))
-        return self._find(range(start, self.view.positions.stop), carried=[])
-
-    def _pieces(self, cells: range) -> list[list[np.ndarray]]:
-        windows = self._windows(cells)
+    def _pieces(self, since: int) -> list[list[np.ndarray]]:
+        windows = self._windows(since)
         self.stats["cells"] = self.stats.get("cells", 0) + sum(map(len, windows))
         jobs = [[_job(own, *window) for window in windows.items()] for own in self._measures]
         found = run_jobs(self.session, jobs, "Checking health")
         return [
-            self._without_closures(measure, list(windows), own)
+            self._without_recurring(measure, list(windows), own)
             for measure, own in zip(self._measures, found, strict=True)
         ]
 
-    def _without_closures(
+    def _without_recurring(
         self, measure: MeasureView, windows: list[range], found: list[Findings]
     ) -> list[np.ndarray]:
         outages = episodes.concat(own.outages for own in found)
         counts = [len(own.outages) for own in found]
         cells = list(map(range, outages["first"].tolist(), (outages["last"] + 1).tolist()))
-        is_closure = recurring_gaps.recur(
-            self.session, measure, list(map(self.view.axis.span, cells))
-        )
+        recurs = recurring_gaps.recur(self.session, measure, list(map(self.view.axis.span, cells)))
         # A gap that runs on may yet prove an outage, and only this window may see how it began.
         runs_on = outages["last"] + 1 == np.repeat([window.stop for window in windows], counts)
-        is_closure &= ~runs_on | (outages["last"] - outages["first"] + 1 < 2 * health.MARGIN)
-        is_outage = np.split(~is_closure, np.cumsum(counts))
+        recurs &= ~runs_on | (outages["last"] - outages["first"] + 1 < 2 * health.MARGIN)
+        is_outage = np.split(~recurs, np.cumsum(counts))
         return list(map(Findings.pieces, found, is_outage))
 
-    def _windows(self, cells: range) -> dict[range, list[range]]:
-        """The periods over these cells, by window. One is moved to lie within the selection."""
+    def _windows(self, since: int) -> dict[range, list[range]]:
+        """The periods from a position on, by window. One is moved to lie within the selection."""
         first, end = self.view.positions.start, self.view.positions.stop
-        self.view.check_dense(cells.stop - max(first, cells.start))
+        self.view.check_dense(end - max(first, since))
         windows = defaultdict(list)
-        for edge in range(_floor(max(first, cells.start)), cells.stop, health.PERIOD):
-            start = max(first, min(edge - health.MARGIN, end - health.WINDOW))
+        for period in aligned(range(_floor(max(first, since)), end), health.PERIOD):
+            start = max(first, min(period.start - health.MARGIN, end - health.WINDOW))
             window = range(start, min(end, start + health.WINDOW))
-            windows[window].append(range(max(first, edge), min(end, edge + health.PERIOD)))
+            windows[window].append(range(max(first, period.start), period.stop))
         return windows
 
     def _first_touched(self, changed: int) -> int:
@@ -91,7 +87,7 @@ class HealthPlan(AnomalyPlan):
             return []
         recent, starts = Span(since, self.extent.stop), []
         for outage in self._early_outages(table):
-            start, stop = self._widen(outage, health.MARGIN, 1)  # a row may start late
+            start, stop = self.view.widen(outage, health.MARGIN, 1)  # a row may start late
             is_recalled = any(
                 recent.overlaps(Span(start + s, stop + s)) for s in recurring_gaps.SHIFTS
             )
@@ -105,26 +101,23 @@ class HealthPlan(AnomalyPlan):
         has_lone_series = any(len(measure.groups) == 1 for measure in self._measures)
         is_outage = f"kind = 'silent' and (level = 'total' or {has_lone_series})"
         rows = self._stored(table, early, is_outage)
-        ends = (rows[end].cast(pa.int64()).to_pylist() for end in ("start_time", "end_time"))
+        ends = (times_in(rows, end).tolist() for end in ("start_time", "end_time"))
         return [Span(first, last + 1) for first, last in zip(*ends, strict=True)]
 
     def _read_after(self, time: int, table: Table | None) -> Span:
         """The cells that are read after a change at this time."""
-        return self._widen(self._touched_from(time, table), health.PERIOD + health.MARGIN, 0)
+        return self.view.widen(self._touched_from(time, table), health.PERIOD + health.MARGIN, 0)
 
     def _touched_from(self, time: int, table: Table | None) -> Span:
-        axis, positions = self.view.axis, self.view.positions
+        positions = self.view.positions
         is_foreign = table is not None and not self._is_own(table)  # its extent tells nothing
         if is_foreign or not positions or not is_finite(time):
             return Span(-FOREVER, FOREVER)
-        start = self._first_touched(axis.positions(Span(time, time)).start)
-        return Span(-FOREVER if start == positions.start else self._time(start), FOREVER)
+        start = self._first_touched(self.view.position(time))
+        return Span(-FOREVER if start == positions.start else self.view.time(start), FOREVER)
 
-    def _stale_starts(self, touched: Span, tables: list[Table]) -> Span:
-        return touched
-
-    def _carried_when(self, touched: Span) -> tuple[int, int]:
-        return touched.start, self._widen(touched, 1, 0).start
+    def _seed_times(self, touched: Span) -> tuple[int, int]:
+        return touched.start, self.view.widen(touched, 1, 0).start
 
     def _needed_from(self, changed: list[Span]) -> list[Span]:
         stored = self.session.snapshot.tables.values()
@@ -133,16 +126,16 @@ class HealthPlan(AnomalyPlan):
         spans = [self._read_after(min(time, table.extent.stop), table) for table in tables]
         return [*spans, self._read_after(time, None)]
 
-    def _describe(self) -> str:
-        windows = self._windows(self.view.positions)
-        tasks = describe(len(m.groups) * len(own) for m in self._measures for own in windows)
+    def _describe_tasks(self) -> str:
+        windows = self._windows(self.view.positions.start)
+        tasks = describe_tasks(len(m.groups) * len(own) for m in self._measures for own in windows)
         return f"{tasks}, each over at most {health.WINDOW:,} cells"
 
 
-def _job(measure: MeasureView, window: range, periods: list[range]) -> Job[Findings]:
+def _job(measure: MeasureView, window: range, periods: list[range]) -> MatrixJob[Findings]:
     first_region = int(measure.regions.hierarchy.offsets[-2])
     steps = partial(health.check, periods, first_region, measure.stretch(window))
-    return Job(steps, len(measure.groups) * len(window))
+    return MatrixJob(steps, len(measure.groups) * len(window))
 
 
 def _floor(position: int) -> int:

@@ -7,46 +7,56 @@ shows in one region only: the smallest that holds it.
 Steps that look along time are cut by series, and those that look across series by time.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from streamcube.cube.store.files import Workspace
+from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.anomalies import baselines, episodes, scoring
 from streamcube.mining.anomalies.baselines import BLOCK, CENTRE_BLOCKS, DRIFT_BLOCKS, SPREAD_BLOCKS
 from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
-from streamcube.mining.anomalies.jobs import Crew, Part, Sheet, Shelf, gather, strips
 from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.anomalies.scoring import Flags, Parents, RegionBatch
 from streamcube.mining.anomalies.statistics import ROUNDING, SortedRows, median
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.steps import (
+    SharedMatrix,
+    StepRunner,
+    gather,
+    strips,
+)
 
 LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + scoring.LONGEST_HOLD
 """A cell's verdict rests on it and so many cells before it."""
 _SPREAD_PER_STEP = 0.35
 
 
-def find(hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, crew: Crew) -> np.ndarray:
-    sheet, shelf = crew.load(stretch, BLOCK), crew.shelf
-    bands = crew.cut(sheet.series, sheet.cells)
-    summaries = crew.map(partial(_summarise, shelf, sheet.parts), bands)
-    blocks = crew.cut(sheet.cells // BLOCK, 2 * sheet.series)
-    common = np.hstack(crew.map(partial(_common, summaries), blocks))
-    usual = crew.map(partial(_centres_and_floors, shelf, common), summaries)
-    roll_up = partial(_roll_up, shelf, hierarchy, usual)
-    layers, floors = zip(*crew.map(roll_up, sheet.parts, sheet.columns), strict=True)
-    judge = _BandScorer(hierarchy, joiner, sheet, list(layers), list(floors))
-    return episodes.concat(crew.map(judge, bands, usual))
+def find(
+    hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, steps: StepRunner
+) -> np.ndarray:
+    (matrix,) = steps.load([stretch], BLOCK)
+    bands = steps.cut(matrix.series, matrix.cells)
+    summaries = steps.map_to_parts(partial(_summarise, matrix.parts), bands)
+    blocks = steps.cut(matrix.cells // BLOCK, 2 * matrix.series)
+    common = np.hstack(steps.map(partial(_common, summaries), blocks))
+    usual = steps.map_to_parts(partial(_centres_and_floors, common), summaries)
+    roll_up = partial(_roll_up, steps.scratch, hierarchy, usual)
+    layers, floors = zip(*steps.map(roll_up, matrix.parts, matrix.columns), strict=True)
+    scorer = _BandScorer(hierarchy, joiner, matrix, layers, floors)
+    return episodes.concat(steps.map(scorer, bands, usual))
 
 
-def _summarise(shelf: Shelf, sheet: list[Part], band: slice) -> Part:
-    """(blocks, 2, series): levels and resolutions."""
-    values = gather(sheet, band)
+def _summarise(parts: list[SharedArray], band: slice) -> np.ndarray:
+    """Find each series' level and resolution in each block, as (blocks, 2, series)."""
+    values = gather(parts, band)
     found = [baselines.levels_and_resolutions(values[rows]) for rows in strips(*values.shape)]
-    return shelf.put(np.concatenate(found, axis=1).transpose(2, 0, 1))
+    return np.concatenate(found, axis=1).transpose(2, 0, 1)
 
 
-def _common(summaries: list[Part], blocks: slice) -> np.ndarray:
+def _common(summaries: list[SharedArray], blocks: slice) -> np.ndarray:
     """For each block: the median move, whether any series was heard, and the common resolution."""
     rows = gather(summaries, slice(max(0, blocks.start - 1), blocks.stop))
     if not blocks.start:
@@ -56,8 +66,8 @@ def _common(summaries: list[Part], blocks: slice) -> np.ndarray:
     return np.stack([moves, heard, baselines.common_resolution(resolutions)])
 
 
-def _centres_and_floors(shelf: Shelf, common: np.ndarray, summary: Part) -> Part:
-    """(blocks, 2, series): the usual level, and the least spread."""
+def _centres_and_floors(common: np.ndarray, summary: SharedArray) -> np.ndarray:
+    """Find each series' usual level and least spread in each block, as (blocks, 2, series)."""
     levels, resolutions = np.ascontiguousarray(summary.read().transpose(1, 2, 0))
     moves, heard, common_resolution = common
     swings = baselines.shared_swings(moves, heard)
@@ -66,7 +76,7 @@ def _centres_and_floors(shelf: Shelf, common: np.ndarray, summary: Part) -> Part
     )
     steps = np.where(np.isnan(resolutions), common_resolution, resolutions)
     floors = _SPREAD_PER_STEP * np.maximum(steps, ROUNDING * np.abs(centres))
-    return shelf.put(np.stack([centres.T, floors.T], axis=1))
+    return np.stack([centres.T, floors.T], axis=1)
 
 
 def _residuals(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -76,8 +86,12 @@ def _residuals(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def _roll_up(
-    shelf: Shelf, hierarchy: Hierarchy, usual: list[Part], part: Part, cells: slice
-) -> tuple[Part, Part]:
+    scratch: Workspace | None,
+    hierarchy: Hierarchy,
+    usual: list[SharedArray],
+    part: SharedArray,
+    cells: slice,
+) -> tuple[SharedArray, SharedArray]:
     """For the regions above the series: their `_layers`, and floors of the blocks begun here."""
     blocks = slice(cells.start // BLOCK, -(-cells.stop // BLOCK))
     values, (centres, floor) = part.read().T, gather(usual, blocks).transpose(1, 0, 2)
@@ -96,7 +110,8 @@ def _roll_up(
     ).transpose(2, 0, 1)
     # With nothing above the total, a child whose siblings have a gap has no reference.
     layers[0, _CHILDREN] = np.isfinite(floors[1]).sum(axis=1)[block]
-    return shelf.put(layers), shelf.put(np.hstack(floors[:-1])[bool(cells.start % BLOCK) :].T)
+    begun_here = np.hstack(floors[:-1])[bool(cells.start % BLOCK) :].T
+    return SharedArray.write(scratch, layers), SharedArray.write(scratch, begun_here)
 
 
 _FIELDS = _RESIDUAL, _LOW, _HIGH, _CHILDREN, _MEAN = range(5)
@@ -127,12 +142,12 @@ class _BandScorer:
 
     hierarchy: Hierarchy
     joiner: FlagJoiner
-    sheet: Sheet
-    layers: list[Part]
-    floors: list[Part]
+    matrix: SharedMatrix
+    layers: Sequence[SharedArray]
+    floors: Sequence[SharedArray]
 
-    def __call__(self, band: slice, usual: Part) -> np.ndarray:
-        nothing = np.zeros((1, self.sheet.cells))
+    def __call__(self, band: slice, usual: SharedArray) -> np.ndarray:
+        nothing = np.zeros((1, self.matrix.cells))
         parents, found = Parents(nothing, nothing, nothing + 1, nothing > 0), []
         for depth in range(self.hierarchy.depth):
             parents, pieces = self._of_regions(depth, band, parents)
@@ -162,9 +177,9 @@ class _BandScorer:
             handed_down = handed_down.passing_on(parents, parent)
         return handed_down, found
 
-    def _of_series(self, band: slice, usual: Part, parents: Parents) -> list[np.ndarray]:
+    def _of_series(self, band: slice, usual: SharedArray, parents: Parents) -> list[np.ndarray]:
         regions, _, parent = self.hierarchy.over(band, self.hierarchy.depth)
-        values, found = gather(self.sheet.parts, band), []
+        values, found = gather(self.matrix.parts, band), []
         centres, floors = np.ascontiguousarray(usual.read().transpose(1, 2, 0))
         for rows in strips(*values.shape):
             residual = _residuals(values[rows], np.repeat(centres[rows], BLOCK, axis=1))
@@ -177,7 +192,7 @@ class _BandScorer:
         cells = episodes_of(
             first_region + flags.row,
             kind=np.where(flags.score > 0, HIGH, LOW),
-            first=self.sheet.first + flags.cell,
+            first=self.matrix.first + flags.cell,
             score=np.abs(flags.score),
             value=value,
             expected=value - flags.excess,

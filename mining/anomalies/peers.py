@@ -5,12 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
-from streamcube.mining.anomalies.jobs import Crew, Part, Shelf, strips
 from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.anomalies.statistics import MAD_PER_SIGMA, ROUNDING, median, ratio
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.steps import (
+    StepRunner,
+    strips,
+)
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import coefficients
 
@@ -20,20 +24,17 @@ BLOCK = 256
 _STRIPS_AT_ONCE = 4
 
 
-def find(hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, crew: Crew) -> np.ndarray:
+def find(
+    hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, steps: StepRunner
+) -> np.ndarray:
     """Cells are judged one by one, so this is cut by time alone."""
     if stretch.shape[0] < 2:
         return episodes.concat([])
-    sheet = crew.load(stretch)
-    cells = [range(sheet.first + own.start, sheet.first + own.stop) for own in sheet.columns]
-    heard = crew.map(partial(_heard_in_blocks, crew.shelf), sheet.parts, cells)
-    heard_in: dict[int, list[tuple[Part, int]]] = {}
-    for part, own in zip(heard, cells, strict=True):
-        for row, block in enumerate(_blocks(own)):
-            heard_in.setdefault(block, []).append((part, row))
-    leaves = [[heard_in[block] for block in _blocks(own)] for own in cells]
-    judge = partial(_judge, hierarchy, joiner)
-    return episodes.concat(crew.map(judge, sheet.parts, cells, leaves))
+    (matrix,) = steps.load([stretch])
+    cells = [range(matrix.first + own.start, matrix.first + own.stop) for own in matrix.columns]
+    heard = steps.map_to_parts(_heard_in_blocks, matrix.parts, cells)
+    flag = partial(_flag, hierarchy, joiner, list(zip(heard, map(_blocks, cells), strict=True)))
+    return episodes.concat(steps.map(flag, matrix.parts, cells))
 
 
 def _blocks(cells: range) -> range:
@@ -45,20 +46,23 @@ def _starts(cells: range) -> np.ndarray:
     return np.maximum(np.array(_blocks(cells)) * BLOCK - cells.start, 0)
 
 
-def _heard_in_blocks(shelf: Shelf, part: Part, cells: range) -> Part:
-    """(blocks, series), as far as these cells tell."""
-    return shelf.put(np.logical_or.reduceat(np.isfinite(part.read()), _starts(cells), axis=1).T)
+def _heard_in_blocks(part: SharedArray, cells: range) -> np.ndarray:
+    """Which series have a value in each block, as far as these cells tell: (blocks, series)."""
+    return np.logical_or.reduceat(np.isfinite(part.read()), _starts(cells), axis=1).T
 
 
-def _judge(
+def _flag(
     hierarchy: Hierarchy,
     joiner: FlagJoiner,
-    part: Part,
+    heard_in: list[tuple[SharedArray, range]],
+    part: SharedArray,
     cells: range,
-    leaves: list[list[tuple[Part, int]]],
 ) -> np.ndarray:
-    """`leaves` has, for each block, the rows that together tell which series were heard in it."""
-    heard = np.array([np.any([own.read()[row] for own, row in rows], axis=0) for rows in leaves])
+    """Flag one part's cells. `heard_in` has each part's `_heard_in_blocks`, and its blocks."""
+    heard = np.zeros((len(_blocks(cells)), part.shape[0]), bool)
+    for own, blocks in heard_in:
+        if len(shared := np.intersect1d(blocks, _blocks(cells))):
+            heard[shared - _blocks(cells).start] |= own.read()[shared - blocks.start]
     changes = np.flatnonzero(np.append(True, (heard[1:] != heard[:-1]).any(axis=1)))
     edges, values, found = [*_starts(cells)[changes].tolist(), len(cells)], part.read(), []
     for is_leaf, start, stop in zip(heard[changes], edges, edges[1:], strict=False):

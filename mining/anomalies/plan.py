@@ -1,8 +1,4 @@
-"""What the searches for anomalies share. An episode's row is filed under its start.
-
-An episode may last for ever. Once its score is settled, a table *carries* its row: an update
-moves only its end, and reads none of its past.
-"""
+"""What the plans of all methods share: their rows, and which of them a change can touch."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -14,59 +10,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.description import Description
-from streamcube.cube.plan import Plan, time_type
-from streamcube.cube.specs import from_json
-from streamcube.cube.store.lookup import rows_where
+from streamcube.cube.plan import time_type
 from streamcube.cube.store.parts import time_literal
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.store.store import Session
-from streamcube.cube.tables import Resumed, Sink
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
+from streamcube.cube.tables import Sink
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, is_finite, union
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.spec import AnomalySpec
-from streamcube.mining.mined_view import MinedView
+from streamcube.mining.episodes import Continuation, EpisodePlan, begin_in, times_in
 
 T = TypeVar("T")
 _NUMBERS = ("score", "value", "expected")
 
 
-class AnomalyPlan(Plan):
+class AnomalyPlan(EpisodePlan):
+    """Once an episode's score is settled it is a *seed*: a refresh moves only its end."""
+
+    spec: AnomalySpec
     _reach: int
     """How many cells after its start an episode may be found."""
 
-    def __init__(self, session: Session, spec: AnomalySpec) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
-
     @abstractmethod
-    def _find(self, wanted: range, carried: list[np.ndarray] | None = None) -> list[np.ndarray]:
-        """For each measure, at least the episodes that begin in `wanted` or are carried."""
-
-    @abstractmethod
-    def _lasting(self, since: int) -> list[np.ndarray]: ...
+    def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        """Find each measure's episodes that begin in `wanted` or extend its `seeds`, at least."""
 
     @abstractmethod
     def _touched(self, table: Table) -> list[Span]:
         """Where episodes may begin or end otherwise than at the table's last run."""
 
     @abstractmethod
-    def _stale_starts(self, touched: Span, tables: list[Table]) -> Span:
-        """It, and the starts of the tables' rows that reach it and are not carried."""
-
-    @abstractmethod
-    def _carried_when(self, touched: Span) -> tuple[int, int]:
-        """A row is carried if it starts before the first time, and lasts until the second."""
+    def _seed_times(self, touched: Span) -> tuple[int, int]:
+        """A row is a seed if it starts before the first time, and lasts until the second."""
 
     @abstractmethod
     def _needed_from(self, changed: list[Span]) -> list[Span]:
         """The cells that are read after changes to these."""
 
     @abstractmethod
-    def _describe(self) -> str: ...
+    def _describe_tasks(self) -> str: ...
+
+    def _first_touched(self, changed: int) -> int:
+        """The position from which to search again after a change at this one."""
+        return changed
 
     @cached_property
     def columns(self) -> pa.Schema:
@@ -99,49 +87,45 @@ class AnomalyPlan(Plan):
         if not (positions := self.view.positions):
             return self.columns.empty_table()
         since = self.view.axis.positions(Span(max(time, self.extent.start), FOREVER)).start
-        return self._rows(self._lasting(min(since, positions.stop)))
+        start = self._first_touched(min(since, positions.stop))
+        return self._rows(self._find(range(start, positions.stop), seeds=[]))
 
-    def explain(self) -> str:
-        size = f"{len(self.view.series):,} series, {counted(len(self.view.positions), 'cell')}"
-        lines = [str(self.spec), f"{size}: {self._describe()}", *self.view.describe_sources()]
-        return "\n".join(lines)
+    def summary(self) -> str:
+        cells = counted(len(self.view.positions), "cell")
+        return f"{len(self.view.series):,} series, {cells}: {self._describe_tasks()}"
 
     def stale(self, table: Table) -> list[Span]:
-        """It leaves out the rows that are carried, as their starts do not change."""
-        whole = hull([table.extent, self.extent])
+        """Where rows may come or go. It leaves out the seeds, whose starts do not change."""
         if self._is_indivisible:
-            return union([whole]) if self.view.plan.stale(table) else []
+            return super().stale(table)
         tables = [table] if self._is_own(table) else []
-        return clip(union(self._stale_starts(span, tables) for span in self._touched(table)), whole)
-
-    def resume(self, table: Table, sink: Sink) -> Resumed:
-        touched = [] if self._is_indivisible else self._touched(table)
-        carried = [self._carried(table, span) for span in touched]
-        if not any(map(len, carried)):
-            return Resumed(spans := self.stale(table), self.run(spans, sink))
-        # An episode that is carried over a later change may have been broken by the first.
-        span = Span(self._stale_starts(touched[0], [table]).start, FOREVER)
-        span &= hull([table.extent, self.extent])
-        start = self.view.axis.positions(Span(span.start, span.start)).start
-        wanted = range(start, max(start, self.view.positions.stop))
-        seeds = [self._episodes(carried[0], measure) for measure in self._measures]
-        found = self._find(wanted, seeds)
-        pieces = {} if span.empty else {span: self._rows(_begun_in(found, wanted))}
-        if len(carried[0]):
-            starts = carried[0]["start_time"].cast(pa.int64()).to_numpy()
-            among = Span(int(starts.min()), int(starts.max()) + 1)
-            ended = f"end_time < {time_literal(self._carried_when(touched[0])[1])}"
-            extended = self._rows(list(map(_grown_from, found, seeds)))
-            both = pa.concat_tables([self._stored(table, among, ended), extended])
-            pieces[among] = both.sort_by("start_time")
-        return Resumed(union(pieces), [sink(rows, own) for own, rows in pieces.items()])
+        starts = union(self._stale_starts(span, tables) for span in self._touched(table))
+        return clip(starts, hull([table.extent, self.extent]))
 
     def holds_from(self, time: int) -> int:
-        plan = self.view.plan
-        if not (changed := plan.affected(Span(time, FOREVER))):
-            return FOREVER
-        is_whole = self._is_indivisible
-        return plan.earliest_needed([ALWAYS] if is_whole else self._needed_from(changed))
+        if self._is_indivisible or not (changed := self.view.plan.affected(Span(time, FOREVER))):
+            return super().holds_from(time)
+        return self.view.plan.earliest_needed(self._needed_from(changed))
+
+    def _continue(self, table: Table, sink: Sink) -> Continuation | None:
+        touched = [] if self._is_indivisible else self._touched(table)
+        open_rows = [self._seed_rows(table, span) for span in touched]
+        if not any(map(len, open_rows)):
+            return None
+        # An episode that is open at a later change may have been broken by the first.
+        span = Span(self._stale_starts(touched[0], [table]).start, FOREVER)
+        span &= hull([table.extent, self.extent])
+        start = self.view.position(span.start)
+        wanted = range(start, max(start, self.view.positions.stop))
+        seeds = [self._episodes(open_rows[0], measure) for measure in self._measures]
+        found = self._find(wanted, seeds)
+        return Continuation(
+            span,
+            files=[] if span.empty else [sink(self._rows(_begun_in(found, wanted)), span)],
+            open_at=self._seed_times(touched[0])[1],
+            open_starts=times_in(open_rows[0], "start_time"),
+            extended=self._rows(list(map(_grown_from, found, seeds))),
+        )
 
     @property
     def _is_indivisible(self) -> bool:
@@ -149,30 +133,31 @@ class AnomalyPlan(Plan):
         view = self.spec.view
         return Compact() in view.steps or view.max_error is not None
 
-    def _is_own(self, table: Table) -> bool:
-        """Otherwise it holds events of the episodes, or what was mined from those."""
-        return bool(from_json(table.spec) == self.spec)
-
-    def _widen(self, span: Span, before: int, after: int) -> Span:
-        return self.view.plan.outlines[0].axis.widen(span, before, after)
-
-    def _time(self, position: int) -> int:
-        return int(self.view.axis.time(np.array(position)))
-
     @cached_property
     def _measures(self) -> list[MeasureView]:
         return MeasureView.all_of(self.view)
 
-    def _carried(self, table: Table, touched: Span) -> pa.Table:
+    def _stale_starts(self, touched: Span, tables: list[Table]) -> Span:
+        """Widen a touched span to the starts of the rows that reach it and are no seeds."""
+        if not is_finite(touched.start) or (unsettled := Span(*self._seed_times(touched))).empty:
+            return touched
+        reaching = (self._reaching(table, unsettled, touched.start) for table in tables)
+        return Span(hull([touched, *reaching]).start, touched.stop)
+
+    def _seed_rows(self, table: Table, touched: Span) -> pa.Table:
         if not is_finite(touched.start):
             return self.columns.empty_table()
-        before, until = self._carried_when(touched)
+        before, until = self._seed_times(touched)
         return self._stored(table, Span(-FOREVER, before), f"end_time >= {time_literal(until)}")
 
-    def _stored(self, table: Table, span: Span, condition: str) -> pa.Table:
-        snapshot = self.session.snapshot
-        files = snapshot.files_of("tables", table.name)
-        return rows_where(snapshot.folder, files, span, condition, self.columns)
+    def _seeded(
+        self, pieces: list[list[np.ndarray]], seeds: list[np.ndarray] | None, start: int
+    ) -> list[list[np.ndarray]]:
+        """Put each measure's seeds before its pieces, as episodes that last until `start`."""
+        for own, earlier in zip(pieces, seeds or [], strict=False):
+            earlier["last"] = np.maximum(earlier["first"], start - 1)
+            own.insert(0, earlier)
+        return pieces
 
     def _episodes(self, rows: pa.Table, measure: MeasureView) -> np.ndarray:
         """The inverse of `_rows`, for one measure."""
@@ -183,7 +168,7 @@ class AnomalyPlan(Plan):
         return episodes.episodes_of(
             place.drop_null().to_numpy(),
             kind=pc.index_in(rows["kind"], pa.array(episodes.KINDS)).to_numpy(),
-            first=axis.grid.index(rows["start_time"].cast(pa.int64()).to_numpy()),
+            first=axis.grid.index(times_in(rows, "start_time")),
             **{name: rows[name].to_numpy() for name in _NUMBERS},
         )
 
@@ -204,7 +189,7 @@ class AnomalyPlan(Plan):
 
 
 def _begun_in(found: list[np.ndarray], wanted: range) -> list[np.ndarray]:
-    return [own[(own["first"] >= wanted.start) & (own["first"] < wanted.stop)] for own in found]
+    return [own[begin_in(own, wanted)] for own in found]
 
 
 def _grown_from(found: np.ndarray, seeds: np.ndarray) -> np.ndarray:

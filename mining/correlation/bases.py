@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.correlation.spec import BASES
 
 _WIDTHS = (7, 15, 23, 31, 47, 63)
@@ -28,9 +29,8 @@ class Basis:
         """
         width = unit.shape[1] if self.columns is None else self.columns.shape[1]
         sketch = np.zeros((len(rows), width + 1), np.float32)
-        at_once = max(64, _CACHED_VALUES // unit.shape[1])
-        for start in range(0, len(rows), at_once):
-            part, components = sketch[start : start + at_once], unit[rows[start : start + at_once]]
+        for some in batch_slices(len(rows), max(64, _CACHED_VALUES // unit.shape[1])):
+            part, components = sketch[some], unit[rows[some]]
             if self.columns is not None:
                 components = components @ self.columns
                 part[:, -1] = np.sqrt(np.maximum(1 - np.vecdot(components, components), 0) + 1e-12)

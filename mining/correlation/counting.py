@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, discoveries, strongest
 from streamcube.mining.correlation.window import Window, distinct_rows, keys_of, missing_cells
+from streamcube.mining.series import count_pairs
 from streamcube.reduction.arrays import run_starts
 
 _SAMPLED_PAIRS = 4096
@@ -14,7 +16,7 @@ _SAMPLED_SERIES = 512
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
-def settled(
+def select_pairs(
     pairs: Pairs,
     criteria: Criteria,
     counts: np.ndarray,
@@ -22,23 +24,23 @@ def settled(
     blocks: Iterable[np.ndarray],
 ) -> Pairs:
     """What `fdr` and `top` leave of one window's pairs. `blocks` are all its rows, in order."""
-    if criteria.fdr and len(pairs):
-        tests = count_tests(criteria, counts, gaps) - _count_flat(criteria, counts, gaps, blocks)
-        pairs = discoveries(pairs, tests, criteria.alpha, effective=criteria.test == "effective")
+    if criteria.spec.fdr and len(pairs):
+        tests = _count_tests(criteria, counts, gaps) - _count_flat(criteria, counts, gaps, blocks)
+        pairs = discoveries(
+            pairs, tests, criteria.spec.alpha, effective=criteria.test == "effective"
+        )
     return strongest(pairs, criteria.options)
 
 
-def count_tests(criteria: Criteria, counts: np.ndarray, gaps: np.ndarray) -> int:
+def _count_tests(criteria: Criteria, counts: np.ndarray, gaps: np.ndarray) -> int:
     """The pairs that are asked for, of series that vary and share enough cells."""
-    ids = np.flatnonzero(counts)
-    classes = np.zeros(len(counts), np.int64) if criteria.classes is None else criteria.classes
+    ids, classes = np.flatnonzero(counts), criteria.classes
     most_missing = criteria.length - criteria.min_overlap
     if criteria.of is not None:
         ids = ids[(classes[ids] == classes[criteria.of]) & (ids != criteria.of)]
         missing = np.bitwise_count((gaps[ids] | gaps[criteria.of]).view(np.uint64)).sum(axis=1)
         return int(np.count_nonzero(missing <= most_missing))
-    sizes = np.bincount(classes[ids])
-    tests = int((sizes * (sizes - 1) // 2).sum())
+    tests = count_pairs(classes[ids])
     # Only these can be left with too few cells.
     lacking = criteria.length - counts[ids]
     ids = ids[lacking + lacking.max(initial=0) > most_missing]
@@ -52,9 +54,7 @@ def expected_pairs(criteria: Criteria, values: np.ndarray, ids: np.ndarray) -> f
     """About how many pairs a window has before `fdr`, from the rows of `sampled_series`."""
     a, b = np.random.default_rng(0).integers(len(ids), size=(2, _SAMPLED_PAIRS))
     window = Window.of(criteria, values)
-    is_asked = a != b
-    if criteria.classes is not None:
-        is_asked &= criteria.classes[ids[a]] == criteria.classes[ids[b]]
+    is_asked = (a != b) & (criteria.classes[ids[a]] == criteria.classes[ids[b]])
     passing = window.verified(keys_of(a, b)[is_asked & (window.counts[a] * window.counts[b] > 0)])
     expected = criteria.possible_pairs * len(passing) / max(1, int(is_asked.sum()))
     return min(expected, most_pairs(criteria))
@@ -82,16 +82,14 @@ def _count_flat(
         return 0
     most_hidden = criteria.length - int(counts[gappy].min())
     most_missing = criteria.length - criteria.min_overlap
-    their_gaps, keys = gaps[gappy], [np.empty(0, np.int64)]
+    classes, their_gaps, keys = criteria.classes, gaps[gappy], [np.empty(0, np.int64)]
     for series, cells in _departures(blocks, counts, criteria.min_overlap, most_hidden):
         hides = np.ones(len(gappy), dtype=bool)
         for cell in cells:
             hides &= (their_gaps[:, cell >> 6] >> (cell & 63) & 1).astype(bool)
         others = gappy[hides]
         missing = np.bitwise_count((gaps[others] | gaps[series]).view(np.uint64)).sum(axis=1)
-        others = others[missing <= most_missing]
-        if criteria.classes is not None:
-            others = others[criteria.classes[others] == criteria.classes[series]]
+        others = others[(missing <= most_missing) & (classes[others] == classes[series])]
         if criteria.of not in (None, series):
             others = others[others == criteria.of]
         keys.append(keys_of(np.minimum(others, series), np.maximum(others, series)))
@@ -118,8 +116,8 @@ def _departures(
 def _count_too_short(criteria: Criteria, gaps: np.ndarray) -> int:
     firsts, _, weights = distinct_rows(gaps)
     present = 1 - missing_cells(gaps[firsts], criteria.length).astype(np.float32)
-    at_once, ordered_pairs = max(1, _PRODUCTS_AT_ONCE // len(present)), 0
-    for start in range(0, len(present), at_once):
-        is_short = present[start : start + at_once] @ present.T < criteria.min_overlap
-        ordered_pairs += int(weights[start : start + at_once] @ (is_short @ weights))
+    ordered_pairs = 0
+    for rows in batch_slices(len(present), _PRODUCTS_AT_ONCE // len(present)):
+        is_short = present[rows] @ present.T < criteria.min_overlap
+        ordered_pairs += int(weights[rows] @ (is_short @ weights))
     return ordered_pairs // 2

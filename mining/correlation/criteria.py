@@ -9,34 +9,32 @@ import numpy as np
 
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.options import PairOptions
+from streamcube.mining.series import count_pairs
 
 
 @dataclass(frozen=True, eq=False)
 class Criteria:
-    options: PairOptions
+    """A specification bound to the size of a window. It is sent with every task."""
+
+    spec: CorrelationSpec
     length: int
     series: int
-    threshold: float | None
-    alpha: float
-    test: str
-    fdr: bool
-    basis: str
     of: int | None
-    classes: np.ndarray | None
-    """For `same`: a pair's series must have equal entries."""
+    same: np.ndarray | None
+    """A number for each series, if a pair's must be equal."""
 
-    @classmethod
-    def for_spec(
-        cls,
-        spec: CorrelationSpec,
-        shape: tuple[int, int],
-        of: int | None,
-        classes: np.ndarray | None,
-    ) -> "Criteria":
-        series, length = shape
-        test = "none" if spec.threshold is None else spec.test
-        levels = (spec.threshold, spec.alpha, test, spec.fdr)
-        return cls(spec.options, length, series, *levels, spec.basis, of, classes)
+    @property
+    def options(self) -> PairOptions:
+        return self.spec.options
+
+    @property
+    def test(self) -> str:
+        return "none" if self.spec.threshold is None else self.spec.test
+
+    @property
+    def classes(self) -> np.ndarray:
+        """A number for each series. Only those with equal numbers can pair."""
+        return np.zeros(self.series, np.int64) if self.same is None else self.same
 
     @property
     def min_overlap(self) -> int:
@@ -48,31 +46,28 @@ class Criteria:
 
         The effective test counts at most as many cells, so these bound it too.
         """
-        cuts = np.full(self.length + 1, np.inf)
-        if self.threshold is None:
+        cuts, threshold = np.full(self.length + 1, np.inf), self.spec.threshold
+        if threshold is None:
             cuts[self.min_overlap :] = -1.0
         elif self.test == "none":
-            cuts[self.min_overlap :] = self.threshold
+            cuts[self.min_overlap :] = threshold
         else:
             cells = np.arange(self.min_overlap, self.length + 1)
-            margin = -NormalDist().inv_cdf(self.alpha) / np.sqrt(cells - 3)
-            cuts[self.min_overlap :] = np.tanh(math.atanh(self.threshold) + margin)
+            margin = -NormalDist().inv_cdf(self.spec.alpha) / np.sqrt(cells - 3)
+            cuts[self.min_overlap :] = np.tanh(math.atanh(threshold) + margin)
         return cuts
 
     @property
     def searches_by_rank(self) -> bool:
         """With `fdr`, every p counts, so the strongest can be picked only afterwards."""
-        return self.options.top is not None and not self.fdr
+        return self.options.top is not None and not self.spec.fdr
 
     @property
     def needs_whole_windows(self) -> bool:
         """Whether a pair's fate depends on the other pairs of its window."""
-        return self.options.top is not None or self.fdr
+        return self.options.top is not None or self.spec.fdr
 
     @property
     def possible_pairs(self) -> int:
         """In one window."""
-        if self.of is not None:
-            return self.series - 1
-        sizes = np.array([self.series]) if self.classes is None else np.bincount(self.classes)
-        return int((sizes * (sizes - 1) // 2).sum())
+        return count_pairs(self.classes) if self.of is None else self.series - 1

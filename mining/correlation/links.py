@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.cube.description import Description
-from streamcube.cube.plan import time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import Span, union
 from streamcube.mining.correlation.pairs import Pairs
-from streamcube.mining.correlation.plan import PairsPlan
+from streamcube.mining.correlation.plan import CorrelationSearch
 from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
@@ -22,30 +19,22 @@ Links = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Each link's window and its two series."""
 
 
-class GroupsPlan(PairsPlan):
-    @cached_property
-    def columns(self) -> pa.Schema:
-        times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
-        return pa.schema([*times, ("members", pa.list_(pa.string()))])
+class GroupsPlan(CorrelationSearch):
+    """A row for each set of series that a window's pairs connect."""
 
-    @cached_property
-    def description(self) -> Description:
-        return self.grid.describe(keys=("members",))
+    fields = (("members", pa.list_(pa.string())),)
+    keys = ("members",)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         """Workers reduce their pairs to a link per series, so any number of pairs will do."""
         results = []
-        for run in self.windows_in(spans):
-            if forests := self.search([run], _forest, held=False):
+        for run in self._windows_in(spans):
+            if forests := self._search([run], _forest, held=False):
                 starts, leaders, members = _to_leaders(*map(np.hstack, zip(*forests, strict=True)))
-                firsts = run_starts(starts, leaders)
-                offsets, names = np.append(firsts, len(members)), self.maker.names.take(members)
-                columns = [
-                    *self.maker.times(starts[firsts]),
-                    pa.ListArray.from_arrays(offsets, names),
-                ]
+                firsts, names = run_starts(starts, leaders), self._rows.names.take(members)
+                groups = pa.ListArray.from_arrays(np.append(firsts, len(members)), names)
                 results.append(
-                    sink(pa.table(columns, schema=self.columns), self.maker.span(starts))
+                    sink(self._rows.table(starts[firsts], groups), self._rows.span(starts))
                 )
         return results
 
@@ -53,32 +42,22 @@ class GroupsPlan(PairsPlan):
         return f"Connected groups of {super().explain()}"
 
 
-class TransitionsPlan(PairsPlan):
-    @cached_property
-    def columns(self) -> pa.Schema:
-        times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
-        text = [(name, pa.string()) for name in ("a", "b", "change")]
-        return pa.schema([*times, *text, ("r", pa.float64())])
+class TransitionsPlan(CorrelationSearch):
+    """A row for each pair that appeared or vanished since the window before."""
 
-    @cached_property
-    def description(self) -> Description:
-        return self.grid.describe(keys=("a", "b"))
+    fields = (("a", pa.string()), ("b", pa.string()), ("change", pa.string()), ("r", pa.float64()))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         results = []
-        for run in self.windows_in(spans):
+        for run in self._windows_in(spans):
             first = max(self.grid.starts.start, run.start - run.step)
-            pairs = Pairs.concat(self.held_pairs([range(first, run.stop, run.step)]))
+            pairs = Pairs.concat(self._held_pairs([range(first, run.stop, run.step)]))
             changes, appeared = _changes(pairs, run)
             if len(changes):
-                columns = [
-                    *self.maker.times(changes.start),
-                    *(self.maker.names.take(ids) for ids in (changes.a, changes.b)),
-                    pa.array(["vanished", "appeared"]).take(appeared.astype(np.int8)),
-                    changes.r,
-                ]
-                table = pa.table(columns, schema=self.columns)
-                results.append(sink(table, self.maker.span(changes.start)))
+                names = map(self._rows.names.take, (changes.a, changes.b))
+                kinds = pa.array(["vanished", "appeared"]).take(appeared.astype(np.int8))
+                rows = self._rows.table(changes.start, *names, kinds, changes.r)
+                results.append(sink(rows, self._rows.span(changes.start)))
         return results
 
     def explain(self) -> str:
@@ -89,18 +68,18 @@ class TransitionsPlan(PairsPlan):
         spans = super().stale(table)
         if self.spec.length is None:
             return spans
-        axis = self.view.plan.outlines[0].axis
-        return union(axis.widen(span, 0, self.grid.step) for span in spans)
+        return union(self.view.widen(span, 0, self.grid.step) for span in spans)
 
     def holds_from(self, time: int) -> int:
         return self.grid.holds_from(time, before=1)
 
 
 def _changes(pairs: Pairs, run: range) -> tuple[Pairs, np.ndarray]:
-    """Each link that just one of two consecutive windows has, under the later; and which has."""
-    carried = replace(pairs, start=pairs.start + run.step, drifting=np.zeros(len(pairs), bool))
+    """Find the links that just one of two consecutive windows has, and which of them are new."""
     # The flag for drift has done its work, and now tells the two copies apart.
-    both = Pairs.concat([replace(pairs, drifting=np.ones(len(pairs), bool)), carried]).ordered()
+    own = replace(pairs, drifting=np.ones(len(pairs), bool))
+    before = replace(pairs, start=pairs.start + run.step, drifting=~own.drifting)
+    both = Pairs.concat([own, before]).ordered()
     firsts = run_starts(both.start, both.a, both.b)
     lone = both[firsts[np.diff(firsts, append=len(both)) == 1]]
     lone = lone[(lone.start >= run[0]) & (lone.start <= run[-1])]

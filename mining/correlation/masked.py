@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from streamcube.cube.tasks import batches
 from streamcube.mining.correlation.boxes import BATCH
 from streamcube.mining.correlation.window import Window, keys_of, missing_cells
 from streamcube.reduction.compiling import can_wait
@@ -101,7 +102,7 @@ def _sifted_keys(
 
 
 def _tiles(window: Window, ids: np.ndarray, cells: np.ndarray) -> list[_Tile]:
-    return [_Tile.of(window, ids[at : at + TILE], cells) for at in range(0, len(ids), TILE)]
+    return [_Tile.of(window, own, cells) for own in batches(ids, TILE)]
 
 
 @_kernel

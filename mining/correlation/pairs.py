@@ -8,6 +8,12 @@ import numpy as np
 from streamcube.mining.options import PairOptions
 from streamcube.reduction.arrays import run_starts
 
+BYTES_PER_PAIR = 220
+"""At the peak, on the way to a frame."""
+FEWER = (
+    "Raise the threshold, keep fewer pairs with top=, of= or same=, ask for .groups(), "
+    "or materialize the pairs (without fdr) and use sql()."
+)
 _TYPES = (np.int64, np.int32, np.int32, np.float64, np.int32, np.float64, np.float64, np.bool_)
 
 

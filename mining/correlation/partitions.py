@@ -8,35 +8,33 @@ series that lie within delta of its own.
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from streamcube.cube.plan import check_fits
-from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.scratch import SharedArray
-from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import batches, even_slices
 from streamcube.mining.correlation import counting, transfer
 from streamcube.mining.correlation.bases import Basis, choose_basis
 from streamcube.mining.correlation.boxes import LEADING
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs
 from streamcube.mining.correlation.search import WindowSearch
 from streamcube.mining.correlation.tasks import (
-    BYTES_PER_PAIR,
-    FEWER,
-    Outcome,
     count_window,
     deliver,
 )
 from streamcube.mining.correlation.window import Window, distinct_rows
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.steps import StepRunner, gather
 
 T = TypeVar("T")
+Route = tuple[np.ndarray, np.ndarray]
+"""A partition's own series, and those of other partitions that they must meet."""
 SERIES_PER_PARTITION = 8192
 _VALUES_PER_PARTITION = 1 << 22
 _MOST_PARTITIONS = 64
@@ -55,28 +53,6 @@ def partition_count(criteria: Criteria) -> int:
 
 
 @dataclass(frozen=True)
-class Slabs:
-    """A window in files of (series, cells), in time order."""
-
-    files: list[SharedArray]
-    length: int
-
-    def blocks(self, ids: np.ndarray) -> Iterator[np.ndarray]:
-        """These series, as many at a time as stay in cache."""
-        slabs = [file.read() for file in self.files]
-        size = max(1, _CACHED_VALUES // self.length)
-        for first in range(0, len(ids), size):
-            yield np.hstack([slab.take(ids[first : first + size], axis=0) for slab in slabs])
-
-    def read(self, ids: np.ndarray) -> np.ndarray:
-        values, first = np.empty((len(ids), self.length)), 0
-        for block in self.blocks(ids):
-            values[first : first + len(block)] = block
-            first += len(block)
-        return values
-
-
-@dataclass(frozen=True)
 class SeriesSummary:
     """What routing needs to know of each series."""
 
@@ -91,57 +67,42 @@ class SeriesSummary:
 
 
 def search_partitioned(
-    session: Session,
     criteria: Criteria,
     stretch: ViewStretch,
     use: Callable[[Pairs], T],
-    *,
     held_windows: int,
-    share: float,
-) -> Outcome[T]:
-    """Refused if the pairs of `held_windows` such windows would not fit in memory."""
-    began, run = time.perf_counter(), session.executor.run
-    work = criteria.series * criteria.length * 4
-    loads = [partial(_write_slab, session.workspace, piece) for piece in stretch.pieces()]
-    slabs = Slabs(run(loads, "Reading the window", work=work, share=share / 4), criteria.length)
-    trials: list[Any] = [
-        partial(task, criteria, slabs) for task in (_chosen_basis, _expected_pairs)
-    ]
-    basis, expected = run(trials, "Sampling", work=work, share=0)
-    check_fits(round(expected * max(held_windows, criteria.fdr)), BYTES_PER_PAIR, FEWER)
-    edges = np.linspace(0, criteria.series, partition_count(criteria) + 1).astype(int)
-    summaries = [
-        partial(_summarize, criteria, basis, slabs, range(*ends)) for ends in pairwise(edges)
-    ]
-    summary = SeriesSummary.concat(run(summaries, "Routing", work=work, share=share / 8))
-
-    routes = route(criteria, summary, len(summaries))
+    steps: StepRunner,
+) -> tuple[list[T], Counter[str]]:
+    """Hand one window's pairs to `use`, unless those of `held_windows` would not fit in memory."""
+    began, count = time.perf_counter(), partition_count(criteria)
+    parts = steps.map_to_parts(ViewStretch.read, stretch.pieces())
+    basis, expected = steps.run([partial(task, criteria, parts) for task in (_basis, _expected)])
+    check_fits(round(expected * max(held_windows, criteria.spec.fdr)), BYTES_PER_PAIR, FEWER)
+    bands = even_slices(criteria.series, count)
+    summary = SeriesSummary.concat(steps.map(partial(_summarize, criteria, basis, parts), bands))
+    routes = route(criteria, summary, count)
+    search = partial(_search, criteria, basis, parts, stretch.positions.start)
     in_task: Callable[[Pairs], Any] = use
     if criteria.needs_whole_windows:
-        in_task = partial(transfer.send, session.workspace)
-    start = stretch.positions.start
-    tasks = [partial(_search, criteria, basis, slabs, *ids, start, in_task) for ids in routes]
-    outcomes = run(tasks, "Correlating", work=work, share=share)
-    tally = sum((outcome.tally for outcome in outcomes), Counter[str]())
-    pieces = [piece for outcome in outcomes for piece in outcome.pieces]
+        in_task = partial(transfer.send, steps.scratch)
+    pieces, tally = [], Counter[str]()
+    for found, counts in steps.map(partial(search, in_task), routes):
+        pieces += found
+        tally += counts
     if criteria.needs_whole_windows:
-        del tally["pairs"], tally["drifting"]
+        del tally["passing"], tally["drifting"]  # `deliver` counts those that are left
         pairs = Pairs.concat(map(transfer.receive, pieces))
-        blocks = slabs.blocks(np.arange(criteria.series))
-        pairs = counting.settled(pairs, criteria, summary.counts, summary.gaps, blocks)
+        blocks = (gather(parts, band) for band in bands)
+        pairs = counting.select_pairs(pairs, criteria, summary.counts, summary.gaps, blocks)
         pieces = deliver([pairs], use, tally)
-    for file in slabs.files:
-        file.remove()
     count_window(tally, summary.counts, criteria.classes)
     tally["replicas"] += sum(len(outer) for _, outer in routes)
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
-    return Outcome(pieces, tally)
+    return pieces, tally
 
 
-def route(
-    criteria: Criteria, summary: SeriesSummary, count: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each partition, its own series, and those of others that it must meet.
+def route(criteria: Criteria, summary: SeriesSummary, count: int) -> list[Route]:
+    """Cut the series into about `count` partitions, the most laborious first.
 
     Distances hold only among series with the same gaps. Those without the commonest pattern of
     gaps get partitions of their own, and meet everyone.
@@ -197,49 +158,47 @@ def _apart(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     return (outside * outside).sum(axis=0)
 
 
-def _expected_pairs(criteria: Criteria, slabs: Slabs) -> float:
+def _expected(criteria: Criteria, parts: list[SharedArray]) -> float:
     ids = counting.sampled_series(criteria)
-    return counting.expected_pairs(criteria, slabs.read(ids), ids)
+    return counting.expected_pairs(criteria, gather(parts, ids), ids)
 
 
-def _chosen_basis(criteria: Criteria, slabs: Slabs) -> Basis:
-    window = Window.of(criteria, slabs.read(counting.sampled_series(criteria)))
+def _basis(criteria: Criteria, parts: list[SharedArray]) -> Basis:
+    window = Window.of(criteria, gather(parts, counting.sampled_series(criteria)))
     if not len(window.usable):
         return Basis("products", None)
     sample, cut = window.unit[window.usable], criteria.cuts[window.counts.max()]
-    return choose_basis(sample, criteria.basis, cut, criteria.options.sides, criteria.series // 4)
+    sides = criteria.options.sides
+    return choose_basis(sample, criteria.spec.basis, cut, sides, criteria.series // 4)
 
 
-def _write_slab(workspace: Workspace, stretch: ViewStretch) -> SharedArray:
-    return SharedArray.write(workspace, stretch.read())
-
-
-def _summarize(criteria: Criteria, basis: Basis, slabs: Slabs, ids: range) -> SeriesSummary:
+def _summarize(
+    criteria: Criteria, basis: Basis, parts: list[SharedArray], band: slice
+) -> SeriesSummary:
     columns = np.zeros((criteria.length, 1)) if basis.columns is None else basis.columns
-    parts = []
-    for block in slabs.blocks(np.arange(ids.start, ids.stop)):
+    found = []
+    for block in batches(gather(parts, band), _CACHED_VALUES // criteria.length):
         window = Window.of(criteria, block)
         window.unit[window.counts == 0] = 0
         points = (window.unit @ columns[:, :LEADING]).astype(np.float32)
-        parts.append(SeriesSummary(window.counts, window.gaps, points))
-    return SeriesSummary.concat(parts)
+        found.append(SeriesSummary(window.counts, window.gaps, points))
+    return SeriesSummary.concat(found)
 
 
 def _search(
     criteria: Criteria,
     basis: Basis,
-    slabs: Slabs,
-    home: np.ndarray,
-    outer: np.ndarray,
+    parts: list[SharedArray],
     start: int,
     use: Callable[[Pairs], T],
-) -> Outcome[T]:
-    ids = np.sort(np.append(home, outer)).astype(np.int32)
-    window = Window.of(criteria, slabs.read(ids))
+    route: Route,
+) -> tuple[list[T], Counter[str]]:
+    """Search one partition."""
+    ids = np.sort(np.concatenate(route)).astype(np.int32)
+    window = Window.of(criteria, gather(parts, ids))
     search = WindowSearch(criteria, None if criteria.searches_by_rank else basis)
-    classes = None if criteria.classes is None else criteria.classes[ids]
     found = (
         replace(pairs, start=np.full(len(pairs), start), a=ids.take(pairs.a), b=ids.take(pairs.b))
-        for pairs in search.pairs(window, classes, np.isin(ids, home))
+        for pairs in search.pairs(window, criteria.classes[ids], np.isin(ids, route[0]))
     )
-    return Outcome(deliver(found, use, search.tally), search.tally)
+    return deliver(found, use, search.tally), search.tally

@@ -1,7 +1,6 @@
 """The plan of a search for correlated pairs: its windows, its tasks and its rows."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,263 +10,226 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.description import Description
-from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
-from streamcube.cube.plan import Plan, check_fits, time_type
-from streamcube.cube.store.snapshot import Table
+from streamcube.cube.plan import check_fits, time_type
 from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import task_count
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.cells import Axis
 from streamcube.cube.wording import counted
 from streamcube.mining.correlation import transfer
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs
 from streamcube.mining.correlation.partitions import partition_count, search_partitioned
 from streamcube.mining.correlation.search import has_few_pairs
 from streamcube.mining.correlation.spec import CorrelationSpec
-from streamcube.mining.correlation.tasks import BYTES_PER_PAIR, FEWER, Outcome, search_run
+from streamcube.mining.correlation.tasks import search_windows
 from streamcube.mining.drift import drift_warnings
-from streamcube.mining.mined_view import MinedView
-from streamcube.mining.windows import WindowGrid
+from streamcube.mining.pair_plan import COARSER, PairPlan
+from streamcube.mining.steps import MatrixJob, run_in_steps
 from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
 _MANY_WINDOWS = 8
 """From here on, whole windows keep the workers busy, and nothing need be shuffled."""
-_VALUES_PER_TASK = 1 << 23
-_MOST_TASKS = 100_000
-_BYTES_PER_VALUE = 40
-_COARSER = "Use a shorter length, longer cells with rollup(window=...), compact(), or select less."
 
 
 @dataclass(frozen=True, eq=False)
-class RowMaker:
+class PairRows:
+    """Turns pairs into the rows that users see, here or on a worker."""
+
     columns: pa.Schema
     names: pa.Array
     axis: Axis
     length: int
     has_p_values: bool
 
-    def times(self, starts: np.ndarray) -> list[np.ndarray]:
-        """`start_time` and `end_time`."""
+    def table(self, starts: np.ndarray, *others: np.ndarray | pa.Array) -> pa.Table:
+        """Rows of `start_time` and `end_time`, from their windows' starts, and other columns."""
         firsts = run_starts(starts)
         sizes = np.diff(firsts, append=len(starts))
         ends = (starts[firsts], starts[firsts] + self.length - 1)
-        return [np.repeat(self.axis.time(cells), sizes) for cells in ends]
+        times = [np.repeat(self.axis.time(cells), sizes) for cells in ends]
+        return pa.table([*times, *others], schema=self.columns)
 
-    def rows(self, pairs: Pairs) -> pa.Table:
+    def of(self, pairs: Pairs) -> pa.Table:
         p_values = [
             pa.array(p, from_pandas=True) if self.has_p_values else pa.nulls(len(p), pa.float64())
             for p in (pairs.p, pairs.p_effective)
         ]
-        names = [self.names.take(pairs.a), self.names.take(pairs.b)]
-        columns = [*self.times(pairs.start), *names, pairs.r, pairs.n.astype(np.int64), *p_values]
-        return pa.table(columns, schema=self.columns)
+        names = map(self.names.take, (pairs.a, pairs.b))
+        return self.table(pairs.start, *names, pairs.r, pairs.n.astype(np.int64), *p_values)
 
     def span(self, starts: np.ndarray) -> Span:
-        """Of ascending starts."""
+        """The time in which these ascending windows start."""
         return self.axis.span(range(starts[0], starts[-1] + 1))
 
+    def sink(self, sink: Callable[[pa.Table, Span], T], pairs: Pairs) -> T:
+        return sink(self.of(pairs), self.span(pairs.start))
 
-class PairsPlan(Plan):
-    """What the pairs have in common with the results that are made from them."""
+
+class CorrelationSearch(PairPlan):
+    """The search that pairs, groups and transitions are all made from."""
+
+    spec: CorrelationSpec
+    bytes_per_value = 40
+    fields: tuple[tuple[str, pa.DataType], ...]
+    """The columns after the window's times."""
+    keys: tuple[str, ...] = ("a", "b")
 
     def __init__(self, session: Session, spec: CorrelationSpec) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
-        self.grid = WindowGrid(self.view, spec.length, spec.step or 1)
+        super().__init__(session, spec, spec.options, spec.length, spec.step or 1)
+
+    @cached_property
+    def columns(self) -> pa.Schema:
+        time = time_type(self.session)
+        return pa.schema([("start_time", time), ("end_time", time), *self.fields])
+
+    @cached_property
+    def description(self) -> Description:
+        return self.grid.describe(keys=self.keys)
 
     @cached_property
     def criteria(self) -> Criteria:
-        series, options = self.view.series, self.spec.options
-        of = None if options.of is None else series.find(options.of)
-        classes = series.classes(options.same) if options.same else None
-        return Criteria.for_spec(self.spec, (len(series), self.grid.cells), of, classes)
+        series, same = self.view.series, self.options.same
+        classes = series.classes(same) if same else None
+        return Criteria(self.spec, self.grid.cells, len(series), self._of, classes)
 
-    @cached_property
-    def maker(self) -> RowMaker:
-        names, length = self.view.series.names, self.grid.cells
-        return RowMaker(self.columns, names, self.view.axis, length, self.spec.has_p_values)
-
-    @property
-    def extent(self) -> Span:
-        return self.grid.extent
-
-    def stale(self, table: Table) -> list[Span]:
-        return self.grid.stale(table)
-
-    def holds_from(self, time: int) -> int:
-        return self.grid.holds_from(time)
-
-    def explain(self) -> str:
-        runs, criteria = self.windows_in([ALWAYS]), self.criteria
+    def summary(self) -> str:
+        runs, criteria = self._windows_in([ALWAYS]), self.criteria
         self._check_window_fits()
         windows = sum(map(len, runs))
         if self._partitions(windows) > 1:
             tasks = f"{self._partitions(windows)} partitions for each window, a task each"
         else:
-            tasks = f"{counted(len(self._cut(runs)), 'task')} of whole windows"
-        shape = (
-            f"{criteria.series:,} series, {counted(windows, 'window')} of {criteria.length:,} cells"
-        )
-        lines = [str(self.spec), f"{shape}: {tasks}, basis {criteria.basis}"]
-        return "\n".join([*lines, _describe_cut(criteria), *self.view.describe_sources()])
+            tasks = f"{counted(len(self._tasks_of(runs)), 'task')} of whole windows"
+        shape = f"{counted(windows, 'window')} of {criteria.length:,} cells"
+        search = f"{criteria.series:,} series, {shape}: {tasks}, basis {self.spec.basis}"
+        return f"{search}\n{self._describe_cut_off()}"
 
-    def windows_in(self, spans: list[Span]) -> list[range]:
-        """A table whose windows have all gone is emptied, but a new query is refused."""
-        if spans == [ALWAYS]:
+    @cached_property
+    def _rows(self) -> PairRows:
+        names, length = self.view.series.names, self.grid.cells
+        return PairRows(self.columns, names, self.view.axis, length, self.spec.has_p_values)
+
+    def _windows_in(self, spans: list[Span]) -> list[range]:
+        if spans == [ALWAYS]:  # a table whose windows have all gone is just emptied
             self.grid.check_any()
-        runs = self.grid.worth_searching(self.grid.starting_in(spans))
-        self.grid.check_dense(runs)
-        return runs
+        return self.grid.worth_searching(self.grid.starting_in(spans))
 
-    def search(self, runs: list[range], use: Callable[[Pairs], T], *, held: bool) -> list[T]:
+    def _search(self, runs: list[range], use: Callable[[Pairs], T], *, held: bool) -> list[T]:
         """Apply `use`, on the workers, to ordered pieces of these windows' pairs.
 
         If the pairs are to be `held` in memory, too many are refused.
         """
-        windows, outcomes = sum(map(len, runs)), []
+        windows, pieces = sum(map(len, runs)), []
+        self._tally["windows"] += windows
         if windows and len(self.view.series) > 1:
             self._check_window_fits()
-            if self._partitions(windows) > 1:
-                outcomes = self._partitioned([start for run in runs for start in run], use, held)
-            else:
-                outcomes = self._whole(self._cut(runs), use, held)
-        tally = sum((outcome.tally for outcome in outcomes), Counter[str]())
-        self._report(tally, windows)
-        if held:
-            check_fits(tally["pairs"], BYTES_PER_PAIR - 40, FEWER)
-        return [piece for outcome in outcomes for piece in outcome.pieces]
+            self._tally["partitions"] = self._partitions(windows)
+            search = self._partitioned if self._tally["partitions"] > 1 else self._whole
+            pieces = search(runs, use, held)
+        self._report()
+        check_fits(held * self._tally["passing"], BYTES_PER_PAIR - 40, FEWER)
+        return pieces
 
-    def held_pairs(self, runs: list[range]) -> list[Pairs]:
-        sent = self.search(runs, partial(transfer.send, self.session.workspace), held=True)
-        return [transfer.receive(piece) for piece in sent]
+    def _held_pairs(self, runs: list[range]) -> list[Pairs]:
+        """Bring these windows' pairs to this process, in ordered pieces."""
+        sent = self._search(runs, partial(transfer.send, self.session.workspace), held=True)
+        return list(map(transfer.receive, sent))
 
     def _check_window_fits(self) -> None:
-        check_fits((len(self.view.series) + 1) * self.grid.cells, _BYTES_PER_VALUE, _COARSER)
+        check_fits((len(self.view.series) + 1) * self.grid.cells, self.bytes_per_value, COARSER)
 
     def _partitions(self, windows: int) -> int:
         has_scratch = bool(self.session.workspace.lease)
         return partition_count(self.criteria) if has_scratch and windows < _MANY_WINDOWS else 1
 
-    def _partitioned(
-        self, starts: list[int], use: Callable[[Pairs], T], held: bool
-    ) -> list[Outcome[T]]:
-        stretches = [self.view.stretch(range(start, start + self.grid.cells)) for start in starts]
-        return [
-            search_partitioned(
-                self.session,
-                self.criteria,
-                stretch,
-                use,
-                held_windows=held * (len(starts) - place),
-                share=1 / (len(starts) - place),
-            )
-            for place, stretch in enumerate(stretches)
-        ]
+    def _partitioned(self, runs: list[range], use: Callable[[Pairs], T], held: bool) -> list[T]:
+        """Search one window after another, each with all the workers."""
+        executor, workspace, pieces = self.session.executor, self.session.workspace, []
+        stretches = [self.grid.stretch(range(start, start + 1)) for run in runs for start in run]
+        for place, stretch in enumerate(stretches):
+            left = len(stretches) - place
+            steps = partial(search_partitioned, self.criteria, stretch, use, held * left)
+            job = MatrixJob(steps, math.prod(stretch.shape), speed=1 / 4)
+            found, tally = run_in_steps(executor, workspace, job, "Correlating", 1 / left)
+            pieces += found
+            self._tally.update(tally)
+        return pieces
 
-    def _whole(self, runs: list[range], use: Callable[[Pairs], T], held: bool) -> list[Outcome[T]]:
-        """A task that expects far more than its share of memory declines, so that it adds up."""
-        stretches = [self.view.stretch(self.grid.cells_of(run)) for run in runs]
-        tasks = [
-            partial(search_run, self.criteria, stretch, run, use)
-            for stretch, run in zip(stretches, runs, strict=True)
-        ]
-        work = sum(s.readings for s in stretches) + self._nanoseconds(sum(map(len, runs))) // 100
-        run = partial(self.session.executor.run, label="Correlating", work=work)
-        room = free_memory() / BYTES_PER_PAIR if held else math.inf
-        outcomes = run([partial(task, room / len(tasks)) for task in tasks])
-        declined = [place for place, outcome in enumerate(outcomes) if outcome.declined]
-        if declined:
-            expected = sum(outcome.declined + outcome.tally["pairs"] for outcome in outcomes)
-            check_fits(round(expected), BYTES_PER_PAIR, FEWER)
-            again = run([partial(tasks[place], math.inf) for place in declined])
-            for place, outcome in zip(declined, again, strict=True):
-                outcomes[place] = outcome
-        return outcomes
+    def _whole(self, runs: list[range], use: Callable[[Pairs], T], held: bool) -> list[T]:
+        """Deal out whole windows.
 
-    def _cut(self, runs: list[range]) -> list[range]:
-        """Into an even number of equal tasks of about a second or less, which fit in memory."""
-        windows, criteria = sum(map(len, runs)), self.criteria
-        seconds = self._nanoseconds(windows) / 1e9
-        fitting = max(1, _VALUES_PER_TASK // max(1, criteria.series) // self.grid.step)
-        tasks = max(min(1024, math.ceil(seconds)), -(-windows // fitting))
-        tasks += tasks % 2 if tasks > 1 or seconds > 0.2 else 0
-        size = max(1, -(-windows // max(1, tasks)))
-        if windows // size > _MOST_TASKS:
-            raise StreamCubeError(
-                f"{windows:,} windows of {criteria.series:,} series are too many to search. Use "
-                "longer cells with rollup(window=...), compact(), or select less time."
-            )
-        return [part for run in runs for part in _evenly(run, -(-len(run) // size))]
+        A task that expects more than its share of the memory declines, and is run again only if
+        the pairs of all tasks would fit.
+        """
+        cut = {starts: self.grid.stretch(starts) for starts in self._tasks_of(runs)}
+        tasks = [partial(search_windows, self.criteria, cut[starts], starts, use) for starts in cut]
+        reading = sum(stretch.readings for stretch in cut.values())
+        work = reading + round(self._seconds(sum(map(len, runs))) * 1e7)
+        room = free_memory() / BYTES_PER_PAIR / len(tasks) if held else math.inf
+        found = self._run([partial(task, room) for task in tasks], "Correlating", work)
+        if declined := [place for place, pieces in enumerate(found) if pieces is None]:
+            check_fits(self._tally.pop("expected") + self._tally["passing"], BYTES_PER_PAIR, FEWER)
+            again = self._run([partial(tasks[n], math.inf) for n in declined], "Correlating", work)
+            for place, pieces in zip(declined, again, strict=True):
+                found[place] = pieces
+        return [piece for pieces in found for piece in pieces or ()]
 
-    def _nanoseconds(self, windows: int) -> int:
-        """A rough guess at the work."""
+    def _tasks_of(self, runs: list[range]) -> list[range]:
+        return [own for run in runs for own in self._cut(run, task_count(self._seconds(len(run))))]
+
+    def _seconds(self, windows: int) -> float:
+        """Guess how long the search of so many windows takes."""
         criteria = self.criteria
         is_few = has_few_pairs(criteria)
         per_cell = 5 * criteria.series + criteria.possible_pairs * (1 if is_few else 0.002)
-        return round(windows * (criteria.length * per_cell + (0 if is_few else 500_000)))
+        return windows * (criteria.length * per_cell + (0 if is_few else 500_000)) / 1e9
 
-    def _report(self, tally: Counter[str], windows: int) -> None:
+    def _describe_cut_off(self) -> str:
+        criteria, least = self.criteria, self.criteria.min_overlap
+        if least > criteria.length:
+            return f"No cut-off can be met: a pair must share {least:,} cells"
+        if self.spec.threshold is None:
+            pairs = f"pairs that share at least {least:,} cells"
+            return f"No cut-off: {pairs} are ranked by {self._strength}"
+        text = f"Cut-off: {self._strength} >= {criteria.cuts[-1]:.6f} at n = {criteria.length:,}"
+        text += f", {criteria.cuts[least]:.6f} at n = {least:,}"
+        text += "; higher where series drift" * (criteria.test == "effective")
+        return text + "; then Benjamini-Hochberg in each window" * self.spec.fdr
+
+    def _report(self) -> None:
+        super()._report()
+        spec, tally = self.spec, self._tally
         sent = tally["series"] + tally["replicas"]
         bases = {key.split()[1]: uses for key, uses in tally.items() if key.startswith("basis ")}
         self.stats |= {
-            "windows": windows,
-            "pairs_possible": tally["possible"],
-            "pairs_computed": min(tally["computed"], tally["possible"]),
-            "pruning_power": max(0.0, 1 - tally["computed"] / (tally["possible"] or math.nan)),
-            "partitions": self._partitions(windows) if tally else 1,
+            "partitions": tally["partitions"] or 1,
             "replication_rate": sent / tally["series"] if sent else 1.0,
             "values_shuffled": sent * self.grid.cells,
-            "latency": tally["microseconds"] / 1e6 / max(1, windows),
+            "latency": tally["microseconds"] / 1e6 / max(1, tally["windows"]),
             "basis": max(sorted(bases), key=bases.__getitem__, default="products"),
             "windows_reusing": tally["reused"],
         }
-        is_guarded = self.spec.test == "effective" and self.spec.threshold is not None
-        if not is_guarded and self.spec.options.method != "cosine":
-            remedy = ", or allow for drift with test='effective'" * self.spec.has_p_values
-            drifting, pairs = tally["drifting"], tally["pairs"]
-            self.warnings += drift_warnings(self.spec.view, drifting, pairs, remedy=remedy)
+        is_guarded = spec.test == "effective" and spec.threshold is not None
+        if not is_guarded and self.options.method != "cosine":
+            remedy = ", or allow for drift with test='effective'" * spec.has_p_values
+            self.warnings = drift_warnings(spec.view, tally["drifting"], tally["passing"], remedy)
 
 
-class CorrelationPlan(PairsPlan):
-    @cached_property
-    def columns(self) -> pa.Schema:
-        times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
-        pair = [("a", pa.string()), ("b", pa.string()), ("r", pa.float64()), ("n", pa.int64())]
-        return pa.schema([*times, *pair, ("p", pa.float64()), ("p_effective", pa.float64())])
+class CorrelationPlan(CorrelationSearch):
+    """A row for each pair in each window."""
 
-    @cached_property
-    def description(self) -> Description:
-        return self.grid.describe(keys=("a", "b"))
+    fields = (
+        *(("a", pa.string()), ("b", pa.string()), ("r", pa.float64()), ("n", pa.int64())),
+        *(("p", pa.float64()), ("p_effective", pa.float64())),
+    )
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        runs = self.windows_in(spans)
-        return self.search(runs, partial(_sink_rows, sink, self.maker), held=False)
+        return self._search(self._windows_in(spans), partial(self._rows.sink, sink), held=False)
 
     def collect(self) -> pa.Table:
         """Workers send numbers, and names are added here, which moves far fewer bytes."""
-        pieces = self.held_pairs(self.windows_in([ALWAYS]))
-        return pa.concat_tables(transfer.merge(pieces, self.maker.rows))
-
-
-def _evenly(run: range, parts: int) -> list[range]:
-    return [run[len(run) * part // parts : len(run) * (part + 1) // parts] for part in range(parts)]
-
-
-def _describe_cut(criteria: Criteria) -> str:
-    strength = {"positive": "r", "negative": "-r", "both": "|r|"}[criteria.options.sign]
-    least = criteria.min_overlap
-    if least > criteria.length:
-        return f"No cut-off can be met: a pair must share {least:,} cells"
-    if criteria.threshold is None:
-        return f"No cut-off: pairs that share at least {least:,} cells are ranked by {strength}"
-    text = f"Cut-off: {strength} >= {criteria.cuts[-1]:.6f} at n = {criteria.length:,}"
-    text += f", {criteria.cuts[least]:.6f} at n = {least:,}"
-    text += "; higher where series drift" * (criteria.test == "effective")
-    return text + "; then Benjamini-Hochberg in each window" * criteria.fdr
-
-
-def _sink_rows(sink: Callable[[pa.Table, Span], T], maker: RowMaker, pairs: Pairs) -> T:
-    return sink(maker.rows(pairs), maker.span(pairs.start))
+        pieces = self._held_pairs(self._windows_in([ALWAYS]))
+        return pa.concat_tables(transfer.merge(pieces, self._rows.of))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamcube.cube.tasks import batches
 from streamcube.mining.correlation.bases import SAMPLE_ROWS, Basis, choose_basis, sample_of
 from streamcube.mining.correlation.boxes import BATCH, Boxes, passing_keys
 from streamcube.mining.correlation.criteria import Criteria
@@ -18,7 +19,7 @@ FEW_SERIES = 48
 LEAST_ALIKE = 128
 """Fewer series with the same gaps are not worth boxes of their own."""
 
-Candidates = Iterator[tuple[np.ndarray, int | None]]
+_KeyBatches = Iterator[tuple[np.ndarray, int | None]]
 """Batches of keys, each with the sign that it is searched for, or None for any."""
 
 
@@ -36,14 +37,13 @@ class WindowSearch:
         self._chosen: dict[tuple[int, float, int], Basis] = {}
 
     def pairs(
-        self, window: Window, classes: np.ndarray | None, home: np.ndarray | None = None
+        self, window: Window, classes: np.ndarray, home: np.ndarray | None = None
     ) -> Iterator[Pairs]:
         """Passing pairs within each class; if `home` is given, those with a series at home.
 
         When searching by rank, they include each home series' strongest, and may repeat.
         """
         home = np.ones(len(window.counts), dtype=bool) if home is None else home
-        classes = np.zeros(len(home), np.int64) if classes is None else classes
         members = window.usable[np.argsort(classes[window.usable], kind="stable")]
         firsts = run_starts(classes[members])
         sizes = np.diff(firsts, append=len(members))
@@ -72,7 +72,7 @@ class WindowSearch:
         if self._given is None and key not in self._chosen:
             sample = window.unit[sample_of(ids, SAMPLE_ROWS)]
             sides = self.criteria.options.sides
-            self._chosen[key] = choose_basis(sample, self.criteria.basis, cut, sides, partners)
+            self._chosen[key] = choose_basis(sample, self.criteria.spec.basis, cut, sides, partners)
         basis = self._given or self._chosen[key]
         self.tally[f"basis {basis.name}"] += 1
         return basis
@@ -96,7 +96,7 @@ class WindowSearch:
 
     def _candidates(
         self, window: Window, rows: np.ndarray, columns: np.ndarray, floors: np.ndarray | None
-    ) -> Candidates:
+    ) -> _KeyBatches:
         """Rows against columns; and without `floors`, against each other too."""
         patterns, sizes = np.unique(window.patterns[rows], return_counts=True)
         for pattern in patterns[sizes >= LEAST_ALIKE]:
@@ -116,7 +116,7 @@ class WindowSearch:
         rows: np.ndarray,
         columns: np.ndarray | None,
         floors: np.ndarray | None,
-    ) -> Candidates:
+    ) -> _KeyBatches:
         pairs = len(rows) * (len(rows) - 1) // 2 if columns is None else len(rows) * len(columns)
         if pairs:
             self.tally["computed"] += pairs
@@ -124,7 +124,7 @@ class WindowSearch:
 
     def _by_boxes(
         self, window: Window, rows: np.ndarray, columns: np.ndarray, floors: np.ndarray | None
-    ) -> Candidates:
+    ) -> _KeyBatches:
         mirrored = floors is None
         pairs = len(rows) * len(columns) + mirrored * len(rows) * (len(rows) - 1) // 2
         if not pairs:
@@ -154,7 +154,5 @@ def _pairs_within(firsts: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[np.nd
     """Every pair of places within each run, in batches."""
     for size in np.unique(sizes[sizes > 1]):
         a, b = np.triu_indices(size, 1)
-        runs, at_once = firsts[sizes == size, None], max(1, BATCH // len(a))
-        for start in range(0, len(runs), at_once):
-            batch = runs[start : start + at_once]
+        for batch in batches(firsts[sizes == size, None], BATCH // len(a)):
             yield (batch + a).ravel(), (batch + b).ravel()

@@ -25,9 +25,7 @@ _MOST_CANDIDATES_PER_SERIES = 100
 
 def windows_per_run(criteria: Criteria, step: int) -> int:
     """Ranks change from window to window, and so do the floors of a search by rank."""
-    if criteria.options.method == "spearman" or criteria.searches_by_rank:
-        return 1
-    if criteria.classes is not None:
+    if criteria.options.method == "spearman" or criteria.searches_by_rank or criteria.options.same:
         return 1
     return 1 + int(criteria.length * _MOST_SHIFT) // step
 

@@ -3,85 +3,65 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamcube.cube.plan import check_fits
+from streamcube.cube.tasks import batch_slices, batches, grouped
 from streamcube.mining.correlation import counting
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs, strongest
+from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs, strongest
 from streamcube.mining.correlation.search import WindowSearch, has_few_pairs
 from streamcube.mining.correlation.sliding import Shortlist, windows_per_run
 from streamcube.mining.correlation.window import Window, keys_of
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.series import count_pairs
 from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")
-BYTES_PER_PAIR = 220
-"""At the peak, on the way to a frame."""
-FEWER = (
-    "Raise the threshold, keep fewer pairs with top=, of= or same=, ask for .groups(), "
-    "or materialize the pairs (without fdr) and use sql()."
-)
 _PAIRS_PER_PIECE = 1 << 20
 _STACKED_VALUES = 1 << 18
 _SAMPLED_WINDOWS = 8
 
 
-@dataclass
-class Outcome(Generic[T]):
-    pieces: list[T] = field(default_factory=list)
-    tally: Counter[str] = field(default_factory=Counter)
-    declined: float = 0.0
-    """If the task was not done, the pairs that it expected."""
-
-
-def search_run(
+def search_windows(
     criteria: Criteria,
     stretch: ViewStretch,
     starts: range,
     use: Callable[[Pairs], T],
     allowance: float,
-) -> Outcome[T]:
-    """Hand the pairs of these windows to `use`, unless there look to be more than `allowance`."""
+) -> tuple[list[T] | None, Counter[str]]:
+    """Hand these windows' pairs to `use`; or give None, if more than `allowance` are expected."""
     began = time.perf_counter()
     values = stretch.read_by_pieces()
     if counting.most_pairs(criteria) * len(starts) > allowance:
         expected = _expected(criteria, values, starts)
         if expected > allowance:
-            return Outcome(declined=expected)
+            return None, Counter(expected=round(expected))
     search = WindowSearch(criteria)
     found = (_stacked if has_few_pairs(criteria) else _one_by_one)(search, values, starts)
     pieces = deliver(found, use, search.tally)
     search.tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
-    return Outcome(pieces, search.tally)
+    return pieces, search.tally
 
 
 def deliver(found: Iterable[Pairs], use: Callable[[Pairs], T], tally: Counter[str]) -> list[T]:
-    """Apply `use` to ordered pieces of a fair size, none empty."""
-    pieces: list[T] = []
-    held: list[Pairs] = []
-    rows = 0
-    for pairs in found:
-        tally["pairs"] += len(pairs)
-        tally["drifting"] += int(np.count_nonzero(pairs.drifting))
-        held.append(pairs)
-        if (rows := rows + len(pairs)) >= _PAIRS_PER_PIECE:
-            pieces.append(use(Pairs.concat(held).ordered()))
-            held, rows = [], 0
-    return [*pieces, use(Pairs.concat(held).ordered())] if rows else pieces
+    """Count the pairs, and apply `use` to them in ordered pieces of a fair size, none empty."""
+    pieces = []
+    for group in grouped(filter(len, found), len, _PAIRS_PER_PIECE):
+        pairs = Pairs.concat(group).ordered()
+        tally.update(passing=len(pairs), drifting=int(np.count_nonzero(pairs.drifting)))
+        pieces.append(use(pairs))
+    return pieces
 
 
-def count_window(tally: Counter[str], counts: np.ndarray, classes: np.ndarray | None) -> None:
-    sizes = np.array([np.count_nonzero(counts)])
-    if classes is not None:
-        sizes = np.bincount(classes[counts > 0])
-    tally["possible"] += int((sizes * (sizes - 1) // 2).sum())
-    tally["series"] += int(sizes.sum())
+def count_window(tally: Counter[str], counts: np.ndarray, classes: np.ndarray) -> None:
+    """Add a window's usable series, and their possible pairs, to the tally."""
+    tally.update(possible=count_pairs(classes[counts > 0]), series=int(np.count_nonzero(counts)))
 
 
 def _expected(criteria: Criteria, values: np.ndarray, starts: range) -> float:
@@ -94,27 +74,26 @@ def _expected(criteria: Criteria, values: np.ndarray, starts: range) -> float:
 def _one_by_one(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:
     criteria = search.criteria
     offsets = range(0, starts[-1] - starts[0] + 1, starts.step)
-    at_once = windows_per_run(criteria, starts.step)
-    for first in range(0, len(offsets), at_once):
-        run = offsets[first : first + at_once]
+    for run in batches(offsets, windows_per_run(criteria, starts.step)):
         shortlist = Shortlist.of(search, values, run)
         for offset in run:
             window = Window.of(criteria, values, offset)
             count_window(search.tally, window.counts, criteria.classes)
+            found: Iterable[Pairs]
             if shortlist is None:
                 found = search.pairs(window, criteria.classes)
             else:
                 found = shortlist.pairs(search, window)
             if criteria.needs_whole_windows:
                 own = [values[:, offset : offset + criteria.length]]
-                whole = counting.settled(_whole(found), criteria, window.counts, window.gaps, own)
-                found = iter([whole])
+                pairs = _whole(found)
+                found = [counting.select_pairs(pairs, criteria, window.counts, window.gaps, own)]
             for pairs in found:
                 pairs.start[:] = starts[0] + offset
                 yield pairs
 
 
-def _whole(found: Iterator[Pairs]) -> Pairs:
+def _whole(found: Iterable[Pairs]) -> Pairs:
     held, rows = [], 0
     for pairs in found:
         held.append(pairs)
@@ -126,29 +105,27 @@ def _stacked(search: WindowSearch, values: np.ndarray, starts: range) -> Iterato
     """Windows with few pairs are searched many at a time, as classes of one tall window."""
     criteria, series = search.criteria, len(values)
     windows = sliding_window_view(values, criteria.length, axis=1)[:, :: starts.step]
-    classes = np.zeros(series, np.int64) if criteria.classes is None else criteria.classes
-    at_once = max(1, _STACKED_VALUES // (series * criteria.length))
-    for first in range(0, len(starts), at_once):
-        stack = windows[:, first : first + at_once].swapaxes(0, 1)
+    for some in batch_slices(len(starts), _STACKED_VALUES // (series * criteria.length)):
+        stack = windows[:, some].swapaxes(0, 1)
         window = Window.of(criteria, stack.reshape(-1, criteria.length))
-        tall_classes = (np.arange(len(stack))[:, None] * series + classes).ravel()
+        tall_classes = (np.arange(len(stack))[:, None] * series + criteria.classes).ravel()
         if criteria.of is None:
             count_window(search.tally, window.counts, tall_classes)
             pairs = Pairs.concat(search.pairs(window, tall_classes))
         else:
             pairs = _partners(search, window, tall_classes)
         place, a = np.divmod(pairs.a, series)
-        start = starts[first] + place.astype(np.int64) * starts.step
+        start = starts[some.start] + place.astype(np.int64) * starts.step
         pairs = replace(pairs, start=start, a=a, b=pairs.b % series).ordered()
-        if not criteria.fdr:
+        if not criteria.spec.fdr:
             yield strongest(pairs, criteria.options)
             continue
         edges = [*run_starts(pairs.start), len(pairs)]
         for own in (pairs[low:high] for low, high in pairwise(edges)):
-            row = (own.start[0] - starts[first]) // starts.step * series
+            row = (own.start[0] - starts[some.start]) // starts.step * series
             rows = slice(row, row + series)
             counts, gaps = window.counts[rows], window.gaps[rows]
-            yield counting.settled(own, criteria, counts, gaps, [window.values[rows]])
+            yield counting.select_pairs(own, criteria, counts, gaps, [window.values[rows]])
 
 
 def _partners(search: WindowSearch, window: Window, classes: np.ndarray) -> Pairs:

@@ -20,8 +20,8 @@ PAIRS_PER_CHUNK = 1 << 17
 _SAMPLES_PER_CHUNK = 32
 
 
-def send(workspace: Workspace, pairs: Pairs) -> Pairs | Path:
-    if len(pairs) <= MOST_PAIRS_SENT or not workspace.lease:
+def send(workspace: Workspace | None, pairs: Pairs) -> Pairs | Path:
+    if len(pairs) <= MOST_PAIRS_SENT or workspace is None or not workspace.lease:
         return pairs
     return write_columns(workspace, vars(pairs))
 

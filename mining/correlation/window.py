@@ -88,12 +88,12 @@ class Window:
 
     def _tested(self, a: np.ndarray, b: np.ndarray, r: np.ndarray, n: np.ndarray) -> Pairs:
         criteria = self.criteria
-        side, threshold = sum(criteria.options.sides), criteria.threshold or 0.0
+        side, threshold = sum(criteria.options.sides), criteria.spec.threshold or 0.0
         p, p_effective = p_values((a, b, r, n), self.memory, side, threshold)
         memory = self.memory.astype(np.float32)
         drifting = are_drifting(memory.take(a), memory.take(b))
         pairs = Pairs(np.zeros(len(r), np.int64), a, b, r, n, p, p_effective, drifting)
-        return pairs[p_effective <= criteria.alpha] if criteria.test == "effective" else pairs
+        return pairs[p_effective <= criteria.spec.alpha] if criteria.test == "effective" else pairs
 
 
 def distinct_rows(words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ included, so the lags that can still win are then summed directly.
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.lag.compiled import inlined, summing
 from streamcube.mining.lag.direct import bounded_scores
 from streamcube.mining.lag.search import Candidates, LagSearch, Scores
@@ -30,11 +31,8 @@ def fourier_scores(
     scores = Scores.failing(len(pairs), len(starts))
     columns = np.arange(starts.start, starts.stop, starts.step)
     items = max(4, _CELLS_AT_ONCE // size)
-    pairs_at_once = max(1, items // len(starts))
-    for first_pair in range(0, len(pairs), pairs_at_once):
-        rows = slice(first_pair, first_pair + pairs_at_once)
-        for first in range(0, len(starts), items):
-            some = slice(first, first + items)
+    for rows in batch_slices(len(pairs), items // len(starts)):
+        for some in batch_slices(len(starts), items):
             bounds = _fourier_bounds(values, pairs[rows], columns[some], search, size)
             found = bounded_scores(values, pairs[rows], columns[some], search, bounds)
             scores.put((rows, some), found)
@@ -50,18 +48,17 @@ def float32_scores(
     ends = np.empty((len(values), 4, search.max_lag + 1))
     # Zeros at the end let every sum be a whole number of vectors long.
     short = np.zeros((len(values), search.width + _VECTOR), np.float32)
-    at_once = max(1, _CELLS_AT_ONCE // (search.max_lag + 1))
     for window, start in enumerate(starts):
         column = np.array([start])
         _standardize(values, rows, column, search.width, windows)
         _sum_all_overlaps(windows, ends)
         short[:, : search.width] = windows
-        for first in range(0, len(pairs), at_once):
-            some = pairs[first : first + at_once]
+        for part in batch_slices(len(pairs), _CELLS_AT_ONCE // (search.max_lag + 1)):
+            some = pairs[part]
             bounds = np.full((len(some), 2, search.max_lag + 1), -1.0)
             _bound_listed(short, ends, some.arrays, search, bounds)
             found = bounded_scores(values, some, column, search, bounds)
-            scores.put((slice(first, first + at_once), slice(window, window + 1)), found)
+            scores.put((part, slice(window, window + 1)), found)
     return scores
 
 

@@ -40,16 +40,17 @@ class Checkpoints:
         return [file.span for file in snapshot.damaged(spare)]
 
     def latest(self, until: int) -> int | None:
-        """The time of the last one that rests only on windows that start before `until`."""
+        """The position of the last one that rests only on windows before the time `until`."""
         span, lost = Span(-FOREVER, until + 1), self.lost
         for file in reversed(self._files):
             if file.span.overlaps(span) and file.span not in lost:
                 found = self._read(file, span, "max(epoch_us(time))")[0][0].as_py()
                 if found is not None:
-                    return int(found)
+                    return self.grid.view.position(found)
         return None
 
-    def read(self, time: int) -> np.ndarray:
+    def read(self, position: int) -> np.ndarray:
+        time = self.grid.view.time(position)
         span, names = Span(time, time + 1), self.grid.view.series.names
         rows = pa.concat_tables(
             self._read(file, span, "*") for file in self._files if file.span.overlaps(span)
@@ -63,9 +64,9 @@ class Checkpoints:
         runs["lead"][a > b] *= -1  # one of them has been renamed since
         return runs
 
-    def write(self, time: int, runs: np.ndarray) -> DataFile:
+    def write(self, position: int, runs: np.ndarray) -> DataFile:
         """Series are stored by name, since a new one changes the others' numbers."""
-        view = self.grid.view
+        view, time = self.grid.view, self.grid.view.time(position)
         a, b = map(view.series.names.take, members(runs))
         times = pa.array(np.full(len(runs), time), pa.timestamp("us", "UTC"))
         rows = pa.table({"time": times, "a": a, "b": b, **{f: runs[f].copy() for f in _FIELDS}})

@@ -1,143 +1,93 @@
 """The plan of a search for lagged correlation."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain, product
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.description import RECENT_CELLS, Description
+from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_LAG_PAIRS
 from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import Plan, check_fits, time_type
-from streamcube.cube.specs import from_json
-from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.tables import Resumed, Sink
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
-from streamcube.cube.views.transforms.compact import Compact
+from streamcube.cube.tasks import batches, task_count
+from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.mining.drift import drift_warnings
-from streamcube.mining.lag import cutting, episodes, upkeep
-from streamcube.mining.lag.carrying import Carrier
-from streamcube.mining.lag.checkpoints import Checkpoints
-from streamcube.mining.lag.rows import RowMaker, in_order, lag_columns
-from streamcube.mining.lag.sampling import expected_rows
+from streamcube.mining.lag import episodes
+from streamcube.mining.lag.rows import LagRows, in_order, lag_columns
 from streamcube.mining.lag.scoring import cheapest
 from streamcube.mining.lag.search import LagSearch
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.mining.lag.tasks import LagSettings, LagTask, begin_in, left_edge
-from streamcube.mining.lag.tiles import Tile, tiles_of
-from streamcube.mining.mined_view import MinedView
+from streamcube.mining.lag.tasks import LagSettings, LagTask, pass_rates
+from streamcube.mining.lag.tiles import Tile, sample_of, share_out, tiles_of
 from streamcube.mining.options import LEAST_OVERLAP
-from streamcube.mining.windows import WindowGrid
+from streamcube.mining.pair_plan import COARSER, PairPlan
+from streamcube.mining.series import count_pairs
 
 T = TypeVar("T")
 _BYTES_PER_ROW = 240
-_BYTES_PER_VALUE = 64
 _ROWS_PER_CHUNK = 1 << 21
 _WORK_PER_SECOND = 50_000_000
+_NANOSECONDS_PER_VALUE = 25
+_SAMPLED_WINDOWS, _SAMPLED_STRETCHES = 32, 4
 _FEWER = "Raise the threshold, use top=, of= or same=, or materialize it and use sql()."
-_COARSER = "Use a shorter length, longer cells with rollup(window=...), compact(), or select less."
 
 
-class LagPlan(Plan):
+class LagPlan(PairPlan):
+    """A row for each pair in each window in which it passes."""
+
+    spec: LagSpec
+    bytes_per_value = 64
+
     def __init__(self, session: Session, spec: LagSpec) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
         width = None if spec.length is None else spec.length + spec.max_lag
-        self.grid = WindowGrid(self.view, width, spec.step)
-        self._tally = Counter[str]()
+        super().__init__(session, spec, spec.options, width, spec.step)
+        self.grid = replace(self.grid, needs_whole_series=bool(self._shape))
 
     @cached_property
     def columns(self) -> pa.Schema:
         return lag_columns(time_type(self.session))
 
-    @property
-    def extent(self) -> Span:
-        return self.grid.extent
-
     @cached_property
     def description(self) -> Description:
-        reach = 0 if self.spec.by_window else RECENT_CELLS
-        return self.grid.describe(keys=("leader", "follower"), reach=reach)
+        return self.grid.describe(keys=("leader", "follower"))
 
     def for_rule(self, named: frozenset[str]) -> Plan:
         """A rule makes its own episodes of the windows."""
         return LagPlan(self.session, replace(self.spec, by_window=True))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        if not (runs := self._windows_in(spans)):
-            return []
-        return self._search(runs, partial(self._maker.sink, sink))
+        runs = self._windows_in(spans)
+        return self._search_all(runs, partial(self._rows.sink, sink)) if runs else []
 
     def collect(self) -> pa.Table:
         """Workers send numbers, and names are added here, which moves far fewer bytes."""
         if not (runs := self._windows_in([ALWAYS])):
             return self.columns.empty_table()
         self._check_rows_fit(runs)
-        rows = episodes.concat(self._search(runs, _as_they_are))
+        rows = episodes.concat(self._search_all(runs, np.asarray))
         check_fits(len(rows), _BYTES_PER_ROW - rows.itemsize, _FEWER)
-        rows = in_order(rows)
-        chunks = (rows[at : at + _ROWS_PER_CHUNK] for at in range(0, len(rows), _ROWS_PER_CHUNK))
-        return pa.concat_tables([self.columns.empty_table(), *map(self._maker.rows, chunks)])
+        tables = map(self._rows.of, batches(in_order(rows), _ROWS_PER_CHUNK))
+        return pa.concat_tables([self.columns.empty_table(), *tables])
 
-    def explain(self) -> str:
+    def summary(self) -> str:
         if not (runs := self._windows_in([ALWAYS])):
-            return f"{self.spec}\nThere is no pair of series to search."
-        settings, series = self._settings, len(self.view.series)
-        tasks = sum(len(cutting.cut(settings, self._tiles, series, run)) for run in runs)
-        how = settings.method + ", after exact pruning" * any(map(settings.screens, self._tiles))
+            return "There is no pair of series to search."
+        spec, settings, tiles = self.spec, self._settings, self._tiles
+        tasks = sum(len(self._tasks_of(run)) for run in runs)
+        how = settings.method + ", after exact pruning" * any(map(settings.screens, tiles))
         how += f", after the lossy shape filter {settings.shape}" * bool(settings.shape)
-        strength = {"positive": "r", "negative": "-r", "both": "|r|"}[self.spec.options.sign]
-        lines = [
-            str(self.spec),
-            f"{series:,} series, {sum(map(len, self._tiles)):,} pairs, {sum(map(len, runs)):,} "
-            f"windows of {self.grid.cells:,} cells: {tasks:,} tasks, by {how}",
-            f"Cut-off: {strength} >= {self.spec.threshold:g} at a lag of {self.spec.min_lag:,} to "
-            f"{self.spec.max_lag:,} cells, with n >= {settings.search.min_overlap:,}",
-        ]
-        return "\n".join(lines + self.view.describe_sources())
-
-    def stale(self, table: Table) -> list[Span]:
-        changed = self.grid.stale(table)
-        if changed and self._is_indivisible:
-            return union([hull([table.extent, self.extent])])
-        return changed if self.spec.by_window else upkeep.stale_episodes(self.grid, table, changed)
-
-    def resume(self, table: Table, sink: Sink) -> Resumed:
-        checkpoints = Checkpoints(self.grid, table)
-        changed = [] if self.spec.by_window or self._is_indivisible else self.grid.stale(table)
-        stale_states = checkpoints.lost + [upkeep.resting_on(self.grid, s) for s in changed[:1]]
-        stale_states.append(Span(-FOREVER, self.session.snapshot.dropped_before))
-        if changed and self.grid.starts and upkeep.is_worth_carrying(checkpoints, changed):
-            carrier = Carrier(checkpoints, self._maker, self._scan_between, self._first_readable())
-            onwards = Span(changed[0].start, hull([table.extent, self.extent]).stop)
-            spans, files = carrier.redo(onwards, sink)
-        else:
-            files = self.run(spans := self.stale(table), sink)
-        return Resumed(union(spans), files, union(stale_states))
-
-    def holds_from(self, time: int) -> int:
-        needed = self.grid.holds_from(time)
-        if needed == FOREVER:
-            return needed
-        if self._is_indivisible:
-            return self.view.plan.earliest_needed([ALWAYS])
-        for table in () if self.spec.by_window else self.session.snapshot.tables.values():
-            if from_json(table.spec) == self.spec:
-                needed = min(needed, upkeep.first_needed(self.grid, table, time))
-        return needed
-
-    @property
-    def _is_indivisible(self) -> bool:
-        """Whether any change can alter every row."""
-        spec = self.spec
-        return spec.length is None or spec.shape is not None or Compact() in spec.view.steps
+        return (
+            f"{len(self.view.series):,} series, {sum(map(len, tiles)):,} pairs, "
+            f"{sum(map(len, runs)):,} windows of {self.grid.cells:,} cells: {tasks:,} tasks, "
+            f"by {how}\nCut-off: {self._strength} >= {spec.threshold:g} at a lag of "
+            f"{spec.min_lag:,} to {spec.max_lag:,} cells, with n >= {settings.search.min_overlap:,}"
+        )
 
     @property
     def _shape(self) -> str | None:
@@ -164,15 +114,9 @@ class LagPlan(Plan):
         )
 
     @cached_property
-    def _of(self) -> int | None:
-        of = self.spec.options.of
-        return None if of is None else self.view.series.find(of)
-
-    @cached_property
     def _tiles(self) -> list[Tile]:
-        classes = self.view.series.classes(self.spec.options.same)
-        sizes = np.bincount(classes)
-        if self._of is None and (pairs := int((sizes * (sizes - 1) // 2).sum())) > MOST_LAG_PAIRS:
+        classes = self.view.series.classes(self.options.same)
+        if self._of is None and (pairs := count_pairs(classes)) > MOST_LAG_PAIRS:
             raise StreamCubeError(
                 f"{len(classes):,} series make {pairs:,} pairs, and the limit is "
                 f"{MOST_LAG_PAIRS:,}. Use of= or same=, a coarser level, or select fewer series."
@@ -180,12 +124,12 @@ class LagPlan(Plan):
         return tiles_of(classes, self._of, halved=len(self.grid.starts) == 1)
 
     @cached_property
-    def _maker(self) -> RowMaker:
+    def _rows(self) -> LagRows:
         names, search = self.view.series.names, self._settings.search
-        return RowMaker(self.columns, names, self.view.axis, search, self._of)
+        return LagRows(self.columns, names, self.view.axis, search, self._of)
 
     def _windows_in(self, spans: list[Span]) -> list[range]:
-        """A table whose windows have all gone is emptied, but a new query is refused."""
+        """The runs of windows to search. A table may have none, but a new query is refused."""
         if spans == [ALWAYS] and not self.session.snapshot.is_settled:  # a schedule waits for data
             self._check_lag_fits()
             self.grid.check_any()
@@ -193,11 +137,9 @@ class LagPlan(Plan):
         runs = self.grid.starting_in(spans)
         if not runs or self.grid.cells - self.spec.max_lag < LEAST_OVERLAP or not self._tiles:
             return []
-        if not self._shape:  # which segments whole series
-            runs = self.grid.worth_searching(runs)
-        self.grid.check_dense(runs)
+        runs = self.grid.worth_searching(runs)
         cells = len(self.view.positions) if self._shape else self.grid.cells
-        check_fits((len(self.view.series) + 4) * cells, _BYTES_PER_VALUE, _COARSER)
+        check_fits((len(self.view.series) + 4) * cells, self.bytes_per_value, COARSER)
         return runs
 
     def _check_lag_fits(self) -> None:
@@ -220,101 +162,79 @@ class LagPlan(Plan):
             per_window = min(per_window, top * len(self.view.series))
         most = per_window * sum(map(len, runs))
         if most * _BYTES_PER_ROW > free_memory():
-            expected = sum(expected_rows(self._settings, self._tiles, self.grid, r) for r in runs)
-            check_fits(min(most, expected), _BYTES_PER_ROW, _FEWER)
+            check_fits(min(most, sum(map(self._expected_rows, runs))), _BYTES_PER_ROW, _FEWER)
 
-    def _search(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:
+    def _expected_rows(self, run: range) -> int:
+        """Estimate the rows of these windows, from some pairs in a few short stretches of them."""
+        fitting = min(self._cells_per_task, self.grid.cells) // run.step
+        size = min(len(run), _SAMPLED_WINDOWS, 1 + max(1, fitting))
+        count = min(_SAMPLED_STRETCHES, -(-len(run) // (3 * size)))
+        samples = [
+            run[first:][:size] for first in np.linspace(0, len(run) - size, count, dtype=int)
+        ]
+        stretches = list(map(self.grid.stretch, samples))
+        task = partial(pass_rates, self._settings, sample_of(self._tiles))
+        tasks = [partial(task, *own) for own in zip(stretches, samples, strict=True)]
+        work = sum(stretch.readings for stretch in stretches)
+        rates = self.session.executor.run(tasks, "Estimating rows", work=work, share=0.05)
+        passing, beginning = np.mean(rates, axis=0)
+        return round((passing + beginning * (len(run) - 1)) * sum(map(len, self._tiles)))
+
+    def _search_all(self, runs: list[range], use: Callable[[np.ndarray], T]) -> list[T]:
+        found = (self._search(run, use, 1 / (len(runs) - place)) for place, run in enumerate(runs))
+        return list(chain.from_iterable(found))
+
+    def _search(self, wanted: range, use: Callable[[np.ndarray], T], share: float) -> list[T]:
+        """Apply `use`, on the workers, to pieces of the rows that begin in these windows."""
         pieces: list[T] = []
-        for place, wanted in enumerate(runs):
-            share = 1 / (len(runs) - place)
-            scan = partial(self._scan, self.grid.starts, wanted, use, pieces, share)
-            if self.spec.by_window:
-                scan(wanted)
-            elif len(joined := self._follow(wanted, scan)):
-                pieces.append(use(joined))
-        self._report()
+        self._scan(wanted, self.grid.starts, wanted, use, pieces, share)
         return pieces
-
-    def _follow(self, wanted: range, scan: Callable[[range], np.ndarray]) -> np.ndarray:
-        """The episodes that begin in `wanted` and cross tasks, read as far as they need."""
-        grid, step = self.grid.starts, self.grid.step
-        floor = self._first_readable()
-        low, high = grid.index(wanted[0]), grid.index(wanted[-1]) + 1
-        low, stride = max(min(floor, low), low - 1), self._settings.together
-        found = scan(grid[low:high])
-        while True:
-            edge = left_edge(grid[low:high], grid[min(floor, low) :])
-            found = episodes.join(found, step, edge)
-            ours = begin_in(found, wanted)
-            if (ours & episodes.undecided(found, step, edge)).any():
-                more, low = grid[max(floor, low - stride) : low], max(floor, low - stride)
-            elif high < len(grid) and (ours & (found["last"] == grid[high - 1])).any():
-                more, high = grid[high : high + stride], min(len(grid), high + stride)
-            else:
-                return found.compress(ours)
-            found, stride = episodes.concat([found, scan(more)]), 2 * stride
-
-    def _first_readable(self) -> int:
-        """The place of the first window that needs no expired reading."""
-        expired = Span(-FOREVER, self.session.snapshot.expired_before)
-        lost = self.grid.starting_in([Span(-FOREVER, hull(self.view.plan.affected(expired)).stop)])
-        return len(lost[0]) if lost and not expired.empty else 0
-
-    def _scan_between(
-        self, span: Span, use: Callable[[np.ndarray], T], pieces: list[T] | None
-    ) -> np.ndarray:
-        """Like `_scan`, as if windows lay on both sides. Without `pieces`, no row is wanted."""
-        found = []
-        for run in self._windows_in([span]):
-            around = range(run.start - run.step, run[-1] + 2 * run.step, run.step)
-            wanted, kept = (around[:1], []) if pieces is None else (run, pieces)
-            found.append(self._scan(around, wanted, use, kept, 0.5, run))
-        self._report()
-        return episodes.concat(found)
 
     def _scan(
         self,
+        starts: range,
         among: range,
         wanted: range,
         use: Callable[[np.ndarray], T],
         pieces: list[T],
         share: float,
-        starts: range,
     ) -> np.ndarray:
-        """Add the complete rows to `pieces`, and return the unfinished episodes."""
-        job, grid = (self._settings, self._tiles, len(self.view.series), starts), self.grid
-        stretch = self.view.stretch
+        """Search windows: add complete rows to `pieces`, and return the unfinished episodes."""
         tasks = [
-            LagTask(self._settings, stretch(grid.cells_of(own)), tiles, own, among, wanted, use)
-            for own, tiles in cutting.cut(*job)
+            LagTask(self._settings, self.grid.stretch(own), tiles, own, among, wanted, use)
+            for own, tiles in self._tasks_of(starts)
         ]
-        work = round(cutting.seconds(*job) * _WORK_PER_SECOND)
-        outcomes = self.session.executor.run(tasks, "Finding lags", work=work, share=share)
+        work = round(self._seconds(starts) * _WORK_PER_SECOND)
+        found = self._run(tasks, "Finding lags", work, share)
+        pieces += chain.from_iterable(used for used, _ in found)
         self._tally["windows"] += len(starts)
-        for outcome in outcomes:
-            pieces += outcome.pieces
-            self._tally += outcome.tally
-        return episodes.concat(outcome.unfinished for outcome in outcomes)
+        self._report()
+        return episodes.concat(unfinished for _, unfinished in found)
+
+    def _tasks_of(self, starts: range) -> list[tuple[range, list[Tile]]]:
+        """Cut by time first, since each task reads every series, and then by tiles.
+
+        But the shape filter segments whole series, and `top` compares all pairs of a window.
+        """
+        wanted, screenings = (
+            task_count(self._seconds(starts)),
+            -(-len(starts) // self._settings.together),
+        )
+        runs = [starts] if self._shape else self._cut(starts, min(wanted, screenings))
+        shares = share_out(self._tiles, 1 if self.options.top else -(-wanted // len(runs)))
+        return list(product(runs, shares))
+
+    def _seconds(self, starts: range) -> float:
+        """Guess how long it takes to read and search these windows."""
+        reading = len(self.view.series) * len(self.grid.cells_of(starts)) * _NANOSECONDS_PER_VALUE
+        return (reading + len(starts) * sum(map(self._settings.nanoseconds, self._tiles))) / 1e9
 
     def _report(self) -> None:
+        super()._report()
         tally = self._tally
-        self.stats |= {
-            "windows": tally["windows"],
-            "pairs_possible": tally["possible"],
-            "pairs_computed": min(tally["computed"], tally["possible"]),
-            "pruning_power": _saved(tally["computed"], tally["possible"]),
-        }
         if tally["windows"]:
             self.stats["method"] = self._settings.method
         if self._shape:
             self.stats["searches"] = tally["searches"]
-            self.stats["search_pruning_power"] = _saved(tally["searches"], tally["possible"])
+            self.stats["search_pruning_power"] = self._share_saved("searches")
         self.warnings = drift_warnings(self.spec.view, tally["drifting"], tally["passing"])
-
-
-def _saved(done: int, possible: int) -> float:
-    return max(0.0, 1 - done / possible) if possible else 0.0
-
-
-def _as_they_are(runs: np.ndarray) -> np.ndarray:
-    return runs

@@ -23,17 +23,19 @@ def lag_columns(time: pa.DataType) -> pa.Schema:
 
 
 @dataclass(frozen=True, eq=False)
-class RowMaker:
+class LagRows:
+    """Turns runs into rows, here or on a worker."""
+
     columns: pa.Schema
     names: pa.Array
     axis: Axis
     search: LagSearch
-    of: int | None
+    named_first: int | None
 
-    def rows(self, runs: np.ndarray) -> pa.Table:
-        """Where no series leads, `of` is named first, or else the first in natural order."""
+    def of(self, runs: np.ndarray) -> pa.Table:
+        """Where no series leads, `named_first` does, or else the first in natural order."""
         (a, b), time, lag = members(runs), self.axis.time, runs["lag"].astype(np.int64)
-        b_leads = (runs["lead"] < 0) | ((runs["lead"] == 0) & (b == self.of))
+        b_leads = (runs["lead"] < 0) | ((runs["lead"] == 0) & (b == self.named_first))
         columns = [
             self.names.take(np.where(b_leads, b, a)),
             self.names.take(np.where(b_leads, a, b)),
@@ -49,7 +51,7 @@ class RowMaker:
 
     def sink(self, sink: Callable[[pa.Table, Span], T], runs: np.ndarray) -> T:
         starts = range(runs["first"].min(), runs["first"].max() + 1)
-        return sink(self.rows(in_order(runs)), self.axis.span(starts))
+        return sink(self.of(in_order(runs)), self.axis.span(starts))
 
 
 def in_order(runs: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from streamcube.cube.tasks import batches
 from streamcube.mining.drift import are_drifting, autocorrelation
+from streamcube.mining.episodes import begin_in
 from streamcube.mining.lag import episodes, screen
 from streamcube.mining.lag.scoring import Scorer, costs
 from streamcube.mining.lag.search import Candidates, LagSearch
@@ -60,47 +62,39 @@ class LagSettings:
         return costs(self.search, self.windows)[self.method]
 
 
-@dataclass
-class Outcome(Generic[T]):
-    pieces: list[T] = field(default_factory=list)
-    unfinished: np.ndarray = field(default_factory=lambda: np.empty(0, episodes.RUN))
-    """Episodes that the windows of other tasks may add to."""
-    tally: Counter[str] = field(default_factory=Counter)
-
-
 @dataclass(frozen=True, eq=False)
 class LagTask(Generic[T]):
     settings: LagSettings
     stretch: ViewStretch
     tiles: list[Tile]
     starts: range
-    grid: range
-    """The start of every window in the query."""
+    among: range
+    """The windows over which an episode can extend."""
     wanted: range
     """Only rows that begin at these positions are given to `use`."""
     use: Callable[[np.ndarray], T]
 
-    def __call__(self) -> Outcome[T]:
-        settings, outcome = self.settings, Outcome[T]()
+    def __call__(self) -> tuple[tuple[list[T], np.ndarray], Counter[str]]:
+        """Returns what `use` made of the complete rows, the unfinished episodes, and a tally."""
+        settings, pieces, tally = self.settings, list[T](), Counter[str]()
         values = self.stretch.read_by_pieces()
         scorer = Scorer(values, self.starts.start, settings.search, settings.method)
         drift = np.full(len(values), np.nan)
         held: list[np.ndarray] = []
         count, limit = 0, RUNS_HELD
         for group in self._groups(len(values)):
-            for runs in self._found(scorer, group, outcome.tally):
+            for runs in self._found(scorer, group, tally):
                 a, b = episodes.members(runs)
                 self._measure_drift(values, a, b, drift)
                 weights = (runs["last"] - runs["first"]) // group.step + 1
-                outcome.tally["passing"] += int(weights.sum())
-                outcome.tally["drifting"] += int(weights[are_drifting(drift[a], drift[b])].sum())
+                tally["passing"] += int(weights.sum())
+                tally["drifting"] += int(weights[are_drifting(drift[a], drift[b])].sum())
                 held.append(runs)
                 count += len(runs)
             if count > limit or group[-1] == self.starts[-1]:
-                held = [self._settle(episodes.concat(held), group[-1], outcome.pieces)]
+                held = [self._settle(episodes.concat(held), group[-1], pieces)]
                 count, limit = len(held[0]), 2 * len(held[0]) + RUNS_HELD
-        outcome.unfinished = held[0]
-        return outcome
+        return (pieces, held[0]), tally
 
     def _groups(self, series: int) -> list[range]:
         settings, size = self.settings, SCORES_AT_ONCE
@@ -113,7 +107,7 @@ class LagTask(Generic[T]):
             size = min(size, max(whole_block, 16 * RUNS_HELD // sum(map(len, self.tiles))))
         if settings.top:
             size = min(size, 1 + 4 * RUNS_HELD // (series * settings.top))
-        return [self.starts[first : first + size] for first in range(0, len(self.starts), size)]
+        return list(batches(self.starts, size))
 
     def _found(self, scorer: Scorer, group: range, tally: Counter[str]) -> Iterable[np.ndarray]:
         settings = self.settings
@@ -128,7 +122,7 @@ class LagTask(Generic[T]):
     def _candidates(
         self, scorer: Scorer, group: range, tally: Counter[str]
     ) -> Iterator[Candidates]:
-        search, at_once = self.settings.search, max(1, SCORES_AT_ONCE // len(group))
+        search = self.settings.search
         cells = slice(group[0] - scorer.origin, group[-1] - scorer.origin + search.width)
         for tile in self.tiles:
             if isinstance(tile, BlockTile) and self.settings.screens(tile):
@@ -138,16 +132,17 @@ class LagTask(Generic[T]):
             tally["possible"] += len(tile) * len(group)
             if not self.settings.shape:
                 tally["computed"] += len(pairs) * len(group)
-            yield from (pairs[first : first + at_once] for first in range(0, len(pairs), at_once))
+            yield from batches(pairs, SCORES_AT_ONCE // len(group))
 
     def _settle(self, runs: np.ndarray, latest: int, pieces: list[T]) -> np.ndarray:
         """Use the rows that are complete, and return the others."""
         is_open = np.zeros(len(runs), bool)
         if not self.settings.by_window:
-            step, edge = self.starts.step, left_edge(self.starts, self.grid)
+            step, first = self.starts.step, self.starts[0]
+            edge = episodes.NOWHERE if first == self.among[0] else first
             runs = episodes.join(runs, step, edge)
             is_open = episodes.undecided(runs, step, edge)
-            is_open |= (runs["last"] == latest) & (latest != self.grid[-1])
+            is_open |= (runs["last"] == latest) & (latest != self.among[-1])
         if len(done := runs.compress(~is_open & begin_in(runs, self.wanted))):
             pieces.append(self.use(done))
         return runs.compress(is_open)
@@ -166,13 +161,16 @@ class LagTask(Generic[T]):
             )
 
 
-def left_edge(starts: range, grid: range) -> int:
-    """The first of these windows, unless none comes before it."""
-    return episodes.NOWHERE if starts[0] == grid[0] else starts[0]
-
-
-def begin_in(runs: np.ndarray, wanted: range) -> np.ndarray:
-    return (runs["first"] >= wanted[0]) & (runs["first"] <= wanted[-1])
+def pass_rates(
+    settings: LagSettings, pairs: Candidates, stretch: ViewStretch, starts: range
+) -> tuple[float, float]:
+    """Measure the share of windows that pass, and of those after the first that begin a row."""
+    scorer = Scorer(stretch.read_by_pieces(), starts.start, settings.search, settings.method)
+    r, lag, _ = scorer.scores(pairs, starts)
+    passes = ~np.isnan(r)
+    goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
+    begins = passes[:, 1:] & (settings.by_window | ~goes_on)
+    return passes.sum() / max(1, passes.size), begins.sum() / max(1, begins.size)
 
 
 def _strongest(found: Iterable[np.ndarray], top: int, of: int | None) -> np.ndarray:

@@ -5,12 +5,14 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.lag import screen
 from streamcube.mining.lag.search import Candidates, LagSearch
 
 BLOCK = 1024
 FEWEST_IN_BLOCK = 24
 _LISTED_AT_ONCE = 4096
+_SAMPLED_PAIRS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,24 @@ def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]
     return [tile for tile in tiles if len(tile)] + _listed(a[is_pair], b[is_pair])
 
 
+def share_out(tiles: list[Tile], count: int) -> list[list[Tile]]:
+    """Deal tiles into at most `count` shares with about equally many pairs."""
+    shares: list[list[Tile]] = [[] for _ in tiles[:count]]
+    loads = np.zeros(len(shares))
+    for tile in sorted(tiles, key=len, reverse=True):
+        lightest = int(loads.argmin())
+        shares[lightest].append(tile)
+        loads[lightest] += len(tile)
+    return shares
+
+
+def sample_of(tiles: list[Tile]) -> Candidates:
+    """Draw some of the tiles' pairs, the same on every run."""
+    random, sizes = np.random.default_rng(0), np.array([len(tile) for tile in tiles])
+    counts = random.multinomial(min(_SAMPLED_PAIRS, 4 * sizes.sum()), sizes / sizes.sum())
+    samples = [tile.sample(n, random) for tile, n in zip(tiles, counts, strict=True) if n]
+    return Candidates.at_any_lag(*np.concatenate([(own.a, own.b) for own in samples], axis=1))
+
+
 def _listed(a: np.ndarray, b: np.ndarray) -> list[Tile]:
-    parts = (slice(first, first + _LISTED_AT_ONCE) for first in range(0, len(a), _LISTED_AT_ONCE))
-    return [ListedTile(a[part], b[part]) for part in parts]
+    return [ListedTile(a[part], b[part]) for part in batch_slices(len(a), _LISTED_AT_ONCE)]

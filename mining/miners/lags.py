@@ -95,6 +95,7 @@ def windows(snapshot: Snapshot, episodes: LagSpec, /) -> LagSpec:
 
 @plan_of.register
 def plan(spec: LagSpec, session: Session) -> Plan:
+    from streamcube.mining.lag.episode_plan import LagEpisodesPlan
     from streamcube.mining.lag.plan import LagPlan
 
-    return LagPlan(session, spec)
+    return (LagPlan if spec.by_window else LagEpisodesPlan)(session, spec)

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 import streamcube as sc
 from naive import anomalies as naive
-from streamcube.mining.anomalies import jobs, scan_plan
+from streamcube.mining import steps as stepping
+from streamcube.mining.anomalies import scan_plan
 from streamcube.service.cli import main
 from streamcube.service.demo.data_centre import LEVELS, DataCentre
 from support import regular
@@ -82,8 +83,8 @@ def test_refresh_equals_a_fresh_run_however_it_is_cut(new_cube, monkeypatch, met
     whole, cube = new_cube(["rack", "sensor"]), new_cube(["rack", "sensor"], keep_raw=keep_raw)
     whole.ingest(frame)
     fresh = whole["value"].anomalies(method=method).to_pandas()
-    monkeypatch.setattr(jobs, "MOST_VALUES_ALONE", 24 * 500)
-    monkeypatch.setattr(jobs, "VALUES_PER_ROUND", 1)
+    monkeypatch.setattr(stepping, "MOST_VALUES_ALONE", 24 * 500)
+    monkeypatch.setattr(stepping, "VALUES_PER_JOB", 1)
     monkeypatch.setattr(scan_plan, "LOOK_BACKS_PER_JOB", 1)
     cube.ingest(frame.loc[: 24 * 5000])
     cube["value"].anomalies(method=method).materialize("found")

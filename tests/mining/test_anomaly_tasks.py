@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from streamcube.cluster.runner import Runner
-from streamcube.mining.anomalies import baselines, changes, jobs, scan_plan
+from streamcube.cube.store.scratch import SharedArray
+from streamcube.mining import steps as stepping
+from streamcube.mining.anomalies import baselines, changes, scan_plan
 
 SERIES, CELLS = 40, 1500
 QUERIES = {
@@ -44,9 +46,10 @@ def cube(new_cube, monkeypatch):
 def cut_small(monkeypatch):
     def cut(values):
         for name in ("MOST_VALUES_ALONE", "LEAST_VALUES_PER_TASK", "MOST_VALUES_PER_TASK"):
-            monkeypatch.setattr(jobs, name, values)
-        monkeypatch.setattr(jobs, "VALUES_PER_STRIP", values // 2)
-        monkeypatch.setattr(jobs, "VALUES_PER_ROUND", 3 * values)
+            monkeypatch.setattr(stepping, name, values)
+        monkeypatch.setattr(stepping, "VALUES_PER_STRIP", values // 2)
+        monkeypatch.setattr(stepping, "VALUES_PER_JOB", 3 * values)
+        monkeypatch.setattr(changes, "VALUES_PER_ROUND", 3 * values // 2)
         monkeypatch.setattr(scan_plan, "LOOK_BACKS_PER_JOB", 1)
 
     return cut
@@ -79,8 +82,8 @@ def test_no_cut_changes_a_result_and_the_values_stay_with_the_workers(
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_no_task_holds_more_than_its_share(cube, cut_small, monkeypatch, name):
-    sizes, put = [], jobs.Shelf.put
-    monkeypatch.setattr(jobs.Shelf, "put", lambda own, a: sizes.append(a.size) or put(own, a))
+    sizes, put = [], SharedArray.write
+    monkeypatch.setattr(SharedArray, "write", lambda own, a: sizes.append(a.size) or put(own, a))
     cut_small(5000)
     QUERIES[name](cube["value"]).to_pandas()
     assert 0 < max(sizes) < 3 * 5000  # a region has five numbers for each cell
@@ -88,13 +91,13 @@ def test_no_task_holds_more_than_its_share(cube, cut_small, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["peers", "changes"])
 def test_scratch_files_are_freed_stretch_by_stretch(cube, cut_small, monkeypatch, name):
-    held, put, folder = [], jobs.Shelf.put, cube._store.folder / "scratch"
+    held, put, folder = [], SharedArray.write, cube._store.folder / "scratch"
 
-    def measured(shelf, array):
+    def measured(scratch, array):
         held.append(sum(path.stat().st_size for path in folder.iterdir()))
-        return put(shelf, array)
+        return put(scratch, array)
 
-    monkeypatch.setattr(jobs.Shelf, "put", measured)
+    monkeypatch.setattr(SharedArray, "write", measured)
     cut_small(3000)
     QUERIES[name](cube["value"]).to_pandas()
     assert 0 < max(held) < SERIES * CELLS * 8 * 0.75

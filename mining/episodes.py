@@ -1,0 +1,107 @@
+"""Refreshes a table of episodes, which are filed under their start and may last for ever.
+
+If the episodes that reach a change are short, they are searched for again. If one is long, the
+search *continues* from the change: it is seeded with the episodes that were open there, and only
+their rows are rewritten. So a refresh costs no more as an episode grows, and needs none of its
+old readings.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamcube.cube.specs import from_json
+from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.lookup import rows_where
+from streamcube.cube.store.parts import read_part, time_literal
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.tables import Resumed, Sink
+from streamcube.cube.timeline.spans import Span, hull, union
+from streamcube.mining.plan import MinerPlan
+
+_MOST_SPANS_REWRITTEN = 8
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """The result of a search from a change onwards."""
+
+    span: Span
+    files: list[DataFile | None]
+    """What the sink made of the episodes that start in `span`."""
+    open_at: int
+    """An earlier row was still open if it lasted until this time."""
+    open_starts: np.ndarray
+    extended: pa.Table
+    """What has become of the open rows."""
+
+
+class EpisodePlan(MinerPlan):
+    """A plan whose rows last from a `start_time` to an `end_time`."""
+
+    @abstractmethod
+    def _continue(self, table: Table, sink: Sink) -> Continuation | None:
+        """Search on from the first change; or give None, to have the `stale` rows redone."""
+
+    def resume(self, table: Table, sink: Sink) -> Resumed:
+        if (continued := self._continue(table, sink)) is None:
+            return Resumed(spans := self.stale(table), self.run(spans, sink))
+        spans, files = _spans_over(continued.open_starts), list(continued.files)
+        starts = times_in(continued.extended, "start_time")
+        for span in spans:
+            ended = self._stored(table, span, f"end_time < {time_literal(continued.open_at)}")
+            extended = continued.extended.filter((starts >= span.start) & (starts < span.stop))
+            files.append(sink(pa.concat_tables([ended, extended]).sort_by("start_time"), span))
+        return Resumed(union([continued.span, *spans]), files)
+
+    def _is_own(self, table: Table) -> bool:
+        """Whether a table holds these episodes, and not events made of them."""
+        return bool(from_json(table.spec) == self.spec)
+
+    def _own_tables(self) -> list[Table]:
+        return list(filter(self._is_own, self.session.snapshot.tables.values()))
+
+    def _stored(self, table: Table, starts: Span, condition: str) -> pa.Table:
+        """Read the table's rows that start in a span and meet a condition in SQL."""
+        snapshot = self.session.snapshot
+        files = snapshot.files_of("tables", table.name)
+        return rows_where(snapshot.folder, files, starts, condition, self.columns)
+
+    def _reaching(self, table: Table, starts: Span, time: int) -> Span:
+        """The time covered by the table's rows that start in a span and last until `time`."""
+        snapshot, found = self.session.snapshot, []
+        lasting = f"filter (where end_time >= {time_literal(time)})"
+        columns = f"min(epoch_us(start_time)) {lasting}, max(epoch_us(end_time)) {lasting}"
+        for file in overlapping(snapshot.files_of("tables", table.name), starts):
+            ends = read_part(snapshot.folder, file, starts, columns).columns
+            first, last = (column[0].as_py() for column in ends)
+            if first is not None:
+                found.append(Span(first, last + 1))
+        return hull(found)
+
+
+def begin_in(episodes: np.ndarray, positions: range) -> np.ndarray:
+    """Which of these records have their `first` position in the range."""
+    return (episodes["first"] >= positions.start) & (episodes["first"] < positions.stop)
+
+
+def doubling(positions: range, size: int) -> Iterator[range]:
+    """Cut positions into ever longer parts, for following an episode of unknown length."""
+    while positions:
+        yield positions[:size]
+        positions, size = positions[size:], 2 * size
+
+
+def times_in(rows: pa.Table, column: str) -> np.ndarray:
+    return rows[column].cast(pa.int64()).to_numpy()
+
+
+def _spans_over(starts: np.ndarray) -> list[Span]:
+    """A few spans that hold these times, parted at the longest gaps so that they hold few more."""
+    starts = np.unique(starts)
+    longest = np.argsort(-np.diff(starts))[: _MOST_SPANS_REWRITTEN - 1]
+    groups = np.split(starts, np.sort(longest) + 1)
+    return [Span(int(group[0]), int(group[-1]) + 1) for group in groups if len(group)]

@@ -1,0 +1,194 @@
+"""The plan of episodes of lagged correlation, and the refresh of a table of them.
+
+A window at lag 0 belongs to the episode before it. So where an episode begins can depend on
+earlier windows, and where it ends on later ones: the search follows both as far as it must.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from streamcube.cube.description import RECENT_CELLS, Description
+from streamcube.cube.store.files import DataFile
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.tables import Resumed, Sink
+from streamcube.cube.timeline.spans import FOREVER, Span, hull, union
+from streamcube.mining.episodes import Continuation, EpisodePlan, begin_in, doubling
+from streamcube.mining.lag import episodes
+from streamcube.mining.lag.checkpoints import Checkpoints
+from streamcube.mining.lag.episodes import NOWHERE
+from streamcube.mining.lag.plan import LagPlan
+
+T = TypeVar("T")
+
+
+class LagEpisodesPlan(LagPlan, EpisodePlan):
+    """A row for each run of consecutive passing windows with one sign and one leader."""
+
+    @cached_property
+    def description(self) -> Description:
+        return self.grid.describe(keys=("leader", "follower"), reach=RECENT_CELLS)
+
+    def stale(self, table: Table) -> list[Span]:
+        """A change can lengthen the episode that ends just before it.
+
+        Through windows at lag 0, it can also decide whether one begins just after the last
+        episode that it touches.
+        """
+        changed, step, widen = self.grid.stale(table), self.grid.step, self.view.widen
+        if self.grid.is_indivisible:
+            return changed
+        near = (widen(span, step, step) for span in changed)
+        return union(hull([span, widen(self._through(table, span), 0, step)]) for span in near)
+
+    def holds_from(self, time: int) -> int:
+        needed = self.grid.holds_from(time)
+        if needed == FOREVER or self.grid.is_indivisible:
+            return needed
+        return min([needed, *(self._first_needed(table, time) for table in self._own_tables())])
+
+    def resume(self, table: Table, sink: Sink) -> Resumed:
+        """Also drop the checkpoints that are damaged, rest on a change, or are of no more use."""
+        stale = [
+            *Checkpoints(self.grid, table).lost,
+            Span(-FOREVER, self.session.snapshot.dropped_before),
+        ]
+        if not self.grid.is_indivisible and (changed := self.grid.stale(table)):
+            stale.append(Span(self.view.time(self._first_window(changed)) + 1, FOREVER))
+        return replace(super().resume(table, sink), stale_states=union(stale))
+
+    def _search(self, wanted: range, use: Callable[[np.ndarray], T], share: float) -> list[T]:
+        """Use the episodes that begin in these windows, however far they reach."""
+        grid, step, stride = self.grid.starts, self.grid.step, self._settings.together
+        floor = min(self._first_readable, wanted[0])
+        pieces: list[T] = []
+        scan = partial(self._scan, among=grid, wanted=wanted, use=use, pieces=pieces, share=share)
+        low = max(floor, wanted[0] - step)
+        found = scan(range(low, wanted[-1] + 1, step))
+        is_wanted = partial(begin_in, positions=wanted)
+        found, edge = self._look_back(found, range(floor, low, step), stride, scan, is_wanted)
+        found = episodes.join(found, step, edge)
+        for more in doubling(range(wanted[-1] + step, grid.stop, step), stride):
+            if not (is_wanted(found) & (found["last"] == more[0] - step)).any():
+                break
+            found = episodes.join(episodes.concat([found, scan(more)]), step, edge)
+        found = found.compress(is_wanted(found))
+        return [*pieces, use(found)] if len(found) else pieces
+
+    def _look_back(
+        self,
+        found: np.ndarray,
+        earlier: range,
+        stride: int,
+        scan: Callable[[range], np.ndarray],
+        matters: Callable[[np.ndarray], np.ndarray],
+    ) -> tuple[np.ndarray, int]:
+        """Add `earlier` windows to `found` until each episode that matters has a sure beginning.
+
+        Also returns the first window scanned; or NOWHERE, if that took them all.
+        """
+        for more in doubling(earlier[::-1], stride):
+            edge = more[0] + earlier.step
+            found = episodes.join(found, earlier.step, edge)
+            if not (matters(found) & episodes.undecided(found, earlier.step, edge)).any():
+                return found, edge
+            found = episodes.concat([found, scan(more[::-1])])
+        return found, NOWHERE
+
+    def _continue(self, table: Table, sink: Sink) -> Continuation | None:
+        grid, checkpoints = self.grid, Checkpoints(self.grid, table)
+        if grid.is_indivisible or not (changed := grid.stale(table)) or not grid.starts:
+            return None
+        cut = self._first_window(changed)
+        saved = checkpoints.latest(self.view.time(cut))
+        # After a checkpoint there is no choice, since the readings before it may have gone.
+        if saved is None and not any(self._is_long(table, s, checkpoints.apart) for s in changed):
+            return None
+        seeds, files = self._open_at(cut, checkpoints, saved), list[DataFile | None]()
+        since = max(seeds["first"].min(initial=cut), NOWHERE if saved is None else saved)
+        if cut - since >= checkpoints.apart:
+            files.append(checkpoints.write(cut, seeds))
+        span = Span(changed[0].start, hull([table.extent, self.extent]).stop)
+        use = partial(self._rows.sink, sink)
+        found = episodes.concat([seeds, self._scan_between(span, use, files)])
+        found = episodes.join(found, grid.step, NOWHERE)
+        if len(begun := found.compress(found["first"] >= cut)):
+            files.append(use(begun))
+        extended = found.compress(found["first"] < cut)
+        open_at = self.view.time(cut - grid.step + grid.cells - 1)
+        starts = self.view.axis.time(extended["first"])
+        return Continuation(span, files, open_at, starts, self._rows.of(extended))
+
+    def _open_at(self, cut: int, checkpoints: Checkpoints, saved: int | None) -> np.ndarray:
+        """Find the episodes that hold the window before `cut`, from a checkpoint if need be."""
+        step, floor = self.grid.step, self._first_readable
+        has_checkpoint = saved is not None and saved >= floor
+        earlier = range(saved if saved is not None and has_checkpoint else floor, cut, step)
+        stride = -(-checkpoints.apart // step)
+
+        def scan(starts: range) -> np.ndarray:
+            return self._scan_between(self.grid.span_of(starts), len, None)
+
+        def is_open(found: np.ndarray) -> np.ndarray:
+            return found["last"] == cut - step
+
+        nearest = scan(earlier[-stride:])
+        found, edge = self._look_back(nearest, earlier[:-stride], 2 * stride, scan, is_open)
+        if edge == NOWHERE and has_checkpoint:
+            found = episodes.concat([checkpoints.read(earlier.start), found])
+        found = episodes.join(found, step, edge)
+        return found.compress(is_open(found))
+
+    def _scan_between(
+        self, span: Span, use: Callable[[np.ndarray], T], pieces: list[T] | None
+    ) -> np.ndarray:
+        """Like `_scan`, as if windows lay on both sides. Without `pieces`, no row is wanted."""
+        found = []
+        for run in self._windows_in([span]):
+            around = range(run.start - run.step, run[-1] + 2 * run.step, run.step)
+            wanted, kept = (range(0), []) if pieces is None else (run, pieces)
+            found.append(self._scan(run, around, wanted, use, kept, share=0.5))
+        return episodes.concat(found)
+
+    def _first_window(self, changed: list[Span]) -> int:
+        return self.grid.next_start(self.view.position(changed[0].start))
+
+    @cached_property
+    def _first_readable(self) -> int:
+        """The start of the first window that needs no expired reading."""
+        expired = Span(-FOREVER, self.session.snapshot.expired_before)
+        lost = self.grid.starting_in([Span(-FOREVER, hull(self.view.plan.affected(expired)).stop)])
+        return (
+            lost[0][-1] + self.grid.step if lost and not expired.empty else self.grid.starts.start
+        )
+
+    def _through(self, table: Table, starts: Span) -> Span:
+        """The starts of all windows of the table's episodes that have a window in `starts`."""
+        reach = self.grid.cells - 1
+        ending = self.view.widen(Span(-FOREVER, starts.start), 0, reach).stop
+        return self.view.widen(
+            self._reaching(table, Span(-FOREVER, starts.stop), ending), 0, -reach
+        )
+
+    def _is_long(self, table: Table, changed: Span, cells: int) -> bool:
+        """Whether an episode that reaches a change began so many cells before it."""
+        reaching = self._through(table, self.view.widen(changed, self.grid.step, 0))
+        return not reaching.empty and reaching.start <= self.view.widen(changed, cells, 0).start
+
+    def _first_needed(self, table: Table, time: int) -> int:
+        """The earliest reading that a refresh can call for after changes from `time` on."""
+        plan, widen = self.view.plan, self.view.widen
+        step, reach = self.grid.step, self.grid.cells - 1
+        changed = plan.affected(Span(time, FOREVER))[0]
+        read = windows = widen(
+            Span(min(changed.start, widen(table.extent, 0, reach).stop), FOREVER), reach + step, 0
+        )
+        # First the episodes that are redone, then those that tell where these begin.
+        for _ in range(2):
+            read = widen(hull([read, self._through(table, read)]), step, 0)
+        if (saved := Checkpoints(self.grid, table).latest(windows.start)) is not None:
+            read &= Span(self.view.time(saved), FOREVER)
+        return plan.earliest_needed([read])
