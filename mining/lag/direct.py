@@ -24,12 +24,12 @@ def bounded_scores(
 ) -> Scores:
     """`bounds` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
     scores = Scores.failing(len(pairs), len(columns))
-    _fill(values, pairs.arrays, columns, search, bounds, scores)
+    _score_directly(values, pairs.arrays, columns, search, bounds, scores)
     return scores
 
 
 @entry
-def _fill(
+def _score_directly(
     values: np.ndarray,
     pairs: tuple[np.ndarray, ...],
     columns: np.ndarray,

@@ -20,12 +20,12 @@ def rank_scores(values: np.ndarray, pairs: Candidates, starts: range, search: La
         some = np.ascontiguousarray(
             windows[series[:, None], np.array(starts[first : first + at_once])]
         )
-        _fill(some, np.argsort(some), a, b, pairs.bands, first, search, ranks, *scores)
+        _score_by_ranks(some, np.argsort(some), a, b, pairs.bands, first, search, ranks, *scores)
     return scores
 
 
 @entry
-def _fill(
+def _score_by_ranks(
     windows: np.ndarray,
     order: np.ndarray,
     a: np.ndarray,

@@ -49,9 +49,9 @@ def running_scores(
         bands = bands & narrowed(values, pairs, starts, search)
     spare = scratch, best, has_gaps
     given = values, (pairs.a, pairs.b, bands), (starts.start, origin), search, spare, scores
-    _fill(*given, None)
+    _score_blocks(*given, None)
     if has_gaps.any():
-        _fill(*given, True)
+        _score_blocks(*given, True)
     return scores
 
 
@@ -73,7 +73,7 @@ def _find_extremes(values: np.ndarray, found: np.ndarray) -> None:
 
 
 @entry
-def _fill(
+def _score_blocks(
     values: np.ndarray,
     pairs: tuple[np.ndarray, ...],
     place: tuple[int, int],
