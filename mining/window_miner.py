@@ -9,21 +9,16 @@ from typing import ClassVar, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.description import Description
-from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
+from streamcube.cube.plan import check_fits, plan_of, time_type
 from streamcube.cube.specs import to_json
-from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
-from streamcube.cube.tasks import batches
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.wording import counted
-from streamcube.mining.mined_view import MinedView, ViewStretch
-from streamcube.mining.windows import WindowGrid
+from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.window_plan import WindowPlan
 
 T = TypeVar("T")
-_VALUES_PER_TASK = 1 << 21
-_BYTES_PER_VALUE = 64
 _BYTES_PER_ROW = 120
 
 
@@ -56,35 +51,21 @@ class WindowMiner(ABC):
         return f"{self.view}.{to_json(self)['type']}({arguments})"
 
 
-class WindowMinerPlan(Plan):
+class WindowMinerPlan(WindowPlan):
+    spec: WindowMiner
+    keys = ("series",)
+
     def __init__(self, spec: WindowMiner, session: Session) -> None:
-        super().__init__(session)
-        self.spec = spec
-        self.view = MinedView(session, spec.view)
-        self.grid = WindowGrid(self.view, spec.length, spec.step or 1)
+        super().__init__(session, spec, spec.length, spec.step or 1)
 
     @cached_property
     def columns(self) -> pa.Schema:
         times = [(name, time_type(self.session)) for name in ("start_time", "end_time")]
         return pa.schema([*times, ("series", pa.string()), *self.spec.columns.items()])
 
-    @property
-    def description(self) -> Description:
-        return self.grid.describe(keys=("series",))
-
-    @property
-    def extent(self) -> Span:
-        return self.grid.extent
-
-    def stale(self, table: Table) -> list[Span]:
-        return self.grid.stale(table)
-
-    def holds_from(self, time: int) -> int:
-        return self.grid.holds_from(time)
-
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         runs = self._runs(spans)
-        stretches = [self.view.stretch(self.grid.cells_of(run)) for run in runs]
+        stretches = list(map(self.grid.stretch, runs))
         mine = partial(_mine_windows, self.spec, self.columns, self.view.series.names, sink)
         tasks = [partial(mine, *task) for task in zip(stretches, runs, strict=True)]
         self.stats["windows"] = sum(map(len, runs))
@@ -95,22 +76,14 @@ class WindowMinerPlan(Plan):
         check_fits(rows, _BYTES_PER_ROW, "Use a longer step, select less, or materialize it.")
         return super().collect()
 
-    def explain(self) -> str:
+    def summary(self) -> str:
         runs = self._runs([ALWAYS])
         windows = f"{counted(sum(map(len, runs)), 'window')} of {self.grid.cells:,} cells"
-        summary = f"{len(self.view.series):,} series, {windows}: {counted(len(runs), 'task')}"
-        return "\n".join([str(self.spec), summary, *self.view.describe_sources()])
+        return f"{len(self.view.series):,} series, {windows}: {counted(len(runs), 'task')}"
 
     def _runs(self, spans: list[Span]) -> list[range]:
         """The starts of the windows in `spans`, a run for each task."""
-        if spans == [ALWAYS]:
-            self.grid.check_any()
-        runs = self.grid.worth_searching(self.grid.starting_in(spans))
-        self.grid.check_dense(runs)
-        series = max(1, len(self.view.series))
-        check_fits(series * self.grid.cells, _BYTES_PER_VALUE, "Use a shorter length.")
-        windows = _VALUES_PER_TASK // (series * self.grid.step)
-        return [part for run in runs for part in batches(run, windows)]
+        return [part for run in self._windows_in(spans) for part in self._cut(run)]
 
 
 plan_of.register(WindowMiner, WindowMinerPlan)

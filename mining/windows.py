@@ -1,19 +1,17 @@
-"""Mining windows: their lengths, their fixed grid, and which of them a change touches."""
+"""Mining windows: their lengths, and the fixed grid on which they start."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streamcube.cube.arguments import whole_number
-from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, subtract, union
+from streamcube.cube.timeline.spans import Span, clip, union
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.mining.mined_view import MinedView, ViewStretch
@@ -68,8 +66,6 @@ class WindowGrid:
     view: MinedView
     width: int | None
     step: int
-    needs_whole_series: bool = False
-    """Whether the search of a window looks at cells outside it."""
 
     @cached_property
     def cells(self) -> int:
@@ -88,14 +84,6 @@ class WindowGrid:
         """Holds the start time of every window."""
         return self.span_of(self.starts)
 
-    def describe(self, keys: tuple[str, ...], **rest: Any) -> Description:
-        """Describe a result whose cells are these windows, from `start_time` to `end_time`."""
-        if self.width is None:
-            return self.view.plan.describe(keys=keys, time=None)
-        rows = self.view.plan.describe(keys=keys, time="start_time", end="end_time", **rest)
-        settled = -FOREVER if self.extent.empty else self.extent.stop
-        return replace(rows, cell=replace(rows.cell, stride=self.step), settled_before=settled)
-
     def starting_in(self, spans: list[Span]) -> list[range]:
         """Runs of consecutive windows."""
         found = (self.view.axis.positions(span) for span in clip(union(spans), self.extent))
@@ -106,19 +94,16 @@ class WindowGrid:
         )
         return [run for run in runs if run]
 
-    def worth_searching(self, runs: list[range]) -> list[range]:
-        """Leave out long runs of empty windows, and refuse the rest if it is still nearly empty."""
-        if self.width is not None and not self.needs_whole_series:
-            runs = [part for run in runs for part in self._occupied(run) if part]
-        self.view.check_dense(sum(len(self.cells_of(run)) for run in runs))
-        return runs
+    def occupied(self, run: range) -> Iterator[range]:
+        """Leave out long runs of empty windows, such as a stray timestamp makes.
 
-    def _occupied(self, run: range) -> Iterator[range]:
-        """The window after the last with a cell is kept too, since links vanish in it."""
+        The window after the last with a cell stays, since links vanish in it.
+        """
         for cells in self.view.occupied(self.cells_of(run), apart=self.cells + self.step):
             first = -((run.start - (cells.start - self.cells + 1)) // self.step)
             stop = -((run.start - cells.stop) // self.step) + 1
-            yield run[max(0, first) : stop]
+            if part := run[max(0, first) : stop]:
+                yield part
 
     def stretch(self, starts: range) -> ViewStretch:
         """The cells of these windows, for a task to read."""
@@ -146,63 +131,9 @@ class WindowGrid:
             "Use a smaller step, or length=None for the whole selection."
         )
 
-    def stale(self, table: Table) -> list[Span]:
-        """Start times of the windows that changed, came or went since the table's last run.
-
-        The table must have been given `extent`. The spans are finite.
-        """
-        cells = self.view.plan.stale(table)
-        if not cells:
-            return []
-        everywhere = hull([table.extent, self.extent])
-        if self.is_indivisible or self.view.spec.max_error is not None:
-            return union([everywhere])
-        moved = subtract([everywhere], [table.extent & self.extent])
-        if self._names_may_differ(table):
-            moved = [everywhere]
-        # Once readings have expired, it is no longer known just where they began.
-        expired = Span(-FOREVER, self.view.session.snapshot.expired_before)
-        moved = subtract(moved, self._holding(self.view.plan.affected(expired)))
-        return clip(union(self._holding(cells) + moved), everywhere)
-
-    def holds_from(self, time: int, *, before: int = 0) -> int:
-        """The first reading that windows which can still change need, or `before` earlier ones."""
-        plan = self.view.plan
-        cells = plan.affected(Span(time, FOREVER))
-        if not cells:
-            return FOREVER
-        if self.is_indivisible:
-            return plan.earliest_needed([ALWAYS])
-        outline = plan.outlines[0]
-        if positions := outline.positions():  # a later reading completes the unfinished windows
-            cells.append(Span(outline.axis.span(positions).stop, FOREVER))
-        windows = self._holding(cells)
-        return plan.earliest_needed([self.view.widen(s, before * self.step, 0) for s in windows])
-
-    @property
-    def is_indivisible(self) -> bool:
-        """Whether any change can alter every window."""
-        return self.width is None or self.needs_whole_series or Compact() in self.view.spec.steps
-
     def next_start(self, position: int) -> int:
         return -(-position // self.step) * self.step
 
-    def _holding(self, cells: list[Span]) -> list[Span]:
-        """Start times of the windows that hold any of these cells."""
+    def holding(self, cells: list[Span]) -> list[Span]:
+        """The times at which the windows start that hold any of these cells."""
         return union(self.view.widen(span, self.cells - 1, 0) for span in cells)
-
-    def _names_may_differ(self, table: Table) -> bool:
-        """Names show the measure once a view that does not list its measures has two."""
-        selection, snapshot = self.view.spec.selection, self.view.session.snapshot
-        if selection.measures is not None:
-            return False
-        if len(measures := selection.measures_in(snapshot)) < 2:
-            return any(map(selection.takes, snapshot.touched(table.version) - set(measures)))
-        older = [
-            measure
-            for measure in measures
-            if not hull(snapshot.dirtied(measure, table.version, shapes=False)).covers(
-                snapshot.extent(measure)
-            )
-        ]
-        return len(older) < 2

@@ -23,7 +23,9 @@ from streamcube.mining.steps import (
 
 
 class HealthPlan(AnomalyPlan):
-    _reach = health.WINDOW
+    @property
+    def _reach(self) -> int:
+        return health.WINDOW
 
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.

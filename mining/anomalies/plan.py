@@ -30,8 +30,11 @@ class AnomalyPlan(EpisodePlan):
     """Once an episode's score is settled it is a *seed*: a refresh moves only its end."""
 
     spec: AnomalySpec
-    _reach: int
-    """How many cells after its start an episode may be found."""
+
+    @property
+    @abstractmethod
+    def _reach(self) -> int:
+        """How many cells after its start an episode may be found."""
 
     @abstractmethod
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:

@@ -50,7 +50,9 @@ _METHODS = {
 
 
 class ScanPlan(AnomalyPlan):
-    _reach = peers.BLOCK
+    @property
+    def _reach(self) -> int:
+        return peers.BLOCK
 
     @property
     def _method(self) -> _Method:

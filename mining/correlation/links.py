@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.cube.store.snapshot import Table
-from streamcube.cube.timeline.spans import Span, union
+from streamcube.cube.timeline.spans import Span
 from streamcube.mining.correlation.pairs import Pairs
 from streamcube.mining.correlation.plan import CorrelationSearch
 from streamcube.reduction.arrays import run_starts
@@ -46,6 +45,7 @@ class TransitionsPlan(CorrelationSearch):
     """A row for each pair that appeared or vanished since the window before."""
 
     fields = (("a", pa.string()), ("b", pa.string()), ("change", pa.string()), ("r", pa.float64()))
+    windows_before = 1
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         results = []
@@ -62,16 +62,6 @@ class TransitionsPlan(CorrelationSearch):
 
     def explain(self) -> str:
         return f"Links that appear and vanish in {super().explain()}"
-
-    def stale(self, table: Table) -> list[Span]:
-        """A window's rows depend on the one before it too."""
-        spans = super().stale(table)
-        if self.spec.length is None:
-            return spans
-        return union(self.view.widen(span, 0, self.grid.step) for span in spans)
-
-    def holds_from(self, time: int) -> int:
-        return self.grid.holds_from(time, before=1)
 
 
 def _changes(pairs: Pairs, run: range) -> tuple[Pairs, np.ndarray]:

@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.description import Description
 from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import check_fits, time_type
 from streamcube.cube.store.store import Session
@@ -25,7 +24,7 @@ from streamcube.mining.correlation.search import has_few_pairs
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.correlation.tasks import search_windows
 from streamcube.mining.drift import drift_warnings
-from streamcube.mining.pair_plan import COARSER, PairPlan
+from streamcube.mining.pair_plan import PairPlan
 from streamcube.mining.steps import MatrixJob, run_in_steps
 from streamcube.reduction.arrays import run_starts
 
@@ -86,10 +85,6 @@ class CorrelationSearch(PairPlan):
         return pa.schema([("start_time", time), ("end_time", time), *self.fields])
 
     @cached_property
-    def description(self) -> Description:
-        return self.grid.describe(keys=self.keys)
-
-    @cached_property
     def criteria(self) -> Criteria:
         series, same = self.view.series, self.options.same
         classes = series.classes(same) if same else None
@@ -97,7 +92,6 @@ class CorrelationSearch(PairPlan):
 
     def summary(self) -> str:
         runs, criteria = self._windows_in([ALWAYS]), self.criteria
-        self._check_window_fits()
         windows = sum(map(len, runs))
         if self._partitions(windows) > 1:
             tasks = f"{self._partitions(windows)} partitions for each window, a task each"
@@ -112,11 +106,6 @@ class CorrelationSearch(PairPlan):
         names, length = self.view.series.names, self.grid.cells
         return PairRows(self.columns, names, self.view.axis, length, self.spec.has_p_values)
 
-    def _windows_in(self, spans: list[Span]) -> list[range]:
-        if spans == [ALWAYS]:  # a table whose windows have all gone is just emptied
-            self.grid.check_any()
-        return self.grid.worth_searching(self.grid.starting_in(spans))
-
     def _search(self, runs: list[range], use: Callable[[Pairs], T], *, held: bool) -> list[T]:
         """Apply `use`, on the workers, to ordered pieces of these windows' pairs.
 
@@ -125,7 +114,6 @@ class CorrelationSearch(PairPlan):
         windows, pieces = sum(map(len, runs)), []
         self._tally["windows"] += windows
         if windows and len(self.view.series) > 1:
-            self._check_window_fits()
             self._tally["partitions"] = self._partitions(windows)
             search = self._partitioned if self._tally["partitions"] > 1 else self._whole
             pieces = search(runs, use, held)
@@ -137,9 +125,6 @@ class CorrelationSearch(PairPlan):
         """Bring these windows' pairs to this process, in ordered pieces."""
         sent = self._search(runs, partial(transfer.send, self.session.workspace), held=True)
         return list(map(transfer.receive, sent))
-
-    def _check_window_fits(self) -> None:
-        check_fits((len(self.view.series) + 1) * self.grid.cells, self.bytes_per_value, COARSER)
 
     def _partitions(self, windows: int) -> int:
         has_scratch = bool(self.session.workspace.lease)

@@ -30,7 +30,7 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
 
     @cached_property
     def description(self) -> Description:
-        return self.grid.describe(keys=("leader", "follower"), reach=RECENT_CELLS)
+        return replace(super().description, reach=RECENT_CELLS if self.grid.width else 0)
 
     def stale(self, table: Table) -> list[Span]:
         """A change can lengthen the episode that ends just before it.
@@ -38,15 +38,15 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
         Through windows at lag 0, it can also decide whether one begins just after the last
         episode that it touches.
         """
-        changed, step, widen = self.grid.stale(table), self.grid.step, self.view.widen
-        if self.grid.is_indivisible:
+        changed, step, widen = super().stale(table), self.grid.step, self.view.widen
+        if self._is_indivisible:
             return changed
         near = (widen(span, step, step) for span in changed)
         return union(hull([span, widen(self._through(table, span), 0, step)]) for span in near)
 
     def holds_from(self, time: int) -> int:
-        needed = self.grid.holds_from(time)
-        if needed == FOREVER or self.grid.is_indivisible:
+        needed = super().holds_from(time)
+        if needed == FOREVER or self._is_indivisible:
             return needed
         return min([needed, *(self._first_needed(table, time) for table in self._own_tables())])
 
@@ -56,7 +56,7 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
             *Checkpoints(self.grid, table).lost,
             Span(-FOREVER, self.session.snapshot.dropped_before),
         ]
-        if not self.grid.is_indivisible and (changed := self.grid.stale(table)):
+        if not self._is_indivisible and (changed := super().stale(table)):
             stale.append(Span(self.view.time(self._first_window(changed)) + 1, FOREVER))
         return replace(super().resume(table, sink), stale_states=union(stale))
 
@@ -100,7 +100,7 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
 
     def _continue(self, table: Table, sink: Sink) -> Continuation | None:
         grid, checkpoints = self.grid, Checkpoints(self.grid, table)
-        if grid.is_indivisible or not (changed := grid.stale(table)) or not grid.starts:
+        if self._is_indivisible or not (changed := super().stale(table)) or not grid.starts:
             return None
         cut = self._first_window(changed)
         saved = checkpoints.latest(self.view.time(cut))
@@ -159,11 +159,9 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
     @cached_property
     def _first_readable(self) -> int:
         """The start of the first window that needs no expired reading."""
-        expired = Span(-FOREVER, self.session.snapshot.expired_before)
-        lost = self.grid.starting_in([Span(-FOREVER, hull(self.view.plan.affected(expired)).stop)])
-        return (
-            lost[0][-1] + self.grid.step if lost and not expired.empty else self.grid.starts.start
-        )
+        lost = self.grid.starting_in([Span(-FOREVER, hull(self._expired_cells).stop)])
+        has_lost = lost and self.session.snapshot.expired_before > -FOREVER
+        return lost[0][-1] + self.grid.step if has_lost else self.grid.starts.start
 
     def _through(self, table: Table, starts: Span) -> Span:
         """The starts of all windows of the table's episodes that have a window in `starts`."""

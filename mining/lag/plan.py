@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_LAG_PAIRS
 from streamcube.cube.machine import free_memory
@@ -26,7 +25,7 @@ from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.lag.tasks import LagSettings, LagTask, pass_rates
 from streamcube.mining.lag.tiles import Tile, sample_of, share_out, tiles_of
 from streamcube.mining.options import LEAST_OVERLAP
-from streamcube.mining.pair_plan import COARSER, PairPlan
+from streamcube.mining.pair_plan import PairPlan
 from streamcube.mining.series import count_pairs
 
 T = TypeVar("T")
@@ -42,20 +41,16 @@ class LagPlan(PairPlan):
     """A row for each pair in each window in which it passes."""
 
     spec: LagSpec
-    bytes_per_value = 64
+    keys = ("leader", "follower")
 
     def __init__(self, session: Session, spec: LagSpec) -> None:
         width = None if spec.length is None else spec.length + spec.max_lag
         super().__init__(session, spec, spec.options, width, spec.step)
-        self.grid = replace(self.grid, needs_whole_series=bool(self._shape))
+        self.needs_whole_series = bool(self._shape)
 
     @cached_property
     def columns(self) -> pa.Schema:
         return lag_columns(time_type(self.session))
-
-    @cached_property
-    def description(self) -> Description:
-        return self.grid.describe(keys=("leader", "follower"))
 
     def for_rule(self, named: frozenset[str]) -> Plan:
         """A rule makes its own episodes of the windows."""
@@ -129,18 +124,18 @@ class LagPlan(PairPlan):
         return LagRows(self.columns, names, self.view.axis, search, self._of)
 
     def _windows_in(self, spans: list[Span]) -> list[range]:
-        """The runs of windows to search. A table may have none, but a new query is refused."""
         if spans == [ALWAYS] and not self.session.snapshot.is_settled:  # a schedule waits for data
             self._check_lag_fits()
-            self.grid.check_any()
         self._report()
-        runs = self.grid.starting_in(spans)
-        if not runs or self.grid.cells - self.spec.max_lag < LEAST_OVERLAP or not self._tiles:
+        is_too_short = self.grid.cells - self.spec.max_lag < LEAST_OVERLAP
+        if self.grid.starting_in(spans) and (is_too_short or not self._tiles):
             return []
-        runs = self.grid.worth_searching(runs)
+        return super()._windows_in(spans)
+
+    @property
+    def _values_held(self) -> int:
         cells = len(self.view.positions) if self._shape else self.grid.cells
-        check_fits((len(self.view.series) + 4) * cells, self.bytes_per_value, COARSER)
-        return runs
+        return (len(self.view.series) + 4) * cells
 
     def _check_lag_fits(self) -> None:
         cells, length, max_lag = len(self.view.positions), self.spec.length, self.spec.max_lag

@@ -44,7 +44,7 @@ def assert_are_hourly_slopes(found, readings):
 
 
 def test_in_python(cube, readings, monkeypatch):
-    monkeypatch.setattr("streamcube.mining.window_miner._VALUES_PER_TASK", 200)
+    monkeypatch.setattr("streamcube.mining.window_plan.BYTES_PER_TASK", 64 * 200)
     trends = cube["value"].trends("1h")
     assert_are_hourly_slopes(found := trends.submit().result(), readings)
     assert list(found) == ["start_time", "end_time", "series", "slope", "n"]

@@ -38,7 +38,7 @@ def view_of(new_cube):
 @pytest.fixture
 def tiny_tasks(monkeypatch):
     """Cuts the work everywhere it can be cut, and screens even a few series."""
-    monkeypatch.setattr("streamcube.mining.pair_plan.BYTES_PER_TASK", 64 * 40)
+    monkeypatch.setattr("streamcube.mining.window_plan.BYTES_PER_TASK", 64 * 40)
     monkeypatch.setattr("streamcube.mining.lag.tasks.RUNS_HELD", 3)
     monkeypatch.setattr("streamcube.mining.lag.tasks.SCORES_AT_ONCE", 5)
     monkeypatch.setattr("streamcube.mining.lag.tasks.LEAST_NANOSECONDS_PER_PRODUCT", 0)
@@ -386,7 +386,7 @@ def test_worker_processes_give_the_same_rows(new_cube, monkeypatch):
     cases = [{}, {"step": 9}, {"top": 2}, {"of": "7", "shape": "lcs"}, {"same": "kind"}]
     cases = [{"length": 12, "max_lag": 2, "threshold": 0.9} | case for case in cases]
     expected = [here["value"].lag_correlations(**case).to_pandas() for case in cases]
-    monkeypatch.setattr("streamcube.mining.pair_plan.BYTES_PER_TASK", 64 * 60 * 40)
+    monkeypatch.setattr("streamcube.mining.window_plan.BYTES_PER_TASK", 64 * 60 * 40)
     for case, rows in zip(cases, expected, strict=True):
         found = there["value"].lag_correlations(**case).to_pandas()
         assert len(rows) > 20

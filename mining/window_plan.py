@@ -1,0 +1,131 @@
+"""The base of plans whose rows are about windows of a view, and filed under a window's start."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from streamcube.cube.description import Description
+from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.plan import check_fits
+from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import split
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, subtract, union
+from streamcube.cube.views.transforms.compact import Compact
+from streamcube.mining.plan import MinerPlan, ViewQuery
+from streamcube.mining.windows import WindowGrid
+
+BYTES_PER_TASK = 1 << 28
+_MOST_TASKS = 100_000
+_COARSER = "Use a shorter length, longer cells with rollup(window=...), compact(), or select less."
+
+
+class WindowPlan(MinerPlan):
+    """Chooses the windows to search, cuts them into tasks, and tells which a change touches."""
+
+    keys: tuple[str, ...]
+    """The columns that name a row's series."""
+    bytes_per_value = 64
+    """The memory that a task needs for each cell of each series."""
+    windows_before = 0
+    """How many earlier windows a window's rows depend on."""
+    needs_whole_series = False
+    """Whether the search of a window looks at any cell outside it."""
+
+    def __init__(self, session: Session, spec: ViewQuery, width: int | None, step: int) -> None:
+        super().__init__(session, spec)
+        self.grid = WindowGrid(self.view, width, step)
+
+    @property
+    def extent(self) -> Span:
+        return self.grid.extent
+
+    @cached_property
+    def description(self) -> Description:
+        if self.grid.width is None:
+            return self.view.plan.describe(keys=self.keys, time=None)
+        rows = self.view.plan.describe(keys=self.keys, time="start_time", end="end_time")
+        cell = replace(rows.cell, stride=self.grid.step)
+        settled = -FOREVER if self.extent.empty else self.extent.stop
+        return replace(rows, cell=cell, settled_before=settled)
+
+    def stale(self, table: Table) -> list[Span]:
+        """The start times of the windows that changed, came or went since the table's last run."""
+        if self._is_indivisible or self.view.spec.max_error is not None:
+            return super().stale(table)
+        if not (cells := self.view.plan.stale(table)):
+            return []
+        everywhere = hull([table.extent, self.extent])
+        kept = [] if self._names_may_differ(table) else [table.extent & self.extent]
+        # Once readings have expired, it is no longer known just where they began.
+        kept += self.grid.holding(self._expired_cells)
+        changed = clip(union(self.grid.holding(cells) + subtract([everywhere], kept)), everywhere)
+        reach = self.windows_before * self.grid.step
+        return union(self.view.widen(span, 0, reach) for span in changed)
+
+    def holds_from(self, time: int) -> int:
+        plan, reach = self.view.plan, self.windows_before * self.grid.step
+        if self._is_indivisible or not (cells := plan.affected(Span(time, FOREVER))):
+            return super().holds_from(time)
+        outline = plan.outlines[0]
+        if positions := outline.positions():  # a later reading completes the unfinished windows
+            cells.append(Span(outline.axis.span(positions).stop, FOREVER))
+        windows = self.grid.holding(cells)
+        return plan.earliest_needed([self.view.widen(span, reach, 0) for span in windows])
+
+    @property
+    def _is_indivisible(self) -> bool:
+        """Whether any change can alter every window."""
+        is_one = self.grid.width is None
+        return is_one or self.needs_whole_series or Compact() in self.view.spec.steps
+
+    @property
+    def _expired_cells(self) -> list[Span]:
+        return self.view.plan.affected(Span(-FOREVER, self.session.snapshot.expired_before))
+
+    def _names_may_differ(self, table: Table) -> bool:
+        """Names show the measure once a view that does not list its measures has two."""
+        selection, snapshot = self.view.spec.selection, self.session.snapshot
+        if selection.measures is not None:
+            return False
+        if len(measures := selection.measures_in(snapshot)) < 2:
+            return any(map(selection.takes, snapshot.touched(table.version) - set(measures)))
+        older = [
+            measure
+            for measure in measures
+            if not hull(snapshot.dirtied(measure, table.version, shapes=False)).covers(
+                snapshot.extent(measure)
+            )
+        ]
+        return len(older) < 2
+
+    def _windows_in(self, spans: list[Span]) -> list[range]:
+        """Find the runs of windows to search, and refuse those that are too large or sparse."""
+        if spans == [ALWAYS]:  # a table whose windows have all gone is just emptied
+            self.grid.check_any()
+        runs = self.grid.starting_in(spans)
+        if self.grid.width is not None and not self.needs_whole_series:
+            runs = [part for run in runs for part in self.grid.occupied(run)]
+        self.view.check_dense(sum(len(self.grid.cells_of(run)) for run in runs))
+        if runs:
+            check_fits(self._values_held, self.bytes_per_value, _COARSER)
+        return runs
+
+    @property
+    def _values_held(self) -> int:
+        """The fewest values that a task must hold at once."""
+        return (len(self.view.series) + 1) * self.grid.cells
+
+    @property
+    def _cells_per_task(self) -> int:
+        return BYTES_PER_TASK // self.bytes_per_value // max(1, len(self.view.series))
+
+    def _cut(self, starts: range, tasks: int = 1) -> list[range]:
+        """Cut windows into so many tasks, or into more if their cells would not fit in memory."""
+        fitting = max(1, max(self._cells_per_task, self.grid.cells // 2) // starts.step)
+        needed = -(-len(starts) // fitting)
+        if needed > _MOST_TASKS:
+            raise StreamCubeError(
+                f"{len(starts):,} windows of {len(self.view.series):,} series are too many to "
+                "search. Use longer cells with rollup(window=...), compact(), or select less time."
+            )
+        return split(starts, max(tasks, needed + needed % 2 if needed > 1 else 1))
