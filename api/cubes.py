@@ -23,7 +23,7 @@ from streamcube.cube.store.store import Store
 from streamcube.cube.tables import check_name
 from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html
-from streamcube.plots.cubes import plot_cube
+from streamcube.overview import plot_cube
 from streamcube.queries import Query, SqlQuery
 from streamcube.readers.events import read_event_batches
 from streamcube.readers.labels import read_attributes

@@ -14,6 +14,7 @@ from streamcube.cluster.user_warnings import warn
 from streamcube.cube.arguments import KEPT, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.views.aggregates import AGGREGATES
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.transforms import TRANSFORMS, Transform
@@ -77,7 +78,7 @@ def rollup(
         step: How far apart cells start; by default the window.
         accuracy: Coefficients per tick, "exact", or a list of them.
         max_error: Use the lowest accuracy whose guaranteed error is at most this.
-        agg: mean, sum, count, min, max, std, var, first, last, median, or p95 and the like.
+        agg: {aggregates}. Any other percentile is named like p95.
         across: Apply `agg` to each series first, and then this to the series of a group.
     """
     arguments = {
@@ -166,6 +167,7 @@ def _step_for(transform: type[Transform]) -> Callable[..., ViewSpec]:
     return build
 
 
+rollup.__doc__ = (rollup.__doc__ or "").format(aggregates=", ".join(AGGREGATES))
 add_step(View, example={"rack": "r0"})(sel)
 add_step(View, example={"min": 20})(where)
 add_step(View, example={"by": "rack", "window": "5min"})(rollup)

@@ -11,11 +11,12 @@ import pytest
 
 import streamcube as sc
 from streamcube.cube.plan import plan_of
+from streamcube.cube.views.aggregates import AGGREGATES
 from streamcube.cube.views.transforms import TRANSFORMS
 from streamcube.cubes import engine_of
 from streamcube.mining.declaration import MINERS
 from streamcube.recipes import STEPS
-from streamcube.service.cli.declarations import DECLARATION_FILES, read_declarations
+from streamcube.service.cli.declarations import DECLARATION_FILES, Declarations
 from support import regular
 
 REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
@@ -61,7 +62,7 @@ def test_the_reference_names_every_call_argument_and_column(cube):
     queries += [cube.query(f"from {name}") for name in ("readings", "series", "alerts")]
     (job := cube["value"].submit()).result()
     words = {*sc.__all__, *cube.info(), *cube.jobs(), *job.stats, *vars(cube.ingest(regular(1, 1)))}
-    words |= {name for name in dir(job) if name[0] != "_"}
+    words |= {*AGGREGATES, *(name for name in dir(job) if name[0] != "_")}
     for name, call in calls([cube, job, *queries]):
         assert inspect.getdoc(call), f"{name} has no docstring"
         words |= {name, *inspect.signature(call).parameters}
@@ -80,7 +81,9 @@ def test_the_reference_has_the_signature_of_each_transform_and_miner(name):
 
 
 def test_the_command_line_reads_the_declarations_as_python_does():
-    read = {each.name: each for each in read_declarations(DECLARATION_FILES)}
+    found = Declarations(DECLARATION_FILES)
+    assert set(found.aggregates) == set(AGGREGATES)
+    read = {each.name: each for each in found.transforms + found.miners}
     assert set(read) == set(DECLARED)
     for name, declaration in read.items():
         given = signature_of(name).parameters.values()

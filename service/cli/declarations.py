@@ -1,4 +1,4 @@
-"""Reads the declarations of miners and transforms from their source files.
+"""Reads the declarations of aggregates, transforms and miners from their source files.
 
 Importing them would load NumPy, pandas and Numba, which `--help` must not wait for. Flags need
 only what the text shows: each argument's name, type and help, and whether it has a default.
@@ -6,21 +6,22 @@ only what the text shows: each argument's name, type and help, and whether it ha
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import NamedTuple
 
 _ROOT = Path(__file__).parents[2]
-DECLARATION_FILES = [
-    *sorted(_ROOT.glob("cube/views/transforms/*.py")),
-    *sorted(_ROOT.glob("mining/miners/*.py")),
-]
+_FOLDERS = ["cube/views/aggregates", "cube/views/transforms", "mining/miners"]
+DECLARATION_FILES = [file for each in _FOLDERS for file in sorted(_ROOT.glob(f"{each}/[!_]*.py"))]
+
+Aliases = dict[str, ast.expr]
+"""What a file assigns to its names, some of which stand for types."""
 
 
 class Argument(NamedTuple):
     name: str
     types: set[str]
-    """The names in its annotation, such as "int" and "timedelta"."""
+    """The members of its union, such as "int" and "timedelta"."""
     choices: list[str]
     """Those of a `Literal`."""
     default: str | None
@@ -30,78 +31,90 @@ class Argument(NamedTuple):
 
 class Declaration(NamedTuple):
     name: str
-    command: str | None
-    """None for a transform."""
-    on: set[str]
-    """The classes of specification that it is called on, as `gives` is that of its result."""
-    gives: str
     arguments: list[Argument]
     description: str
     examples: list[str]
+    command: str = ""
+    on: Set[str] = frozenset()
+    """The classes of specification that a miner is called on, as `gives` is that of its result."""
+    gives: str = ""
 
 
-def read_declarations(files: Iterable[Path]) -> Iterator[Declaration]:
-    for file in files:
-        body = ast.parse(file.read_bytes()).body
-        aliases = {ast.unparse(n.targets[0]): n.value for n in body if isinstance(n, ast.Assign)}
-        for node in body:
-            match node:
-                case ast.FunctionDef(decorator_list=[ast.Call(ast.Name("miner")) as call]):
-                    yield _miner(node, call, aliases)
-                case ast.ClassDef(decorator_list=[ast.Call(ast.Name("transform")) as call, *_]):
-                    yield _transform(node, call, aliases)
+class Declarations:
+    def __init__(self, files: Iterable[Path]) -> None:
+        self.aggregates: list[str] = []
+        self.transforms: list[Declaration] = []
+        self.miners: list[Declaration] = []
+        for file in files:
+            body = ast.parse(file.read_bytes()).body
+            aliases = {ast.unparse(n.targets[0]): n.value for n in body if type(n) is ast.Assign}
+            for node in body:
+                self._read(node, aliases)
+
+    def _read(self, node: ast.stmt, aliases: Aliases) -> None:
+        match node:
+            case ast.FunctionDef(decorator_list=[ast.Call(ast.Name("aggregate"), [name, *_])]):
+                self.aggregates.append(ast.literal_eval(name))
+            case ast.ClassDef(decorator_list=[ast.Call(ast.Name("transform"), [name]), *_]):
+                self.transforms.append(_transform(ast.literal_eval(name), node, aliases))
+            case ast.FunctionDef(decorator_list=[ast.Call(ast.Name("miner"), keywords=options)]):
+                given = [ast.literal_eval(each.value) for each in options if each.arg == "command"]
+                self.miners.append(_miner(given[0] if given else node.name, node, aliases))
 
 
-def _miner(node: ast.FunctionDef, call: ast.Call, aliases: dict[str, ast.expr]) -> Declaration:
+def _transform(name: str, node: ast.ClassDef, aliases: Aliases) -> Declaration:
+    fields = [
+        (ast.unparse(each.target), each.annotation, each.value)
+        for each in node.body
+        if isinstance(each, ast.AnnAssign) and "ClassVar" not in ast.unparse(each.annotation)
+    ]
+    return _documented(name, node, fields, aliases)
+
+
+def _miner(command: str, node: ast.FunctionDef, aliases: Aliases) -> Declaration:
     given = node.args
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults + given.kw_defaults
     fields = [
         (each.arg, each.annotation, default)
         for each, default in zip(given.args + given.kwonlyargs, defaults, strict=True)
     ]
-    named = (ast.literal_eval(each.value) for each in call.keywords if each.arg == "command")
-    on, gives = _names(_parts(given.posonlyargs[1].annotation, aliases)), str(_text(node.returns))
-    return Declaration(node.name, next(named, node.name), on, gives, *_help(node, fields, aliases))
+    on, _ = _read_type(given.posonlyargs[1].annotation, aliases)
+    (gives,), _ = _read_type(node.returns, aliases)
+    declaration = _documented(node.name, node, fields, aliases)
+    return declaration._replace(command=command.replace("_", "-"), on=on, gives=gives)
 
 
-def _transform(node: ast.ClassDef, call: ast.Call, aliases: dict[str, ast.expr]) -> Declaration:
-    fields = [
-        (ast.unparse(each.target), each.annotation, each.value)
-        for each in node.body
-        if isinstance(each, ast.AnnAssign) and "ClassVar" not in ast.unparse(each.annotation)
-    ]
-    name = ast.literal_eval(call.args[0])
-    return Declaration(name, None, {"ViewSpec"}, "ViewSpec", *_help(node, fields, aliases))
-
-
-def _help(
+def _documented(
+    name: str,
     node: ast.FunctionDef | ast.ClassDef,
     fields: Iterable[tuple[str, ast.expr | None, ast.expr | None]],
-    aliases: dict[str, ast.expr],
-) -> tuple[list[Argument], str, list[str]]:
-    """The arguments, description and examples, from a docstring in Google's style."""
+    aliases: Aliases,
+) -> Declaration:
+    """Join each field's name, annotation and default with its help, in Google's style."""
     text, _, examples = (ast.get_docstring(node) or "").partition("\nExamples:\n")
     description, _, listed = text.partition("\nArgs:\n")
     helps = dict(re.findall(r"^ {4}(\w+): (.*(?:\n {5,}.*)*)", listed, re.MULTILINE))
-    arguments = []
-    for name, annotation, default in fields:
-        parts = list(_parts(annotation, aliases))
-        constants = (part.value for part in parts if isinstance(part, ast.Constant))
-        choices = [value for value in constants if isinstance(value, str)]
-        meaning = " ".join(helps.get(name, "").split())
-        arguments.append(Argument(name, _names(parts), choices, _text(default), meaning))
-    return arguments, description.strip(), [line.strip() for line in examples.splitlines()]
+    arguments = [
+        Argument(
+            field,
+            *_read_type(annotation, aliases),
+            default=None if default is None else ast.unparse(default),
+            help=" ".join(helps.get(field, "").split()),
+        )
+        for field, annotation, default in fields
+    ]
+    lines = [line.strip() for line in examples.splitlines()]
+    return Declaration(name, arguments, description.strip(), lines)
 
 
-def _parts(annotation: ast.expr | None, aliases: dict[str, ast.expr]) -> Iterator[ast.AST]:
-    for part in ast.walk(annotation) if annotation else ():
-        is_alias = isinstance(part, ast.Name) and part.id in aliases
-        yield from ast.walk(aliases[ast.unparse(part)]) if is_alias else [part]
-
-
-def _names(parts: Iterable[ast.AST]) -> set[str]:
-    return {part.id for part in parts if isinstance(part, ast.Name)}
-
-
-def _text(node: ast.expr | None) -> str | None:
-    return node and ast.unparse(node)
+def _read_type(annotation: ast.expr | None, aliases: Aliases) -> tuple[set[str], list[str]]:
+    """The types of a union, and the choices of a `Literal` among them."""
+    match annotation:
+        case ast.BinOp(left, ast.BitOr(), right):
+            (names, choices), others = _read_type(left, aliases), _read_type(right, aliases)
+            return names | others[0], choices + others[1]
+        case ast.Subscript(ast.Name("Literal"), ast.Tuple() as literals):
+            return set(), list(ast.literal_eval(literals))
+        case ast.Name(name) | ast.Subscript(ast.Name(name)):
+            return _read_type(aliases[name], aliases) if name in aliases else ({name}, [])
+    return set(), []

@@ -1,7 +1,6 @@
 """`demo`."""
 
 import shlex
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,6 +43,8 @@ def demo(
 
 
 def _empty_cube(path: str | None, cluster: int | str | None) -> "Cube":
+    import tempfile
+
     from streamcube.service.demo import tour
 
     keep = click.get_current_context().with_resource

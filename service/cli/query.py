@@ -7,36 +7,43 @@ from typing import Any
 
 import click
 
-from streamcube.service.cli.declarations import Declaration, read_declarations
-from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube, stacked
+from streamcube.service.cli.declarations import Declaration, Declarations
+from streamcube.service.cli.flags import (
+    Decorator,
+    cluster_option,
+    cube_argument,
+    open_cube,
+    stacked,
+)
 from streamcube.service.cli.output import Result, result_options
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.step_flags import CommandFlags, OptionalFlags, StepFlags
 from streamcube.service.cli.view_flags import ViewFlags, log_options, view_options
 
-# Transforms apply in this order, and any others after these, by name.
-_FIRST_TRANSFORMS = ["compact", "fill", "diff"]
+# Transforms apply in this order, and any others after these, by the names of their files.
+_ORDER = {"compact": -3, "fill": -2, "diff": -1}
 
 
 def query_commands(files: Iterable[Path]) -> list[click.Command]:
-    """With the transforms and miners that these files declare."""
-    declared = {each.name: each for each in read_declarations(files)}
-    names = _FIRST_TRANSFORMS + sorted(declared.keys() - _FIRST_TRANSFORMS)
-    transforms = [OptionalFlags(declared[name]) for name in names if not declared[name].command]
-    miners = [each for each in declared.values() if each.command]
-    commands = [
-        _miner_command(miner, transforms, [each for each in miners if miner.gives in each.on])
-        for miner in miners
-        if miner.on & {"ViewSpec", "EventsSpec"}
-    ]
-    return [_query_command(transforms), sql, *commands]
+    """With the aggregates, transforms and miners that these files declare."""
+    declared = Declarations(files)
+    ordered = sorted(declared.transforms, key=lambda each: _ORDER.get(each.name, 0))
+    transforms = list(map(OptionalFlags, ordered))
+    of_view = stacked(view_options(declared.aggregates), *(each.options for each in transforms))
+    commands = [_query_command(of_view, transforms), sql]
+    for miner in declared.miners:
+        followers = [OptionalFlags(each) for each in declared.miners if miner.gives in each.on]
+        if "ViewSpec" in miner.on:
+            commands.append(_miner_command(miner, of_view, transforms, followers))
+        elif "EventsSpec" in miner.on:
+            commands.append(_miner_command(miner, log_options, [], followers))
+    return commands
 
 
-def _query_command(transforms: list[OptionalFlags]) -> click.Command:
+def _query_command(source_options: Decorator, transforms: list[OptionalFlags]) -> click.Command:
     @click.command()
     @cube_argument
-    @view_options
-    @stacked(*(each.options for each in transforms))
+    @source_options
     @click.option(
         "--coefficients",
         type=int,
@@ -78,33 +85,33 @@ def _query_command(transforms: list[OptionalFlags]) -> click.Command:
 
 
 def _miner_command(
-    miner: Declaration, transforms: list[OptionalFlags], followers: list[Declaration]
+    miner: Declaration,
+    source_options: Decorator,
+    transforms: list[OptionalFlags],
+    followers: list[OptionalFlags],
 ) -> click.Command:
     """`followers` are the miners of its result, of which one may be chosen."""
-    on_view = "ViewSpec" in miner.on
-    before, after = transforms if on_view else [], list(map(OptionalFlags, followers))
-    leading = stacked(
-        cube_argument, view_options if on_view else log_options, *(each.options for each in before)
-    )
-    trailing = stacked(*(each.options for each in after), result_options, cluster_option)
-    others = click.command()(leading(trailing(lambda: None))).params
-    own = CommandFlags(miner, taken={flag for other in others for flag in other.opts})
 
-    @click.command(miner.command, help=own.help)
-    @stacked(leading, own.options, trailing)
+    @click.command(miner.command)
+    @cube_argument
+    @source_options
+    @stacked(*(each.options for each in followers))
+    @result_options
+    @cluster_option
     def mine(
         path: str, source: Any, result: Result, cluster: int | str | None, **given: Any
     ) -> None:
-        if len(last := _chosen(after, given)) > 1:
+        if len(last := _chosen(followers, given)) > 1:
             raise click.UsageError(f"Give {last[0].flag} or {last[1].flag}, not both.")
         if "--slide" in own.flags.values() and source.step and not source.window:
             raise click.UsageError(
                 "--step spaces the cells of --window. "
                 "To space the windows of --length, use --slide."
             )
-        steps = [*_chosen(before, given), own, *last]
+        steps = [*_chosen(transforms, given), own, *last]
         result.deliver(_follow(source.of(open_cube(path, cluster)), steps, given))
 
+    own = CommandFlags(miner, mine)
     return mine
 
 

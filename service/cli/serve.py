@@ -1,16 +1,17 @@
 """`serve`."""
 
-import json
-import logging
 import signal
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamcube.service.cli.flags import Decorator, cluster_option, cube_argument, open_cube
 from streamcube.service.server.settings import MEGABYTE, Settings
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 
 def _webhooks(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -21,6 +22,8 @@ def _webhooks(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
 
 
 def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, Any]:
+    import json
+
     try:
         return {**json.loads(text)}
     except (ValueError, TypeError):
@@ -107,7 +110,9 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def start_log(*, verbose: bool = False) -> logging.Logger:
+def start_log(*, verbose: bool = False) -> "Logger":
+    import logging
+
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     for name in ("streamcube", "uvicorn"):  # not the root, where Dask would add its own chatter

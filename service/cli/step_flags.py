@@ -51,25 +51,21 @@ class StepFlags:
 
 
 class CommandFlags(StepFlags):
-    """For a miner that is a command: a flag named after each argument."""
+    """Gives a miner's command its help, and ahead of its other flags one for each argument."""
 
-    def __init__(self, step: Declaration, taken: set[str]) -> None:
-        """`taken` are the command's other flags."""
+    def __init__(self, step: Declaration, command: click.Command) -> None:
+        taken = {flag for other in command.params for flag in other.opts}
         flags = {each.name: _flag(each.name) for each in step.arguments}
         for name, flag in flags.items():
             if flag in taken:
                 flags[name] = "--slide" if name == "step" else _flag(step.name, name)
         super().__init__(step, flags)
-
-    @property
-    def options(self) -> Decorator:
-        arguments = self.step.arguments
-        return stacked(*(self._option(a, a.help, required=a.default is None) for a in arguments))
-
-    @property
-    def help(self) -> str:
-        examples = "\n".join(["\b", *self.step.examples]) if self.step.examples else ""
-        return f"{self._worded(self.step.description)}\n\n{examples}"
+        others, command.params = command.params, []
+        for each in step.arguments:
+            self._option(each, each.help, required=each.default is None)(command)
+        command.params += others
+        examples = ["", "\b", *step.examples] if step.examples else []
+        command.help = "\n".join([self._worded(step.description), *examples])
 
 
 class OptionalFlags(StepFlags):
@@ -89,7 +85,9 @@ class OptionalFlags(StepFlags):
     @property
     def options(self) -> Decorator:
         summary = self.step.description.partition("\n\n")[0]
-        switch = click.option(self.flag, self._key, is_flag=True, help=self._worded(summary))
+        switch: Decorator = click.option(
+            self.flag, self._key, is_flag=True, help=self._worded(summary)
+        )
         others = []
         for each in self.step.arguments:
             if self.flags[each.name] == self.flag:

@@ -8,6 +8,7 @@ import click
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.service.cli.flags import (
+    Decorator,
     bundled,
     labels_option,
     list_option,
@@ -143,14 +144,15 @@ _ROLLUP = (
         help="Coefficients per tick, or 'exact'.",
     ),
     click.option("--max-error", type=float, help="Use the lowest accuracy that guarantees this."),
-    click.option(
-        "--agg",
-        metavar="AGG",
-        help="An aggregate, such as mean (the default), sum, count, max, std, last or p95.",
-    ),
-    click.option("--across", metavar="AGG", help="Apply --agg to each series, then this to them."),
 )
 
 selection_options = bundled("selection", SelectionFlags, *_SELECTION)
-view_options = bundled("source", ViewFlags, *_SELECTION, *_ROLLUP)
 log_options = bundled("source", LogFlags, click.argument("log"), _TIME)
+
+
+def view_options(aggregates: list[str]) -> Decorator:
+    agg = click.option("--agg", metavar="AGG", help=f"{', '.join(aggregates)}. By default mean.")
+    across = click.option(
+        "--across", metavar="AGG", help="Apply --agg to each series, then this to them."
+    )
+    return bundled("source", ViewFlags, *_SELECTION, *_ROLLUP, agg, across)
