@@ -12,6 +12,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import purge
 from streamcube.cube.store.files import DERIVED, overlapping
 from streamcube.cube.store.horizon import newest_within, steady_until
+from streamcube.cube.store.last_readings import keep_last_readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
@@ -76,6 +77,7 @@ def expire(
         if (horizon, dropped.stop) != (base.expired_before, base.dropped_before):
             change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
             said.insert(0, _describe(base, "readings", horizon, "keep_raw"))
+    keep_last_readings(change, session, dropped.stop)
     files = [file for file in overlapping(base.files, dropped) if file.kind == "readings"]
     change.swap(whole := [file for file in files if dropped.covers(file.span)])
     cut = [file for file in files if not dropped.covers(file.span)]

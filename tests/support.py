@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 LEVELS = ["zone", "rack"]
 SERIES = [
@@ -71,3 +72,31 @@ def assert_same_cells(found, expected, *, also=()):
         assert found[name].tolist() == expected[name].tolist()
     for name in ("value", *also):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-9, atol=1e-9)
+
+
+def patchy(seed=0, hours=20):
+    """Sensors with few values and long gaps. c stops early, d starts late, and e sleeps between."""
+    random = np.random.default_rng(seed)
+    times = pd.date_range("2024-01-01", periods=hours * 60, freq="1min", tz="UTC")
+    hour = np.arange(len(times)) / 60
+    awake = {
+        "a": hour >= 0,
+        "b": hour % 5 < 2,
+        "c": hour < 3,
+        "d": hour > hours - 3,
+        "e": (hour < 1) | (hour > hours - 2),
+    }
+    frames = [
+        pd.DataFrame({"time": times[is_awake & (random.random(len(times)) < 0.15)], "sensor": name})
+        for name, is_awake in awake.items()
+    ]
+    frame = pd.concat(frames, ignore_index=True)
+    return frame.assign(value=random.integers(1, 4, len(frame)).astype(float))
+
+
+def assert_cells(found, expected):
+    """`found` is a view or a frame, and `expected` maps (series, time) to values."""
+    found = found if isinstance(found, pd.DataFrame) else found.to_pandas()
+    keys = zip(found.series, pd.to_datetime(found.time), strict=True)
+    assert dict(zip(keys, found.value, strict=True)) == pytest.approx(expected)
+    assert len(found) == len(expected) > 0

@@ -12,6 +12,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.horizon import newest_within
+from streamcube.cube.store.last_readings import keep_last_readings
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.tail import Part, measures_in, series_in
@@ -29,6 +30,8 @@ def delete(change: Change, session: Session, selection: Selection) -> tuple[Move
     move = Move(base, {name: name for name in measures}, to, selection)
     files = [f for m in measures for f in overlapping(base.stored("readings", m), selection.span)]
     removed = sum(file.rows for file in _give_up_damaged(change, files, selection, chosen))
+    if "dropped_before" in change.marks:
+        keep_last_readings(change, session, change.marks["dropped_before"])
     removed += move_readings(change, session, move)
     removed += _delete_in_tail(change, measures, selection, chosen)
     # So that a mistaken late date, once deleted, does not hold the watermark there.

@@ -15,6 +15,7 @@ from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
+from streamcube.cube.store.last_readings import last_dropped, with_last_dropped
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Measure, Snapshot
 from streamcube.cube.store.store import Session
@@ -54,6 +55,7 @@ def move_readings(change: Change, session: Session, move: Move) -> int:
     for name in measures:
         invalidate(change, name, [span for moved in found[name] for span in moved.spans])
         _move_members(change, move, name, [moved.series for moved in found[name]])
+        _move_last_dropped(change, move, name)
     move_leaves(change, session, move, measures)
     return sum(moved.unexpired for own in found.values() for moved in own)
 
@@ -131,7 +133,7 @@ def _move(
 
 def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndarray]) -> None:
     """Series that were given readings join the measure, and those that have none left leave it."""
-    old = change.base.measures[name]
+    old = change.measures.get(name) or change.base.measures[name]
     is_given = is_leaving = move.is_moving(name)
     if not move.is_whole:
         expired = move.expired(name)
@@ -149,6 +151,26 @@ def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndar
     if len(reshaped := np.append(old.joined[is_leaving], since)):
         change.measures[name] = new if len(new.series) else None
         invalidate(change, name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)
+
+
+def _move_last_dropped(change: Change, move: Move, name: str) -> None:
+    """What lay before a series' last dropped reading is unknown, also to a series that gets it."""
+    base, span = change.base, move.selection.span
+    if (measure := change.measures.get(name, base.measures[name])) is None:
+        return
+    last = last_dropped(base, measure)
+    is_touched = (move.to[last.series] != last.series) & (last.time >= span.start)
+    if not is_touched.any():
+        return
+    own, is_filtered = last[is_touched], move.selection.filters_values
+    goes = selected(own, move.selection, np.array(True))
+    goes |= np.isnan(own.value) & (own.time < span.stop)
+    time, value = np.minimum(own.time, span.stop - 1), np.where(goes, own.value, np.nan)
+    given = Readings(move.to[own.series], time, value)
+    time = own.time if is_filtered else np.full(len(own), span.start - 1)
+    left = Readings(own.series, time, np.full(len(own), np.nan))[goes & (time >= -FOREVER)]
+    change.measures[name] = with_last_dropped(measure, last[~is_touched], own[~goes], given, left)
+    change.mark_dirty(name, [Span(base.expired_before, base.expired_before + 1)])
 
 
 def _without_readings(move: Move, name: str, series: np.ndarray) -> np.ndarray:

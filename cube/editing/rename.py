@@ -15,6 +15,7 @@ from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.last_readings import last_dropped, with_last_dropped
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, Span, union
@@ -70,6 +71,7 @@ def _join(change: Change, session: Session, move: Move, old: str, new: str) -> N
     check_flushed(base, [old, new])
     ours, theirs = base.measures[old], base.measures[new]
     both = with_members(theirs, ours.series, ours.joined)
+    both = with_last_dropped(both, last_dropped(base, ours), last_dropped(base, theirs))
     change.measures[new] = replace(
         both, latest_offset=max(ours.latest_offset, theirs.latest_offset)
     )

@@ -26,7 +26,7 @@ TABLES_OF_FORMAT_3 = {
     "series": "id integer primary key, labels text not null, tags text not null",
     "measures": """
         name text primary key, series blob not null, joined blob not null,
-        latest_offset integer not null, id integer not null""",
+        latest_offset integer not null, id integer not null, last_dropped blob""",
     "files": """
         kind text not null, owner text not null, path text not null,
         start integer not null, stop integer not null, rows integer not null, size integer not null,

@@ -1,6 +1,7 @@
 """Keeps track of which series each measure has, and since when they are in its tree."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,4 +47,4 @@ def admit(
         change.invalidate(name, [reshaped], shape_only=True)
     if moved.any() or latest_offset > old.latest_offset:
         offset = max(latest_offset, old.latest_offset)
-        change.measures[name] = Measure(name, members, joined, offset, old.id)
+        change.measures[name] = replace(old, series=members, joined=joined, latest_offset=offset)

@@ -23,7 +23,7 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
         case "series":
             return [(number, json.dumps(labels), "") for number, *labels in rows]
         case "measures":
-            return [(*row, number) for number, row in enumerate(sorted(rows))]
+            return [(*row, number, None) for number, row in enumerate(sorted(rows))]
         case "files":
             return [(*row, None, 1.0) for row in rows]
         case "tables":

@@ -61,9 +61,16 @@ def write_measures(database: sqlite3.Connection, change: Change) -> None:
     old = [(name,) for name in change.measures if name in change.base.measures]
     database.executemany("delete from measures where name = ?", old)
     database.executemany(
-        "insert into measures values (?, ?, ?, ?, ?)",
+        "insert into measures values (?, ?, ?, ?, ?, ?)",
         [
-            (m.name, _blob(m.series, "<i4"), _blob(m.joined, "<i8"), m.latest_offset, m.id)
+            (
+                m.name,
+                _blob(m.series, "<i4"),
+                _blob(m.joined, "<i8"),
+                m.latest_offset,
+                m.id,
+                m.last_dropped,
+            )
             for m in change.measures.values()
             if m is not None
         ],

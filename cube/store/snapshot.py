@@ -31,6 +31,8 @@ class Measure:
     """No reading lies further than this into its tick."""
     id: int
     """What the tail knows it by."""
+    last_dropped: bytes | None = b""
+    """See `last_readings`. None if an earlier format, which kept none, may have dropped some."""
 
 
 class Measures(dict[str, Measure]):

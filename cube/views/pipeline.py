@@ -75,6 +75,18 @@ class Feed:
         is_all = self.has_landmark or self.skips_empty_times
         return ALWAYS if is_all and not span.empty else span
 
+    def cells_over(self, readings: Span) -> Span:
+        """The cells that are computed from these readings, other than as neighbours."""
+        span = self.windows.cells_over(readings)
+        for stage in self.stages:
+            span = stage.affected(span)
+        return span
+
+    def before(self, step: int) -> "Feed":
+        """The feed whose cells a stage is given."""
+        searches = {earlier: own for earlier, own in self.searches.items() if earlier < step}
+        return replace(self, stages=self.stages[: step - 1], searches=searches)
+
     def cells_from(self, readings: Span) -> Span:
         """From the start of the first cell over these readings to just after that of the last."""
         span = readings

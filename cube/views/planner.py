@@ -17,6 +17,7 @@ from streamcube.cube.views.aggregates import Aggregate
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Grouping, Groups
+from streamcube.cube.views.lookback import with_searches
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, Request
@@ -112,6 +113,7 @@ class _Builder:
         self._first_groups = self._groups = self._grouped(view.base.first_by)
         self._axis = Axis(windows.grid)
         self._stages: list[Stage] = []
+        self._inputs = [self._groups]  # the groups that each step is given
         aggregation = self._aggregation(
             windows, view.base.aggregate, self._groups.of_series, snapshot.series.position
         )
@@ -143,12 +145,18 @@ class _Builder:
         feeds = {
             name: replace(feed, stages=tuple(self._stages)) for name, feed in self._feeds.items()
         }
+        if self._view.base.aggregate.needs_previous or any(s.needs_previous for s in self._stages):
+            feeds = with_searches(self._snapshot, self._view, feeds, self._inputs)
         members = {
             name: self._groups.having(self._snapshot.measures[name].series) for name in feeds
         }
         return Pipeline(
             feeds, self._first_groups, self._groups, self._axis, members, self._accuracy
         )
+
+    def _add(self, stage: Stage) -> None:
+        self._stages.append(stage)
+        self._inputs.append(self._groups)
 
     def _grouped(self, by: Grouping) -> Groups:
         return Groups.of(self._snapshot.series, self._chosen, by)
@@ -173,13 +181,13 @@ class _Builder:
             )
         group_of = groups.from_finer(self._groups, chosen)
         aggregation = self._aggregation(windows, aggregate, group_of, np.arange(len(group_of)))
-        self._stages.append(RollupStage(self._axis, aggregation))
+        self._add(RollupStage(self._axis, aggregation))
         self._groups = groups
         if windows != Windows(self._axis.grid, self._axis.grid.step):
             self._axis = Axis(windows.grid)
 
     def _transform(self, transform: Transform) -> None:
-        self._stages.append(TransformStage(self._axis, transform))
+        self._add(TransformStage(self._axis, transform))
         if transform.skips_empty_times and self._session is not None:
             found = map_cells(self._session, self._so_far(), [ALWAYS], occupied_indices, share=0.3)
             kept = np.unique(np.concatenate([np.empty(0, np.int64), *found]))

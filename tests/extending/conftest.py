@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from streamcube.cube import specs
+from streamcube.cube.views.aggregates import AGGREGATES
 from streamcube.cube.views.transforms import TRANSFORMS
 from streamcube.mining.declaration import MINERS
 from streamcube.queries import QUERY_CLASSES
@@ -18,7 +19,7 @@ from streamcube.service.cli.declarations import DECLARATION_FILES
 from streamcube.service.cli.query import query_commands
 from streamcube.views import add_declared_steps
 
-REGISTRIES = [TRANSFORMS, MINERS]
+REGISTRIES = [AGGREGATES, TRANSFORMS, MINERS]
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ from streamcube.cube.views.cells import CellContext
 
 State = SimpleNamespace
 """Many states at once: an array for `count` and for each field, and all of them as `array`."""
+Fields = tuple[Any, ...]
+"""For each field of many states, an array or a constant."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,11 @@ class Accumulator:
     from_runs: ClassVar[Callable[..., np.ndarray] | None] = None
     """A quicker `from_values` for stored runs of readings, called as `scanning.absorb_runs` is."""
 
-    def absorb(self, time: np.ndarray, value: np.ndarray) -> tuple[Any, ...]:
+    def absorb(self, time: np.ndarray, value: np.ndarray) -> Fields:
         """The fields of single readings. Times are microseconds."""
         raise NotImplementedError
 
-    def merge(self, earlier: State, later: State) -> tuple[Any, ...]:
+    def merge(self, earlier: State, later: State) -> Fields:
         """The fields of two states taken together. Neither is empty."""
         raise NotImplementedError
 
@@ -98,7 +100,7 @@ class Accumulator:
         return np.where(earlier[:, :1] == 0, later, np.where(later[:, :1] == 0, earlier, merged))
 
 
-def _rows(counts: np.ndarray, fields: tuple[Any, ...]) -> np.ndarray:
+def _rows(counts: np.ndarray, fields: Fields) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(counts, *fields))
 
 
