@@ -1,4 +1,9 @@
-"""An OLAP stream cube on Dask: slice, roll up and mine hierarchies of sensors and metrics."""
+"""An OLAP stream cube on Dask: slice, roll up and mine hierarchies of sensors and metrics.
+
+`open` and `create` give a `Cube`, and a cube gives views and other `queries`. Each query holds the
+recipe of the calls that made it (`recipes`). Those calls, and the cube's `operations`, are carried
+out by one of two `backends`: on a folder, or by a service.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

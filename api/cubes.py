@@ -2,20 +2,21 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, Self
 
 import pandas as pd
 
 from streamcube import operations
 from streamcube.backends.local import LocalBackend
-from streamcube.backends.protocol import Backend
-from streamcube.cluster.engine import Engine, to_frame
+from streamcube.backends.protocol import Backend, Operation, P, T
+from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cluster.workers import checked_cluster
-from streamcube.cube.arguments import KEPT, listed
+from streamcube.cube.arguments import listed
 from streamcube.cube.batch import IngestReport
-from streamcube.cube.calls import Checked, checking_arguments
+from streamcube.cube.calls import Checked, as_method, checking_arguments
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.backup import back_up
@@ -116,11 +117,31 @@ def engine_of(cube: "Cube") -> Engine:
     return cube._backend.engine
 
 
+def _method_for(operation: Operation[P, T]) -> Callable[Concatenate[Any, P], T]:
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._backend.call(operation, *args, **kwargs)
+
+    return as_method(method, operation.run.__name__, operation.signature, operation.run.__doc__)
+
+
 class Cube(Checked):
     """Readings in a hierarchy. `cube[measure]` and `cube.sel(...)` give views of them."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+
+    info = _method_for(operations.info)
+    measures = _method_for(operations.measures)
+    series = _method_for(operations.series)
+    coverage = _method_for(operations.coverage)
+    alerts = _method_for(operations.alerts)
+    jobs = _method_for(operations.jobs)
+    declare = _method_for(operations.declare)
+    alter = _method_for(operations.alter)
+    rename = _method_for(operations.rename)
+    drop = _method_for(operations.drop)
+    refresh = _method_for(operations.refresh)
+    verify = _method_for(operations.verify)
 
     @property
     def _engine(self) -> Engine:
@@ -166,32 +187,6 @@ class Cube(Checked):
             name,
             _described(data),
         )
-
-    def declare(
-        self,
-        measure: str,
-        *,
-        kind: str | None = None,
-        unit: str | None = None,
-        rollover: float | None = None,
-    ) -> None:
-        """Say what a measure is, before or after its readings come. It overrules its senders.
-
-        Args:
-            kind: gauge, counter, amount (use per interval), state (holds until the next
-                reading) or angle (degrees).
-            unit: Such as "kWh", for plots, the dashboard and the report.
-            rollover: The value at which a counter wraps to 0.
-        """
-        self._backend.call(operations.declare, measure, kind, unit, rollover)
-
-    def alter(
-        self, *, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
-    ) -> None:
-        """Change these settings of `create`. None keeps readings, or synopses, for good."""
-        given = {"lateness": lateness, "keep_raw": keep_raw, "keep_synopses": keep_synopses}
-        changes = {name: value for name, value in given.items() if value is not KEPT}
-        self._backend.call(operations.alter, **changes)
 
     def events(self, name: str) -> EventLog:
         """The event log of this name."""
@@ -263,7 +258,7 @@ class Cube(Checked):
         """
         rule = {"on": self._watched(on), "where": where, "hold": hold, "clear": clear}
         alerts = self._backend.call(operations.try_rules, RuleSet({"": rule | {"since": since}}))
-        return to_frame(alerts.drop_columns("rule"))
+        return alerts.drop(columns="rule")
 
     def load_rules(self, path: str | os.PathLike[str], *, since: Any = None) -> list[str]:
         """Add the rules of a TOML file, all or none, and give their names.
@@ -277,44 +272,12 @@ class Cube(Checked):
     def try_rules(self, path: str | os.PathLike[str], *, since: Any = None) -> pd.DataFrame:
         """Like `try_rule`, for the rules of a TOML file. The column `rule` has their names."""
         given = RuleSet.read(path, since=since, then=())
-        return to_frame(self._backend.call(operations.try_rules, given))
-
-    def refresh(self) -> None:
-        """Bring tables, schedules, rules, synopses and retention up to date, due or not."""
-        self._backend.call(operations.refresh)
-
-    def jobs(self) -> pd.DataFrame:
-        """The latest jobs and queries of every process, oldest first."""
-        return self._backend.call(operations.jobs).to_pandas()
+        return self._backend.call(operations.try_rules, given)
 
     @property
     def version(self) -> int:
         """A number that grows whenever the cube changes. Reading it is cheap enough to poll."""
         return self._backend.call(operations.version)["version"]
-
-    def measures(self) -> pd.DataFrame:
-        """Each `measure`, its number of `series`, and whether those are `tagged`."""
-        return self._backend.call(operations.measures).to_pandas()
-
-    def series(self, measure: str | None = None) -> pd.DataFrame:
-        """The `series` of one measure, or of all, in natural order, with a column per label."""
-        return self._backend.call(operations.series, measure).to_pandas()
-
-    def coverage(self, measure: str) -> pd.DataFrame:
-        """Where in time a measure's readings lie, without reading them.
-
-        It has the `start_time`, `end_time` and `readings` of each stored chunk, oldest first. Time
-        of which only synopses or cuboids are left has 0 readings.
-        """
-        return self._backend.call(operations.coverage, measure).to_pandas()
-
-    def alerts(self) -> pd.DataFrame:
-        """The SQL table `alerts`, oldest first, with each one's `measure` if it has one."""
-        return self._backend.call(operations.alerts).to_pandas()
-
-    def drop(self, name: str) -> None:
-        """Remove a table, schedule, event log or rule. A rule's alerts stay."""
-        self._backend.call(operations.drop, name)
 
     def delete(self, view: View) -> int:
         """Remove the readings that the view selects, also from synopses and tables.
@@ -332,10 +295,6 @@ class Cube(Checked):
         recipe = self._own(view, "relabel")
         return self._backend.call(operations.relabel, recipe, labels)["relabelled"]
 
-    def rename(self, old: str, new: str) -> None:
-        """Rename a measure, also in tables and rules. If `new` exists, the two become one."""
-        self._backend.call(operations.rename, old, new)
-
     def set_attributes(self, table: Any) -> int:
         """Add or correct attributes, and return how many series that changed.
 
@@ -346,22 +305,14 @@ class Cube(Checked):
         columns = read_attributes(table).to_pydict()
         return self._backend.call(operations.set_attributes, columns, _described(table))["changed"]
 
-    def verify(self) -> None:
-        """Check every file against its hash, and raise if one is missing or damaged."""
-        self._backend.call(operations.verify)
-
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the cube as it is now to a new folder, while it stays in use. The copy is a cube."""
         with self._engine.reading(Entry("backup", str(path))) as session:
             back_up(self._store, session, _folder(path))
 
-    def info(self) -> dict[str, Any]:
-        """The cube's settings, measures, tables, counts and sizes."""
-        return self._backend.call(operations.info) | {"path": self._backend.location}
-
     def plot(self) -> Any:
         """A first picture: the means of its measures over time. Gives Matplotlib axes."""
-        return plot_cube(self.info(), self.__getitem__, self.events)
+        return plot_cube(self)
 
     def close(self) -> None:
         """Cancel running jobs, and stop the worker processes that this cube started."""

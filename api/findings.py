@@ -127,12 +127,12 @@ class LagCorrelations(Query[LagSpec], spec=LagSpec):
 
 
 @operation("/query/pair", "query", documented=False)
-def pair_cells(engine: Engine, query: Recipe, a: str, b: str) -> pa.Table:
+def pair_cells(engine: Engine, query: Recipe, a: Any, b: Any) -> pa.Table:
     """The cells of two of the series that a query of lags compares, a column each."""
     spec = query.spec_of(LagSpec).view
     with engine.reading(Entry("query", query=spec)) as session:
         view = MinedView(session, spec)
-        rows, positions = [view.series.find(a), view.series.find(b)], view.positions
+        rows, positions = [view.series.find(str(a)), view.series.find(str(b))], view.positions
         check_fits(len(positions), 256, "Select less time to plot.")
         parts = batches(positions, _VALUES_AT_ONCE // len(view.series))
         values = np.hstack([view.stretch(part).read()[rows] for part in parts])

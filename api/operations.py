@@ -1,15 +1,15 @@
-"""The operations on a whole cube. Each is a method of `Cube`, and a route of the service."""
+"""The operations on a whole cube. Each is a route of the service; most are methods of `Cube`."""
 
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
+import pandas as pd
 
 from streamcube.backends.protocol import operation
 from streamcube.cluster import refresh as refreshing
 from streamcube.cluster.advice import advice_for_cube
 from streamcube.cluster.editing.amending import amend
-from streamcube.cluster.engine import Engine
+from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.rules import operations as watching
 from streamcube.cluster.schedules import describe_schedules
@@ -39,7 +39,7 @@ def schema(engine: Engine) -> dict[str, Any]:
 
 @operation("/info", "state")
 def info(engine: Engine) -> dict[str, Any]:
-    """Settings, measures, tables, schedules, rules, counts and sizes."""
+    """The cube's settings, measures, tables, counts and sizes."""
     running = schedules.run(engine) | rules.run(engine) | {"advice": advice_for_cube(engine.store)}
     return summarize(engine.store.snapshot()) | running
 
@@ -57,9 +57,9 @@ def rules(engine: Engine) -> dict[str, Any]:
 
 
 @operation("/jobs", "state")
-def jobs(engine: Engine) -> pa.Table:
+def jobs(engine: Engine) -> pd.DataFrame:
     """The latest jobs and queries of every process, oldest first."""
-    return pa.Table.from_pandas(read_history(engine.store))
+    return read_history(engine.store)
 
 
 @operation("/version", "state", documented=False)
@@ -69,27 +69,31 @@ def version(engine: Engine) -> dict[str, int]:
 
 
 @operation("/query/measures", "check", documented=False)
-def measures(engine: Engine) -> pa.Table:
-    """Each measure, and how many series it has."""
-    return contents.list_measures(engine.store.snapshot())
+def measures(engine: Engine) -> pd.DataFrame:
+    """Each `measure`, its number of `series`, and whether those are `tagged`."""
+    return contents.list_measures(engine.store.snapshot()).to_pandas()
 
 
 @operation("/query/series", "check", documented=False)
-def series(engine: Engine, measure: Any = None) -> pa.Table:
-    """The names and labels of a measure's series, or of all."""
-    return contents.list_series(engine.store.snapshot(), measure)
+def series(engine: Engine, measure: str | None = None) -> pd.DataFrame:
+    """The `series` of one measure, or of all, in natural order, with a column per label."""
+    return contents.list_series(engine.store.snapshot(), measure).to_pandas()
 
 
 @operation("/query/coverage", "check", documented=False)
-def coverage(engine: Engine, measure: Any) -> pa.Table:
-    """Where in time a measure's readings lie."""
-    return contents.list_coverage(engine.store.snapshot(), measure)
+def coverage(engine: Engine, measure: str) -> pd.DataFrame:
+    """Where in time a measure's readings lie, without reading them.
+
+    It has the `start_time`, `end_time` and `readings` of each stored chunk, oldest first. Time
+    of which only synopses or cuboids are left has 0 readings.
+    """
+    return contents.list_coverage(engine.store.snapshot(), measure).to_pandas()
 
 
 @operation("/query/alerts", "check", documented=False)
-def alerts(engine: Engine) -> pa.Table:
-    """Every alert, with its measure."""
-    return contents.list_alerts(engine.store.snapshot())
+def alerts(engine: Engine) -> pd.DataFrame:
+    """The SQL table `alerts`, oldest first, with each one's `measure` if it has one."""
+    return contents.list_alerts(engine.store.snapshot()).to_pandas()
 
 
 @operation("/rules", "change", bare=True)
@@ -101,11 +105,11 @@ def add_rules(engine: Engine, rules: RuleSet) -> None:
 
 
 @operation("/rules/try", "trial", bare=True)
-def try_rules(engine: Engine, rules: RuleSet) -> pa.Table:
+def try_rules(engine: Engine, rules: RuleSet) -> pd.DataFrame:
     """The alerts that rules would have raised. Stores nothing, and runs no action."""
     specs = rules.checked(engine)
     with engine.reading(Entry("rule", "tried on history")) as session:
-        return watching.try_rules(engine.store, session, specs)
+        return to_frame(watching.try_rules(engine.store, session, specs))
 
 
 @operation("/refresh", "change")
@@ -116,32 +120,44 @@ def refresh(engine: Engine) -> None:
 
 @operation("/verify", "change")
 def verify(engine: Engine) -> None:
-    """Check every file against its hash."""
+    """Check every file against its hash, and raise if one is missing or damaged."""
     with engine.reading(Entry("verify")) as session:
         engine.store.verify(session)
 
 
 @operation("/drop", "change")
-def drop(engine: Engine, name: Any) -> None:
-    """Remove a table, schedule, event log or rule."""
+def drop(engine: Engine, name: str) -> None:
+    """Remove a table, schedule, event log or rule. A rule's alerts stay."""
     with engine.writing(Entry("drop", name=str(name))) as session:
         tables.drop(engine.store, session, name)
 
 
 @operation("/declare", "change")
 def declare(
-    engine: Engine, measure: Any, kind: Any = None, unit: Any = None, rollover: Any = None
+    engine: Engine,
+    measure: str,
+    *,
+    kind: str | None = None,
+    unit: str | None = None,
+    rollover: float | None = None,
 ) -> None:
-    """Say what kind a measure is, such as "counter", and its unit."""
+    """Say what a measure is, before or after its readings come. It overrules its senders.
+
+    Args:
+        kind: gauge, counter, amount (use per interval), state (holds until the next
+            reading) or angle (degrees).
+        unit: Such as "kWh", for plots, the dashboard and the report.
+        rollover: The value at which a counter wraps to 0.
+    """
     with engine.writing(Entry("declare", str(measure))) as session:
         settings.declare(engine.store, session, measure, Declaration.checked(kind, unit, rollover))
 
 
 @operation("/alter", "change")
 def alter(
-    engine: Engine, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
+    engine: Engine, *, lateness: Any = KEPT, keep_raw: Any = KEPT, keep_synopses: Any = KEPT
 ) -> None:
-    """Change the durations that are given. Null keeps readings, or synopses, for good."""
+    """Change these settings of `create`. None keeps readings, or synopses, for good."""
     given = {"lateness": lateness, "keep_raw": keep_raw, "keep_synopses": keep_synopses}
     changes = {name: value for name, value in given.items() if value is not KEPT}
     with engine.writing(Entry("alter", _arguments(changes))) as session:
@@ -166,8 +182,8 @@ def relabel(engine: Engine, query: Recipe, labels: dict[str, Any]) -> dict[str, 
 
 
 @operation("/rename", "change")
-def rename(engine: Engine, old: Any, new: Any) -> None:
-    """Rename a measure, or join it to another."""
+def rename(engine: Engine, old: str, new: str) -> None:
+    """Rename a measure, also in tables and rules. If `new` exists, the two become one."""
     entry = Entry("rename", f"{old!r} to {new!r}")
     amend(engine, entry, partial(renaming.rename, old=old, new=new))
 

@@ -1,7 +1,6 @@
 """A first picture of a whole cube."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,23 @@ import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import Duration
-from streamcube.events import EventLog
-from streamcube.views import View
 
 _MOST_MEASURES = 6
 _MOST_SERIES = 500
 _MOST_CELLS = 600
 
 
-def plot_cube(
-    info: dict[str, Any], view_of: Callable[[Any], View], log_of: Callable[[str], EventLog]
-) -> Any:
+def plot_cube(cube: Any) -> Any:
     """A panel for each of the first measures, at a level and window that a figure can show."""
+    info = cube.info()
     if not info["readings"]:
         if info["events"]:
-            return log_of(next(iter(info["events"]))).plot()
+            return cube.events(next(iter(info["events"]))).plot()
         raise StreamCubeError("There is nothing to plot: the cube has no readings. Ingest some.")
     unit, measures = Duration.parse(info["unit"]), info["measures"][:_MOST_MEASURES]
     ticks = (info["last"] - info["first"]) / pd.Timedelta(unit.nominal, "us")
     window = unit.times(max(1, math.ceil(ticks / _MOST_CELLS)))
-    view = view_of(measures).rollup(window=str(window))
+    view = cube[measures].rollup(window=str(window))
     by = _fitting(view.rollup(window=str(window.times(_MOST_CELLS))).to_pandas(), info["levels"])
     axes = view.rollup(by=by).plot()
     each = "of each series" if by is None else f"by {by[-1]}" if by else "over all series"

@@ -1,8 +1,7 @@
 """What every view and query can do, and how its kinds get their methods."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +14,7 @@ from streamcube.cluster.schedules import add_schedule
 from streamcube.cluster.user_warnings import warn
 from streamcube.cube import tables
 from streamcube.cube.arguments import copied
-from streamcube.cube.calls import Checked, bind_arguments
+from streamcube.cube.calls import Checked, as_method, bind_arguments
 from streamcube.cube.plan import plan_of
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.views.spec import ViewSpec
@@ -43,10 +42,6 @@ class Query(Checked, Generic[Spec]):
     def __init__(self, backend: Backend, recipe: Recipe) -> None:
         self._backend, self._recipe = backend, recipe
         self._spec: Spec = recipe.spec
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, step: str) -> Callable[..., Any]: ...
 
     @property
     def description(self) -> str:
@@ -140,11 +135,7 @@ def _method_for(step: Step) -> Callable[..., Any]:
         arguments = copied(bind_arguments(step.name, step.signature, args, kwargs))
         return query_of(self._backend, self._backend.extend(self._recipe, step.name, arguments))
 
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    method.__signature__ = inspect.Signature([own, *step.signature.parameters.values()])  # type: ignore[attr-defined]
-    method.__name__ = method.__qualname__ = step.name
-    method.__doc__ = step.build.__doc__
-    return method
+    return as_method(method, step.name, step.signature, step.build.__doc__)
 
 
 @operation("/query", "query", bare=True)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from streamcube.cluster.engine import Engine
 from streamcube.cube.calls import bind_arguments, without_first
@@ -25,7 +25,6 @@ from streamcube.cube.views.spec import ViewSpec
 T = TypeVar("T")
 
 SOURCES = ("measures", "events", "sql")
-_TIME_ARGUMENTS = ("time", "during", "before")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Step:
     @cached_property
     def signature(self) -> inspect.Signature:
         """That of the user's call."""
-        return without_first(2, inspect.signature(self.build))
+        own = without_first(2, inspect.signature(self.build))
+        return own.replace(return_annotation=own.empty)
 
 
 STEPS: defaultdict[type, dict[str, Step]] = defaultdict(dict)
@@ -94,8 +94,7 @@ def start(engine: Engine, source: str, argument: Any, *, confined: bool) -> Reci
 
 def extend(engine: Engine, recipe: Recipe, name: str, arguments: dict[str, Any]) -> Recipe:
     """Carry out one more call."""
-    if (step := (known := STEPS[type(recipe.spec)]).get(name)) is None:
-        raise unknown("step", name, known)
+    step = _step_of(recipe, name)
     bind_arguments(name, step.signature, (), arguments)
     if step.planning:
         with engine.reading(None) as session:
@@ -113,23 +112,27 @@ def follow(engine: Engine, written: Mapping[str, Any], *, confined: bool) -> Rec
     argument = _choice(written["measures"]) if "measures" in written else written[given[0]]
     recipe, steps = start(engine, given[0], argument, confined=confined), written.get("steps", [])
     for step in steps if isinstance(steps, list) else [None]:
-        recipe = extend(engine, recipe, *read_step(step))
+        recipe = follow_step(engine, recipe, step)
     return recipe
 
 
-def read_step(step: Any) -> tuple[str, dict[str, Any]]:
-    """A written call's name and arguments, with its slices and patterns as Python has them."""
-    if not isinstance(step, dict) or [type(value) for value in step.values()] != [dict]:
+def follow_step(engine: Engine, recipe: Recipe, written: Any) -> Recipe:
+    """Carry out a written call, with its slices and patterns made what Python would pass."""
+    if not isinstance(written, dict) or [type(value) for value in written.values()] != [dict]:
         raise StreamCubeError('steps is a list such as [{ rollup = { by = "rack" } }].')
-    ((name, arguments),) = step.items()
-    arguments = {key: _argument(key, value) for key, value in arguments.items()}
-    return name, _selection(arguments) if name == "sel" else arguments
+    ((name, given),) = written.items()
+    arguments = _selection(given) if name == "sel" else dict(given)
+    for key, parameter in _step_of(recipe, name).signature.parameters.items():
+        takes_slice = key == "time" or slice in get_args(parameter.annotation)
+        if takes_slice and isinstance(ends := given.get(key), dict) and set(ends) <= {"from", "to"}:
+            arguments[key] = slice(ends.get("from"), ends.get("to"))
+    return extend(engine, recipe, name, arguments)
 
 
-def _argument(name: str, value: Any) -> Any:
-    if name in _TIME_ARGUMENTS and isinstance(value, dict) and set(value) <= {"from", "to"}:
-        return slice(value.get("from"), value.get("to"))
-    return value
+def _step_of(recipe: Recipe, name: str) -> Step:
+    if name not in (known := STEPS[type(recipe.spec)]):
+        raise unknown("step", name, known)
+    return known[name]
 
 
 def _selection(arguments: dict[str, Any]) -> dict[str, Any]:

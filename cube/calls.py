@@ -9,6 +9,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class ArgumentError(StreamCubeError, TypeError):
@@ -33,7 +34,16 @@ def bind_arguments(
 
 
 def without_first(count: int, signature: inspect.Signature) -> inspect.Signature:
-    return inspect.Signature(list(signature.parameters.values())[count:])
+    return signature.replace(parameters=list(signature.parameters.values())[count:])
+
+
+def as_method(method: F, name: str, signature: inspect.Signature, doc: str | None) -> F:
+    """Give a method that passes its arguments on the name, signature and help of its target."""
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    shown = signature.replace(parameters=[own, *signature.parameters.values()])
+    vars(method)["__signature__"] = shown
+    method.__name__, method.__qualname__, method.__doc__ = name, name, doc
+    return method
 
 
 def checking_arguments(function: Callable[P, T]) -> Callable[P, T]:

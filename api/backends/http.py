@@ -4,10 +4,11 @@ import time
 import weakref
 from contextlib import suppress
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
 
+from streamcube import operations
 from streamcube.backends.connection import Connection
 from streamcube.backends.protocol import Operation, P, Read, Submitted, T
 from streamcube.backends.tables import table_as_dataset
@@ -49,15 +50,22 @@ class HttpBackend:
         )
 
     def call(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        signature = operation.signature
         body = {
             name: value.written() if isinstance(value, Recipe | RuleSet) else value
-            for name, value in operation.signature.bind(*args, **kwargs).arguments.items()
+            for name, value in signature.bind(*args, **kwargs).arguments.items()
         }
         if operation.bare:
             body = body.pop(next(iter(body))) | body
         send = self.connection.table if operation.gives_table else self.connection.call
-        takes_body = bool(operation.signature.parameters)
-        return cast(T, send(operation.method, operation.path, body if takes_body else None))
+        answer: Any = send(operation.method, operation.path, body if signature.parameters else None)
+        if operation is operations.info:  # the service does not say where its folder lies
+            answer["path"] = self.location
+        elif signature.return_annotation is pd.DataFrame:
+            answer = to_frame(answer)
+        elif signature.return_annotation is None:
+            answer = None
+        return answer
 
     def start(self, source: str, argument: Any) -> Recipe:
         return self._checked(Recipe(source, argument))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import Signature, signature
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypeVar
 
@@ -32,7 +33,7 @@ class Operation(Generic[P, T]):
     """A call that runs beside the cube. The client's request and the service's route follow."""
 
     run: Callable[Concatenate[Engine, P], T]
-    """It gives None, a dict, or an Arrow table. A service's clients choose its arguments."""
+    """It gives None, a dict, a table or a frame. It must check its arguments: clients send them."""
     path: str
     kind: Kind
     bare: bool
@@ -43,13 +44,13 @@ class Operation(Generic[P, T]):
     def method(self) -> str:
         return "GET" if self.kind == "state" else "POST"
 
-    @property
+    @cached_property
     def signature(self) -> Signature:
         return without_first(1, signature(self.run))
 
     @property
     def gives_table(self) -> bool:
-        return signature(self.run).return_annotation is pa.Table
+        return self.signature.return_annotation in (pa.Table, pd.DataFrame)
 
 
 OPERATIONS: list[Operation[..., Any]] = []

@@ -33,21 +33,14 @@ def giving_way() -> Iterator[None]:
 class _Lane:
     def __init__(self, kind: str, width: int) -> None:
         self._kind, self._turns = kind, asyncio.Semaphore(width)
-        self._waiting = 0
+        self._admitted = asyncio.Semaphore(width + _MOST_WAITING)
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        if self._waiting >= _MOST_WAITING:
+        if self._admitted.locked():
             raise unavailable(f"Too many {self._kind} are waiting. Retry.")
-        self._waiting += 1
-        try:
-            await self._turns.acquire()
-        finally:
-            self._waiting -= 1
-        try:
+        async with self._admitted, self._turns:
             yield
-        finally:
-            self._turns.release()
 
 
 class Lanes:

@@ -20,7 +20,8 @@ from streamcube.service.server.lanes import Lanes
 from streamcube.service.server.requests import Body, RecipeBody, RulesBody
 from streamcube.service.server.settings import Settings
 
-_BODIES: dict[type, type[Body]] = {Recipe: RecipeBody, RuleSet: RulesBody}
+_SHAPES: dict[Any, Any] = {Recipe: RecipeBody, RuleSet: RulesBody, bool: bool}
+"""What a body must hold for a parameter of each type. The rest is left to the operation."""
 
 
 def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
@@ -74,10 +75,10 @@ def _endpoint(
 
 def _body_of(operation: Operation[..., Any]) -> type[Body]:
     parameters = list(operation.signature.parameters.values())
-    base = _BODIES[parameters.pop(0).annotation] if operation.bare else Body
+    base = _SHAPES[parameters.pop(0).annotation] if operation.bare else Body
     # Only the fields that a request sets are passed on, so the defaults stay the function's own.
     fields: dict[str, Any] = {
-        p.name: (_BODIES.get(p.annotation, p.annotation), ... if p.default is p.empty else None)
+        p.name: (_SHAPES.get(p.annotation, Any), ... if p.default is p.empty else None)
         for p in parameters
     }
     return create_model(operation.run.__name__, __base__=base, **fields) if fields else base

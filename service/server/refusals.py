@@ -24,7 +24,6 @@ REFUSED = (
     *(HTTPException, StreamCubeError, RequestValidationError, ClientDisconnect),
     *(UnicodeEncodeError, Exception),
 )
-_UNPARSED = "There was an error parsing the body"  # FastAPI's words
 
 
 def refuse(folder: Path, request: Request, error: Exception) -> Response:
@@ -45,7 +44,7 @@ def _as_http(request: Request, error: Exception) -> HTTPException:
     if isinstance(error, HTTPException):
         if "route" not in request.scope:
             error.detail = f"{request.url.path} is no route of this service. See /openapi.json."
-        elif error.detail == _UNPARSED:
+        elif isinstance(error.__cause__, ValueError | RecursionError):  # from reading JSON
             error.detail = "The body must be JSON in UTF-8, not compressed and not deeply nested."
         return error
     if isinstance(error, StreamCubeError):

@@ -48,7 +48,7 @@ class RecipeBody(Body):
         last = written["steps"].pop() if warn_of_last and self.steps else None
         with gathering_warnings():
             recipe = recipes.follow(engine, written, confined=True)
-        return recipe if last is None else recipes.extend(engine, recipe, *recipes.read_step(last))
+        return recipe if last is None else recipes.follow_step(engine, recipe, last)
 
 
 class RulesBody(Body):

@@ -10,7 +10,6 @@ from typing import Any
 import anyio
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 
 from streamcube.backends.tables import ARROW
 from streamcube.backends.uploads import uploaded_batches
@@ -22,6 +21,7 @@ from streamcube.readers.files.limits import at_most
 from streamcube.readers.options import Options
 from streamcube.service.server.answers import JSON, record
 from streamcube.service.server.bodies import body_as_file, too_large
+from streamcube.service.server.lanes import unavailable
 
 _MOST_WAITING = 64
 _MOST_AT_ONCE = 2
@@ -37,7 +37,7 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
     async def take(request: Request, ingest: Callable[..., IngestReport]) -> Response:
         options, most = _options(request), request.state.most_bytes
         if not admitted.available_tokens:
-            raise HTTPException(503, "Too many uploads are waiting. Retry.", {"Retry-After": "2"})
+            raise unavailable("Too many uploads are waiting. Retry.")
         async with admitted, body_as_file(request, unpacking) as path, working:
             try:
                 with at_most(most):
