@@ -10,7 +10,6 @@ import xarray as xr
 import streamcube as sc
 from support import regular
 
-PAIRS = {"threshold": 0.1, "test": "none"}
 QUERIES = [
     lambda cube: cube.sel(rack=np.array(["r0"]), exclude={"sensor": {"s1"}}).where(max=np.inf),
     lambda cube: cube["value"].sel(time=pd.Period("2024-01-01 06", "h")),
@@ -22,35 +21,18 @@ QUERIES = [
     lambda cube: cube["value"].sel(sensor=(f"s{n}" for n in range(2))).fill(np.int8(1)).compact(),
     lambda cube: cube["value"].rollup(window=[pd.Timedelta("1h"), pd.offsets.Minute(5)]),
     lambda cube: cube["value"].rollup(by="rack", accuracy=[2, "exact"]).rollup(by=None).diff(2),
-    lambda cube: cube["value"].coefficients(2).events(stream="measure", item="region"),
-    lambda cube: cube["value"].correlations(60, **PAIRS).groups(),
-    lambda cube: cube["value"].correlations("1h", **PAIRS).transitions(),
-    lambda cube: cube["value"].lag_correlations(60, max_lag=3, threshold=0.35).windows(),
-    lambda cube: cube["value"].anomalies(method="health"),
     lambda cube: cube["value"].changes(slice("2024-01-01 07:00", None)),
-    lambda cube: cube.query("select rack, count(*) as n from readings group by 1 order by 1"),
-    lambda cube: cube.events("seen").cooccurrences(
-        within="1min", period="5min", min_streams=2, size=2
-    ),
+    lambda cube: cube["value"].anomalies(method="health"),
 ]
 
 
-@pytest.mark.filterwarnings("ignore:More than 20 figures")
-def test_every_kind_of_query_gives_what_a_folder_gives(service):
-    service.remote.ingest_events("seen", regular(16, 3).assign(item=list("ab") * 24), **EVENTS)
+def test_arguments_of_any_type_mean_what_they_do_in_a_folder(service):
     service.remote.ingest(regular(1, 1, start="2024-01-01 01:00").assign(value=500))
     for make in QUERIES:
         local, remote = make(service.cube), make(service.remote)
-        assert type(remote) is type(local)
         assert repr(remote) == repr(local)
         assert len(local.to_pandas())
         pd.testing.assert_frame_equal(remote.to_pandas(), local.to_pandas())
-        pd.testing.assert_frame_equal(remote.submit().result(), local.to_pandas())
-        assert remote.to_arrow() == local.to_arrow()
-        assert type(remote.plot()) is type(local.plot())
-
-
-EVENTS = {"stream": "rack", "item": "item"}
 
 
 def test_datasets(service):

@@ -8,6 +8,7 @@ import cramjam
 import pytest
 
 import streamcube as sc
+from streamcube.backends.protocol import OPERATIONS
 from streamcube.service.server.settings import Settings
 
 COUNT = {"sql": "select count(*) as n from readings"}
@@ -77,6 +78,13 @@ def test_a_read_only_token_reads_and_changes_nothing(serve):
     for path in ("/api/v1/write", "/write", "/api/v2/write", "/api/v1/events"):
         assert service.http.post(path, headers=bearer("read")).status_code == 403
     assert service.cube.info() | {"advice": []} == before
+
+
+def test_a_read_only_token_is_refused_just_the_operations_that_change(serve):
+    service = serve(token="write", read_token="read")
+    for each in OPERATIONS:
+        answer = service.http.request(each.method, f"/api/v1{each.path}", headers=bearer("read"))
+        assert (answer.status_code == 403) == (each.kind == "change"), each.path
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import streamcube as sc
+from streamcube.backends.protocol import OPERATIONS
 from support import regular
 
 HOURLY = {
@@ -66,6 +67,8 @@ def test_json_holds_gaps_large_integers_and_any_text(service):
         {"sql": 5},
         {"sql": "select '\ud800'"},
         {"events": None},
+        {"sql": "select 1", "confined": False},
+        {"measures": "value", "spec": {"version": 1, "type": "view"}},
     ],
     ids=ascii,
 )
@@ -74,6 +77,28 @@ def test_a_bad_request_is_told_why(service, body):
     answer = service.http.post("/api/v1/query", content=json.dumps(body), headers=headers)
     assert answer.status_code in (400, 422)
     assert len(answer.json()["error"]) > 20
+
+
+def test_an_operation_checks_whatever_json_it_is_sent(service):
+    for each in OPERATIONS:
+        names = list(each.signature.parameters)
+        for odd in (None, 5, [[]], {"a": {}}, {"$": "slice", "of": [1, 2]}):
+            body = {"measures": "value"} if each.bare else {}
+            body |= dict.fromkeys(names[each.bare:], odd)
+            body |= {"query": {"measures": "value"}} if "query" in body else {}
+            answer = service.http.request(each.method, f"/api/v1{each.path}", json=body)
+            assert answer.status_code in (200, 400, 422), (each.path, body)
+
+
+def test_a_written_slice_goes_to_any_argument_that_takes_one(service):
+    steps = [
+        {"changes": {"during": {"from": "2024-01-01 07:00"}, "before": {"to": "2024-01-01 06"}}}
+    ]
+    answer = service.http.post("/api/v1/query/describe", json={"measures": "value", "steps": steps})
+    own = service.cube["value"].changes(
+        slice("2024-01-01 07:00", None), before=slice(None, "2024-01-01 06")
+    )
+    assert answer.json() == {"kind": "Changes", "description": own.description}
 
 
 def test_csv_json_and_arrow_are_ingested(service):
