@@ -15,10 +15,8 @@ import streamcube.cube.sql.plan  # noqa: F401 (these two register their planners
 from streamcube.cluster.history import Entry, logged
 from streamcube.cluster.jobs import BackgroundQuery
 from streamcube.cluster.runner import Runner
-from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.workers import Workers
 from streamcube.cube.plan import Plan, Query, plan_of
-from streamcube.cube.repair import repair
 from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.layout import CATALOG
 from streamcube.cube.store.store import Session, Store
@@ -59,8 +57,6 @@ class Engine:
             self.store.writing(Runner(self.workers)) as session,
             logged(self.store, session.workspace.lease, entry),
         ):
-            if entry.kind == "refresh":  # first, since tables build on their own parts
-                warn(repair(self.store, session))
             yield session
 
     def collect(
@@ -82,7 +78,7 @@ class Engine:
 
     def submit(self, query: Query) -> BackgroundQuery:
         self.store.snapshot()  # a closed cube is refused now, not in the background
-        runner = Runner(self.workers, always_on_cluster=True)
+        runner = Runner(self.workers, in_background=True)
         job = BackgroundQuery(runner, partial(self._frame, query, runner))
         with self._jobs_lock:
             self._jobs.add(job)

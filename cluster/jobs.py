@@ -1,6 +1,5 @@
 """Runs a query in a thread of its own, so that it can be followed and cancelled."""
 
-import concurrent.futures.thread  # noqa: F401 (its exit hook must precede ours; see below)
 import threading
 import time
 from collections.abc import Callable
@@ -13,8 +12,6 @@ from streamcube.cluster.user_warnings import warn
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan
 
-_running: set["BackgroundQuery"] = set()
-
 
 class BackgroundQuery:
     def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
@@ -26,8 +23,8 @@ class BackgroundQuery:
         self._error: BaseException | None = None
         self._stats: dict[str, Any] = {}
         self._warnings: list[str] = []
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        _running.add(self)
+        # No daemon: a thread that exit cuts off inside compiled code aborts the process.
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=False)
         self._thread.start()
 
     def state(self) -> dict[str, Any]:
@@ -66,19 +63,8 @@ class BackgroundQuery:
         except (Exception, Cancelled) as error:
             self._error = error
         self._ended = time.monotonic()
-        _running.discard(self)
         with self._lock:
             if self.status == "running":
                 self.status = "finished" if self._error is None else "failed"
             else:  # it was cancelled too late to stop, and no one can ask for its rows
                 self._frame = None
-
-
-def _cancel_running() -> None:
-    for job in _running.copy():
-        job.cancel()
-
-
-# A thread that exit cuts off inside compiled code aborts the process. `atexit` is too late to stop
-# it: by then the thread pools that Dask needs have been shut down, by an earlier hook of this kind.
-threading._register_atexit(_cancel_running)  # type: ignore[attr-defined]

@@ -9,9 +9,11 @@ from streamcube.cluster.housekeeping import keep_house
 from streamcube.cluster.rules import actions, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import names_read
+from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.work_queue import update_table
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.repair import repair
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.locks import lock_of
@@ -22,6 +24,7 @@ def refresh(engine: Engine) -> list[str]:
     """Returns warnings. Each table commits by itself, and one that fails stops no other."""
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
+        warn(repair(store, session))  # first, since tables build on their own parts
         advance_watermark(store, session)
         names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
         warnings, failures = _update_tables(store, session, [n for n in names if n not in last])

@@ -17,7 +17,7 @@ from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, watched_resul
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
-from streamcube.cube.threads import in_thread
+from streamcube.cube.threads import in_thread, is_exiting
 
 T = TypeVar("T")
 Watcher = Callable[[str, float], None]
@@ -43,16 +43,18 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 class Runner:
-    def __init__(self, workers: Workers, *, always_on_cluster: bool = False) -> None:
+    def __init__(self, workers: Workers, *, in_background: bool = False) -> None:
+        """A job `in_background` always uses the cluster, and is cancelled when the program ends."""
         self.progress = 0.0
         self.tasks = 0
         self.cancelled = threading.Event()
         self._workers = workers
-        self._always_on_cluster = always_on_cluster or not workers.is_embedded
+        self._in_background = in_background
+        self._always_on_cluster = in_background or not workers.is_embedded
         self._watcher = _watcher.get()
 
     def report(self, label: str, done: float) -> None:
-        if self.cancelled.is_set():
+        if self.cancelled.is_set() or (self._in_background and is_exiting()):
             raise Cancelled
         if self._watcher is not None:
             self._watcher(label, done)

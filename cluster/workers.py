@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from streamcube.cluster import watchdog
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.threads import in_thread
+from streamcube.cube.threads import in_thread, is_exiting
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -197,6 +197,11 @@ def _embedded_client() -> "Client":
         return client
 
 
+def _is_before_exit(record: logging.LogRecord) -> bool:
+    """A scheduler complains of each task that reaches it as the program ends."""
+    return not is_exiting()
+
+
 def _local_client(cleanup: ExitStack, *, has_worker: bool) -> "Client":
     """A scheduler in this process, and perhaps a worker of threads, all on loopback."""
     import dask
@@ -204,6 +209,7 @@ def _local_client(cleanup: ExitStack, *, has_worker: bool) -> "Client":
     from distributed import Client, LocalCluster
     from distributed.stealing import WorkStealing
 
+    logging.getLogger("distributed.scheduler").addFilter(_is_before_exit)
     # Message logs would keep every task's arguments alive, and Dask's usual extensions a record
     # of every job.
     with dask.config.set({"distributed.admin.low-level-log-length": 0}):

@@ -1,15 +1,15 @@
-"""Runs a call that may never return, so that its caller can give up."""
+"""Threads that never hold up the end of the program."""
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 def in_thread(call: Callable[[], T]) -> Future[T]:
-    """Start `call` on a daemon thread. A thread pool's would hold up the process's exit."""
+    """Start a call that may never return. At exit, Python would wait for a pool's thread."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -20,3 +20,12 @@ def in_thread(call: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return outcome
+
+
+def is_exiting() -> bool:
+    """Whether the program is ending. Thread pools refuse work first, long before `atexit` runs."""
+    try:
+        ThreadPoolExecutor(1).submit(int)
+    except RuntimeError:
+        return True
+    return False

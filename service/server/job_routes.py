@@ -42,7 +42,7 @@ class _Board:
                 problem = f"{_MOST_RUNNING} jobs are running. Wait for one, or cancel one."
                 raise HTTPException(429, problem, {"Retry-After": "5"})
             with watching(watcher):  # not the request's own, which ends work if its client leaves
-                runner = Runner(self._engine.workers, always_on_cluster=True)
+                runner = Runner(self._engine.workers, in_background=True)
             key = secrets.token_hex(16)
             job = BackgroundQuery(runner, partial(self._run, query, runner))
             self._jobs[key] = job, time.monotonic()
