@@ -49,7 +49,7 @@ class SqlPlan(Plan):
         summary = f"{self.spec}\nOne DuckDB query of {', '.join(self.spec.tables) or 'no table'}"
         if self.spec.confined:  # planning already evaluates constant expressions
             return f"{summary}, in a process with limits on time and memory"
-        with connected(self.session, self._reads) as connection:
+        with connected(self.session, self.spec.text) as connection:
             return f"{summary}\n{connection.sql(self.spec.text).explain()}"
 
     def stale(self, table: Table) -> list[Span]:
@@ -58,14 +58,11 @@ class SqlPlan(Plan):
     def holds_from(self, time: int) -> int:
         return FOREVER
 
-    def _reads(self, name: str) -> bool:
-        return name.casefold() in self.spec.tables
-
     def _rows(self, limit: int | None = None) -> pa.Table:
         if self.spec.confined:
             rows = run_confined(self.session, self.spec.text, limit)
         else:
-            with connected(self.session, self._reads) as connection:
+            with connected(self.session, self.spec.text) as connection:
                 relation = connection.sql(self.spec.text)
                 rows = (relation if limit is None else relation.limit(limit)).to_arrow_table()
         return rows.cast(pa.schema(field.with_type(_plain(field.type)) for field in rows.schema))

@@ -1,14 +1,11 @@
 """Puts new names into SQL, at the places that DuckDB's parser finds. All else stays as written."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from streamcube.cube.sql.syntax import Node, parse_select
+from streamcube.cube.sql.syntax import Node, constant, parse_select
 from streamcube.cube.store.parts import identifier, literal
 
-_TEXT = re.compile(rb"'((?:[^']|'')*)'")
-_NAME = re.compile(rb'"(?:[^"]|"")*"|[\w$\x80-\xff]+')
 _COMPARISONS = {"COMPARE_EQUAL": False, "COMPARE_IN": False, "COMPARE_NOT_DISTINCT_FROM": False}
 _COMPARISONS |= {"COMPARE_NOTEQUAL": True, "COMPARE_NOT_IN": True, "COMPARE_DISTINCT_FROM": True}
 """And whether each leaves out what it names."""
@@ -27,7 +24,7 @@ class Mention(NamedTuple):
 
 
 def mentions(select: str) -> list[Mention]:
-    return sorted(set(_mentions(parse_select(select, "query()"), select.encode())))
+    return sorted(set(_mentions(parse_select(select), select.encode())))
 
 
 def rewritten(select: str, names: Mapping[Mention, str]) -> str:
@@ -46,16 +43,15 @@ def _mentions(tree: Node, text: bytes) -> Iterator[Mention]:
             waiting += [(each, column, is_negated) for each in node]
         if not isinstance(node, dict):
             continue
-        kind, start = node.get("type"), min(node.get("query_location", len(text)), len(text))
-        if kind == "VALUE_CONSTANT" and (found := _TEXT.match(text, start)):
-            name = found[1].decode().replace("''", "'")
-            yield Mention(*found.span(), name, False, column, is_negated)
-        elif (
-            kind == "COLUMN_REF"
-            and len(node["column_names"]) == 1
-            and (found := _NAME.match(text, start))
-        ):
-            yield Mention(*found.span(), node["column_names"][0], True)
+        kind = node.get("type")
+        if kind == "VALUE_CONSTANT":
+            name = constant(node)
+            for span in _written(text, node, literal(name)):
+                yield Mention(*span, name, False, column, is_negated)
+        elif kind == "COLUMN_REF" and len(node["column_names"]) == 1:
+            (name,) = node["column_names"]
+            for span in _written(text, node, identifier(name)) or _written(text, node, name):
+                yield Mention(*span, name, True)
         column = None
         if isinstance(kind, str) and kind in _COMPARISONS:
             sides = node.get("children", [])[:1] or [node["left"], node["right"]]
@@ -67,3 +63,9 @@ def _mentions(tree: Node, text: bytes) -> Iterator[Mention]:
         waiting += [
             (each, column, is_negated != (kind == "OPERATOR_NOT")) for each in node.values()
         ]
+
+
+def _written(text: bytes, node: Node, spelling: str) -> list[tuple[int, int]]:
+    """The node's place in the text, if it is spelled so there. The parser adds some of its own."""
+    start, spelled = min(node.get("query_location", len(text)), len(text)), spelling.encode()
+    return [(start, start + len(spelled))] if text.startswith(spelled, start) else []

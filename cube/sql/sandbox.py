@@ -1,7 +1,7 @@
-"""Runs a stranger's SQL in a process of its own, which can be ended.
+"""Runs a client's SQL in a process of its own, which is ended if it passes its limits.
 
 DuckDB's limits are not enough: one call of a function can allocate past its memory limit, and
-cannot be interrupted.
+cannot be interrupted. That process runs this file, which therefore imports little.
 """
 
 import os
@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
@@ -22,16 +22,18 @@ import pyarrow as pa
 
 from streamcube.cube.database import Setup, connect
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.sql import confinement
+from streamcube.cube.threads import in_thread
 
+SECONDS = 20.0
+MEMORY_BYTES = 1 << 30
 MOST_AT_ONCE = 4
 _MOST_RESULT_BYTES = 256 << 20
 _HEADROOM_BYTES = 768 << 20  # for the interpreter, and the result with its pickled copy
 _LOOK_SECONDS = 0.02
 _SECRET = re.compile("TOKEN|WEBHOOKS")
 # Rules and kept tables have places of their own, which no number of clients' queries can fill.
-_FOR_CLIENTS, _FOR_UPKEEP = (threading.BoundedSemaphore(MOST_AT_ONCE) for _ in range(2))
-_places = ContextVar("places", default=_FOR_UPKEEP)
+_FOR_CLIENTS, _FOR_STORED = (threading.BoundedSemaphore(MOST_AT_ONCE) for _ in range(2))
+_places = ContextVar("places", default=_FOR_STORED)
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
@@ -81,26 +83,32 @@ def _take_process() -> "subprocess.Popen[bytes]":
 def _ask(
     process: "subprocess.Popen[bytes]", request: object, on_wait: Callable[[], None]
 ) -> pa.Table | Exception:
-    answer: Future[pa.Table | Exception] = Future()
-
-    def exchange() -> None:
+    def exchange() -> pa.Table | Exception:
         assert process.stdin and process.stdout
-        try:
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
-            answer.set_result(pickle.load(process.stdout))
-        except Exception:
-            answer.set_exception(StreamCubeError("The query crashed DuckDB. Simplify it."))
+        pickle.dump(request, process.stdin)
+        process.stdin.flush()
+        return pickle.load(process.stdout)
 
-    threading.Thread(target=exchange, daemon=True).start()
-    deadline = time.monotonic() + confinement.SECONDS
+    answer, deadline = in_thread(exchange), time.monotonic() + SECONDS
     while not wait([answer], _LOOK_SECONDS).done:
         on_wait()
         if time.monotonic() > deadline:
-            raise confinement.too_slow()
-        if _memory(process) > confinement.MEMORY_BYTES + _HEADROOM_BYTES:
-            raise confinement.too_large()
+            raise StreamCubeError(
+                f"The query was stopped at the service's time limit of {SECONDS:g} seconds. "
+                "Select less, or use a view, which has no time limit."
+            )
+        if _memory(process) > MEMORY_BYTES + _HEADROOM_BYTES:
+            raise _too_large()
+    if answer.exception():
+        raise StreamCubeError("The query crashed DuckDB. Simplify it.")
     return answer.result()
+
+
+def _too_large() -> StreamCubeError:
+    return StreamCubeError(
+        f"The query was stopped at the service's memory limit of {MEMORY_BYTES >> 20:,} MB. "
+        "Select less, or aggregate."
+    )
 
 
 def _memory(process: "subprocess.Popen[bytes]") -> int:
@@ -118,18 +126,22 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 def _rows(setup: Setup, text: str, limit: int | None) -> pa.Table:
     with connect() as connection:
         setup.apply(connection)
-        with confinement.confined(connection, setup.paths):
-            relation = connection.sql(text)
-            reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(1 << 16)
-            batches, size = [], 0
-            for batch in reader:
-                batches.append(batch)
-                if (size := size + batch.nbytes) > _MOST_RESULT_BYTES:
-                    raise StreamCubeError(
-                        f"The result is over the service's limit of {_MOST_RESULT_BYTES >> 20} MB. "
-                        "Select less, or aggregate."
-                    )
-            return pa.Table.from_batches(batches, reader.schema)
+        connection.execute("set allowed_paths = ?::text[]", [setup.paths])
+        connection.execute(
+            f"set memory_limit = '{MEMORY_BYTES}B'; set temp_directory = '';"
+            "set enable_external_access = false; set lock_configuration = true"
+        )
+        relation = connection.sql(text)
+        reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(1 << 16)
+        batches, size = [], 0
+        for batch in reader:
+            batches.append(batch)
+            if (size := size + batch.nbytes) > _MOST_RESULT_BYTES:
+                raise StreamCubeError(
+                    f"The result is over the service's limit of {_MOST_RESULT_BYTES >> 20} MB. "
+                    "Select less, or aggregate."
+                )
+        return pa.Table.from_batches(batches, reader.schema)
 
 
 def _answer_until_closed() -> None:
@@ -140,9 +152,11 @@ def _answer_until_closed() -> None:
             answer = _rows(*pickle.load(sys.stdin.buffer))
         except EOFError:
             return
-        except StreamCubeError as error:
+        except duckdb.OutOfMemoryException:
+            answer = _too_large()
+        except (StreamCubeError, duckdb.Error) as error:
             answer = error
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError) as error:
             answer = duckdb.Error(str(error))
         pickle.dump(answer, sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -18,7 +18,7 @@ class SqlSpec:
     @classmethod
     def checked(cls, text: str, *, confined: bool = False) -> "SqlSpec":
         check_text(text, confined=confined)
-        return cls(text, tuple(sorted(tables_in(parse_select(text, "query()")))), confined)
+        return cls(text, tuple(sorted(tables_in(parse_select(text)))), confined)
 
     def __str__(self) -> str:
         return f"cube.query({self.text!r})"

@@ -11,8 +11,8 @@ from streamcube.backends.values import decode
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cube.specs import to_json
-from streamcube.cube.sql.confinement import LONGEST_TEXT
 from streamcube.cube.sql.running import run_confined
+from streamcube.cube.sql.syntax import LONGEST_TEXT
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.queries import QUERY_CLASSES
 from streamcube.service.server.answers import TABLE, is_from_client, record, table

@@ -272,7 +272,7 @@ def test_a_confined_condition_sees_only_its_rows_and_has_a_time_limit(
     add("high", "x > 0 -- by measure")
     add("endless", "(select sum(hash(n) % 7) from range((value * 1e13)::bigint) as t(n)) < 0")
     cube.ingest(readings(1, a=[1, 0]))
-    monkeypatch.setattr("streamcube.cube.sql.confinement.SECONDS", 2.0)
+    monkeypatch.setattr("streamcube.cube.sql.sandbox.SECONDS", 2.0)
     with pytest.warns(UserWarning, match="'endless' failed.*time limit"):
         cube.refresh()
     assert alerts(cube, "high") == [("a", 1, 1)]

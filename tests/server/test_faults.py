@@ -13,7 +13,7 @@ import pytest
 
 import streamcube as sc
 from streamcube.cluster.runner import Runner
-from streamcube.cube.sql import confinement, sandbox
+from streamcube.cube.sql import sandbox, syntax
 from streamcube.cube.store.store import READINGS_LOCK
 from streamcube.service.server import answers, guard, job_routes, running
 from streamcube.service.server.request_log import RequestLog
@@ -42,7 +42,7 @@ def sent_by_hand(url, path, body, length=None):
 
 
 def test_odd_requests_are_told_why(service):
-    long = "1 in (" + "1," * confinement.LONGEST_TEXT + "1)"
+    long = "1 in (" + "1," * syntax.LONGEST_TEXT + "1)"
     for path, body, words in [
         ("sql", {"sql": "select 'infinity'::date"}, "Cast that column"),
         ("sql", {"sql": "select union_value(a := 1)"}, "Cast that column"),

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cube.sql import confinement
+from streamcube.cube.sql import sandbox
 
 OUTSIDE = [
     "from read_csv('{secret}')",
@@ -93,8 +93,8 @@ def test_ordinary_sql_gives_what_a_folder_gives(service):
 )
 def test_time_and_memory_are_limited(service, monkeypatch, text, limit):
     with monkeypatch.context() as patch:
-        patch.setattr(confinement, "SECONDS", 1 if limit == "time limit" else 60)
-        patch.setattr(confinement, "MEMORY_BYTES", 1 << 20)
+        patch.setattr(sandbox, "SECONDS", 1 if limit == "time limit" else 60)
+        patch.setattr(sandbox, "MEMORY_BYTES", 1 << 20)
         with pytest.raises(sc.StreamCubeError, match=limit):
             service.remote.sql(text)
     assert service.remote.sql("select 1 as n").n[0] == 1
@@ -103,7 +103,7 @@ def test_time_and_memory_are_limited(service, monkeypatch, text, limit):
 def test_a_kept_query_stays_limited_in_other_processes(service, monkeypatch):
     work = "(select greatest(count(*) - 1920, 0) * 1000000000000 from readings)"
     service.remote.query(f"select sum(hash(n)) from range({work}) t(n)").materialize("kept")
-    monkeypatch.setattr(confinement, "SECONDS", 1)
+    monkeypatch.setattr(sandbox, "SECONDS", 1)
     with sc.open(service.path) as cube:
         cube.ingest(cube.sql("from readings limit 1").assign(sensor="new"))
         with pytest.raises(sc.StreamCubeError, match="time limit"):
