@@ -1,14 +1,15 @@
-"""Which cuboids would help the queries in the log (CHAOS, section 3.4). None is made unasked."""
+"""Suggests the cuboids that would most help the logged queries (CHAOS, section 3.4)."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.specs import from_json, to_json
+from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.store.store import Store, storage_errors
 from streamcube.cube.timeline.spans import ALWAYS
@@ -88,15 +89,12 @@ def _demands(store: Store, snapshot: Snapshot) -> list[_Demand]:
 
 
 def _first_rollups(spec: Any) -> Iterator[ViewSpec]:
-    """Of the exact views within a query that any cuboid of the right cells could serve."""
-    if isinstance(spec, ViewSpec):
-        for view in spec.variants():
-            if not view.has_error and view.base.aggregate.accumulator in BASIC:
-                base = Rollup(view.base.first_by, view.base.window, view.base.step)
-                yield ViewSpec(view.selection, (base,))
-    elif is_dataclass(spec):
-        for field in fields(spec):
-            yield from _first_rollups(getattr(spec, field.name))
+    """The first roll-up of each exact view within a query, if any cuboid could serve it."""
+    views = (part.variants() for part in parts_of(spec) if isinstance(part, ViewSpec))
+    for view in chain.from_iterable(views):
+        if not view.has_error and view.base.aggregate.accumulator in BASIC:
+            base = Rollup(view.base.first_by, view.base.window, view.base.step)
+            yield ViewSpec(view.selection, (base,))
 
 
 def _candidate(view: ViewSpec) -> ViewSpec:
@@ -110,10 +108,8 @@ def _candidate(view: ViewSpec) -> ViewSpec:
 def _saving(snapshot: Snapshot, candidate: ViewSpec, demand: _Demand) -> int:
     """How many fewer rows the demand would have read, if that is worth a cuboid."""
     (cuboid,) = cuboids.of(snapshot, Table("", to_json(candidate), snapshot.version, ALWAYS))
-    saved, served = (
-        0,
-        cuboid.serving(snapshot, demand.view, demand.pipeline.groups, demand.readings),
-    )
+    served = cuboid.serving(snapshot, demand.view, demand.pipeline.groups, demand.readings)
+    saved = 0
     members = planner.outline(snapshot, candidate).members if served else {}
     for measure, readings in demand.readings.items():
         extent = demand.pipeline.feeds[measure].extent

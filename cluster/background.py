@@ -1,4 +1,4 @@
-"""Keeps a cube current: everything at once, or each thing as it falls due."""
+"""Keeps a cube current while a service runs, with a thread for each item of work that is due."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ _STOP_SECONDS = 1.5
 _SLOW_SECONDS = 1.0
 _MOST_AT_ONCE = 8
 _MOST_SLOW_AT_ONCE = 4
-"""Both for each kind of item."""
+"""Both for each kind of work."""
 _log = logging.getLogger("streamcube")
 
 
@@ -56,9 +56,9 @@ class _Threads:
             for item in sorted(due, key=lambda item: self._began.get(item.key, 0)):
                 self._start_if_room(item)
         except Exception as error:  # the service must outlive whatever goes wrong here
-            self._tell(None, [_described(error)], error)
+            self._log_problems(None, [_described(error)], error)
         else:
-            self._tell(None, [])
+            self._log_problems(None, [])
 
     def stop(self) -> None:
         """A step that cannot be interrupted is left to end by itself."""
@@ -83,18 +83,18 @@ class _Threads:
         import dask
 
         try:
-            # On the cluster, tasks of a item that was quick last time go ahead of slower ones.
+            # On the cluster, tasks of work that was quick last time go ahead of slower ones.
             with dask.annotate(priority=-int(self._seconds.get(item.key, 0) / _SLOW_SECONDS)):
-                self._tell(item.key, item.work(runner))
+                self._log_problems(item.key, item.work(runner))
         except Cancelled:
             pass
         except BaseException as error:  # even an action that calls sys.exit()
-            self._queue.rest(item.key)
+            self._queue.postpone(item.key)
             if not runner.cancelled.is_set():
-                self._tell(item.key, [_described(error)], error)
+                self._log_problems(item.key, [_described(error)], error)
         self._seconds[item.key] = time.monotonic() - self._began[item.key]
 
-    def _tell(
+    def _log_problems(
         self, key: Key | None, problems: list[str], error: BaseException | None = None
     ) -> None:
         """A problem that lasts is logged once, though its figures may change."""

@@ -1,16 +1,15 @@
 """Brings a cube up to date once: its tables, rules and deliveries, and then its files."""
 
 from contextlib import ExitStack
-from functools import partial
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cluster.housekeeping import keep_house
-from streamcube.cluster.rules import actions, operations
+from streamcube.cluster.rules import delivery, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import names_read
+from streamcube.cluster.schedules import update_table
 from streamcube.cluster.user_warnings import warn
-from streamcube.cluster.work_queue import update_table
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.repair import repair
@@ -18,6 +17,7 @@ from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.locks import lock_of
 from streamcube.cube.store.store import Session, Store
+from streamcube.cube.timeline.spans import FOREVER
 
 
 def refresh(engine: Engine) -> list[str]:
@@ -33,9 +33,8 @@ def refresh(engine: Engine) -> list[str]:
         warnings += _evaluate_rules(store, session)
         more_warnings, more_failures = _update_tables(store, session, last)
         warnings, failures = warnings + more_warnings, failures + more_failures
-        waiting = actions.waiting_actions(store, due_only=False)
-        on_each = partial(session.executor.report, "Delivering", 0)
-        warnings += actions.deliver(store, waiting, due_only=False, on_each=on_each)
+        waiting = delivery.waiting_actions(store, FOREVER)
+        warnings += delivery.deliver(store, waiting, FOREVER, session.executor)
         keep_house(store, session, thorough=True)  # last: its failure must hold up no alert
         if failures:
             raise StreamCubeError("\n".join(failures))

@@ -81,6 +81,17 @@ def run_schedule(store: Store, session: Session, name: str) -> list[str]:
     return warnings
 
 
+def update_table(store: Store, session: Session, name: str) -> tuple[list[str], list[str]]:
+    """Update any table, under its lock. Returns warnings, and a plain table's failure."""
+    base = store.snapshot()
+    if name not in base.tables or base.tables[name].schedule:
+        return run_schedule(store, session, name), []
+    try:
+        return tables.update(store, session, base, name), []
+    except StreamCubeError as error:
+        return [], [f"The table {name!r} could not be refreshed. {error}"]
+
+
 def last_runs(store: Store) -> dict[str, LastRun]:
     with storage_errors(store.folder), store.catalog.reading() as database:
         rows = database.execute("select * from runs").fetchall()

@@ -1,4 +1,4 @@
-"""The pieces of work that keep a cube current, and which of them are due."""
+"""Finds the work that is due to keep a cube current: tables, rules, deliveries, housekeeping."""
 
 import time
 from collections.abc import Callable, Container, Iterator
@@ -8,22 +8,21 @@ from typing import Literal
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.housekeeping import keep_house
-from streamcube.cluster.rules import actions, operations
+from streamcube.cluster.rules import delivery, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.runner import Runner
-from streamcube.cluster.schedules import LastRun, last_runs, run_schedule
+from streamcube.cluster.schedules import LastRun, last_runs, run_schedule, update_table
 from streamcube.cube import tables
-from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.repair import repair
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.locks import if_free, lock_of
-from streamcube.cube.store.store import Session, Store
+from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.clock import now
 
 Key = tuple[Literal["table", "rules", "action", "housekeeping"], str]
 _HOUSEKEEPING_SECONDS = 60
-_REST_SECONDS = 5
+_RETRY_SECONDS = 5
 """After a failure, such as a full disk, which may pass."""
 
 
@@ -35,7 +34,7 @@ class WorkItem:
 
 
 class WorkQueue:
-    """A look that finds nothing due reads a few rows of the catalog, and writes nothing."""
+    """Asking what is due, when nothing is, reads a few rows of the catalog, and writes nothing."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._store = engine, engine.store
@@ -48,11 +47,11 @@ class WorkQueue:
         """Within each kind, the most urgent comes first."""
         moment = time.monotonic()
         self._not_before = {k: t for k, t in self._not_before.copy().items() if t > moment}
-        house = WorkItem(("housekeeping", ""), self._keep_house)
-        items = [*self._tables(), *self._rules(), *self._deliveries(), house]
+        housekeeping = WorkItem(("housekeeping", ""), self._keep_house)
+        items = [*self._tables(), *self._rules(), *self._deliveries(), housekeeping]
         return [c for c in items if c.key not in running and c.key not in self._not_before]
 
-    def rest(self, key: Key, seconds: float = _REST_SECONDS) -> None:
+    def postpone(self, key: Key, seconds: float = _RETRY_SECONDS) -> None:
         self._not_before[key] = time.monotonic() + seconds
 
     def _tables(self) -> Iterator[WorkItem]:
@@ -62,13 +61,13 @@ class WorkQueue:
         due = {name: runs.get(name, LastRun()).due for name in order if known[name].schedule}
         folded = {name.casefold(): time for name, time in due.items()}
         for name in sorted(due, key=due.__getitem__):
-            reads = known[name].spec.get("tables", ())
+            reads = tables.tables_read(known[name])
             if due[name] <= moment and all(folded.get(r, moment + 1) > due[name] for r in reads):
                 yield WorkItem(("table", name), partial(self._run_schedule, name))
         plain = [name for name in order if name not in due]
         waiting = {name.casefold() for name in plain if ("table", name) not in self._not_before}
         for name in plain:
-            if waiting.isdisjoint(known[name].spec.get("tables", ())):
+            if waiting.isdisjoint(tables.tables_read(known[name])):
                 yield WorkItem(("table", name), partial(self._update_table, name))
 
     def _rules(self) -> Iterator[WorkItem]:
@@ -87,7 +86,7 @@ class WorkQueue:
                 yield WorkItem(key, partial(self._evaluate, key, names, snapshot.version))
 
     def _deliveries(self) -> Iterator[WorkItem]:
-        for action in actions.waiting_actions(self._store, due_only=True):
+        for action in delivery.waiting_actions(self._store, now()):
             yield WorkItem(("action", action), partial(self._deliver, action))
 
     def _run_schedule(self, name: str, runner: Runner) -> list[str]:
@@ -104,7 +103,7 @@ class WorkQueue:
             if is_free:
                 with self._store.writing(runner) as session:
                     warnings = update_table(self._store, session, name)[1]
-        self.rest(("table", name), _HOUSEKEEPING_SECONDS)
+        self.postpone(("table", name), _HOUSEKEEPING_SECONDS)
         return warnings
 
     def _evaluate(self, key: Key, names: list[str], version: int, runner: Runner) -> list[str]:
@@ -116,32 +115,20 @@ class WorkQueue:
         if not failures:  # else it is tried again, though nothing may have changed
             self._read[key] = version
         else:
-            self.rest(key, 1)
+            self.postpone(key, 1)
         return failures
 
     def _deliver(self, action: str, runner: Runner) -> list[str]:
-        on_each = partial(runner.report, "Delivering", 0)
-        warnings = actions.deliver(self._store, [action], due_only=True, on_each=on_each)
+        warnings = delivery.deliver(self._store, [action], now(), runner)
         if warnings:
-            self.rest(("action", action), 1)
+            self.postpone(("action", action), 1)
         return warnings
 
     def _keep_house(self, runner: Runner) -> list[str]:
-        self.rest(("housekeeping", ""), _HOUSEKEEPING_SECONDS)
+        self.postpone(("housekeeping", ""), _HOUSEKEEPING_SECONDS)
         with self._store.writing(runner) as session:
             problems = repair(self._store, session)
             advance_watermark(self._store, session)
             keep_house(self._store, session, thorough=False)
         self._store.shrink()
         return problems
-
-
-def update_table(store: Store, session: Session, name: str) -> tuple[list[str], list[str]]:
-    """Under its own lock. Returns warnings, and the failure of a table that has no schedule."""
-    base = store.snapshot()
-    if name not in base.tables or base.tables[name].schedule:
-        return run_schedule(store, session, name), []
-    try:
-        return tables.update(store, session, base, name), []
-    except StreamCubeError as error:
-        return [], [f"The table {name!r} could not be refreshed. {error}"]

@@ -43,6 +43,8 @@ class Description:
     sign: str | None = None
     """If given, a row is about the first of two keys where this column is positive, else the
     second."""
+    is_unordered: bool = False
+    """Whether the members of a pair or group have no roles, and so come in the order of names."""
     grouping: tuple[str, ...] | None = None
     """The labels that are joined in those names; by default the cube's levels."""
     labels: tuple[str, ...] = ()

@@ -55,7 +55,7 @@ def materialize(
     check_name(name, "A table")
     spec = to_json(query)
     with store.locked(session, BUILDING_LOCK):
-        if (old := _find(store.snapshot(), name)) and (old.name, old.spec) == (name, spec):
+        if (old := find_table(store.snapshot(), name)) and (old.name, old.spec) == (name, spec):
             with store.locked(session, lock_of("table", name)):
                 change = Change(store.snapshot())
                 if old := change.base.tables.get(name):
@@ -69,7 +69,7 @@ def materialize(
         with store.changing(session, TABLES_LOCK) as change:
             _check_fits_in(change.base, table)
             _check_sources_remain(draft.base, change.base, table)
-            if old := _find(change.base, name):
+            if old := find_table(change.base, name):
                 _remove(change, old)
             change.swap([], draft.added)
             change.tables[name] = draft.tables[name]
@@ -122,13 +122,13 @@ def _check_fits_in(snapshot: Snapshot, table: Table) -> None:
     if snapshot.find_log(table.name):
         kind = "a rule" if table.name in snapshot.rules else "an event log"
         raise StreamCubeError(f"{table.name!r} is {kind}. Give the table another name.")
-    old = _find(snapshot, table.name)
+    old = find_table(snapshot, table.name)
     in_order_of_need({**snapshot.tables, **({old.name: None} if old else {}), table.name: table})
 
 
 def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
-    for name in table.spec.get("tables", ()):
-        was_there, is_there = (bool(_find(s, name) or s.find_log(name)) for s in (then, now))
+    for name in tables_read(table):
+        was_there, is_there = (bool(find_table(s, name) or s.find_log(name)) for s in (then, now))
         if was_there and not is_there:
             raise StreamCubeError(f"{name!r} was dropped while {table.name!r} was made from it.")
 
@@ -136,7 +136,7 @@ def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
 def _build(change: Change, session: Session, table: Table, query: Query) -> list[str]:
     # The old table may be the best source of the new one's states, so it goes only afterwards.
     states = [write_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
-    if old := _find(change.base, table.name):
+    if old := find_table(change.base, table.name):
         _remove(change, old)
     change.swap([], [file for files in states for file in files])
     change.tables[table.name] = table
@@ -206,13 +206,18 @@ def _compact(change: Change, session: Session, name: str, *, eager: bool) -> Non
     change.swap(own.removed, own.added)
 
 
+def tables_read(table: Table) -> list[str]:
+    """The names that a table of SQL reads, in lower case."""
+    return table.spec.get("tables", [])
+
+
 def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
     """Their names, each table of SQL after those that it reads."""
-    specs = {name: table.spec for name, table in tables.items() if table is not None}
-    names = {name.casefold(): name for name in specs}
+    present = {name: table for name, table in tables.items() if table is not None}
+    names = {name.casefold(): name for name in present}
     reads = {
-        name: [names[read] for read in spec.get("tables", ()) if read in names]
-        for name, spec in specs.items()
+        name: [names[read] for read in tables_read(table) if read in names]
+        for name, table in present.items()
     }
     try:
         return list(TopologicalSorter(reads).static_order())
@@ -233,7 +238,7 @@ def drop(store: Store, session: Session, name: str) -> None:
                 if len(watchers) == 1
                 else f"The rules {names} watch {name!r}. Drop them first."
             )
-        if isinstance(name, str) and (table := _find(base, name)):
+        if isinstance(name, str) and (table := find_table(base, name)):
             _remove(change, table)
         elif isinstance(name, str) and (log := base.find_log(name)):
             with store.changing(session, READINGS_LOCK) as of_events:
@@ -250,8 +255,8 @@ def check_name(name: object, kind: str) -> None:
         raise StreamCubeError(f"{name!r} is one of the cube's own tables. Choose another name.")
 
 
-def _find(snapshot: Snapshot, name: str) -> Table | None:
-    """SQL ignores case, so names do too."""
+def find_table(snapshot: Snapshot, name: str) -> Table | None:
+    """The table of this name in any case, since SQL ignores case."""
     return next((t for t in snapshot.tables.values() if t.name.casefold() == name.casefold()), None)
 
 

@@ -1,4 +1,4 @@
-"""Rewrites stored queries after a move, so that each still means what its author meant."""
+"""Rewrites stored queries after an edit, so that each still means what its author meant."""
 
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property

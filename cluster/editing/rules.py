@@ -1,4 +1,4 @@
-"""Carries rules along with a move. An episode that is under way goes on under its new name."""
+"""Carries rules through an edit. An episode that is under way goes on under its new name."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from streamcube.cube.store.alerts import Alert, RuleUpdate
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.snapshot import Rule
 from streamcube.cube.store.store import Session, Store
+from streamcube.cube.tables import find_table
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
@@ -47,8 +48,8 @@ def move_rules(store: Store, change: Change, session: Session, rewriter: QueryRe
 def _watched(evaluator: Evaluator, spec: RuleSpec) -> object:
     if not isinstance(spec.on, str):
         return spec.on
-    tables = {name.casefold(): table for name, table in evaluator.snapshot.tables.items()}
-    return from_json(tables[spec.on.casefold()].spec) if spec.on.casefold() in tables else None
+    table = find_table(evaluator.snapshot, spec.on)
+    return table and from_json(table.spec)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,7 @@
-"""Rules: conditions on views, results and other rules, their alerts, and what they set off."""
+"""Rules, which turn a query's rows into alerts and deliver them.
+
+A rule's `spec` names one of the `sources`: a query's `results`, `patterns` of other rules' alerts,
+or `silence`. The source reads new `rows`, keeps those that pass the rule's `conditions`, and gives
+them to `episodes`, which joins them into alerts. The `evaluator` takes that one step for every kind
+of rule, `operations` commits it, and `delivery` hands the alerts to their `actions`.
+"""

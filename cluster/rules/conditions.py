@@ -1,4 +1,4 @@
-"""A rule's SQL condition, in a database that can see nothing but the rows that it is given."""
+"""Tests rows against a rule's SQL condition, in a database that can see nothing but those rows."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache

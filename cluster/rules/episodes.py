@@ -1,4 +1,4 @@
-"""From the cells in which a condition is true to one alert for each series and episode."""
+"""Joins the cells in which a condition is true into one alert for each series and episode."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -1,15 +1,15 @@
-"""A cube's rules as of one commit, and one step of any of them."""
+"""Orders a cube's rules, and evaluates any of them on one snapshot."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from streamcube.cluster.rules import silence
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Episodes
 from streamcube.cluster.rules.patterns import Chain, Combination
 from streamcube.cluster.rules.results import source_of
+from streamcube.cluster.rules.silence import SilentFeed
 from streamcube.cluster.rules.sources import Progress, Source
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
 from streamcube.cube.errors import StreamCubeError, unknown
@@ -19,7 +19,7 @@ from streamcube.cube.specs import from_json
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.alerts import Alert
 from streamcube.cube.store.store import Session, Store
-from streamcube.cube.tables import BUILT_IN
+from streamcube.cube.tables import BUILT_IN, find_table, tables_read
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 
@@ -60,59 +60,51 @@ class Evaluator:
 
     def is_due_by_the_clock(self, name: str) -> bool:
         """Whether it would fire though nothing has been committed."""
-        on = self.specs[name].on
-        if not isinstance(on, Silence) or (progress := self.progress_if_any(name)) is None:
-            return False
-        return bool(silence.step(on, progress, self.snapshot.newest))
+        progress = self.progress_if_any(name) if self._is_silence(name) else None
+        return progress is not None and any(self.source(name).matches(progress))
 
     def parents(self, name: str) -> list[str]:
         """The rules that it reads, also by way of tables of SQL."""
-        tables = {name.casefold(): table for name, table in self.snapshot.tables.items()}
         reads = self.specs[name].reads
         for read in reads:  # grows as it goes
-            more = tables[read].spec.get("tables", ()) if read in tables else ()
-            reads += [other for other in more if other not in reads]
+            if table := find_table(self.snapshot, read):
+                reads += [other for other in tables_read(table) if other not in reads]
         return [self._names[read] for read in reads if read in self._names]
 
     def source(self, name: str) -> Source:
-        spec, schema = self.specs[self._rule(name)], self.snapshot.schema
+        spec, snapshot = self.specs[self._rule(name)], self.snapshot
         on = spec.on
+        condition = Condition(spec.where, snapshot.schema.timezone, confined=spec.confined)
         if isinstance(on, Silence):
-            return silence.Stoppages(schema)
-        condition = Condition(spec.where, schema.timezone, confined=spec.confined)
+            return SilentFeed(snapshot, on)
         if isinstance(on, Pattern):
-            return Combination(self, self.snapshot.series, on, condition)
-        if isinstance(on, str):
-            if on.casefold() in self._names:
-                return Chain(self, self.snapshot.series, self._rule(on), condition)
-            on = self._named_query(on)
-        return source_of(self.session, on, condition)
+            return Combination(self, snapshot.series, on, condition)
+        if isinstance(on, str) and on.casefold() in self._names:
+            return Chain(self, snapshot.series, self._rule(on), condition)
+        query = self._named_query(on) if isinstance(on, str) else on
+        return source_of(self.session, query, condition)
 
     def first_progress(self, name: str) -> Progress:
-        """Refuses a rule that cannot work."""
-        spec = self.specs[name]
-        if isinstance(spec.on, Silence):
-            return Progress(now(), self.snapshot.newest)
-        source = self.source(name)
+        """Where a new rule starts. Refuses one that cannot work."""
+        spec, source = self.specs[name], self.source(name)
         if micros(spec.hold) and source.by_the_clock:
             raise StreamCubeError(
                 "An alert on silence ends when it fires, so hold cannot wait for it. "
                 "Add a rule on a longer silence."
             )
-        start = source.through if spec.since is None else spec.since
-        progress, dropped = Progress(start, start), self.snapshot.dropped_before
+        progress, dropped = source.first_progress(spec.since), self.snapshot.dropped_before
         if spec.since is not None and source.holds_from(progress) < dropped:
             next(source.matches(replace(progress)), None)  # raises, unless synopses will do
         return progress
 
     def step(self, name: str, progress: Progress) -> tuple[list[Alert], list[Alert]]:
-        """Moves `progress` on. Gives the alerts that fired or grew, and those that fired."""
-        spec = self.specs[name]
-        if isinstance(spec.on, Silence):
-            fired = silence.step(spec.on, progress, self.snapshot.newest)
-            return fired, fired
-        source, seam = self.source(name), self.snapshot.seam
-        if is_finite(seam) and progress.cursor > max(now(), spec.since or seam):
+        """Evaluate a rule from `progress`, and move that on.
+
+        Returns the alerts that fired or grew, and those that fired.
+        """
+        spec, source, seam = self.specs[name], self.source(name), self.snapshot.seam
+        is_ahead = not source.by_the_clock and progress.cursor > max(now(), spec.since or seam)
+        if is_finite(seam) and is_ahead:
             # The stray reading that took the horizon into the future took the rule there too.
             progress.cursor = progress.decided = max(seam, spec.since or seam)
         episodes = Episodes(source.cell, micros(spec.hold), micros(spec.clear), progress.latest)
@@ -135,8 +127,9 @@ class Evaluator:
 
     def decided(self, name: str) -> int:
         progress = self.progress(name)
-        is_silence = isinstance(self.specs[self._rule(name)].on, Silence)
-        return silence.decided(progress) if is_silence else progress.decided
+        if self._is_silence(name):
+            return now() if progress.latest else progress.start
+        return progress.decided
 
     def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         index = "alerts_by_change" if changed_after else "alerts_by_end"
@@ -163,6 +156,9 @@ class Evaluator:
         )
         return FOREVER if first is None else first
 
+    def _is_silence(self, name: str) -> bool:
+        return isinstance(self.specs[self._rule(name)].on, Silence)
+
     def _rank(self, name: str) -> tuple[bool, int, str]:
         """A query of `alerts` may read any other rule, so it comes last."""
         return "alerts" in self.specs[name].reads, -self.specs[name].priority, name
@@ -181,9 +177,8 @@ class Evaluator:
         snapshot = self.snapshot
         if (own := name.casefold()) in BUILT_IN:
             return SqlSpec(f"from {own}", (own,))
-        for table in snapshot.tables.values():
-            if table.name.casefold() == name.casefold():
-                return from_json(table.spec)
+        if table := find_table(snapshot, name):
+            return from_json(table.spec)
         if log := snapshot.find_log(name):
             return EventsSpec(StoredEvents(log.name))
         names = {*self.specs, *snapshot.tables, *snapshot.logs, *BUILT_IN}
@@ -211,7 +206,7 @@ class Replay(Evaluator):
 
     def _run(self, name: str) -> tuple[Progress, list[Alert]]:
         if name not in self._runs:
-            if isinstance(self.specs[name].on, Silence):
+            if self._is_silence(name):
                 raise StreamCubeError(
                     f"The rule {name!r} goes by the clock, not by the readings' time, so it has "
                     "no history to try it on."

@@ -1,4 +1,4 @@
-"""Adds rules and runs them. An alert, its rule's state and its deliveries commit as one."""
+"""Adds, tries, runs and lists rules. An alert commits with its rule's state and deliveries."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Rules on rules: chains, conjunctions, sequences and absences."""
+"""Other rules' alerts as a rule's source: chains, conjunctions, sequences and absences."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict

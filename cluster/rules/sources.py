@@ -1,4 +1,4 @@
-"""What a rule watches gives matches in time, and the rule keeps its place among them."""
+"""The interface of whatever a rule watches, and the rule's stored place in it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -15,16 +15,16 @@ class Progress:
     """How far a rule has come."""
 
     start: int
-    """What ended before this time is none of its business."""
+    """It ignores what ended before this time."""
     cursor: int
-    """Where its next look begins."""
+    """Where its next evaluation begins."""
     decided: int = -FOREVER
     """Every alert that starts before this time has fired."""
     version: int = 0
     """The commit that it last read."""
     latest: dict[str, Episode] = field(default_factory=dict)
     searched: int = -FOREVER
-    """How far the cells had settled when it last searched them for anomalies."""
+    """How far the cells had settled when it last searched them for growing episodes."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
@@ -33,7 +33,7 @@ class Progress:
 
 
 class Source(ABC):
-    """Bound to a settled snapshot."""
+    """Gives a rule the rows that pass its condition, as of a settled snapshot."""
 
     cell: Cell
     through: int
@@ -48,6 +48,10 @@ class Source(ABC):
     """How much further back the alerts that it builds on may yet grow."""
     is_orderly = False
     """Whether its matches come in order of time, so that old episodes can be forgotten."""
+
+    def first_progress(self, since: int | None) -> Progress:
+        start = self.through if since is None else since
+        return Progress(start, start)
 
     @abstractmethod
     def matches(self, progress: Progress) -> Iterator[Matches]:

@@ -1,4 +1,4 @@
-"""A rule as data."""
+"""The specification of a rule, and the checks of its arguments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from streamcube.cluster.rules.actions import checked_actions
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.events.spec import EventsSpec, StoredEvents
+from streamcube.cube.events.spec import StoredEvents
 from streamcube.cube.plan import Query
 from streamcube.cube.series import SeriesTable
-from streamcube.cube.specs import specification
+from streamcube.cube.specs import parts_of, specification
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.slices import parse_slice
@@ -58,7 +58,7 @@ class RuleSpec:
     then: tuple[str, ...] = ()
     since: int | None = None
     confined: bool = False
-    """Whether `where` comes from a stranger, and so has limited time and memory."""
+    """Whether `where` came over HTTP, and so has limited time and memory."""
 
     @classmethod
     def checked(
@@ -99,15 +99,14 @@ class RuleSpec:
 
 def names_read(on: object) -> list[str]:
     """The tables, logs and rules that a query or pattern names, in lower case."""
-    names = list[str]()
     if isinstance(on, str):
         names = [on]
     elif isinstance(on, Pattern):
         names = [*on.rules, *on.without]
     elif isinstance(on, SqlSpec):
         names = list(on.tables)
-    elif isinstance(events := getattr(on, "events", on), EventsSpec):
-        names = [events.source.name] if isinstance(events.source, StoredEvents) else []
+    else:
+        names = [part.name for part in parts_of(on) if isinstance(part, StoredEvents)]
     return sorted({name.casefold() for name in names})
 
 
