@@ -175,7 +175,7 @@ class Cube(Checked):
 
         Args:
             data: As for `ingest`.
-            time: The time's column or columns, which are found unasked if they are obvious.
+            time: The time's column or columns, which are detected if they are obvious.
             stream: The column that says where something was seen.
             item: The column that says what was seen.
             **options: `missing`, `timezone`, `dayfirst`, `header` and those for files, as for

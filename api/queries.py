@@ -1,7 +1,7 @@
 """What every view and query can do, and how its kinds get their methods."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +16,7 @@ from streamcube.cube import tables
 from streamcube.cube.arguments import copied
 from streamcube.cube.calls import Checked, as_method, bind_arguments
 from streamcube.cube.plan import plan_of
+from streamcube.cube.specs import parts_of
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.jobs import Job
@@ -42,6 +43,10 @@ class Query(Checked, Generic[Spec]):
     def __init__(self, backend: Backend, recipe: Recipe) -> None:
         self._backend, self._recipe = backend, recipe
         self._spec: Spec = recipe.spec
+
+    if TYPE_CHECKING:  # steps become methods at import, which type checkers cannot see
+
+        def __getattr__(self, step: str) -> Callable[..., Any]: ...
 
     @property
     def description(self) -> str:
@@ -83,6 +88,12 @@ class Query(Checked, Generic[Spec]):
         """
         self._backend.call(schedule, name, self._recipe, every, fallback_accuracy)
 
+    def plot(self) -> Any:
+        """Its numbers against its first column of times, or else as bars. Gives Matplotlib axes."""
+        from streamcube.plots.views import plot_table
+
+        return plot_table(self.to_pandas())
+
     @staticmethod
     def _spec_to_schedule(spec: Spec) -> Spec:
         return spec
@@ -99,12 +110,6 @@ class Query(Checked, Generic[Spec]):
 
 class SqlQuery(Query[SqlSpec], spec=SqlSpec):
     """A SELECT over the cube's tables."""
-
-    def plot(self) -> Any:
-        """Its numbers against its first column of times, or else as bars. Gives Matplotlib axes."""
-        from streamcube.plots.views import plot_table
-
-        return plot_table(self.to_pandas())
 
 
 def query_of(backend: Backend, recipe: Recipe) -> Any:
@@ -160,8 +165,8 @@ def explain(engine: Engine, query: Recipe) -> dict[str, str]:
 @operation("/query/units", "check", bare=True, documented=False)
 def units(engine: Engine, query: Recipe) -> dict[str, dict[str, str]]:
     """The units of the values in a query's rows, by measure."""
-    view = getattr(query.spec, "view", query.spec)
-    return {"units": view.units(engine.store.snapshot()) if isinstance(view, ViewSpec) else {}}
+    view = next((part for part in parts_of(query.spec) if isinstance(part, ViewSpec)), None)
+    return {"units": {} if view is None else view.units(engine.store.snapshot())}
 
 
 @operation("/tables", "change")

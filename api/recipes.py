@@ -25,6 +25,8 @@ from streamcube.cube.views.spec import ViewSpec
 T = TypeVar("T")
 
 SOURCES = ("measures", "events", "sql")
+MOST_STEPS = 200
+_STEPS_ARE = 'steps is a list such as [{ rollup = { by = "rack" } }].'
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,11 @@ def follow(engine: Engine, written: Mapping[str, Any], *, confined: bool) -> Rec
     given = [key for key in SOURCES if key in written]
     if len(given) != 1:
         raise StreamCubeError(f"Give just one of {', '.join(SOURCES)}.")
+    if not isinstance(steps := written.get("steps", []), list) or len(steps) > MOST_STEPS:
+        raise StreamCubeError(f"{_STEPS_ARE} It holds at most {MOST_STEPS} steps.")
     argument = _choice(written["measures"]) if "measures" in written else written[given[0]]
-    recipe, steps = start(engine, given[0], argument, confined=confined), written.get("steps", [])
-    for step in steps if isinstance(steps, list) else [None]:
+    recipe = start(engine, given[0], argument, confined=confined)
+    for step in steps:
         recipe = follow_step(engine, recipe, step)
     return recipe
 
@@ -119,7 +123,7 @@ def follow(engine: Engine, written: Mapping[str, Any], *, confined: bool) -> Rec
 def follow_step(engine: Engine, recipe: Recipe, written: Any) -> Recipe:
     """Carry out a written call, with its slices and patterns made what Python would pass."""
     if not isinstance(written, dict) or [type(value) for value in written.values()] != [dict]:
-        raise StreamCubeError('steps is a list such as [{ rollup = { by = "rack" } }].')
+        raise StreamCubeError(_STEPS_ARE)
     ((name, given),) = written.items()
     arguments = _selection(given) if name == "sel" else dict(given)
     for key, parameter in _step_of(recipe, name).signature.parameters.items():

@@ -20,7 +20,7 @@ from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.transforms import TRANSFORMS, Transform
 from streamcube.cube.views.transforms.diff import Diff
 from streamcube.mining.declaration import MINERS
-from streamcube.queries import QUERY_CLASSES, Query, SqlQuery, add_step, collect
+from streamcube.queries import QUERY_CLASSES, Query, add_step, collect
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -149,7 +149,7 @@ def add_declared_steps() -> None:
         add_step(View, name, example=transform.example)(_step_for(transform))
     for name, miner in MINERS.items():
         if miner.gives not in QUERY_CLASSES:
-            members = {"__doc__": f"The rows of `{name}`.", "plot": SqlQuery.plot}
+            members = {"__doc__": f"The rows of `{name}`."}
             type(name.title().replace("_", ""), (Query,), members, spec=miner.gives)
     for name, miner in MINERS.items():
         for source in miner.on:

@@ -37,7 +37,7 @@ class RecipeBody(Body):
     sql: Any = Field(None, description="One SELECT of the cube's tables.")
     steps: list[dict[str, dict[str, Any]]] = Field(
         [],
-        max_length=200,
+        max_length=recipes.MOST_STEPS,
         description=f"Methods of the Python interface, by name: {', '.join(_STEP_NAMES)}.",
         examples=[_EXAMPLE_STEPS],
     )

@@ -52,6 +52,7 @@ def test_odd_requests_are_told_why(service):
         ("rules/try", {"rules": {"a": {"measures": "value", "where": long}}}, "characters"),
         ("query", {"measures": "value", "steps": [{"sel": {"rack": "\ud800"}}]}, ""),
         ("rules", {"rules": {"a": {"measures": "value", "where": "\ud800"}}}, ""),
+        ("rules", {"rules": {"a": {"measures": "value", "steps": [{"sel": {}}] * 201}}}, "200"),
         ("rules", {"rules": {"$": "float", "of": [1]}}, "rule"),
         ("query", {"measures": "x" * 1_000_000}, "Choose from 'value'"),
     ]:

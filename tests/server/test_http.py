@@ -84,7 +84,7 @@ def test_an_operation_checks_whatever_json_it_is_sent(service):
         names = list(each.signature.parameters)
         for odd in (None, 5, [[]], {"a": {}}, {"$": "slice", "of": [1, 2]}):
             body = {"measures": "value"} if each.bare else {}
-            body |= dict.fromkeys(names[each.bare:], odd)
+            body |= dict.fromkeys(names[each.bare :], odd)
             body |= {"query": {"measures": "value"}} if "query" in body else {}
             answer = service.http.request(each.method, f"/api/v1{each.path}", json=body)
             assert answer.status_code in (200, 400, 422), (each.path, body)
