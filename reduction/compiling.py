@@ -1,72 +1,173 @@
-"""Where Numba keeps our kernels, how it loads them, and a word to the user while it compiles.
+"""Declares Numba kernels, caches their machine code, and tells the user while they compile.
 
-Each package that has kernels imports this first. Other libraries' kernels are left alone.
+Decorate a plain loop over arrays with `entry` if Python calls it, and with `helper` if only other
+kernels do. Both run as ordinary Python under `NUMBA_DISABLE_JIT=1`.
+
+This is the only file that uses private names of Numba. There are two, each with its measured
+reason: the option `_nrt`, and the subclass `_KernelCache`.
 """
 
-import atexit
 import hashlib
 import os
 import pickle
-import shutil
+import re
 import stat
 import sys
 import tempfile
+import threading
 from collections import defaultdict
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from numba import njit
+import numba
 from numba.core import caching, event
-from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
+from numba.extending import is_jitted, register_jitable
 
 NOTICE = "streamcube: compiling kernels, which takes some seconds on first use."
 MOST_SECONDS_UNCOMPILED = 0.1
 """How long a process may spend on the slow way to a kernel's result, before it takes the kernel."""
+_IMPORT = re.compile(r"^from (streamcube[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_UNREADABLE = OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError
+"""What a cache file raises if it is cut short, or names a class that has since been moved."""
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _spent: dict[Any, float] = defaultdict(float)
+_configuring = threading.Lock()
 
 
-# For code that allocates nothing: counting references would cost time to run and to compile.
-entry = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-"""Declares a kernel that Python calls."""
-helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""Declares one that only kernels call."""
+def entry(function: Any = None, /, *, allocates: bool = False, **options: Any) -> Any:
+    """Declare a kernel that Python calls. It is cached on disk, and releases the GIL.
+
+    Only one that `allocates` may make or return arrays and lists. `options` are those of `njit`.
+    """
+    if function is None:
+        return partial(entry, allocates=allocates, **options)
+    kernel = numba.njit(function, nogil=True, **_options(allocates), **options)
+    if is_jitted(kernel) and (root := _cache_root()):
+        with suppress(OSError, RuntimeError):  # With nowhere to write, each process compiles.
+            folder = root / _fingerprint(function.__code__.co_filename)
+            kernel._cache = _KernelCache(function, folder)
+    return kernel
 
 
-def can_wait(kernel: Any, seconds: float) -> bool:
-    """Whether to spend about `seconds` in Python instead, so that small data needs no compiler."""
-    if getattr(kernel, "signatures", True):
-        return False
+def helper(function: Any = None, /, *, allocates: bool = False, **options: Any) -> Any:
+    """Declare a function that kernels call. It is compiled into them, and stays plain Python."""
+    declare = register_jitable(**_options(allocates), **options)
+    return declare if function is None else declare(function)
+
+
+def _options(allocates: bool) -> dict[str, Any]:
+    # Counting references where nothing is allocated makes the demo's first run 40% longer.
+    return {"error_model": "numpy", "_nrt": allocates}
+
+
+summing = partial(helper, fastmath={"reassoc", "contract"})
+"""Declares a helper that may add in any order."""
+inlined = partial(helper, forceinline=True, fastmath={"contract"})
+"""Declares a helper that becomes part of its caller's loop."""
+
+
+def worth_compiling(kernel: Any, seconds: float) -> bool:
+    """Whether to call a kernel, if the same result takes about `seconds` without it.
+
+    Small data then needs no compiler: a first answer takes 2.7 s, and would otherwise take 9.5 s.
+    """
+    if not is_jitted(kernel) or kernel.signatures:
+        return True
     _spent[kernel] += seconds
-    return _spent[kernel] <= MOST_SECONDS_UNCOMPILED
+    return _spent[kernel] > MOST_SECONDS_UNCOMPILED
 
 
-def quickest(kernel: Any, seconds: float) -> Any:
-    """A kernel that calls no other; or its source, if that takes `seconds` and it `can_wait`."""
-    return kernel.py_func if can_wait(kernel, seconds) else kernel
+def compiled_or_plain(kernel: Any, seconds: float) -> Any:
+    """The kernel if it is `worth_compiling`, and otherwise its Python source."""
+    return kernel if worth_compiling(kernel, seconds) else kernel.py_func
+
+
+class _KernelCache(caching.FunctionCache):
+    """Numba's cache, in a given folder and with quicker loading.
+
+    Before it loads a kernel, Numba imports all that it can compile, SciPy too. That takes a new
+    process's first answer from 1.05 s to 1.37 s, and no public setting avoids it. A full disk or a
+    truncated file costs a compilation here, and not the user's answer.
+    """
+
+    def __init__(self, function: Any, folder: Path) -> None:
+        folder.mkdir(0o700, exist_ok=True)
+        with _configuring:  # The setting is read once, here, and other libraries keep theirs.
+            theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            try:
+                super().__init__(function)
+            finally:
+                numba.config.CACHE_DIR = theirs
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        try:
+            return self._load_overload(signature, context)
+        except _UNREADABLE:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(*_UNREADABLE):
+            super().save_overload(signature, compiled)
 
 
 @cache
-def private_folder() -> Path | None:
-    """A folder that only this user can write, since whoever writes a kernel there runs code."""
-    user = os.getuid() if hasattr(os, "getuid") else ""
+def _fingerprint(path: str) -> str:
+    """A hash of a file of kernels and of all that they may have compiled into them.
+
+    Numba notices edits only to a kernel's own file, and not to its callees or their constants.
+    """
+    paths = [path]
+    for own in paths:
+        if __name__ in _source(own):  # It has kernels, so what it imports counts too.
+            paths += [other for other in _imported_by(own) if other not in paths]
+    return hashlib.sha256("".join(map(_source, paths)).encode()).hexdigest()[:16]
+
+
+@cache
+def _source(path: str) -> str:
+    return Path(path).read_text(encoding="utf-8")
+
+
+@cache
+def _imported_by(path: str) -> list[str]:
+    """The files of this package that a file imports from, each once."""
+    modules = {}
+    for package, names in _IMPORT.findall(_source(path)):
+        for name in re.findall(r"\w+", names):
+            modules[sys.modules.get(f"{package}.{name}") or sys.modules.get(package)] = None
+    return [str(module.__file__) for module in modules if module]
+
+
+@cache
+def _cache_root() -> Path | None:
+    """The first that can be written of Numba's folder, the package's, and two private ones."""
+    shared = [Path(numba.config.CACHE_DIR, "streamcube")] if numba.config.CACHE_DIR else []
+    for folder in (*shared, Path(__file__).parent / "__pycache__" / "kernels"):
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            return _writable(folder)
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     with suppress(OSError):
-        return _made_private(Path(home, "streamcube"))
+        return _writable(_private(Path(home, "streamcube")))
     with suppress(OSError):
-        return _made_private(Path(tempfile.gettempdir(), f"streamcube-{user}"))
-    with suppress(OSError):  # someone else has taken that name
-        folder = tempfile.mkdtemp(prefix="streamcube-")
-        atexit.register(_remove, folder, os.getpid())
-        return _made_private(Path(folder))
+        user = os.getuid() if hasattr(os, "getuid") else ""
+        return _writable(_private(Path(tempfile.gettempdir(), f"streamcube-{user}")))
     return None
 
 
-def _made_private(folder: Path) -> Path:
+def _writable(folder: Path) -> Path:
+    tempfile.TemporaryFile(dir=folder).close()
+    return folder
+
+
+def _private(folder: Path) -> Path:
+    """Make a folder that only this user can write, since whoever writes a kernel runs code."""
     if not folder.is_absolute():
         raise FileNotFoundError(folder)
     folder = folder.parent.resolve() / folder.name
@@ -77,7 +178,6 @@ def _made_private(folder: Path) -> Path:
         is_own = own.st_uid == os.getuid() and stat.S_ISDIR(own.st_mode)
         if not is_own or own.st_mode & _OTHERS_WRITE or not all(map(_keeps_entries, above)):
             raise PermissionError(folder)
-    tempfile.TemporaryFile(dir=folder).close()
     return folder
 
 
@@ -87,87 +187,14 @@ def _keeps_entries(folder: os.stat_result) -> bool:
     return folder.st_uid in (0, os.getuid()) and not is_shared
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+class _CompileNotice(event.Listener):
+    """Prints `NOTICE` when the first of our kernels is compiled."""
 
-
-class _PrivateLocator(caching.InTreeCacheLocator):
-    def __init__(self, function: Any, source: str) -> None:
-        super().__init__(function, source)
-        if (folder := private_folder()) is None:
-            raise RuntimeError("no folder can be written")
-        self._cache_path = str(folder / self.get_suitable_cache_subpath(source))
-
-    def ensure_cache_path(self) -> None:
-        os.makedirs(self._cache_path, 0o700, exist_ok=True)
-
-
-class _KernelFiles(caching.CompileResultCacheImpl):
-    _locator_classes = (
-        caching.UserProvidedCacheLocator,
-        caching.InTreeCacheLocator,
-        _PrivateLocator,
-    )
-
-
-class _KernelCache(caching.FunctionCache):
-    """A full disk, or a file cut short, costs a compilation and not the user's answer."""
-
-    _impl_class = _KernelFiles
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it can compile, SciPy too, which takes half a second.
-        rtsys.initialize(context)
-        try:
-            return self._load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            super().save_overload(signature, compiled)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba notices edits only to a kernel's own file, and not to those of its callees."""
-        lenders = _lenders(self._py_func.__module__) - {self._py_func.__module__}
-        return *super()._index_key(signature, codegen), *map(_source_hash, sorted(lenders))
-
-
-@cache
-def _lenders(name: str) -> set[str]:
-    """A module, and those of our modules with compiled code from which it takes anything."""
-    found, waiting = {name}, [name]
-    while waiting:
-        for value in list(vars(sys.modules[waiting.pop()]).values()):
-            home = value.__name__ if isinstance(value, ModuleType) else _home_of(value)
-            if home.startswith("streamcube.") and home not in found and _has_kernels(home):
-                found.add(home)
-                waiting.append(home)
-    return found
-
-
-def _home_of(value: object) -> str:
-    return str(getattr(value, "__module__", ""))
-
-
-def _has_kernels(name: str) -> bool:
-    kinds = map(type, list(vars(sys.modules[name]).values()))
-    return any(_home_of(kind).startswith("numba.") for kind in kinds)
-
-
-@cache
-def _source_hash(name: str) -> str:
-    return hashlib.sha256(Path(str(sys.modules[name].__file__)).read_bytes()).hexdigest()
-
-
-class _Announcer(event.Listener):
     has_spoken = False
 
     def on_start(self, compiling: Any) -> None:
-        if not self.has_spoken and _is_ours(compiling.data["dispatcher"]):
+        home = str(compiling.data["dispatcher"].py_func.__module__)
+        if not self.has_spoken and home.startswith("streamcube."):
             self.has_spoken = True
             with suppress(OSError, ValueError, AttributeError):  # closed, or there is none
                 sys.stderr.write(NOTICE + "\n")
@@ -177,17 +204,4 @@ class _Announcer(event.Listener):
         pass
 
 
-def _is_ours(kernel: Any) -> bool:
-    return _home_of(kernel.py_func).startswith("streamcube.")
-
-
-def _enable_caching(kernel: Any, numbas_own: Any = Dispatcher.enable_caching) -> None:
-    if not _is_ours(kernel):
-        numbas_own(kernel)
-        return
-    with suppress(RuntimeError):  # With nowhere to write, each process compiles for itself.
-        kernel._cache = _KernelCache(kernel.py_func)
-
-
-Dispatcher.enable_caching = _enable_caching  # type: ignore[method-assign, assignment]
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CompileNotice())

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import repeat
 
 import numpy as np
-from numba import njit
 
 from streamcube.reduction.arrays import kernel_input
-from streamcube.reduction.compiling import quickest
+from streamcube.reduction.compiling import compiled_or_plain, entry
 
 _DIGIT_RUN = re.compile("([0-9]+)")
 _WIDEST_PADDING = 24
@@ -111,13 +110,13 @@ class Tree:
         nodes = len(forks) - 1
         spans = np.empty((4, nodes), np.int32)
         children = np.empty((nodes, 2), np.uint32)
-        split = quickest(_split, nodes * SECONDS_PER_NODE)
+        split = compiled_or_plain(_split, nodes * SECONDS_PER_NODE)
         depth = int(split(forks, spans, children, np.empty((4, nodes), np.int32)))
         spans.flags.writeable = children.flags.writeable = False
         return cls(len(forks), depth, spans[0], spans[1], spans[2], spans[3], children)
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _split(forks: np.ndarray, spans: np.ndarray, children: np.ndarray, work: np.ndarray) -> int:
     """Fill `spans` and `children`, which double as the breadth-first queue; return the depth."""
     nodes = len(forks) - 1

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from streamcube.reduction.compiling import entry
 from streamcube.reduction.hierarchy import Tree
 
 NODE, GROUP, LEFT, RIGHT, NEXT = range(5)
@@ -59,7 +59,7 @@ def visits(tree: Tree, groups: np.ndarray, links: Links, used: int) -> tuple[Vis
     return upper, Visit(every, np.column_stack([leaves + 1, leaves, leaves + 1]))
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@entry
 def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
     """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
 

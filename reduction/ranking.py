@@ -1,20 +1,31 @@
 """The compiled choice of each tick's top k, from the coefficients that a sweep flags."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.reduction import simd
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.schedule import Schedule
-from streamcube.reduction.simd import LANES
-from streamcube.reduction.sweep import MEAN, PRESENT, SQUARES, UNIT, Workspace, transform
+from streamcube.reduction.simd import Vector, bits, larger, lowest_bit, vectors
+from streamcube.reduction.sweep import (
+    LANES,
+    MEAN,
+    PRESENT,
+    SQUARES,
+    UNIT,
+    Workspace,
+    load,
+    spread,
+    store,
+    transform,
+)
 
 UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 _SAMPLE = 256  # Coefficients that a floor is estimated from.
 _SMALL_TREE = 32  # Nodes too few to gain from a floor.
 _SHORT_RUN = 24  # Insertion sort is the quickest up to here.
+_load_flags, _, _spread_flags = vectors(np.int8, 64, step=64)
 
 
 class Ranking(NamedTuple):
@@ -43,9 +54,9 @@ def _list_flagged(plan: Schedule, flags: np.ndarray, rank: Ranking) -> int:
     """Shortlist the flagged tasks in node order, which settles ties; return their number."""
     shortlist, listed = rank.shortlist, 0
     for index in range(len(flags) // 64):
-        word = simd.flag_bits(flags, index)
+        word = bits(_load_flags(flags, index) > _spread_flags(0))
         while word:
-            node = np.uint64(64 * index + simd.lowest_bit(word))
+            node = np.uint64(64 * index + lowest_bit(word))
             shortlist[np.uint64(listed)] = plan.task_of[node]
             word &= word - 1
             listed += 1
@@ -163,22 +174,22 @@ def _rank_lane(
 
 
 @helper
-def _square(found: np.ndarray, task: int) -> Any:
-    x = simd.load(found, task)
-    return simd.larger(simd.multiply(x, x), simd.spread(0.0))
+def _square(found: np.ndarray, task: int) -> Vector:
+    x = load(found, task)
+    return larger(x * x, spread(0.0))
 
 
 @helper
 def _sum_squares(found: np.ndarray, totals: np.ndarray) -> None:
     """Each lane's sum of squares, four tasks at a time so that few additions wait for another."""
-    total, whole = simd.spread(0.0), len(found) // 4
+    total, whole = spread(0.0), len(found) // 4
     for four in range(whole):
-        first = simd.add(_square(found, 4 * four), _square(found, 4 * four + 1))
-        second = simd.add(_square(found, 4 * four + 2), _square(found, 4 * four + 3))
-        total = simd.add(total, simd.add(first, second))
+        first = _square(found, 4 * four) + _square(found, 4 * four + 1)
+        second = _square(found, 4 * four + 2) + _square(found, 4 * four + 3)
+        total = total + (first + second)
     for task in range(4 * whole, len(found)):
-        total = simd.add(total, _square(found, task))
-    simd.store(totals, SQUARES, total)
+        total = total + _square(found, task)
+    store(totals, SQUARES, total)
 
 
 @helper

@@ -12,9 +12,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit
 
-from streamcube.reduction.compiling import quickest
+from streamcube.reduction.compiling import compiled_or_plain, entry
 from streamcube.reduction.hierarchy import SECONDS_PER_NODE, Tree
 
 TILE = 512
@@ -57,12 +56,12 @@ def _build(tree: Tree) -> Schedule:
     plan = Schedule(left, right, share, scale, exports, tiles, singles, task_of, node_of)
     tile_of = np.empty(2 * nodes + 1, np.uint32)
     seconds = nodes * SECONDS_PER_NODE
-    quickest(_count, seconds)(tree.start, tree.stop, tree.children, tile_of, tiles)
+    compiled_or_plain(_count, seconds)(tree.start, tree.stop, tree.children, tile_of, tiles)
     tiles[:, [TASK, EXPORT]] = tiles[:, [TASK, EXPORT]].cumsum(axis=0)
     tiles[:, LEAF] = np.minimum(np.arange(len(tiles)) * TILE, tree.leaves)
     tiles[:, ROW] = TILE
     tiles[-2, ROW] = 2 * TILE + tiles[-1, EXPORT]
-    fill = quickest(_fill, seconds)
+    fill = compiled_or_plain(_fill, seconds)
     fill(plan, tree.start, tree.middle, tree.stop, tree.children, tile_of, tiles.copy())
     if tree.leaves == 1:
         singles[0] = exports[0] = 0
@@ -71,7 +70,7 @@ def _build(tree: Tree) -> Schedule:
     return plan._replace(exports=exports[: tiles[-1, EXPORT]])
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _count(
     start: np.ndarray,
     stop: np.ndarray,
@@ -98,7 +97,7 @@ def _count(
         tiles[1, EXPORT] = 1
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@entry
 def _fill(
     plan: Schedule,
     start: np.ndarray,

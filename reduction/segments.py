@@ -6,9 +6,9 @@ A segment's error is the sum of squared distances from its least-squares line.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
+from streamcube.reduction.compiling import entry, helper
+
 _SEGMENTS_IN_BUFFER = 6
 
 
@@ -38,7 +38,7 @@ def segment(values: np.ndarray, cells: int, max_error: float | None = None) -> S
     return Segments(*_swab(values, _SEGMENTS_IN_BUFFER * max(2, cells), float(max_error)))
 
 
-@_kernel
+@entry
 def _fit(values: np.ndarray) -> tuple[float, float]:
     """The slope and the error."""
     n = len(values)
@@ -54,7 +54,7 @@ def _fit(values: np.ndarray) -> tuple[float, float]:
     return slope, error if error > 1e-12 * squares else 0.0
 
 
-@_kernel
+@entry(allocates=True)
 def _swab(values: np.ndarray, room: int, max_error: float) -> tuple[np.ndarray, np.ndarray]:
     """Segment a buffer bottom-up, give out its first segment, and fill it up again."""
     edges, slopes = np.zeros(len(values) + 1, np.int64), np.empty(len(values))
@@ -69,7 +69,7 @@ def _swab(values: np.ndarray, room: int, max_error: float) -> tuple[np.ndarray, 
     return edges[: count + 1], slopes[:count]
 
 
-@_kernel
+@helper
 def _longest_line(values: np.ndarray, max_error: float) -> int:
     """The sliding window. An error never falls as its segment grows, so bisection finds the end."""
     low, high = min(2, len(values)), len(values)
@@ -82,7 +82,7 @@ def _longest_line(values: np.ndarray, max_error: float) -> int:
     return low
 
 
-@_kernel
+@helper(allocates=True)
 def _first_of_bottom_up(values: np.ndarray, max_error: float) -> int:
     """From pairs of cells, merge the cheapest neighbours while they stay within the error."""
     count = (len(values) + 1) // 2
@@ -118,7 +118,7 @@ def segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
     return _segment_lcs(first, second)
 
 
-@_kernel
+@entry(allocates=True)
 def _lcs(first: np.ndarray, second: np.ndarray) -> int:
     row = np.zeros(len(second) + 1, np.int64)
     for symbol in first:
@@ -130,7 +130,7 @@ def _lcs(first: np.ndarray, second: np.ndarray) -> int:
     return row[-1]
 
 
-@_kernel
+@entry(allocates=True)
 def _segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
     """A cell of the table holds the length matched, and what that leaves of each side's run."""
     own, other = _runs(first), _runs(second)
@@ -153,7 +153,7 @@ def _segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
     return table[-1, -1, 0]
 
 
-@_kernel
+@helper(allocates=True)
 def _runs(trend: np.ndarray) -> np.ndarray:
     """Each run's length, with its trend as the sign."""
     runs, count = np.zeros(len(trend), np.int64), 0

@@ -1,113 +1,209 @@
-"""Operations on four floats at once, for use in kernels."""
+"""Short vectors that stay in the processor's registers, for use in kernels.
 
+Numba vectorizes a loop only along its innermost index, and keeps several running sums in memory.
+This is the only file that writes LLVM code, which it does through Numba's extension interface.
+
+Vectors have `+ - * / | > >=` and `abs`. Each function's body says in NumPy what its LLVM code does,
+and is what runs without the compiler. Only float32 products and sums may be fused.
+"""
+
+import operator
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from inspect import isfunction
+from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba import from_dtype, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 4
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-
-
-class _LanesType(types.Type):
-    """A float64 per lane. Numba does not vectorise so short a loop unaided."""
-
-
-_LANES_TYPE = _LanesType("streamcube_lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+Vector: TypeAlias = Any
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_ELEMENTS = {
+    types.boolean: ir.IntType(1),
+    types.int8: ir.IntType(8),
+    types.int32: _INT32,
+    types.float32: ir.FloatType(),
+    types.float64: ir.DoubleType(),
+}
 
 
-def _operation(emit: Callable[..., Any], result: Any = _LANES_TYPE) -> Any:
-    """A function for use in kernels, whose LLVM code is `emit(builder, *arguments)`."""
-
-    def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-        arguments = [
-            context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Array)
-            else value
-            for kind, value in zip(
-                signature.args[0], cgutils.unpack_tuple(builder, packed[0]), strict=True
-            )
-        ]
-        emitted = emit(builder, *arguments)
-        return context.get_dummy_value() if result is types.none else emitted
-
-    def declare(_context: Any, *kinds: Any) -> Any:
-        return result(types.StarArgTuple.from_types(kinds)), lower
-
-    return intrinsic(declare)
+class _VectorType(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.llvm = ir.VectorType(_ELEMENTS[element], lanes)
+        super().__init__(f"Vector({element}, {lanes})")
 
 
-def _emit_pack(builder: Any, *scalars: Any) -> Any:
-    vector = _VECTOR(ir.Undefined)
-    for place, scalar in enumerate(scalars):
-        vector = builder.insert_element(vector, scalar, ir.IntType(32)(place))
+@register_model(_VectorType)
+class _InRegisters(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _VectorType) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+def _compiled_as(emit: Callable[..., Any], result: Any = None, first: Any = None) -> Any:
+    """Make kernels replace the decorated function by the code of `emit(builder, *arguments)`.
+
+    `result` is its type, or a function of the last argument's type, which is the default. Arrays
+    arrive as pointers, integers as int64, and the first argument as the type `first`, if given.
+    """
+
+    def declare(function: Any) -> Any:
+        @wraps(function)
+        def signature(*kinds: Any) -> Any:
+            given = [types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds]
+            returned = result(kinds[-1]) if isfunction(result) else result or kinds[-1]
+            return returned(first or given[0], *given[1:])
+
+        @lower_builtin(function, types.VarArg(types.Any))
+        def lower(context: Any, builder: Any, typed: Any, values: Any) -> Any:
+            arguments = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(typed.args, values, strict=True)
+            ]
+            emitted = emit(builder, *arguments)
+            return context.get_dummy_value() if result is types.none else emitted
+
+        type_callable(function)(lambda _context: signature)
+        return function
+
+    return declare
+
+
+def vectors(dtype: type, lanes: int, step: int = 1) -> tuple[Any, Any, Any]:
+    """The functions `load(array, at)`, `store(array, at, x)` and `spread(number)` of one kind.
+
+    Arrays must be contiguous. They are indexed as if flat, in units of `step` elements.
+    """
+    kind = _VectorType(from_dtype(dtype), lanes)
+
+    def address(builder: Any, data: Any, at: Any) -> Any:
+        element = builder.gep(data, [builder.mul(at, _INT64(step))])
+        return builder.bitcast(element, kind.llvm.as_pointer())
+
+    @_compiled_as(lambda b, data, at: b.load(address(b, data, at), align=1), kind)
+    def load(array: np.ndarray, at: int) -> Vector:
+        return array.reshape(-1).view(dtype)[int(at) * step :][:lanes].copy()
+
+    @_compiled_as(lambda b, data, at, x: b.store(x, address(b, data, at), 1), types.none)
+    def store(array: np.ndarray, at: int, x: Vector) -> None:
+        array.reshape(-1).view(dtype)[int(at) * step :][:lanes] = x
+
+    @_compiled_as(lambda b, x: _pick(b, _pack(b, x), [0] * lanes), kind, kind.element)
+    def spread(number: float) -> Vector:
+        return np.full(lanes, number).astype(dtype)
+
+    return load, store, spread
+
+
+def _pack(builder: Any, *scalars: Any) -> Any:
+    vector = ir.VectorType(scalars[0].type, len(scalars))(ir.Undefined)
+    for at, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, _INT32(at))
     return vector
 
 
-def _emit_row(builder: Any, data: Any, row: Any) -> Any:
-    rows = builder.bitcast(data, _VECTOR.as_pointer())
-    return builder.gep(rows, [builder.zext(row, ir.IntType(64))])
+def _pick(builder: Any, x: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(x, x, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _emit_call(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, x: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
-        return builder.call(function, [x])
-
-    return emit
+def _call(builder: Any, name: str, x: Any) -> Any:
+    name = f"llvm.{name}.v{x.type.count}{x.type.element.intrinsic_name}"
+    function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(x.type, [x.type]))
+    return builder.call(function, [x])
 
 
-def _emit_any(builder: Any, flags: Any) -> Any:
-    bits = builder.bitcast(flags, ir.IntType(LANES))
-    return builder.icmp_unsigned("!=", bits, bits.type(0))
+def _dot_pairs(builder: Any, x: Any, y: Any) -> Any:
+    count = 2 * x.type.count
+    halves, words = ir.VectorType(ir.IntType(16), count), ir.VectorType(_INT32, count)
+    terms = builder.mul(*(builder.sext(builder.bitcast(v, halves), words) for v in (x, y)))
+    return builder.add(*(_pick(builder, terms, list(range(odd, count, 2))) for odd in (0, 1)))
 
 
-def _emit_flag_bits(builder: Any, flags: Any, run: Any) -> Any:
-    """A run of 64 bytes, each 0 or 1, as the bits of a word."""
-    runs = builder.bitcast(flags, ir.VectorType(ir.IntType(8), 64).as_pointer())
-    bits = builder.trunc(
-        builder.load(builder.gep(runs, [run]), align=1), ir.VectorType(ir.IntType(1), 64)
-    )
-    return builder.bitcast(bits, ir.IntType(64))
+@_compiled_as(_pack, lambda last: _VectorType(last, 4))
+def pack(a: float, b: float, c: float, d: float) -> Vector:
+    return np.array([a, b, c, d])
 
 
-def _emit_neighbours(builder: Any, a: Any, b: Any, c: Any, d: Any, leaf: Any, which: Any) -> Any:
-    """Element `leaf + which` of four rows. Reading two neighbours at once halves the loads."""
-
-    def shuffle(x: Any, y: Any, picks: list[int]) -> Any:
-        return builder.shuffle_vector(x, y, ir.VectorType(cgutils.int32_t, LANES)(picks))
-
-    pair = ir.VectorType(ir.DoubleType(), 2).as_pointer()
-    a, b, c, d = (
-        builder.load(builder.bitcast(builder.gep(row, [leaf]), pair), align=8)
-        for row in (a, b, c, d)
-    )
-    ac, bd = shuffle(a, c, [0, 1, 2, 3]), shuffle(b, d, [0, 1, 2, 3])
-    return builder.select(which, shuffle(ac, bd, [1, 5, 3, 7]), shuffle(ac, bd, [0, 4, 2, 6]))
+@_compiled_as(ir.IRBuilder.extract_element, types.float64)
+def lane(x: Vector, at: int) -> float:
+    """One element of a float64 vector."""
+    return x[at]
 
 
-neighbour = _operation(_emit_neighbours)
-pack = _operation(_emit_pack)
-spread = _operation(lambda b, scalar: _emit_pack(b, *[scalar] * LANES))
-load = _operation(lambda b, rows, row: b.load(_emit_row(b, rows, row), align=8))
-store = _operation(lambda b, rows, row, x: b.store(x, _emit_row(b, rows, row), 8), types.none)
-lane = _operation(ir.IRBuilder.extract_element, types.float64)
-add = _operation(ir.IRBuilder.fadd)
-subtract = _operation(ir.IRBuilder.fsub)
-multiply = _operation(ir.IRBuilder.fmul)
-divide = _operation(ir.IRBuilder.fdiv)
-magnitude = _operation(_emit_call("fabs"))
-sqrt = _operation(_emit_call("sqrt"))
-# A comparison with NaN is false: larger(NaN, y) is y.
-larger = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-if_above = _operation(lambda b, x, y, yes, no: b.select(b.fcmp_ordered(">", x, y), yes, no))
-if_number = _operation(lambda b, x, yes, no: b.select(b.fcmp_ordered("ord", x, x), yes, no))
-flag_bits = _operation(_emit_flag_bits, types.int64)
-lowest_bit = _operation(lambda b, word: b.cttz(word, cgutils.true_bit), types.int64)
-any_above = _operation(lambda b, x, y: _emit_any(b, b.fcmp_ordered(">", x, y)), types.boolean)
-any_nan = _operation(lambda b, x: _emit_any(b, b.fcmp_unordered("uno", x, x)), types.boolean)
+@_compiled_as(ir.IRBuilder.select)
+def where(condition: Vector, yes: Vector, no: Vector) -> Vector:
+    return np.where(condition, yes, no)
+
+
+@_compiled_as(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+def larger(x: Vector, y: Vector) -> Vector:
+    """Where either is NaN, this gives `y`."""
+    return np.where(x > y, x, y)
+
+
+@_compiled_as(lambda b, x: _call(b, "sqrt", x))
+def sqrt(x: Vector) -> Vector:
+    return np.sqrt(x)
+
+
+@_compiled_as(_dot_pairs)
+def dot_pairs(x: Vector, y: Vector) -> Vector:
+    """Each int32 lane holds two int16. Multiply them, and add each lane's two products."""
+    terms = x.view(np.int16).astype(np.int32) * y.view(np.int16)
+    return terms[::2] + terms[1::2]
+
+
+@_compiled_as(
+    lambda b, x: b.sitofp(x, ir.VectorType(ir.FloatType(), x.type.count)),
+    lambda last: _VectorType(types.float32, last.lanes),
+)
+def to_float32(x: Vector) -> Vector:
+    return x.astype(np.float32)
+
+
+@_compiled_as(lambda b, x: b.zext(b.bitcast(x, ir.IntType(x.type.count)), _INT64), types.int64)
+def bits(condition: Vector) -> int:
+    """A bit for each lane in which the condition holds."""
+    return sum(1 << int(at) for at in np.flatnonzero(condition))
+
+
+@_compiled_as(lambda b, word: b.cttz(word, ir.IntType(1)(1)), types.int64)
+def lowest_bit(word: int) -> int:
+    """The position of the lowest bit that is set. There must be one."""
+    return (int(word) & -int(word)).bit_length() - 1
+
+
+def _define_operator(operation: Any, on_floats: Any, on_integers: Any = None) -> None:
+    """Give vectors an operator. A comparison is named by its symbol, others by instruction."""
+    is_comparison = operation in (operator.gt, operator.ge)
+
+    def result(x: Any, y: Any) -> Any:
+        if not isinstance(x, _VectorType) or x != y:
+            return None
+        return _VectorType(types.boolean, x.lanes) if is_comparison else x
+
+    @lower_builtin(operation, _VectorType, _VectorType)
+    def lower(_context: Any, builder: Any, typed: Any, values: Any) -> Any:
+        element = typed.args[0].element
+        is_float = isinstance(element, types.Float)
+        if is_comparison:
+            return (builder.fcmp_ordered if is_float else builder.icmp_signed)(on_floats, *values)
+        flags = ["contract"] if element == types.float32 else []
+        return getattr(builder, on_floats if is_float else on_integers)(*values, flags=flags)
+
+    type_callable(operation)(lambda _context: result)
+
+
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+_define_operator(operator.or_, None, "or_")
+_define_operator(operator.gt, ">")
+_define_operator(operator.ge, ">=")
+type_callable(abs)(lambda _context: lambda x: x if isinstance(x, _VectorType) else None)
+lower_builtin(abs, _VectorType)(lambda _c, builder, _s, values: _call(builder, "fabs", *values))

@@ -5,15 +5,16 @@ same at every tick. Indices in hot loops are unsigned, which spares Numba's test
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.reduction import simd
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.schedule import EXPORT, LEAF, ROW, TASK, TILE, TWINS, Schedule
-from streamcube.reduction.simd import LANES
+from streamcube.reduction.simd import Vector, bits, larger, pack, sqrt, vectors, where
 
+LANES = 4
+load, store, spread = vectors(np.float64, LANES, step=LANES)
 MEAN, PRESENT, UNIT, SQUARES = range(4)  # The rows of `Workspace.totals`.
 _Rows = tuple[np.ndarray, ...]  # A tile of each lane's values, and of the baseline if any.
 
@@ -41,20 +42,21 @@ def workspace(plan: Schedule) -> Workspace:
 
 
 @helper
-def _read(rows: _Rows, leaf: int) -> Any:
+def _read(rows: _Rows, leaf: int) -> Vector:
     a, b, c, d, baseline = rows
-    x = simd.pack(a[leaf], b[leaf], c[leaf], d[leaf])
-    return simd.subtract(x, simd.spread(baseline[leaf])) if len(baseline) else x
+    x = pack(a[leaf], b[leaf], c[leaf], d[leaf])
+    return x - spread(baseline[leaf]) if len(baseline) else x
 
 
 @helper
 def _read_with_gaps(work: Workspace, rows: _Rows) -> None:
     """Read a tile's leaves. A gap is a leaf of size 0 and value 0."""
-    zero, one = simd.spread(0.0), simd.spread(1.0)
+    zero, one = spread(0.0), spread(1.0)
     for leaf in range(len(rows[0])):
         x = _read(rows, leaf)
-        simd.store(work.sizes, leaf, simd.if_number(x, one, zero))
-        simd.store(work.means, leaf, simd.if_number(x, x, zero))
+        is_present = x >= x
+        store(work.sizes, leaf, where(is_present, one, zero))
+        store(work.means, leaf, where(is_present, x, zero))
 
 
 @helper
@@ -65,21 +67,16 @@ def _read_and_merge_twins(
     first, twins = plan.tiles[tile, TASK], plan.tiles[tile, TWINS]
     means = work.means
     for leaf in plan.singles[plan.tiles[tile, LEAF] :][: len(rows[0]) - 2 * twins]:
-        simd.store(means, leaf, _read(rows, leaf))
-    left, found, flags = plan.left[first:], work.found[first:], work.flags
-    half, scale, floors = simd.spread(0.5), simd.spread(math.sqrt(0.5)), simd.spread(floor)
-    node_of, (a, b, c, d, baseline) = plan.node_of[first:], rows
+        store(means, leaf, _read(rows, leaf))
+    left, node_of, found = plan.left[first:], plan.node_of[first:], work.found[first:]
+    half, scale, floors = spread(0.5), spread(math.sqrt(0.5)), spread(floor)
     for task in range(twins):
         leaf = np.uint64(left[task])
-        x, y = simd.neighbour(a, b, c, d, leaf, False), simd.neighbour(a, b, c, d, leaf, True)
-        if len(baseline):
-            x = simd.subtract(x, simd.spread(baseline[leaf]))
-            y = simd.subtract(y, simd.spread(baseline[leaf + np.uint64(1)]))
-        difference = simd.subtract(x, y)
-        coefficient = simd.multiply(scale, difference)
-        simd.store(means, TILE + task, simd.add(y, simd.multiply(half, difference)))
-        simd.store(found, task, coefficient)
-        flags[node_of[task]] = simd.any_above(simd.magnitude(coefficient), floors)
+        x, y = _read(rows, leaf), _read(rows, leaf + np.uint64(1))
+        coefficient = scale * (x - y)
+        store(means, TILE + task, y + half * (x - y))
+        store(found, task, coefficient)
+        work.flags[node_of[task]] = bits(abs(coefficient) > floors) != 0
 
 
 @helper
@@ -87,20 +84,15 @@ def _merge(plan: Schedule, work: Workspace, first: int, stop: int, row: int, flo
     """Do a tile's tasks, and flag those whose |coefficient| exceeds `floor` in some lane."""
     left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
     share, scale = plan.share[first:stop], plan.scale[first:stop]
-    means, found, flags = work.means, work.found, work.flags
-    floors = simd.spread(floor)
+    means, floors = work.means, spread(floor)
     for task in range(len(left)):
         # Merging means through their difference keeps equal values exactly equal.
-        right_mean = simd.load(means, right[task])
-        difference = simd.subtract(simd.load(means, left[task]), right_mean)
-        coefficient = simd.multiply(simd.spread(scale[task]), difference)
-        simd.store(
-            means,
-            row + task,
-            simd.add(right_mean, simd.multiply(simd.spread(share[task]), difference)),
-        )
-        simd.store(found, first + task, coefficient)
-        flags[node_of[task]] = simd.any_above(simd.magnitude(coefficient), floors)
+        right_mean = load(means, right[task])
+        difference = load(means, left[task]) - right_mean
+        coefficient = spread(scale[task]) * difference
+        store(means, row + task, right_mean + spread(share[task]) * difference)
+        store(work.found, first + task, coefficient)
+        work.flags[node_of[task]] = bits(abs(coefficient) > floors) != 0
 
 
 @helper
@@ -109,25 +101,18 @@ def _merge_with_gaps(
 ) -> None:
     """The same, with each lane weighed by the series that it has."""
     left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
-    means, sizes, found, flags = work.means, work.sizes, work.found, work.flags
-    zero, one, nan, floors = (
-        simd.spread(0.0),
-        simd.spread(1.0),
-        simd.spread(math.nan),
-        simd.spread(floor),
-    )
+    means, sizes = work.means, work.sizes
+    zero, one, nan, floors = spread(0.0), spread(1.0), spread(math.nan), spread(floor)
     for task in range(len(left)):
-        left_size, right_size = simd.load(sizes, left[task]), simd.load(sizes, right[task])
-        size = simd.add(left_size, right_size)
-        share = simd.divide(left_size, simd.larger(size, one))
-        weight = simd.multiply(share, right_size)
-        right_mean = simd.load(means, right[task])
-        difference = simd.subtract(simd.load(means, left[task]), right_mean)
-        coefficient = simd.if_above(weight, zero, simd.multiply(simd.sqrt(weight), difference), nan)
-        simd.store(sizes, row + task, size)
-        simd.store(means, row + task, simd.add(right_mean, simd.multiply(share, difference)))
-        simd.store(found, first + task, coefficient)
-        flags[node_of[task]] = simd.any_above(simd.magnitude(coefficient), floors)
+        left_size, right_size = load(sizes, left[task]), load(sizes, right[task])
+        share = left_size / larger(left_size + right_size, one)
+        weight, right_mean = share * right_size, load(means, right[task])
+        difference = load(means, left[task]) - right_mean
+        coefficient = where(weight > zero, sqrt(weight) * difference, nan)
+        store(sizes, row + task, left_size + right_size)
+        store(means, row + task, right_mean + share * difference)
+        store(work.found, first + task, coefficient)
+        work.flags[node_of[task]] = bits(abs(coefficient) > floors) != 0
 
 
 @helper
@@ -147,8 +132,8 @@ def transform(
     a, b = values[tick], values[min(tick + 1, last)]
     c, d = values[min(tick + 2, last)], values[min(tick + 3, last)]
     tiles, means, sizes, totals = plan.tiles, work.means, work.sizes, work.totals
-    zero, one, leaves = simd.spread(0.0), simd.spread(1.0), simd.spread(float(len(a)))
-    gaps, root = tick > 0 and simd.any_above(leaves, simd.load(totals, PRESENT)), len(means) - 1
+    zero, one, leaves = spread(0.0), spread(1.0), spread(float(len(a)))
+    gaps, root = tick > 0 and bits(leaves > load(totals, PRESENT)) != 0, len(means) - 1
     while True:
         for tile in range(len(tiles) - 1):
             span = slice(tiles[tile, LEAF], tiles[tile + 1, LEAF])
@@ -162,17 +147,16 @@ def transform(
                 twins = tiles[tile, TWINS]
                 _merge(plan, work, first + twins, stop, row + twins, floor)
             for export in range(tiles[tile, EXPORT], tiles[tile + 1, EXPORT]):
-                simd.store(means, 2 * TILE + export, simd.load(means, plan.exports[export]))
-                simd.store(sizes, 2 * TILE + export, simd.load(sizes, plan.exports[export]))
-        if gaps or not simd.any_nan(simd.load(means, root)):
+                store(means, 2 * TILE + export, load(means, plan.exports[export]))
+                store(sizes, 2 * TILE + export, load(sizes, plan.exports[export]))
+        mean = load(means, root)
+        if gaps or bits(mean >= mean) == (1 << LANES) - 1:
             break
         gaps = True
-    present = simd.load(sizes, root) if gaps else leaves
-    simd.store(
-        totals, MEAN, simd.if_above(present, zero, simd.load(means, root), simd.spread(math.nan))
-    )
-    simd.store(totals, PRESENT, present)
-    simd.store(totals, UNIT, simd.divide(one, simd.sqrt(simd.larger(present, one))))
+    present = load(sizes, root) if gaps else leaves
+    store(totals, MEAN, where(present > zero, mean, spread(math.nan)))
+    store(totals, PRESENT, present)
+    store(totals, UNIT, one / sqrt(larger(present, one)))
 
 
 @entry

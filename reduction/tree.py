@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcube.reduction import levels, ranking, sweep
 from streamcube.reduction.arrays import baseline_input, kernel_input
-from streamcube.reduction.compiling import can_wait
+from streamcube.reduction.compiling import worth_compiling
 from streamcube.reduction.hierarchy import Tree
 from streamcube.reduction.schedule import schedule
 
@@ -74,7 +74,7 @@ def top_coefficients(
     baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
     k = min(_checked(k), tree.leaves - 1)
     seconds = _SECONDS_PER_CALL + values.size * _SECONDS_PER_VALUE
-    is_small = can_wait(ranking.largest_coefficients, seconds) and not any(
+    is_small = not worth_compiling(ranking.largest_coefficients, seconds) and not any(
         (np.abs(given) > levels.LARGEST_VALUE).any() for given in (values, baseline)
     )
     nodes, kept, summary = (_by_levels if is_small else _by_sweep)(tree, values, k, baseline)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.store import chunks
 from streamcube.cube.store.readings import Readings
 from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry
 
 
 def in_storage_order(parts: list[Readings], ids: np.ndarray) -> Readings:
@@ -39,7 +39,7 @@ def _by_series(parts: list[Readings], ids: np.ndarray) -> Readings:
     return Readings(np.repeat(distinct, counts), time, value)
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _deal(
     series: np.ndarray,
     time: np.ndarray,

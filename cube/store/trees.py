@@ -8,12 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.reduction.arrays import read_only
+from streamcube.reduction.compiling import entry
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import TopK, top_coefficients
 
@@ -200,7 +200,7 @@ def _dense(parts: list[_TickSums], ticks: np.ndarray, width: int) -> tuple[np.nd
     return values.reshape(-1, width), counts.reshape(-1, width)
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _sum_ticks(
     leaf_of: np.ndarray,
     series: np.ndarray,
@@ -239,7 +239,7 @@ def _sum_ticks(
             largest[block] = abs(value[row])
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@entry
 def _tally(
     tick: np.ndarray,
     leaf: np.ndarray,
@@ -255,7 +255,7 @@ def _tally(
         totals[leaf[row]] += total[row] / readings[row]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@entry
 def _spread(
     tick: np.ndarray,
     leaf: np.ndarray,

@@ -15,9 +15,9 @@ from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.group_sums import two_sum
-from streamcube.reduction.simd import LANES
 
-_LEAST_FOR_LANES = 16
+_LANES, _LEAST_FOR_LANES = 4, 16
+_load, _, _spread = simd.vectors(np.float64, _LANES, step=_LANES)
 
 
 def locate(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -127,9 +127,9 @@ def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high
     count, total, lost = 0, into[row, 1], into[row, 2]
     if low == -math.inf and high == math.inf and len(values) >= _LEAST_FOR_LANES:
         totals, losses = _sum_in_lanes(values)
-        for lane in range(LANES):
+        for lane in range(_LANES):
             total, lost = two_sum(total, lost + simd.lane(losses, lane), simd.lane(totals, lane))
-        count = len(values) // LANES * LANES
+        count = len(values) // _LANES * _LANES
         if not math.isfinite(total + lost):  # a lane can overflow where the whole does not
             count, total, lost = 0, into[row, 1], into[row, 2]
     for place in range(np.uint64(count), np.uint64(len(values))):
@@ -142,13 +142,9 @@ def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high
 @helper
 def _sum_in_lanes(values: np.ndarray) -> tuple[Any, Any]:
     """`two_sum`, of as many values as fill the lanes evenly."""
-    total = lost = simd.spread(0.0)
-    for row in range(len(values) // LANES):
-        term = simd.load(values, row)
-        after = simd.add(total, term)
-        added = simd.subtract(after, total)
-        missed = simd.subtract(total, simd.subtract(after, added))
-        total, lost = after, simd.add(lost, simd.add(missed, simd.subtract(term, added)))
+    total = lost = _spread(0.0)
+    for row in range(len(values) // _LANES):
+        total, lost = two_sum(total, lost, _load(values, row))
     return total, lost
 
 

@@ -6,7 +6,6 @@ Arrays have a row per series or region, and a column per cell or per block.
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamcube.mining.anomalies.statistics import (
@@ -17,6 +16,7 @@ from streamcube.mining.anomalies.statistics import (
     in_blocks,
     median,
 )
+from streamcube.reduction.compiling import entry
 
 BLOCK = 16
 CENTRE_BLOCKS = 48
@@ -119,7 +119,7 @@ def _median_before(blocks: np.ndarray) -> np.ndarray:
     return medians
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@entry
 def _running_medians(values: np.ndarray, held: np.ndarray, medians: np.ndarray) -> None:
     """Of the `len(held)` columns ahead of each, without gaps. `held` keeps those in order."""
     for row in range(values.shape[0]):

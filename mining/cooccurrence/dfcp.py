@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import Index
-from streamcube.mining.cooccurrence.occurrences import allocating, allocating_entry, as_int
+from streamcube.mining.cooccurrence.occurrences import as_int
 from streamcube.mining.cooccurrence.rules import FINISHED, TOO_LONG, TOO_MANY, Rules
-from streamcube.reduction.compiling import helper
+from streamcube.reduction.compiling import entry, helper
 
 # An entry is a candidate in one stream: these columns, and then its items.
 _STATE, _STREAM, _START, _ARRIVAL, _NEXT_IN_BUCKET, _NEXT_ON_TRIAL, _ITEMS = range(7)
@@ -57,7 +57,7 @@ def _segment_starts(index: Index) -> np.ndarray:
     return starts
 
 
-@allocating_entry
+@entry(allocates=True)
 def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
     counts, last_seen = np.zeros(len(starts)), np.full(len(index.offsets), -1, np.int32)
     distinct = left = 0
@@ -74,7 +74,7 @@ def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
     return counts
 
 
-@allocating_entry
+@entry(allocates=True)
 def _replay(
     index: Index,
     rules: Rules,
@@ -208,10 +208,10 @@ def _bucket_of(key: np.ndarray, buckets: int) -> int:
 
 
 @helper
-def _holds(entries: np.ndarray, entry: int, key: np.ndarray) -> bool:
-    is_same = entries[entry, _STATE] != _DROPPED
+def _holds(entries: np.ndarray, row: int, key: np.ndarray) -> bool:
+    is_same = entries[row, _STATE] != _DROPPED
     for at in range(len(key)):
-        is_same &= entries[entry, _ITEMS + at] == key[at]
+        is_same &= entries[row, _ITEMS + at] == key[at]
     return is_same
 
 
@@ -229,16 +229,16 @@ def _note(
 ) -> tuple[bool, bool]:
     """Index a candidate. Returns whether it took the `free` entry, and became frequent."""
     bucket = _bucket_of(key, len(buckets))
-    entry, own, streams, is_known = as_int(buckets[bucket]), free, 1, False
+    row, own, streams, is_known = as_int(buckets[bucket]), free, 1, False
     was_frequent = False
-    while entry >= 0 and not was_frequent:
-        if _holds(entries, entry, key):
-            was_frequent, is_known = entries[entry, _STATE] == _FREQUENT, True
-            if entries[entry, _STREAM] == stream:
-                own = entry
-            elif time[place] - time[entries[entry, _START]] <= rules.period:
+    while row >= 0 and not was_frequent:
+        if _holds(entries, row, key):
+            was_frequent, is_known = entries[row, _STATE] == _FREQUENT, True
+            if entries[row, _STREAM] == stream:
+                own = row
+            elif time[place] - time[entries[row, _START]] <= rules.period:
                 streams += 1
-        entry = as_int(entries[entry, _NEXT_IN_BUCKET])
+        row = as_int(entries[row, _NEXT_IN_BUCKET])
     is_new = own == free and not was_frequent
     if is_new:
         entries[own, _STATE] = _HELD if is_known else _ON_TRIAL
@@ -253,7 +253,7 @@ def _note(
     return is_new, is_frequent
 
 
-@allocating
+@helper(allocates=True)
 def _apply_p_condition(
     index: Index,
     entries: np.ndarray,
@@ -278,24 +278,24 @@ def _apply_p_condition(
             break
     if sightings[epsilon - 1] < 0:
         return 0
-    entry, previous, dropped = as_int(on_trial[item]), -1, 0
+    row, previous, dropped = as_int(on_trial[item]), -1, 0
     others = np.empty(epsilon + 1, np.int32)
-    while entry >= 0:
-        count, arrived = 0, time[entries[entry, _ARRIVAL]]
+    while row >= 0:
+        count, arrived = 0, time[entries[row, _ARRIVAL]]
         for sighting in sightings:
             is_later = sighting >= 0 and time[sighting] > arrived
-            if is_later and stream[sighting] != entries[entry, _STREAM]:
+            if is_later and stream[sighting] != entries[row, _STREAM]:
                 others[count], count = stream[sighting], count + 1
-        following = as_int(entries[entry, _NEXT_ON_TRIAL])
+        following = as_int(entries[row, _NEXT_ON_TRIAL])
         if count < epsilon:
-            previous = entry
+            previous = row
         else:
-            dropped += _try(entries, buckets, entry, others, count, lam)
+            dropped += _try(entries, buckets, row, others, count, lam)
             if previous < 0:
                 on_trial[item] = following
             else:
                 entries[previous, _NEXT_ON_TRIAL] = following
-        entry = following
+        row = following
     return dropped
 
 
@@ -308,19 +308,19 @@ def _try(
         return 0
     entries[tried, _STATE], key = _HELD, entries[tried, _ITEMS:]
     head = as_int(buckets[_bucket_of(key, len(buckets))])
-    entry, hits, dropped = head, 0, 0
-    while entry >= 0:
-        if _holds(entries, entry, key):
-            if entries[entry, _STATE] == _FREQUENT:
+    row, hits, dropped = head, 0, 0
+    while row >= 0:
+        if _holds(entries, row, key):
+            if entries[row, _STATE] == _FREQUENT:
                 return 0
             for at in range(count):
-                hits += others[at] == entries[entry, _STREAM]
-        entry = as_int(entries[entry, _NEXT_IN_BUCKET])
-    entry = head if hits / count < lam else -1
-    while entry >= 0:
-        if _holds(entries, entry, key):
-            entries[entry, _STATE], dropped = _DROPPED, dropped + 1
-        entry = as_int(entries[entry, _NEXT_IN_BUCKET])
+                hits += others[at] == entries[row, _STREAM]
+        row = as_int(entries[row, _NEXT_IN_BUCKET])
+    row = head if hits / count < lam else -1
+    while row >= 0:
+        if _holds(entries, row, key):
+            entries[row, _STATE], dropped = _DROPPED, dropped + 1
+        row = as_int(entries[row, _NEXT_IN_BUCKET])
     return dropped
 
 
@@ -328,31 +328,31 @@ def _try(
 def _expire(time: np.ndarray, entries: np.ndarray, before: int) -> int:
     """Move the entries that still matter to the front, and count them."""
     kept = 0
-    for entry in range(len(entries)):
-        state = entries[entry, _STATE]
-        if state == _FREQUENT or (state != _DROPPED and time[entries[entry, _START]] >= before):
+    for row in range(len(entries)):
+        state = entries[row, _STATE]
+        if state == _FREQUENT or (state != _DROPPED and time[entries[row, _START]] >= before):
             for column in range(entries.shape[1]):
-                entries[kept, column] = entries[entry, column]
+                entries[kept, column] = entries[row, column]
             kept += 1
     return kept
 
 
-@allocating
+@helper(allocates=True)
 def _relinked(
     entries: np.ndarray, used: int, on_trial: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entries, with twice the room if they fill half of it, and their buckets."""
     if 2 * used > len(entries):
         old, entries = entries, np.empty((2 * len(entries), entries.shape[1]), np.int32)
-        for entry in range(used):
+        for row in range(used):
             for column in range(entries.shape[1]):
-                entries[entry, column] = old[entry, column]
+                entries[row, column] = old[row, column]
     buckets = np.full(len(entries), -1, np.int32)
     for item in range(len(on_trial)):
         on_trial[item] = -1
-    for entry in range(used):
-        bucket, first = _bucket_of(entries[entry, _ITEMS:], len(buckets)), entries[entry, _ITEMS]
-        entries[entry, _NEXT_IN_BUCKET], buckets[bucket] = buckets[bucket], entry
-        if entries[entry, _STATE] == _ON_TRIAL:
-            entries[entry, _NEXT_ON_TRIAL], on_trial[first] = on_trial[first], entry
+    for row in range(used):
+        bucket, first = _bucket_of(entries[row, _ITEMS:], len(buckets)), entries[row, _ITEMS]
+        entries[row, _NEXT_IN_BUCKET], buckets[bucket] = buckets[bucket], row
+        if entries[row, _STATE] == _ON_TRIAL:
+            entries[row, _NEXT_ON_TRIAL], on_trial[first] = on_trial[first], row
     return entries, buckets

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.cube.store.events import Events
-from streamcube.reduction.compiling import entry, quickest
+from streamcube.reduction.compiling import compiled_or_plain, entry
 
 PLACE, STREAM, FIRST, LAST = range(4)
 """The columns of a sighting."""
@@ -41,7 +41,7 @@ def lay_out(columns: Sequence[np.ndarray], within: int, offsets: np.ndarray, wid
     time, stream, item = (np.require(column, requirements=("C", "W")) for column in columns)
     placed = np.empty_like(time), np.empty_like(stream), np.empty_like(item)
     index = Index(*placed, np.empty((len(time), 4), np.int32), offsets.copy())
-    fill = quickest(_fill, len(time) * _SECONDS_PER_EVENT)
+    fill = compiled_or_plain(_fill, len(time) * _SECONDS_PER_EVENT)
     fill((time, stream, item), offsets_of(stream, 0), within, width, index)
     return index._replace(offsets=offsets)
 

@@ -1,20 +1,13 @@
 """A quick test that rules out most items: a loner has no item near it often enough."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, Index
 from streamcube.mining.cooccurrence.occurrences import as_int
-from streamcube.reduction.compiling import can_wait, entry
+from streamcube.reduction.compiling import entry, worth_compiling
 
 _SIEVE = 1 << 16
 _SLOTS_PER_NEIGHBOUR = 12
-_CACHE_LINE = 16
-"""In items."""
 _SECONDS_PER_SIGHTING = 5e-6
 """What the search takes to rule out a loner by itself, at worst."""
 
@@ -23,23 +16,9 @@ def sociable(index: Index, needed: int, among: slice, first: int = 0) -> np.ndar
     """Those of some items that may be in a pattern. The index's offsets begin at item `first`."""
     is_kept = np.zeros(len(index.offsets) - 1, bool)
     is_kept[among] = np.diff(index.offsets)[among] >= needed
-    if not can_wait(_drop_loners, len(index.sightings) * _SECONDS_PER_SIGHTING):
+    if worth_compiling(_drop_loners, len(index.sightings) * _SECONDS_PER_SIGHTING):
         _drop_loners(index, needed, first, np.zeros(_SIEVE, np.uint8), is_kept)
     return first + np.flatnonzero(is_kept)
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        hints = [ir.Constant(ir.IntType(32), hint) for hint in (0, 3, 1)]  # read, keep, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, *hints])
-        return context.get_dummy_value()
-
-    return types.void(array, at), generate
 
 
 @entry
@@ -57,8 +36,6 @@ def _drop_loners(
             near += high - low
             if near * _SLOTS_PER_NEIGHBOUR > _SIEVE:
                 break
-            for place in range(low, high + _CACHE_LINE, _CACHE_LINE):
-                _prefetch(items, place)
         if near * _SLOTS_PER_NEIGHBOUR > _SIEVE:
             continue
         most, slots = 0, 256

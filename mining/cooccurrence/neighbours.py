@@ -1,14 +1,14 @@
 """An item's neighbours: every item that is frequent together with it, and few others."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, STREAM, Index
-from streamcube.mining.cooccurrence.occurrences import allocating_entry, as_int, order_of
+from streamcube.mining.cooccurrence.occurrences import as_int, order_of
 from streamcube.mining.cooccurrence.rules import NEVER, Rules
-from streamcube.reduction.compiling import helper
+from streamcube.reduction.compiling import entry, helper
 
 _LOPSIDED = 16
 _NEIGHBOURS_PER_BATCH = 1 << 14
@@ -30,9 +30,9 @@ class _Scratch(NamedTuple):
 
 
 def neighbours_of(
-    index: Index, rules: Rules, firsts: np.ndarray, run: Callable[..., Any]
+    index: Index, rules: Rules, firsts: np.ndarray, compiled: bool = True
 ) -> Iterator[Neighbours]:
-    """In batches, each good until the next. `run` calls a kernel."""
+    """In batches, each good until the next."""
     items = len(index.offsets)
     found, offsets = (
         np.empty(items + _NEIGHBOURS_PER_BATCH, np.int64),
@@ -40,12 +40,12 @@ def neighbours_of(
     )
     scratch = _Scratch(np.zeros(items, np.int32), np.zeros(items, bool), found)
     while len(firsts):
-        done = run(_list, index, rules, firsts, scratch, offsets)
+        done = (_list if compiled else _list.py_func)(index, rules, firsts, scratch, offsets)
         yield Neighbours(firsts[:done], found, offsets)
         firsts = firsts[done:]
 
 
-@allocating_entry
+@entry(allocates=True)
 def _list(
     index: Index, rules: Rules, firsts: np.ndarray, scratch: _Scratch, offsets: np.ndarray
 ) -> int:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, Index
 from streamcube.mining.cooccurrence.rules import NEVER, Rules
@@ -15,11 +14,9 @@ from streamcube.reduction.compiling import helper
 
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """Numba compiles a callee again for each constant and each width that it is given."""
-allocating = njit(error_model="numpy", _nrt=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-allocating_entry = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
-@allocating
+@helper(allocates=True)
 def alone(index: Index, item: int) -> np.ndarray:
     begin = index.offsets[item]
     seen = np.empty((index.offsets[item + 1] - begin, 2), np.int32)
@@ -28,7 +25,7 @@ def alone(index: Index, item: int) -> np.ndarray:
     return seen
 
 
-@allocating
+@helper(allocates=True)
 def join(index: Index, seen: np.ndarray, item: int) -> np.ndarray:
     """The minimal occurrences of a set once `item` is added."""
     sightings, begin, end = index.sightings, index.offsets[item], index.offsets[item + 1]
@@ -72,7 +69,7 @@ def gallop(rows: np.ndarray, low: int, high: int, place: int) -> int:
     return low
 
 
-@allocating
+@helper(allocates=True)
 def support_of(index: Index, rules: Rules, seen: np.ndarray) -> int:
     """Exact if it reaches `min_streams`.
 
@@ -111,7 +108,7 @@ def support_of(index: Index, rules: Rules, seen: np.ndarray) -> int:
     return most
 
 
-@allocating
+@helper(allocates=True)
 def order_of(keys: np.ndarray) -> np.ndarray:
     """A stable argsort by merging, which compiles in a fraction of the time of NumPy's."""
     order, spare, width = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 1

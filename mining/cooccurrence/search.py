@@ -3,18 +3,13 @@
 Items are ordered from rare to common, and a set belongs to its first item.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
-from operator import call
-from typing import Any
+import sys
 
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, Index
 from streamcube.mining.cooccurrence.neighbours import Neighbours, neighbours_of
 from streamcube.mining.cooccurrence.occurrences import (
-    allocating,
-    allocating_entry,
     alone,
     as_int,
     gallop,
@@ -23,23 +18,26 @@ from streamcube.mining.cooccurrence.occurrences import (
     support_of,
 )
 from streamcube.mining.cooccurrence.rules import ALL, CLOSED, FINISHED, TOO_LONG, TOO_MANY, Rules
-from streamcube.mining.cooccurrence.uncompiled import OutOfTime, Uncompiled
 from streamcube.mining.cooccurrence.witnesses import Found, report
-from streamcube.reduction.compiling import can_wait, helper
+from streamcube.reduction.compiling import entry, helper, worth_compiling
 
 _SECONDS_PER_EVENT = 2e-5
 """Uncompiled, if the log has few patterns."""
-_MOST_SECONDS_UNCOMPILED = 0.3
+_MOST_WORK_UNCOMPILED = 200_000
+"""In neighbours counted or occurrences joined: some tenths of a second."""
 
 
 def search(index: Index, rules: Rules, firsts: np.ndarray) -> Found:
     """The patterns of these first items, which ascend. A small search needs no compiler."""
     # Few of a rare item's sets belong to another, so an explosion shows soonest this way.
     firsts = firsts[np.argsort(index.offsets[firsts + 1] - index.offsets[firsts], kind="stable")]
-    if can_wait(_walk, len(index.time) * _SECONDS_PER_EVENT):
-        with suppress(OutOfTime):
-            return _search(index, rules, firsts, Uncompiled(_MOST_SECONDS_UNCOMPILED))
-    return _search(index, rules, firsts, call)
+    if not worth_compiling(_walk, len(index.time) * _SECONDS_PER_EVENT):
+        neighbours = (index.sightings[:, LAST] - index.sightings[:, FIRST]).sum()
+        if neighbours <= _MOST_WORK_UNCOMPILED:
+            found = _search(index, rules, firsts, compiled=False)
+            if found.status != TOO_LONG:
+                return found
+    return _search(index, rules, firsts, compiled=True)
 
 
 def judge(index: Index, rules: Rules, sets: np.ndarray) -> Found:
@@ -47,23 +45,24 @@ def judge(index: Index, rules: Rules, sets: np.ndarray) -> Found:
     sets = np.ascontiguousarray(sets, np.int64)
     firsts, records = sets[:, 0].copy(), []
     no_neighbours = Neighbours(firsts, firsts[:0], np.zeros(len(sets) + 1, np.int64))
-    for near in [no_neighbours] if rules.keep == ALL else neighbours_of(index, rules, firsts, call):
+    for near in [no_neighbours] if rules.keep == ALL else neighbours_of(index, rules, firsts):
         records.append(_judge(index, rules, sets, near))
         sets = sets[len(near.firsts) :]
     return Found.of(FINISHED, records)
 
 
-def _search(index: Index, rules: Rules, firsts: np.ndarray, run: Callable[..., Any]) -> Found:
+def _search(index: Index, rules: Rules, firsts: np.ndarray, compiled: bool) -> Found:
+    walk, work = (_walk, sys.maxsize) if compiled else (_walk.py_func, _MOST_WORK_UNCOMPILED)
     batches, room = [], rules.max_patterns
-    for near in neighbours_of(index, rules, firsts, run):
-        status, records, room = run(_walk, index, rules, near, room)
+    for near in neighbours_of(index, rules, firsts, compiled):
+        status, records, room = walk(index, rules, near, room, work)
         if status != FINISHED:
             return Found.of(status, [])
         batches.append(records)
     return Found.of(FINISHED, batches)
 
 
-@allocating_entry
+@entry(allocates=True)
 def _judge(index: Index, rules: Rules, sets: np.ndarray, near: Neighbours) -> np.ndarray:
     records, used = np.empty(0, np.int64), as_int(0)
     for row in range(len(near.firsts)):
@@ -84,8 +83,10 @@ def _judge(index: Index, rules: Rules, sets: np.ndarray, near: Neighbours) -> np
     return records[:used]
 
 
-@allocating_entry
-def _walk(index: Index, rules: Rules, near: Neighbours, room: int) -> tuple[int, np.ndarray, int]:
+@entry(allocates=True)
+def _walk(
+    index: Index, rules: Rules, near: Neighbours, room: int, work: int
+) -> tuple[int, np.ndarray, int]:
     """Returns a status, the records, and how many more patterns there is room for.
 
     Of a set's candidates, the first `barred` make sets that belong to an earlier branch.
@@ -101,6 +102,9 @@ def _walk(index: Index, rules: Rules, near: Neighbours, room: int) -> tuple[int,
         members[0], stack = first, [(seen, candidates, barred, barred)]
         size = as_int(1)
         for _ in range(rules.max_steps):
+            work -= len(seen) * (1 + len(candidates))
+            if work < 0:
+                return TOO_LONG, records, room
             branches, shown, shown_seen = barred, size, seen
             if size != rules.size:
                 candidates, supports, barred = _frequent(index, rules, seen, candidates, barred)
@@ -143,7 +147,7 @@ def _rarer_to_front(offsets: np.ndarray, first: int, items: np.ndarray) -> int:
     return rarer
 
 
-@allocating
+@helper(allocates=True)
 def _frequent(
     index: Index, rules: Rules, seen: np.ndarray, candidates: np.ndarray, barred: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
@@ -167,7 +171,7 @@ def _frequent(
     return ordered, their_supports, still_barred
 
 
-@allocating
+@helper(allocates=True)
 def _pivot(
     index: Index,
     rules: Rules,
@@ -231,7 +235,7 @@ def _widen(index: Index, seen: np.ndarray, candidates: np.ndarray, widest: np.nd
                 widest[row, 1] = max(widest[row, 1], sightings[at, PLACE])
 
 
-@allocating
+@helper(allocates=True)
 def _always_fits(
     index: Index, rules: Rules, seen: np.ndarray, widest: np.ndarray, item: int
 ) -> bool:

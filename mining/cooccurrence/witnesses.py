@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import Index
-from streamcube.mining.cooccurrence.occurrences import allocating, as_int, order_of
+from streamcube.mining.cooccurrence.occurrences import as_int, order_of
 from streamcube.mining.cooccurrence.rules import NEVER, Rules
 from streamcube.reduction.compiling import helper
 
@@ -36,7 +36,7 @@ class Found(NamedTuple):
         return cls(status, facts, records[role == 0], records[role == 1])
 
 
-@allocating
+@helper(allocates=True)
 def report(
     index: Index,
     rules: Rules,

@@ -6,22 +6,19 @@ the pairs that reach their floor leave.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from streamcube.reduction.compiling import entry
+from streamcube.reduction.compiling import entry, inlined
+from streamcube.reduction.simd import bits, larger, lowest_bit, vectors
 
 BOX = 16
 LEADING = 8
 """The components that boxes and partitions are cut along."""
 BATCH = 1 << 21
 _ROWS_AT_ONCE = 4
-_INTEGER = ir.IntType(64)
+_load, _, _spread = vectors(np.float32, BOX, step=BOX)
 
 
 class Boxes(NamedTuple):
@@ -117,103 +114,32 @@ def _arrange(points: np.ndarray, order: np.ndarray, stack: np.ndarray) -> None:
         depth += 2
 
 
-class _Vectors:
-    """Emits LLVM code on vectors with a lane per series of a box, which Numba would not find."""
-
-    kind = ir.VectorType(ir.FloatType(), BOX)
-
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder = builder
-        self.arguments = [
-            context.make_array(kind)(context, builder, value)
-            if isinstance(kind, types.Array)
-            else value
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
-
-    def row(self, panel: Any, row: Any) -> Any:
-        rows = self.builder.bitcast(panel.data, self.kind.as_pointer())
-        return self.builder.load(self.builder.gep(rows, [row]), align=4)
-
-    def last_row(self, array: Any) -> Any:
-        return self.builder.sub(self.builder.extract_value(array.shape, 0), _INTEGER(1))
-
-    def entry(self, array: Any, row: Any, column: Any, width: Any = None) -> Any:
-        width = width or self.builder.extract_value(array.shape, 1)
-        place = self.builder.add(self.builder.mul(row, width), column)
-        return self.spread(self.builder.load(self.builder.gep(array.data, [place])))
-
-    def spread(self, scalar: Any) -> Any:
-        single = self.builder.insert_element(self.kind(ir.Undefined), scalar, cgutils.int32_t(0))
-        return self.builder.shuffle_vector(
-            single, single, ir.VectorType(cgutils.int32_t, BOX)(None)
-        )
-
-    def add_product(self, total: Any, x: Any, y: Any) -> None:
-        kind, name = ir.FunctionType(self.kind, [self.kind] * 3), f"llvm.fmuladd.v{BOX}f32"
-        fused = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        self.builder.store(self.builder.call(fused, [x, y, self.builder.load(total)]), total)
-
-    def pick(self, comparison: str, x: Any, y: Any) -> Any:
-        return self.builder.select(self.builder.fcmp_ordered(comparison, x, y), x, y)
-
-    def bits(self, comparison: str, x: Any, y: Any) -> Any:
-        flags = self.builder.fcmp_ordered(comparison, x, y)
-        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(BOX)), _INTEGER)
-
-
-@intrinsic
-def _near_lanes(_context: Any, panel: Any, low: Any, high: Any, box: Any, reach: Any) -> Any:
+@inlined
+def _near_lanes(panel: np.ndarray, others: Boxes, box: int) -> int:
     """A bit for each series of a panel that lies within delta of another side's box."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = _Vectors(context, builder, signature, arguments)
-        panel, low, high, box, reach = emit.arguments
-        floors = emit.row(panel, emit.last_row(panel))
-        total = cgutils.alloca_once_value(builder, builder.fadd(floors, floors))
-        with cgutils.for_range(builder, builder.extract_value(low.shape, 0)) as loop:
-            points = emit.row(panel, loop.index)
-            nearest = emit.pick(">", points, emit.entry(low, loop.index, box))
-            gap = builder.fsub(points, emit.pick("<", nearest, emit.entry(high, loop.index, box)))
-            emit.add_product(total, gap, gap)
-        return emit.bits("<=", builder.load(total), emit.spread(reach))
-
-    return types.int64(panel, low, high, types.int64, types.float32), lower
+    floors, zero = _load(panel, len(panel) - 1), _spread(0)
+    total = floors + floors
+    for component in range(len(others.low)):
+        points = _load(panel, component)
+        below = _spread(others.low[component, box]) - points
+        gap = larger(larger(below, points - _spread(others.high[component, box])), zero)
+        total = total + gap * gap
+    return bits(_spread(others.reach[box] + np.float32(1)) >= total)
 
 
-@intrinsic
-def _passing_bits(_context: Any, rows: Any, lanes: Any, columns: Any) -> Any:
+@inlined
+def _passing_bits(rows: np.ndarray, lanes: np.ndarray, columns: np.ndarray) -> int:
     """A bit for each pair that passes, of four lanes of one panel and all lanes of another."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = _Vectors(context, builder, signature, arguments)
-        rows, lanes, columns = emit.arguments
-        lanes, floor, width = (
-            cgutils.unpack_tuple(builder, lanes),
-            emit.last_row(rows),
-            _INTEGER(BOX),
-        )
-        initial = builder.fneg(emit.row(columns, floor))
-        totals = [cgutils.alloca_once_value(builder, initial) for _ in lanes]
-        with cgutils.for_range(builder, floor) as loop:
-            values = emit.row(columns, loop.index)
-            for lane, total in zip(lanes, totals, strict=True):
-                emit.add_product(total, emit.entry(rows, loop.index, lane, width), values)
-        bits = _INTEGER(0)
-        for place, (lane, total) in enumerate(zip(lanes, totals, strict=True)):
-            word = emit.bits(">=", builder.load(total), emit.entry(rows, floor, lane, width))
-            bits = builder.or_(bits, builder.shl(word, _INTEGER(place * BOX)))
-        return bits
-
-    return types.uint64(rows, lanes, columns), lower
-
-
-@intrinsic
-def _lowest_bit(_context: Any, word: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(word), lower
+    i, j, k, m = np.uint64(lanes[0]), np.uint64(lanes[1]), np.uint64(lanes[2]), np.uint64(lanes[3])
+    floor = len(rows) - 1
+    a = b = c = d = _spread(0) - _load(columns, floor)
+    for component in range(floor):
+        row, values = rows[component], _load(columns, component)
+        a, b = a + _spread(row[i]) * values, b + _spread(row[j]) * values
+        c, d = c + _spread(row[k]) * values, d + _spread(row[m]) * values
+    floors = rows[floor]
+    low = bits(a >= _spread(floors[i])) | bits(b >= _spread(floors[j])) << BOX
+    return low | (bits(c >= _spread(floors[k])) | bits(d >= _spread(floors[m])) << BOX) << 2 * BOX
 
 
 @entry
@@ -246,19 +172,17 @@ def _scan(
         for other in range(first, len(distances)):
             if distances[other] > within:
                 continue
-            limit = columns.reach[other] + np.float32(1)
-            near = _near_lanes(panel, columns.low, columns.high, other, limit)
+            near = _near_lanes(panel, columns, other)
             while near:
                 taken = 0
                 for place in range(_ROWS_AT_ONCE):  # with too few left, lane 0 fills in
-                    chosen[place] = _lowest_bit(near | 1 << BOX) % BOX
+                    chosen[place] = lowest_bit(near | 1 << BOX) % BOX
                     taken |= (0xFFFF if near else 0) << place * BOX
                     near &= near - 1
-                lanes = (chosen[0], chosen[1], chosen[2], chosen[3])
-                bits = _passing_bits(panel, lanes, columns.panels[other]) & np.uint64(taken)
-                while bits:
-                    bit = _lowest_bit(bits)
-                    bits &= bits - np.uint64(1)
+                passing = _passing_bits(panel, chosen, columns.panels[other]) & taken
+                while passing:
+                    bit = lowest_bit(passing)
+                    passing &= passing - 1
                     a, b = rows.ids[box, chosen[bit // BOX]], columns.ids[other, bit % BOX]
                     if a == b or (mirrored and box == other and a > b):
                         continue

@@ -7,20 +7,15 @@ summed, or a large offset would swamp it.
 import math
 
 import numpy as np
-from numba import njit
 
-from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.compiling import entry, helper, summing
 
 _FLAT = 2.0**-50  # means of equal readings can differ in their last bits
 _TINY = 1e-290
 _ROUNDING = 1e-14
 
-_summing = njit(
-    fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
 
-
-@_summing
+@summing
 def _dot(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for cell in range(len(x)):
@@ -28,7 +23,7 @@ def _dot(x: np.ndarray, y: np.ndarray) -> float:
     return total
 
 
-@_summing
+@summing
 def _sum_and_size(x: np.ndarray) -> tuple[float, float]:
     total = size = 0.0
     for cell in range(len(x)):

@@ -9,20 +9,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.tasks import batches
 from streamcube.mining.correlation.boxes import BATCH
 from streamcube.mining.correlation.window import Window, keys_of, missing_cells
-from streamcube.reduction.compiling import can_wait
+from streamcube.reduction.compiling import entry, worth_compiling
 
 TILE = 256
 _SECONDS_PER_CELL = 5e-9
 """Of the exact verdict on a pair with gaps. A few go straight there, to spare the compiler."""
-
-_kernel = njit(
-    nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"contract", "nsz"}
-)
 
 
 class _Tile(NamedTuple):
@@ -61,7 +56,7 @@ def masked_keys(
     With `floors`, by series, a pair must also reach that of its row, which comes first in its key.
     """
     pairs = len(rows) * (len(rows) // 2 if columns is None else len(columns))
-    if pairs <= BATCH and can_wait(_sift, pairs * window.length * _SECONDS_PER_CELL):
+    if pairs <= BATCH and not worth_compiling(_sift, pairs * window.length * _SECONDS_PER_CELL):
         return iter([_all_keys(rows, columns, oriented=floors is not None)])
     return _sifted_keys(window, rows, columns, floors)
 
@@ -105,7 +100,7 @@ def _tiles(window: Window, ids: np.ndarray, cells: np.ndarray) -> list[_Tile]:
     return [_Tile.of(window, own, cells) for own in batches(ids, TILE)]
 
 
-@_kernel
+@entry(fastmath={"contract", "nsz"})
 def _opposite_gaps(tile: _Tile, other: _Tile, sums: np.ndarray) -> None:
     """`sums[:, i, j]`: the sum, squares and number of `other`'s series j at the gaps of i."""
     width = len(other.ids)
@@ -122,7 +117,7 @@ def _opposite_gaps(tile: _Tile, other: _Tile, sums: np.ndarray) -> None:
                 count[column] += present[column]
 
 
-@_kernel
+@entry(fastmath={"contract", "nsz"})
 def _sift(
     tile: _Tile,
     other: _Tile,

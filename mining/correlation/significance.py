@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from streamcube.reduction.compiling import entry
 
@@ -53,7 +52,7 @@ def _scores(
         both[1, pair] = excess * math.sqrt((fewer - 3) / 2) if fewer > 3 else -np.inf
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False, fastmath={"contract"})
+@entry(fastmath={"contract"})
 def _to_tails(values: np.ndarray, bells: np.ndarray) -> None:
     for first in range(0, len(values), _BLOCK):
         block = values[first : first + _BLOCK]

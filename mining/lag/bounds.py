@@ -7,10 +7,9 @@ included, so the lags that can still win are then summed directly.
 import numpy as np
 
 from streamcube.cube.tasks import batch_slices
-from streamcube.mining.lag.compiled import inlined, summing
 from streamcube.mining.lag.direct import bounded_scores
 from streamcube.mining.lag.search import Candidates, LagSearch, Scores
-from streamcube.reduction.compiling import can_wait, entry, helper
+from streamcube.reduction.compiling import entry, helper, inlined, summing, worth_compiling
 
 _CELLS_AT_ONCE = 1 << 15
 _VECTOR = 32
@@ -18,7 +17,7 @@ _VECTOR = 32
 
 def is_worth_compiling(seconds: float) -> bool:
     """Not until a process has spent a while on the direct sums that bounds would shorten."""
-    return not can_wait(_standardize, seconds)
+    return worth_compiling(_standardize, seconds)
 
 
 def fourier_scores(

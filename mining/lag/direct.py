@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from streamcube.mining.lag.compiled import summing
 from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
-from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.compiling import entry, helper, summing
 
 
 def direct_scores(

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from streamcube.mining.lag.compiled import inlined, lanes_of, store
 from streamcube.mining.lag.search import LagSearch
-from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.compiling import entry, helper, inlined
+from streamcube.reduction.simd import vectors
 
 _BOX = 32
 """So many series' sums fit in registers."""
 _ROWS_PER_PRODUCT = 8 * _BOX
-_load, _spread = lanes_of(_BOX)
+_load, _store, _spread = vectors(np.float32, _BOX)
 
 
 class _Overlap(NamedTuple):
@@ -174,6 +174,6 @@ def _sum_shared(own: _Overlap, box: int, other: _Overlap, first: int, out: np.nd
         if lists_gaps[partner]:
             n, total = _load(totals, 0) - n, _load(totals, _BOX) - total
             squares = _load(totals, 2 * _BOX) - squares
-        store(out, 3 * _BOX * partner, n)
-        store(out, 3 * _BOX * partner + _BOX, total)
-        store(out, 3 * _BOX * partner + 2 * _BOX, squares)
+        _store(out, 3 * _BOX * partner, n)
+        _store(out, 3 * _BOX * partner + _BOX, total)
+        _store(out, 3 * _BOX * partner + 2 * _BOX, squares)

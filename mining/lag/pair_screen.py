@@ -10,21 +10,14 @@ from typing import Any
 import numpy as np
 
 from streamcube.mining.lag.bounds import mean_and_scale
-from streamcube.mining.lag.compiled import (
-    at_least,
-    inlined,
-    lanes_of,
-    larger,
-    root,
-    store,
-)
 from streamcube.mining.lag.search import Candidates, LagSearch
-from streamcube.reduction.compiling import can_wait, entry, helper
+from streamcube.reduction.compiling import entry, helper, inlined, worth_compiling
+from streamcube.reduction.simd import bits, larger, sqrt, vectors
 
 CHUNK = 8
 _WINDOWS_PER_STRETCH = 4  # laid end to end. In longer stretches, float32 would blur the bound.
 _SUMS = 6 * CHUNK
-_load, _spread = lanes_of(CHUNK)
+_load, _store, _spread = vectors(np.float32, CHUNK)
 
 
 def is_worth_narrowing(search: LagSearch, pairs: int, starts: range) -> bool:
@@ -32,7 +25,7 @@ def is_worth_narrowing(search: LagSearch, pairs: int, starts: range) -> bool:
     is_long = 2 * len(starts) * starts.step >= search.length and starts.step <= CHUNK
     if not (is_sharp and is_long and 2 * len(search.lags) > CHUNK):
         return False
-    return not can_wait(_narrow, 4e-9 * pairs * len(starts) * starts.step * len(search.lags))
+    return worth_compiling(_narrow, 4e-9 * pairs * len(starts) * starts.step * len(search.lags))
 
 
 def narrowed(values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch) -> np.ndarray:
@@ -101,7 +94,7 @@ def _sum_chunks(x: np.ndarray, y: np.ndarray, lag: int, chunks: int, sums: np.nd
             sy, syy, sxy = sy + in_x * v, syy + in_x * _load(y, 2 * row + cell + lag), sxy + u * v
         for place, own in enumerate((n, sx, sy, sxx, syy, sxy)):
             before = chunk * _SUMS + place * CHUNK
-            store(sums, before + _SUMS, _load(sums, before) + own)
+            _store(sums, before + _SUMS, _load(sums, before) + own)
 
 
 @helper
@@ -117,10 +110,10 @@ def _mark(
         vx, vy, covariance, scale = _moments(sums, chunk + 1, chunk + core)
         all_x, all_y, _, _ = _moments(sums, chunk, chunk + reach)
         slack = rounding * scale
-        low = root(larger(vx - slack, zero) * larger(vy - slack, zero))
-        high = root(larger(all_x + slack, zero) * larger(all_y + slack, zero))
+        low = sqrt(larger(vx - slack, zero) * larger(vy - slack, zero))
+        high = sqrt(larger(all_x + slack, zero) * larger(all_y + slack, zero))
         strength = larger(side * covariance, other_side * covariance)
-        passing, own = at_least(strength + slack + room * high, low), lag
+        passing, own = bits(strength + slack + room * high >= low), lag
         while passing and own <= search.max_lag:
             bands[chunk, leader] |= (passing & 1) << (own >> search.band_shift)
             passing, own = passing >> 1, own + 1
@@ -130,7 +123,7 @@ def _mark(
 def _moments(sums: np.ndarray, first: int, stop: int) -> Any:
     """Of these chunks: the two spreads, the sum of products about the means, and 1 / sqrt(n)."""
     low, high, one = first * _SUMS, stop * _SUMS, _spread(1)
-    scale = one / root(larger(_load(sums, high) - _load(sums, low), one))
+    scale = one / sqrt(larger(_load(sums, high) - _load(sums, low), one))
     sx = (_load(sums, high + CHUNK) - _load(sums, low + CHUNK)) * scale
     sy = (_load(sums, high + 2 * CHUNK) - _load(sums, low + 2 * CHUNK)) * scale
     sxx = _load(sums, high + 3 * CHUNK) - _load(sums, low + 3 * CHUNK)

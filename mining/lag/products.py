@@ -4,21 +4,17 @@ A processor multiplies twice as many of these at once as float32 values, and eac
 compared with its bound while still in registers.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from streamcube.mining.lag.compiled import repeated
 from streamcube.mining.lag.search import LagSearch
-from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.compiling import entry, helper, inlined
+from streamcube.reduction.simd import Vector, dot_pairs, larger, to_float32, vectors, where
 
 LANES = 16
 _ROWS_AT_ONCE = 4
 _ONE = 1 << 14
+_load, _, _spread = vectors(np.float32, LANES)
+_load_words, _store_words, _spread_words = vectors(np.int32, LANES)
 
 
 def cumulative(values: np.ndarray) -> np.ndarray:
@@ -72,17 +68,22 @@ def _mark(
     marks: np.ndarray,
 ) -> None:
     (_, rows, row_norms), (_, columns, column_norms) = sides
+    side, other_side, room = _spread(limits[0]), _spread(limits[1]), _spread(limits[2])
     for cut in range(len(cuts)):
         for follows in range(2):
             _project(sides[follows], cuts[cut], follows * cuts[cut, 1], panes, scratch)
-        for row in range(0, len(row_norms), _ROWS_AT_ONCE):
-            own, norms, its_marks = rows[row // LANES], row_norms[row:], marks[row]
-            at = row % LANES, marks.shape[1], 1 << (cuts[cut, 0] >> band_shift)
+        band = _spread_words(1 << (cuts[cut, 0] >> band_shift))
+        for first in range(0, len(row_norms), _ROWS_AT_ONCE):
+            own, norms = rows[first // LANES], row_norms[first:]
             for box in range(len(columns)):
-                first = box * LANES
-                _mark_block(
-                    own, norms, columns[box], column_norms[first:], limits, its_marks[first:], at
-                )
+                products = _products(own, first % LANES, columns[box])
+                its_norms = _load(column_norms, box * LANES)
+                for row in range(_ROWS_AT_ONCE):
+                    strength = larger(side * products[row], other_side * products[row])
+                    passes = strength >= _spread(norms[row]) * its_norms - room
+                    at = (first + row) * marks.shape[1] + box * LANES
+                    marked = _load_words(marks, at)
+                    _store_words(marks, at, where(passes, marked | band, marked))
 
 
 @helper
@@ -127,69 +128,14 @@ def _project(
         norms[row] = np.sqrt(energies[row])
 
 
-@intrinsic
-def _mark_block(
-    _context: Any,
-    own: Any,
-    norms: Any,
-    other: Any,
-    its_norms: Any,
-    limits: Any,
-    marks: Any,
-    at: Any,
-) -> Any:
-    """Four rows against one box. `at` is the first row's lane, the marks' stride, and the bit."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        arrays = [
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:-1], arguments[:-1], strict=True)
-        ]
-        own, norms, other, its_norms, limits, marks = (array.data for array in arrays)
-        lane, stride, bit = cgutils.unpack_tuple(builder, arguments[-1])
-        index, word = ir.IntType(64), ir.IntType(32)
-        words, floats = ir.VectorType(word, LANES), ir.VectorType(ir.FloatType(), LANES)
-
-        def place(pointer: Any, kind: Any, offset: Any) -> Any:
-            """`offset` counts 32-bit words."""
-            moved = builder.gep(builder.bitcast(pointer, word.as_pointer()), [offset])
-            return builder.bitcast(moved, kind.as_pointer())
-
-        def load(pointer: Any, kind: Any, offset: Any) -> Any:
-            return builder.load(place(pointer, kind, offset), align=4)
-
-        def spread(scalar: Any) -> Any:
-            return repeated(builder, scalar, LANES)
-
-        def widened(pairs: Any) -> Any:
-            halves = builder.bitcast(pairs, ir.VectorType(ir.IntType(16), 2 * LANES))
-            return builder.sext(halves, ir.VectorType(word, 2 * LANES))
-
-        sums = [cgutils.alloca_once_value(builder, words(None)) for _ in range(_ROWS_AT_ONCE)]
-        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
-            half = builder.mul(loop.index, index(LANES))
-            column = widened(load(other, words, half))
-            for row, total in enumerate(sums):
-                pair = load(own, word, builder.add(builder.add(half, lane), index(row)))
-                terms = builder.mul(widened(spread(pair)), column)
-                even, odd = (
-                    builder.shuffle_vector(terms, terms, words(list(range(first, 2 * LANES, 2))))
-                    for first in (0, 1)
-                )
-                builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
-        *sides, room = (spread(load(limits, ir.FloatType(), index(i))) for i in range(3))
-        for row, total in enumerate(sums):
-            norm = spread(load(norms, ir.FloatType(), index(row)))
-            needed = builder.fsub(builder.fmul(norm, load(its_norms, floats, index(0))), room)
-            product = builder.sitofp(builder.load(total), floats)
-            reached = (builder.fcmp_ordered(">=", builder.fmul(s, product), needed) for s in sides)
-            bits = builder.and_(
-                builder.sext(builder.or_(*reached), words), spread(builder.trunc(bit, word))
-            )
-            offset = builder.mul(stride, index(row))
-            builder.store(
-                builder.or_(load(marks, words, offset), bits), place(marks, words, offset), align=4
-            )
-        return context.get_dummy_value()
-
-    return types.none(own, norms, other, its_norms, limits, marks, at), lower
+@inlined
+def _products(rows: np.ndarray, lane: int, columns: np.ndarray) -> tuple[Vector, ...]:
+    """Of four series of one box, from `lane` on, with each series of another."""
+    a = b = c = d = _spread_words(0)
+    for half in range(len(rows)):
+        own, other = rows[half, lane:], _load_words(columns, half * LANES)
+        a = a + dot_pairs(_spread_words(own[0]), other)
+        b = b + dot_pairs(_spread_words(own[1]), other)
+        c = c + dot_pairs(_spread_words(own[2]), other)
+        d = d + dot_pairs(_spread_words(own[3]), other)
+    return to_float32(a), to_float32(b), to_float32(c), to_float32(d)

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from streamcube.mining.lag.compiled import inlined
 from streamcube.mining.lag.pair_screen import CHUNK, is_worth_narrowing, narrowed
 from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
-from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.compiling import entry, helper, inlined
 
 _LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
 _NEAR = 1e-6  # far wider than rounding and ties

@@ -6,5 +6,3 @@
 
 All end in `readings`, which `batches` hands to the store, or for an event log in `points`.
 """
-
-import streamcube.reduction  # noqa: F401 (says where kernels are cached)

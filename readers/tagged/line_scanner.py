@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
+
+from streamcube.reduction.compiling import entry, helper
 
 FINE, NO_FIELDS, BAD_FIELD, BAD_VALUE, UNCLOSED, BAD_TIME = range(6)
 FLOAT, SIGNED, UNSIGNED, TRUE, FALSE, STRING = range(6)
@@ -62,7 +63,7 @@ def _spans(text: np.ndarray, rows: np.ndarray, column: int) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(rows), buffers)
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _gather(text: np.ndarray, rows: np.ndarray, column: int, joined: np.ndarray) -> None:
     filled = 0
     for row in range(len(rows)):
@@ -71,7 +72,7 @@ def _gather(text: np.ndarray, rows: np.ndarray, column: int, joined: np.ndarray)
             filled += 1
 
 
-@njit(nogil=True, cache=True)
+@entry
 def _scan(text: np.ndarray, points: np.ndarray, fields: np.ndarray) -> tuple[int, int]:
     """`text` ends in a newline, at which every loop here stops."""
     at: Any = np.int64(0)  # A literal 0 would compile every callee twice.
@@ -122,14 +123,14 @@ def _scan(text: np.ndarray, points: np.ndarray, fields: np.ndarray) -> tuple[int
     return point, field
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _past_blanks(text: np.ndarray, at: int) -> int:
     while text[at] == _SPACE or text[at] == _TAB or text[at] == _RETURN:
         at += 1
     return at
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _name_end(text: np.ndarray, at: int, is_field: bool) -> int:
     while True:
         byte = text[np.uint64(at)]
@@ -144,12 +145,12 @@ def _name_end(text: np.ndarray, at: int, is_field: bool) -> int:
         at += 1
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _ends_value(byte: int) -> bool:
     return byte in (_COMMA, _SPACE, _NEWLINE, _RETURN, _TAB)
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _value(text: np.ndarray, begin: int) -> tuple[int, int, int]:
     """Where it ends, its kind or the negated fault, and the line breaks inside it."""
     at, breaks = begin, 0
@@ -188,14 +189,14 @@ def _value(text: np.ndarray, begin: int) -> tuple[int, int, int]:
     return at, kind if _ends_value(text[at]) else -BAD_VALUE, 0
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _past_digits(text: np.ndarray, at: int) -> int:
     while _ZERO <= text[np.uint64(at)] <= _NINE:
         at += 1
     return at
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _fits(text: np.ndarray, begin: int, end: int, limit: int) -> bool:
     """Whether the digits stay within the `limit`-th number of `_LARGEST_DIGITS`."""
     if end - begin < 19:
@@ -208,7 +209,7 @@ def _fits(text: np.ndarray, begin: int, end: int, limit: int) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _boolean(text: np.ndarray, begin: int) -> tuple[int, int, int]:
     for start in range(1, len(_BOOLEANS) - 2):
         if _BOOLEANS[start - 1] == _SPACE:
@@ -220,7 +221,7 @@ def _boolean(text: np.ndarray, begin: int) -> tuple[int, int, int]:
     return begin, -BAD_VALUE, 0
 
 
-@njit(nogil=True, cache=True)
+@helper
 def _timestamp(text: np.ndarray, at: int) -> tuple[int, int]:
     """The end of the line and the number before it, which is NO_TIME if there is anything else."""
     negative = text[at] == _MINUS

@@ -15,9 +15,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.reduction.compiling import entry, inlined
 from streamcube.service.live.gathering import MOST_KEY_BYTES, TooLarge
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
@@ -90,7 +90,7 @@ def _checked(count: int, version: int) -> int:
     return count
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
+@inlined
 def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """Its value and where it stops, which is negative if it does not stop by `end`."""
     value = 0
@@ -101,7 +101,7 @@ def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, _MALFORMED
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
+@inlined
 def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     """The tag, and the start and stop of the content. The stop is negative or at most `end`."""
     tag, start = _varint(data, at, end)
@@ -118,7 +118,7 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     return tag, start, start + length
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
+@inlined
 def _pair(data: np.ndarray, at: int, end: int, one: int, other: int) -> tuple[int, int, int, int]:
     """The starts and stops of the fields with these two tags. The last is negative at a fault."""
     start_of_one = stop_of_one = start_of_other = stop_of_other = at
@@ -133,7 +133,7 @@ def _pair(data: np.ndarray, at: int, end: int, one: int, other: int) -> tuple[in
     return start_of_one, stop_of_one, start_of_other, stop_of_other
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
+@inlined
 def _add_text(data: np.ndarray, start: int, stop: int, keys: np.ndarray, written: int) -> int:
     if written < 0 or stop - start >= len(keys) - written:
         return _NO_ROOM
@@ -143,7 +143,7 @@ def _add_text(data: np.ndarray, start: int, stop: int, keys: np.ndarray, written
     return written + stop - start + 1
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@entry
 def _find_symbols(data: np.ndarray, symbols: np.ndarray) -> int:
     count, at = 0, np.int64(0)  # not a literal, for which the callees would compile again
     while at < len(data):
@@ -156,7 +156,7 @@ def _find_symbols(data: np.ndarray, symbols: np.ndarray) -> int:
     return count
 
 
-@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
+@inlined
 def _is_name(data: np.ndarray, start: int, stop: int) -> bool:
     same = stop - start == len(_NAME)
     for place in range(len(_NAME)):
@@ -164,7 +164,7 @@ def _is_name(data: np.ndarray, start: int, stop: int) -> bool:
     return same
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@entry
 def _scan(
     data: np.ndarray,
     has_symbols: bool,

@@ -37,7 +37,7 @@ COLUMNS = pa.schema(
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
     for module in (loners, search):
-        monkeypatch.setattr(module, "can_wait", lambda *_: False)
+        monkeypatch.setattr(module, "worth_compiling", lambda *_: True)
 
 
 def random_case(seed):
@@ -173,13 +173,13 @@ def test_tasks_may_run_again_and_no_two_have_a_file_open_to_write(seed, monkeypa
     assert not list((tmp_path / SCRATCH).iterdir())
 
 
-@pytest.mark.parametrize("seconds", [60, 0.001])
-def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypatch, seconds):
+@pytest.mark.parametrize("work", [10**9, 300])
+def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypatch, work):
     cases = [(*random_case(seed), *asked) for seed in range(12) for asked in ASKED]
     expected = [mine(*case) for case in cases]
-    monkeypatch.setattr(search, "_MOST_SECONDS_UNCOMPILED", seconds)
+    monkeypatch.setattr(search, "_MOST_WORK_UNCOMPILED", work)
     for module in (loners, search):
-        monkeypatch.setattr(module, "can_wait", lambda *_: not numba.config.DISABLE_JIT)
+        monkeypatch.setattr(module, "worth_compiling", lambda *_: numba.config.DISABLE_JIT)
     assert [mine(*case) for case in cases] == expected
 
 

@@ -113,9 +113,9 @@ def test_pairs_that_skip_the_masked_filter_are_the_same(new_cube, monkeypatch, o
     values = families(5, series=60, gaps="patterns")
     query = stored(new_cube, values).correlations(**options)
     monkeypatch.setattr(search, "LEAST_ALIKE", 12)
-    monkeypatch.setattr(masked, "can_wait", lambda *_: False)
+    monkeypatch.setattr(masked, "worth_compiling", lambda *_: True)
     filtered = query.to_pandas()
-    monkeypatch.setattr(masked, "can_wait", lambda *_: True)
+    monkeypatch.setattr(masked, "worth_compiling", lambda *_: False)
     monkeypatch.delattr(masked, "_sifted_keys")
     assert len(filtered) > 50 and query.to_pandas().equals(filtered)
 

@@ -1,6 +1,7 @@
 """Kernels are compiled once, with a word to the user, wherever the package is installed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,10 +25,11 @@ def double(x):
 """
 CALLEE = """
 from streamcube.reduction.compiling import helper
+from streamcube.reduction.constants import TWO
 
 @helper
 def times(x):
-    return 2 * x
+    return TWO * x
 """
 # Root may write anywhere, so the child gives up its rights. It first loads all that compiling
 # needs, since the interpreter may lie where other users cannot read.
@@ -36,7 +38,7 @@ import os, sys, importlib, numba, llvmlite, uuid, shutil, numba.core.caching
 numba.njit(lambda x: 2 * x)(1)
 if os.getuid() == 0:
     os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
-import streamcube.reduction
+import streamcube
 assert streamcube.__file__.startswith(sys.argv[1])
 from streamcube.reduction.sample import double
 print(double(21), double(0.25))
@@ -59,6 +61,7 @@ class Installation:
         (package.parent / "__init__.py").touch()
         (package / "sample.py").write_text(KERNEL)
         (package / "callee.py").write_text(CALLEE)
+        (package / "constants.py").write_text("TWO = 2")
         for name in ("__init__.py", "compiling.py"):
             shutil.copy(ROOT / "reduction" / name, package)
         for path in (root, package.parent, package, *root.rglob("*.py")):
@@ -100,11 +103,16 @@ def test_a_read_only_package_caches_in_the_home_folder_and_survives_a_cut_file(i
     assert not installed.compiles()
 
 
-def test_an_edit_to_a_callee_in_another_file_is_noticed(installed):
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("callee.py", CALLEE.replace("TWO * x", "x + x")), ("constants.py", "TWO = 1 + 1")],
+    ids=["callee", "constant"],
+)
+def test_an_edit_to_a_callee_in_another_file_is_noticed(installed, name, text):
     assert installed.compiles()
-    callee = installed.root / "streamcube" / "reduction" / "callee.py"
+    callee = installed.root / "streamcube" / "reduction" / name
     callee.chmod(0o755)
-    callee.write_text(CALLEE.replace("2 * x", "x + x"))
+    callee.write_text(text)
     assert installed.compiles()
     assert not installed.compiles()
 
@@ -125,12 +133,16 @@ def test_no_folder_is_used_that_others_can_write(installed):
     assert list(installed.temporary.iterdir()) == [installed.fallback]
 
 
-def test_every_kernel_is_declared_after_the_cache_is_set_up():
-    for layer in ("cube", "mining", "cluster", "api", "service"):
-        for path in (ROOT / layer).rglob("*.py"):
-            if "cache=True" in path.read_text(encoding="utf-8"):
-                packages = [
-                    folder / "__init__.py" for folder in path.parents if ROOT in folder.parents
-                ]
-                texts = (source.read_text(encoding="utf-8") for source in (path, *packages))
-                assert any("streamcube.reduction" in text for text in texts), path
+def test_only_one_file_declares_kernels_to_numba_and_one_writes_llvm():
+    layers = ("reduction", "cube", "readers", "mining", "cluster", "api", "service")
+    sources = {
+        path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+        for layer in layers
+        for path in (ROOT / layer).rglob("*.py")
+    }
+
+    def files_with(pattern):
+        return [name for name, text in sources.items() if re.search(pattern, text)]
+
+    assert files_with(r"njit|numba\.core") == ["reduction/compiling.py"]
+    assert files_with("llvmlite") == ["reduction/simd.py"]

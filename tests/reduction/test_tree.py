@@ -167,7 +167,7 @@ def test_small_trees_give_the_same_bits_without_a_compiler(monkeypatch, data, le
 
     compiled = tops()
     for module in ("compiling", "tree"):
-        monkeypatch.setattr(f"streamcube.reduction.{module}.can_wait", lambda *_: True)
+        monkeypatch.setattr(f"streamcube.reduction.{module}.worth_compiling", lambda *_: False)
     monkeypatch.setattr("streamcube.reduction.tree._by_sweep", None)
     for found, expected in zip(tops(), compiled, strict=True):
         for name in expected:
