@@ -216,7 +216,7 @@ def wrapped(number):
 def test_no_length_makes_the_kernel_leave_its_arrays(monkeypatch, version):
     """Compiled code checks no bounds, so this runs it as Python, with 64-bit lengths."""
     scanner = remote_write_scanner
-    varint = scanner._varint.py_func
+    varint = scanner._varint
 
     def wrapping_varint(data, at, end):
         value, stop = varint(data, int(at), end)
@@ -226,8 +226,6 @@ def test_no_length_makes_the_kernel_leave_its_arrays(monkeypatch, version):
         return lambda *given: kernel(*(Strict(a) if np.ndim(a) else a for a in given))
 
     monkeypatch.setattr(scanner, "_varint", wrapping_varint)
-    for name in ("_field", "_pair", "_add_text", "_is_name"):
-        monkeypatch.setattr(scanner, name, getattr(scanner, name).py_func)
     for name in ("_find_symbols", "_scan"):
         monkeypatch.setattr(scanner, name, strictly(getattr(scanner, name).py_func))
     outcomes = set()
