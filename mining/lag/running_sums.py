@@ -16,7 +16,6 @@ from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Sco
 from streamcube.reduction.compiling import entry, helper, inlined
 
 _LAGS_AT_ONCE = 4  # a sum waits for its last addition, so several take no longer than one
-_NEAR = 1e-6  # far wider than rounding and ties
 
 # Rows of the scratch matrix. With gaps, its first six hold the sums left of the pivot instead.
 _X, _SUM_X, _SQUARES_X, _Y, _SUM_Y, _SQUARES_Y, _CROSS = range(7)
@@ -194,7 +193,7 @@ def _best_without_gaps(
     _sum_outwards(y, pivot + search.max_lag, scratch[_Y], scratch[_SUM_Y], scratch[_SQUARES_Y])
     flat = (JITTER * x[pivot]) ** 2, (JITTER * y[pivot + search.max_lag]) ** 2
     width = search.length + search.max_lag
-    summed, is_near = -_LAGS_AT_ONCE, search.step > 1
+    summed = -_LAGS_AT_ONCE
     for lag in range(search.min_lag, min(search.max_lag, width - search.min_overlap) + 1):
         if not bands >> (lag >> search.band_shift) & 1:
             continue
@@ -202,10 +201,6 @@ def _best_without_gaps(
             summed = lag
             _cross_outwards(scratch, pivot, len(x) - lag, lag)
         cross = scratch[_CROSS + lag - summed]
-        # Most blocks pass at no lag, and finding that out is cheaper than keeping each best.
-        is_near = is_near or _comes_near(scratch, cross, lag, windows, search)
-        if not is_near:
-            continue
         if search.step == 1:  # a step that the compiler knows lets it take several windows at once
             _weigh(scratch, cross, lag, windows, np.int64(1), flat, search, best)
         else:
@@ -264,19 +259,6 @@ def _moments(
     vx = squares_x[start] + squares_x[stop] - sx * mean_x
     vy = squares_y[start_y] + squares_y[stop_y] - sy * sy * share
     return vx, vy, cross[start] + cross[stop] - mean_x * sy
-
-
-@inlined
-def _comes_near(
-    scratch: np.ndarray, cross: np.ndarray, lag: int, windows: int, search: LagSearch
-) -> bool:
-    """Whether |r| all but reaches the threshold in any of these windows, a cell apart."""
-    n, least = search.length + search.max_lag - lag, search.threshold**2 - _NEAR
-    count = 0
-    for window in range(windows):
-        vx, vy, covariance = _moments(scratch, cross, uint64(window), lag, n)
-        count += covariance * covariance >= least * vx * vy
-    return count > 0
 
 
 @inlined
