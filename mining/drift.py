@@ -1,4 +1,4 @@
-"""Drifting series correlate by chance. The miners warn when a result rests on them."""
+"""Detects drifting series, which often correlate by chance, and warns of results on them."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def are_drifting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def drift_warnings(view: ViewSpec, drifting: int, rows: int, remedy: str = "") -> list[str]:
-    """One warning, or none once the advice to use `.diff()` is taken. `remedy` adds to it."""
+    """Warn if many rows are of drifting series and the view has no `.diff()`. Adds `remedy`."""
     if any(isinstance(step, Diff) for step in view.steps):
         return []
     if not drifting or drifting < _WORRYING_SHARE * rows:

@@ -15,8 +15,7 @@ import pyarrow as pa
 
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.files import DataFile, overlapping
-from streamcube.cube.store.lookup import rows_where
-from streamcube.cube.store.parts import read_part, time_literal
+from streamcube.cube.store.parts import identifier, read_part, time_literal
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import Span, hull, union
@@ -66,21 +65,34 @@ class EpisodePlan(MinerPlan):
 
     def _stored(self, table: Table, starts: Span, condition: str) -> pa.Table:
         """Read the table's rows that start in a span and meet a condition in SQL."""
-        snapshot = self.session.snapshot
-        files = snapshot.files_of("tables", table.name)
-        return rows_where(snapshot.folder, files, starts, condition, self.columns)
+        # A duration comes back as an interval, which Arrow cannot cast. Its microseconds it can.
+        names = [
+            f"epoch_us({name}) as {name}" if pa.types.is_duration(kind) else name
+            for name, kind in zip(
+                map(identifier, self.columns.names), self.columns.types, strict=True
+            )
+        ]
+        parts = self._select(table, starts, ", ".join([*names, f"{condition} as wanted"]))
+        found = (rows.filter(rows["wanted"]).drop_columns("wanted") for rows in parts)
+        return pa.concat_tables(
+            [self.columns.empty_table(), *(r.cast(self.columns) for r in found)]
+        )
 
     def _reaching(self, table: Table, starts: Span, time: int) -> Span:
         """The time covered by the table's rows that start in a span and last until `time`."""
-        snapshot, found = self.session.snapshot, []
         lasting = f"filter (where end_time >= {time_literal(time)})"
-        columns = f"min(epoch_us(start_time)) {lasting}, max(epoch_us(end_time)) {lasting}"
+        columns = f"min(epoch_us(start_time)) {lasting}, max(epoch_us(end_time)) {lasting} + 1"
+        ends = (
+            [end[0].as_py() for end in part.columns]
+            for part in self._select(table, starts, columns)
+        )
+        return hull(Span(start, stop) for start, stop in ends if start is not None)
+
+    def _select(self, table: Table, starts: Span, columns: str) -> Iterator[pa.Table]:
+        """Select columns, in SQL, from the rows that start in a span, a file at a time."""
+        snapshot = self.session.snapshot
         for file in overlapping(snapshot.files_of("tables", table.name), starts):
-            ends = read_part(snapshot.folder, file, starts, columns).columns
-            first, last = (column[0].as_py() for column in ends)
-            if first is not None:
-                found.append(Span(first, last + 1))
-        return hull(found)
+            yield read_part(snapshot.folder, file, starts, columns)
 
 
 def begin_in(episodes: np.ndarray, positions: range) -> np.ndarray:

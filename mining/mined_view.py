@@ -42,12 +42,12 @@ class ViewStretch:
         return sum(source.rows for feed in self.feeds for source in feed.sources)
 
     def within(self, positions: range) -> "ViewStretch":
-        """Refuses, before any work, cells whose readings have expired."""
+        """Narrow it to these positions. Cells whose readings have expired are refused."""
         span = self.axis.span(positions)
         return replace(self, feeds=[feed.within(span) for feed in self.feeds], positions=positions)
 
     def pieces(self, readings: int = _READINGS_PER_PIECE) -> list["ViewStretch"]:
-        """Cut where files begin, so that few are read twice, about so many readings apart."""
+        """Cut it into pieces of about so many readings, where files begin."""
         longest = max(self.feeds, key=lambda feed: sum(source.rows for source in feed.sources))
         spans = [(file.span, file.rows) for source in longest.sources for file in source.split()]
         files = ((self.axis.positions(span).start, rows) for span, rows in spans)
@@ -55,26 +55,30 @@ class ViewStretch:
         return [self.within(range(*ends)) for ends in cuts]
 
     def read(self) -> np.ndarray:
-        """float64 (series, cells), with NaN for gaps. Every other value is finite."""
+        """Read it as float64 (series, cells), with NaN for gaps. Every other value is finite.
+
+        Only about a file's worth of readings is in memory beside the result.
+        """
+        if not all(self.shape):
+            return np.empty(self.shape)
+        if len(pieces := self.pieces()) == 1:
+            return self._read_at_once()
+        matrix = np.empty(self.shape)
+        for piece in pieces:
+            first = piece.positions.start - self.positions.start
+            matrix[:, first : first + len(piece.positions)] = piece._read_at_once()
+        return matrix
+
+    def _read_at_once(self) -> np.ndarray:
         matrix = np.full(self.shape, np.nan)
-        if not matrix.size:
-            return matrix
         for rows, feed in zip(self.rows, self.feeds, strict=True):
             fill_matrix(matrix, rows, feed, self.axis, self.positions)
         return matrix
 
-    def read_by_pieces(self) -> np.ndarray:
-        """The same, with only a file's worth of readings in memory beside it."""
-        if not all(self.shape) or len(pieces := self.pieces()) == 1:
-            return self.read()
-        matrix = np.empty(self.shape)
-        for piece in pieces:
-            first = piece.positions.start - self.positions.start
-            matrix[:, first : first + len(piece.positions)] = piece.read()
-        return matrix
-
 
 class MinedView:
+    """A view bound to a snapshot. A cell is known by its position along the view's axis."""
+
     def __init__(self, session: Session, spec: ViewSpec) -> None:
         self.session = session
         self.spec = spec
@@ -94,7 +98,7 @@ class MinedView:
 
     @cached_property
     def positions(self) -> range:
-        """Along the axis, from the first cell over a selected reading to the last."""
+        """The positions from the first cell over a selected reading to the last."""
         return self.pipeline.positions()
 
     def position(self, time: int) -> int:
@@ -111,7 +115,7 @@ class MinedView:
 
     @property
     def _full_axis(self) -> Axis:
-        """Unlike `axis`, it is known without reading anything."""
+        """The axis before any `compact`, which is known without reading anything."""
         return self.plan.outlines[0].axis
 
     def occupied(self, positions: range, *, apart: int = 0) -> list[range]:

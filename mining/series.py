@@ -19,7 +19,7 @@ from streamcube.reduction.hierarchy import natural_key
 
 @dataclass(frozen=True, eq=False)
 class MinedSeries:
-    """A series' number is its row in the view's matrix."""
+    """Names and labels of a view's series, numbered by their rows in its matrix."""
 
     table: SeriesTable
     groups: Groups
@@ -37,7 +37,7 @@ class MinedSeries:
 
     @cached_property
     def rows(self) -> list[Rows]:
-        """Of each measure."""
+        """For each measure, the rows of the matrix that its groups fill."""
         numbers = np.argsort(self._group_and_measure[1], kind="stable")
         ends = np.cumsum(list(map(len, self.members)), dtype=np.int64)
         return list(map(Rows.of, self.members, np.split(numbers, ends)))
@@ -47,7 +47,7 @@ class MinedSeries:
 
     @cached_property
     def names(self) -> pa.Array:
-        """Such as "4/413", or "4/413/co2" if the view has several measures."""
+        """Each series' name: "4/413", or "4/413/co2" if the view has several measures."""
         names = self.groups.names.take(self._group_and_measure[0])
         if not self.shows_measure or not len(self):
             return names
@@ -79,7 +79,7 @@ class MinedSeries:
         return int(found[0])
 
     def classes(self, same: tuple[str, ...]) -> np.ndarray:
-        """A number per series, equal for those that share all these labels. None shares a null."""
+        """Number the series, equally if they share all these labels. A null equals nothing."""
         codes = np.zeros(len(self), np.int64)
         for label in same:
             own = self._label(label).dictionary_encode().indices.fill_null(-1).to_numpy()
@@ -95,7 +95,7 @@ class MinedSeries:
         return groups[order], measures[order]
 
     def _without_other_tags(self, found: np.ndarray, given: dict[str, str]) -> np.ndarray:
-        """None, unless these series differ in tags alone."""
+        """Keep those with no tags but the given ones; none, unless they differ in tags alone."""
         group, measure = (numbers[found] for numbers in self._group_and_measure)
         labels, is_bare = self.groups.labels.take(group), np.ones(len(found), dtype=bool)
         for name in set(labels.column_names) - set(map(self._column, given)):

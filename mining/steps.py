@@ -197,7 +197,7 @@ def _to_part(
 def _load(
     scratch: Workspace | None, piece: ViewStretch, padded: range
 ) -> tuple[SharedArray, np.ndarray]:
-    values, own = piece.read_by_pieces(), piece.positions
+    values, own = piece.read(), piece.positions
     if own != padded:
         margins = own.start - padded.start, padded.stop - own.stop
         values = np.pad(values, ((0, 0), margins), constant_values=np.nan)

@@ -69,7 +69,7 @@ class WindowGrid:
 
     @cached_property
     def cells(self) -> int:
-        """In each window."""
+        """How many cells each window has."""
         return self.width or len(self.view.positions)
 
     @cached_property
@@ -85,7 +85,7 @@ class WindowGrid:
         return self.span_of(self.starts)
 
     def starting_in(self, spans: list[Span]) -> list[range]:
-        """Runs of consecutive windows."""
+        """The windows that start in these spans, as runs of consecutive ones."""
         found = (self.view.axis.positions(span) for span in clip(union(spans), self.extent))
         first, step = self.starts.start, self.starts.step
         runs = (
@@ -117,6 +117,7 @@ class WindowGrid:
         return self.view.axis.span(starts)
 
     def check_any(self) -> None:
+        """Refuse a query in which no whole window fits."""
         if self.starts or self.width is None or self.view.session.snapshot.is_settled:
             return  # a schedule waits for its first window
         cells = len(self.view.positions)
@@ -132,6 +133,7 @@ class WindowGrid:
         )
 
     def next_start(self, position: int) -> int:
+        """The first position from this one on at which a window may start."""
         return -(-position // self.step) * self.step
 
     def holding(self, cells: list[Span]) -> list[Span]:

@@ -1,4 +1,4 @@
-"""What is usual for each series or region, from summaries of the blocks before the current one.
+"""Computes what is usual for each series or region, from the blocks before the current one.
 
 Arrays have a row per series or region, and a column per cell or per block.
 """
@@ -38,13 +38,13 @@ def levels_and_resolutions(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def common_resolution(resolutions: np.ndarray) -> np.ndarray:
-    """Of (blocks, series): what stands in for the resolution of a series that never moved."""
+    """The median resolution of (blocks, series), for the series that never moved."""
     movers = SortedRows(resolutions)
     return np.where(movers.count >= _LEAST_MOVERS, movers.median, 0)
 
 
 def shared_swings(moves: np.ndarray, heard: np.ndarray) -> np.ndarray:
-    """(blocks, CENTRE_BLOCKS): how far all series were above their median in each earlier block.
+    """How far all series were above their median in earlier blocks: (blocks, CENTRE_BLOCKS).
 
     `moves` is the median change of level from one block to the next.
     """
@@ -54,8 +54,10 @@ def shared_swings(moves: np.ndarray, heard: np.ndarray) -> np.ndarray:
 
 
 def centres(levels: np.ndarray, swings: np.ndarray) -> np.ndarray:
-    """Each series' median. What all share is taken out first, so that one which missed the night
-    is not thought to run warm."""
+    """Each series' usual level: the median of its earlier blocks, less the shared swings.
+
+    Without taking those out, a series that missed the night would seem to run warm.
+    """
     return median(_before(levels, CENTRE_BLOCKS) - swings)
 
 
@@ -121,7 +123,7 @@ def _median_before(blocks: np.ndarray) -> np.ndarray:
 
 @entry
 def _running_medians(values: np.ndarray, held: np.ndarray, medians: np.ndarray) -> None:
-    """Of the `len(held)` columns ahead of each, without gaps. `held` keeps those in order."""
+    """Write the median of the `len(held)` columns before each. `held` keeps those in order."""
     for row in range(values.shape[0]):
         count = 0
         for column in range(values.shape[1]):

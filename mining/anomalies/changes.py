@@ -1,4 +1,4 @@
-"""How far each series moved during an incident: its distance from its usual level, in its units."""
+"""Scores how far each series moved from its usual level during an incident."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,6 +33,8 @@ _DURING, _BEFORE, _HEARD_LATELY, _NEAREST = slice(0, 3), slice(3, 6), 6, slice(7
 
 @dataclass(frozen=True, eq=False)
 class _LoadedRun:
+    """Consecutive cells in scratch space, and how they count."""
+
     matrix: SharedMatrix
     moments: slice
     """Whose they are: `_DURING` or `_BEFORE`."""
@@ -44,7 +46,7 @@ class _LoadedRun:
 
 @dataclass
 class _CellCounts:
-    """How many there are in which any series has a value."""
+    """Counts the cells in which any series has a value, during the incident and outside it."""
 
     during: int = 0
     before: int = 0
@@ -65,7 +67,7 @@ class _CellCounts:
 
 
 def compare(incident: ViewStretch, usual: list[ViewStretch], steps: StepRunner) -> np.ndarray:
-    """Rows of score, value and expected, with a column per series. `usual` is in time order."""
+    """Compute rows of score, value and expected, by series. `usual` is in time order."""
     during, series = incident.positions, incident.shape[0]
     slab = max(LEAST_SLAB, SLAB_VALUES // series)
     *earlier, last = rounds = _rounds([incident, *usual], slab)
@@ -112,6 +114,7 @@ def _finish(
 def _absorb(
     runs: list[_LoadedRun], slab: int, band: slice, earlier: SharedArray | None
 ) -> np.ndarray:
+    """Add one round's cells to the state of a band of series."""
     state = np.zeros((band.stop - band.start, _NEAREST.stop))
     state[:, _NEAREST] = np.nan
     if earlier is not None:
@@ -151,6 +154,7 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _merge(moments: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
+    """Add a slab's moments to those so far, in place."""
     step, share = mean - moments[1], count / np.maximum(moments[0] + count, 1)
     moments[2] += squares + step**2 * moments[0] * share
     moments[1] += step * share
@@ -158,7 +162,7 @@ def _merge(moments: np.ndarray, count: np.ndarray, mean: np.ndarray, squares: np
 
 
 def _scores(state: np.ndarray, during: int, before: int, lately: int) -> np.ndarray:
-    """Given how many cells each period has."""
+    """Turn states into score, value and expected, given how many cells each period has."""
     (count, mean, squares), (usual_count, _, usual_squares) = state.T[_DURING], state.T[_BEFORE]
     mean, expected = np.where(count > 0, mean, np.nan), median(state[:, _NEAREST])
     recent_count, _, recent_squares = _moments(state[:, _NEAREST])

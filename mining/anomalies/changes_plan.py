@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class ChangesPlan(MinerPlan):
+    """A row for each series and measure, the one that moved most first."""
+
     spec: ChangesSpec
 
     @cached_property

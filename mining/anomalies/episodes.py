@@ -16,6 +16,7 @@ EPISODE = np.dtype(
 
 
 def episodes_of(region: np.ndarray, **columns: Any) -> np.ndarray:
+    """Make episodes from columns. Without `last`, each is one cell long."""
     found = np.empty(len(region), EPISODE)
     for name, column in ({"region": region, "last": columns["first"]} | columns).items():
         found[name] = column
@@ -27,7 +28,7 @@ def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
-    """Merge those of one region and kind that have at most `pause` cells between them.
+    """Merge episodes of one region and kind that have at most `pause` cells between them.
 
     The result has the score, value and expectation of the strongest; of equals, the earliest.
     """
@@ -37,7 +38,7 @@ def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FlagJoiner:
-    """How a task reports flagged cells: joined, but only within aligned periods."""
+    """Joins a task's flagged cells into pieces of episodes, each within an aligned period."""
 
     cells: range
     """It reads others only to judge these."""
@@ -67,7 +68,7 @@ def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int)
 def _in_order(
     parts: Iterable[np.ndarray], pause: int, *, may_overlap: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted, and which of them begin an episode."""
+    """Sort pieces, and tell which of them begin an episode."""
     found = concat(parts)
     found = found[np.lexsort((found["first"], found["kind"], found["region"]))]
     earlier, later = found[:-1], found[1:]
@@ -87,6 +88,7 @@ def _running_maximum(values: np.ndarray, restarts: np.ndarray) -> np.ndarray:
 
 
 def _merged(found: np.ndarray, begins: np.ndarray, is_late: np.ndarray) -> np.ndarray:
+    """Make one episode of each run of pieces, scored by the strongest that is not late."""
     if not len(found):
         return found
     heads = np.flatnonzero(begins)

@@ -1,4 +1,4 @@
-"""Series that are silent, stuck, spiking or unlike their peers, within one window of cells."""
+"""Finds series that are silent, stuck, spiking or unlike their peers in a window of cells."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +39,8 @@ _ANY_PAUSE = 1 << 62
 
 @dataclass(frozen=True)
 class Findings:
+    """What the check of one window found."""
+
     periods: list[range]
     faults: np.ndarray
     outages: np.ndarray
@@ -47,7 +49,7 @@ class Findings:
     """The gaps with which periods open. They are no faults, but a silence goes on over them."""
 
     def pieces(self, is_outage: np.ndarray) -> np.ndarray:
-        """Of the episodes in each period, with just these of the outages."""
+        """Cut the faults, and the chosen outages, into a piece for each period."""
         whole = episodes.concat([self.faults, self.outages[is_outage]])
         return episodes.concat(
             [*(_within(whole, period) for period in self.periods), self.opening_gaps]
@@ -57,7 +59,7 @@ class Findings:
 def check(
     periods: list[range], first_region: int, stretch: ViewStretch, steps: StepRunner
 ) -> Findings:
-    """One measure, whose series are the regions from `first_region` on."""
+    """Check one measure in one window. Its series are the regions from `first_region` on."""
     (matrix,) = steps.load([stretch], _BLOCK)
     stop = stretch.positions.stop - matrix.first  # later cells are padding
     examine = partial(_examine, steps.scratch, matrix, periods, stop)
@@ -82,7 +84,7 @@ def check(
 
 @dataclass(frozen=True)
 class _Examined:
-    """What is kept of consecutive series."""
+    """The symptoms of consecutive series."""
 
     gaps: Symptoms
     flat_runs: Symptoms
@@ -132,7 +134,7 @@ def _first_heard(heard: np.ndarray, first: int, periods: list[range]) -> np.ndar
 
 
 def _summarise(values: np.ndarray, heard: np.ndarray) -> np.ndarray:
-    """(4, series, blocks): the mean, the range, and the places of the first and last reading."""
+    """Each block's mean, range, and places of its first and last reading: (4, series, blocks)."""
     blocks = in_blocks(heard, _BLOCK)
     counts = by_blocks(np.add, heard.view(np.int8), _BLOCK)
     means = in_blocks(np.where(heard, values, 0), _BLOCK).sum(axis=-1) / counts
@@ -142,7 +144,7 @@ def _summarise(values: np.ndarray, heard: np.ndarray) -> np.ndarray:
 
 
 def _unlike(summaries: list[SharedArray], blocks: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Series whose mean in any of these blocks is far from the others', and in how many."""
+    """Find the series whose mean is far from the others' in these blocks, and in how many."""
     means, ranges, first, last = gather(summaries, blocks).transpose(1, 0, 2)
     peers = SortedRows(means)
     centre = peers.median
@@ -164,7 +166,7 @@ def _unlike(summaries: list[SharedArray], blocks: slice) -> tuple[np.ndarray, np
 
 
 def _unlike_for_long(parts: list[tuple[np.ndarray, np.ndarray]], heard: np.ndarray) -> np.ndarray:
-    """Those that are unlike the others in many of the blocks in which they were `heard`."""
+    """Keep the series that are unlike the others in many of the blocks in which they reported."""
     unlike = np.zeros(len(heard))
     for rows, blocks in parts:
         unlike[rows["region"]] += blocks
@@ -173,7 +175,7 @@ def _unlike_for_long(parts: list[tuple[np.ndarray, np.ndarray]], heard: np.ndarr
 
 
 def _outside(spikes: np.ndarray, unlike: np.ndarray, series: int) -> np.ndarray:
-    """A series that is wrong altogether is not also reported for each of its spikes."""
+    """Drop the spikes of a series while it is unlike its peers altogether."""
     first, last = np.zeros(series, np.int64), np.full(series, np.iinfo(np.int64).min)
     first[unlike["region"]], last[unlike["region"]] = unlike["first"], unlike["last"]
     region = spikes["region"]
@@ -195,6 +197,7 @@ def _opening_gaps(until: np.ndarray, periods: list[range], first_region: int) ->
 
 
 def _within(found: np.ndarray, period: range) -> np.ndarray:
+    """Clip episodes to a period."""
     found = found[(found["first"] < period.stop) & (found["last"] >= period.start)]
     # It was for earlier periods to judge a silence that began so long ago.
     found = found[(found["kind"] != SILENT) | (found["first"] > period.start - PERIOD)]

@@ -1,4 +1,4 @@
-"""Regions that depart from their own past.
+"""Finds the regions that depart from their own past.
 
 A series' residual is its value less its usual level, and a region's is the median of its
 children's. A region's coefficient is its residual less what its parent accounts for. So a change
@@ -37,6 +37,7 @@ _SPREAD_PER_STEP = 0.35
 def find(
     hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, steps: StepRunner
 ) -> np.ndarray:
+    """Flag one measure's cells in a stretch, and give pieces of episodes."""
     (matrix,) = steps.load([stretch], BLOCK)
     bands = steps.cut(matrix.series, matrix.cells)
     summaries = steps.map_to_parts(partial(_summarise, matrix.parts), bands)
@@ -92,7 +93,7 @@ def _roll_up(
     part: SharedArray,
     cells: slice,
 ) -> tuple[SharedArray, SharedArray]:
-    """For the regions above the series: their `_layers`, and floors of the blocks begun here."""
+    """Compute the `_layers` and floors of the regions above the series, for one part's cells."""
     blocks = slice(cells.start // BLOCK, -(-cells.stop // BLOCK))
     values, (centres, floor) = part.read().T, gather(usual, blocks).transpose(1, 0, 2)
     block = np.arange(cells.start, cells.stop) // BLOCK - blocks.start
@@ -119,7 +120,7 @@ _FIELDS = _RESIDUAL, _LOW, _HIGH, _CHILDREN, _MEAN = range(5)
 
 
 def _layers(hierarchy: Hierarchy, values: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """(fields, cells, regions above the series), from (cells, series)."""
+    """Roll (cells, series) up to (fields, cells, regions above the series)."""
     layers = np.empty((len(_FIELDS), len(values), hierarchy.offsets[-2]))
     below, present = _residuals(values, centres), np.isfinite(values)
     values = np.where(present, values, 0)

@@ -13,6 +13,8 @@ from streamcube.mining.mined_view import MinedView, ViewStretch
 
 @dataclass(frozen=True, eq=False)
 class MeasureView:
+    """One measure of a view: its matrix, and the regions over its series."""
+
     name: str
     groups: np.ndarray
     """The view's groups that have it: the rows of its matrix."""
@@ -33,6 +35,7 @@ class MeasureView:
     def assemble(
         self, pieces: list[np.ndarray], pause: int, period: int, scored: int
     ) -> np.ndarray:
+        """Join the tasks' pieces into episodes, under the regions that they are reported as."""
         found = episodes.concat(pieces)
         found["region"] = self.regions.reported_as[found["region"]]
         return episodes.assemble([found], pause, period, scored)

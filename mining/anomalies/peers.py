@@ -27,7 +27,7 @@ _STRIPS_AT_ONCE = 4
 def find(
     hierarchy: Hierarchy, joiner: FlagJoiner, stretch: ViewStretch, steps: StepRunner
 ) -> np.ndarray:
-    """Cells are judged one by one, so this is cut by time alone."""
+    """Flag one measure's cells in a stretch. Each is judged alone, so tasks are cut by time."""
     if stretch.shape[0] < 2:
         return episodes.concat([])
     (matrix,) = steps.load([stretch])
@@ -60,9 +60,9 @@ def _flag(
 ) -> np.ndarray:
     """Flag one part's cells. `heard_in` has each part's `_heard_in_blocks`, and its blocks."""
     heard = np.zeros((len(_blocks(cells)), part.shape[0]), bool)
-    for own, blocks in heard_in:
+    for known, blocks in heard_in:
         if len(shared := np.intersect1d(blocks, _blocks(cells))):
-            heard[shared - _blocks(cells).start] |= own.read()[shared - blocks.start]
+            heard[shared - _blocks(cells).start] |= known.read()[shared - blocks.start]
     changes = np.flatnonzero(np.append(True, (heard[1:] != heard[:-1]).any(axis=1)))
     edges, values, found = [*_starts(cells)[changes].tolist(), len(cells)], part.read(), []
     for is_leaf, start, stop in zip(heard[changes], edges, edges[1:], strict=False):
@@ -79,7 +79,7 @@ def _flag(
 def _flags(
     hierarchy: Hierarchy, tree: Tree, series: np.ndarray, first: int, values: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Of (cells, leaves), where the leaves are these `series`."""
+    """Flag large coefficients of (cells, leaves), where the leaves are these `series`."""
     centre = median(values)[:, None]
     departures = values - centre
     distances = np.abs(departures)
@@ -107,7 +107,7 @@ def _flags(
 def _blamed(
     departures: np.ndarray, heads: np.ndarray, is_left: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """On a node's side that is further from the median, the children that are furthest out.
+    """Pick the children furthest out, on the side of a node that is further from the median.
 
     Gives the cell, the child, its mean and the mean of the other side.
     """

@@ -27,7 +27,7 @@ _NUMBERS = ("score", "value", "expected")
 
 
 class AnomalyPlan(EpisodePlan):
-    """Once an episode's score is settled it is a *seed*: a refresh moves only its end."""
+    """A row for each episode. One whose score is settled is a *seed*: only its end can move."""
 
     spec: AnomalySpec
 
@@ -78,7 +78,7 @@ class AnomalyPlan(EpisodePlan):
         )
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        """Episodes cross tasks, so they are finished here, from the tasks' few numbers."""
+        """Join the tasks' pieces here, since episodes cross tasks, and hand on their rows."""
         results = []
         for span in clip(union(spans), self.extent):
             if wanted := self.view.axis.positions(span):
@@ -176,6 +176,7 @@ class AnomalyPlan(EpisodePlan):
         )
 
     def _rows(self, found: list[np.ndarray]) -> pa.Table:
+        """Turn each measure's episodes into rows."""
         tables = [self.columns.empty_table()]
         for measure, own in zip(self._measures, found, strict=True):
             own, regions = own[np.lexsort((own["kind"], own["region"]))], measure.regions

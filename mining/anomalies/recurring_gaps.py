@@ -1,4 +1,4 @@
-"""Tells a closure, such as a weekend, from an outage: it comes at the same time in other weeks."""
+"""Tells a regular gap, such as a weekend, from an outage: it recurs in other weeks."""
 
 from dataclasses import replace
 from functools import partial
@@ -32,7 +32,7 @@ def recur(session: Session, measure: MeasureView, gaps: list[Span]) -> np.ndarra
 
 
 def _same_time_in_other_weeks(gap: Span, extent: Span) -> list[Span]:
-    """Earlier weeks; later ones only for lack of those, so that old verdicts stand."""
+    """The gap's hours in earlier weeks; in later ones only for lack of those, so old rows stand."""
     length = gap.stop - gap.start
     start, stop = gap.start + length // _SLACK, gap.stop - length // _SLACK
     shifts = [sign * shift for sign in (-1, 1) for shift in SHIFTS]
@@ -42,7 +42,7 @@ def _same_time_in_other_weeks(gap: Span, extent: Span) -> list[Span]:
 
 
 def _heard(session: Session, measure: MeasureView, spans: list[Span]) -> set[Span]:
-    """Those that hold a selected reading; or, where those have expired, any of the measure."""
+    """Which spans hold a selected reading; or, where those have expired, any of the measure."""
     snapshot, feed = session.snapshot, measure.view.pipeline.feeds[measure.name]
     tasks, work = [], 0
     for piece in (piece for source in feed.sources for piece in source.split()) if spans else ():

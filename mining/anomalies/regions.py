@@ -15,7 +15,7 @@ from streamcube.cube.tags import TAGS
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """Regions are numbered by depth, the total being 0, and then in natural order."""
+    """The tree of regions, numbered by depth, the total being 0, and then in natural order."""
 
     forks: np.ndarray
     """For each series, the first level at which it differs from the one before."""
@@ -25,7 +25,7 @@ class Hierarchy:
     """Whether the series lie below the last level."""
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, int, bool]]:
-        """A task is sent a byte for each series, and works out the rest."""
+        """Pickle only a byte for each series. A task works out the rest."""
         return Hierarchy, (self.forks, self.depth, self.has_tags)
 
     @cached_property
@@ -55,8 +55,11 @@ class Hierarchy:
         return np.searchsorted(self.heads[depth], series, side="right") - 1
 
     def over(self, band: slice, depth: int) -> tuple[slice, np.ndarray, np.ndarray]:
-        """The regions at `depth` that hold these series: their numbers, their first series, and
-        the place of each one's parent among those that hold the same series."""
+        """Find the regions at `depth` that hold these series.
+
+        Gives their numbers, their first series, and the place of each one's parent among those that
+        hold the same series.
+        """
         first, last = self.owners(np.array([band.start, band.stop - 1]), depth).tolist()
         heads, offset = self.heads[depth][first : last + 1], int(self.offsets[depth])
         parents = self.owners(heads, max(0, depth - 1))
@@ -65,12 +68,14 @@ class Hierarchy:
 
 @dataclass(frozen=True, eq=False)
 class RegionTable:
+    """The names and levels of the regions."""
+
     labels: pa.Table
     """A row per series, in natural order, and a column per level. The last may be `TAGS`."""
 
     @classmethod
     def of(cls, labels: pa.Table) -> "RegionTable":
-        """`by=[]` has no levels."""
+        """Make it from the series' labels, of which `by=[]` gives none."""
         if TAGS in labels.column_names[1:] and labels[TAGS].unique().to_pylist() == [""]:
             labels = labels.drop_columns(TAGS)
         return cls(labels if labels.num_columns else pa.table({TOTAL: [TOTAL]}))
@@ -100,8 +105,10 @@ class RegionTable:
 
     @cached_property
     def reported_as(self) -> np.ndarray:
-        """For each region, itself. But a series with no tags is one with its parent, whose name it
-        has, so that it stays what it was when tagged series join it."""
+        """The region that each is reported as: itself, or for a series with no tags, its parent.
+
+        So such a series stays what it was when tagged series join it.
+        """
         hierarchy = self.hierarchy
         regions = np.arange(hierarchy.offsets[-1])
         if hierarchy.has_tags:

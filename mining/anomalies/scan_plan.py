@@ -99,7 +99,7 @@ class ScanPlan(AnomalyPlan):
         ]
 
     def _warn_if_too_short(self, found: list[np.ndarray]) -> None:
-        """A schedule just waits for more cells."""
+        """Warn if `history` had too few cells to judge. A schedule just waits for more."""
         cells, is_scheduled = len(self.view.positions), self.session.snapshot.is_settled
         is_short = self.spec.method == "history" and cells <= _CELLS_UNJUDGED
         if is_short and not is_scheduled and not any(map(len, found)):

@@ -1,4 +1,4 @@
-"""Holds the coefficients of some regions of one depth against their own past.
+"""Scores the coefficients of regions of one depth against their own past.
 
 Arrays have a row per region, and a column per cell unless they are said to be by block.
 """
@@ -37,7 +37,7 @@ class Parents:
     flagged: np.ndarray
 
     def passing_on(self, above: "Parents", parent: np.ndarray) -> "Parents":
-        """An only child takes its parent's place, so tags alone do not part it from its peers."""
+        """Put an only child in its parent's place, so that tags do not part it from its peers."""
         both = zip(vars(above).values(), vars(self).values(), strict=True)
         return Parents(*(np.where(self.children > 1, own, theirs[parent]) for theirs, own in both))
 
@@ -85,7 +85,7 @@ class Flags:
 
 
 def judge(batch: RegionBatch) -> Flags:
-    """Most regions never come near the bar, so only the others are looked at closely."""
+    """Flag the cells that stand out. Only regions that come near the bar are scored in full."""
     judged, found = _Scorer(batch), Flags.none()
     if len(rows := judged.suspects()):
         found = (judged if len(rows) == len(batch.residual) else _Scorer(batch.only(rows))).flags()
@@ -123,7 +123,7 @@ class _Scorer:
         return beyond[_follows_a_beginning(beyond, self._begins(beyond))]
 
     def leaps(self, flagged: Flags) -> Flags:
-        """Steps far beyond a series' usual ones, where it wanders too far for its level to tell."""
+        """Flag unusually large steps of series that wander too far for their level to tell."""
         batch, steps = self._batch, np.diff(self._batch.values - self._inherited, prepend=np.nan)
         if not len(rows := np.flatnonzero(self._may_leap(steps))):
             return Flags.none()
@@ -144,7 +144,7 @@ class _Scorer:
         return found[is_own & ~is_known & ~_is_return(found)]
 
     def _may_leap(self, steps: np.ndarray) -> np.ndarray:
-        """For each row, by a bar that is never above the true one."""
+        """Which rows may have a leap, by a bar that is never above the true one."""
         smallest = np.fmin.reduce(sizes(steps)[0], axis=1)
         return np.fmax.reduce(self._spread, axis=1) > _WANDERS_AT * smallest
 
@@ -186,7 +186,7 @@ class _Scorer:
 
 
 def _is_return(leaps: Flags) -> np.ndarray:
-    """Which undo the leap before them, soon after it."""
+    """Which leaps undo the one before them, soon after it."""
     undoes = (np.diff(leaps.row) == 0) & (leaps.excess[1:] * leaps.excess[:-1] < 0)
     return np.append(False, undoes & (np.diff(leaps.cell) < LONGEST_HOLD))[: len(leaps.row)]
 
@@ -221,7 +221,7 @@ def _limit(
 
 
 def _follows_a_beginning(beyond: Flags, begins: np.ndarray) -> np.ndarray:
-    """The places of those that follow a recent beginning of the same sign, with no long pause."""
+    """Find the flags that follow a recent beginning of the same sign, with no long pause."""
     latest = np.maximum.accumulate(np.where(begins, np.arange(len(begins)), 0))
     first = beyond[latest]
     is_near = (beyond.row == first.row) & (beyond.cell - first.cell < LONGEST_HOLD)

@@ -37,7 +37,7 @@ def median(values: np.ndarray) -> np.ndarray:
 
 
 def in_blocks(values: np.ndarray, size: int) -> np.ndarray:
-    """(rows, cells) as (rows, blocks, cells of a block)."""
+    """Reshape (rows, cells) to (rows, blocks, cells of a block)."""
     return values.reshape(len(values), -1, size)
 
 
@@ -50,7 +50,7 @@ def by_blocks(combine: np.ufunc, values: np.ndarray, size: int) -> np.ndarray:
 
 
 def delayed(values: np.ndarray, columns: int) -> np.ndarray:
-    """With so many columns of gaps in front."""
+    """Put so many columns of gaps in front."""
     return np.concatenate([np.full((len(values), columns), np.nan), values], axis=1)
 
 

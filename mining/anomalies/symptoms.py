@@ -1,4 +1,4 @@
-"""What each series shows on its own: its longest gaps, longest flat runs and highest spikes.
+"""Finds each series' longest gaps, longest flat runs and highest spikes.
 
 One is a fault if it is far beyond both what that series does at other times and what most of its
 peers ever do. The first test is made here, on (series, cells), and leaves few rows for the second.
@@ -35,6 +35,8 @@ _SIDE = 2 * _LONGEST_SPIKE + 1
 
 @dataclass(frozen=True)
 class Symptoms:
+    """Possible faults of one kind, and what is usual for their series."""
+
     rows: np.ndarray
     """Episodes whose `region` is a series' row, and whose `score` is their size."""
     habits: np.ndarray
@@ -42,7 +44,7 @@ class Symptoms:
 
     @classmethod
     def concat(cls, parts: list["Symptoms"]) -> "Symptoms":
-        """Of consecutive series."""
+        """Join those of consecutive bands of series."""
         sizes = [part.habits.shape[1] for part in parts]
         rows = episodes.concat(part.rows for part in parts)
         rows["region"] += np.repeat(np.cumsum(sizes) - sizes, [len(part.rows) for part in parts])
@@ -56,7 +58,7 @@ class Symptoms:
 
 
 def gaps(heard: np.ndarray, clock: np.ndarray) -> Symptoms:
-    """A gap follows a reading. Its size is how far `clock`, given at each cell's edge, goes on."""
+    """Find long gaps after a reading. `clock`, given at each cell's edge, measures them."""
     padded = np.ones((len(heard), heard.shape[1] + 2), dtype=bool)
     padded[:, 1:-1] = heard
     series, edge = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), heard.shape[1] + 1)
@@ -70,12 +72,13 @@ def gaps(heard: np.ndarray, clock: np.ndarray) -> Symptoms:
 
 
 def silent(found: Symptoms) -> np.ndarray:
+    """Keep the gaps that are also long for the series' peers."""
     longest, usual, heard = found.habits
     return found.beyond(np.maximum(usual, _of_peers(longest[heard > 0])))
 
 
 def flat_runs(values: np.ndarray, heard: np.ndarray) -> Symptoms:
-    """Runs of one value, measured in readings."""
+    """Find long runs of one value, measured in readings."""
     places, counts = np.flatnonzero(heard), heard.sum(axis=1)
     value, ends = values.ravel()[places], np.cumsum(counts)
     repeats = np.zeros(len(value) + 1, dtype=bool)
@@ -104,6 +107,7 @@ def _is_rest(
 
 
 def stuck(found: Symptoms) -> np.ndarray:
+    """Keep the flat runs that are also long for the series' peers."""
     longest, usual, counts = found.habits
     heard = counts > 0
     usual, never_moved = np.maximum(usual, _of_peers(longest[heard])), heard & (longest == counts)
@@ -113,7 +117,7 @@ def stuck(found: Symptoms) -> np.ndarray:
 
 
 def peaks(values: np.ndarray, heard: np.ndarray) -> Symptoms:
-    """Cells beyond the medians of both the cells just before and those just after."""
+    """Find cells beyond the medians of both the cells just before and those just after."""
     medians, counts = _running_medians(values), heard.sum(axis=1)
     before, after = medians[:, : values.shape[1]], medians[:, _SIDE + 1 :]
     low, high = np.minimum(before, after), np.maximum(before, after)
@@ -138,6 +142,7 @@ def peaks(values: np.ndarray, heard: np.ndarray) -> Symptoms:
 
 
 def spikes(found: Symptoms) -> np.ndarray:
+    """Keep the peaks that are also high for the series' peers."""
     highest, usual, common, least, steps, counts = found.habits
     of_peers = _of_peers(highest[counts > 0])
     # With no peers to show how high noise gets, the series' own must stand in.
@@ -147,7 +152,7 @@ def spikes(found: Symptoms) -> np.ndarray:
 
 
 def _running_medians(values: np.ndarray) -> np.ndarray:
-    """Of every seven consecutive cells, from those before the first to those after the last."""
+    """The median of every seven cells, from those before the first to those after the last."""
     padded = np.pad(values, ((0, 0), (_SIDE, _SIDE)), constant_values=np.nan)
     flat = np.append(padded, np.full(_SIDE - 1, np.nan))
     ordered = [flat[lag : lag + padded.size] for lag in range(_SIDE)]
@@ -163,7 +168,7 @@ def _running_medians(values: np.ndarray) -> np.ndarray:
 
 
 def _longest_and_usual(series: np.ndarray, size: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` series, from the sizes of all runs. The usual is at least 1."""
+    """Each series' longest and usual run, from the sizes of all. The usual is at least 1."""
     keys = np.append(np.sort(series << 32 | size), -1)
     ends = np.cumsum(np.bincount(series, minlength=count))
     found = keys[np.maximum(ends - 1 - np.array([[0], [_RUNS_IGNORED]]), -1)]

@@ -1,1 +1,8 @@
-"""Pairs of series that move together."""
+"""Finds the pairs of series that move together, window after window.
+
+`plan` deals out whole windows (`tasks`), or cuts a large one into `partitions`. A `window` is
+standardised, and its `search` lets filters propose pairs: `boxes` on sketches in one of the
+`bases`, `masked` where gaps differ, and `sliding` for overlapping windows. The exact `kernels`
+decide, and `significance` and `counting` apply the tests. The `pairs` come back through `transfer`,
+to become rows, or groups and transitions in `links`.
+"""

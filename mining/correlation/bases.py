@@ -18,12 +18,14 @@ SAMPLE_ROWS = _TRAINING_ROWS + _TRIAL_ROWS
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """Orthonormal directions onto which windows are projected."""
+
     name: str
     columns: np.ndarray | None
     """(length, components). None keeps whole windows, which makes the filter a blocked product."""
 
     def sketch(self, unit: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """float32 components of these unit rows, and last the norm of what they leave out.
+        """Project these unit rows to float32 components, and last the norm of what is left out.
 
         Sketches have unit length too, and the product of two is at least that of their rows.
         """
@@ -39,7 +41,7 @@ class Basis:
 
 
 def sample_of(rows: np.ndarray, size: int) -> np.ndarray:
-    """The same on every run, and in no order that the rows' own could spoil."""
+    """Draw rows at random, the same on every run."""
     return np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False)
 
 
@@ -67,7 +69,7 @@ def choose_basis(
 
 
 def _cost(width: int, reach: float, survivors: float, length: int) -> float:
-    """Roughly, in processor cycles per pair."""
+    """Guess the processor cycles per pair."""
     return reach * (width + 2) / 12 + survivors * (100 + length)
 
 
@@ -91,7 +93,7 @@ def _trials(
 
 
 def _principal(training: np.ndarray, length: int) -> np.ndarray:
-    """By subspace iteration from the slowest waves, which costs little however long the window."""
+    """Find principal components by subspace iteration, which costs little for any length."""
     columns = _fixed("dft", length)
     for _ in range(2):
         columns = np.linalg.qr(training.T @ (training @ columns) + 1e-6 * columns)[0]
@@ -101,7 +103,7 @@ def _principal(training: np.ndarray, length: int) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _fixed(name: str, length: int) -> np.ndarray:
-    """The constant comes late, since centred rows have none of it."""
+    """Make a basis that needs no data. The constant comes last: centred rows have none of it."""
     width = min(length, _WIDTHS[-1] + 1)
     if name == "raw":
         return np.eye(width, length)[:, ::-1].T.copy()  # the latest entries, as in the paper

@@ -23,7 +23,7 @@ def select_pairs(
     gaps: np.ndarray,
     blocks: Iterable[np.ndarray],
 ) -> Pairs:
-    """What `fdr` and `top` leave of one window's pairs. `blocks` are all its rows, in order."""
+    """Apply `fdr` and `top` to one window's pairs. `blocks` are all its rows, in order."""
     if criteria.spec.fdr and len(pairs):
         tests = _count_tests(criteria, counts, gaps) - _count_flat(criteria, counts, gaps, blocks)
         pairs = discoveries(
@@ -33,7 +33,7 @@ def select_pairs(
 
 
 def _count_tests(criteria: Criteria, counts: np.ndarray, gaps: np.ndarray) -> int:
-    """The pairs that are asked for, of series that vary and share enough cells."""
+    """Count the pairs that are asked for, of series that vary and share enough cells."""
     ids, classes = np.flatnonzero(counts), criteria.classes
     most_missing = criteria.length - criteria.min_overlap
     if criteria.of is not None:
@@ -66,7 +66,7 @@ def sampled_series(criteria: Criteria) -> np.ndarray:
 
 
 def most_pairs(criteria: Criteria) -> int:
-    """That the search of one window can give."""
+    """The most pairs that the search of one window can give."""
     if not criteria.searches_by_rank:
         return criteria.possible_pairs
     owners = criteria.series if criteria.of is None else 1
@@ -76,7 +76,7 @@ def most_pairs(criteria: Criteria) -> int:
 def _count_flat(
     criteria: Criteria, counts: np.ndarray, gaps: np.ndarray, blocks: Iterable[np.ndarray]
 ) -> int:
-    """Those of `count_tests` that have no r: one series varies only where the other has gaps."""
+    """Count the tests that have no r, as one series varies only where the other has gaps."""
     gappy = np.flatnonzero((counts > 0) & (counts < criteria.length))
     if not len(gappy):
         return 0
@@ -114,6 +114,7 @@ def _departures(
 
 
 def _count_too_short(criteria: Criteria, gaps: np.ndarray) -> int:
+    """Count the pairs of these series that share too few cells."""
     firsts, _, weights = distinct_rows(gaps)
     present = 1 - missing_cells(gaps[firsts], criteria.length).astype(np.float32)
     ordered_pairs = 0

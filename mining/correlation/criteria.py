@@ -59,7 +59,7 @@ class Criteria:
 
     @property
     def searches_by_rank(self) -> bool:
-        """With `fdr`, every p counts, so the strongest can be picked only afterwards."""
+        """Whether `top` can guide the search. With `fdr` it cannot, since every p counts."""
         return self.options.top is not None and not self.spec.fdr
 
     @property
@@ -69,5 +69,5 @@ class Criteria:
 
     @property
     def possible_pairs(self) -> int:
-        """In one window."""
+        """How many pairs one window has."""
         return count_pairs(self.classes) if self.of is None else self.series - 1

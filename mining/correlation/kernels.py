@@ -86,7 +86,7 @@ def standardise(
 
 @entry
 def average_ranks(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> None:
-    """`order` sorts each row, gaps last. `ranks` starts as NaN. Flat rows stay so."""
+    """Write average ranks over NaN, but for flat rows. `order` sorts each row, gaps last."""
     for row in range(len(values)):
         x, by_value = values[row], order[row]
         count = len(x)
@@ -104,7 +104,7 @@ def average_ranks(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> N
 
 @helper
 def _rank_again(x: np.ndarray, tally: np.ndarray) -> None:
-    """Ranks among the cells that are left, by counting. Tied ranks share their whole part."""
+    """Rank again among the cells that are left, by counting. Tied ranks share their whole part."""
     for slot in range(len(tally)):
         tally[slot] = 0.0
     for cell in range(len(x)):
@@ -122,7 +122,7 @@ def _rank_again(x: np.ndarray, tally: np.ndarray) -> None:
 
 @helper
 def _passing(r: float, side: int, cut: float) -> float:
-    """NaN unless r reaches the cut. A `side` of 0 takes its size."""
+    """Give r if it reaches the cut, or else NaN. A `side` of 0 takes its size."""
     strength = r * side if side else abs(r)
     if not strength >= cut - _ROUNDING:
         return np.nan

@@ -25,7 +25,7 @@ class GroupsPlan(CorrelationSearch):
     keys = ("members",)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        """Workers reduce their pairs to a link per series, so any number of pairs will do."""
+        """Group the pairs. Workers reduce theirs to a link per series, so any number will do."""
         results = []
         for run in self._windows_in(spans):
             if forests := self._search([run], _forest, held=False):
@@ -81,7 +81,7 @@ def _forest(pairs: Pairs) -> Links:
 
 
 def _to_leaders(starts: np.ndarray, a: np.ndarray, b: np.ndarray) -> Links:
-    """In order, a link to every linked series from the first of its group, itself included."""
+    """Link every linked series to the first of its group, itself included, in order."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

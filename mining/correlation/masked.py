@@ -17,7 +17,7 @@ from streamcube.reduction.compiling import entry, worth_compiling
 
 TILE = 256
 _SECONDS_PER_CELL = 5e-9
-"""Of the exact verdict on a pair with gaps. A few go straight there, to spare the compiler."""
+"""To check a pair with gaps exactly. A few pairs skip the filter, to spare the compiler."""
 
 
 class _Tile(NamedTuple):
@@ -51,7 +51,7 @@ class _Tile(NamedTuple):
 def masked_keys(
     window: Window, rows: np.ndarray, columns: np.ndarray | None, floors: np.ndarray | None
 ) -> Iterator[np.ndarray]:
-    """The pairs that may pass, in sorted batches; among `rows` if there are no `columns`.
+    """List the pairs that may pass, in sorted batches; among `rows` if there are no `columns`.
 
     With `floors`, by series, a pair must also reach that of its row, which comes first in its key.
     """

@@ -19,6 +19,8 @@ _TYPES = (np.int64, np.int32, np.int32, np.float64, np.int32, np.float64, np.flo
 
 @dataclass(frozen=True)
 class Pairs:
+    """Columns of correlated pairs. `a` and `b` are rows of the view's matrix."""
+
     start: np.ndarray
     """The position of the first cell of each pair's window."""
     a: np.ndarray
@@ -43,7 +45,7 @@ class Pairs:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def ordered(self) -> "Pairs":
-        """By window, `a` and `b`. It is quick on runs that are in order already."""
+        """Sort by window, `a` and `b`. It is quick on runs that are in order already."""
         if not len(self):
             return self
         first, width = int(self.start.min()), int(max(self.a.max(), self.b.max())) + 1
@@ -56,14 +58,14 @@ class Pairs:
         return Pairs(*(column.take(order) for column in vars(self).values()))
 
     def distinct(self) -> "Pairs":
-        """In order, each pair once, with `a` before `b`."""
+        """Sort, and keep each pair once, with `a` before `b`."""
         a, b = np.minimum(self.a, self.b), np.maximum(self.a, self.b)
         pairs = Pairs(**vars(self) | {"a": a, "b": b}).ordered()
         return pairs[run_starts(pairs.start, pairs.a, pairs.b)]
 
 
 def partner_ranks(pairs: Pairs, options: PairOptions) -> np.ndarray:
-    """From 0, each pair's rank among those of its `a`. Ties go by natural order."""
+    """Rank each pair among those of its `a`, from 0. Ties go by natural order."""
     strength = np.round(options.strength(pairs.r), 12)  # rounding must not decide a tie
     order = np.lexsort((pairs.b, -strength, pairs.a, pairs.start))
     firsts = run_starts(pairs.start[order], pairs.a[order])
@@ -73,7 +75,7 @@ def partner_ranks(pairs: Pairs, options: PairOptions) -> np.ndarray:
 
 
 def strongest(pairs: Pairs, options: PairOptions) -> Pairs:
-    """Those among the `top` of either series; with `of`, among that series' own."""
+    """Keep the pairs among the `top` of either series; with `of`, among that series' own."""
     if options.top is None:
         return pairs
     if options.of is not None:

@@ -42,7 +42,7 @@ _CACHED_VALUES = 1 << 16
 
 
 def partition_count(criteria: Criteria) -> int:
-    """A power of two that depends on the data alone."""
+    """How many partitions to cut a window into: a power of two that depends on the data alone."""
     if criteria.of is not None:
         return 1
     by_values = min(
@@ -137,12 +137,14 @@ def route(criteria: Criteria, summary: SeriesSummary, count: int) -> list[Route]
 
 
 def _owns(own: int, other: int, regulars: int) -> bool:
+    """Whether the first of two partitions searches the pairs between them."""
     if (own < regulars) != (other < regulars):
         return own < regulars  # irregular series are mostly few, and cheaper to send
     return (own < other) == ((own + other) % 2 == 1)
 
 
 def _halved(points: np.ndarray, ids: np.ndarray, parts: int) -> list[np.ndarray]:
+    """Cut series into equal parts, at the medians of the component that varies most."""
     if parts == 1 or len(ids) < parts:
         return [ids]
     axis = points[ids[:: 1 + len(ids) // 1024]].var(axis=0).argmax()

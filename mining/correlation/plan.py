@@ -215,6 +215,6 @@ class CorrelationPlan(CorrelationSearch):
         return self._search(self._windows_in(spans), partial(self._rows.sink, sink), held=False)
 
     def collect(self) -> pa.Table:
-        """Workers send numbers, and names are added here, which moves far fewer bytes."""
+        """Fetch pairs as numbers and add their names here, which moves far fewer bytes."""
         pieces = self._held_pairs(self._windows_in([ALWAYS]))
         return pa.concat_tables(transfer.merge(pieces, self._rows.of))

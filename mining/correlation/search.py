@@ -28,7 +28,7 @@ def has_few_pairs(criteria: Criteria) -> bool:
 
 
 class WindowSearch:
-    """Keeps the bases that it has chosen from one window to the next, and counts its work."""
+    """Searches window after window, keeping the bases that it chose and a tally of its work."""
 
     def __init__(self, criteria: Criteria, basis: Basis | None = None) -> None:
         self.criteria = criteria
@@ -97,7 +97,7 @@ class WindowSearch:
     def _candidates(
         self, window: Window, rows: np.ndarray, columns: np.ndarray, floors: np.ndarray | None
     ) -> _KeyBatches:
-        """Rows against columns; and without `floors`, against each other too."""
+        """Propose pairs of rows with columns; and without `floors`, of rows with each other too."""
         patterns, sizes = np.unique(window.patterns[rows], return_counts=True)
         for pattern in patterns[sizes >= LEAST_ALIKE]:
             is_alike = window.patterns[rows] == pattern

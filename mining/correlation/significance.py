@@ -24,7 +24,7 @@ _BLOCK = 1024
 def p_values(
     found: tuple[np.ndarray, ...], memory: np.ndarray, side: int, threshold: float
 ) -> np.ndarray:
-    """From a, b, r and n: a row of p-values with n, and one with the effective n."""
+    """Compute a row of p-values with n, and one with the effective n, from a, b, r and n."""
     both = np.empty((2, len(found[0])))
     _scores(found, memory, side, threshold, both)
     to_tails(both.reshape(-1))

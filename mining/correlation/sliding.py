@@ -24,7 +24,7 @@ _MOST_CANDIDATES_PER_SERIES = 100
 
 
 def windows_per_run(criteria: Criteria, step: int) -> int:
-    """Ranks change from window to window, and so do the floors of a search by rank."""
+    """How many windows can share a search. Ranks cannot, as they change with each window."""
     if criteria.options.method == "spearman" or criteria.searches_by_rank or criteria.options.same:
         return 1
     return 1 + int(criteria.length * _MOST_SHIFT) // step
@@ -32,13 +32,15 @@ def windows_per_run(criteria: Criteria, step: int) -> int:
 
 @dataclass(frozen=True)
 class Shortlist:
+    """The candidate pairs of a run of windows."""
+
     is_covered: np.ndarray
     """By series. The list holds every pair of two such series that can pass."""
     keys: np.ndarray
 
     @classmethod
     def of(cls, search: WindowSearch, values: np.ndarray, offsets: range) -> "Shortlist | None":
-        """None if a list would not pay."""
+        """Search the core of these windows; or give None, if a list would not pay."""
         criteria = search.criteria
         if len(offsets) < 3:
             return None

@@ -37,7 +37,7 @@ def search_windows(
 ) -> tuple[list[T] | None, Counter[str]]:
     """Hand these windows' pairs to `use`; or give None, if more than `allowance` are expected."""
     began = time.perf_counter()
-    values = stretch.read_by_pieces()
+    values = stretch.read()
     if counting.most_pairs(criteria) * len(starts) > allowance:
         expected = _expected(criteria, values, starts)
         if expected > allowance:
@@ -72,6 +72,7 @@ def _expected(criteria: Criteria, values: np.ndarray, starts: range) -> float:
 
 
 def _one_by_one(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:
+    """Search each window on its own, or from the shortlist of a run of them."""
     criteria = search.criteria
     offsets = range(0, starts[-1] - starts[0] + 1, starts.step)
     for run in batches(offsets, windows_per_run(criteria, starts.step)):
@@ -102,7 +103,7 @@ def _whole(found: Iterable[Pairs]) -> Pairs:
 
 
 def _stacked(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:
-    """Windows with few pairs are searched many at a time, as classes of one tall window."""
+    """Search many windows with few pairs at a time, as classes of one tall window."""
     criteria, series = search.criteria, len(values)
     windows = sliding_window_view(values, criteria.length, axis=1)[:, :: starts.step]
     for some in batch_slices(len(starts), _STACKED_VALUES // (series * criteria.length)):

@@ -1,4 +1,4 @@
-"""One window of many series, ready to be searched, and the exact verdict on listed pairs."""
+"""One window of many series, ready to be searched, and the exact check of listed pairs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,8 @@ def keys_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Window:
+    """The series of one window, standardised."""
+
     criteria: Criteria
     values: np.ndarray
     """The window is the columns from `offset` on. For Spearman they are ranks."""
@@ -66,7 +68,7 @@ class Window:
         return patterns
 
     def verified(self, keys: np.ndarray, side: int | None = None) -> Pairs:
-        """Those of the pairs that pass, in the same order; if a `side` is given, with that sign."""
+        """Compute r exactly, and keep the pairs that pass; if a `side` is given, with that sign."""
         sides, cuts = self.criteria.options.sides, self.criteria.cuts
         found = tuple(np.empty(len(keys), kind) for kind in (np.int32, np.int32, float, np.int32))
         kept, unlike = kernels.correlate(
@@ -103,7 +105,7 @@ def distinct_rows(words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def missing_cells(gaps: np.ndarray, length: int) -> np.ndarray:
-    """Bits as a matrix of 0 and 1."""
+    """Unpack the bits of gaps to a matrix of 0 and 1."""
     octets = np.ascontiguousarray(gaps, "<i8").view(np.uint8)
     return np.unpackbits(octets, axis=1, count=length, bitorder="little")
 

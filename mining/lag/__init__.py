@@ -1,1 +1,7 @@
-"""Local lag correlation: who leads whom, by how long, and from when to when."""
+"""Finds which series leads which, by how long, and from when to when.
+
+`plan` cuts windows and `tiles` of pairs into `tasks`. In each, a `screen` rules out most pairs and
+lags, and `scoring` finds the best lag of the others by `running_sums`, `direct` sums (with `bounds`
+from the FFT) or `ranks`. Passing windows are joined into `episodes`, which `episode_plan` follows
+across tasks and, with `checkpoints`, across refreshes. They end as `rows`.
+"""

@@ -16,14 +16,14 @@ _VECTOR = 32
 
 
 def is_worth_compiling(seconds: float) -> bool:
-    """Not until a process has spent a while on the direct sums that bounds would shorten."""
+    """Whether this process has spent long enough on direct sums to compile their bounds."""
     return worth_compiling(_standardize, seconds)
 
 
 def fourier_scores(
     values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
 ) -> Scores:
-    """For long lags in windows that lie far apart."""
+    """Score windows with bounds from the FFT. It suits long lags in windows far apart."""
     from scipy.fft import next_fast_len
 
     size = next_fast_len(search.width + search.max_lag, real=True)
@@ -41,7 +41,7 @@ def fourier_scores(
 def float32_scores(
     values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
 ) -> Scores:
-    """For many more pairs than series, which then share all but the cross sums."""
+    """Score windows with bounds in float32. It suits many more pairs than series."""
     scores, rows = Scores.failing(len(pairs), len(starts)), np.arange(len(values))
     windows = np.empty((len(values), search.width))
     ends = np.empty((len(values), 4, search.max_lag + 1))

@@ -1,4 +1,4 @@
-"""Checkpoints: the episodes under way before some window, as the windows so far had left them.
+"""Saves and reads checkpoints: the episodes that were open before some window.
 
 A row does not tell which window was its strongest, nor whether a series has led, so it cannot be
 continued. A checkpoint can. They are kept as a table's states, each at its window's start.
@@ -24,17 +24,19 @@ _FIELDS = ("first", "last", "peak", "r", "lag", "n", "lead")
 
 @dataclass(frozen=True, eq=False)
 class Checkpoints:
+    """The checkpoints of one table."""
+
     grid: WindowGrid
     table: Table
 
     @property
     def apart(self) -> int:
-        """In cells. An episode that is shorter is simply searched for again."""
+        """The fewest cells between two. An episode that is shorter is simply searched for again."""
         return max(CELLS_APART, LEAST_WINDOWS_APART * self.grid.step)
 
     @property
     def lost(self) -> list[Span]:
-        """Damaged ones can be done without, unless they stand for readings that have gone."""
+        """The damaged ones that can be done without, as their readings are still there."""
         snapshot = self.grid.view.session.snapshot
         spare = (file for file in self._files if file.span.start > snapshot.expired_before)
         return [file.span for file in snapshot.damaged(spare)]
@@ -65,7 +67,7 @@ class Checkpoints:
         return runs
 
     def write(self, position: int, runs: np.ndarray) -> DataFile:
-        """Series are stored by name, since a new one changes the others' numbers."""
+        """Save episodes, with their series by name, since a new one changes the others' numbers."""
         view, time = self.grid.view, self.grid.view.time(position)
         a, b = map(view.series.names.take, members(runs))
         times = pa.array(np.full(len(runs), time), pa.timestamp("us", "UTC"))

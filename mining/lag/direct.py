@@ -9,7 +9,7 @@ from streamcube.reduction.compiling import entry, helper, summing
 def direct_scores(
     values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
 ) -> Scores:
-    """`values` is (series, cells), and `starts` the column at which each window begins."""
+    """Score the windows of (series, cells) that begin at the columns `starts`."""
     columns = np.arange(starts.start, starts.stop, starts.step)
     return bounded_scores(values, pairs, columns, search, np.empty((0, 2, 0)))
 
@@ -21,7 +21,7 @@ def bounded_scores(
     search: LagSearch,
     bounds: np.ndarray,
 ) -> Scores:
-    """`bounds` is empty, or (pairs * windows, leader, lag): the most each strength can be."""
+    """Likewise, skipping the lags that `bounds` rule out: (pairs * windows, leader, lag)."""
     scores = Scores.failing(len(pairs), len(columns))
     _score_directly(values, pairs.arrays, columns, search, bounds, scores)
     return scores

@@ -33,10 +33,10 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
         return replace(super().description, reach=RECENT_CELLS if self.grid.width else 0)
 
     def stale(self, table: Table) -> list[Span]:
-        """A change can lengthen the episode that ends just before it.
+        """The starts of the changed windows, and of the episodes that reach or adjoin them.
 
-        Through windows at lag 0, it can also decide whether one begins just after the last
-        episode that it touches.
+        Through windows at lag 0, a change can also decide whether an episode begins just after
+        the last one that it touches.
         """
         changed, step, widen = super().stale(table), self.grid.step, self.view.widen
         if self._is_indivisible:

@@ -23,11 +23,12 @@ NOWHERE = np.iinfo(np.int64).min
 
 
 def members(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two series of each run."""
     return runs["pair"] >> 32, runs["pair"] & 0xFFFFFFFF
 
 
 def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """As plain bytes, since NumPy copies records one field at a time."""
+    """Concatenate runs as plain bytes, since NumPy copies records one field at a time."""
     raw = [own.view(np.uint8) for own in parts]
     return np.concatenate([np.empty(0, np.uint8), *raw]).view(RUN)
 
@@ -41,7 +42,7 @@ def runs_of(scores: Scores, pairs: Candidates, starts: range, *, singly: bool) -
 
 
 def join(runs: np.ndarray, step: int, unknown_before: int) -> np.ndarray:
-    """Episodes, ordered by pair and then time.
+    """Join runs into episodes, ordered by pair and then time.
 
     Windows at lag 0 belong to the episode before them if there is one. So a run of those that
     starts at `unknown_before`, where the windows before are yet to come, is kept apart.
@@ -125,7 +126,7 @@ def _adjoins(before: np.void, run: np.void, step: int) -> bool:
 
 @helper
 def _extend(before: np.void, run: np.void) -> None:
-    """Of windows equally strong, the earliest stands for the episode."""
+    """Add a run to the episode before it. Of equally strong windows, the earliest counts."""
     before["last"], before["lead"] = run["last"], before["lead"] or run["lead"]
     if np.rint(abs(run["r"]) / TIE) > np.rint(abs(before["r"]) / TIE):
         before["peak"], before["r"] = run["peak"], run["r"]

@@ -90,7 +90,7 @@ def _unit_rows(values: np.ndarray, absent: np.ndarray) -> np.ndarray:
 def gappy_bands(
     leaders: Standardized, followers: Standardized, share: float, search: LagSearch, lags: range
 ) -> np.ndarray:
-    """(leader, follower): the bands of lags that may pass, judged by `share` of the core."""
+    """Find the bands of lags that may pass, by `share` of the core: (leader, follower)."""
     rows, cells = len(leaders.values), leaders.cells
     bands = np.zeros((rows, len(followers.values)), np.uint32)
     cross = np.empty(bands[:_ROWS_PER_PRODUCT].shape, np.float32)
@@ -124,7 +124,7 @@ def _mark(
     scratch: np.ndarray,
     bands: np.ndarray,
 ) -> None:
-    """`cross` holds the cross sums of the leaders from `first` on."""
+    """Set `bit` where a pair may pass. `cross` has the cross sums of leaders from `first` on."""
     of_u, of_v = scratch[0], scratch[1]
     for top in range(first, first + len(cross), _BOX):
         for left in range(0, cross.shape[1], _BOX):
@@ -146,7 +146,7 @@ def _mark(
 def _may_pass(
     n: Any, x: tuple[Any, ...], y: tuple[Any, ...], cross: Any, limits: _ScreenLimits
 ) -> np.bool_:
-    """Each side is its sum and squares in the n cells shared, and the last two of its totals."""
+    """Test the bound, from each side's sum and squares in n shared cells, and last two totals."""
     (su, qu, rest_u, spread_u), (sv, qv, rest_v, spread_v) = x, y
     zero, one = np.float32(0), np.float32(1)
     scale = one / np.sqrt(max(n, one))

@@ -21,6 +21,7 @@ _load, _store, _spread = vectors(np.float32, CHUNK)
 
 
 def is_worth_narrowing(search: LagSearch, pairs: int, starts: range) -> bool:
+    """Whether this screen saves more than it costs."""
     is_sharp = search.threshold >= 0.5 and search.length >= 5 * CHUNK
     is_long = 2 * len(starts) * starts.step >= search.length and starts.step <= CHUNK
     if not (is_sharp and is_long and 2 * len(search.lags) > CHUNK):
@@ -29,7 +30,7 @@ def is_worth_narrowing(search: LagSearch, pairs: int, starts: range) -> bool:
 
 
 def narrowed(values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch) -> np.ndarray:
-    """(pairs, chunks, 2): their bands, for the windows that start in each chunk from the first."""
+    """Find the bands of lags that may pass in the windows of each chunk: (pairs, chunks, 2)."""
     bands = np.zeros((len(pairs), (starts[-1] - starts[0]) // CHUNK + 1, 2), np.uint32)
     at_once = min(bands.shape[1], _WINDOWS_PER_STRETCH * search.width // CHUNK)
     chunks = at_once + search.width // CHUNK + 3

@@ -53,7 +53,7 @@ class LagPlan(PairPlan):
         return lag_columns(time_type(self.session))
 
     def for_rule(self, named: frozenset[str]) -> Plan:
-        """A rule makes its own episodes of the windows."""
+        """Give the plan of the windows, of which a rule makes its own episodes."""
         return LagPlan(self.session, replace(self.spec, by_window=True))
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
@@ -61,7 +61,7 @@ class LagPlan(PairPlan):
         return self._search_all(runs, partial(self._rows.sink, sink)) if runs else []
 
     def collect(self) -> pa.Table:
-        """Workers send numbers, and names are added here, which moves far fewer bytes."""
+        """Fetch rows as numbers and add their names here, which moves far fewer bytes."""
         if not (runs := self._windows_in([ALWAYS])):
             return self.columns.empty_table()
         self._check_rows_fit(runs)
@@ -86,7 +86,7 @@ class LagPlan(PairPlan):
 
     @property
     def _shape(self) -> str | None:
-        """Over a whole selection, hardly any two trends match, and comparing them is slow."""
+        """The shape filter, if any. One whole selection has none, as hardly any trends match."""
         return None if self.spec.length is None else self.spec.shape
 
     @cached_property

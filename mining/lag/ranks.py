@@ -9,6 +9,7 @@ _CELLS_AT_ONCE = 1 << 20
 
 
 def rank_scores(values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch) -> Scores:
+    """Score windows by Spearman's r."""
     scores = Scores.failing(len(pairs), len(starts))
     series, places = np.unique(np.stack([pairs.a, pairs.b]), return_inverse=True)
     a, b = places.reshape(2, -1)

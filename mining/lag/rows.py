@@ -33,7 +33,7 @@ class LagRows:
     named_first: int | None
 
     def of(self, runs: np.ndarray) -> pa.Table:
-        """Where no series leads, `named_first` does, or else the first in natural order."""
+        """Make rows. If neither leads, `named_first` comes first, or else natural order decides."""
         (a, b), time, lag = members(runs), self.axis.time, runs["lag"].astype(np.int64)
         b_leads = (runs["lead"] < 0) | ((runs["lead"] == 0) & (b == self.named_first))
         columns = [
@@ -55,5 +55,5 @@ class LagRows:
 
 
 def in_order(runs: np.ndarray) -> np.ndarray:
-    """By start, then by pair."""
+    """Sort by start, then by pair."""
     return runs.take(np.lexsort((runs["pair"], runs["first"])))

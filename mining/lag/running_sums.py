@@ -36,7 +36,7 @@ class _Lead(NamedTuple):
 def running_scores(
     values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch, origin: int
 ) -> Scores:
-    """`origin` is the position on the time axis of the first column of `values`."""
+    """Score windows by running sums. `origin` is the position of the first column of `values`."""
     scores = Scores.failing(len(pairs), len(starts))
     block = min(len(starts), search.length // search.step + 1)
     scratch = np.zeros((_ROWS, (block - 1) * search.step + search.width + 2 * _LAGS_AT_ONCE))
@@ -164,7 +164,7 @@ def _choose(
     scores: Scores,
     at: tuple[int, int],
 ) -> None:
-    """`best` holds, per leader: the strength times its size, 1 + lag signed as r, and n."""
+    """Pick each window's leader. `best` has for each: r times |r|, 1 + lag signed as r, and n."""
     r, lag, n = scores.r[at[0], at[1] :], scores.lag[at[0], at[1] :], scores.n[at[0], at[1] :]
     least = search.threshold - TIE
     for window in range(len(gaps)):
@@ -184,7 +184,7 @@ def _choose(
 def _best_without_gaps(
     lead: _Lead, search: LagSearch, scratch: np.ndarray, best: np.ndarray
 ) -> None:
-    """Each window's best lag with x leading."""
+    """Find each window's best lag with x leading. Only the cross sums depend on the lag."""
     x, y, bands, pivot, windows = lead
     if not bands:
         return
@@ -211,7 +211,7 @@ def _best_without_gaps(
 def _sum_outwards(
     values: np.ndarray, pivot: int, centred: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> None:
-    """Afterwards, the sum of cells i to j - 1 is sums[i] + sums[j], for i <= pivot < j."""
+    """Sum from the pivot, so that cells i to j - 1 add up to sums[i] + sums[j] across it."""
     for cell in range(len(values)):
         centred[cell] = values[cell] - values[pivot]
     total = square = sums[pivot] = squares[pivot] = 0.0
@@ -289,7 +289,10 @@ def _weigh(
 
 @helper
 def _best_with_gaps(lead: _Lead, search: LagSearch, scratch: np.ndarray, best: np.ndarray) -> None:
-    """Each side of the pivot is measured from its own nearest cell that both series have."""
+    """Find each window's best lag with x leading, where each lag shares cells of its own.
+
+    Each side of the pivot is measured from its own nearest cell that both series have.
+    """
     x, y, bands, pivot, windows = lead
     for lag in range(search.min_lag, search.max_lag + 1):
         if not bands >> (lag >> search.band_shift) & 1:

@@ -37,7 +37,7 @@ def cheapest(search: LagSearch, windows: int) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """The method is chosen once per query, so that cutting the work changes no digit."""
+    """Scores windows by one method, chosen once per query so that no cut changes a digit."""
 
     values: np.ndarray
     """(series, cells), with NaN for gaps."""
@@ -47,7 +47,7 @@ class Scorer:
     method: str
 
     def scores(self, pairs: Candidates, starts: range) -> Scores:
-        """`starts` are positions on the time axis."""
+        """Find each pair's best lag in the windows that start at these positions."""
         columns = range(starts.start - self.origin, starts.stop - self.origin, starts.step)
         if self.method == RANKS:
             return rank_scores(self.values, pairs, columns, self.search)
@@ -60,7 +60,7 @@ class Scorer:
         return scores
 
     def _one_by_one(self, pairs: Candidates, columns: range) -> Scores:
-        """These give the same digits. Direct sums gain from every lag that was ruled out."""
+        """Score by direct sums, with whichever bound is cheapest. All give the same digits."""
         search, cost = self.search, costs(self.search, 1)
         left = int(np.bitwise_count(pairs.bands).sum()) << search.band_shift
         share = min(1.0, left / max(1, 2 * len(pairs) * len(search.lags)))

@@ -35,7 +35,7 @@ class _Panes(NamedTuple):
 
 
 def windows_at_once(search: LagSearch) -> int:
-    """More would leave too small a core to tell pairs apart."""
+    """How many windows share a screening. More would leave too small a core."""
     return 1 if search.ranked else search.length // (5 * search.step) + 1
 
 
@@ -93,7 +93,7 @@ class _SeriesGroup:
         return cumulative(self.values)
 
     def sums_of(self, cells: np.ndarray, most: int | None) -> np.ndarray:
-        """Of just these cells of the first `most` series, or of their ranks."""
+        """The cumulative sums of just these cells, or their ranks, in the first `most` series."""
         values = self.values[:most, cells]
         if self.search.ranked:
             from scipy.stats import rankdata
@@ -149,7 +149,7 @@ def _whole_bands(
 
 
 def _choose_panes(leaders: _SeriesGroup, followers: _SeriesGroup) -> _Panes:
-    """Whichever are cheapest on a sample.
+    """Choose the panes that are cheapest on a sample.
 
     Smooth series show in a few wide panes, and noise in some of its single cells.
     """

@@ -14,7 +14,7 @@ ANY_LAG = np.uint32(2**BANDS - 1)
 
 
 class LagSearch(NamedTuple):
-    """Lengths are in cells."""
+    """What to look for, in a form that kernels take. Lengths are in cells."""
 
     length: int
     max_lag: int
@@ -57,7 +57,7 @@ class LagSearch(NamedTuple):
 
 @dataclass(frozen=True)
 class Candidates:
-    """Rows of a matrix, with a < b."""
+    """Pairs of a matrix's rows, with a < b, and the lags at which they may pass."""
 
     a: np.ndarray
     b: np.ndarray
@@ -70,7 +70,7 @@ class Candidates:
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As kernels take them."""
+        """The columns, as kernels take them."""
         return self.a, self.b, self.bands
 
     def __len__(self) -> int:
@@ -81,7 +81,7 @@ class Candidates:
 
 
 class Scores(NamedTuple):
-    """(pairs, windows): each window's best lag, which is positive if a leads."""
+    """Each window's best lag, which is positive if a leads. Arrays are (pairs, windows)."""
 
     r: np.ndarray
     """NaN where the window does not pass."""

@@ -20,7 +20,7 @@ _CLOSE = 0.05  # short episodes fall between the ends of segments, but r rises t
 
 
 class ShapeFilter:
-    """Stands in for a scorer, whose values must be the whole series."""
+    """Scores only promising windows, in place of a scorer whose values are the whole series."""
 
     def __init__(self, scorer: Scorer, shape: str, tally: Counter[str]) -> None:
         self.search, self.tally = scorer.search, tally
@@ -38,7 +38,7 @@ class ShapeFilter:
         return scores
 
     def are_alike(self, a: int, b: int, cells: slice) -> bool:
-        """A lag shifts up to max_lag of the window's cells out of the match."""
+        """Whether two trends match in all but the `max_lag` cells that a lag can shift out."""
         first, second = self._shape(a)[1][cells], self._shape(b)[1][cells]
         return any(
             self._similarity(first, second if side > 0 else -second) >= self.search.length

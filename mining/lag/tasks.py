@@ -64,6 +64,8 @@ class LagSettings:
 
 @dataclass(frozen=True, eq=False)
 class LagTask(Generic[T]):
+    """Screens and scores its tiles, a group of windows at a time, and joins their episodes."""
+
     settings: LagSettings
     stretch: ViewStretch
     tiles: list[Tile]
@@ -75,9 +77,9 @@ class LagTask(Generic[T]):
     use: Callable[[np.ndarray], T]
 
     def __call__(self) -> tuple[tuple[list[T], np.ndarray], Counter[str]]:
-        """Returns what `use` made of the complete rows, the unfinished episodes, and a tally."""
+        """Give what `use` made of the complete rows, the unfinished episodes, and a tally."""
         settings, pieces, tally = self.settings, list[T](), Counter[str]()
-        values = self.stretch.read_by_pieces()
+        values = self.stretch.read()
         scorer = Scorer(values, self.starts.start, settings.search, settings.method)
         drift = np.full(len(values), np.nan)
         held: list[np.ndarray] = []
@@ -165,7 +167,7 @@ def pass_rates(
     settings: LagSettings, pairs: Candidates, stretch: ViewStretch, starts: range
 ) -> tuple[float, float]:
     """Measure the share of windows that pass, and of those after the first that begin a row."""
-    scorer = Scorer(stretch.read_by_pieces(), starts.start, settings.search, settings.method)
+    scorer = Scorer(stretch.read(), starts.start, settings.search, settings.method)
     r, lag, _ = scorer.scores(pairs, starts)
     passes = ~np.isnan(r)
     goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
@@ -174,7 +176,7 @@ def pass_rates(
 
 
 def _strongest(found: Iterable[np.ndarray], top: int, of: int | None) -> np.ndarray:
-    """A pair that is not among the strongest of some pairs is not among those of all."""
+    """Keep each window's `top` pairs, thinning them as they come so that memory is bounded."""
     held: list[np.ndarray] = []
     count, limit = 0, RUNS_HELD
     for windows in found:
