@@ -27,7 +27,7 @@ from streamcube.notebooks import cube_html, ingest_html
 from streamcube.overview import plot_cube
 from streamcube.queries import Query, SqlQuery
 from streamcube.readers.events import read_event_batches
-from streamcube.readers.labels import read_attributes
+from streamcube.readers.lookups import read_attributes
 from streamcube.readers.readings import read_readings
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet, refuse_source

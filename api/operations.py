@@ -25,7 +25,7 @@ from streamcube.cube.kinds import Declaration
 from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.readers.labels import read_attributes
+from streamcube.readers.lookups import read_attributes
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet
 

@@ -34,10 +34,10 @@ class Sentinels:
     def are_gaps(self, trimmed: pa.Array) -> np.ndarray:
         """Which texts are empty, a usual spelling of a gap, or one of these."""
         spellings = pa.array(list(self.spellings))
-        return flags(pc.is_in(pc.utf8_lower(trimmed), spellings)) | flags(trimmed.is_null())
+        return as_mask(pc.is_in(pc.utf8_lower(trimmed), spellings)) | as_mask(trimmed.is_null())
 
 
-def flags(booleans: pa.Array) -> np.ndarray:
+def as_mask(booleans: pa.Array) -> np.ndarray:
     """As a NumPy mask, false where null."""
     if booleans.null_count:
         booleans = booleans.fill_null(False)
@@ -135,12 +135,12 @@ def parse_numbers(texts: pa.Array, missing: Sentinels) -> tuple[np.ndarray, np.n
     codes, distinct = distinct_texts(texts)
     distinct = pc.utf8_trim_whitespace(distinct)
     gaps = missing.are_gaps(distinct)
-    numeric = flags(pc.match_substring_regex(distinct, NUMBER)) & ~gaps
+    numeric = as_mask(pc.match_substring_regex(distinct, NUMBER)) & ~gaps
     values = np.full(len(distinct), np.nan)
     values[numeric] = distinct.filter(pa.array(numeric)).cast(pa.float64()).to_numpy()
     lowered = pc.utf8_lower(distinct)
     for word, value in (("false", 0.0), ("true", 1.0)):
-        values[flags(pc.equal(lowered, word)) & ~gaps] = value
+        values[as_mask(pc.equal(lowered, word)) & ~gaps] = value
     return values[codes], (np.isnan(values) & ~gaps)[codes]
 
 

@@ -19,11 +19,11 @@ class AmbiguousDates(StreamCubeError):
     """Nothing tells whether the day or the month comes first. `dayfirst=` settles it."""
 
 
-class TooLarge(StreamCubeError):
+class FileTooLarge(StreamCubeError):
     """A file unpacks to more than the limit on uploads."""
 
 
-class DamagedFile(StreamCubeError):
+class UnreadableFile(StreamCubeError):
     """A file is cut short, or breaks the rules of its format."""
 
 
@@ -34,4 +34,4 @@ def reading(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None
         yield
     except errors as error:
         reason = getattr(error, "strerror", None) or error
-        raise DamagedFile(f"Cannot read {name} as {kind}; is it complete? {reason}") from error
+        raise UnreadableFile(f"Cannot read {name} as {kind}; is it complete? {reason}") from error

@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.store.events import Events
-from streamcube.readers.accounts import Account
-from streamcube.readers.cells import Sentinels, distinct_texts, flags, text_of
+from streamcube.readers.cells import Sentinels, as_mask, distinct_texts, text_of
 from streamcube.readers.groups import blank_as_null, single_valued
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.names import matched
 from streamcube.readers.options import EVENT_OPTIONS, Options
-from streamcube.readers.rows import timed_rows
+from streamcube.readers.rows import RowReader
 from streamcube.readers.source import Piece, Source
 from streamcube.readers.times.clocks import ColumnClock
 from streamcube.readers.times.columns import find_time
@@ -81,9 +80,8 @@ def _read(
     clock = ColumnClock(source, time_columns, zone, options, tally)
     # Row order tells the two passes of a repeated hour apart within each stream.
     keys = {role: column for role, column in columns.items() if role == "stream"}
-    account = Account(source, clock, tally)
-    for rows in timed_rows(source.keeping_as_typed(range(len(source.names))), clock, keys):
-        account.count(rows)
+    reader = RowReader(source.keeping_as_typed(range(len(source.names))), clock, tally)
+    for rows in reader.read(keys):
         labels = {
             role: _labels(source, rows.piece, columns[role], options.missing)
             if role in columns
@@ -98,9 +96,9 @@ def _read(
         if rows.times.nanos is not None and rows.times.nanos.any():
             tally.note("Times were rounded down to whole microseconds.")
         faults = {"no stream": stream < 0, "no item": item < 0}
-        keep = account.sift(rows, np.arange(len(events)), np.ones(len(events), dtype=bool), faults)
+        keep = reader.usable(rows, np.arange(len(events)), np.ones(len(events), dtype=bool), faults)
         yield events[keep], rows.piece.share
-    account.close(readings_per_row=1)
+    reader.finish(readings_per_row=1)
 
 
 def _labels(
@@ -110,7 +108,7 @@ def _labels(
     codes, texts = distinct_texts(single_valued(piece.column(column), source.names[column]))
     texts = blank_as_null(texts, source.is_text)
     if sentinels := [*missing.texts, *map(text_of, missing.numbers)]:
-        texts = pc.if_else(pa.array(flags(pc.is_in(texts, pa.array(sentinels)))), None, texts)
+        texts = pc.if_else(pa.array(as_mask(pc.is_in(texts, pa.array(sentinels)))), None, texts)
     coded = texts.dictionary_encode()
     return coded.indices.fill_null(-1).to_numpy()[codes], coded.dictionary
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.cells import distinct_texts, flags
+from streamcube.readers.cells import as_mask, distinct_texts
 from streamcube.readers.source import Piece
 
 Columns = dict[str, pa.Array]
@@ -20,7 +20,7 @@ _COMPARABLE = (pa.string(), pa.large_string(), pa.int8(), pa.int16(), pa.int32()
 
 
 @dataclass(frozen=True)
-class Groups:
+class RowGroups:
     codes: np.ndarray
     """Each row's group."""
     count: int
@@ -35,15 +35,15 @@ class Groups:
 
 
 def group_rows(
-    piece: Piece, columns: Mapping[str, int], trim: bool, earlier: Groups | None = None
-) -> Groups:
+    piece: Piece, columns: Mapping[str, int], trim: bool, earlier: RowGroups | None = None
+) -> RowGroups:
     """With `trim`, spaces around a cell are no part of it.
 
     If the `earlier` piece had all these groups, its `texts` are kept, and so need no new look-up.
     """
     rows = len(piece)
     if not columns:
-        return Groups(np.zeros(rows, dtype=np.intp), 1, {})
+        return RowGroups(np.zeros(rows, dtype=np.intp), 1, {})
     cells = {name: single_valued(piece.column(column), name) for name, column in columns.items()}
     period = _period(list(cells.values()))
     codes, written = distinct_rows({name: each[:period] for name, each in cells.items()})
@@ -52,7 +52,7 @@ def group_rows(
     codes = same.take(codes)
     if period < rows:
         codes = np.tile(codes, -(-rows // period))[:rows]
-    return Groups(codes, len(next(iter(texts.values()))), texts)
+    return RowGroups(codes, len(next(iter(texts.values()))), texts)
 
 
 def distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
@@ -62,7 +62,7 @@ def distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
     return codes, dict(zip(columns, (texts.take(own[first]) for own, texts in coded), strict=True))
 
 
-def _among(earlier: Groups | None, texts: Columns) -> tuple[np.ndarray, Columns] | None:
+def _among(earlier: RowGroups | None, texts: Columns) -> tuple[np.ndarray, Columns] | None:
     """Each row's place in the earlier groups, and their texts; None if some row is new."""
     # Where series are new, the last one mostly is. That is quick to see.
     if earlier is None or not all(_has(earlier.texts[n], own[-1]) for n, own in texts.items()):
@@ -126,7 +126,7 @@ def _period(columns: list[pa.Array]) -> int:
     columns = [each.indices if pa.types.is_dictionary(each.type) else each for each in columns]
     if rows < _FEWEST_ROWS_FOR_PERIOD or not all(each.type in _COMPARABLE for each in columns):
         return rows
-    is_like_first = (flags(pc.equal(each[1 : rows // 8], each[0])) for each in columns)
+    is_like_first = (as_mask(pc.equal(each[1 : rows // 8], each[0])) for each in columns)
     period = 1 + int(functools.reduce(np.logical_and, is_like_first).argmax())
     return period if all(each[period:].equals(each[:-period]) for each in columns) else rows
 

@@ -12,7 +12,7 @@ from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files import opening
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.files.paths import expand
 from streamcube.readers.frames import arrow_tables, pandas_frames, xarray_objects
 from streamcube.readers.options import Options
@@ -45,7 +45,7 @@ def _of_paths(
     if isinstance(options.labels, str | os.PathLike) and len(files) > 1:
         table = Path(options.labels).expanduser().resolve()
         files = [file for file in files if file.path.resolve() != table]
-    request = Request(options, label_names, tally, _columns_of(options.labels))
+    request = ReadRequest(options, label_names, tally, _columns_of(options.labels))
     sizes = [max(1, file.path.stat().st_size) for file in files]
     total = sum(sizes)
     for (path, labels, members), size in zip(files, sizes, strict=True):

@@ -12,21 +12,19 @@ from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.names import respelled
 from streamcube.cube.schema import Schema
-from streamcube.readers.accounts import Account
-from streamcube.readers.cells import flags
-from streamcube.readers.cutting import Cutter
-from streamcube.readers.distinguishing import RepeatedRows
+from streamcube.readers.batches import BatchBuilder
+from streamcube.readers.cells import as_mask
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.labels import Labeller, Labels
-from streamcube.readers.layout import Layout, header_labels, lay_out
+from streamcube.readers.layout import Layout, LayoutFinder, header_labels
 from streamcube.readers.options import Options
-from streamcube.readers.rows import Rows, timed_rows
+from streamcube.readers.repeated_rows import RepeatedRows
+from streamcube.readers.rows import RowReader, TimedRows
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Source
-from streamcube.readers.tagged.batches import tagged_batches
-from streamcube.readers.tagged.readings import TaggedSource
-from streamcube.readers.times.clocks import ColumnClock
+from streamcube.readers.tagged.sources import TaggedSource
+from streamcube.readers.tagged_batches import tagged_batches
+from streamcube.readers.times.clocks import ColumnClock, TickClock
 from streamcube.readers.times.columns import find_time
-from streamcube.readers.times.ticks import TickClock
 from streamcube.readers.values import Values
 
 
@@ -43,10 +41,12 @@ def read_readings(
     """
     checked = Options.checked(options)
     columns = tuple(respelled(checked.columns, [*schema.labels, *checked.tags, "measure"]))
-    return _Reading(schema, replace(checked, columns=columns), tally).batches(data, on_progress)
+    return _ReadingsReader(schema, replace(checked, columns=columns), tally).batches(
+        data, on_progress
+    )
 
 
-class _Reading:
+class _ReadingsReader:
     def __init__(self, schema: Schema, options: Options, tally: Tally) -> None:
         self._schema = schema
         self._options = options
@@ -86,44 +86,43 @@ class _Reading:
         keys = dict(labeller.columns)
         measure = options.measure or labeller.constants.get("measure")
         taken = [*clock.columns, *keys.values()]
-        layout = lay_out(source, options, in_header, taken, measure, self._tally)
+        layout = LayoutFinder(source, options, in_header, taken, measure, self._tally).find()
         if layout.measure_column is not None:
             keys["measure"] = layout.measure_column
-        account = Account(source, clock, self._tally)
-        cutter = Cutter(layout, labeller, account)
         unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
-        for rows in timed_rows(source.keeping_as_typed(unread), clock, keys, schema.attributes):
+        reader = RowReader(source.keeping_as_typed(unread), clock, self._tally)
+        builder = BatchBuilder(layout, labeller, reader)
+        for rows in reader.read(keys, schema.attributes):
             if not len(layout.columns):
                 raise StreamCubeError(
                     f"There are no readings in {source.name}: it has only a time and labels. "
                     "Add a column per measure."
                 )
-            account.count(rows)
-            block, batches = self._cut(source, layout, cutter, rows)
-            passed = _passed_over(source, layout, block, [*clock.columns, *keys.values()])
-            passed |= {name: keys[name] for name in keys.keys() - {*self._labels.names, "measure"}}
+            block, batches = self._batches_of(source, layout, builder, rows)
+            skipped = _skipped(source, layout, block, [*clock.columns, *keys.values()])
+            skipped |= {name: keys[name] for name in keys.keys() - {*self._labels.names, "measure"}}
             salt = hash(frozenset(layout.measures))
-            self._repeated.watch(rows, cutter.labelled(rows.groups), block, passed, salt)
+            self._repeated.watch(rows, builder.labelled(rows.groups), block, skipped, salt)
             yield batches, 1.0 if rows.settled else rows.piece.share
-        account.close(self._values.per_row())
+        reader.finish(self._values.per_row())
 
-    def _cut(
-        self, source: Source, layout: Layout, cutter: Cutter, rows: Rows
+    def _batches_of(
+        self, source: Source, layout: Layout, builder: BatchBuilder, rows: TimedRows
     ) -> tuple[np.ndarray, Iterator[Batch]]:
         # Rows that come again, once their time is settled, have been counted.
         counted = np.full(len(rows.piece), not rows.settled)
         if layout.measure_column is None:
             block = self._values.read(source, rows.piece, layout, counted)
-            return block, cutter.by_column(rows, block)
+            return block, builder.by_column(rows, block)
         named, values = rows.groups.texts["measure"], source.names[layout.columns[0]]
         if self._options.measures:
             # measures= may have chosen the column of values instead.
             self._measures_in_rows.update(named.drop_null().unique().to_pylist(), [values])
         wanted = set(self._options.measures) - {values, "value"}
         if wanted:
-            counted &= flags(pc.is_in(named, pa.array(wanted)))[rows.groups.codes]
+            counted &= as_mask(pc.is_in(named, pa.array(wanted)))[rows.groups.codes]
         block = self._values.read(source, rows.piece, layout, counted)
-        return block, cutter.by_row(rows, block, wanted)
+        return block, builder.by_row(rows, block, wanted)
 
     def _clock(self, source: Source, labeller: Labeller) -> ColumnClock | TickClock:
         schema, options = self._schema, self._options
@@ -143,9 +142,7 @@ class _Reading:
         self._tally.distinguishing = self._repeated.distinguishing()
 
 
-def _passed_over(
-    source: Source, layout: Layout, block: np.ndarray, taken: list[int]
-) -> dict[str, int]:
+def _skipped(source: Source, layout: Layout, block: np.ndarray, taken: list[int]) -> dict[str, int]:
     """The named columns that give no time or label, and no numbers in their first rows."""
     is_used = np.zeros(len(source.names), dtype=bool)
     is_used[layout.columns] = source.kinds[layout.columns] != Kind.OTHER

@@ -1,7 +1,6 @@
 """The one shape that every kind of input is brought to: a table that is read in pieces."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -40,7 +39,7 @@ class Piece(ABC):
     """Each row's line or number in the source. It is worked out only when asked for."""
     share: float
     """Roughly how much of the source has been read by the end of this piece."""
-    numerals: Callable[[int, pa.Array], np.ndarray] | None = field(default=None, kw_only=True)
+    read_numbers: Callable[[int, pa.Array], np.ndarray] | None = field(default=None, kw_only=True)
     """Reads a column's texts as its file spells numbers, such as 1.234,5. NaN for the rest."""
 
     @abstractmethod
@@ -72,10 +71,10 @@ class Piece(ABC):
         if texts:
             found = parse_numbers(pa.concat_arrays(list(texts.values())), missing)
             values[list(texts)], is_word[list(texts)] = (x.reshape(len(texts), -1) for x in found)
-        if self.numerals is None:
+        if self.read_numbers is None:
             return values, is_word
         for at, cells in texts.items():
-            spelled = self.numerals(columns[at], cells)
+            spelled = self.read_numbers(columns[at], cells)
             is_spelled = ~np.isnan(spelled) & (is_word[at] | ~np.isnan(values[at]))
             values[at, is_spelled], is_word[at, is_spelled] = spelled[is_spelled], False
         return values, is_word
@@ -118,34 +117,6 @@ class ArrowPiece(Piece):
 
 
 @dataclass
-class LeftOut:
-    """What reading a file to its end showed, beyond its rows."""
-
-    lines: Counter[str] = field(default_factory=Counter)
-    """How many lines were damaged in each way."""
-    examples: list[tuple[str, str]] = field(default_factory=list)
-    """The reason, and the place and fault, for the first few of them."""
-    notes: list[str] = field(default_factory=list)
-    units: dict[int, str] = field(default_factory=dict)
-    """For columns whose cells had units, the one that their numbers are now in."""
-
-    def reject(self, reason: str, example: str) -> None:
-        self.lines[reason] += 1
-        if self.lines[reason] <= Tally.EXAMPLES_PER_REASON:
-            self.examples.append((reason, example))
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def adopt(self, finished: "LeftOut") -> None:
-        """The findings of one pass, which another pass would only repeat."""
-        self.lines, self.examples = finished.lines, finished.examples
-        for note in finished.notes:
-            self.note(note)
-
-
-@dataclass
 class Source:
     """One frame or file."""
 
@@ -177,7 +148,8 @@ class Source:
     """What the rows below the header say of each column, as far as they go."""
     stated_zone: str = ""
     """What the lines above the header say of the time zone."""
-    left_out: LeftOut = field(default_factory=LeftOut)
+    tally: Tally = field(default_factory=Tally)
+    """What reading it to its end showed, beyond its rows. It counts lines, not readings."""
 
     @property
     def is_file(self) -> bool:

@@ -11,7 +11,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain
 from streamcube.readers.layout import Layout
 from streamcube.readers.source import Kind, Piece, Source
-from streamcube.readers.text.spellings import spelling_of
+from streamcube.readers.text.number_formats import number_format
 
 _REASON = "not a number"
 _COLUMNS_TRIED = 64
@@ -179,6 +179,6 @@ def _is_prose(source: Source, column: int, missing: Sentinels) -> bool:
     """Whether its first cells are varied text, as remarks and serial numbers are."""
     cells = as_text(source.sample(column))
     numbers, words = parse_numbers(cells, missing)
-    texts = [text for text in cells.filter(words).to_pylist() if not spelling_of(text.strip())]
+    texts = [text for text in cells.filter(words).to_pylist() if not number_format(text.strip())]
     others = int(np.count_nonzero(words | ~np.isnan(numbers))) - len(texts)
     return len(set(texts)) >= 3 and len(texts) >= 3 * others > 0

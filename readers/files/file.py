@@ -14,8 +14,8 @@ from typing import IO, Any
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers.errors import reading
+from streamcube.readers.files.decoding import unicode_encoding
 from streamcube.readers.source import Piece, Source
-from streamcube.readers.text.encodings import unicode_encoding
 
 OPENING_BYTES = 1 << 16
 _OPENING_LINES = 20

@@ -16,7 +16,7 @@ from streamcube.readers.source import Source
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """One ingest, of any number of files."""
 
     options: Options
@@ -51,7 +51,7 @@ class Format:
     """What help and messages call it."""
     recognises: Callable[[File], bool]
     """Judges by the file's content: its `opening`, `opening_text` or `opening_lines`."""
-    read: Callable[[File, Request], Sequence[Source]]
+    read: Callable[[File, ReadRequest], Sequence[Source]]
     """Gives the file's tables. Their times, labels and measures are found as in any other."""
     suffixes: tuple[str, ...] = ()
     """The usual ones, in lower case. A file of a folder that has one is never skipped."""

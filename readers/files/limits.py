@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from streamcube.readers.errors import TooLarge
+from streamcube.readers.errors import FileTooLarge
 
 BYTES_PER_CELL = 8
 """The least that a cell counts for, however well it is packed."""
@@ -42,7 +42,7 @@ class SizeLimit:
 
     def check(self, size: int, name: str) -> None:
         if self.bytes is not None and size > self.bytes:
-            raise TooLarge(
+            raise FileTooLarge(
                 f"{name} unpacks to more than the limit of {self.bytes:,} bytes. "
                 "Send it in smaller parts."
             )

@@ -9,7 +9,7 @@ from streamcube.cube.wording import quoted
 from streamcube.readers.files import archives, paths
 from streamcube.readers.files.archives import Member
 from streamcube.readers.files.file import OPENING_BYTES, File
-from streamcube.readers.files.format import FORMATS, Format, Request
+from streamcube.readers.files.format import FORMATS, Format, ReadRequest
 from streamcube.readers.source import Source
 
 Shares = Iterator[tuple[Source, float]]
@@ -29,7 +29,9 @@ _WEB_PAGE = re.compile(r"(?i)<(?:!doctype html|html|body|title|h1)")
 _TITLE = re.compile(r"(?is)<title[^>]*>\s*([^<]{1,100})")
 
 
-def sources_in(file: File, request: Request, members: str | None = None, layers: int = 0) -> Shares:
+def sources_in(
+    file: File, request: ReadRequest, members: str | None = None, layers: int = 0
+) -> Shares:
     """Each table with its share of the file. `members` is a pattern for those of an archive."""
     if layers > _MOST_LAYERS:
         raise StreamCubeError(f"{file.name} is packed too many times over. Unpack it first.")
@@ -74,7 +76,7 @@ def _refusal(file: File) -> str | None:
     return f"a web page{titled}. If a download failed, try it again; else export the data as CSV."
 
 
-def _read(file: File, format: Format, request: Request) -> Shares:
+def _read(file: File, format: Format, request: ReadRequest) -> Shares:
     for option in () if format.takes_text_options else ("header", "skip", "separator"):
         if getattr(request.options, option):
             raise StreamCubeError(f"{option}= is for text files, and {file.name} is {format.name}.")
@@ -83,7 +85,7 @@ def _read(file: File, format: Format, request: Request) -> Shares:
         yield source if source.path else file.owning(source), 1 / len(sources)
 
 
-def _decompressed(file: File, packing: str, request: Request) -> File:
+def _decompressed(file: File, packing: str, request: ReadRequest) -> File:
     """Lines are read straight from gzip, which spares a large file's room on disk."""
     if packing == "gzip" and not request.limit.is_set:
         inner = replace(file, is_gzipped=True)
@@ -93,7 +95,7 @@ def _decompressed(file: File, packing: str, request: Request) -> File:
 
 
 def _in_archive(
-    file: File, packing: str, request: Request, pattern: str | None, layers: int
+    file: File, packing: str, request: ReadRequest, pattern: str | None, layers: int
 ) -> Shares:
     with archives.members(file, packing, request.limit) as members:
         # A workbook, for one, is a zip archive.
@@ -112,7 +114,7 @@ def _in_archive(
 
 
 def _chosen(
-    members: list[Member], pattern: str | None, file: File, request: Request
+    members: list[Member], pattern: str | None, file: File, request: ReadRequest
 ) -> list[tuple[Member, dict[str, str]]]:
     members = sorted(members, key=lambda member: paths.natural(member.name))
     names = [member.name for member in members]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import Source
 from streamcube.readers.times.columns import find_time
 
@@ -13,14 +13,14 @@ EVERY_PART = "*"
 
 
 @dataclass(frozen=True)
-class Part:
+class FilePart:
     name: str
     size: int
     """How many rows of data it seems to have."""
     open: Callable[[], Source]
 
 
-def named(names: Sequence[str], noun: str, file: File, request: Request) -> str | None:
+def named(names: Sequence[str], noun: str, file: File, request: ReadRequest) -> str | None:
     """The one that the option `sheet` names, if it names one."""
     wanted = request.options.sheet
     if wanted is None or wanted == EVERY_PART:
@@ -32,7 +32,7 @@ def named(names: Sequence[str], noun: str, file: File, request: Request) -> str 
     raise StreamCubeError(f"In {file.name}: {unknown(noun, wanted, names)}")
 
 
-def chosen(parts: list[Part], noun: str, file: File, request: Request) -> list[Source]:
+def chosen(parts: list[FilePart], noun: str, file: File, request: ReadRequest) -> list[Source]:
     """Smaller parts that have no time are remarks. Of the others, only the user may choose."""
     timed = [part for part in parts if len(parts) == 1 or _has_time(part, request)]
     smallest = min((part.size for part in timed), default=max(part.size for part in parts))
@@ -53,7 +53,7 @@ def chosen(parts: list[Part], noun: str, file: File, request: Request) -> list[S
     return [tables[0].open()]
 
 
-def _has_time(part: Part, request: Request) -> bool:
+def _has_time(part: FilePart, request: ReadRequest) -> bool:
     try:
         source = part.open()
         return request.options.start is not None or bool(

@@ -33,7 +33,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES_NOTED = 5
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     path: Path
     labels: dict[str, str]
     members: str | None = None
@@ -42,7 +42,7 @@ class Found(NamedTuple):
 
 def expand(
     patterns: Sequence[str | os.PathLike[str]], label_names: Collection[str], tally: Tally
-) -> list[Found]:
+) -> list[FoundFile]:
     """The files in the order given, each pattern's in natural order, with their labels."""
     if not patterns:
         raise StreamCubeError("The list of paths is empty.")
@@ -50,12 +50,12 @@ def expand(
     return [file for pattern in expanded for file in _files(pattern, label_names, tally)]
 
 
-def _files(pattern: str, label_names: Collection[str], tally: Tally) -> list[Found]:
+def _files(pattern: str, label_names: Collection[str], tally: Tally) -> list[FoundFile]:
     if os.path.isfile(pattern):
-        return [Found(Path(pattern), {})]
+        return [FoundFile(Path(pattern), {})]
     if os.path.isdir(pattern):
         names = _in_folder(Path(pattern), tally)
-        found = [Found(Path(pattern, name), _partitions(name, label_names)) for name in names]
+        found = [FoundFile(Path(pattern, name), _partitions(name, label_names)) for name in names]
     else:
         found = _matching(pattern) or _in_archives(Path(pattern))
     if not found:
@@ -64,7 +64,7 @@ def _files(pattern: str, label_names: Collection[str], tally: Tally) -> list[Fou
     return sorted(found, key=lambda file: natural(str(file.path)))
 
 
-def _matching(pattern: str) -> list[Found]:
+def _matching(pattern: str) -> list[FoundFile]:
     found = [] if re.search(_PLACEHOLDER, pattern) else _by_glob(pattern)
     # Brackets are a set of characters to glob, but may as well be part of a folder's name.
     found = found or _by_pattern(Path(pattern).as_posix())
@@ -72,7 +72,7 @@ def _matching(pattern: str) -> list[Found]:
     return [file for file in found if not file.path.name.startswith("~$")]
 
 
-def _in_archives(pattern: Path) -> list[Found]:
+def _in_archives(pattern: Path) -> list[FoundFile]:
     for outer in pattern.parents:
         is_archive = re.search(r"(?i)\.(?:zip|tgz|tar(?:\.\w+)?)$", outer.name)
         if is_archive and (found := _matching(str(outer))):
@@ -126,18 +126,18 @@ def _is_document(name: str) -> bool:
     return bool(_README.search(name) or (_DOCUMENT.search(name) and not format_by_suffix(name)))
 
 
-def _by_glob(pattern: str) -> list[Found]:
+def _by_glob(pattern: str) -> list[FoundFile]:
     names = glob.glob(pattern, recursive=True)
-    return [Found(Path(name), {}) for name in names if os.path.isfile(name)]
+    return [FoundFile(Path(name), {}) for name in names if os.path.isfile(name)]
 
 
-def _by_pattern(pattern: str) -> list[Found]:
+def _by_pattern(pattern: str) -> list[FoundFile]:
     wildcard = "".join(
         glob.escape(token) if position % 2 == 0 else token if token in _WILDCARDS else "?*"
         for position, token in enumerate(_TOKEN.split(pattern))
     )
     matches = [(file.path, match(pattern, file.path.as_posix())) for file in _by_glob(wildcard)]
-    return [Found(path, labels) for path, labels in matches if labels is not None]
+    return [FoundFile(path, labels) for path, labels in matches if labels is not None]
 
 
 def match(pattern: str, name: str) -> dict[str, str] | None:

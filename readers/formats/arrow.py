@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from streamcube.readers.errors import reading
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.frames.arrow_tables import arrow_source
 from streamcube.readers.source import Source
@@ -32,7 +32,7 @@ def _recognises(file: File) -> bool:
     return file.opening.startswith(_FILE_MARK + b"\0\0") or bool(_STREAM_MARK.match(file.opening))
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     is_stream = not file.opening.startswith(_FILE_MARK)
     with reading_arrow(file, "Arrow"), pa.OSFile(str(file.stored)) as opened:
         if request.limit.is_set:
@@ -63,7 +63,7 @@ def reading_arrow(file: File, kind: str) -> AbstractContextManager[None]:
     return reading(file.name, kind, pa.ArrowException, *_DAMAGE)
 
 
-def checked_size(batch: pa.RecordBatch, file: File, request: Request) -> pa.RecordBatch:
+def checked_size(batch: pa.RecordBatch, file: File, request: ReadRequest) -> pa.RecordBatch:
     """The batch, unless it is an upload's and would grow too large."""
     if request.limit.is_set:
         request.limit.check(sum(map(_spread_bytes, batch.columns)), file.name)

@@ -14,20 +14,19 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers import source as sources
-from streamcube.readers.cells import NUMBER, flags
+from streamcube.readers.cells import NUMBER, as_mask
+from streamcube.readers.files.decoding import TextFile
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import Format, declare
 from streamcube.readers.options import Options
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
 from streamcube.readers.text import parsing
-from streamcube.readers.text.body import Row
-from streamcube.readers.text.decoding import TextFile
+from streamcube.readers.text.data_rows import Row
 from streamcube.readers.text.dialect import sniff
-from streamcube.readers.text.numerals import Cells, Numerals
-from streamcube.readers.text.parsing import ColumnParser, GridParser, Misfit
-from streamcube.readers.text.sections import Sections
-from streamcube.readers.text.sieve import Sieve
-from streamcube.readers.times.hints import zone_among
+from streamcube.readers.text.number_reader import Cells, NumberReader
+from streamcube.readers.text.parsing import ColumnParser, GridParser, Parser
+from streamcube.readers.text.row_filter import RowFilter
+from streamcube.readers.times.zones import zone_among
 
 _MOST_BYTES_PER_CELL = 16
 _SAMPLE_CELLS = 200_000
@@ -36,7 +35,7 @@ _COLUMNS_TOLD_APART = 256
 
 def source_of(file: File, options: Options, name: str) -> Source:
     """`name` is what messages call the file."""
-    return _Table(TextFile(file, name), options).source
+    return _TextTable(TextFile(name, file.open, file.encoding), options).source
 
 
 def _stated_zone(above: list[Row]) -> str:
@@ -50,7 +49,7 @@ def _stated_zone(above: list[Row]) -> str:
     return zone_among(fields, (row.text for row in above))
 
 
-class _Table:
+class _TextTable:
     def __init__(self, file: TextFile, options: Options) -> None:
         self._file = file
         self._options = options
@@ -71,7 +70,7 @@ class _Table:
             index=frozenset(range(head.index_columns)),
             is_text=True,
             units=head.units,
-            stated_zone=_stated_zone(head.passed_over),
+            stated_zone=_stated_zone(head.skipped),
         )
         if options.start is not None and first_rows and set(first_rows[0]) == {"-"}:
             self._check_row_of_dashes()
@@ -89,7 +88,7 @@ class _Table:
 
     def _kinds(self, mark: str) -> np.ndarray:
         pattern = NUMBER.replace(r"\.", re.escape(mark))
-        fits = flags(pc.match_substring_regex(self._sample, pattern)) | self._is_gap
+        fits = as_mask(pc.match_substring_regex(self._sample, pattern)) | self._is_gap
         numeric = fits.reshape(-1, self._dialect.width).all(axis=0)
         return np.where(numeric, Kind.DOUBLE, Kind.OTHER).astype(np.uint8)
 
@@ -100,34 +99,37 @@ class _Table:
         sampled = np.flatnonzero(np.tile(free, len(self._sample) // len(free)))
 
         def everything() -> Iterator[Cells]:
-            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._sieve(())):
+            for piece in self._pass(np.zeros_like(self.source.kinds), ".", self._row_filter(())):
                 yield piece.texts(columns), np.repeat(columns, len(piece))
 
-        numerals = Numerals(
+        number_reader = NumberReader(
             self.source,
             self._options,
             self._dialect.splitter.separator,
             (self._sample.take(sampled), np.minimum(sampled % len(free), _COLUMNS_TOLD_APART)),
             everything,
         )
-        mark, sieve = numerals.mark or ".", self._sieve(typed)
+        mark, row_filter = number_reader.mark or ".", self._row_filter(typed)
         kinds = self.source.kinds if mark == "." else self._kinds(mark)
-        kinds = np.where(free & bool(numerals.mark), kinds, Kind.OTHER).astype(np.uint8)
-        for piece in self._pass(kinds, mark, sieve):
-            piece.numerals = numerals.read
+        kinds = np.where(free & bool(number_reader.mark), kinds, Kind.OTHER).astype(np.uint8)
+        for piece in self._pass(kinds, mark, row_filter):
+            piece.read_numbers = number_reader.read
             yield piece
-        self.source.left_out.adopt(sieve.finish())
+        # Another pass may have been made meanwhile, and would only repeat what this one found.
+        found, tally = row_filter.finish(), self.source.tally
+        tally.reasons, tally.examples = found.reasons, found.examples
+        for note in found.notes:
+            tally.note(note)
         if self._file.detected:
-            self.source.left_out.note(
+            tally.note(
                 f"{self._file.name} is not UTF-8 and was read as Windows-1252. "
-                "If its labels look wrong, give encoding=."
+                "If its labels kind wrong, give encoding=."
             )
 
-    def _sieve(self, typed: Collection[int]) -> Sieve:
-        name, dialect = self._file.name, self._dialect
-        return Sieve(name, dialect, self._options, Sections(name, dialect.head, typed))
+    def _row_filter(self, typed: Collection[int]) -> RowFilter:
+        return RowFilter(self._file.name, self._dialect, self._options, typed)
 
-    def _pass(self, kinds: np.ndarray, mark: str, sieve: Sieve) -> Iterator[Piece]:
+    def _pass(self, kinds: np.ndarray, mark: str, row_filter: RowFilter) -> Iterator[Piece]:
         # Arrow builds a search tree of these for every column, so list only the likely ones.
         seen = self._sample.filter(self._is_gap).unique().to_pylist()
         gaps = list({"", *seen, *self._options.missing.texts})
@@ -139,11 +141,17 @@ class _Table:
             if not chunk:
                 return
             lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
-            piece, rest = self._as_it_is(parser, chunk, line, lines, share), b""
+            piece, rest = None, b""
+            last = chunk[chunk.rfind(b"\n", 0, -1) + 1 : -1]
+            if self._dialect.splitter.is_closed(last.decode()):
+                # The quick way, which works if every line is a row.
+                piece = parser.parse(
+                    chunk, sources.counted_from(line, lines), share, filtered=False
+                )
             if piece is None:
-                rows, positions, text = sieve.rows_in(chunk.decode(), line, final)
-                piece, rest = self._sifted(parser, rows, positions, share), text.encode()
-            if piece is not None and (piece := sieve.without_strays(piece)) is not None:
+                rows, positions, text = row_filter.rows_in(chunk.decode(), line, final)
+                piece, rest = self._parse_rows(parser, rows, positions, share), text.encode()
+            if piece is not None and (piece := row_filter.without_strays(piece)) is not None:
                 yield piece
             line += lines - rest.count(b"\n")
 
@@ -160,29 +168,15 @@ class _Table:
                 yield self._dialect.splitter.regular(chunk), share
         yield b"", 1.0
 
-    def _as_it_is(
-        self, parser: ColumnParser | GridParser, chunk: bytes, line: int, lines: int, share: float
-    ) -> Piece | None:
-        """The quick way, if every line is a row."""
-        last = chunk[chunk.rfind(b"\n", 0, -1) + 1 : -1]
-        if not self._dialect.splitter.is_closed(last.decode()):
-            return None
-        try:
-            return parser.parse(chunk, sources.counted_from(line, lines), share, sifted=False)
-        except Misfit:
-            return None
-
-    def _sifted(
-        self, parser: ColumnParser | GridParser, rows: list[str], lines: np.ndarray, share: float
+    def _parse_rows(
+        self, parser: Parser, rows: list[str], lines: np.ndarray, share: float
     ) -> Piece | None:
         if not rows:
             return None
-        try:
-            return parser.parse("\n".join([*rows, ""]).encode(), lambda: lines, share, sifted=True)
-        except Misfit as misfit:
-            raise StreamCubeError(
-                f"Cannot read {self._file.name} as CSV from line {lines[0]} on: {misfit}"
-            ) from misfit
+        piece = parser.parse("\n".join([*rows, ""]).encode(), lambda: lines, share, filtered=True)
+        if piece is None:
+            raise StreamCubeError(f"Cannot read {self._file.name} as CSV from line {lines[0]} on.")
+        return piece
 
 
 declare(

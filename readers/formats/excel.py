@@ -16,14 +16,14 @@ from streamcube.cube.names import folded
 from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers.files import parts
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.isolation import CannotIsolate, Crashed
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import delimited
-from streamcube.readers.formats.excel_loader import Rows, Sheet, list_sheets, load_sheets
+from streamcube.readers.formats.excel_loader import Rows, Worksheet, list_sheets, load_sheets
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
-from streamcube.readers.text.spellings import spelling_of
+from streamcube.readers.text.number_formats import number_format
 
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _LEAST_MEMORY = 1 << 29
@@ -41,10 +41,10 @@ def _recognises(file: File) -> bool:
     return file.opening.startswith(b"\xd0\xcf\x11\xe0")
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     sheets = _load(file, request)
     found = [
-        parts.Part(name, _data_rows(rows), cache(partial(_source, name, rows, file, request)))
+        parts.FilePart(name, _data_rows(rows), cache(partial(_source, name, rows, file, request)))
         for name, (rows, _) in sheets.items()
         if any(cell != "" for row in rows for cell in row)
     ]
@@ -58,7 +58,7 @@ def _read(file: File, request: Request) -> list[Source]:
     return sources
 
 
-def _load(file: File, request: Request) -> dict[str, Sheet]:
+def _load(file: File, request: ReadRequest) -> dict[str, Worksheet]:
     """The sheet that is asked for, or else the visible ones."""
     limit, call = request.limit.bytes, request.children.call
     memory = max(_MEMORY_PER_UPLOADED_BYTE * limit if limit else free_memory(), _LEAST_MEMORY)
@@ -97,7 +97,7 @@ def _data_rows(rows: Rows) -> int:
     return sum(any(map(is_data, row)) for row in rows)
 
 
-def _source(sheet: str, rows: Rows, file: File, request: Request) -> Source:
+def _source(sheet: str, rows: Rows, file: File, request: ReadRequest) -> Source:
     name, options, columns = _shown(sheet, file), request.options, list(zip(*rows, strict=True))
     scratch = ScratchFile()
     with scratch.appending() as raw, io.TextIOWrapper(raw, "utf-8", newline="") as text:
@@ -127,10 +127,10 @@ def _with_decimal_mark(options: Options, rows: Rows) -> Options:
     if options.decimal:
         return options
     texts = {c for row in rows for c in row if isinstance(c, str) and _MARKED_DIGITS.search(c)}
-    spellings = [own for text in texts if (own := spelling_of(text.strip(), any_unit=True))]
-    marks = {spelling.mark for spelling in spellings} - {""}
-    if marks == {","} and any(spelling.either for spelling in spellings):
-        is_shown = any(spelling.grouper == "." for spelling in spellings)
+    forms = [own for text in texts if (own := number_format(text.strip(), any_unit=True))]
+    marks = {form.mark for form in forms} - {""}
+    if marks == {","} and any(form.either for form in forms):
+        is_shown = any(form.grouper == "." for form in forms)
         return replace(options, decimal=",", doubts_thousands=not is_shown)
     return replace(options, decimal=".", doubts_thousands=marks != {"."})
 

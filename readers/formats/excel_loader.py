@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import DamagedFile
+from streamcube.readers.errors import UnreadableFile
 
 Rows = list[list[Any]]
 
@@ -28,7 +28,7 @@ _UNCALCULATED = re.compile(
 _PADDED = re.compile(r"0{2,30}")
 
 
-class Sheet(NamedTuple):
+class Worksheet(NamedTuple):
     rows: Rows
     """The cells from A1 on."""
     faults: list[tuple[str, str]]
@@ -46,7 +46,7 @@ def list_sheets(path: Path, name: str, memory: int) -> dict[str, bool]:
 
 def load_sheets(
     path: Path, name: str, memory: int, sheets: list[str], most_cells: int
-) -> dict[str, Sheet]:
+) -> dict[str, Worksheet]:
     with _opened(path, name, memory) as book:
         return {sheet: _load(book, sheet, path, most_cells) for sheet in sheets}
 
@@ -74,10 +74,10 @@ def _opened(path: Path, name: str, memory: int) -> Iterator[Any]:
     except BaseException as error:  # A panic in calamine is no Exception.
         if isinstance(error, calamine.PasswordError) or _ENCRYPTED in path.read_bytes():
             raise StreamCubeError(f"{name} is encrypted. Save it without a password.") from None
-        raise DamagedFile(f"Cannot read {name} as a workbook; is it complete? {error}") from None
+        raise UnreadableFile(f"Cannot read {name} as a workbook; is it complete? {error}") from None
 
 
-def _load(book: Any, name: str, path: Path, most_cells: int) -> Sheet:
+def _load(book: Any, name: str, path: Path, most_cells: int) -> Worksheet:
     from python_calamine import CalamineError, MergedCellsNotSupported, XmlError, ZipError
 
     try:
@@ -101,7 +101,7 @@ def _load(book: Any, name: str, path: Path, most_cells: int) -> Sheet:
             if not (is_alone and left <= (sheet.start or (0, 0))[1]):
                 for row in rows[top : bottom + 1]:
                     row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
-    return Sheet(rows, faults)
+    return Worksheet(rows, faults)
 
 
 def _take_errors(rows: Rows) -> list[tuple[str, str]]:

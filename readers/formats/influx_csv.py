@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.source import Source, rows_per_piece
-from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
+from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
 
 _OPENING = re.compile(
     r'"?#(?:datatype|group|default|constant)"? ?([,;\t])|#(?:datatype|constant) \w+([,;\t])'
@@ -49,7 +49,7 @@ def _separator(line: str) -> str | None:
 
 
 @dataclass
-class _Block:
+class _CsvBlock:
     """A header with its annotations, and some of the rows under it."""
 
     annotations: dict[str, list[str]] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class _Block:
     lines: list[int] = field(default_factory=list)
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     readings = InfluxReadings(file, request)
     with file.text() as text:
         separator = request.options.separator or next(filter(None, map(_separator, text)), ",")
@@ -84,8 +84,8 @@ def _records(text: IO[str], separator: str, file: File) -> Iterator[tuple[int, l
         ) from error
 
 
-def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_Block]:
-    block, after_blank, most = _Block(), False, 0
+def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_CsvBlock]:
+    block, after_blank, most = _CsvBlock(), False, 0
     for line, cells in records:
         if not any(cells):
             after_blank = True
@@ -96,7 +96,7 @@ def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_B
                 yield block
             is_same = not is_annotation and cells == block.header
             is_remark = is_annotation and not cells[0].startswith((*_ANNOTATIONS, "#constant"))
-            block = _continued(block) if is_same or is_remark else _Block()
+            block = _continued(block) if is_same or is_remark else _CsvBlock()
             if is_same:
                 continue
         if is_annotation:
@@ -116,17 +116,17 @@ def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_B
         yield block
 
 
-def _continued(block: _Block) -> _Block:
-    return _Block(block.annotations, block.constants, block.header)
+def _continued(block: _CsvBlock) -> _CsvBlock:
+    return _CsvBlock(block.annotations, block.constants, block.header)
 
 
-def _is_header(cells: list[str], block: _Block, after_blank: bool) -> bool:
+def _is_header(cells: list[str], block: _CsvBlock, after_blank: bool) -> bool:
     if cells[1:3] in (["result", "table"], ["tags", "time"]) or cells == block.header:
         return True
     return after_blank and ("_time" in cells or "reference" in cells[1:3])
 
 
-def _annotate(block: _Block, cells: list[str], place: str) -> None:
+def _annotate(block: _CsvBlock, cells: list[str], place: str) -> None:
     # In a file made for `influx write`, the first column's annotation follows a space.
     name, _, first = cells[0].partition(" ")
     if name in _UNSUPPORTED:
@@ -137,7 +137,7 @@ def _annotate(block: _Block, cells: list[str], place: str) -> None:
         block.annotations[name] = [first, *cells[1:]]
 
 
-def _fitted(cells: list[str], block: _Block, line: int, file: File) -> list[str]:
+def _fitted(cells: list[str], block: _CsvBlock, line: int, file: File) -> list[str]:
     width = len(block.header)
     if any(cells[width:]) or any(block.header[len(cells) :]):
         raise StreamCubeError(
@@ -147,7 +147,7 @@ def _fitted(cells: list[str], block: _Block, line: int, file: File) -> list[str]
     return (cells + [""] * width)[:width]
 
 
-def _table(block: _Block, separator: str, file: File) -> Table:
+def _table(block: _CsvBlock, separator: str, file: File) -> InfluxTable:
     names = [name.strip() for name in block.header]
     if list(filter(None, names)) == ["error", "reference"]:
         raise file.failed_query(block.rows[0][names.index("error")])
@@ -173,7 +173,7 @@ def _table(block: _Block, separator: str, file: File) -> Table:
     if names[:3] == ["name", "tags", "time"]:
         types |= {"name": "measurement", "tags": "packed"}
         grouped += ["tags"] * pc.any(pc.not_equal(columns["tags"], "")).as_py()
-    return Table(columns, f"{file.name}, line", np.array(block.lines), types, grouped)
+    return InfluxTable(columns, f"{file.name}, line", np.array(block.lines), types, grouped)
 
 
 declare(Format("InfluxDB CSV", _recognises, _read, by_lines=True, takes_text_options=True))

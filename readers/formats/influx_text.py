@@ -17,10 +17,10 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.formats import delimited
 from streamcube.readers.source import Source, rows_per_piece
-from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
+from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
 
 _OPENING = re.compile(r"(?m)^name: .*\n(?:tags: .*\n)?time[ \t].*\n-+[ \t]+-")
 _TAG = re.compile(r"(?:^|, )([^=,]+)=(.*?)(?=, [^=,]+=|$)")
@@ -28,7 +28,7 @@ _TIMED = re.compile(r"-?\d")
 
 
 @dataclass
-class _Block:
+class _PrintedBlock:
     name: str
     tags: dict[str, str] = field(default_factory=dict)
     header: str = ""
@@ -42,7 +42,7 @@ def _recognises(file: File) -> bool:
     return _OPENING.search("\n".join(file.opening_lines)) is not None
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     options = request.options
     if options.header or options.skip or options.separator:
         return [delimited.source_of(file, options, file.name)]
@@ -58,7 +58,7 @@ def _tags(line: str) -> dict[str, str]:
     return dict(_TAG.findall(line.removeprefix("tags: ")))
 
 
-def _blocks(text: Iterable[str], file: File) -> Iterator[_Block]:
+def _blocks(text: Iterable[str], file: File) -> Iterator[_PrintedBlock]:
     """A long block comes in several parts."""
     block = None
     for number, written in enumerate(text, 1):
@@ -67,7 +67,7 @@ def _blocks(text: Iterable[str], file: File) -> Iterator[_Block]:
             raise file.failed_query(line)
         if line.startswith("name: "):
             yield from filter(None, [block])
-            block = _Block(line.removeprefix("name: "))
+            block = _PrintedBlock(line.removeprefix("name: "))
         elif block is None or not line or line.startswith(">"):  # The prompt, with a query.
             continue
         elif block.starts and _TIMED.match(line):
@@ -93,7 +93,7 @@ def _cells(line: str, starts: list[int]) -> list[str]:
     return [line[begin:end].strip() for begin, end in itertools.pairwise([*starts, len(line)])]
 
 
-def _table(block: _Block, file: File) -> Table:
+def _table(block: _PrintedBlock, file: File) -> InfluxTable:
     names = _cells(block.header, block.starts)
     rows = [_cells(line, block.starts) for line in block.rows.values()]
     for number, row in zip(block.rows, rows, strict=True):
@@ -103,7 +103,9 @@ def _table(block: _Block, file: File) -> Table:
     tags = block.tags | {"_measurement": block.name}
     columns |= {name: pa.repeat(text, len(rows)) for name, text in tags.items()}
     lines = np.array(list(block.rows))
-    return Table(columns, f"{file.name}, line", lines, dict.fromkeys(tags, "tag"), [*block.tags])
+    return InfluxTable(
+        columns, f"{file.name}, line", lines, dict.fromkeys(tags, "tag"), [*block.tags]
+    )
 
 
 def _misfit(file: File, line: int) -> StreamCubeError:

@@ -12,13 +12,13 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import text_of
 from streamcube.readers.files import parts
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns, Record
 from streamcube.readers.frames.arrow_tables import table_source
 from streamcube.readers.source import Source
 from streamcube.readers.tagged import influx_json, prometheus
-from streamcube.readers.times.hints import zone_among
+from streamcube.readers.times.zones import zone_among
 
 _OPENING = re.compile(
     r"(?:(?:#|//|```).*\n\s*)*+"  # No JSON, but this reader can best say so.
@@ -29,7 +29,7 @@ _ERROR_KEYS = {"error", "errors", "message", "detail"}
 _ERROR_DETAILS = {"status", "code", "errorType", "statusCode", "reason", "warnings", "traceID"}
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     with json_tables.making_tables(file):
         documents = _documents(file)
         for document in documents:
@@ -76,7 +76,7 @@ def _as_one(documents: list[Any]) -> Any:
     return [record for page in documents for record in page] if is_paged else documents
 
 
-def _tables(document: Any, file: File, request: Request) -> list[Source]:
+def _tables(document: Any, file: File, request: ReadRequest) -> list[Source]:
     if isinstance(document, dict) and document.keys() == {"schema", "data"}:
         document = _without_row_numbers(document["data"])
     tables = json_tables.tables_in(document, request.options.header)
@@ -85,7 +85,7 @@ def _tables(document: Any, file: File, request: Request) -> list[Source]:
     if (wanted := parts.named(list(tables), "list", file, request)) is not None:
         tables = {wanted: tables[wanted]}
     found = [
-        parts.Part(place, _rows(columns), partial(_source, columns, around, file, request))
+        parts.FilePart(place, _rows(columns), partial(_source, columns, around, file, request))
         for place, (columns, around) in tables.items()
     ]
     return parts.chosen(found, "list", file, request)
@@ -103,7 +103,7 @@ def _rows(columns: Columns) -> int:
     return len(next(iter(columns.values())))
 
 
-def _source(columns: Columns, around: Record, file: File, request: Request) -> Source:
+def _source(columns: Columns, around: Record, file: File, request: ReadRequest) -> Source:
     """Single values beside the table are columns only if they are labels."""
     columns, beside = (json_tables.with_short_names(each, request) for each in (columns, around))
     for name, value in beside.items():

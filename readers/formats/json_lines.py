@@ -15,7 +15,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers import source as sources
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns
@@ -41,7 +41,7 @@ def _recognises(file: File) -> bool:
     return bool(second) and not (prometheus.is_answer(record) or influx_json.is_answer(record))
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     scratch, chunks = ScratchFile(), 0
     samples: Columns = {}
     size = sources.PIECE_CELLS * BYTES_PER_CELL
@@ -137,7 +137,7 @@ def _is_exact_as_float(cells: pa.Array) -> bool:
 
 
 def _by_python(
-    chunk: bytes, first: int, file: File, request: Request
+    chunk: bytes, first: int, file: File, request: ReadRequest
 ) -> tuple[Columns, np.ndarray]:
     records, lines = [], []
     texts = chunk.split(b"\n")

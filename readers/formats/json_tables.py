@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import text_of
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.times.columns import is_time_name
 
 Columns = dict[str, pa.Array]
@@ -228,7 +228,7 @@ def making_tables(file: File) -> Iterator[None]:
         ) from error
 
 
-def with_short_names(columns: dict[str, Any], request: Request) -> dict[str, Any]:
+def with_short_names(columns: dict[str, Any], request: ReadRequest) -> dict[str, Any]:
     """A nested key is named like "tags.room", unless its last step alone is what is looked for."""
     options, names = request.options, list(columns)
     lasts = [name.rpartition(".")[2] for name in names]

@@ -4,18 +4,16 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers import source as sources
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.tagged import line_protocol, line_scanner
 from streamcube.readers.tagged.line_protocol import Parsed
-from streamcube.readers.tagged.points import Points
-from streamcube.readers.tagged.readings import TaggedReadings
+from streamcube.readers.tagged.sources import Points, TaggedReadings
 
 _STATEMENT = re.compile(rb"(?m)^(?:CREATE (?:DATABASE|RETENTION POLICY) .*|writing out .*)$")
 _LAST_STAMPS = re.compile(rb" (\d+)[ \t]*\n[^\n]* (\d+)\Z")
@@ -38,7 +36,7 @@ def _recognises(file: File) -> bool:
     return any(matching) and (matching[0] + sum(matching)) * 2 > len(points)
 
 
-def _read(file: File, request: Request) -> list[sources.Source]:
+def _read(file: File, request: ReadRequest) -> list[sources.Source]:
     gathered = (Points if request.options.of_events else TaggedReadings)(file, request)
     first_fault, strings, is_empty = None, 0, True
     for parsed, line in _parsed_chunks(file, request):
@@ -61,7 +59,7 @@ def _read(file: File, request: Request) -> list[sources.Source]:
     return [gathered.source()]
 
 
-def _parsed_chunks(file: File, request: Request) -> Iterator[tuple[Parsed, int]]:
+def _parsed_chunks(file: File, request: ReadRequest) -> Iterator[tuple[Parsed, int]]:
     """Each with the number of its first line. The first timestamps settle the precision."""
     size = max(1 << 10, sources.PIECE_CELLS * BYTES_PER_CELL)
     precision, waiting = None, b""
@@ -129,15 +127,8 @@ def _add_points(parsed: Parsed, first_line: int, points: Points) -> None:
 
 def _add(parsed: Parsed, first_line: int, readings: TaggedReadings) -> None:
     table = parsed.table
-    measurement, field = (table[name].chunk(0) for name in ("measurement", "field"))
-    measurements, fields = measurement.dictionary.to_pylist(), field.dictionary.to_pylist()
-    shape = (len(measurements), len(fields), len(parsed.tag_sets))
-    parts = (measurement.indices.to_numpy(), field.indices.to_numpy(), table["tag_set"].to_numpy())
-    codes, distinct = pd.factorize(np.ravel_multi_index(parts, shape))
-    numbers = [
-        readings.series(measurements[m], fields[f], parsed.tag_sets[t])
-        for m, f, t in np.transpose(np.unravel_index(distinct, shape)).tolist()
-    ]
+    keys, codes = line_protocol.series_in(table, parsed.tag_sets)
+    numbers = [readings.series(measurement, name, dict(tags)) for measurement, name, tags in keys]
     times = table["time"].cast(pa.int64()).to_numpy()
     lines = table["line"].to_numpy() + (first_line - 1)
     readings.add(np.array(numbers)[codes], times, table["value"].to_numpy(), lines)

@@ -19,7 +19,7 @@ from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers.errors import reading
 from streamcube.readers.files import parts
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import netcdf_checks, netcdf_conventions
 from streamcube.readers.frames import xarray_objects
@@ -33,7 +33,7 @@ def _recognises(file: File) -> bool:
     return file.opening.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"))
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     if file.opening.startswith(b"CDF"):
         netcdf_checks.refuse_truncated(file)
     else:
@@ -71,7 +71,7 @@ def _in_library(file: File) -> Iterator[None]:
         yield
 
 
-def _groups(file: File, request: Request) -> list[str]:
+def _groups(file: File, request: ReadRequest) -> list[str]:
     """Those that have more than single values and coordinates."""
     import netCDF4
 
@@ -104,7 +104,7 @@ def _open(file: File, group: str) -> Any:
 
 
 @contextmanager
-def _opened(file: File, group: str, request: Request) -> Iterator[tuple[list[Source], Any]]:
+def _opened(file: File, group: str, request: ReadRequest) -> Iterator[tuple[list[Source], Any]]:
     with _in_library(file):
         raw = _open(file, group)
     try:
@@ -120,7 +120,7 @@ def _opened(file: File, group: str, request: Request) -> Iterator[tuple[list[Sou
             raw.close()
 
 
-def _of_group(file: File, group: str, request: Request) -> list[Source]:
+def _of_group(file: File, group: str, request: ReadRequest) -> list[Source]:
     def pieces(position: int, typed: Collection[int]) -> Iterator[Piece]:
         with _opened(file, group, replace(request, tally=Tally())) as (sources, data):
             own = sources[position].pieces(typed)
@@ -139,7 +139,7 @@ def _of_group(file: File, group: str, request: Request) -> list[Source]:
 
 
 def _within_valid_ranges(
-    piece: Piece, source: Source, data: Any, file: File, request: Request
+    piece: Piece, source: Source, data: Any, file: File, request: ReadRequest
 ) -> Piece:
     columns = [piece.column(column) for column in range(len(source.names))]
     for column, name in enumerate(source.names):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import DamagedFile
+from streamcube.readers.errors import UnreadableFile
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.files.isolation import CannotIsolate, Crashed
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import netcdf_probe
@@ -30,7 +30,7 @@ def refuse_truncated(file: File) -> None:
         except (EOFError, LookupError):
             is_whole = False
     if not is_whole:
-        raise DamagedFile(
+        raise UnreadableFile(
             f"{file.name} is shorter than its NetCDF header says; is it complete? "
             "Copy or download it again."
         )
@@ -92,7 +92,7 @@ def _padded(size: int) -> int:
     return (size + 3) // 4 * 4
 
 
-def refuse_unsafe(file: File, request: Request) -> None:
+def refuse_unsafe(file: File, request: ReadRequest) -> None:
     """For a NetCDF-4 file, which could otherwise hang or end this process."""
     limit = request.limit.bytes
     most_cells = None if limit is None else max(1, limit // BYTES_PER_CELL)
@@ -100,7 +100,7 @@ def refuse_unsafe(file: File, request: Request) -> None:
     try:
         fault = request.children.call(netcdf_probe.probe, path, _PROBE_SECONDS, most_cells)
     except Crashed:
-        raise DamagedFile(
+        raise UnreadableFile(
             f"Cannot read {file.name} as NetCDF: it is damaged, and made the library crash or "
             f"stall for {_PROBE_SECONDS} seconds. Copy or download it again."
         ) from None

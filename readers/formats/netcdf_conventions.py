@@ -11,7 +11,7 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import quoted
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.formats import netcdf_times
 from streamcube.readers.options import Options
 from streamcube.readers.times.columns import is_time_name
@@ -20,7 +20,7 @@ _QUALITY_FLAG = re.compile(r"(?i)qc_(.+)|(.+)_qc")
 _PACKING = ("scale_factor", "add_offset")
 
 
-def prepared(raw: Any, file: File, request: Request) -> tuple[Any, Options, Collection[str]]:
+def prepared(raw: Any, file: File, request: ReadRequest) -> tuple[Any, Options, Collection[str]]:
     """The dataset, and the options and label names to read it with."""
     import xarray as xr
 
@@ -130,7 +130,7 @@ def _with_identifier(data: Any, dimension: Any) -> Any:
 
 
 def _labelled(
-    data: Any, along: set[Any], clocks: list[Any], request: Request
+    data: Any, along: set[Any], clocks: list[Any], request: ReadRequest
 ) -> tuple[Any, list[Any]]:
     asked = request.label_names
     for dimension in set(data.dims) - along:
@@ -155,7 +155,7 @@ def _labelled(
     return data, labels
 
 
-def _without_asides(data: Any, along: set[Any], taken: list[Any], request: Request) -> Any:
+def _without_asides(data: Any, along: set[Any], taken: list[Any], request: ReadRequest) -> Any:
     """Unless they are asked for, drops quality flags and what is no series of the cube."""
     if request.options.measures:
         return data

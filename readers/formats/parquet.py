@@ -17,7 +17,7 @@ from streamcube.cube.machine import cores
 from streamcube.cube.store.scratch import ScratchFile
 from streamcube.readers.cells import is_text
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Format, Request, declare
+from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats.arrow import checked_size, reading_arrow
 from streamcube.readers.frames.arrow_tables import arrow_source
@@ -35,7 +35,7 @@ def _recognises(file: File) -> bool:
     return bool(re.match(rb"PAR1(?![\w ]*[,;\t|])", file.opening))  # No column of a CSV file.
 
 
-def _read(file: File, request: Request) -> list[Source]:
+def _read(file: File, request: ReadRequest) -> list[Source]:
     with _opened(file) as opened:
         schema, rows = opened.schema_arrow, opened.metadata.num_rows
         if request.limit.is_set:

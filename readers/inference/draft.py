@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from streamcube.readers.inference.profiles import Profile
-from streamcube.readers.inference.recipe import Choices, Recipe
+from streamcube.readers.inference.recipe import Choices, CubeRecipe
 from streamcube.readers.inference.sample import Sample
 
 
 @dataclass
 class Draft:
     choices: Choices
-    recipe: Recipe
+    recipe: CubeRecipe
     files: list[Profile]
     """Those that are to be read. The first stands for the layout of all."""
     others: list[Profile]

@@ -14,7 +14,7 @@ from streamcube.readers.inputs import sources_of
 from streamcube.readers.names import is_measure_row
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
-from streamcube.readers.times.numbered import SMALLEST_EPOCH
+from streamcube.readers.times.numeric import SMALLEST_EPOCH
 
 _MOST_HEADER_ROWS = 5
 

@@ -17,7 +17,7 @@ from streamcube.readers.inference import hierarchy
 from streamcube.readers.inference.draft import Draft
 from streamcube.readers.inference.profiles import MOST_MEASURES, is_identifier
 from streamcube.readers.inference.sample import FILE
-from streamcube.readers.labels import read_lookup
+from streamcube.readers.lookups import read_lookup
 from streamcube.readers.names import is_value_name
 
 _ORIGINS = {"file": " (its name)", "folder": " (its name)", "column": " (its heading)"}

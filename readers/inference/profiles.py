@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import Sentinels, as_text, plain
-from streamcube.readers.files.paths import Found
+from streamcube.readers.files.paths import FoundFile
 from streamcube.readers.inference.headers import header_options, opened
 from streamcube.readers.inference.recipe import Assumption, Choices
 from streamcube.readers.names import is_measure_name, is_value_name
 from streamcube.readers.source import Piece, Source
-from streamcube.readers.tagged.readings import TaggedSource
+from streamcube.readers.tagged.sources import TaggedSource
 from streamcube.readers.times.columns import find_time, is_time_name, part_named
 from streamcube.readers.times.dates import looks_like_clock, looks_like_date
 from streamcube.readers.values import is_formatted_number
@@ -125,7 +125,7 @@ def is_identifier(name: str) -> bool:
     return _IDENTIFIER.fullmatch(name) is not None
 
 
-def profile_of(file: Found, choices: Choices) -> Profile:
+def profile_of(file: FoundFile, choices: Choices) -> Profile:
     pattern = str(file.path / (file.members or ""))
     needed, assumptions = header_options(pattern, choices.options)
     profile = Profile(file.path, pattern, choices.options | needed, assumptions)

@@ -43,7 +43,7 @@ class Ingest(NamedTuple):
 
 
 @dataclass
-class Recipe:
+class CubeRecipe:
     """The settings of a cube, and the ingests that fill it."""
 
     title: str

@@ -11,7 +11,7 @@ from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.readers.inference.profiles import Profile
-from streamcube.readers.inference.recipe import Recipe
+from streamcube.readers.inference.recipe import CubeRecipe
 from streamcube.readers.readings import read_readings
 
 FILE = "(file)"
@@ -67,7 +67,7 @@ class Sample:
             self.ranges[batch.measure] = min(low, values.min()), max(high, values.max())
 
 
-def read_sample(files: Sequence[Profile], labels: Sequence[str], recipe: Recipe) -> Sample:
+def read_sample(files: Sequence[Profile], labels: Sequence[str], recipe: CubeRecipe) -> Sample:
     """As attributes, `labels` may be empty or absent without a reading being rejected."""
     schema = Schema.checked(levels=[FILE], unit=recipe.unit, timezone=recipe.timezone)
     in_paths = next(iter(files[0].members.values()))

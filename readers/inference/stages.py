@@ -11,17 +11,17 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import duration, listing, quoted
 from streamcube.readers.errors import AmbiguousDates
-from streamcube.readers.files.paths import Found, expand, stem
+from streamcube.readers.files.paths import FoundFile, expand, stem
 from streamcube.readers.inference import hierarchy, labels, layouts, pace
 from streamcube.readers.inference.draft import Draft
 from streamcube.readers.inference.profiles import Profile, profile_of
-from streamcube.readers.inference.recipe import Choices, Ingest, Recipe
+from streamcube.readers.inference.recipe import Choices, CubeRecipe, Ingest
 from streamcube.readers.inference.sample import Sample, read_sample
 
 _MANY_CLASHES = 0.2
 
 
-def infer(patterns: Sequence[str], choices: Choices) -> Recipe:
+def infer(patterns: Sequence[str], choices: Choices) -> CubeRecipe:
     """Completes what the user said about some files from what is in them."""
     draft = _profile_files(_data_files(patterns), choices)
     recipe = draft.recipe
@@ -47,14 +47,14 @@ def _are_alike(options: dict[str, Any], file: Profile) -> bool:
     return is_same_labelling and options | {"labels": None} == file.options | {"labels": None}
 
 
-def _data_files(patterns: Sequence[str]) -> list[Found]:
+def _data_files(patterns: Sequence[str]) -> list[FoundFile]:
     """As `ingest` finds them, but each once, and without the reports of earlier runs."""
     found = {(file.path.resolve(), file.members): file for file in expand(patterns, (), Tally())}
     files = [file for file in found.values() if file.path.suffix.lower() not in (".html", ".htm")]
     return files or list(found.values())
 
 
-def _profile_files(found: list[Found], choices: Choices) -> Draft:
+def _profile_files(found: list[FoundFile], choices: Choices) -> Draft:
     """Keeps the files that are laid out like most of the data."""
     by_shape: dict[tuple[Any, ...], list[Profile]] = defaultdict(list)
     sizes: Counter[tuple[Any, ...]] = Counter()
@@ -72,7 +72,7 @@ def _profile_files(found: list[Found], choices: Choices) -> Draft:
     files = by_shape.pop(max(sizes, key=lambda shape: (shape[0], sizes[shape])))
     folder = Path(os.path.commonpath([os.path.abspath(file.path) for file in found]))
     title = stem(found[0].path) if len(found) == 1 else folder.name or "readings"
-    recipe = Recipe(title, choices.timezone or "UTC", left_out=list(map(str, errors)))
+    recipe = CubeRecipe(title, choices.timezone or "UTC", left_out=list(map(str, errors)))
     recipe.assumptions = list(dict.fromkeys(each for file in files for each in file.assumptions))
     return Draft(choices, recipe, files, [file for rest in by_shape.values() for file in rest])
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import as_text, texts_of
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import Source
-from streamcube.readers.tagged.influx_tables import InfluxReadings, Table
+from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
 
 
 def is_answer(document: Any) -> bool:
@@ -19,7 +19,7 @@ def is_answer(document: Any) -> bool:
     return isinstance(first, dict) and ("statement_id" in first or "series" in first)
 
 
-def source_of(documents: list[Any], file: File, request: Request) -> Source:
+def source_of(documents: list[Any], file: File, request: ReadRequest) -> Source:
     readings = InfluxReadings(file, request)
     try:
         for result in (each for document in documents for each in document["results"]):
@@ -35,7 +35,7 @@ def source_of(documents: list[Any], file: File, request: Request) -> Source:
     return readings.source()
 
 
-def _table(series: dict[str, Any], file: File) -> Table:
+def _table(series: dict[str, Any], file: File) -> InfluxTable:
     rows, name = series["values"], series.get("name", "")
     cells = dict(zip(series["columns"], zip(*rows, strict=True), strict=True))
     columns = {column: texts_of(own).fill_null("") for column, own in cells.items()}
@@ -46,4 +46,4 @@ def _table(series: dict[str, Any], file: File) -> Table:
     for tag, text in {**series.get("tags", {}), "_measurement": name}.items():
         columns[tag], types[tag] = as_text(pa.repeat(text or "", len(rows))), "tag"
     place, grouped = f"{file.name}, series {name!r}, row", list(series.get("tags", {}))
-    return Table(columns, place, 1 + np.arange(len(rows)), types, grouped)
+    return InfluxTable(columns, place, 1 + np.arange(len(rows)), types, grouped)

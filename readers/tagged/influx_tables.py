@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.cells import distinct_texts, flags, parse_numbers, texts_of
+from streamcube.readers.cells import as_mask, distinct_texts, parse_numbers, texts_of
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.groups import combinations
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision
-from streamcube.readers.tagged.points import Points
-from streamcube.readers.tagged.readings import TaggedReadings
+from streamcube.readers.tagged.sources import Points, TaggedReadings
 
 _BOOKKEEPING = ("", "table", "_start", "_stop")
 _NUMERIC = ("double", "long", "unsignedLong", "boolean", "field")
@@ -25,7 +24,7 @@ _UTC = pa.timestamp("ns", "UTC")
 
 
 @dataclass
-class Table:
+class InfluxTable:
     columns: dict[str, pa.Array]
     """As text, empty where there is no value."""
     counted_in: str
@@ -39,7 +38,7 @@ class Table:
 
 
 class InfluxReadings:
-    def __init__(self, file: File, request: Request) -> None:
+    def __init__(self, file: File, request: ReadRequest) -> None:
         self._file = file
         self._request = request
         self._readings = TaggedReadings(file, request)
@@ -49,7 +48,7 @@ class InfluxReadings:
     def source(self) -> Source:
         return (self._points or self._readings).source()
 
-    def add(self, table: Table) -> None:
+    def add(self, table: InfluxTable) -> None:
         time = self._time_column(table)
         times, timed = _times(table, time)
         if self._points:
@@ -68,7 +67,7 @@ class InfluxReadings:
                 numbers[code] = self._readings.series(measurement, full or "value", own_tags)
             self._readings.add(numbers[codes[kept]], times[kept], values[kept], table.rows[kept])
 
-    def _time_column(self, table: Table) -> str:
+    def _time_column(self, table: InfluxTable) -> str:
         dated = [name for name, kind in table.types.items() if kind.startswith("dateTime")]
         dated = [name for name in dated if name not in _BOOKKEEPING]
         for name in self._request.options.time or ("_time", "time", *dated[-1:]):
@@ -79,7 +78,7 @@ class InfluxReadings:
             f"{list(filter(None, table.columns))}. Name one with time=, as in time='_stop'."
         )
 
-    def _roles(self, table: Table, time: str) -> tuple[list[str], list[str]]:
+    def _roles(self, table: InfluxTable, time: str) -> tuple[list[str], list[str]]:
         tags: list[str] = []
         texts: list[str] = []
         fields: list[str] = []
@@ -106,13 +105,13 @@ class InfluxReadings:
                 texts.remove(name)
         return tags + texts, fields
 
-    def _guessed_type(self, table: Table, name: str) -> str:
+    def _guessed_type(self, table: InfluxTable, name: str) -> str:
         if "_value" in table.columns and name != "_value":
             return "tag"
         values, words = parse_numbers(table.columns[name], self._request.options.missing)
         return "tag" if words.sum() > np.count_nonzero(~np.isnan(values)) else "field"
 
-    def _values(self, table: Table, name: str, timed: np.ndarray) -> np.ndarray:
+    def _values(self, table: InfluxTable, name: str, timed: np.ndarray) -> np.ndarray:
         cells, request = table.columns[name], self._request
         values, words = parse_numbers(cells, request.options.missing)
         if table.types.get(name) == "string":
@@ -124,7 +123,7 @@ class InfluxReadings:
         return np.where(timed, values, np.nan)
 
 
-def _as_written(table: Table) -> dict[str, pa.Array]:
+def _as_written(table: InfluxTable) -> dict[str, pa.Array]:
     """The columns, with the measurement and each of the packed tags as one."""
     columns = {name: cells for name, cells in table.columns.items() if name}
     kinds = ("measurement", "packed")
@@ -136,7 +135,7 @@ def _as_written(table: Table) -> dict[str, pa.Array]:
     return {name: texts_of(each.get(name) for each in tags).take(codes) for name in names} | columns
 
 
-def _described(table: Table, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:
+def _described(table: InfluxTable, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:
     """A series' measurement, its field if a column names it, and its tags."""
     own = [name for name in texts if table.types.get(name) == "measurement"]
     measurement = texts.pop(own[0] if own else "_measurement", "")
@@ -156,10 +155,10 @@ def _combinations(columns: list[pa.Array], rows: int) -> tuple[np.ndarray, list[
     return codes, list(zip(*(cells.take(first).to_pylist() for cells in columns), strict=True))
 
 
-def _times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _times(table: InfluxTable, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Nanoseconds since 1970, and which rows have a time."""
     cells = pc.utf8_trim_whitespace(table.columns[name])
-    timed = flags(pc.not_equal(cells, ""))
+    timed = as_mask(pc.not_equal(cells, ""))
     cells = pc.if_else(timed, cells, None)
     try:
         if not pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():

@@ -15,6 +15,9 @@ from streamcube.cube.errors import unknown
 from streamcube.cube.names import folded
 from streamcube.readers.tagged import line_scanner as scanner
 
+Key = tuple[str, str, tuple[tuple[str, str], ...]]
+"""A series' measurement, field and tags."""
+
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _OTHER_SPELLINGS = {"n": "ns", "u": "us", "\N{MICRO SIGN}": "us", "\N{MICRO SIGN}s": "us"} | {
     "nanosecond": "ns",
@@ -70,6 +73,20 @@ class Parsed:
     """How many string fields were passed over."""
     precision: str | None
     """As given or inferred; None if each line has its own, or there was no timestamp to go by."""
+
+
+def series_in(table: pa.Table, tag_sets: list[dict[str, str]]) -> tuple[list[Key], np.ndarray]:
+    """The distinct series of `Parsed.table` in the order written, and each row's place there."""
+    if not len(table):
+        return [], np.empty(0, np.int64)
+    measurement, field = (table[name].combine_chunks() for name in ("measurement", "field"))
+    measurements, fields = measurement.dictionary.to_pylist(), field.dictionary.to_pylist()
+    shape = (len(measurements), len(fields), len(tag_sets))
+    codes = (measurement.indices.to_numpy(), field.indices.to_numpy(), table["tag_set"].to_numpy())
+    coded = pa.array(np.ravel_multi_index(codes, shape)).dictionary_encode()
+    tags = [tuple(tag_set.items()) for tag_set in tag_sets]
+    distinct = np.column_stack(np.unravel_index(coded.dictionary.to_numpy(), shape)).tolist()
+    return [(measurements[m], fields[f], tags[t]) for m, f, t in distinct], coded.indices.to_numpy()
 
 
 class _Arrivals:
@@ -229,7 +246,7 @@ def _add_tag(
     tag_set[points] = np.array(widened, np.int32)[codes]
 
 
-def _field_names(scan: scanner.Scan, fault: np.ndarray) -> pa.Array:
+def _field_names(scan: scanner.ScannedLines, fault: np.ndarray) -> pa.Array:
     coded = scan.name.dictionary_encode()
     names: dict[str, int] = {}
     codes = np.full(len(coded.dictionary), -1, np.int32)
@@ -249,7 +266,7 @@ def _coded(codes: np.ndarray, texts: dict[str, int]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, pa.array(list(texts) or [""], pa.string()))
 
 
-def _values(scan: scanner.Scan) -> np.ndarray:
+def _values(scan: scanner.ScannedLines) -> np.ndarray:
     numeric = scan.kind <= scanner.UNSIGNED
     values = np.where(scan.kind == scanner.STRING, np.nan, scan.kind == scanner.TRUE)
     texts = scan.text if numeric.all() else scan.text.filter(pa.array(numeric))

@@ -21,7 +21,7 @@ _LONGEST_STRING_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScannedLines:
     line: np.ndarray
     """For each point, the line on which it starts, counted from 1."""
     fault: np.ndarray
@@ -36,13 +36,13 @@ class Scan:
     """A number without its suffix, or a string without its quotes."""
 
 
-def scan(data: bytes) -> Scan:
+def scan(data: bytes) -> ScannedLines:
     text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
     points = np.empty((np.count_nonzero(text == _NEWLINE), 5), np.int64)
     fields = np.empty((np.count_nonzero(text == _EQUALS), 6), np.int64)
     point_count, field_count = _scan(text, points, fields)
     points, fields = points[:point_count], fields[:field_count]
-    return Scan(
+    return ScannedLines(
         line=points[:, 0],
         fault=points[:, 1].copy(),
         stamp=points[:, 2].copy(),

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import Source
-from streamcube.readers.tagged.readings import TaggedReadings
+from streamcube.readers.tagged.sources import TaggedReadings
 
 _SAMPLE_KEYS = {"values", "value", "histograms", "histogram"}
 _LAST_SECOND = 9.2e9
@@ -24,7 +24,7 @@ def is_answer(document: Any) -> bool:
     return isinstance(data, dict) and "resultType" in data and "result" in data
 
 
-def source_of(documents: list[Any], file: File, request: Request) -> Source:
+def source_of(documents: list[Any], file: File, request: ReadRequest) -> Source:
     readings = TaggedReadings(file, request)
     try:
         for document in documents:
@@ -38,7 +38,7 @@ def source_of(documents: list[Any], file: File, request: Request) -> Source:
     return readings.source(of_prometheus=True)
 
 
-def _series_in(document: Any, file: File, request: Request) -> list[Any]:
+def _series_in(document: Any, file: File, request: ReadRequest) -> list[Any]:
     if isinstance(document, list):
         return document
     for warning in document.get("warnings") or []:
@@ -53,7 +53,9 @@ def _series_in(document: Any, file: File, request: Request) -> list[Any]:
     return data["result"] or []
 
 
-def _add(series: dict[str, Any], readings: TaggedReadings, file: File, request: Request) -> None:
+def _add(
+    series: dict[str, Any], readings: TaggedReadings, file: File, request: ReadRequest
+) -> None:
     tags = {name: str(text) for name, text in series["metric"].items() if text is not None}
     name = tags.pop("__name__", "") or "value"
     if histograms := len(series.get("histograms", [])) + ("histogram" in series):

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.files.decoding import TextFile
 from streamcube.readers.options import Options
-from streamcube.readers.text.body import Row
-from streamcube.readers.text.decoding import TextFile
-from streamcube.readers.text.headers import Head, find_head
-from streamcube.readers.text.looks import Look, is_comment, is_remark
+from streamcube.readers.text.cell_types import CellType, is_comment, is_remark
+from streamcube.readers.text.data_rows import Row
+from streamcube.readers.text.headers import Header, find_header
 from streamcube.readers.text.separators import choose_splitter
 from streamcube.readers.text.split_numbers import doubt_about
 from streamcube.readers.text.splitting import Splitter
@@ -26,7 +26,7 @@ _OCCASIONAL = re.compile(r"(?i)^$|comment|note|remark|event|flag|S/N")
 @dataclass(frozen=True)
 class Dialect:
     splitter: Splitter
-    head: Head
+    head: Header
     skipped_lines: int
     """The lines before the data."""
     width: int
@@ -49,7 +49,7 @@ def sniff(file: TextFile, options: Options) -> Dialect:
     rows = _rows(splitter, lines, skip + 1)
     if not rows:
         raise StreamCubeError(f"{file.name} is empty{', after skip=' if options.skip else ''}.")
-    head = find_head(file.name, rows, options, spaced=splitter.cutter is not None)
+    head = find_header(file.name, rows, options, spaced=splitter.cutter is not None)
     data = [row for row in rows[len(head.above) :] if not _is_aside(row, head)]
     _name_row_numbers(head, data)
     doubt = doubt_about(file.name, head, data, options) if splitter.separator == "," else None
@@ -92,7 +92,7 @@ def _rows(splitter: Splitter, lines: list[str], first: int) -> list[Row]:
     return rows
 
 
-def _is_aside(row: Row, head: Head) -> bool:
+def _is_aside(row: Row, head: Header) -> bool:
     """Whether a row among the data is a comment, a total or the header again."""
     time = head.body.time
     cell = row.cell(time or 0)
@@ -105,7 +105,7 @@ def _is_aside(row: Row, head: Head) -> bool:
     return is_remark(row.text) or is_remark(cell) or not any(row.cells[1:])
 
 
-def _name_row_numbers(head: Head, data: list[Row]) -> None:
+def _name_row_numbers(head: Header, data: list[Row]) -> None:
     """R writes no header cell above its row names."""
     names, time = head.rows[0], head.body.time
     one_more = all(len(row.cells) == len(names) + 1 for row in data)
@@ -116,7 +116,7 @@ def _name_row_numbers(head: Head, data: list[Row]) -> None:
 
 
 def _widths(
-    head: Head, data: list[Row], options: Options, spaced: bool
+    head: Header, data: list[Row], options: Options, spaced: bool
 ) -> tuple[int, frozenset[int]]:
     names = ["".join(cells) for cells in zip(*head.rows, strict=True)]
     width = len(names)
@@ -141,8 +141,8 @@ def _widths(
             return False
         # The cells that it has must be in their places.
         short = next(row for row in data if len(row.cells) == cells)
-        pairs = zip(short.looks, full[0].looks, strict=False)
-        return all(own is other or Look.GAP in (own, other) for own, other in pairs)
+        pairs = zip(short.types, full[0].types, strict=False)
+        return all(own is other or CellType.GAP in (own, other) for own, other in pairs)
 
     short = {cells for cells in counts if 1 < cells < width and is_whole(cells)}
     if short and occasional < width:

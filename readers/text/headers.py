@@ -9,8 +9,8 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.names import folded
 from streamcube.readers.errors import NoHeader
 from streamcube.readers.options import Options
-from streamcube.readers.text.body import COLUMNS_TRIED, ROWS_TRIED, Body, Row, is_time
-from streamcube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
+from streamcube.readers.text.cell_types import CellType, are_units, is_comment, is_rule, type_of
+from streamcube.readers.text.data_rows import COLUMNS_TRIED, ROWS_TRIED, DataRows, Row, is_time
 from streamcube.readers.text.units import is_unit
 from streamcube.readers.times.columns import is_time_name, part_named
 
@@ -19,13 +19,13 @@ _LEVEL_NAMES = {"price", "ticker", "attributes", "symbols"}
 
 
 @dataclass
-class Head:
+class Header:
     rows: list[list[str]]
     """The header."""
     above: list[Row]
     """All that comes before the data, the header included."""
-    passed_over: list[Row]
-    body: Body
+    skipped: list[Row]
+    body: DataRows
     index_columns: int = 0
     """The leading columns that pandas wrote from its index, under several header rows."""
     row_names: list[str | None] = field(default_factory=list)
@@ -49,22 +49,22 @@ class _Rank(NamedTuple):
     fewness_of_units: int
 
 
-def find_head(name: str, rows: list[Row], options: Options, spaced: bool) -> Head:
+def find_header(name: str, rows: list[Row], options: Options, spaced: bool) -> Header:
     """`rows` are the first that are not blank. `spaced` says that spaces set their cells apart."""
-    return _Search(name, rows, options, spaced).head()
+    return _HeaderSearch(name, rows, options, spaced).head()
 
 
-class _Search:
+class _HeaderSearch:
     def __init__(self, name: str, rows: list[Row], options: Options, spaced: bool) -> None:
         self._name = name
         self._rows = rows
         self._options = options
         self._spaced = spaced
-        self._body = Body(rows, options)
+        self._body = DataRows(rows, options)
         self._start = self._first_sure_row()
         self._asked = {folded(name) for name in (*options.time, *options.measures)}
 
-    def head(self) -> Head:
+    def head(self) -> Header:
         if self._options.header:
             return self._under_given_names()
         if self._options.is_lookup:
@@ -79,7 +79,7 @@ class _Search:
             if index or folded(head.rows[0][0]) in _LEVEL_NAMES:
                 head.rows = [(index or [""]) + row[len(index) or 1 :] for row in head.rows]
                 head.index_columns = len(index) or 1
-                head.passed_over = [row for row in head.passed_over if row.text != " ".join(index)]
+                head.skipped = [row for row in head.skipped if row.text != " ".join(index)]
             else:
                 head.rows = _unmerged(head.rows)
         self._refuse_data_as_header(head.rows[0])
@@ -96,7 +96,7 @@ class _Search:
             is_named |= is_full and is_time_name(row.cell(body.time))
         return None
 
-    def _head(self, chosen: list[int], end: int) -> Head:
+    def _head(self, chosen: list[int], end: int) -> Header:
         rows = self._rows
         width = max(len(rows[at].cells) for at in chosen)
         names = [rows[at].cells + [""] * (width - len(rows[at].cells)) for at in chosen]
@@ -105,7 +105,7 @@ class _Search:
         others = [row for at, row in enumerate(rows[:end]) if at not in chosen]
         below = [row.cells for row in rows[chosen[-1] + 1 : end]]
         units = [" ".join(cells) for cells in itertools.zip_longest(*below, fillvalue="")]
-        return Head(names, rows[:end], others, self._body, units=units)
+        return Header(names, rows[:end], others, self._body, units=units)
 
     def _uncommented(self, names: list[str]) -> list[str]:
         if self._spaced and names[0] == "#" and len(names) > self._body.width:
@@ -114,12 +114,12 @@ class _Search:
         is_time = is_time_name(bare) or part_named(bare) or folded(bare) in self._asked
         return [bare, *names[1:]] if is_time else names
 
-    def _under_given_names(self) -> Head:
+    def _under_given_names(self) -> Header:
         body, names, end = self._body, list(self._options.header), 0
         for row in self._rows[: self._start or 0] if self._options.skip is None else []:
-            looks = body.numeric_looks(row)
+            types = body.numeric_types(row)
             if len(row.cells) == len(names) and not is_comment(row.text):
-                if body.is_timed(row) or (Look.WORD not in looks and body.coverage(row) > 0.5):
+                if body.is_timed(row) or (CellType.WORD not in types and body.coverage(row) > 0.5):
                     break
                 if self._options.start is not None and not _same(row.cells, names):
                     raise StreamCubeError(
@@ -129,7 +129,7 @@ class _Search:
             end += 1
         end += end < len(self._rows) and _same(self._rows[end].cells, names)
         above = self._rows[:end]
-        return Head([names], above, [row for row in above if not _same(row.cells, names)], body)
+        return Header([names], above, [row for row in above if not _same(row.cells, names)], body)
 
     def _first_full(self) -> int:
         """The first row that is no title."""
@@ -151,7 +151,7 @@ class _Search:
             # A row of numbers with no time is faulty data, unless the header needs it.
             while (
                 len(named) > depth
-                and Look.NUMBER in body.numeric_looks(self._rows[named[-1]])
+                and CellType.NUMBER in body.numeric_types(self._rows[named[-1]])
                 and body.coverage(self._rows[named[-depth - 1]]) == 1
             ):
                 named.pop()
@@ -175,7 +175,7 @@ class _Search:
         if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
             if body.time is None and not (options.columns or options.measures):
                 candidates = self._candidates(ROWS_TRIED)  # Details, as in "Serial,1234", first.
-                candidates = [at for at in candidates if set(rows[at].looks) == {Look.WORD}]
+                candidates = [at for at in candidates if set(rows[at].types) == {CellType.WORD}]
             if not any(body.coverage(rows[at]) > 0.5 for at in candidates):
                 named = (at for at in candidates if self._names_the_time(rows[at]))
                 return [next(named, self._first_full())]
@@ -200,7 +200,7 @@ class _Search:
     def _rank(self, row: Row, is_near: bool = True) -> _Rank:
         body = self._body
         cells = self._uncommented(row.cells)[:COLUMNS_TRIED]
-        gaps = [cell for cell in cells if cell and look_of(cell) is Look.GAP]
+        gaps = [cell for cell in cells if cell and type_of(cell) is CellType.GAP]
         over_time = cells if body.time is None else cells[body.time : body.time + 1]
         is_named = any(is_time_name(cell) or part_named(cell) == "year" for cell in over_time)
         is_parted = is_named and sum(bool(part_named(cell)) for cell in cells) > 2
@@ -210,7 +210,7 @@ class _Search:
             covers_most=body.coverage(row) > 0.5,
             has_the_width=not self._spaced or len(cells) == min(body.width, COLUMNS_TRIED),
             has_known_name=is_named or any(folded(cell) in self._asked for cell in cells),
-            has_no_values=not any(look.is_value for look in row.looks),
+            has_no_values=not any(kind.is_value for kind in row.types),
             has_no_gaps=not gaps,
             is_near=is_near,
             is_not_units=not body.is_units(row) or is_parted or are_letters,
@@ -249,7 +249,7 @@ class _Search:
         names = list(itertools.takewhile(bool, cells))
         if any(cells[len(names) :]) or len(names) == len(cells):
             return []
-        return [] if any(look_of(name).is_value for name in names) else names
+        return [] if any(type_of(name).is_value for name in names) else names
 
     def _past_units(self, end: int) -> int:
         while end < len(self._rows) and self._describes_columns(self._rows[end]):
@@ -258,27 +258,29 @@ class _Search:
 
     def _describes_columns(self, row: Row) -> bool:
         body = self._body
-        if body.is_timed(row) or Look.DATE in row.looks:
+        if body.is_timed(row) or CellType.DATE in row.types:
             return False
-        looks = body.numeric_looks(row)
-        if is_rule(row.text) and (Look.WORD in row.looks or self._options.start is None):
+        types = body.numeric_types(row)
+        if is_rule(row.text) and (CellType.WORD in row.types or self._options.start is None):
             return True
-        if self._options.start is None and set(row.looks) == {Look.GAP}:
+        if self._options.start is None and set(row.types) == {CellType.GAP}:
             return len(row.cells) <= COLUMNS_TRIED
-        if Look.NUMBER in looks:
-            return body.time is not None and looks.count(Look.NUMBER) < len(looks) / 2 < (
-                looks.count(Look.WORD) * body.is_units(row)
+        if CellType.NUMBER in types:
+            return body.time is not None and types.count(CellType.NUMBER) < len(types) / 2 < (
+                types.count(CellType.WORD) * body.is_units(row)
             )
         if self._options.start is not None:  # A row of faulty readings takes up a tick.
-            return bool(looks) and body.is_units(row)
+            return bool(types) and body.is_units(row)
         over_time = row.cell(body.time)
-        return Look.WORD in looks or are_units([over_time]) or (not looks and are_units(row.cells))
+        return (
+            CellType.WORD in types or are_units([over_time]) or (not types and are_units(row.cells))
+        )
 
     def _refuse_table_above(self, header: int) -> None:
         """Its rows would be passed over as titles."""
         for upper, lower in itertools.pairwise(self._rows[:header]):
             is_named = len(upper.cells) > 1 and is_time_name(upper.cell(self._body.time))
-            if is_named and self._body.is_timed(lower) and Look.NUMBER in lower.looks:
+            if is_named and self._body.is_timed(lower) and CellType.NUMBER in lower.types:
                 raise StreamCubeError(
                     f"In {self._name}, line {self._rows[header].line} is the header of another "
                     f"table than that of line {upper.line}. Give each table a file of its own, "
@@ -288,9 +290,9 @@ class _Search:
     def _refuse_data_as_header(self, names: list[str]) -> None:
         options, body = self._options, self._body
         first = names[:COLUMNS_TRIED]
-        numeric = any(first) and all(look_of(name) is Look.NUMBER for name in first if name)
+        numeric = any(first) and all(type_of(name) is CellType.NUMBER for name in first if name)
         dated = any(
-            look_of(name) is Look.DATE for at, name in enumerate(first) if at in (0, body.time)
+            type_of(name) is CellType.DATE for at, name in enumerate(first) if at in (0, body.time)
         )
         timed = body.time is not None and any(map(is_time, first[body.time : body.time + 1]))
         # Numbers are fair names for the members of a level, and for measures that are asked for.

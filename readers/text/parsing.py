@@ -1,6 +1,7 @@
 """Parses regular CSV into pieces, with numbers as numbers for as long as that works."""
 
-import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from streamcube.readers.cells import NUMBER, flags
+from streamcube.readers.cells import NUMBER, as_mask
 from streamcube.readers.source import ArrowPiece, Kind, Piece, Positions
 from streamcube.readers.text.splitting import Splitter
 
@@ -16,64 +17,76 @@ WIDE = 1000
 """From so many columns on, Arrow's cost for each column outweighs that of the cells."""
 
 _BLOCK_BYTES = 1 << 20
-_COLUMNS_RETYPED_SINGLY = 3
 
 
-class Misfit(Exception):
-    """Some line is not a row of the table."""
+@dataclass(frozen=True)
+class Parser(ABC):
+    splitter: Splitter
+    kinds: np.ndarray
+    """What each column is expected to hold. In a chunk where it does not, it is left as text."""
+    mark: str
+    gaps: list[str]
+
+    @abstractmethod
+    def parse(
+        self, chunk: bytes, positions: Positions, share: float, filtered: bool
+    ) -> Piece | None:
+        """None if some record is no row. Unless they are `filtered`, each line must be a record."""
+
+    def _tidied(self, cells: pa.Array) -> pa.Array:
+        """Trimmed texts with a decimal point, and null for a gap."""
+        cells = pc.ascii_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, pa.array(self.gaps, pa.string())), None, cells)
+        if self.mark == ",":
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells
 
 
-class ColumnParser:
+class ColumnParser(Parser):
     """Arrow's own reader."""
 
-    def __init__(self, splitter: Splitter, kinds: np.ndarray, mark: str, gaps: list[str]) -> None:
-        self._splitter = splitter
-        self._names = [str(column) for column in range(len(kinds))]
-        self._kinds = kinds
-        self._mark = mark
-        self._gaps = gaps
-
-    def parse(self, chunk: bytes, positions: Positions, share: float, sifted: bool) -> Piece:
-        """Unless the lines are `sifted`, each must be one row."""
+    def parse(
+        self, chunk: bytes, positions: Positions, share: float, filtered: bool
+    ) -> Piece | None:
         # Arrow's threads let go of their input late. Were it Python's, that could abort an exit.
         copy = pa.allocate_buffer(len(chunk))
         memoryview(copy).cast("B")[:] = chunk
-        block = len(chunk) + 1 if sifted else min(_BLOCK_BYTES, len(chunk) + 1)
-        has_quotes = self._splitter.quote.encode() in chunk
-        kinds, retyped = self._kinds, 0
-        while True:
-            try:
+        block = len(chunk) + 1 if filtered else min(_BLOCK_BYTES, len(chunk) + 1)
+        has_quotes = self.splitter.quote.encode() in chunk
+        for kinds in (self.kinds, np.zeros_like(self.kinds)):
+            with suppress(pa.ArrowInvalid):
                 table = self._read(copy, kinds, block, has_quotes)
-            except pa.ArrowInvalid as error:
-                column = re.search(r"column #(\d+).*conversion error to double", str(error))
-                if not (column and kinds.any()):
-                    raise Misfit(str(error)) from error
-                kinds = kinds.copy()
-                singly = retyped < _COLUMNS_RETYPED_SINGLY
-                kinds[int(column[1]) if singly else slice(None)] = Kind.OTHER
-                retyped += 1
-                continue
-            if len(table) != len(positions()):
-                raise Misfit("its rows do not add up")
-            return ArrowPiece(kinds, positions, share, table.combine_chunks().to_batches()[0])
+                break
+        else:
+            return None
+        if len(table) != len(positions()):
+            return None
+        columns = table.combine_chunks().to_batches()[0].columns
+        for column in np.flatnonzero(kinds != self.kinds).tolist():
+            with suppress(pa.ArrowInvalid):
+                columns[column] = self._tidied(columns[column]).cast(pa.float64())
+        return ArrowPiece.of(pa.record_batch(columns, table.column_names), positions, share)
 
     def _read(self, text: pa.Buffer, kinds: np.ndarray, block: int, has_quotes: bool) -> pa.Table:
-        types = [pa.string() if kind == Kind.OTHER else pa.float64() for kind in kinds.tolist()]
+        types = {
+            str(column): pa.string() if kind == Kind.OTHER else pa.float64()
+            for column, kind in enumerate(kinds.tolist())
+        }
         return arrow_csv.read_csv(
             pa.BufferReader(text),
-            arrow_csv.ReadOptions(column_names=self._names, block_size=block),
+            arrow_csv.ReadOptions(column_names=list(types), block_size=block),
             arrow_csv.ParseOptions(
-                delimiter=self._splitter.separator,
-                quote_char=self._splitter.quote,
+                delimiter=self.splitter.separator,
+                quote_char=self.splitter.quote,
                 newlines_in_values=has_quotes,
                 # In a file of one column, a blank line is an empty cell and takes up a tick.
                 ignore_empty_lines=len(kinds) > 1,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict(zip(self._names, types, strict=True)),
-                null_values=self._gaps,
+                column_types=types,
+                null_values=self.gaps,
                 strings_can_be_null=False,
-                decimal_point=self._mark,
+                decimal_point=self.mark,
                 check_utf8=False,
             ),
         )
@@ -105,43 +118,30 @@ class GridPiece(Piece):
         return replace(self, positions=lambda: positions, cells=cells, values=self.values[rows])
 
 
-class GridParser:
+class GridParser(Parser):
     """For very wide files: converts all the cells of a chunk as one array."""
 
-    def __init__(self, splitter: Splitter, kinds: np.ndarray, mark: str, gaps: list[str]) -> None:
-        self._splitter = splitter
-        self._kinds = kinds
-        self._mark = mark
-        self._gaps = pa.array(gaps, pa.string())
-
-    def parse(self, chunk: bytes, positions: Positions, share: float, sifted: bool) -> Piece:
-        """Unless the lines are `sifted`, each must be one row."""
-        splitter, width = self._splitter, len(self._kinds)
+    def parse(
+        self, chunk: bytes, positions: Positions, share: float, filtered: bool
+    ) -> Piece | None:
+        splitter, width = self.splitter, len(self.kinds)
         if splitter.quote.encode() in chunk:
+            if not filtered and not all(map(splitter.is_closed, chunk.decode().split("\n"))):
+                return None
             records = splitter.records(chunk.decode())
             rows = pa.array([splitter.cells(text) for _, text, _ in records], pa.list_(pa.string()))
-            if not sifted and not all(map(splitter.is_closed, chunk.decode().split("\n"))):
-                raise Misfit("a quote is open")
         else:
             rows = pc.split_pattern(pa.array(chunk.split(b"\n")[:-1], "str"), splitter.separator)
         if len(rows) != len(positions()) or (rows.value_lengths().to_numpy() != width).any():
-            raise Misfit("its rows do not add up")
-        cells = rows.flatten()
-        kinds, values = self._converted(cells)
-        return GridPiece(kinds, positions, share, cells, values.reshape(-1, width))
-
-    def _converted(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        kinds = self._kinds.copy()
-        cells = pc.ascii_trim_whitespace(cells)
-        wanted = np.tile(kinds != Kind.OTHER, len(cells) // len(kinds))
-        wanted &= ~flags(pc.is_in(cells, self._gaps))
-        if self._mark == ",":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+            return None
+        cells, kinds = rows.flatten(), self.kinds.copy()
+        texts = self._tidied(cells)
+        wanted = np.tile(kinds != Kind.OTHER, len(rows)) & as_mask(texts.is_valid())
         values = np.full(len(cells), np.nan)
         try:
-            values[wanted] = cells.filter(wanted).cast(pa.float64()).to_numpy()
+            values[wanted] = texts.filter(wanted).cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
-            odd = wanted & ~flags(pc.match_substring_regex(cells, NUMBER))
-            kinds[odd.reshape(-1, len(kinds)).any(axis=0)] = Kind.OTHER
-            values[wanted & ~odd] = cells.filter(wanted & ~odd).cast(pa.float64()).to_numpy()
-        return kinds, values
+            odd = wanted & ~as_mask(pc.match_substring_regex(texts, NUMBER))
+            kinds[odd.reshape(-1, width).any(axis=0)] = Kind.OTHER
+            values[wanted & ~odd] = texts.filter(wanted & ~odd).cast(pa.float64()).to_numpy()
+        return GridPiece(kinds, positions, share, cells, values.reshape(-1, width))

@@ -8,8 +8,8 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import is_number, text_of
 from streamcube.readers.source import Piece
-from streamcube.readers.text.headers import Head
-from streamcube.readers.text.looks import Look, look_of, quoted
+from streamcube.readers.text.cell_types import CellType, excerpt, type_of
+from streamcube.readers.text.headers import Header
 
 _COLUMNS_COMPARED = 64
 _TIMES_AND_MARKS = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d(:\d\d)?|\W")
@@ -18,10 +18,10 @@ _TIMES_AND_MARKS = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d(:\d\d)?
 class Sections:
     """A new title shows another series if the first time and labels recur, with other values."""
 
-    def __init__(self, name: str, head: Head, keys: Collection[int]) -> None:
+    def __init__(self, name: str, head: Header, keys: Collection[int]) -> None:
         """`keys` are the columns that hold no readings."""
         self._name = name
-        self._first_titles = {_undated(row.text) for row in head.passed_over}
+        self._first_titles = {_undated(row.text) for row in head.skipped}
         is_watched = self._first_titles and len(keys) <= _COLUMNS_COMPARED
         self._time = head.body.time if is_watched and head.body.time in keys else None
         self._keys = keys
@@ -50,7 +50,7 @@ class Sections:
                 _replaces(cells[column], first[column]) for column in differing
             ):
                 raise StreamCubeError(
-                    f"In {self._name}, the times start again below line {line}, {quoted(title)}, "
+                    f"In {self._name}, the times start again below line {line}, {excerpt(title)}, "
                     "with other values that would replace the first. Give each part a file of "
                     "its own, or add a column that tells them apart. If they are corrections, "
                     "remove that line."
@@ -70,4 +70,4 @@ def _replaces(new: str, old: str) -> bool:
     new, old = (cell.strip().replace(",", ".") for cell in (new, old))
     if is_number(new) and is_number(old):
         return float(new) != float(old)
-    return Look.GAP not in (look_of(new), look_of(old))
+    return CellType.GAP not in (type_of(new), type_of(old))

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from streamcube.readers.options import Options
-from streamcube.readers.text.looks import Look, are_units, is_comment, is_rule, look_of
+from streamcube.readers.text.cell_types import CellType, are_units, is_comment, is_rule, type_of
 from streamcube.readers.text.splitting import (
-    Cutter,
+    LineCutter,
     Splitter,
     at_positions,
     at_spaces,
     at_spaces_outside_times,
     at_wide_gaps,
+    is_quoted_whole,
+    without_line_quotes,
 )
-from streamcube.readers.text.wrappings import is_quoted_whole, without_line_quotes
 from streamcube.readers.times.dates import is_just_a_date
 
 # The comma is last, since it also turns up inside the numbers of files separated by the others.
@@ -34,7 +35,7 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def choose_splitter(lines: list[str], options: Options) -> Splitter:
-    """From a file's first lines. The right one is that which lays bare most dates and numbers."""
+    """From a file's first lines. The right one is that which gives most dates and numbers."""
     lines = [line for line in lines if line.strip()]
     if 2 * sum(map(is_quoted_whole, lines)) > len(lines):
         inner = [without_line_quotes(line.encode()).decode() for line in lines]
@@ -42,7 +43,7 @@ def choose_splitter(lines: list[str], options: Options) -> Splitter:
         rows = [line for line in spread(inner, _LINES_TRIED) if not _is_value(line.strip())]
         if 2 * len(rows) > len(spread(inner, _LINES_TRIED)):
             splitter = _likeliest(inner, options)
-            if splitter.cutter is None and _Trial.of(splitter, rows, options).bared:
+            if splitter.cutter is None and _Candidate.of(splitter, rows, options).parsed:
                 return replace(splitter, lines_are_quoted=True)
     return _likeliest(lines, options)
 
@@ -55,9 +56,13 @@ def _likeliest(lines: list[str], options: Options) -> Splitter:
     if len(options.header) == 1:
         return _ONE_COLUMN
     present = [each for each in _SEPARATORS if any(each in line for line in lines)]
-    trials = [_Trial.of(_with_quote(Splitter(each), lines), lines, options) for each in present]
-    best = max(trials, key=lambda trial: (trial.bared, trial.agreeing), default=None)
-    if best and best.bared and best.headed and best.agreeing == 1 and best.fitting > 0.6:
+    candidates = [
+        _Candidate.of(_with_quote(Splitter(each), lines), lines, options) for each in present
+    ]
+    best = max(
+        candidates, key=lambda candidate: (candidate.parsed, candidate.agreeing), default=None
+    )
+    if best and best.parsed and best.headed and best.agreeing == 1 and best.fitting > 0.6:
         return best.splitter
     if _is_one_column(lines, options):
         return _ONE_COLUMN
@@ -67,14 +72,14 @@ def _likeliest(lines: list[str], options: Options) -> Splitter:
     aligned_by_tabs = best.splitter.separator == "\t" and spaced.headed and spaced.agreeing == 1
     if aligned_by_tabs and not best.headed:
         return spaced.splitter
-    clearly_spaced = spaced.bared > 1.5 * best.bared and (spaced.headed or not best.headed)
+    clearly_spaced = spaced.parsed > 1.5 * best.parsed and (spaced.headed or not best.headed)
     return spaced.splitter if clearly_spaced else best.splitter
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Candidate:
     splitter: Splitter
-    bared: int
+    parsed: int
     """How many characters turn out to be dates and numbers."""
     agreeing: float
     """The share of rows that have the usual number of cells, if that is at least two."""
@@ -83,16 +88,16 @@ class _Trial:
     fitting: float = 0
     """The share of all lines that have as many."""
 
-    def improves_on(self, other: "_Trial") -> bool:
+    def improves_on(self, other: "_Candidate") -> bool:
         """Cutting less often is always more regular, so it must not hide values."""
         is_neater = (self.headed, self.agreeing) > (other.headed, other.agreeing)
-        return is_neater and self.bared > 0.85 * other.bared
+        return is_neater and self.parsed > 0.85 * other.parsed
 
     @classmethod
-    def of(cls, splitter: Splitter, lines: list[str], options: Options) -> "_Trial":
+    def of(cls, splitter: Splitter, lines: list[str], options: Options) -> "_Candidate":
         plain = [line for line in lines if not line.startswith(("# ", "#\t", "//"))] or lines
         rows = [_cells(splitter, line) for line in spread(plain, _LINES_TRIED)]
-        sizes = [_bared(row) for row in rows]
+        sizes = [_value_characters(row) for row in rows]
         valued = [row for row, size in zip(rows, sizes, strict=True) if size] or rows
         widths = Counter(len(row) for row in valued if len(row) > 1)
         if not widths:
@@ -107,14 +112,14 @@ def _cells(splitter: Splitter, line: str) -> list[str]:
     return splitter.cells(splitter.regular(line.encode()).decode())
 
 
-def _bared(cells: list[str]) -> int:
+def _value_characters(cells: list[str]) -> int:
     texts = [cell.strip() for cell in cells[:_CELLS_TRIED]] if len(cells) > 1 else []
     return sum(len(text) for text in texts if _is_value(text))
 
 
 def _is_value(text: str) -> bool:
-    look = look_of(text)
-    return is_just_a_date(text) if look is Look.DATE else look.is_value
+    kind = type_of(text)
+    return is_just_a_date(text) if kind is CellType.DATE else kind.is_value
 
 
 def _header_width(splitter: Splitter, lines: list[str], width: int) -> int:
@@ -123,8 +128,8 @@ def _header_width(splitter: Splitter, lines: list[str], width: int) -> int:
     for line in lines:
         cells = _cells(splitter, line.lstrip("# "))
         first = [cell.strip() for cell in cells[:_CELLS_TRIED]]
-        values = [look_of(cell).is_value for cell in first]
-        is_data = values[0] or Look.DATE in map(look_of, first) or values[-1]
+        values = [type_of(cell).is_value for cell in first]
+        is_data = values[0] or CellType.DATE in map(type_of, first) or values[-1]
         if len(cells) == width and is_data and not is_comment(line):
             return named
         if not is_rule(line) and not (named and are_units(first)):
@@ -136,9 +141,9 @@ def _is_one_column(lines: list[str], options: Options) -> bool:
     """A name, and below it numbers that may have decimal commas."""
     if options.header or len(lines) < 2 or any(each in lines[0] for each in _SEPARATORS):
         return False
-    looks = [look_of(line.strip().strip('"')) for line in spread(lines[1:], _LINES_TRIED)]
-    is_title = looks[0] is Look.WORD and any(each in lines[1] for each in _SEPARATORS)
-    return 2 * looks.count(Look.WORD) < len(looks) and Look.NUMBER in looks and not is_title
+    types = [type_of(line.strip().strip('"')) for line in spread(lines[1:], _LINES_TRIED)]
+    is_title = types[0] is CellType.WORD and any(each in lines[1] for each in _SEPARATORS)
+    return 2 * types.count(CellType.WORD) < len(types) and CellType.NUMBER in types and not is_title
 
 
 def _with_quote(splitter: Splitter, lines: list[str]) -> Splitter:
@@ -150,19 +155,19 @@ def _with_quote(splitter: Splitter, lines: list[str]) -> Splitter:
     return splitter
 
 
-def _spaced(lines: list[str], options: Options) -> _Trial:
+def _spaced(lines: list[str], options: Options) -> _Candidate:
     best = None
     for cutter in _cutters(lines):
-        trial = _Trial.of(Splitter("\t", cutter=cutter), lines, options)
-        if best is None or trial.improves_on(best):
-            best = trial
+        candidate = _Candidate.of(Splitter("\t", cutter=cutter), lines, options)
+        if best is None or candidate.improves_on(best):
+            best = candidate
         if best.headed and best.agreeing == 1:
             break
     assert best is not None
     return best
 
 
-def _cutters(lines: list[str]) -> Iterator[Cutter]:
+def _cutters(lines: list[str]) -> Iterator[LineCutter]:
     """The ways of cutting at spaces, the likeliest first."""
     for line in lines:
         if re.fullmatch(r" *[-=]+( +[-=]+)+ *", line) and is_rule(line):

@@ -11,10 +11,10 @@ import statistics
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.cells import is_number
 from streamcube.readers.options import Options
-from streamcube.readers.text.body import COLUMNS_TRIED, Row
-from streamcube.readers.text.headers import Head
-from streamcube.readers.text.looks import quoted
-from streamcube.readers.text.spellings import spelling_of
+from streamcube.readers.text.cell_types import excerpt
+from streamcube.readers.text.data_rows import COLUMNS_TRIED, Row
+from streamcube.readers.text.headers import Header
+from streamcube.readers.text.number_formats import number_format
 from streamcube.readers.times.columns import part_named
 
 _WHOLE = re.compile(r"[-+]?\d+")
@@ -23,7 +23,7 @@ _FOR_WORDS = re.compile(r"(?i)^$|(comment|note|remark)s?$")
 _FEW_ROWS = 20
 
 
-def cuts_in(cells: list[str], head: Head) -> list[int]:
+def cuts_in(cells: list[str], head: Header) -> list[int]:
     """The columns whose cell may be the rest of the one before."""
     names = head.rows[-1]
 
@@ -37,7 +37,7 @@ def cuts_in(cells: list[str], head: Head) -> list[int]:
     ]
 
 
-def doubt_about(name: str, head: Head, data: list[Row], options: Options) -> str | None:
+def doubt_about(name: str, head: Header, data: list[Row], options: Options) -> str | None:
     """For a comma-separated file whose rows are often longer than its header.
 
     Refuses it if numbers seem to have been cut, and gives a note if they only may have been.
@@ -56,7 +56,7 @@ def doubt_about(name: str, head: Head, data: list[Row], options: Options) -> str
     if options.decimal or _were_pushed(head, data, suspects):
         raise StreamCubeError(
             f"In {example}, and commas seem to have cut its numbers in two: "
-            f"{quoted(','.join(suspects[0].cells))}. Save it with semicolons between the cells, "
+            f"{excerpt(','.join(suspects[0].cells))}. Save it with semicolons between the cells, "
             "or with quotes around such numbers. If the rows just end in a comma, say decimal='.'."
         )
     return (
@@ -67,11 +67,11 @@ def doubt_about(name: str, head: Head, data: list[Row], options: Options) -> str
 
 def _shows_mark(row: Row) -> bool:
     """Whether some number came through whole, with a point or in quotes."""
-    spellings = filter(None, map(spelling_of, row.cells[:COLUMNS_TRIED]))
-    return any(spelling.mark or spelling.either for spelling in spellings)
+    forms = filter(None, map(number_format, row.cells[:COLUMNS_TRIED]))
+    return any(form.mark or form.either for form in forms)
 
 
-def _were_pushed(head: Head, data: list[Row], suspects: list[Row]) -> bool:
+def _were_pushed(head: Header, data: list[Row], suspects: list[Row]) -> bool:
     """One damaged line among many is no sign of it."""
     names, usual = head.rows[-1], statistics.mode(len(row.cells) for row in suspects)
     enough = 1 if len(data) < _FEW_ROWS else 2

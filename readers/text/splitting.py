@@ -1,4 +1,4 @@
-"""Cuts text into records and records into cells."""
+"""Cuts text into records and records into cells, undoing the quotes that spreadsheets add."""
 
 import functools
 import re
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from streamcube.readers.text.looks import Look, look_of
-from streamcube.readers.text.wrappings import without_formulas, without_line_quotes
+from streamcube.readers.text.cell_types import CellType, type_of
 
 _MOST_LINES_IN_A_CELL = 10_000
 _QUOTED_OR_BARE = r'(?:"[^"]*")+|[^ \t]+'
@@ -15,14 +14,16 @@ _DATE_AND_CLOCK = (
     r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4} +\d\d?:\d\d[^ \t]*(?: [AaPp][Mm]\b)?(?: [+-]\d\d:\d\d\b)?"
 )
 
-Cutter = Callable[[str], list[str]]
+LineCutter = Callable[[str], list[str]]
 
-at_spaces: Cutter = re.compile(_QUOTED_OR_BARE).findall
-at_spaces_outside_times: Cutter = re.compile(f"{_DATE_AND_CLOCK}|{_QUOTED_OR_BARE}").findall
-at_wide_gaps: Cutter = re.compile(r"[^ \t]+(?: [^ \t]+)*").findall
+at_spaces: LineCutter = re.compile(_QUOTED_OR_BARE).findall
+at_spaces_outside_times: LineCutter = re.compile(f"{_DATE_AND_CLOCK}|{_QUOTED_OR_BARE}").findall
+at_wide_gaps: LineCutter = re.compile(r"[^ \t]+(?: [^ \t]+)*").findall
+# A spreadsheet that expected another separator takes each line for one cell, and quotes it.
+_QUOTED_LINE = re.compile(rb'(?m)^"((?:[^"\n]++|"")*+)"[,;\t]*$')
 
 
-def at_positions(gaps: Sequence[int]) -> Cutter:
+def at_positions(gaps: Sequence[int]) -> LineCutter:
     """For columns of fixed width, which leave a space at each of `gaps`."""
     spans = list(zip([0, *gaps], [*gaps, None], strict=True))
 
@@ -49,7 +50,7 @@ class Splitter:
     separator: str
     """What stands between the cells of regular text."""
     quote: str = '"'
-    cutter: Cutter | None = None
+    cutter: LineCutter | None = None
     """For columns set apart by spaces, which `regular` sets apart by the separator."""
     lines_are_quoted: bool = False
 
@@ -59,7 +60,7 @@ class Splitter:
         if self.lines_are_quoted:
             chunk = without_line_quotes(chunk)
         if b"=" in chunk and b'="' in chunk and self.quote == '"':
-            chunk = without_formulas(chunk, separator)
+            chunk = _without_formulas(chunk, separator)
         if self.cutter is at_spaces and quote not in chunk:
             return b"\n".join([separator.join(line.split()) for line in chunk.split(b"\n")])
         if cut := self.cutter:
@@ -122,7 +123,7 @@ class Splitter:
         if min(first.count(self.separator), last.count(self.separator)) < width - 1:
             return False
         cells = last.split(self.separator)
-        return any(look_of(cell.strip()) in (Look.DATE, Look.NUMBER) for cell in cells[:-1])
+        return any(type_of(cell.strip()) in (CellType.DATE, CellType.NUMBER) for cell in cells[:-1])
 
     @property
     def _patterns(self) -> "_Patterns":
@@ -148,3 +149,18 @@ def _patterns(separator: str, quote: str) -> _Patterns:
         re.compile(f"{lenient}(?:{between}{lenient})*+"),
         re.compile(f"{strict}(?:{between}{strict})*+"),
     )
+
+
+def is_quoted_whole(line: str) -> bool:
+    return _QUOTED_LINE.fullmatch(line.encode()) is not None
+
+
+def without_line_quotes(chunk: bytes) -> bytes:
+    return _QUOTED_LINE.sub(lambda line: line[1].replace(b'""', b'"'), chunk)
+
+
+def _without_formulas(chunk: bytes, separator: bytes) -> bytes:
+    """Exporters write 007 as the formula ="007", so that Excel keeps it as it is."""
+    ends = b"\n" + re.escape(separator)
+    formula = b'(?:="([^"%s]*)"|"=""([^"\n]*)""")' % ends
+    return re.sub(b"(?<![^%s])%s(?![^%s])" % (ends, formula, ends), rb'"\1\2"', chunk)

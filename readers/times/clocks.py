@@ -1,16 +1,19 @@
-"""Gives each row of a source its time, from its time columns."""
+"""Gives each row of a source its time: from its time columns, or by counting ticks from `start`."""
 
 import datetime as dt
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import DAY, SECOND
+from streamcube.cube.timeline.grid import Grid
 from streamcube.readers.cells import (
     Sentinels,
     as_text,
@@ -20,17 +23,18 @@ from streamcube.readers.cells import (
     text_of,
     typed_numbers,
 )
-from streamcube.readers.groups import Groups
+from streamcube.readers.errors import AmbiguousDates
+from streamcube.readers.groups import RowGroups
 from streamcube.readers.options import Options
-from streamcube.readers.source import Piece, Source
+from streamcube.readers.source import ArrowPiece, Piece, Source, counted_from
 from streamcube.readers.times import dates
+from streamcube.readers.times.columns import parts_of
 from streamcube.readers.times.date_order import DateOrder, with_century_first
-from streamcube.readers.times.hints import dayfirst_in, zone_in, zone_stated
-from streamcube.readers.times.local_times import Fault, Times
-from streamcube.readers.times.numbered import NumberedTimes, are_numbers, numbers_in
-from streamcube.readers.times.parts import parts_of
+from streamcube.readers.times.local_times import TimeFault, UtcTimes, in_utc
+from streamcube.readers.times.numeric import NumericTimes, are_numbers, numbers_in
 from streamcube.readers.times.qualifiers import Qualifiers
-from streamcube.readers.times.stamps import Stamps, UnreadableTime, days_from, from_typed
+from streamcube.readers.times.timestamps import Timestamps, UnreadableTime, days_from, from_typed
+from streamcube.readers.times.zones import dayfirst_in, zone_in, zone_stated
 
 _RANGES = {
     "year": (100, 9999),
@@ -63,7 +67,7 @@ class ColumnClock:
         self._missing = options.missing
         self._written_as_numbers: bool | None = None
         names = " ".join(source.names[column] for column in columns)
-        self._numbered = NumberedTimes(
+        self._numbered = NumericTimes(
             bool(re.search("(?i)epoch|unix", names)), names, source.is_file
         )
         said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
@@ -76,7 +80,7 @@ class ColumnClock:
         self.first_error = ""
         """What is wrong with the first time that could not be read."""
 
-    def read(self, piece: Piece, groups: Groups) -> Times:
+    def read(self, piece: Piece, groups: RowGroups | None) -> UtcTimes:
         cells = [plain(piece.column(column)) for column in self._own]
         unreadable = np.zeros(len(piece), dtype=bool)
         while True:
@@ -90,7 +94,7 @@ class ColumnClock:
                 unreadable |= fault.bad
                 cells = [pc.if_else(pa.array(unreadable), None, each) for each in cells]
             else:
-                times.faults[unreadable] = Fault.UNREADABLE
+                times.faults[unreadable] = TimeFault.UNREADABLE
                 return times
 
     def complaint(self, piece: Piece, row: int, part: int | None = None) -> str:
@@ -100,7 +104,7 @@ class ColumnClock:
         shown = " ".join(filter(None, texts))[:80]
         return f"{self._source.place(piece, row, columns[0])}: cannot read {shown!r} as a time"
 
-    def _stamps(self, cells: list[pa.Array]) -> Stamps:
+    def _stamps(self, cells: list[pa.Array]) -> Timestamps:
         if "date" in self._parts:
             stamps = self._whole(cells[0])
             if len(cells) > 1 and (odd := (stamps.micros % DAY != 0) & ~stamps.empty).any():
@@ -111,10 +115,10 @@ class ColumnClock:
             if part == "clock" or part in _MICROS_PER:
                 clock = self._clock(cells[position], position)
                 micros, empty = stamps.micros + clock.micros, stamps.empty | clock.empty
-                stamps = Stamps(micros, empty, stamps.local & clock.local, clock.nanos)
+                stamps = Timestamps(micros, empty, stamps.local & clock.local, clock.nanos)
         return stamps
 
-    def _whole(self, cells: pa.Array) -> Stamps:
+    def _whole(self, cells: pa.Array) -> Timestamps:
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             return from_typed(cells)
         if pa.types.is_float32(cells.type) and cells.null_count < len(cells):
@@ -129,7 +133,7 @@ class ColumnClock:
             return stamps
         texts, empty = _trimmed(texts, self._missing)
         if empty.all():
-            return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
+            return Timestamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._written_as_numbers is None:
             first = [
                 *self._source.sample(self._own[0]).to_pylist(),
@@ -144,7 +148,7 @@ class ColumnClock:
             texts = with_century_first(texts)
         return dates.read_dates(texts, empty, self._order.day_comes_first)
 
-    def _from_numbers(self, cells: pa.Array) -> Stamps:
+    def _from_numbers(self, cells: pa.Array) -> Timestamps:
         numbers = cells.fill_null(0).to_numpy()
         if numbers.dtype.kind == "u":
             numbers = np.minimum(numbers.astype(np.uint64), np.iinfo(np.int64).max)
@@ -152,7 +156,7 @@ class ColumnClock:
         empty = np.array(cells.is_null(nan_is_null=True)) | np.isin(numbers, self._missing.numbers)
         return self._numbered.read(numbers, empty)
 
-    def _calendar(self, cells: list[pa.Array]) -> Stamps:
+    def _calendar(self, cells: list[pa.Array]) -> Timestamps:
         ones = np.ones(len(cells[0]))
         given = {
             part: self._part(cells[position], position)
@@ -169,14 +173,14 @@ class ColumnClock:
         if not (real | empty).all():
             last = max(self._parts.index(part) for part in given if "day" in part)
             raise UnreadableTime(~real & ~empty, "The calendar has no such day.", last)
-        return Stamps((days + nth - 1) * DAY, empty, True, dates_only=True)
+        return Timestamps((days + nth - 1) * DAY, empty, True, dates_only=True)
 
-    def _clock(self, cells: pa.Array, position: int) -> Stamps:
+    def _clock(self, cells: pa.Array, position: int) -> Timestamps:
         part = self._parts[position]
         if part in _MICROS_PER:
             counts = self._part(cells, position)
             micros = np.rint(np.nan_to_num(counts) * _MICROS_PER[part]).astype(np.int64)
-            return Stamps(micros, np.isnan(counts), True)
+            return Timestamps(micros, np.isnan(counts), True)
         if pa.types.is_time(cells.type) or pa.types.is_duration(cells.type):
             return from_typed(cells)
         texts, empty = _trimmed(as_text(cells), self._missing)
@@ -221,3 +225,49 @@ def _trimmed(texts: pa.Array, missing: Sentinels) -> tuple[pa.Array, np.ndarray]
     texts = pc.utf8_trim_whitespace(texts)
     empty = missing.are_gaps(texts)
     return pc.if_else(pa.array(empty), None, texts) if empty.any() else texts, empty
+
+
+class TickClock:
+    """Each series gets one row per tick."""
+
+    def __init__(self, ticks: Grid, zone: dt.tzinfo, options: Options) -> None:
+        self.columns: list[int] = []
+        self._ticks = ticks
+        self._first = int(ticks.index(_start(options, zone)))
+        self._rows_so_far: dict[tuple[str | None, ...], int] = {}
+
+    def read(self, piece: Piece, groups: RowGroups) -> UtcTimes:
+        keys = groups.identities()
+        before = np.array([self._rows_so_far.get(key, 0) for key in keys])
+        after = before + np.bincount(groups.codes, minlength=len(keys))
+        self._rows_so_far.update(zip(keys, after.tolist(), strict=True))
+        if len(keys) == 1:
+            within = np.arange(len(piece))
+        else:
+            within = pd.Series(groups.codes).groupby(groups.codes).cumcount().to_numpy()
+        micros = self._ticks.start(self._first + before[groups.codes] + within)
+        return in_utc(Timestamps(micros, np.zeros(len(piece), dtype=bool), False), dt.UTC)
+
+
+def _start(options: Options, zone: dt.tzinfo) -> int:
+    """It is read as a table's only cell would be."""
+    text = (text_of(options.start) or "").strip()
+    cell = text + "-01" if re.fullmatch(r"\d{4}", text) else text
+    batch = pa.record_batch({"epoch" if text == "0" else "start": [cell]})
+    piece = ArrowPiece.of(batch, counted_from(0, 1), 1.0)
+    source = Source(
+        "start=", batch.column_names, piece.kinds, batch.column, lambda _: iter([piece])
+    )
+    options = replace(options, missing=Sentinels())
+    try:
+        times = ColumnClock(source, [0], zone, options, Tally()).read(piece, None)
+    except AmbiguousDates:
+        raise StreamCubeError(f"start={text!r} is ambiguous. Say dayfirst=True or False.") from None
+    except StreamCubeError:
+        times = None
+    if times is None or times.faults[0] != TimeFault.NONE:
+        raise StreamCubeError(
+            f"start= must be a time such as '2024-03-01 14:30+01:00', not {options.start!r}"
+            f"{f': {TimeFault(times.faults[0]).reason}' if times else ''}."
+        )
+    return int(times.micros[0])

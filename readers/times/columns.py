@@ -1,4 +1,4 @@
-"""Finds the column, or the columns, that hold a table's time."""
+"""Finds the columns that hold a table's time, and tells what each adds to it."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,9 +12,9 @@ from streamcube.cube.wording import quoted
 from streamcube.readers.cells import Sentinels, as_text, is_number, is_text, plain
 from streamcube.readers.source import Kind, Source
 from streamcube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
-from streamcube.readers.times.numbered import SERIAL, form_of
+from streamcube.readers.times.numeric import SERIAL, form_of
 
-PARTS = {
+_PARTS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),
     "month": ("month", "mon", "mo", "mnth", "monat"),
     "day": ("day", "dy", "dd", "dayofmonth"),
@@ -27,7 +27,7 @@ _CELLS_TRIED = 9
 _COLUMNS_SEARCHED = 64
 # Names that are a part of the time only right after another.
 _BY_PLACE = (("year", "mm", "month"), ("month", "tag", "day"), ("hour", "mm", "minute"))
-_PART_BY_NAME = {name: part for part, names in PARTS.items() for name in names}
+_PART_BY_NAME = {name: part for part, names in _PARTS.items() for name in names}
 _PLAIN_NAME = re.compile(
     r"(?i)[\W_]*(?:(?:unix|epoch|utc|local)[\W_]*)?"
     r"(?:time[\W_]?stamp|date[\W_]?time|time|date|ts|t|epoch|unix"
@@ -43,6 +43,15 @@ _FINER_PART = re.compile(
 )
 _DATE_WORD = re.compile(r"(?i)date|datum|data\b|fecha")
 _HINT = re.compile(r"(?i)date|datum|epoch|stamp|unix|(?:^|[\W_])(?:time|ts|at)(?:$|[\W_])")
+_FOLLOWING = {
+    "year": "month",
+    "month": "day",
+    "date": "hour",
+    "day": "hour",
+    "day of the year": "hour",
+    "hour": "minute",
+    "minute": "second",
+}
 
 
 def is_time_name(name: str) -> bool:
@@ -50,7 +59,7 @@ def is_time_name(name: str) -> bool:
     return _PLAIN_NAME.fullmatch(re.sub(r"(?<=\w{3}) ?[,(\[].*", "", name)) is not None
 
 
-def likely_times(cells: pa.Array) -> list[str]:
+def _likely_times(cells: pa.Array) -> list[str]:
     """A sample's cells, without gaps, and without the odd ones if most are times."""
     gaps = Sentinels().are_gaps(pc.utf8_trim_whitespace(cells))
     texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
@@ -60,7 +69,7 @@ def likely_times(cells: pa.Array) -> list[str]:
     return texts
 
 
-def holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
+def _holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
     """14.03.24 is a time of day only if its column, or another that is called a date, shows it."""
     if not texts or not looks_like_clock(texts[0]):
         return False
@@ -73,13 +82,13 @@ def holds_clocks(source: Source, column: int, texts: list[str]) -> bool:
     return beside_date or 4 * sum(not looks_like_date(text) for text in dotted) > len(dotted)
 
 
-def are_packed_clocks(texts: list[str]) -> bool:
+def _are_packed_clocks(texts: list[str]) -> bool:
     """As 0930 or 093000, all of one length."""
     packed = (re.fullmatch(r"([01]\d|2[0-4])[0-5]\d([0-5]\d)?", text) for text in texts)
     return all(packed) and len(set(map(len, texts))) == 1
 
 
-def are_undated(texts: list[str]) -> bool:
+def _are_undated(texts: list[str]) -> bool:
     return bool(texts) and all(re.match(NO_DATE, text) for text in texts)
 
 
@@ -173,10 +182,10 @@ def _is_clock_in_disguise(source: Source, column: int, content: str | None) -> b
     is_called = content is None and len(name := source.names[column]) > 1 and is_time_name(name)
     if not (is_called or content == "time"):
         return False
-    texts = likely_times(as_text(source.sample(column)))
+    texts = _likely_times(as_text(source.sample(column)))
     if is_called:  # With no leading zero, it may be a duration.
-        return are_packed_clocks(texts) and any(text.startswith("0") for text in texts)
-    return are_undated(texts)
+        return _are_packed_clocks(texts) and any(text.startswith("0") for text in texts)
+    return _are_undated(texts)
 
 
 def _hinted(source: Source) -> set[int]:
@@ -209,10 +218,10 @@ def _content(source: Source, column: int, hinted: bool) -> str | None:
         return "clock"
     if not (is_text(kind) or hinted):
         return None
-    texts = likely_times(as_text(cells))
+    texts = _likely_times(as_text(cells))
     if not texts:
         return None
-    if holds_clocks(source, column, texts):
+    if _holds_clocks(source, column, texts):
         return "clock"
     if looks_like_date(texts[0]):
         return "date" if all(_at_midnight(text) for text in texts) else "time"
@@ -292,3 +301,40 @@ def _doubt(source: Source, column: int) -> StreamCubeError:
         f"In {source.name}, cannot tell whether {source.names[column]!r} is part of the time. "
         "List the time's columns with time=[...]."
     )
+
+
+def parts_of(source: Source, columns: Sequence[int]) -> list[str]:
+    """What each column adds to the time: by its name or content, else by what it follows."""
+    parts: list[str] = []
+    for column in columns:
+        name, cells = source.names[column], plain(source.sample(column))
+        part = part_named(name)
+        if part == "year" and len(columns) == 1 and not pa.types.is_temporal(cells.type):
+            return [part]
+        if len(columns) == 1:
+            return ["date"]
+        texts = _likely_times(as_text(cells))
+        text = next(iter(texts), "")
+        is_packed = bool(parts) and part is None and _are_packed_clocks(texts)
+        is_clock = pa.types.is_duration(cells.type) or (bool(parts) and _are_undated(texts))
+        if is_clock or is_packed or _holds_clocks(source, column, texts):
+            part = "clock"
+        elif looks_like_date(text) or re.fullmatch(r"\d{8}|\d{5}", text):
+            part = "date"
+        elif part is None and not re.search("(?i)week|quarter|qtr|season|time", name):
+            part = _FOLLOWING.get(parts[-1]) if parts else "year"
+        parts.append(part or ("clock" if not is_number(text) else "unknown"))
+    if not _add_up(parts):
+        raise StreamCubeError(
+            f"In {source.name}, cannot make a time of {[source.names[c] for c in columns]}. "
+            "List a date and a time of day, or year, month, day, hour, minute and second "
+            "as far as they go."
+        )
+    return parts
+
+
+def _add_up(parts: list[str]) -> bool:
+    whole_days = [{"date"}, {"year", "month", "day"}, {"year", "day of the year"}]
+    clocks = [set(), {"clock"}, {"hour"}, {"hour", "minute"}, {"hour", "minute", "second"}]
+    known = [{"year", "month"}] + [day | clock for day in whole_days for clock in clocks]
+    return len(set(parts)) == len(parts) and set(parts) in known

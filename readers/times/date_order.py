@@ -63,13 +63,13 @@ def _year_first_in(source: Source, column: int, first: pa.Array) -> bool:
 
 
 def _order_of(source: Source, column: int, date: str) -> bool:
-    shown, matters = order_shown(
+    shown, matters = _order_shown(
         pa.concat_arrays([as_text(source.sample(column)), pa.array([date])])
     )
     if shown is None and not source.repeatable:
         raise _open_order(source, date, "A stream cannot be searched for a date that tells")
     for piece in source.pieces(range(len(source.names))) if shown is None else []:
-        shown, matters_here = order_shown(distinct_texts(plain(piece.column(column)))[1])
+        shown, matters_here = _order_shown(distinct_texts(plain(piece.column(column)))[1])
         matters |= matters_here
         if shown is not None:
             break
@@ -85,7 +85,7 @@ def _open_order(source: Source, date: str, why: str) -> AmbiguousDates:
     )
 
 
-def order_shown(texts: pa.Array) -> tuple[bool | None, bool]:
+def _order_shown(texts: pa.Array) -> tuple[bool | None, bool]:
     """Whether the day comes first, by the first date that tells; and whether it matters at all."""
     found = pc.extract_regex(texts, r"^\D*(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d").drop_null()
     first, second = dates.integers(found, "a"), dates.integers(found, "b")

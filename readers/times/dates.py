@@ -11,13 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.timeline.durations import DAY, SECOND
-from streamcube.readers.cells import distinct_texts, flags
-from streamcube.readers.times.stamps import (
-    Stamps,
-    UnreadableTime,
-    clock_from,
-    from_typed,
-)
+from streamcube.readers.cells import as_mask, distinct_texts
+from streamcube.readers.times.timestamps import Timestamps, UnreadableTime, clock_from, from_typed
 
 _CLOCK = (
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -144,7 +139,7 @@ def _respelled(texts: pa.Array) -> pa.Array:
     return texts
 
 
-def read_iso(texts: pa.Array) -> Stamps | None:
+def read_iso(texts: pa.Array) -> Timestamps | None:
     """The quick way, if every cell is in one ISO 8601 form."""
     form = _ISO.fullmatch(texts[0].as_py() or "")
     if form is None:
@@ -158,7 +153,7 @@ def read_iso(texts: pa.Array) -> Stamps | None:
     return stamps
 
 
-def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
+def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Timestamps:
     """Trimmed texts in any usual form. `dayfirst` is asked about a date such as 03/04/2024."""
     first = texts[int(empty.argmin())].as_py()
     if _FIXED_WIDTH.fullmatch(first) and (stamps := _read_fixed_width(texts, first, dayfirst)):
@@ -171,7 +166,7 @@ def read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], boo
 
 def _read_fixed_width(
     texts: pa.Array, first: str, dayfirst: Callable[[str], bool]
-) -> Stamps | None:
+) -> Timestamps | None:
     """The quick way for 14.03.2024 15:09 throughout: its bytes are moved into ISO's order."""
     lengths = pc.min_max(pc.binary_length(texts)).as_py()
     if texts.null_count or lengths["min"] != lengths["max"]:
@@ -190,7 +185,7 @@ def _read_fixed_width(
     return read_iso(moved.cast(pa.binary()).cast(pa.string()))
 
 
-def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Stamps:
+def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bool]) -> Timestamps:
     # Long tables give each time once for every series.
     coded = texts.dictionary_encode()
     parts = pc.extract_regex(_unpacked_iso(coded.dictionary), _DATE_AND_CLOCK).take(coded.indices)
@@ -213,13 +208,13 @@ def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bo
     return stamps
 
 
-def read_clocks(texts: pa.Array, empty: np.ndarray) -> Stamps:
+def read_clocks(texts: pa.Array, empty: np.ndarray) -> Timestamps:
     """Trimmed times of day, as times on 1970-01-01."""
     parts = pc.extract_regex(texts, _CLOCK_ALONE)
     if parts.null_count > texts.null_count:
         parts = pc.extract_regex(_respelled(texts), _CLOCK_ALONE)
     stamps, real = _clocks(parts, empty)
-    bad = ~(real & flags(parts.is_valid())) & ~empty
+    bad = ~(real & as_mask(parts.is_valid())) & ~empty
     if bad.any():
         raise UnreadableTime(bad, "Write a time of day as in 14:30:00.")
     return stamps
@@ -268,20 +263,20 @@ def month_number(month: str) -> int:
     return named.pop() if len(month) >= 3 and len(named) == 1 else 0
 
 
-def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Stamps, np.ndarray]:
+def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Timestamps, np.ndarray]:
     """The matches of `_CLOCK` as times on 1970-01-01, and which of them are real."""
     hour, half = integers(parts, "hour"), pc.utf8_lower(pc.struct_field(parts, "half"))
     twelve = _present(parts, "half")
     real = ~twelve | (hour <= 12)
-    hour = np.where(twelve, hour % 12 + 12 * flags(pc.equal(half, "p")), hour)
+    hour = np.where(twelve, hour % 12 + 12 * as_mask(pc.equal(half, "p")), hour)
     micros, shown = clock_from(hour, integers(parts, "minute"), integers(parts, "second"))
     nanos = np.zeros(len(parts), dtype=np.int64)
     if _present(parts, "fraction").any():
         digits = pc.utf8_slice_codeunits(pc.struct_field(parts, "fraction").fill_null(""), 0, 9)
         nanos = pc.utf8_rpad(digits, 9, "0").cast(pa.int64()).to_numpy()
     ahead = integers(parts, "ahead") * 60 + integers(parts, "ahead_minutes")
-    sign = np.where(flags(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
-    stamps = Stamps(
+    sign = np.where(as_mask(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
+    stamps = Timestamps(
         micros + nanos // 1000 - sign * ahead * 60 * SECOND,
         empty,
         local=~(_present(parts, "utc") | _present(parts, "sign")),
@@ -292,7 +287,7 @@ def _clocks(parts: pa.StructArray, empty: np.ndarray) -> tuple[Stamps, np.ndarra
 
 
 def _present(parts: pa.StructArray, name: str) -> np.ndarray:
-    return flags(pc.not_equal(pc.struct_field(parts, name), ""))
+    return as_mask(pc.not_equal(pc.struct_field(parts, name), ""))
 
 
 def integers(parts: pa.StructArray, name: str) -> np.ndarray:

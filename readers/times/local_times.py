@@ -2,23 +2,26 @@
 
 import datetime as dt
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 
 from streamcube.cube.timeline.durations import DAY, SECOND
 from streamcube.cube.timeline.zones import EARLIEST, LATEST, fixed_offset
 from streamcube.readers.cells import rows_by_code
-from streamcube.readers.times.stamps import Stamps, are_within
+from streamcube.readers.groups import RowGroups
+from streamcube.readers.source import Piece
+from streamcube.readers.times.timestamps import Timestamps, are_within
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _LONGEST_STEADY = 200 * DAY
 
 
-class Fault(IntEnum):
+class TimeFault(IntEnum):
     """Why a row has no usable time."""
 
     NONE = 0
@@ -34,11 +37,11 @@ class Fault(IntEnum):
 
 
 _REASONS = {
-    Fault.EMPTY: "no time",
-    Fault.OUT_OF_RANGE: "time outside the years 1000 to 2999",
-    Fault.SKIPPED: "local time does not exist",
-    Fault.REPEATED: "local time is ambiguous",
-    Fault.UNREADABLE: "unreadable time",
+    TimeFault.EMPTY: "no time",
+    TimeFault.OUT_OF_RANGE: "time outside the years 1000 to 2999",
+    TimeFault.SKIPPED: "local time does not exist",
+    TimeFault.REPEATED: "local time is ambiguous",
+    TimeFault.UNREADABLE: "unreadable time",
 }
 
 
@@ -56,16 +59,16 @@ class NearRepeat:
 
 
 @dataclass(frozen=True)
-class Times:
+class UtcTimes:
     micros: np.ndarray
     """int64: since 1970 UTC. For a repeated local time, its first occurrence."""
     nanos: np.ndarray | None
     faults: np.ndarray
-    """Each row's `Fault`."""
+    """Each row's `TimeFault`."""
     near_repeat: NearRepeat | None = None
 
 
-def in_utc(stamps: Stamps, zone: dt.tzinfo) -> Times:
+def in_utc(stamps: Timestamps, zone: dt.tzinfo) -> UtcTimes:
     micros, near = stamps.micros, None
     faults = np.zeros(len(micros), dtype=np.int8)
     if np.any(stamps.local):
@@ -75,24 +78,24 @@ def in_utc(stamps: Stamps, zone: dt.tzinfo) -> Times:
         elif offset:
             micros = micros - offset * stamps.local
     if not are_within(micros, EARLIEST, LATEST):
-        faults[(micros < EARLIEST) | (micros > LATEST)] = Fault.OUT_OF_RANGE
-    faults[stamps.empty] = Fault.EMPTY
-    return Times(micros, stamps.nanos, faults, near)
+        faults[(micros < EARLIEST) | (micros > LATEST)] = TimeFault.OUT_OF_RANGE
+    faults[stamps.empty] = TimeFault.EMPTY
+    return UtcTimes(micros, stamps.nanos, faults, near)
 
 
-def in_utc_by_row(stamps: Stamps, zones: Sequence[dt.tzinfo], codes: np.ndarray) -> Times:
+def in_utc_by_row(stamps: Timestamps, zones: Sequence[dt.tzinfo], codes: np.ndarray) -> UtcTimes:
     """`codes` has each row's place in `zones`."""
     micros, faults = stamps.micros.copy(), np.zeros(len(codes), dtype=np.int8)
     local, repeats = np.broadcast_to(stamps.local, len(codes)), []
     for zone, rows in zip(zones, rows_by_code(codes, len(zones)), strict=True):
-        own = in_utc(Stamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
+        own = in_utc(Timestamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
         micros[rows], faults[rows] = own.micros, own.faults
         if own.near_repeat is not None:
             repeats.append(replace(own.near_repeat, rows=rows[own.near_repeat.rows]))
     if not repeats:
-        return Times(micros, stamps.nanos, faults)
+        return UtcTimes(micros, stamps.nanos, faults)
     near = np.hstack([[each.rows, each.change, each.side, each.shift] for each in repeats])
-    return Times(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
+    return UtcTimes(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
 
 
 def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
@@ -108,7 +111,7 @@ def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
 
 
 def _through_changes(
-    stamps: Stamps, zone: dt.tzinfo, faults: np.ndarray
+    stamps: Timestamps, zone: dt.tzinfo, faults: np.ndarray
 ) -> tuple[np.ndarray, NearRepeat | None]:
     """Also marks the skipped and repeated times in `faults`."""
     in_range = (stamps.micros >= EARLIEST - DAY) & (stamps.micros <= LATEST + DAY)
@@ -135,7 +138,7 @@ def _through_changes(
     if stamps.dates_only:  # A date means its first instant, even where midnight was skipped.
         micros[rows[(side == 0) & ~back]] = change[(side == 0) & ~back]
         return micros, None
-    faults[rows[side == 0]] = np.where(back[side == 0], Fault.REPEATED, Fault.SKIPPED)
+    faults[rows[side == 0]] = np.where(back[side == 0], TimeFault.REPEATED, TimeFault.SKIPPED)
     near = NearRepeat(rows[back], change[back], side[back], (before - after)[back])
     return micros, near if back.any() else None
 
@@ -158,3 +161,71 @@ def _change_near(zone: dt.tzinfo, day: int) -> tuple[int, int, int]:
     """When clocks change within a day of this local day, and the offsets before and after."""
     hashable = type(zone).__hash__ is not None  # dateutil's zones are not.
     return (_cached_change if hashable else _cached_change.__wrapped__)(zone, day)
+
+
+class RepeatedTimes:
+    """Holds back the rows of the hour that clocks show twice, until their order is known.
+
+    A group's rows in that hour must step back in time exactly once, and there the clocks changed.
+    Its rows on either side tell whether it runs oldest or newest first.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str | None, ...], int] = {}
+        self._seen: list[pd.DataFrame] = []
+        self._held: list[tuple[Piece, np.ndarray | None]] = []
+
+    def watch(self, piece: Piece, groups: RowGroups, times: UtcTimes) -> None:
+        near = times.near_repeat
+        if near is None:
+            return
+        numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in groups.identities()]
+        seen = pd.DataFrame(
+            {
+                "group": np.array(numbers)[groups.codes[near.rows]],
+                "change": near.change,
+                "side": near.side,
+                "shift": near.shift,
+                "time": times.micros[near.rows],
+                "nanos": 0 if times.nanos is None else times.nanos[near.rows].astype(np.int64),
+            }
+        )
+        same_side = seen.groupby(["group", "change"])["side"].diff() == 0
+        self._seen.append(seen[(seen["side"] == 0) | ~same_side])
+        rows = near.rows[near.side == 0]
+        if len(rows):
+            self._held.append(
+                (piece.take(rows), None if times.nanos is None else times.nanos[rows])
+            )
+
+    def settle(self) -> Iterator[tuple[Piece, UtcTimes]]:
+        if not self._held:
+            return
+        micros, told = _by_row_order(pd.concat(self._seen, ignore_index=True))
+        faults = np.where(told, TimeFault.NONE, TimeFault.REPEATED).astype(np.int8)
+        begin = 0
+        for piece, nanos in self._held:
+            own = slice(begin, begin + len(piece))
+            yield piece, UtcTimes(micros[own], nanos, faults[own])
+            begin = own.stop
+
+
+def _by_row_order(seen: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The time of each row in a repeated stretch, and whether the order could tell it."""
+    run = seen.groupby(["group", "change"]).ngroup()
+
+    def count(marks: pd.Series) -> pd.Series:
+        return marks.groupby(run).transform("sum")
+
+    crossing = seen["side"].groupby(run).diff()
+    inside = seen[seen["side"] == 0]
+    step = ((inside["time"] - inside["change"]) * 1000 + inside["nanos"]).groupby(run).diff()
+    oldest_first = (count(crossing < 0)[inside.index] == 0) & (count(step <= 0) == 1)
+    newest_first = (count(crossing > 0)[inside.index] == 0) & (count(step >= 0) == 1)
+    second = np.where(
+        oldest_first, (step <= 0).groupby(run).cumsum() == 1, (step >= 0).groupby(run).cumsum() == 0
+    )
+    # With nothing on either side, two rows that run forward are just part of one pass.
+    alone = count(seen["side"] != 0)[inside.index] == 0
+    told = oldest_first | (newest_first & ~(alone & (count(step < 0) <= count(step > 0))))
+    return (inside["time"] + inside["shift"] * second).to_numpy(), told.to_numpy()

@@ -13,17 +13,17 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.durations import DAY, SECOND
 from streamcube.readers.cells import (
     GAP_SPELLINGS,
+    as_mask,
     as_text,
     distinct_texts,
-    flags,
     is_number,
     is_text,
     plain,
 )
 from streamcube.readers.source import Kind, Piece, Source
-from streamcube.readers.times.hints import is_zone_field, zone_in_field
-from streamcube.readers.times.local_times import Times, in_utc, in_utc_by_row
-from streamcube.readers.times.stamps import Stamps
+from streamcube.readers.times.local_times import UtcTimes, in_utc, in_utc_by_row
+from streamcube.readers.times.timestamps import Timestamps
+from streamcube.readers.times.zones import is_zone_field, zone_in_field
 
 _COLUMNS_SEARCHED = 256
 _HOUR = 3600 * SECOND
@@ -53,7 +53,7 @@ class Qualifiers:
         self.columns = [c for c in (self._half, self._zone) if c is not None and self._is_words(c)]
         """Those that are of no other use. An offset in plain numbers is a measure too."""
 
-    def in_utc(self, stamps: Stamps, piece: Piece, default: dt.tzinfo) -> Times:
+    def in_utc(self, stamps: Timestamps, piece: Piece, default: dt.tzinfo) -> UtcTimes:
         if stamps.dates_only or not np.any(stamps.local):
             return in_utc(stamps, default)
         if self._half is not None:
@@ -93,11 +93,11 @@ class Qualifiers:
                 f"such as {found[0].string!r}. Keep only their starts or their ends."
             )
 
-    def _of_24_hours(self, stamps: Stamps, piece: Piece, column: int) -> Stamps:
+    def _of_24_hours(self, stamps: Timestamps, piece: Piece, column: int) -> Timestamps:
         halves = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(piece.column(column))))
         hour = stamps.micros % DAY // _HOUR
-        later = flags(pc.starts_with(halves, "p")) & (hour < 12)
-        earlier = flags(pc.starts_with(halves, "a")) & (hour == 12)
+        later = as_mask(pc.starts_with(halves, "p")) & (hour < 12)
+        earlier = as_mask(pc.starts_with(halves, "a")) & (hour == 12)
         shift = (later.astype(np.int64) - earlier) * stamps.local
         return replace(stamps, micros=stamps.micros + shift * 12 * _HOUR)
 

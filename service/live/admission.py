@@ -18,7 +18,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import Named, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
-from streamcube.readers.times.local_times import Fault
+from streamcube.readers.times.local_times import TimeFault
 from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class Admission:
         for number, reason in enumerate(_REFUSALS if refusal.max(initial=_NONE) > _NONE else ()):
             reject(refusal == number, reason)
         reject(np.isinf(samples.value), _INFINITE)
-        reject((time < EARLIEST) | (time > LATEST), Reason(Fault.OUT_OF_RANGE.reason))
+        reject((time < EARLIEST) | (time > LATEST), Reason(TimeFault.OUT_OF_RANGE.reason))
         reject(time < snapshot.expired_before, Reason(EXPIRED))
         if samples.whole and rejected:
             keep[:] = False

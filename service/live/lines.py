@@ -14,7 +14,6 @@ _WRONG_PRECISION = Reason(
 )
 _SECONDS_TO_2000 = 946_684_800
 _SECONDS_TO_2100 = 4_102_444_800
-_Key = tuple[str, str, tuple[tuple[str, str], ...]]
 _MOST_FAULTS = 1000
 _LONGEST_QUOTE = 200
 
@@ -65,7 +64,7 @@ def decode(
         lines = np.unique(table["line"].to_numpy()[suspect])[:_MOST_FAULTS].tolist()
         bad = sorted([*bad, *(line_protocol.BadLine(n, _WRONG_PRECISION.text) for n in lines)])
         table = table.filter(~suspect)
-    keys, series = _series(table, parsed.tag_sets)
+    keys, series = line_protocol.series_in(table, parsed.tag_sets)
     micros, nanos = np.divmod(table["time"].cast(pa.int64()).to_numpy(), 1000)
     return Lines(
         keys=keys,
@@ -92,21 +91,6 @@ def _of_coarser_precision(parsed: line_protocol.Parsed) -> np.ndarray:
     return (nanoseconds >= earliest) & (nanoseconds < _SECONDS_TO_2100 * 10**6)
 
 
-def _series(table: pa.Table, tag_sets: list[dict[str, str]]) -> tuple[list[_Key], np.ndarray]:
-    """The distinct keys in the order written, and each row's place among them."""
-    if not len(table):
-        return [], np.empty(0, np.int64)
-    measurement, field = (table[name].combine_chunks() for name in ("measurement", "field"))
-    shape = (len(measurement.dictionary), len(field.dictionary), len(tag_sets))
-    codes = (measurement.indices.to_numpy(), field.indices.to_numpy(), table["tag_set"].to_numpy())
-    coded = pa.array(np.ravel_multi_index(codes, shape)).dictionary_encode()
-    measurements, fields = measurement.dictionary.to_pylist(), field.dictionary.to_pylist()
-    tags = [tuple(tag_set.items()) for tag_set in tag_sets]
-    distinct = np.column_stack(np.unravel_index(coded.dictionary.to_numpy(), shape)).tolist()
-    keys = [(measurements[m], fields[f], tags[t]) for m, f, t in distinct]
-    return keys, coded.indices.to_numpy()
-
-
-def _read_key(key: _Key) -> Labelled:
+def _read_key(key: line_protocol.Key) -> Labelled:
     measurement, field, tags = key
     return Labelled(field, dict(tags), measurement)

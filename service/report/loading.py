@@ -9,13 +9,13 @@ from streamcube import cubes
 from streamcube.cube.batch import IngestReport
 from streamcube.cube.enrolment import AttributeConflict
 from streamcube.cube.store.repeats import Repeated
-from streamcube.readers.inference.recipe import Ingest, Recipe
+from streamcube.readers.inference.recipe import CubeRecipe, Ingest
 
 EVENT_LOG = "events"
 _EXAMPLES = 3
 
 
-def load(recipe: Recipe, folder: Path, cluster: Any = None) -> tuple[cubes.Cube, list[str]]:
+def load(recipe: CubeRecipe, folder: Path, cluster: Any = None) -> tuple[cubes.Cube, list[str]]:
     """The cube, in a folder that is new or empty, and remarks on what did not get into it."""
     existed = folder.exists()
     cube = cubes.create(
@@ -41,7 +41,7 @@ def load(recipe: Recipe, folder: Path, cluster: Any = None) -> tuple[cubes.Cube,
     return cube, [*remarks, f"{changing!r} is no attribute, as it changes."]
 
 
-def _ingest(cube: cubes.Cube, recipe: Recipe, ingest: Ingest) -> IngestReport:
+def _ingest(cube: cubes.Cube, recipe: CubeRecipe, ingest: Ingest) -> IngestReport:
     if recipe.of_events:
         return cube.ingest_events(EVENT_LOG, ingest.paths, **ingest.options)
     try:
@@ -55,7 +55,7 @@ def _ingest(cube: cubes.Cube, recipe: Recipe, ingest: Ingest) -> IngestReport:
         return cube.ingest(ingest.paths, repeats="mean", **ingest.options)
 
 
-def _remarks(recipe: Recipe, reports: list[IngestReport]) -> list[str]:
+def _remarks(recipe: CubeRecipe, reports: list[IngestReport]) -> list[str]:
     remarks = [f"Left out: {reason}" for reason in recipe.left_out]
     for reason in dict.fromkeys(reason for report in reports for reason in report.reasons):
         count = sum(report.reasons.get(reason, 0) for report in reports)

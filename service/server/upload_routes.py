@@ -16,7 +16,7 @@ from streamcube.backends.uploads import uploaded_batches
 from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube, backend_of
-from streamcube.readers.errors import TooLarge
+from streamcube.readers.errors import FileTooLarge
 from streamcube.readers.files.limits import at_most
 from streamcube.readers.options import Options
 from streamcube.service.server.answers import JSON, record
@@ -42,7 +42,7 @@ def router(cube: Cube, totals: dict[str, int]) -> APIRouter:
             try:
                 with at_most(most):
                     report = await run_in_threadpool(partial(ingest, data=path, **options))
-            except TooLarge:
+            except FileTooLarge:
                 raise too_large(most) from None
             except StreamCubeError as error:
                 if str(path) in str(error):

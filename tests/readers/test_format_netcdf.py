@@ -14,7 +14,7 @@ import xarray as xr
 
 import streamcube as sc
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import TooLarge
+from streamcube.readers.errors import FileTooLarge
 from streamcube.readers.files.isolation import ChildProcesses
 from streamcube.readers.files.limits import at_most
 from streamcube.readers.formats import netcdf_checks, netcdf_times
@@ -186,7 +186,7 @@ def test_a_file_that_declares_too_much(read, tmp_path):
     with netCDF4.Dataset(tmp_path / "data", "w") as file:
         file.createDimension("time", 10**9)
         file.createVariable("v", "f8", ("time",), zlib=True)
-    with at_most(1 << 20), pytest.raises(TooLarge):
+    with at_most(1 << 20), pytest.raises(FileTooLarge):
         read(tmp_path / "data")
 
 

@@ -18,7 +18,7 @@ import streamcube as sc
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
-from streamcube.readers.errors import TooLarge
+from streamcube.readers.errors import FileTooLarge
 from streamcube.readers.files.limits import at_most
 from streamcube.readers.readings import read_readings
 
@@ -270,5 +270,5 @@ BOMBS = {
 def test_unpacking_stops_at_the_limit(read, write, kind):
     content = BOMBS[kind]()
     assert len(content) < 100_000
-    with at_most(1_000_000), pytest.raises(TooLarge, match="1,000,000 bytes"):
+    with at_most(1_000_000), pytest.raises(FileTooLarge, match="1,000,000 bytes"):
         read(write(content))

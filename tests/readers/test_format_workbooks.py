@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import TooLarge
+from streamcube.readers.errors import FileTooLarge
 from streamcube.readers.files.limits import at_most
 
 MIDNIGHT, LATER = dt.datetime(2024, 3, 1), dt.datetime(2024, 3, 1, 13, 30, 15, 250000)
@@ -109,7 +109,7 @@ def test_a_cell_in_the_far_corner_does_not_end_the_process(read, workbook):
     path = workbook(lambda book: book["Data"].cell(1_048_576, 16_384, "x"), Data=TABLE)
     with pytest.raises(StreamCubeError, match="stray cells"):
         read(path)
-    with at_most(1 << 20), pytest.raises(TooLarge):
+    with at_most(1 << 20), pytest.raises(FileTooLarge):
         read(path)
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.text.spellings import numbers_in, shapes_of, spelling_of
+from streamcube.readers.text.number_formats import number_format, numbers_in, shapes_of
 
 pytestmark = pytest.mark.usefixtures("any_pieces")
 
@@ -98,8 +98,8 @@ def test_a_random_text_is_read_as_its_digits_or_not_at_all():
     codes, shapes = shapes_of(pa.array(["x", *texts])[1:])
     spelled = 0
     for text, code in zip(texts, codes, strict=True):
-        spelling = spelling_of(text)
-        assert spelling == spelling_of(shapes[code])
+        spelling = number_format(text)
+        assert spelling == number_format(shapes[code])
         if spelling:
             mark = spelling.mark or "."
             whole, _, fraction = text.partition(mark)

@@ -1,30 +1,31 @@
 """Separates a file's rows from the lines that are none: remarks, footers and damage."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.names import folded
 from streamcube.cube.wording import counted
-from streamcube.readers.cells import flags
+from streamcube.readers.cells import as_mask
 from streamcube.readers.options import Options
-from streamcube.readers.source import SAMPLE_ROWS, Kind, LeftOut, Piece
-from streamcube.readers.text.dialect import Dialect
-from streamcube.readers.text.looks import (
+from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece
+from streamcube.readers.text.cell_types import (
     COMMENT,
     ROW_COUNT,
     RULE,
     TOTAL,
-    Look,
+    CellType,
+    excerpt,
     is_comment,
     is_remark,
-    look_of,
-    quoted,
+    type_of,
 )
+from streamcube.readers.text.dialect import Dialect
 from streamcube.readers.text.sections import Sections
 from streamcube.readers.text.split_numbers import cuts_in
 from streamcube.readers.text.splitting import Quoting
@@ -38,17 +39,20 @@ _RAGGED = "wrong number of cells"
 _UNCLOSED = "unclosed quote"
 
 
-class Sieve:
+class RowFilter:
     """For one pass over a file."""
 
-    def __init__(self, name: str, dialect: Dialect, options: Options, sections: Sections) -> None:
+    def __init__(
+        self, name: str, dialect: Dialect, options: Options, keys: Collection[int]
+    ) -> None:
+        """`keys` are the columns that hold no readings."""
         self._name = name
         self._dialect = dialect
         self._ticking = options.start is not None
         self._is_lookup = options.is_lookup
         self._may_cut_numbers = dialect.splitter.separator == "," and options.decimal != "."
-        self._left_out = LeftOut(notes=[dialect.doubt] if dialect.doubt else [])
-        self._sections = sections
+        self._tally = Tally(notes=[dialect.doubt] if dialect.doubt else [])
+        self._sections = Sections(name, dialect.head, keys)
         head = dialect.head
         self._above = {_key(row.cells) for row in head.above} | set(map(_key, head.rows))
         self._anchor = (
@@ -60,10 +64,10 @@ class Sieve:
         """Odd lines that are a footer unless a row follows them."""
         self._other_header: tuple[int, list[str]] | None = None
         """A line that is another table's header if a row follows it."""
-        self._passed_over = 0
+        self._skipped = 0
         self._shown: list[tuple[int, str]] = []
-        for row in head.passed_over:
-            self._pass_over(row.line, row.text)
+        for row in head.skipped:
+            self._skip(row.line, row.text)
 
     def rows_in(self, text: str, first: int, final: bool) -> tuple[list[str], np.ndarray, str]:
         """The records of the right width, the line of each, and the text that is left over."""
@@ -102,20 +106,20 @@ class Sieve:
         if self._other_header and self._other_header[0] < piece.positions()[-1]:
             raise self._another_table(*self._other_header)
         if self._doubtful:
-            self._condemn(before=int(piece.positions()[-1]))
+            self._reject_doubtful(before=int(piece.positions()[-1]))
         self._sections.check(piece)
         return piece
 
-    def finish(self) -> LeftOut:
+    def finish(self) -> Tally:
         for line, record, _ in self._doubtful:
-            self._pass_over(line, record)
-        if self._passed_over:
-            shown = "; ".join(f"line {line}, {quoted(text)}" for line, text in sorted(self._shown))
-            self._left_out.note(
-                f"Passed over {counted(self._passed_over, 'line')} of {self._name} outside its "
-                f"table: {shown}{'; ...' * (self._passed_over > len(self._shown))}"
+            self._skip(line, record)
+        if self._skipped:
+            shown = "; ".join(f"line {line}, {excerpt(text)}" for line, text in sorted(self._shown))
+            self._tally.note(
+                f"Passed over {counted(self._skipped, 'line')} of {self._name} outside its "
+                f"table: {shown}{'; ...' * (self._skipped > len(self._shown))}"
             )
-        return self._left_out
+        return self._tally
 
     def _fits(self, cells: list[str]) -> bool:
         dialect = self._dialect
@@ -134,18 +138,18 @@ class Sieve:
             if not (self._may_cut_numbers and cuts_in(cells, self._dialect.head)):
                 return False
             last = max(column for column, cell in enumerate(cells) if cell.strip())
-        usual = {look_of(row[last]) for row in self._dialect.sample[:SAMPLE_ROWS]}
-        return Look.GAP in usual or look_of(cells[last].strip()) not in usual
+        usual = {type_of(row[last]) for row in self._dialect.sample[:SAMPLE_ROWS]}
+        return CellType.GAP in usual or type_of(cells[last].strip()) not in usual
 
     def _odd(self, line: int, record: str, cells: list[str], reason: str) -> None:
         first = cells[0].strip().strip('"')
         is_known = any(opening.startswith(first) for opening in self._openings) and bool(first)
-        is_timed = any(look_of(cell.strip()) is Look.DATE for cell in cells[self._anchor :][:1])
+        is_timed = any(type_of(cell.strip()) is CellType.DATE for cell in cells[self._anchor :][:1])
         if _key(cells) not in self._above and not is_timed:
             self._sections.may_start(line, record)
         is_aside = is_remark(record) and not is_known and (is_comment(record) or not is_timed)
         if _key(cells) in self._above or is_aside:
-            self._pass_over(line, record)
+            self._skip(line, record)
         elif is_known or is_timed or self._starts_like_a_row(first, cells):
             self._reject(line, record, reason)
         else:
@@ -153,15 +157,15 @@ class Sieve:
             self._watch_for_header(line, cells)
             self._doubtful.append((line, record, reason))
             if len(self._doubtful) > _LONGEST_FOOTER:
-                self._condemn(before=line + 1)
+                self._reject_doubtful(before=line + 1)
 
     def _starts_like_a_row(self, first: str, cells: list[str]) -> bool:
         if first[:1].isdigit() and not re.search(r" [^\W\d]{4}", first):
             return True
-        numbers = sum(look_of(cell.strip()) is Look.NUMBER for cell in cells[:64])
+        numbers = sum(type_of(cell.strip()) is CellType.NUMBER for cell in cells[:64])
         return numbers > 1 or (numbers == 1 and len(cells) > 2)
 
-    def _condemn(self, before: int) -> None:
+    def _reject_doubtful(self, before: int) -> None:
         for line, record, reason in self._doubtful:
             if line < before:
                 self._reject(line, record, reason)
@@ -172,17 +176,18 @@ class Sieve:
         fault = f"has {counted(cells, 'cell')} but the header has {width}"
         if reason == _UNCLOSED:
             fault = "has a quote that is not closed where its cell ends"
-        example = f"{self._name}, line {line} {fault}: {quoted(record)}"
+        example = f"{self._name}, line {line} {fault}: {excerpt(record)}"
         if self._ticking:
             raise StreamCubeError(
                 f"In {example}. With start=, every row takes up a tick: mend or remove this one."
             )
         if self._is_lookup:
             raise StreamCubeError(f"In {example}. Mend or remove this row of the labels table.")
-        self._left_out.reject(reason, example)
+        self._tally.reject(reason, 1)
+        self._tally.example(reason, example)
 
-    def _pass_over(self, line: int, text: str) -> None:
-        self._passed_over += 1
+    def _skip(self, line: int, text: str) -> None:
+        self._skipped += 1
         if len(self._shown) < _LINES_SHOWN:
             self._shown.append((line, text.strip()))
 
@@ -193,16 +198,16 @@ class Sieve:
             suspect = ~_start_with_digits(piece.column(self._anchor))
             if suspect.any():
                 timed = r"^\s*([-+.]?\d|[A-Za-z]{3,9}\.?,? +([A-Za-z]{3} +)?\d)"
-                suspect &= ~flags(pc.match_substring_regex(piece.column(self._anchor), timed))
+                suspect &= ~as_mask(pc.match_substring_regex(piece.column(self._anchor), timed))
         elif self._dialect.head.body.time is not None:
-            suspect = flags(piece.column(self._anchor).is_null())
+            suspect = as_mask(piece.column(self._anchor).is_null())
         return np.flatnonzero(suspect)
 
     def _strays(self, suspects: Piece) -> np.ndarray:
         width = self._dialect.width
         columns = (suspects.column(column) for column in range(min(width, _COLUMNS_COMPARED)))
         texts = [pc.utf8_trim_whitespace(each.cast(pa.string()).fill_null("")) for each in columns]
-        filled = np.sum([flags(pc.not_equal(cells, "")) for cells in texts], axis=0)
+        filled = np.sum([as_mask(pc.not_equal(cells, "")) for cells in texts], axis=0)
         stray, lines = self._remarks(texts, filled), suspects.positions()
         for row in np.flatnonzero(stray | self._may_be_headers(texts)).tolist():
             cells = [each[row].as_py() for each in texts]
@@ -212,7 +217,7 @@ class Sieve:
                 self._watch_for_header(int(lines[row]), cells)
                 self._sections.may_start(int(lines[row]), " ".join(filter(None, cells)))
             if stray[row]:
-                self._pass_over(int(lines[row]), " ".join(filter(None, cells)))
+                self._skip(int(lines[row]), " ".join(filter(None, cells)))
             else:
                 self._refuse_other_header(int(lines[row]), cells)
         is_blank = (filled == 0) & (len(texts) == width)
@@ -239,10 +244,10 @@ class Sieve:
         known = {key[self._anchor] for key in self._above if len(key) > self._anchor} - {""}
         names = pa.array(known, pa.string())
         cells = (pc.replace_substring_regex(pc.utf8_lower(each), r"[\s_]", "") for each in texts)
-        repeats = np.any([flags(pc.is_in(each, names)) for each in cells], axis=0)
+        repeats = np.any([as_mask(pc.is_in(each, names)) for each in cells], axis=0)
         over_time = texts[self._anchor]
         called = pa.array(filter(is_time_name, over_time.unique().to_pylist()), pa.string())
-        return repeats | flags(pc.is_in(over_time, called))
+        return repeats | as_mask(pc.is_in(over_time, called))
 
     def _watch_for_header(self, line: int, cells: list[str]) -> None:
         if self._other_header or self._dialect.head.body.time is None:
@@ -252,8 +257,8 @@ class Sieve:
         is_named = is_time_name(over_time) or _key([over_time]) == _key(
             self._dialect.head.rows[-1][self._anchor : self._anchor + 1]
         )
-        looks = [look_of(cell) for cell in cells if cell]
-        if is_named and len(looks) > 1 and set(looks) == {Look.WORD}:
+        types = [type_of(cell) for cell in cells if cell]
+        if is_named and len(types) > 1 and set(types) == {CellType.WORD}:
             self._other_header = line, cells
 
     def _refuse_other_header(self, line: int, cells: list[str]) -> None:
@@ -262,14 +267,14 @@ class Sieve:
         place = slice(self._anchor, self._anchor + 1)
         anchor, shared = "".join(names[place]), len(set(own) & set(names) - {""})
         in_place = own[place] == names[place] and self._dialect.head.body.time is not None
-        is_worded = not any(look_of(cell.strip()).is_value for cell in cells[:2]) or shared > 1
+        is_worded = not any(type_of(cell.strip()).is_value for cell in cells[:2]) or shared > 1
         if len(own) > 1 and anchor and anchor in own and (in_place or shared > 1) and is_worded:
             raise self._another_table(line, cells)
 
     def _another_table(self, line: int, cells: list[str]) -> StreamCubeError:
         return StreamCubeError(
             f"In {self._name}, line {line} is the header of another table, with other "
-            f"columns: {quoted(', '.join(cells))}. Give each table a file of its own."
+            f"columns: {excerpt(', '.join(cells))}. Give each table a file of its own."
         )
 
 
@@ -281,7 +286,7 @@ def _key(cells: Sequence[str]) -> tuple[str, ...]:
 
 
 def _matching(columns: list[pa.Array], pattern: str) -> np.ndarray:
-    return np.any([flags(pc.match_substring_regex(cells, pattern)) for cells in columns], axis=0)
+    return np.any([as_mask(pc.match_substring_regex(cells, pattern)) for cells in columns], axis=0)
 
 
 def _start_with_digits(cells: pa.Array) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 from enum import Enum
 
 from streamcube.readers.cells import GAP_SPELLINGS, is_number
-from streamcube.readers.text.spellings import spelling_of
+from streamcube.readers.text.number_formats import number_format
 from streamcube.readers.text.units import is_unit
 from streamcube.readers.times.dates import looks_like_clock, looks_like_date
 
@@ -23,7 +23,7 @@ _HEADING_WORD = re.compile(
 )
 
 
-class Look(Enum):
+class CellType(Enum):
     GAP = 0
     WORD = 1
     NUMBER = 2
@@ -32,21 +32,21 @@ class Look(Enum):
 
     @property
     def is_value(self) -> bool:
-        return self not in (Look.GAP, Look.WORD)
+        return self not in (CellType.GAP, CellType.WORD)
 
 
 @functools.lru_cache(maxsize=4096)
-def look_of(cell: str) -> Look:
+def type_of(cell: str) -> CellType:
     """Of a trimmed cell."""
     if is_number(cell):
-        return Look.NUMBER
+        return CellType.NUMBER
     if cell.lower() in GAP_SPELLINGS:
-        return Look.GAP
-    if spelling_of(cell):
-        return Look.NUMBER
+        return CellType.GAP
+    if number_format(cell):
+        return CellType.NUMBER
     if looks_like_date(cell):
-        return Look.DATE
-    return Look.CLOCK if looks_like_clock(cell) else Look.WORD
+        return CellType.DATE
+    return CellType.CLOCK if looks_like_clock(cell) else CellType.WORD
 
 
 def is_comment(line: str) -> bool:
@@ -64,11 +64,11 @@ def is_remark(line: str) -> bool:
 
 def are_units(cells: list[str]) -> bool:
     """Whether most of these say what a column is measured in, rather than name it."""
-    words = [cell for cell in cells if look_of(cell) is not Look.GAP]
+    words = [cell for cell in cells if type_of(cell) is not CellType.GAP]
     units = sum(is_unit(word) or bool(_HEADING_WORD.fullmatch(word)) for word in words)
     return units > 0 and 2 * units >= len(words)
 
 
-def quoted(line: str) -> str:
+def excerpt(line: str) -> str:
     """Enough of a line for a message."""
     return repr(line if len(line) <= 60 else line[:57] + "...")

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.timeline.durations import DAY
-from streamcube.readers.cells import NUMBER, flags, is_number
+from streamcube.readers.cells import NUMBER, as_mask, is_number
 from streamcube.readers.source import SAMPLE_ROWS
 from streamcube.readers.times import dates
-from streamcube.readers.times.stamps import (
-    Stamps,
+from streamcube.readers.times.timestamps import (
+    Timestamps,
     UnreadableTime,
     clock_from,
     days_from,
@@ -31,7 +31,7 @@ _SERIAL_OF_2050 = 54_789
 _ROUNDED_EPOCH = r"^\d([.,]\d{1,5})?E\+(09|1\d)$"
 
 
-class NumberedTimes:
+class NumericTimes:
     """Reads epoch numbers, or packed dates such as 20240301, in one way throughout a source."""
 
     def __init__(self, called_epoch: bool, name: str = "", may_be_cut: bool = False) -> None:
@@ -42,9 +42,9 @@ class NumberedTimes:
         self._form: str | int | None = None
         self._recent = np.empty(0)
 
-    def read(self, numbers: np.ndarray, empty: np.ndarray) -> Stamps:
+    def read(self, numbers: np.ndarray, empty: np.ndarray) -> Timestamps:
         if empty.all():
-            return Stamps(np.zeros(len(empty), dtype=np.int64), empty, False)
+            return Timestamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._form is None:
             self._form = form_of(numbers[~empty], self._called_epoch, self._name)
         if self._form is None:
@@ -59,7 +59,7 @@ class NumberedTimes:
             micros, valid = _unpacked(numbers, self._form)
             if not (valid | empty).all():
                 raise UnreadableTime(~valid & ~empty, "Earlier rows are dates such as 20240301.")
-            return Stamps(micros, empty, True, dates_only=self._form <= 8)
+            return Timestamps(micros, empty, True, dates_only=self._form <= 8)
         self._refuse_mixed_units(np.abs(numbers.astype(np.float64)), empty)
         return from_counts(np.where(empty, 0, numbers), self._form, empty, local=False)
 
@@ -110,7 +110,7 @@ def _are_serials(numbers: np.ndarray, typical: float, name: str) -> bool:
     return bool(is_endless.any() and (np.abs(seconds - np.rint(seconds)) < 0.005).all())
 
 
-def _from_serials(numbers: np.ndarray, empty: np.ndarray) -> Stamps:
+def _from_serials(numbers: np.ndarray, empty: np.ndarray) -> Timestamps:
     odd = ~empty & ~((numbers > 366) & (numbers < 2 * _SERIAL_OF_2050))
     if odd.any():
         raise UnreadableTime(odd, "Other rows hold a spreadsheet's day numbers.")
@@ -118,7 +118,7 @@ def _from_serials(numbers: np.ndarray, empty: np.ndarray) -> Stamps:
     # Seven decimals of a day leave a few milliseconds of noise.
     seconds = np.where(np.abs(seconds - np.rint(seconds)) < 0.005, np.rint(seconds), seconds)
     micros = np.rint(seconds * 1000).astype(np.int64) * 1000
-    return Stamps(micros, empty, True, dates_only=numbers.dtype.kind != "f")
+    return Timestamps(micros, empty, True, dates_only=numbers.dtype.kind != "f")
 
 
 def _unpacked(numbers: np.ndarray, digits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +137,7 @@ def numbers_in(texts: pa.Array) -> pa.Array:
     if len(filled := texts.drop_null()):
         if not pc.match_substring_regex(filled[:SAMPLE_ROWS], _ROUNDED_EPOCH).false_count:
             advice = "A spreadsheet has rounded these epoch numbers. Export them with all digits."
-            raise UnreadableTime(flags(texts.is_valid()), advice, fatal=True)
+            raise UnreadableTime(as_mask(texts.is_valid()), advice, fatal=True)
         if pc.match_substring(filled, ",").true_count:
             texts = pc.replace_substring(texts, ",", ".")
     for kind in (pa.int64(), pa.float64()):
@@ -146,7 +146,7 @@ def numbers_in(texts: pa.Array) -> pa.Array:
             return texts.cast(kind)
         except pa.ArrowInvalid:
             continue
-    bad = flags(pc.invert(pc.match_substring_regex(texts, NUMBER)))
+    bad = as_mask(pc.invert(pc.match_substring_regex(texts, NUMBER)))
     raise UnreadableTime(bad, "Other rows hold epoch numbers. Use one form throughout.")
 
 

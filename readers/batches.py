@@ -8,23 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.batch import Batch
-from streamcube.readers.accounts import Account
-from streamcube.readers.cells import flags
-from streamcube.readers.groups import Columns, Groups, distinct_rows
-from streamcube.readers.labels import Labelled, Labeller
+from streamcube.readers.cells import as_mask
+from streamcube.readers.groups import Columns, RowGroups, distinct_rows
+from streamcube.readers.labels import LabelledGroups, Labeller
 from streamcube.readers.layout import Layout
-from streamcube.readers.rows import Rows
+from streamcube.readers.rows import RowReader, TimedRows
 
 
-class Cutter:
-    """Cuts a block of values into a batch per measure, and counts what it must reject.
+class BatchBuilder:
+    """Splits a block of values into a batch per measure, and counts what it must reject.
 
     All measures are handled at once, end to end, so that one more costs only its slices.
     """
 
-    def __init__(self, layout: Layout, labeller: Labeller, account: Account) -> None:
+    def __init__(self, layout: Layout, labeller: Labeller, reader: RowReader) -> None:
         self._labeller = labeller
-        self._account = account
+        self._reader = reader
         self._header, self._heading_of = layout.header, np.arange(len(layout.columns))
         """The distinct labels of the header, and each column's place among them."""
         if layout.header and len(layout.measures) > 1:
@@ -33,18 +32,20 @@ class Cutter:
         self._by_width: dict[int, dict[str, Sequence[int]]] = defaultdict(dict)
         for measure, positions in layout.measures.items():
             self._by_width[len(positions)][measure] = positions
-        self._labelled: tuple[Columns, Labelled] | None = None
+        self._labelled: tuple[Columns, LabelledGroups] | None = None
 
-    def by_column(self, rows: Rows, block: np.ndarray) -> Iterator[Batch]:
+    def by_column(self, rows: TimedRows, block: np.ndarray) -> Iterator[Batch]:
         count = len(block)
         for width, measures in self._by_width.items():
             positions = np.array(list(measures.values()))
             values = _arranged(block, positions)
             headings = self._heading_of[positions] if self._header else np.zeros_like(positions)
             ends = np.arange(1, len(measures) + 1) * count * width
-            yield from self._cut(list(measures), ends, rows, slice(None), headings, values)
+            yield from self._batches(list(measures), ends, rows, slice(None), headings, values)
 
-    def by_row(self, rows: Rows, block: np.ndarray, wanted: Collection[str]) -> Iterator[Batch]:
+    def by_row(
+        self, rows: TimedRows, block: np.ndarray, wanted: Collection[str]
+    ) -> Iterator[Batch]:
         """With none `wanted`, all are."""
         named = rows.groups.texts["measure"].fill_null("").dictionary_encode()
         names = named.dictionary
@@ -52,12 +53,12 @@ class Cutter:
         own = np.argsort(codes, kind="stable")  # NumPy sorts narrow types by counting.
         counts = np.bincount(codes, minlength=len(names))
         if wanted:
-            is_wanted = flags(pc.is_in(names, pa.array(wanted)))
+            is_wanted = as_mask(pc.is_in(names, pa.array(wanted)))
             own, counts = own[is_wanted[codes[own]]], counts * is_wanted
         ends, headings = np.cumsum(counts) * block.shape[1], self._heading_of[None]
-        return self._cut(names.to_pylist(), ends, rows, own, headings, block[own].ravel())
+        return self._batches(names.to_pylist(), ends, rows, own, headings, block[own].ravel())
 
-    def labelled(self, groups: Groups) -> Labelled:
+    def labelled(self, groups: RowGroups) -> LabelledGroups:
         """The labels of each group of rows crossed with each heading. Kept while they hold."""
         if self._labelled is None or (groups.texts is not self._labelled[0] and groups.texts):
             found, count, same = dict(groups.texts), groups.count, np.arange(groups.count)
@@ -71,15 +72,15 @@ class Cutter:
                 found |= {name: texts.take(heading) for name, texts in self._header.items()}
             own = self._labeller.label(found, count * self._headings)
             lacking = {name: each.reshape(count, -1)[same] for name, each in own.lacking.items()}
-            crossed = Labelled(own.table, own.rows.reshape(count, -1)[same], lacking)
+            crossed = LabelledGroups(own.table, own.rows.reshape(count, -1)[same], lacking)
             self._labelled = groups.texts, crossed
         return self._labelled[1]
 
-    def _cut(
+    def _batches(
         self,
         measures: list[str],
         ends: np.ndarray,
-        rows: Rows,
+        rows: TimedRows,
         own: slice | np.ndarray,
         headings: np.ndarray,
         value: np.ndarray,
@@ -104,13 +105,9 @@ class Cutter:
                 faults["no measure name"] = np.repeat(nameless, np.diff(ends, prepend=0))
             faults["infinite value"] = np.isinf(value)
             row_of = per_row(np.arange(len(rows.piece)))
-            kept = np.flatnonzero(self._account.sift(rows, row_of, ~np.isnan(value), faults))
-            series, time, value, ends = (
-                series[kept],
-                time[kept],
-                value[kept],
-                kept.searchsorted(ends),
-            )
+            kept = np.flatnonzero(self._reader.usable(rows, row_of, ~np.isnan(value), faults))
+            series, time, value = series[kept], time[kept], value[kept]
+            ends = kept.searchsorted(ends)
             nanos = None if nanos is None else nanos[kept]
         begin = 0
         for measure, end in zip(measures, ends.tolist(), strict=True):

@@ -1,12 +1,12 @@
-"""Finds the passed-over columns that tell apart rows of one series, measure and time."""
+"""Finds the skipped columns that tell apart rows of one series, measure and time."""
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from streamcube.readers.cells import as_text, plain
-from streamcube.readers.labels import Labelled
-from streamcube.readers.rows import Rows
+from streamcube.readers.labels import LabelledGroups
+from streamcube.readers.rows import TimedRows
 
 _MOST_ROWS = 8192
 _MOST_COLUMNS = 32
@@ -23,12 +23,17 @@ class RepeatedRows:
     def __init__(self) -> None:
         self._parts: list[tuple[np.ndarray, np.ndarray, dict[str, pa.Array]]] = []
         self._keys = np.empty(0, np.uint64)
-        self._hashed: tuple[Labelled, np.ndarray] | None = None
+        self._hashed: tuple[LabelledGroups, np.ndarray] | None = None
 
     def watch(
-        self, rows: Rows, labelled: Labelled, block: np.ndarray, columns: dict[str, int], salt: int
+        self,
+        rows: TimedRows,
+        labelled: LabelledGroups,
+        block: np.ndarray,
+        columns: dict[str, int],
+        salt: int,
     ) -> None:
-        """`columns` were passed over. `salt` stands for the measures that columns name."""
+        """`columns` were skipped. `salt` stands for the measures that columns name."""
         if not columns or not len(labelled.table):
             return
         if self._hashed is None or self._hashed[0] is not labelled:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.timeline.durations import DAY, SECOND
-from streamcube.readers.cells import flags
+from streamcube.readers.cells import as_mask
 
 _NANOS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # Far outside the years that a cube holds, yet safe to add to.
@@ -26,7 +26,7 @@ class UnreadableTime(Exception):
 
 
 @dataclass
-class Stamps:
+class Timestamps:
     micros: np.ndarray
     """int64: since 1970, in UTC or on the local clock. Meaningless where `empty`."""
     empty: np.ndarray
@@ -40,7 +40,7 @@ def are_within(numbers: np.ndarray, least: int, most: int) -> bool:
     return not len(numbers) or bool(numbers.min() >= least and numbers.max() <= most)
 
 
-def from_counts(counts: np.ndarray, unit: str, empty: np.ndarray, local: bool) -> Stamps:
+def from_counts(counts: np.ndarray, unit: str, empty: np.ndarray, local: bool) -> Timestamps:
     """From whole or fractional numbers of `unit` since 1970."""
     if unit == "ns":
         if counts.dtype.kind == "f":
@@ -50,20 +50,20 @@ def from_counts(counts: np.ndarray, unit: str, empty: np.ndarray, local: bool) -
             return stamps
         micros = counts // 1000
         nanos = counts - micros * 1000  # Several times quicker than divmod.
-        return Stamps(micros, empty, local, nanos.astype(np.int16) if nanos.any() else None)
+        return Timestamps(micros, empty, local, nanos.astype(np.int16) if nanos.any() else None)
     scale = _NANOS_PER[unit] // 1000
     if not are_within(counts, -_FAR // scale, _FAR // scale):
         counts = np.clip(counts, -_FAR // scale, _FAR // scale)
     if counts.dtype.kind != "f":
-        return Stamps(counts * scale, empty, local)
+        return Timestamps(counts * scale, empty, local)
     whole = np.floor(counts)
     fraction = np.rint((counts - whole) * scale).astype(np.int64)
-    return Stamps(whole.astype(np.int64) * scale + fraction, empty, local)
+    return Timestamps(whole.astype(np.int64) * scale + fraction, empty, local)
 
 
-def from_typed(cells: pa.Array) -> Stamps:
+def from_typed(cells: pa.Array) -> Timestamps:
     """From Arrow timestamps, dates, times of day or durations."""
-    empty = flags(cells.is_null()) if cells.null_count else np.zeros(len(cells), dtype=bool)
+    empty = as_mask(cells.is_null()) if cells.null_count else np.zeros(len(cells), dtype=bool)
     dates_only = pa.types.is_date(cells.type)
     if dates_only:
         cells = cells.cast(pa.timestamp("ms"))

@@ -1,4 +1,4 @@
-"""Readings of series that carry tags, as Prometheus and InfluxDB keep them, as one source."""
+"""Gathers series that carry tags as one source: their readings, or for events their points."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcube.cube.batch import MEASUREMENT
-from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.store.scratch import ScratchFile
+from streamcube.readers.cells import as_text
 from streamcube.readers.files.file import File
-from streamcube.readers.files.format import Request
+from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import SAMPLE_ROWS, ArrowPiece, Kind, Source, rows_per_piece
 
 _READING = np.dtype(
@@ -42,7 +44,7 @@ class TaggedSource(Source):
 class TaggedReadings:
     """Gathers a file's readings on disk, since its tags are known only at its end."""
 
-    def __init__(self, file: File, request: Request) -> None:
+    def __init__(self, file: File, request: ReadRequest) -> None:
         self._file = file
         self._time = next(iter(request.options.time), "time")
         self._asked = {MEASUREMENT, "_measurement"}.intersection(request.label_names)
@@ -109,3 +111,41 @@ class TaggedReadings:
         for begin in range(0, self._count, step):
             rows = np.fromfile(self._scratch.path, _READING, step, offset=begin * _READING.itemsize)
             yield rows, (begin + len(rows)) / self._count
+
+
+class Points:
+    """InfluxDB's points as events: a row each, whatever fields they have."""
+
+    def __init__(self, file: File, request: ReadRequest) -> None:
+        self._file = file
+        self._request = request
+        self._labels = [name for name in request.label_names if name not in file.labels]
+        self._names = [next(iter(request.options.time), "time"), *self._labels]
+        self._seen: set[str] = set()
+        self._pieces: list[ArrowPiece] = []
+
+    def add(
+        self, nanoseconds: pa.Array, described: Mapping[str, pa.Array], rows: np.ndarray
+    ) -> None:
+        """`described` has the tags and fields, as text. `rows` are for messages."""
+        self._seen.update(described)
+        named = dict.fromkeys(self._labels, pa.nulls(len(rows), pa.string()))
+        for name, cells in described.items():
+            if (label := self._request.label_named(name)) in named:
+                own = (as_text(cells), named[label])
+                named[label] = pc.coalesce(*(own if name == label else reversed(own)))
+        columns = [cells.dictionary_encode() for cells in named.values()]
+        times = nanoseconds.cast(pa.timestamp("ns", "UTC"))
+        batch = pa.record_batch([times, *columns], self._names)
+        if len(batch):
+            self._pieces.append(ArrowPiece.of(batch, rows.copy, 1.0))
+
+    def source(self) -> Source:
+        file, pieces = self._file, self._pieces
+        if not pieces:
+            raise StreamCubeError(f"{file.name} holds no events. Check the query and its range.")
+        for name in set(self._labels).difference(map(self._request.label_named, self._seen)):
+            error = unknown("tag or field", name, sorted(self._seen))
+            raise StreamCubeError(f"In {file.name}: {error}")
+        top = pieces[0].batch.slice(0, SAMPLE_ROWS)
+        return Source(file.name, self._names, pieces[0].kinds, top.column, lambda _: iter(pieces))

@@ -12,7 +12,7 @@ from streamcube.readers.cells import rows_by_code
 from streamcube.readers.labels import Labeller
 from streamcube.readers.options import Options
 from streamcube.readers.source import rows_per_piece
-from streamcube.readers.tagged.readings import TaggedSource
+from streamcube.readers.tagged.sources import TaggedSource
 
 _INFINITE = "infinite value"
 

@@ -1,6 +1,6 @@
 """Settles what a file's numbers mean: its decimal mark, its thousands and its units.
 
-Most spellings can mean only one number. For 1.234 and 1,234, and for units, the whole file is
+Most forms can mean only one number. For 1.234 and 1,234, and for units, the whole file is
 surveyed, but only once such a cell is in doubt.
 """
 
@@ -18,12 +18,12 @@ from streamcube.readers.cells import rows_by_code
 from streamcube.readers.names import is_measure_name
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
-from streamcube.readers.text.spellings import (
-    Spelling,
+from streamcube.readers.text.number_formats import (
+    NumberFormat,
+    number_format,
     numbers_in,
     other_mark,
     shapes_of,
-    spelling_of,
     trimmed,
 )
 from streamcube.readers.text.units import COUNT, DATA_SIZES, Unit, is_unit, unit_named
@@ -45,16 +45,16 @@ class _Evidence:
     has_hundreds: bool = False
     """Whether it has whole numbers such as 987, beside which 1.234 may well be thousands."""
 
-    def add(self, shape: str, spelling: Spelling | None, count: int) -> None:
-        if spelling is None:
+    def add(self, shape: str, form: NumberFormat | None, count: int) -> None:
+        if form is None:
             self.words += count
             return
-        self.marks.update(spelling.mark)
-        self.groupers.update(spelling.grouper)
-        self.either.update(spelling.either)
+        self.marks.update(form.mark)
+        self.groupers.update(form.grouper)
+        self.either.update(form.either)
         self.has_hundreds |= shape == "999"
         if shape != "0":
-            self.units[spelling.unit] += count
+            self.units[form.unit] += count
 
 
 class _Survey:
@@ -63,12 +63,12 @@ class _Survey:
         self.columns: defaultdict[int, _Evidence] = defaultdict(_Evidence)
         for cells, columns in batches:
             codes, shapes = shapes_of(trimmed(cells))
-            spellings = [spelling_of(shape, any_unit=True) for shape in shapes]
+            forms = [number_format(shape, any_unit=True) for shape in shapes]
             pairs, counts = np.unique(columns * len(shapes) + codes, return_counts=True)
             for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
                 column, code = divmod(pair, len(shapes))
-                if spellings[code] or shapes[code].lower() not in gaps:
-                    self.columns[column].add(shapes[code], spellings[code], count)
+                if forms[code] or shapes[code].lower() not in gaps:
+                    self.columns[column].add(shapes[code], forms[code], count)
         self.file = _Evidence()
         for own in self.columns.values():
             if own.words <= own.units.total():
@@ -78,7 +78,7 @@ class _Survey:
                 self.file.units.update(own.units)
 
 
-class Numerals:
+class NumberReader:
     """For one pass over a file. `sample` and `everything` leave out the time and the labels."""
 
     def __init__(
@@ -102,12 +102,12 @@ class Numerals:
         codes, shapes = shapes_of(cells)
         numbers = np.full(len(cells), np.nan)
         for shape, rows in zip(shapes, rows_by_code(codes, len(shapes)), strict=True):
-            if (spelling := spelling_of(shape, any_unit=True)) is None:
+            if (form := number_format(shape, any_unit=True)) is None:
                 continue
             own = cells.take(rows)
-            found = numbers_in(own, spelling, self._mark_of(column, spelling, own[0].as_py()))
-            if spelling.unit:
-                scale = self._scale(column, spelling.unit)
+            found = numbers_in(own, form, self._mark_of(column, form, own[0].as_py()))
+            if form.unit:
+                scale = self._scale(column, form.unit)
                 found = np.where(np.isin(found, self._options.missing.numbers), 1, scale) * found
             numbers[rows] = found
         return numbers
@@ -132,19 +132,19 @@ class Numerals:
                     raise self._ambiguous(column, f"1{self.mark}234")
         return survey
 
-    def _mark_of(self, column: int, spelling: Spelling, example: str) -> str:
+    def _mark_of(self, column: int, form: NumberFormat, example: str) -> str:
         if self._options.decimal:
-            if self._options.doubts_thousands and spelling.either not in ("", self.mark):
+            if self._options.doubts_thousands and form.either not in ("", self.mark):
                 raise self._ambiguous(column, example)
-            return spelling.mark or self._options.decimal
-        if (spelling.mark or spelling.either) in ("", self.mark):
+            return form.mark or self._options.decimal
+        if (form.mark or form.either) in ("", self.mark):
             return self.mark or "."
         survey = self._survey
-        mark = spelling.mark or self._verdict(survey, column, spelling.either)
+        mark = form.mark or self._verdict(survey, column, form.either)
         if mark is None:
             raise self._ambiguous(column, example)
         if not survey.file.marks:
-            self._source.left_out.note(
+            self._source.tally.note(
                 f"No number in {self._source.name} shows its decimal mark, so {mark!r} was taken "
                 f"for it. If that sets off thousands, say decimal={other_mark(mark)!r}."
             )
@@ -199,7 +199,7 @@ class Numerals:
                     "with no unit. Export the values unformatted."
                 )
         stored = unit.base if converted else written
-        self._source.left_out.units[column] = "units with no prefix" if is_mixed else stored
+        self._source.tally.units[name] = "units with no prefix" if is_mixed else stored
         return unit.scale if converted else 1.0
 
     @functools.cached_property

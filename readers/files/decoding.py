@@ -1,35 +1,54 @@
-"""Reads a text file as chunks of whole UTF-8 lines that end in "\\n"."""
+"""Finds the encoding of text, and reads it as chunks of whole UTF-8 lines that end in "\\n"."""
 
 import codecs
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.errors import reading
-from streamcube.readers.files.file import File
-from streamcube.readers.text.encodings import detect
 
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_SAMPLE_BYTES = 1024
 _DECOMPOSED = re.compile(".[\u0300-\u036f\u1160-\u11ff\u3099\u309a]+")
+
+
+def _detect(sample: bytes, candidates: list[str]) -> str | None:
+    """None if no candidate makes sense of it. Given all encodings, the library misreads tables."""
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(sample[:_SAMPLE_BYTES], cp_isolation=candidates, chunk_size=_SAMPLE_BYTES)
+    return best.encoding if (best := matches.best()) else None
+
+
+def unicode_encoding(opening: bytes, given: str | None) -> str:
+    """UTF-8, unless another is given or the file starts as only UTF-16 and UTF-32 do."""
+    if opening.startswith((b"\xff\xfe", b"\xfe\xff")) or (not given and b"\0" in opening[:4]):
+        given = _detect(opening[: len(opening) // 4 * 4], _UNICODE) or given
+    is_utf8 = given in (None, "utf-8", "utf_8") or opening.startswith(b"\xef\xbb\xbf")
+    return "utf-8-sig" if is_utf8 else str(given)
 
 
 @dataclass
 class TextFile:
-    file: File
     name: str
     """What messages call it."""
+    open: Callable[[], AbstractContextManager[Any]]
+    encoding: str
     detected: str | None = None
     """The encoding of its lines that are not UTF-8, once one has been met."""
 
     def chunks(self, size: int) -> Iterator[tuple[bytes, float]]:
         """Chunks of about `size` bytes, each with the share of the file that it completes."""
-        with self.file.open() as file, reading(self.name, "text", UnicodeError, OSError):
+        with self.open() as file, reading(self.name, "text", UnicodeError, OSError):
             total = max(1, os.fstat(file.fileno()).st_size)
             blocks: Iterable[bytes] = iter(lambda: file.read(size), b"")
-            if self.file.encoding != "utf-8-sig":
-                blocks = (text.encode() for text in codecs.iterdecode(blocks, self.file.encoding))
+            if self.encoding != "utf-8-sig":
+                blocks = (text.encode() for text in codecs.iterdecode(blocks, self.encoding))
             for chunk in _whole_lines(blocks):
                 yield self._tidied(chunk), min(1.0, os.lseek(file.fileno(), 0, os.SEEK_CUR) / total)
 
@@ -55,7 +74,7 @@ class TextFile:
             return chunk.decode()
         except UnicodeDecodeError as error:
             start = error.start
-        self.detected = self.detected or detect(chunk[max(0, start - 16) :], ["cp1252"])
+        self.detected = self.detected or _detect(chunk[max(0, start - 16) :], ["cp1252"])
         try:
             return chunk[:start].decode() + chunk[start:].decode(self.detected or "utf-8")
         except UnicodeDecodeError as error:

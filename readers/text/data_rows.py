@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from streamcube.readers.cells import is_number
 from streamcube.readers.options import Options
-from streamcube.readers.text.looks import Look, are_units, is_comment, look_of
+from streamcube.readers.text.cell_types import CellType, are_units, is_comment, type_of
 from streamcube.readers.text.separators import spread
 from streamcube.readers.times.columns import is_time_name, part_named
-from streamcube.readers.times.numbered import SMALLEST_EPOCH
+from streamcube.readers.times.numeric import SMALLEST_EPOCH
 
 COLUMNS_TRIED = 64
 ROWS_TRIED = 24
@@ -23,8 +23,8 @@ class Row:
     """Trimmed."""
 
     @functools.cached_property
-    def looks(self) -> list[Look]:
-        return [look_of(cell) for cell in self.cells[:COLUMNS_TRIED]]
+    def types(self) -> list[CellType]:
+        return [type_of(cell) for cell in self.cells[:COLUMNS_TRIED]]
 
     @property
     def text(self) -> str:
@@ -34,13 +34,13 @@ class Row:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-class Body:
+class DataRows:
     """What the rows of data look like."""
 
     def __init__(self, rows: list[Row], options: Options) -> None:
         rows = [row for row in rows if not row.cells[0].startswith(("# ", "//"))] or rows
         tried = [row for row in spread(rows, ROWS_TRIED) if not is_comment(row.text)]
-        valued = [row for row in tried if any(look.is_value for look in row.looks)]
+        valued = [row for row in tried if any(kind.is_value for kind in row.types)]
         self.time = None if options.start is not None else _time_column(valued, rows)
         """The column that most likely holds the time."""
         self._is_numbered = self.time is None and options.start is None
@@ -49,33 +49,37 @@ class Body:
         typical = [row for row in valued if self.is_timed(row)] or valued or tried or rows
         widths: Counter[int] = Counter()
         for row in typical:
-            widths[len(row.cells)] += 1 + sum(look.is_value for look in row.looks)
+            widths[len(row.cells)] += 1 + sum(kind.is_value for kind in row.types)
         self.width = widths.most_common(1)[0][0]
         self.widest = max(widths)
         typical = [row for row in typical if len(row.cells) == self.width]
         seen = {
-            column: Counter(looks)
-            for column, looks in enumerate(zip(*(row.looks for row in typical), strict=True))
+            column: Counter(types)
+            for column, types in enumerate(zip(*(row.types for row in typical), strict=True))
             if column != self.time
         }
-        self.numeric = [c for c, own in seen.items() if own[Look.NUMBER] >= max(1, own[Look.WORD])]
-        self.used = [c for c, own in seen.items() if own[Look.GAP] < own.total()] or list(seen)
+        self.numeric = [
+            c for c, own in seen.items() if own[CellType.NUMBER] >= max(1, own[CellType.WORD])
+        ]
+        self.used = [c for c, own in seen.items() if own[CellType.GAP] < own.total()] or list(seen)
 
     def is_timed(self, row: Row) -> bool:
         cell = row.cell(self.time)
-        return look_of(cell) is Look.NUMBER if self._is_numbered else is_time(cell)
+        return type_of(cell) is CellType.NUMBER if self._is_numbered else is_time(cell)
 
-    def numeric_looks(self, row: Row) -> list[Look]:
-        return [look_of(row.cell(column)) for column in self.numeric]
+    def numeric_types(self, row: Row) -> list[CellType]:
+        return [type_of(row.cell(column)) for column in self.numeric]
 
     def holds(self, row: Row) -> bool:
         """Whether this is surely a row of data."""
         if len(row.cells) < self.width or is_comment(row.text):
             return False
-        looks = self.numeric_looks(row)
+        types = self.numeric_types(row)
         if self.time is None:
-            return looks.count(Look.NUMBER) > looks.count(Look.WORD)
-        return self.is_timed(row) and (Look.NUMBER in looks if looks else self.coverage(row) > 0.5)
+            return types.count(CellType.NUMBER) > types.count(CellType.WORD)
+        return self.is_timed(row) and (
+            CellType.NUMBER in types if types else self.coverage(row) > 0.5
+        )
 
     def coverage(self, row: Row) -> float:
         """The share of the columns in use that this row has something for."""
@@ -86,7 +90,7 @@ class Body:
 
 
 def is_time(cell: str) -> bool:
-    return look_of(cell) is Look.DATE or (is_number(cell) and float(cell) >= SMALLEST_EPOCH)
+    return type_of(cell) is CellType.DATE or (is_number(cell) and float(cell) >= SMALLEST_EPOCH)
 
 
 def _time_column(valued: list[Row], rows: list[Row]) -> int | None:
@@ -94,11 +98,11 @@ def _time_column(valued: list[Row], rows: list[Row]) -> int | None:
     named = {
         column
         for row in rows[:ROWS_TRIED]
-        if not any(look.is_value for look in row.looks)
+        if not any(kind.is_value for kind in row.types)
         for column, cell in enumerate(row.cells[:COLUMNS_TRIED])
         if is_time_name(cell)
     }
-    for test in (lambda cell: look_of(cell) is Look.DATE, is_time):
+    for test in (lambda cell: type_of(cell) is CellType.DATE, is_time):
         counts = Counter(
             column
             for row in reversed(valued)
@@ -118,7 +122,10 @@ def _called_time(rows: list[Row]) -> int | None:
     for at, row in enumerate(rows[:ROWS_TRIED]):
         for column, cell in enumerate(row.cells[:COLUMNS_TRIED]):
             if len(cell) > 1 and (is_time_name(cell) or part_named(cell) == "year"):
-                below = [look_of(other.cell(column)) for other in rows[at + 1 :][:ROWS_TRIED]]
-                if 3 * below.count(Look.NUMBER) > len(below) and Look.NUMBER not in row.looks:
+                below = [type_of(other.cell(column)) for other in rows[at + 1 :][:ROWS_TRIED]]
+                if (
+                    3 * below.count(CellType.NUMBER) > len(below)
+                    and CellType.NUMBER not in row.types
+                ):
                     return column
     return None

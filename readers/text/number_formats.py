@@ -12,7 +12,7 @@ from streamcube.readers.text.units import is_unit
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPERS = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
 _MINUS = "-\N{MINUS SIGN}\N{EN DASH}"
-_DRESSED = re.compile(
+_FORMATTED = re.compile(
     rf"(?P<open>\()?(?P<sign>[{_MINUS}+])?(?:(?P<money>[$€£¥])[{_SPACES}]?(?P<minus>-)?)?"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_GROUPERS}]*[0-9])?(?P<exponent>[eE][-+]?[0-9]+)?)"
     rf"(?P<after>-)?(?P<space>[{_SPACES}])?(?P<unit>[^0-9()][^()]{{0,11}})?(?(open)\))"
@@ -29,7 +29,7 @@ _LONGEST = 64
 
 
 @dataclass(frozen=True)
-class Spelling:
+class NumberFormat:
     digits: slice
     """Where the number proper is, in characters."""
     negative: bool
@@ -45,9 +45,9 @@ def other_mark(mark: str) -> str:
     return _OTHER[mark]
 
 
-def spelling_of(text: str, any_unit: bool = False) -> Spelling | None:
+def number_format(text: str, any_unit: bool = False) -> NumberFormat | None:
     """With `any_unit`, a word after a space counts as one."""
-    found = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
+    found = _FORMATTED.fullmatch(text) if len(text) <= _LONGEST else None
     if found is None:
         return None
     signs = [found[name] for name in ("open", "sign", "minus", "after") if found[name]]
@@ -58,15 +58,15 @@ def spelling_of(text: str, any_unit: bool = False) -> Spelling | None:
     is_known = is_unit(unit) or (any_unit and found["space"] and re.fullmatch(r"\S+", unit))
     if len(signs) > 1 or (unit and (found["money"] or is_name or not is_known)):
         return None
-    dress = slice(*found.span("digits")), signs not in ([], ["+"]), unit or found["money"] or ""
+    around = slice(*found.span("digits")), signs not in ([], ["+"]), unit or found["money"] or ""
     if either := _EITHER.fullmatch(digits):
-        return Spelling(*dress, either=either[1])
+        return NumberFormat(*around, either=either[1])
     if ungrouped := _UNGROUPED.fullmatch(digits):
-        return Spelling(*dress, mark=ungrouped[1] or "")
+        return NumberFormat(*around, mark=ungrouped[1] or "")
     if (grouped := _GROUPED.fullmatch(digits)) and not _ADDRESS.fullmatch(digits):
         grouper = grouped["grouper"]
         if grouper == "," or not re.match(r"\d+,\d\d,", digits):
-            return Spelling(*dress, grouped["mark"] or _OTHER.get(grouper, ""), grouper)
+            return NumberFormat(*around, grouped["mark"] or _OTHER.get(grouper, ""), grouper)
     return None
 
 
@@ -98,10 +98,10 @@ def shapes_of(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
     return shapes.indices.to_numpy(), shapes.dictionary.to_pylist()
 
 
-def numbers_in(cells: pa.Array, spelling: Spelling, mark: str) -> np.ndarray:
-    """Cells of one spelling, whose decimal mark is `mark`."""
-    digits = pc.utf8_slice_codeunits(cells, spelling.digits.start, spelling.digits.stop)
-    if grouper := spelling.grouper or spelling.either.replace(mark, ""):
+def numbers_in(cells: pa.Array, form: NumberFormat, mark: str) -> np.ndarray:
+    """Cells of one form, whose decimal mark is `mark`."""
+    digits = pc.utf8_slice_codeunits(cells, form.digits.start, form.digits.stop)
+    if grouper := form.grouper or form.either.replace(mark, ""):
         digits = pc.replace_substring(digits, grouper, "")
     numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-    return -numbers if spelling.negative else numbers
+    return -numbers if form.negative else numbers
