@@ -303,7 +303,7 @@ class Cube(Checked):
                 about, also those that come later. The others are attributes, new or not.
         """
         columns = read_attributes(table).to_pydict()
-        return self._backend.call(operations.set_attributes, columns, _described(table))["changed"]
+        return self._backend.call(operations.set_attributes, columns)["changed"]
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the cube as it is now to a new folder, while it stays in use. The copy is a cube."""

@@ -189,13 +189,10 @@ def rename(engine: Engine, old: str, new: str) -> None:
 
 
 @operation("/attributes", "change")
-def set_attributes(engine: Engine, table: dict[str, Any], about: str = "dict") -> dict[str, int]:
-    """Add or correct attributes from columns such as {"room": ["413"], "wing": ["east"]}.
-
-    `about` names the table in the history of jobs.
-    """
+def set_attributes(engine: Engine, table: dict[str, Any]) -> dict[str, int]:
+    """Add or correct attributes from columns such as {"room": ["413"], "wing": ["east"]}."""
     rows = read_attributes(_by_label(table))
-    entry = Entry("set_attributes", f"{about}: {', '.join(rows.column_names)}")
+    entry = Entry("set_attributes", ", ".join(rows.column_names))
     changed, unmatched = amend(engine, entry, partial(attributes.set_attributes, table=rows))
     warn(unmatched)
     return {"changed": changed}
