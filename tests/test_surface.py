@@ -20,7 +20,7 @@ from streamcube.service.cli.declarations import DECLARATION_FILES, Declarations
 from support import regular
 
 REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
-CODE = re.findall(r"`([^`]+)`", REFERENCE)
+CODE = re.findall(r"`([^`\n]+)`", REFERENCE)
 DECLARED = {**TRANSFORMS, **MINERS}
 
 
