@@ -24,7 +24,7 @@ def repair(store: Store, session: Session) -> list[str]:
     problems = _rebuild_synopses(store, session, [f for f in damaged if f.kind == "synopses"])
     owners = {file.owner for file in damaged if file.kind != "synopses"}
     for name in filter(owners.__contains__, tables.in_order_of_need(snapshot.tables)):
-        for rebuild in (_rebuild_rows, _rebuild_states):
+        for rebuild in (_drop_breakdowns, _rebuild_rows, _rebuild_states):
             try:
                 with store.locked(session, lock_of("table", name)):
                     rebuild(store, session, name)
@@ -52,6 +52,14 @@ def _rebuild_synopses(store: Store, session: Session, files: list[DataFile]) -> 
         for file in files
         if file.span.start < (stop := change.base.dropped_before)
     ]
+
+
+def _drop_breakdowns(store: Store, session: Session, name: str) -> None:
+    """No answer needs them, so damaged ones just begin anew with the table's next update."""
+    with store.changing(session, TABLES_LOCK) as change:
+        files = [file for file in change.base.files_of("states", name) if file.variant < 0]
+        if change.base.damaged(files):
+            change.swap(files)
 
 
 def _rebuild_states(store: Store, session: Session, name: str) -> None:

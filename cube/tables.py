@@ -22,7 +22,7 @@ from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
-from streamcube.cube.views import cuboids
+from streamcube.cube.views import breakdowns, cuboids
 from streamcube.cube.views.cuboid_writing import write_states
 from streamcube.cube.views.naming import naming_of
 
@@ -140,6 +140,8 @@ def _build(change: Change, session: Session, table: Table, query: Query) -> list
         _remove(change, old)
     change.swap([], [file for files in states for file in files])
     change.tables[table.name] = table
+    for cuboid in cuboids.of(change.base, table):
+        breakdowns.update(change, session.seeing(as_seen_by(table, change.preview())), cuboid)
     return run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
@@ -158,10 +160,12 @@ def _update(
     has_changes = snapshot.first_change(old.version, shapes=True) < FOREVER or any(
         dirty.version > old.version for dirty in snapshot.dirty_logs
     )
-    if not (stale_rows or has_changes or table != old):
+    own_cuboids = list(cuboids.of(snapshot, old))
+    lacks_breakdown = any(breakdowns.is_due(snapshot, cuboid) for cuboid in own_cuboids)
+    if not (stale_rows or has_changes or table != old or lacks_breakdown):
         return []
     states = snapshot.files_of("states", old.name)
-    for cuboid in cuboids.of(snapshot, old):
+    for cuboid in own_cuboids:
         measures = {*snapshot.measures, *(file.measure for file in states)}
         stale = {measure: cuboid.panes_to_redo(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
@@ -169,6 +173,7 @@ def _update(
             own = [file for file in shelf if file.variant == cuboid.variant]
             change.cut_out(own, spans)
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
+        breakdowns.update(change, session.seeing(snapshot), cuboid)
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.cut_out(states, resumed.stale_states)
     change.swap([], [file for file in resumed.files if file is not None])

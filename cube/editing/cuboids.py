@@ -14,15 +14,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.editing.moves import Move, Stays
-from streamcube.cube.editing.rebuilding import Rebuilder
+from streamcube.cube.editing.rebuilding import Lost, Rebuilder
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
 from streamcube.cube.views import cuboids
+from streamcube.cube.views.breakdowns import Breakdown
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.selection import Selection
@@ -115,8 +116,9 @@ class _Stretch(NamedTuple):
 
 
 class Regrouper:
-    def __init__(self, regrouping: Regrouping, cuboid: Cuboid) -> None:
-        """`cuboid` is as it will be."""
+    def __init__(self, regrouping: Regrouping, cuboid: Cuboid, since: int = -FOREVER) -> None:
+        """`cuboid` is as it will be, and has states from `since` on."""
+        self._since = since
         self._regrouping, self._cuboid, self._move = regrouping, cuboid, regrouping.move
         self._stretches = {measure: self._plan(measure) for measure in regrouping.sources}
 
@@ -126,6 +128,20 @@ class Regrouper:
 
     def apply(self, change: Change, session: Session) -> None:
         """The session must see only tables that are true already."""
+        self._rewrite(change, session, self._carry_breakdown(change, session))
+
+    def _carry_breakdown(self, change: Change, session: Session) -> list[DataFile]:
+        """Gives its files afterwards. One that cannot be made true is given up."""
+        breakdown = Breakdown.of(self._cuboid)
+        if files := breakdown.files(self._move.before):
+            by_series = replace(self._regrouping, by=None)
+            try:
+                Regrouper(by_series, breakdown, files[0].span.start)._rewrite(change, session, [])
+            except (Lost, DamagedFile):
+                change.swap(breakdown.files(change.preview()))
+        return breakdown.files(change.preview()) if files else []
+
+    def _rewrite(self, change: Change, session: Session, breakdown: list[DataFile]) -> None:
         tasks, work = [], 0
         for measure, stretches in self._stretches.items():
             file_lists = {name: self._states_of(name) for name in self._regrouping.sources[measure]}
@@ -142,7 +158,7 @@ class Regrouper:
             change.cut_out(file_lists.get(measure, []), [stretch.span for stretch in stretches])
             for stretch in stretches:
                 own = overlapping(files, stretch.span)
-                tasks += self._tasks(session, measure, stretch, own)
+                tasks += self._tasks(session, measure, stretch, own, breakdown)
                 work += sum(file.rows_in(stretch.span) for file in own)
         written = session.executor.run(tasks, "Regrouping cuboids", work=work, share=0.3)
         change.swap([], [file for file in written if file is not None])
@@ -160,7 +176,7 @@ class Regrouper:
         sources = regrouping.sources[measure]
         if changed.empty or not (is_all or move.is_moving(measure).any()):
             return []
-        region = windows.panes_over(changed)
+        region = windows.panes_over(changed) & Span(self._since, FOREVER)
         cuts = [end for name in sources for end in move.span_in(name)]
         edges = {
             *region,
@@ -204,7 +220,12 @@ class Regrouper:
         return _Stretch(span, keys, redone if groups else [], np.array(sorted(groups), np.int64))
 
     def _tasks(
-        self, session: Session, measure: str, stretch: _Stretch, files: list[DataFile]
+        self,
+        session: Session,
+        measure: str,
+        stretch: _Stretch,
+        files: list[DataFile],
+        breakdown: list[DataFile],
     ) -> list[partial[DataFile | None]]:
         snapshot, new, rebuilder = session.snapshot, self._regrouping.new, None
         if stretch.redone:
@@ -212,7 +233,9 @@ class Regrouper:
                 np.isin(new.of_series, stretch.groups), new.of_series, np.int32(-1)
             )
             groups = replace(new, of_series=of_series)
-            rebuilder = Rebuilder.of(snapshot, self._cuboid, groups, measure, stretch.redone)
+            rebuilder = Rebuilder.of(
+                snapshot, self._cuboid, groups, measure, stretch.redone, breakdown
+            )
         spans = clip(union([*(file.span for file in files), *stretch.redone]), stretch.span)
         edges = sorted({file.span.start for file in files} | {snapshot.seam})
         cuts = [

@@ -1,27 +1,32 @@
 """Computes some groups' states in expired time, from whatever still tells them exactly."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.decoding import decoded_ticks
-from streamcube.cube.store.files import overlapping
+from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, subtract, union
+from streamcube.cube.views.aggregates import Accumulator
 from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
+from streamcube.cube.views.breakdowns import Breakdown
 from streamcube.cube.views.cuboid_writing import first_rollup
 from streamcube.cube.views.cuboids import Cuboid
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import (
     Expired,
+    FromCuboid,
     FromReadings,
     FromSynopses,
     Request,
@@ -85,13 +90,33 @@ class FromTicks(Source):
 
 
 @dataclass(frozen=True)
+class FromBreakdown(FromCuboid):
+    held: tuple[Accumulator, ...]
+    """The states of any others are lost."""
+
+    def states(self, request: Request) -> Iterator[States]:
+        for part in super().states(replace(request, accumulators=self.held)):
+            lost = {each: np.zeros((len(part), each.width)) for each in request.accumulators}
+            for data in lost.values():
+                data[:, 0] = np.nan
+            yield replace(part, data=lost | part.data)
+
+
+@dataclass(frozen=True)
 class Rebuilder:
     request: Request
-    sources: list[Source]
+    ways: list[list[Source]]
+    """The first that can tell is taken. Exact synopses give more aggregates than a breakdown."""
 
     @classmethod
     def of(
-        cls, snapshot: Snapshot, cuboid: Cuboid, groups: Groups, measure: str, spans: list[Span]
+        cls,
+        snapshot: Snapshot,
+        cuboid: Cuboid,
+        groups: Groups,
+        measure: str,
+        spans: list[Span],
+        breakdown: list[DataFile],
     ) -> "Rebuilder":
         """The snapshot must have only tables that are true, and hide no reading on disk."""
         view = first_rollup(cuboid)
@@ -104,32 +129,43 @@ class Rebuilder:
         )
         alone = replace(view.selection, measures=(measure,), matching=())
         sources = routes(snapshot, replace(view, selection=alone), groups)[measure]
-        forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
-        if subtract(clip(spans, forgotten & view.selection.span), (s.span for s in sources)):
-            raise Lost("The synopses of that time have expired too.")
-        parts = (s.within(span) for span in spans for s in sources if s.span.overlaps(span))
-        in_place = partial(_from_synopses, snapshot, cuboid, measure)
-        return cls(request, [in_place(s.span) if isinstance(s, Expired) else s for s in parts])
+        ways = [sources]
+        if breakdown:
+            ways.append(_with_breakdown(snapshot, cuboid, groups, measure, sources, breakdown))
+        usable = []
+        for way in ways:
+            try:
+                usable.append(_without_expired(snapshot, cuboid, measure, way, spans))
+            except Lost:
+                if way is ways[-1] and not usable:
+                    raise
+        return cls(request, usable)
 
     def within(self, span: Span) -> "Rebuilder":
-        return replace(self, sources=sources_within(self.sources, [span]))
+        return replace(self, ways=[sources_within(way, [span]) for way in self.ways])
 
     def states(self) -> States:
-        return join(self._parts(), self.request.accumulators)
+        accumulators, own = (
+            self.request.accumulators,
+            self.request.aggregation.aggregate.accumulator,
+        )
+        for way in self.ways[:-1]:
+            with suppress(Lost):
+                states = join(self._parts(way), accumulators)
+                if not np.isnan(states.data[own][:, 0]).any():
+                    return states
+        return join(self._parts(self.ways[-1]), accumulators)
 
-    def _parts(self) -> Iterator[States]:
+    def _parts(self, way: list[Source]) -> Iterator[States]:
         request = self.request
-        for has_values, run in groupby(
-            self.sources, lambda s: isinstance(s, FromTicks | FromReadings)
-        ):
+        for has_values, run in groupby(way, lambda s: isinstance(s, FromTicks | FromReadings)):
             sources = list(run)
             first = sources[0]
             if not (has_values and not request.is_mergeable and isinstance(first, FromTicks)):
                 yield from (states for source in sources for states in source.states(request))
                 continue
-            parts: list[
-                tuple[Readings, np.ndarray]
-            ] = []  # a percentile needs its pane's readings together
+            # A percentile needs its pane's readings together.
+            parts: list[tuple[Readings, np.ndarray]] = []
             for source in sources:
                 if isinstance(source, FromTicks):
                     parts += source.readings(request)
@@ -138,6 +174,38 @@ class Rebuilder:
             if parts:
                 readings, stands_in = zip(*parts, strict=True)
                 yield first.states_of(request, Readings.concat(readings), np.concatenate(stands_in))
+
+
+def _with_breakdown(
+    snapshot: Snapshot,
+    cuboid: Cuboid,
+    groups: Groups,
+    measure: str,
+    sources: list[Source],
+    breakdown: list[DataFile],
+) -> list[Source]:
+    """The sources, with the breakdown in place of every pane that has expired readings."""
+    windows, held = cuboid.windows, Breakdown.of(cuboid).accumulators
+    expired = union(windows.panes_over(s.span) for s in sources if isinstance(s, Expired))
+    covered = clip(expired, Span(breakdown[0].span.start, FOREVER))
+    files = tuple(file for file in breakdown if file.measure == measure)
+    whole = FromBreakdown(
+        ALWAYS, files, cuboid.table.name, windows, groups.of_series, snapshot.seam, held
+    )
+    others = [s.within(span) for s in sources for span in subtract([s.span], covered)]
+    return sorted([*others, *map(whole.within, covered)], key=attrgetter("span"))
+
+
+def _without_expired(
+    snapshot: Snapshot, cuboid: Cuboid, measure: str, sources: list[Source], spans: list[Span]
+) -> list[Source]:
+    """The sources of these spans, with synopses in place of expired readings."""
+    forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
+    if subtract(clip(spans, forgotten & cuboid.view.selection.span), (s.span for s in sources)):
+        raise Lost("The synopses of that time have expired too.")
+    parts = (s.within(span) for span in spans for s in sources if s.span.overlaps(span))
+    in_place = partial(_from_synopses, snapshot, cuboid, measure)
+    return [in_place(s.span) if isinstance(s, Expired) else s for s in parts]
 
 
 def _from_synopses(snapshot: Snapshot, cuboid: Cuboid, measure: str, span: Span) -> Source:

@@ -16,6 +16,7 @@ from streamcube import Cube
 from streamcube.cluster.runner import Cancelled, watching
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.layout import CATALOG
+from streamcube.cubes import engine_of
 from streamcube.readers.files.format import format_by_suffix
 from streamcube.readers.options import Options
 from streamcube.service.live.ledger import Ledger
@@ -52,13 +53,13 @@ class WatchedFolder:
         self._folder = folder.expanduser().resolve()
         if not self._folder.is_dir():
             raise StreamCubeError(f"Cannot watch {folder}: it is no folder. Create it first.")
-        if self._folder.is_relative_to(cube._store.folder):
+        if self._folder.is_relative_to(engine_of(cube).store.folder):
             raise StreamCubeError(f"Cannot watch {folder}: it is part of the cube. Choose another.")
-        if not cube._store.writable:
+        if not engine_of(cube).store.writable:
             raise StreamCubeError(f"Cannot watch {folder}: the cube is read-only.")
         Options.checked(options)
         self._cube, self._options, self._count = cube, dict(options), count
-        self._ledger = Ledger(cube._store, "files")
+        self._ledger = Ledger(engine_of(cube).store, "files")
         self._files: dict[Path, _File] = {}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="streamcube-folder", daemon=True)

@@ -21,6 +21,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.staging import Staging
 from streamcube.cube.store.store import Session, storage_errors
+from streamcube.cubes import engine_of
 from streamcube.service.live.admission import Admission
 from streamcube.service.live.folder import WatchedFolder
 from streamcube.service.live.samples import Receipt, Samples
@@ -74,7 +75,7 @@ class Intake:
     ) -> None:
         """Once `stopping` is set, requests no longer wait for another writer."""
         self._stopping = stopping or threading.Event()
-        self._store = cube._store
+        self._store = engine_of(cube).store
         self._admission = Admission(self._store.schema)
         self._swept = time.monotonic()
         self._changed = threading.Condition()

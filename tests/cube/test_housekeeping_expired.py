@@ -1,6 +1,7 @@
 """Deleting, relabelling and renaming where readings have expired."""
 
 import tarfile
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from formats.make_sample import answers, build, readings
 from formats.test_formats import SAMPLES, assert_same_answers, unpacked
 from naive import cube as naive
 from streamcube.cube.store.catalog import Catalog
+from streamcube.cubes import engine_of
 from support import assert_same_cells, values
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
@@ -116,7 +118,11 @@ def test_exact_synopses_rebuild_a_coarse_cuboid(new_cube, agg):
 
 def test_with_several_readings_to_a_tick_only_sums_can_be_rebuilt(new_cube):
     frame = loads(every="30s")
-    cube = expiring(new_cube, frame, {"zones": {"by": "zone"}, "peaks": {"by": [], "agg": "max"}})
+    cube = expiring(
+        new_cube,
+        frame,
+        {"zones": {"by": "zone"}, "peaks": {"by": [], "agg": "max", "window": "5min"}},
+    )
     with pytest.raises(sc.StreamCubeError, match=r"'peaks' would be wrong.*cube.drop\('peaks'\)"):
         cube.delete(cube.sel(host="b"))
     assert cube.info()["series"] == 4
@@ -134,18 +140,73 @@ def test_with_several_readings_to_a_tick_only_sums_can_be_rebuilt(new_cube):
             view.to_pandas()
 
 
-@pytest.mark.parametrize("options", [{"max_accuracy": 1}, {"keep_synopses": "4h"}])
-def test_a_table_that_cannot_be_made_true_refuses_the_whole_change(new_cube, options):
+@pytest.mark.parametrize("agg", ["mean", "max", "var", "last"])
+@pytest.mark.parametrize("every", ["1min", "20s"])
+def test_a_series_leaves_a_coarse_cuboid_exactly_whatever_the_synopses(new_cube, form, agg, every):
+    frame = loads(every=every)
+    cube = expiring(new_cube, frame, {"zones": {"by": "zone", "agg": agg}}, **form)
+    cube.relabel(cube.sel(host="a", time=slice("2024-03-01 05:00", None)), zone="z2")
+    frame.loc[(frame.host == "a") & (frame.time.dt.hour >= 5), "zone"] = "z2"
+    cube.rename("load", "use")
+    cube.delete(cube.sel(host="c"))
+    cube.rename("use", "load")
+    frame = frame[frame.host != "c"]
+    assert_same_cells(cube.sql("from zones"), cells(frame, ["zone"], agg))
+    total = cube["load"].rollup(by=[], window="2h", agg="sum").to_pandas()
+    assert_same_cells(total, cells(frame, [], "sum", "2h"))
+    cube.verify()
+
+
+@pytest.mark.parametrize("is_scheduled", [False, True])
+def test_a_feed_s_total_stays_exact_as_series_come_and_go(new_cube, is_scheduled):
+    cube, frame = new_cube(["zone", "host"], max_accuracy=1), loads(72)
+    frame = frame[(frame.host == "a") | (frame.time >= START + pd.Timedelta("30h"))]
+    for day, own in frame.groupby(frame.time.dt.day):
+        cube.ingest(own.assign(load=own.load + 1))
+        if day == 1:
+            total = cube["load"].rollup(by=[], window="1h")
+            total.schedule("total", every="1h") if is_scheduled else total.materialize("total")
+        cube.refresh()
+        cube.ingest(own)
+        cube.alter(keep_raw="26h")
+        cube.refresh()
+    assert cube.info()["expired_before"] > START + pd.Timedelta("36h")
+    for host in "ba":
+        cube.delete(cube.sel(host=host))
+        frame = frame[frame.host != host]
+        assert_same_cells(total.to_pandas(), cells(frame, [], "mean"))
+
+
+def test_a_table_made_after_expiry_and_a_damaged_breakdown_stop_nothing(new_cube):
+    frame = loads(48)
+    cube = expiring(new_cube, frame, {"daily": {"by": [], "window": "1d"}}, max_accuracy=1)
+    cube["load"].sel(time=slice("2024-03-02 22:00", None)).rollup(by=[], window="1h").materialize(
+        "late"
+    )
+    snapshot = engine_of(cube).store.snapshot()
+    file = next(file for file in snapshot.files_of("states", "daily") if file.variant < 0)
+    (snapshot.folder / file.path).write_bytes(b"damaged")
+    with warnings.catch_warnings(action="error"):
+        cube.refresh()
+    cube.verify()
+    assert_same_cells(cube.sql("from daily"), cells(frame, [], "mean", "1d"))
+
+
+@pytest.mark.parametrize(
+    ("window", "options"), [("5min", {"max_accuracy": 1}), ("1h", {"keep_synopses": "4h"})]
+)
+def test_a_table_that_cannot_be_made_true_refuses_the_whole_change(new_cube, window, options):
     frame = loads()
-    cube = expiring(new_cube, frame, {"zones": {"by": "zone"}}, **options)
+    cube = expiring(new_cube, frame, {"zones": {"by": "zone", "window": window}}, **options)
     with pytest.raises(sc.StreamCubeError, match="'zones' would be wrong"):
         cube.delete(cube.sel(host="b"))
-    assert_same_cells(cube.sql("from zones"), cells(frame, ["zone"], "mean"))
+    assert_same_cells(cube.sql("from zones"), cells(frame, ["zone"], "mean", window))
     cube.relabel(cube.sel(host="b"), host="e")  # which splits no zone
     cube.relabel(cube.sel(zone="z1"), zone="z3")
     cube.delete(cube.sel(zone="z2"))
     assert_same_cells(
-        cube.sql("from zones"), cells(frame[frame.zone == "z1"].assign(zone="z3"), ["zone"], "mean")
+        cube.sql("from zones"),
+        cells(frame[frame.zone == "z1"].assign(zone="z3"), ["zone"], "mean", window),
     )
 
 
