@@ -71,7 +71,7 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
 
 
 def read_history(store: Store) -> pd.DataFrame:
-    """Oldest first. A job whose process died while it ran is `lost`."""
+    """The logged jobs, oldest first. A job whose process died while it ran is `lost`."""
     with storage_errors(store.folder):
         with store.catalog.reading() as database:
             running = database.execute(
@@ -90,7 +90,7 @@ def read_history(store: Store) -> pd.DataFrame:
 
 
 def _write(store: Store, statement: str, values: tuple[object, ...]) -> int | None:
-    """A full or read-only disk loses the log entry, not the query's answer."""
+    """Write to the log. A full or read-only disk loses the entry, not the query's answer."""
     if store.writable:
         with (
             suppress(StreamCubeError, UnicodeError),

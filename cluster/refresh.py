@@ -21,7 +21,7 @@ from streamcube.cube.timeline.spans import FOREVER
 
 
 def refresh(engine: Engine) -> list[str]:
-    """Returns warnings. Each table commits by itself, and one that fails stops no other."""
+    """Do all that is pending, and return warnings. A table that fails stops no other."""
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
         warn(repair(store, session))  # first, since tables build on their own parts

@@ -43,6 +43,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 class Runner:
+    """The `Executor` of one job."""
+
     def __init__(self, workers: Workers, *, in_background: bool = False) -> None:
         """A job `in_background` always uses the cluster, and is cancelled when the program ends."""
         self.progress = 0.0
@@ -103,7 +105,7 @@ class Runner:
 
 
 def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]) -> list[T]:
-    """For work that would take longer to hand to the scheduler than it gains from more cores."""
+    """Run work that is too small to be worth handing to a scheduler."""
     pool, results = ThreadPoolExecutor(min(len(tasks), cores())), []
     try:
         for future in [pool.submit(task) for task in tasks]:
@@ -115,7 +117,7 @@ def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]
 
 
 def _submit(client: Any, tasks: Sequence[Callable[[], object]], name: str) -> list[Any]:
-    """In few messages, and pickled, which spares the scheduler unpacking and repacking them."""
+    """Send tasks in few messages, and pickled, which spares the scheduler repacking them."""
     futures: list[Any] = []
     for batch in _pickled_batches(tasks):
         keys = [f"{name}-{len(futures) + place}" for place in range(len(batch))]
@@ -152,7 +154,7 @@ def _fetch(client: Any, futures: list[Any], results: dict[int, Any]) -> None:
 
 
 def _wait_briefly(futures: Iterable[Any]) -> None:
-    """Not `distributed.wait`, which needs Dask's default client."""
+    """Wait a moment for all to end. Not `distributed.wait`, which needs Dask's default client."""
     deadline = time.monotonic() + POLL_SECONDS
     with suppress(TimeoutError):
         for future in futures:
@@ -161,7 +163,7 @@ def _wait_briefly(futures: Iterable[Any]) -> None:
 
 
 def _release_soon(client: Any, futures: list[Any]) -> None:
-    """A client pauses after each message, so one sent now would hold up the job's next step."""
+    """Free results a moment later: a client pauses after each message, which delays the next."""
 
     def release() -> None:
         for future in futures:
@@ -171,7 +173,7 @@ def _release_soon(client: Any, futures: list[Any]) -> None:
 
 
 def _attempt(pickled: bytes) -> tuple[Any, Exception | None]:
-    """Expected errors travel as values, so that Dask does not log them as crashes."""
+    """Run a task. Expected errors travel as values, so that Dask does not log them as crashes."""
     try:
         return pickle.loads(pickled)(), None
     except (StreamCubeError, OSError) as error:
@@ -179,7 +181,7 @@ def _attempt(pickled: bytes) -> tuple[Any, Exception | None]:
 
 
 def _outcomes(client: Any, futures: list[Any]) -> list[Any]:
-    """This can take long too: a result is computed again if its worker has died."""
+    """Gather the results of ended tasks. One is computed again if its worker has died."""
     from distributed import KilledWorker
 
     try:

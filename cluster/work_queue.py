@@ -30,7 +30,7 @@ _RETRY_SECONDS = 5
 class WorkItem:
     key: Key
     work: Callable[[Runner], list[str]]
-    """Returns warnings. It does nothing if another process is at it."""
+    """Returns warnings. It does nothing if another process is doing the same."""
 
 
 class WorkQueue:
@@ -44,18 +44,18 @@ class WorkQueue:
         self._evaluator: tuple[Evaluator, list[list[str]]] | None = None
 
     def due(self, running: Container[Key] = ()) -> list[WorkItem]:
-        """Within each kind, the most urgent comes first."""
+        """What is due and not yet `running`. Within each kind, the most urgent comes first."""
         moment = time.monotonic()
         self._not_before = {k: t for k, t in self._not_before.copy().items() if t > moment}
         housekeeping = WorkItem(("housekeeping", ""), self._keep_house)
         items = [*self._tables(), *self._rules(), *self._deliveries(), housekeeping]
-        return [c for c in items if c.key not in running and c.key not in self._not_before]
+        return [i for i in items if i.key not in running and i.key not in self._not_before]
 
     def postpone(self, key: Key, seconds: float = _RETRY_SECONDS) -> None:
         self._not_before[key] = time.monotonic() + seconds
 
     def _tables(self) -> Iterator[WorkItem]:
-        """A table waits for those that it reads, if they fell due no later than it did."""
+        """Due tables. Each waits for those that it reads, if they fell due no later than it."""
         known, runs, moment = self._store.snapshot().tables, last_runs(self._store), now()
         order = tables.in_order_of_need(known)
         due = {name: runs.get(name, LastRun()).due for name in order if known[name].schedule}
@@ -80,9 +80,8 @@ class WorkQueue:
         evaluator, families = self._evaluator
         for names in families:
             key: Key = "rules", "\n".join(names)
-            if self._read.get(key) != snapshot.version or any(
-                map(evaluator.is_due_by_the_clock, names)
-            ):
+            is_behind = self._read.get(key) != snapshot.version
+            if is_behind or any(map(evaluator.is_due_by_the_clock, names)):
                 yield WorkItem(key, partial(self._evaluate, key, names, snapshot.version))
 
     def _deliveries(self) -> Iterator[WorkItem]:
@@ -93,7 +92,7 @@ class WorkQueue:
         store = self._store
         with if_free(store, [lock_of("table", name)]) as is_free:
             if not is_free or last_runs(store).get(name, LastRun()).due > now():
-                return []  # another process has taken this turn
+                return []  # another process is running it, or just has
             with store.writing(runner) as session:
                 return run_schedule(store, session, name)
 

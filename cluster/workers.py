@@ -52,7 +52,7 @@ class Workers:
         ours = _own_version()
         if lacking := _differing(client, partial(version, "streamcube"), ours):
             raise StreamCubeError(
-                f"The workers {lacking} have no streamcube, or another version of streamcube. "
+                f"The workers {lacking} lack streamcube, or have another version of streamcube. "
                 f"Install {ours} there."
             )
         if lacking := _differing(client, partial(os.path.exists, str(marker)), True):
@@ -122,7 +122,7 @@ class Workers:
         return client
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        """A new interpreter, not multiprocessing, which would run the user's script again."""
+        """Start a worker in a new interpreter. Multiprocessing would rerun the user's script."""
         from dask.system import CPU_COUNT
 
         assert self._client is not None
@@ -170,7 +170,7 @@ def _differing(client: "Client", question: Callable[[], object], expected: objec
 
 
 def _leave(joining: Future["Client"]) -> None:
-    """A frozen scheduler does not say goodbye, so it is not waited for long."""
+    """Close a client that has joined, without waiting long for a frozen scheduler."""
     if joining.exception() is None:
         wait([in_thread(partial(joining.result().close, timeout=None))], _JOIN_SECONDS / 2)
 

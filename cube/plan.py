@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, Protocol, TypeVar
 
@@ -10,11 +11,22 @@ import pyarrow as pa
 from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import free_memory
+from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 
 T = TypeVar("T")
+Sink = Callable[[pa.Table, Span], DataFile | None]
+
+
+@dataclass(frozen=True)
+class Resumed:
+    spans: list[Span]
+    """Where rows were redone."""
+    files: list[DataFile | None]
+    """What the sink made of them, and any states that the plan keeps for itself."""
+    stale_states: list[Span] = field(default_factory=list)
 
 
 class Query(Protocol):
@@ -69,6 +81,10 @@ class Plan(ABC):
     def collect(self) -> pa.Table:
         """The whole result. Plans that can tell its size refuse one that is too large."""
         return pa.concat_tables([self.columns.empty_table(), *self.run([ALWAYS], as_it_is)])
+
+    def resume(self, table: Table, sink: Sink) -> Resumed | None:
+        """Redo a table's stale rows, if the plan builds on its other rows, as episodes do."""
+        return None
 
     def for_rule(self, named: frozenset[str]) -> "Plan":
         """The form of the query that a rule watches, if its condition has `named` these columns."""

@@ -18,7 +18,7 @@ from streamcube.cube.timeline.spans import ALWAYS, describe_time, is_finite, uni
 
 
 def repair(store: Store, session: Session) -> list[str]:
-    """Returns what could not be rebuilt, and why. Such files stay, so that they can be restored."""
+    """Rebuild what can be, and say why the rest cannot. Those files stay, to be restored."""
     snapshot = store.snapshot()
     damaged = damaged_derived_files(snapshot)
     problems = _rebuild_synopses(store, session, [f for f in damaged if f.kind == "synopses"])
@@ -63,7 +63,7 @@ def _drop_breakdowns(store: Store, session: Session, name: str) -> None:
 
 
 def _rebuild_states(store: Store, session: Session, name: str) -> None:
-    """To this table alone, the readings under those states seem to have changed."""
+    """Update a table as if the readings under its damaged states had changed."""
     base = store.snapshot()
     if damaged := base.damaged(base.files_of("states", name)):
         seeming = [Dirty(base.version, file.measure, file.span, False) for file in damaged]
@@ -71,14 +71,15 @@ def _rebuild_states(store: Store, session: Session, name: str) -> None:
 
 
 def _rebuild_rows(store: Store, session: Session, name: str) -> None:
-    """All of them, so that they are of one moment; but once readings have expired, the lost."""
+    """Redo all rows, so that they agree; but once readings have expired, only the lost ones."""
     change = Change(base := store.snapshot())
     files = base.files_of("tables", name)
     if not (damaged := base.damaged(files)):
         return
     table = base.tables[name]
     spans = union(file.span for file in damaged) if is_finite(base.expired_before) else [ALWAYS]
-    plan = plan_of(from_json(table.spec), session.seeing(tables.as_seen_by(table, base)))
+    seen = tables.as_seen_by(table, session.seeing(base))
+    plan = plan_of(from_json(table.spec), session.seeing(seen))
     written = plan.run(spans, partial(tables.write_rows, session.workspace, name))
     change.cut_out(files, spans)
     change.swap([], [file for file in written if file is not None])

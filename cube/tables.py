@@ -3,16 +3,15 @@
 A table is computed from a snapshot, outside the lock of commits, so a slow one holds up no other.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Query, plan_of
+from streamcube.cube.plan import Query, Resumed, plan_of
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
@@ -27,25 +26,6 @@ from streamcube.cube.views.cuboid_writing import write_states
 from streamcube.cube.views.naming import naming_of
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
-Sink = Callable[[pa.Table, Span], DataFile | None]
-
-
-@dataclass(frozen=True)
-class Resumed:
-    spans: list[Span]
-    """Where rows were redone."""
-    files: list[DataFile | None]
-    """What the sink made of them, and any states that the plan keeps for itself."""
-    stale_states: list[Span] = field(default_factory=list)
-
-
-@runtime_checkable
-class Resumable(Protocol):
-    """A plan that builds on a table's own rows, and so must see them to redo the stale ones."""
-
-    warnings: list[str]
-
-    def resume(self, table: Table, sink: Sink) -> Resumed: ...
 
 
 def materialize(
@@ -101,14 +81,14 @@ def update_within(change: Change, session: Session, name: str) -> list[str]:
 
 
 def join_parts(store: Store, session: Session, name: str) -> None:
-    """Under the table's own lock."""
+    """Join a table's small files. The caller holds its lock."""
     change = Change(store.snapshot())
     _compact(change, session, name, eager=True)
     _commit_update(store, session, change, name)
 
 
 def _commit_update(store: Store, session: Session, change: Change, name: str) -> None:
-    """The work is thrown away if the table was dropped or replaced meanwhile."""
+    """Commit an update, or throw it away if the table was dropped or replaced meanwhile."""
     if change.empty:
         return
     with store.locked(session, TABLES_LOCK):
@@ -149,10 +129,10 @@ def _update(
     change: Change, session: Session, table: Table, old: Table, query: Query | None = None
 ) -> list[str]:
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
-    own_query, snapshot = from_json(table.spec), as_seen_by(table, change.base)
+    own_query = from_json(table.spec)
+    snapshot = as_seen_by(table, session.seeing(change.base))
     plan = plan_of(own_query, session.seeing(_with_time_passed(snapshot, old, change.base)))
-    if isinstance(plan, Resumable):
-        resumed = plan.resume(old, partial(write_rows, session.workspace, old.name))
+    if resumed := plan.resume(old, partial(write_rows, session.workspace, old.name)):
         stale_rows, left, warnings = resumed.spans, [], plan.warnings
     else:
         stale_rows = left = plan.stale(old)
@@ -169,8 +149,8 @@ def _update(
         measures = {*snapshot.measures, *(file.measure for file in states)}
         stale = {measure: cuboid.panes_to_redo(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
-            shelf = snapshot.files.states.get((old.name, measure), []) if spans else []
-            own = [file for file in shelf if file.variant == cuboid.variant]
+            stored = snapshot.files.states.get((old.name, measure), []) if spans else []
+            own = [file for file in stored if file.variant == cuboid.variant]
             change.cut_out(own, spans)
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
         breakdowns.update(change, session.seeing(snapshot), cuboid)
@@ -178,17 +158,17 @@ def _update(
     change.cut_out(states, resumed.stale_states)
     change.swap([], [file for file in resumed.files if file is not None])
     change.tables[table.name] = table = replace(table, version=snapshot.version)
-    session = session.seeing(as_seen_by(table, change.preview()))
+    session = session.seeing(as_seen_by(table, session.seeing(change.preview())))
     warnings = warnings + run_query(change, session, table, query or own_query, left)
-    if _starts_at_seam(table, snapshot):
+    if plan.holds_readings and _starts_at_seam(table, snapshot):
         _keep_rows_before(change, table.name, snapshot.seam)
     _compact(change, session, table.name, eager=False)
     return warnings
 
 
 def _starts_at_seam(table: Table, snapshot: Snapshot) -> bool:
-    """No readings were held back for it there, and it has no states that could stand in."""
-    if not is_finite(snapshot.seam) or table.spec["type"] == "sql":
+    """Whether it is updated only from the seam on, for want of earlier readings and states."""
+    if not is_finite(snapshot.seam):
         return False
     own = list(cuboids.of(snapshot, table))
     return not own or not all(cuboid.holds_own_cells for cuboid in own)
@@ -204,7 +184,7 @@ def _keep_rows_before(change: Change, name: str, time: int) -> None:
 
 
 def _compact(change: Change, session: Session, name: str, *, eager: bool) -> None:
-    """Just this table's files, since others may be changing."""
+    """Compact just this table's files, since others may be changing."""
     preview = change.preview()
     own = Change(replace(preview, files=Files(_files(preview, name))))
     compact(own, session, ("states", "tables"), eager=eager)
@@ -217,7 +197,7 @@ def tables_read(table: Table) -> list[str]:
 
 
 def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
-    """Their names, each table of SQL after those that it reads."""
+    """The tables' names, each table of SQL after those that it reads."""
     present = {name: table for name, table in tables.items() if table is not None}
     names = {name.casefold(): name for name in present}
     reads = {
@@ -274,17 +254,18 @@ def _files(snapshot: Snapshot, name: str) -> set[DataFile]:
     return {*snapshot.files_of("states", name), *snapshot.files_of("tables", name)}
 
 
-def as_seen_by(table: Table, snapshot: Snapshot) -> Snapshot:
-    """An update may use the expired readings that were held back for it. SQL has none."""
-    if table.spec["type"] != "sql":
+def as_seen_by(table: Table, session: Session) -> Snapshot:
+    """The snapshot for a table's update, with the expired readings that were held back for it."""
+    snapshot = session.snapshot
+    if plan_of(from_json(table.spec), session).holds_readings:
         snapshot = replace(snapshot, expired_before=snapshot.dropped_before)
-    if _starts_at_seam(table, snapshot):
-        snapshot = snapshot.from_seam()
+        if _starts_at_seam(table, snapshot):
+            snapshot = snapshot.from_seam()
     return snapshot.settled() if table.schedule else snapshot
 
 
 def _with_time_passed(snapshot: Snapshot, old: Table, base: Snapshot) -> Snapshot:
-    """To a table, what came into view or left it since its last run is as good as changed."""
+    """Mark as changed what has come into a table's view, or left it, since its last run."""
     version, seen = snapshot.version + 1, old.schedule
     passed = _between(seen.watermark if seen else FOREVER, snapshot.until)
     if naming_of(snapshot, from_json(old.spec)) != old.naming:  # all is redone that still can be
@@ -309,16 +290,13 @@ def _between(one: int, other: int) -> Span:
 def run_query(
     change: Change, session: Session, table: Table, query: Query, spans: list[Span]
 ) -> list[str]:
-    """The session must see the table's new states, from which a view's rows are computed."""
+    """Write a table's rows in `spans`. The session must see its new states, which a view reads."""
     snapshot = session.snapshot
     if table.schedule is not None:
         session = session.seeing(snapshot.settled())
         logs = {name: session.snapshot.log_span(log).stop for name, log in snapshot.logs.items()}
         schedule = replace(table.schedule, watermark=snapshot.watermark, log_stops=logs)
         table = replace(table, schedule=schedule)
-    if table.spec["type"] == "sql":  # it has no columns to show until it has been written
-        others = {name: other for name, other in snapshot.tables.items() if name != table.name}
-        session = session.seeing(replace(session.snapshot, tables=others))
     plan = plan_of(query, session)
     written = plan.run(spans, partial(write_rows, session.workspace, table.name))
     change.swap([], [file for file in written if file is not None])
@@ -329,6 +307,6 @@ def run_query(
 
 
 def write_rows(workspace: Workspace, name: str, rows: pa.Table, span: Span) -> DataFile | None:
-    """A part that is a whole table is kept even if empty, for its columns."""
+    """Write one part. One that is a whole table is kept even if empty, for its columns."""
     is_needed = len(rows) or span == ALWAYS
     return write_part(workspace, "tables", name, span, rows) if is_needed else None

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.plan import Resumed, Sink
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.parts import identifier, read_part, time_literal
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import Span, hull, union
 from streamcube.mining.plan import MinerPlan
 

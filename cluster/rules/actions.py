@@ -32,7 +32,7 @@ class Unreachable(Exception):
 
 
 def register_action(name: str, function: Action | str) -> None:
-    """A URL in place of a function names a webhook, and is never stored in a cube."""
+    """Name a function or a webhook for this process. The URL is never stored in a cube."""
     if not isinstance(name, str) or not name.strip() or name == "log" or _is_url(name):
         raise StreamCubeError(f"An action needs a name such as 'page', not {name!r}.")
     if isinstance(function, str) and _is_url(function):
@@ -46,7 +46,7 @@ def register_action(name: str, function: Action | str) -> None:
 
 
 def checked_actions(given: Iterable[Any]) -> tuple[str, ...]:
-    """Each once, by name. Functions that share a name, as lambdas do, are numbered."""
+    """The actions' names, each once. Functions that share a name, as lambdas do, are numbered."""
     distinct: list[Any] = []
     for action in given:
         action = action if callable(action) else _checked_name(action)
@@ -85,7 +85,7 @@ def _checked_name(given: object) -> str:
 
 
 def shown(action: str) -> str:
-    """A webhook's path is often its secret."""
+    """An action as users see it: without a webhook's path, which is often its secret."""
     return "{0.scheme}://{0.netloc}".format(urlsplit(action)) if _is_url(action) else action
 
 

@@ -88,7 +88,7 @@ def _put_off(store: Store, deliveries: list[int]) -> None:
 
 
 def _message(store: Store, delivery: int) -> dict[str, Any] | None:
-    """None if its rule has been dropped since."""
+    """The alert as an action gets it, or None if its rule has been dropped since."""
     with store.catalog.reading() as database:
         alert = database.execute(
             "select alerts.id, alerts.rule, series, time, end_time, priority, labels, row"

@@ -34,7 +34,10 @@ class Episode(NamedTuple):
 
 @dataclass
 class Episodes:
-    """Matches may be given again: whatever ends by a series' last true cell changes nothing."""
+    """Follows each series' episode, and fires its alert once it has held for long enough.
+
+    Matches may be given again: whatever ends by a series' last true cell changes nothing.
+    """
 
     cell: Cell
     hold: int

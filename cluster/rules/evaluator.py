@@ -35,7 +35,7 @@ class Evaluator:
         self._names = {name.casefold(): name for name in self.specs}
 
     def in_order(self) -> list[str]:
-        """Each after the rules that it reads, and otherwise by priority."""
+        """The names, each after the rules that it reads, and otherwise by priority."""
         sorter = TopologicalSorter({name: self.parents(name) for name in self.specs})
         try:
             sorter.prepare()
@@ -173,7 +173,7 @@ class Evaluator:
         return self._names[name.casefold()]
 
     def _named_query(self, name: str) -> Query:
-        """A table is watched through its query, so that no rule waits for its next run."""
+        """The query behind a table or log. Watching that, no rule waits for a table's next run."""
         snapshot = self.snapshot
         if (own := name.casefold()) in BUILT_IN:
             return SqlSpec(f"from {own}", (own,))

@@ -26,7 +26,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, is_finite
 
 
 def add_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) -> None:
-    """All or none. A rule that is added again carries on, unless what it looks for has changed."""
+    """Add all the rules or none. One added again carries on, unless what it watches has changed."""
     # Checking a condition can be slow. It is done first without the locks, and remembered.
     _enter(store, session, Change(store.snapshot()), drafts)
     with store.locked(session, TABLES_LOCK), store.changing(session, READINGS_LOCK) as change:
@@ -72,7 +72,7 @@ def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) ->
 
 
 def evaluate(store: Store, session: Session, names: list[str]) -> list[str]:
-    """Under these rules' own locks. Each commits by itself, and one that fails stops no other."""
+    """Evaluate and commit each rule in turn, and return failures. The caller holds their locks."""
     failures = []
     for name in names:
         try:
@@ -139,7 +139,7 @@ def _update(name: str, spec: RuleSpec, progress: Progress, alerts: list[Alert]) 
 
 
 def _publish(change: Change, session: Session, name: str, fired: list[Alert]) -> None:
-    """Each firing is an event of the rule's log, in the stream of its series."""
+    """Add each firing to the rule's event log, in the stream of its series."""
     base = change.base
     times = pa.array(np.array([alert.time for alert in fired], "datetime64[us]"))
     streams, items = [alert.series for alert in fired], [name] * len(fired)

@@ -25,7 +25,7 @@ from streamcube.cube.views.spec import ViewSpec
 
 
 def setup_of(session: Session, wanted: Callable[[str], bool], connection: Connection) -> Setup:
-    """Defining a table checks or computes its data, so only the `wanted` ones are there."""
+    """Define just the `wanted` tables, since defining one checks or computes its data."""
     setup = Setup(statements=[f"set timezone = {literal(session.snapshot.schema.timezone)}"])
     for name, define in _definitions(session, connection).items():
         if wanted(name):
@@ -40,7 +40,9 @@ def _definitions(session: Session, connection: Connection) -> dict[str, Callable
         name: partial(define, session) for name, define in BUILT_IN.items()
     }
     for place, table in enumerate(session.snapshot.tables.values()):
-        definitions[table.name] = partial(_kept, session, connection, table, f"_part_{place}")
+        # A table of SQL has no files, and so no columns to show, while it is being written.
+        if table.spec["type"] != "sql" or session.snapshot.files_of("tables", table.name):
+            definitions[table.name] = partial(_kept, session, connection, table, f"_part_{place}")
     for log in session.snapshot.logs:
         definitions[log] = partial(_log, session, log)
     return definitions
@@ -146,7 +148,7 @@ def _alerts(session: Session, setup: Setup) -> str:
 
 
 def _kept(session: Session, connection: Connection, table: Table, prefix: str, setup: Setup) -> str:
-    """Its parts are attached to learn their columns, and stay so if the query runs here too."""
+    """Attach a named table's parts to learn their columns. A query that runs here uses them."""
     files = session.snapshot.files_of("tables", table.name)
     if not files:
         return setup.give(prefix, plan_of(from_json(table.spec), session).columns.empty_table())

@@ -13,7 +13,7 @@ from streamcube.cube.description import Description
 from streamcube.cube.plan import time_type
 from streamcube.cube.store.parts import time_literal
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.tables import Sink
+from streamcube.cube.plan import Sink
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, is_finite, union
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.cube.wording import counted

@@ -12,9 +12,9 @@ from typing import TypeVar
 import numpy as np
 
 from streamcube.cube.description import RECENT_CELLS, Description
+from streamcube.cube.plan import Resumed, Sink
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.tables import Resumed, Sink
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, union
 from streamcube.mining.episodes import Continuation, EpisodePlan, begin_in, doubling
 from streamcube.mining.lag import episodes

@@ -91,3 +91,11 @@ def test_statements_without_a_tree_find_their_tables(new_cube):
     cube["x"].materialize('é "x"')
     assert cube.sql('select \'éé\'; select count(*) n from "é ""x"""/* é */').n[0] == 2
     assert "readings" in list(cube.sql("set threads = 1; show tables").name)
+
+
+def test_a_table_that_lists_tables_leaves_itself_out(new_cube):
+    cube = new_cube()
+    send(cube, [1, 2])
+    cube.query("show tables").materialize("listing")
+    cube.refresh()
+    assert set(cube.sql("from listing").name) == {"alerts", "coefficients", "readings", "series"}
