@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.description import Description
-from streamcube.cube.plan import time_type
+from streamcube.cube.plan import Sink, time_type
 from streamcube.cube.store.parts import time_literal
 from streamcube.cube.store.snapshot import Table
-from streamcube.cube.plan import Sink
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, is_finite, union
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.cube.wording import counted
