@@ -9,7 +9,7 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.tasks import cut_at_files
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Axis
-from streamcube.cube.views.matrix import Rows, fill_matrix
+from streamcube.cube.views.matrix import MatrixRows, fill_matrix
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.planner import occupied_indices
 from streamcube.cube.views.spec import ViewSpec
@@ -27,7 +27,7 @@ class ViewStretch:
     """Consecutive cells of every series, as a value that any worker can read."""
 
     feeds: list[Feed]
-    rows: list[Rows]
+    rows: list[MatrixRows]
     """Of each feed."""
     axis: Axis
     positions: range

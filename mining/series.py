@@ -11,7 +11,7 @@ from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.series import SeriesTable, names_of
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.matrix import Rows
+from streamcube.cube.views.matrix import MatrixRows
 from streamcube.cube.views.pipeline import Pipeline
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.reduction.hierarchy import natural_key
@@ -36,11 +36,11 @@ class MinedSeries:
         return cls(snapshot.series, pipeline.groups, measures, members, shows_measure)
 
     @cached_property
-    def rows(self) -> list[Rows]:
+    def rows(self) -> list[MatrixRows]:
         """For each measure, the rows of the matrix that its groups fill."""
         numbers = np.argsort(self._group_and_measure[1], kind="stable")
         ends = np.cumsum(list(map(len, self.members)), dtype=np.int64)
-        return list(map(Rows.of, self.members, np.split(numbers, ends)))
+        return list(map(MatrixRows.of, self.members, np.split(numbers, ends)))
 
     def __len__(self) -> int:
         return len(self._group_and_measure[0])

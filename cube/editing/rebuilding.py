@@ -29,8 +29,8 @@ from streamcube.cube.views.sources import (
     FromCuboid,
     FromReadings,
     FromSynopses,
-    Request,
-    Source,
+    StateRequest,
+    StateSource,
     sources_within,
 )
 from streamcube.cube.views.states import States, join
@@ -44,13 +44,13 @@ class Lost(StreamCubeError):
 
 
 @dataclass(frozen=True)
-class FromTicks(Source):
+class FromTicks(StateSource):
     """Synopses that have lost nothing of each tick's mean."""
 
     is_punctual: bool
     """Whether every reading lies at the start of its tick."""
 
-    def readings(self, request: Request) -> Iterator[tuple[Readings, np.ndarray]]:
+    def readings(self, request: StateRequest) -> Iterator[tuple[Readings, np.ndarray]]:
         """And which of them only stand in, as their tick's mean."""
         for file in self.files:
             for table in decoded_ticks(request.folder, request.schema, file, self.span):
@@ -71,10 +71,10 @@ class FromTicks(Source):
                 readings = Readings(table.series[leaf], table.times[tick], value)
                 yield readings[rows], count[rows] > 1
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         return (self.states_of(request, *part) for part in self.readings(request))
 
-    def states_of(self, request: Request, readings: Readings, stands_in: np.ndarray) -> States:
+    def states_of(self, request: StateRequest, readings: Readings, stands_in: np.ndarray) -> States:
         aggregation = request.aggregation
         states = aggregation.states(readings, request.accumulators)
         doubts = aggregation.states(replace(readings, value=stands_in.astype(float)), (Sum(),))
@@ -94,7 +94,7 @@ class FromBreakdown(FromCuboid):
     held: tuple[Accumulator, ...]
     """The states of any others are lost."""
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         for part in super().states(replace(request, accumulators=self.held)):
             lost = {each: np.zeros((len(part), each.width)) for each in request.accumulators}
             for data in lost.values():
@@ -104,8 +104,8 @@ class FromBreakdown(FromCuboid):
 
 @dataclass(frozen=True)
 class Rebuilder:
-    request: Request
-    ways: list[list[Source]]
+    request: StateRequest
+    ways: list[list[StateSource]]
     """The first that can tell is taken. Exact synopses give more aggregates than a breakdown."""
 
     @classmethod
@@ -124,7 +124,7 @@ class Rebuilder:
         aggregation = Aggregation(
             cuboid.windows, view.base.aggregate, groups.of_series, position, is_approximate
         )
-        request = Request(
+        request = StateRequest(
             snapshot.folder, snapshot.schema, view.selection, aggregation, cuboid.accumulators
         )
         alone = replace(view.selection, measures=(measure,), matching=())
@@ -156,7 +156,7 @@ class Rebuilder:
                     return states
         return join(self._parts(self.ways[-1]), accumulators)
 
-    def _parts(self, way: list[Source]) -> Iterator[States]:
+    def _parts(self, way: list[StateSource]) -> Iterator[States]:
         request = self.request
         for has_values, run in groupby(way, lambda s: isinstance(s, FromTicks | FromReadings)):
             sources = list(run)
@@ -181,9 +181,9 @@ def _with_breakdown(
     cuboid: Cuboid,
     groups: Groups,
     measure: str,
-    sources: list[Source],
+    sources: list[StateSource],
     breakdown: list[DataFile],
-) -> list[Source]:
+) -> list[StateSource]:
     """The sources, with the breakdown in place of every pane that has expired readings."""
     windows, held = cuboid.windows, Breakdown.of(cuboid).accumulators
     expired = union(windows.panes_over(s.span) for s in sources if isinstance(s, Expired))
@@ -197,8 +197,8 @@ def _with_breakdown(
 
 
 def _without_expired(
-    snapshot: Snapshot, cuboid: Cuboid, measure: str, sources: list[Source], spans: list[Span]
-) -> list[Source]:
+    snapshot: Snapshot, cuboid: Cuboid, measure: str, sources: list[StateSource], spans: list[Span]
+) -> list[StateSource]:
     """The sources of these spans, with synopses in place of expired readings."""
     forgotten = Span(-FOREVER, min(snapshot.forgotten_before, snapshot.dropped_before))
     if subtract(clip(spans, forgotten & cuboid.view.selection.span), (s.span for s in sources)):
@@ -208,7 +208,7 @@ def _without_expired(
     return [in_place(s.span) if isinstance(s, Expired) else s for s in parts]
 
 
-def _from_synopses(snapshot: Snapshot, cuboid: Cuboid, measure: str, span: Span) -> Source:
+def _from_synopses(snapshot: Snapshot, cuboid: Cuboid, measure: str, span: Span) -> StateSource:
     ticks, view = snapshot.schema.ticks, cuboid.view
     is_punctual = snapshot.measures[measure].latest_offset == 0
     has_whole_ticks = ticks.widen(span) == span and cuboid.windows.is_made_of(ticks, span)

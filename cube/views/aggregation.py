@@ -1,4 +1,4 @@
-"""One roll-up: from values to the states of panes, and from those to cells."""
+"""Runs one roll-up: from values to the states of panes, and from those to cells."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +20,8 @@ from streamcube.cube.views.states import Slots, States, of_grid
 
 @dataclass(frozen=True, eq=False)
 class Aggregation:
+    """An aggregate with its windows and groups."""
+
     windows: Windows
     aggregate: Aggregate
     group_of: np.ndarray
@@ -46,7 +48,7 @@ class Aggregation:
 
     @property
     def has_states(self) -> bool:
-        """Panes that cannot be merged serve only if each is a whole cell."""
+        """Whether cells are made of panes' states. Unmergeable ones must each be a whole cell."""
         return self.aggregate.accumulator.is_mergeable or self.windows.is_tumbling
 
     def states(
@@ -71,7 +73,7 @@ class Aggregation:
         bounds: tuple[float, float],
         accumulators: tuple[Accumulator, ...],
     ) -> States:
-        """Of the values in `span` and within `bounds`, for accumulators that can read runs."""
+        """Absorb the values in `span` and within `bounds`. The accumulators must read runs."""
         panes = self.windows.pane_starts(span)
         edges = np.concatenate([[span.start], panes[1:], [span.stop]])
         arguments = (runs, edges, self.group_of, self.width, self.position, bounds)
@@ -121,7 +123,7 @@ class Aggregation:
             )
         state, error = aggregate.accumulator.named(states), None
         with np.errstate(all="ignore"):
-            value = np.array(aggregate.finish(state, context), float)
+            value = np.ascontiguousarray(aggregate.finish(state, context), float)
         if self.approximate and aggregate.error:
             error = padded(aggregate.error(state), value)
         return Cells(context.index, group, value, error)
@@ -135,22 +137,22 @@ class Aggregation:
         span: Span,
         search: NeighbourSearch,
     ) -> Cells:
-        """A cell whose neighbour has expired for good is a gap."""
+        """Finish cells with their neighbours. One whose neighbour has expired is a gap."""
         under, spans_gaps = self.windows.readings_under(span), self.aggregate.spans_gaps
         groups = search.groups if spans_gaps else group
-        known = [search.beyond(under, groups, later=False), ends_of(states, later=False)]
+        known = pd.concat([search.beyond(under, groups, later=False), ends_of(states, later=False)])
         if spans_gaps:
-            known += [ends_of(states, later=True), search.beyond(under, groups, later=True)]
-            wanted = span & self.windows.cells_over(search.selected)
-            more = self._cells_between(pd.concat(known), wanted)
+            after = search.beyond(under, groups, later=True)
+            known = pd.concat([known, ends_of(states, later=True), after])
+            more = self._cells_between(known, span & self.windows.cells_over(search.selected))
             index, group = np.append(index, more[0]), np.append(group, more[1])
             found = np.vstack([found, np.zeros((len(more[0]), found.shape[1]))])
         _, rows = np.unique(index * self.width + group, return_index=True)
         context, group = CellContext(self.windows, index[rows], search.selected), group[rows]
-        previous = nearest(pd.concat(known), group, context.start, later=False)
+        previous = nearest(known, group, context.start, later=False)
         context, sides = replace(context, previous=previous), [previous]
         if spans_gaps:
-            sides.append(nearest(pd.concat(known), group, context.stop, later=True))
+            sides.append(nearest(known, group, context.stop, later=True))
             context = replace(context, next=sides[-1])
         cells = self._finish(context, group, found[rows])
         for side in sides:

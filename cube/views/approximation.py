@@ -1,4 +1,4 @@
-"""From synopses to the states of a roll-up, without rebuilding the series beneath its groups."""
+"""Computes a roll-up's states from synopses, without rebuilding the series of its groups."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import Synopsis, tree_of
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import kernels
+from streamcube.cube.views import kernels
 from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.states import States, of_grid
@@ -22,7 +22,7 @@ from streamcube.reduction.synopsis import Grouping, Summable
 _CELLS_AT_ONCE = 1 << 15
 
 
-class Block(NamedTuple):
+class SynopsisBlock(NamedTuple):
     """What a roll-up needs of a synopsis."""
 
     times: np.ndarray
@@ -32,7 +32,7 @@ class Block(NamedTuple):
     slack: np.ndarray | None
 
     @classmethod
-    def of(cls, synopsis: Synopsis, k: int) -> "Block":
+    def of(cls, synopsis: Synopsis, k: int) -> "SynopsisBlock":
         tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
         series, forks = synopsis.series.astype(np.int32), synopsis.forks.astype(np.uint8)
         summable = Summable.of(tree, top, synopsis.counts, synopsis.baseline)
@@ -45,8 +45,10 @@ class Block(NamedTuple):
         return sum(map(len, self.shape)) + sum(array.nbytes for array in arrays)
 
 
-def states(aggregation: Aggregation, blocks: Iterable[Block], span: Span) -> Iterator[States]:
-    """Of the ticks in `span`, in time order. Blocks that share a tree share the work on it."""
+def states(
+    aggregation: Aggregation, blocks: Iterable[SynopsisBlock], span: Span
+) -> Iterator[States]:
+    """Yield the states of `span` in time order. Blocks with one tree share the work on it."""
     for (series, forks), alike in groupby(blocks, attrgetter("shape")):
         leaves = np.frombuffer(series, np.int32)
         groups = np.where(leaves == NOBODY, 0, aggregation.group_of[leaves] + 1)
@@ -64,9 +66,9 @@ def states(aggregation: Aggregation, blocks: Iterable[Block], span: Span) -> Ite
 
 
 def _tick_sums(
-    grouping: Grouping, groups: np.ndarray, blocks: Iterable[Block]
+    grouping: Grouping, groups: np.ndarray, blocks: Iterable[SynopsisBlock]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Several blocks' at a time, as long as they fit the processor's cache."""
+    """Yield ticks and their groups' sums, for as many blocks at once as fit the CPU's cache."""
     times, sums, cells = [], [], 0
     for block in blocks:
         times.append(block.times)
@@ -81,7 +83,7 @@ def _tick_sums(
 
 
 def _add_slack(errors: np.ndarray, groups: np.ndarray, slack: np.ndarray) -> None:
-    """`errors` is (ticks, groups), and `slack` (ticks or 1, series)."""
+    """Add each series' `slack` (ticks or 1, series) to `errors` (ticks, groups)."""
     totals = np.zeros((errors.shape[1] + 1, len(slack)))  # the last takes those of no group
     np.add.at(totals, groups, slack.T)
     errors += totals[:-1].T

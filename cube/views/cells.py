@@ -14,7 +14,7 @@ _FAR = 2 * (LATEST - EARLIEST)
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Neighbours(NamedTuple):
+class NearestValues(NamedTuple):
     """For each cell, the nearest value of its series on one side, or NaN. Times are microseconds.
 
     One that has expired for good has a time but no value.
@@ -29,7 +29,7 @@ class Neighbours(NamedTuple):
         return ~np.isnan(self.time)
 
 
-_NOT_ASKED_FOR = Neighbours(*np.empty((3, 0)))
+_NOT_ASKED_FOR = NearestValues(*np.empty((3, 0)))
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class CellContext:
     windows: Windows
     index: np.ndarray
     selected: Span
-    previous: Neighbours = _NOT_ASKED_FOR
-    next: Neighbours = _NOT_ASKED_FOR
+    previous: NearestValues = _NOT_ASKED_FOR
+    next: NearestValues = _NOT_ASKED_FOR
 
     @property
     def start(self) -> np.ndarray:
@@ -55,14 +55,14 @@ class CellContext:
 
 @dataclass(frozen=True)
 class Cells:
-    """Sorted by index, then group."""
+    """The values of one measure, sorted by index and then group."""
 
     index: np.ndarray
     """int64: the number of each cell's step."""
     group: np.ndarray
     value: np.ndarray
     error: np.ndarray | None
-    previous: Neighbours = _NOT_ASKED_FOR
+    previous: NearestValues = _NOT_ASKED_FOR
     """Only as given to a transform that needs them."""
 
     def __len__(self) -> int:
@@ -93,7 +93,7 @@ def padded(bound: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A cell's position is its step's number; or, after `compact`, its place among `kept`."""
+    """Numbers cells in time: by their step, or after `compact` by their place among `kept`."""
 
     grid: Grid
     kept: np.ndarray | None = None

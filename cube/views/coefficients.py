@@ -25,7 +25,7 @@ from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.routing import stored_accuracy, trees
 from streamcube.cube.views.selection import Selection
-from streamcube.cube.views.sources import FromTrees, Source, sources_within
+from streamcube.cube.views.sources import FromTrees, StateSource, sources_within
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan, describe_sources
 from streamcube.cube.wording import counted
@@ -61,14 +61,16 @@ def _plan(spec: CoefficientsSpec, session: Session) -> Plan:
 
 
 @dataclass(frozen=True)
-class _RowMaker:
+class _CoefficientRows:
+    """Makes a result's rows of synopses."""
+
     columns: pa.Schema
     names: pa.Array
     """The name of every series' ancestor at each level: level 0 for all, then level 1, ..."""
     selected: np.ndarray
 
     @classmethod
-    def of(cls, columns: pa.Schema, levels: pa.Table, selected: np.ndarray) -> "_RowMaker":
+    def of(cls, columns: pa.Schema, levels: pa.Table, selected: np.ndarray) -> "_CoefficientRows":
         names = [names_of(levels.select(range(depth + 1))) for depth in range(levels.num_columns)]
         return cls(columns, pa.concat_arrays(names), selected)
 
@@ -103,7 +105,7 @@ class _RowMaker:
         return len(self.names) // len(self.selected)
 
     def _is_as_labelled(self, synopsis: Synopsis) -> bool:
-        """A tree whose readings have expired keeps its shape when its series are relabelled."""
+        """Whether a tree follows today's labels. An expired one keeps its shape on relabelling."""
         is_named = synopsis.series != NOBODY
         series, forks = synopsis.series[is_named], keep_leaves(synopsis.forks, is_named)
         for depth in range(self._depth - 1):
@@ -164,11 +166,13 @@ class _CoefficientsPlan(Plan):
 
 
 class _OfReadings(_CoefficientsPlan):
-    """The cube's own trees. Labels choose among the coefficients, after the top k were found."""
+    """Reads the cube's own trees. Labels choose among the top k coefficients."""
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         snapshot, selection = self.session.snapshot, self.spec.view.selection
-        maker = _RowMaker.of(self.columns, snapshot.series.path, selection.labelled_in(snapshot))
+        maker = _CoefficientRows.of(
+            self.columns, snapshot.series.path, selection.labelled_in(snapshot)
+        )
         pieces = [
             (measure, piece)
             for measure in selection.measures_in(snapshot)
@@ -194,7 +198,7 @@ class _OfReadings(_CoefficientsPlan):
             lines += describe_sources(self.session, sources, self.session.snapshot.extent(measure))
         return "\n".join(lines)
 
-    def _sources(self, measure: str, spans: list[Span]) -> list[Source]:
+    def _sources(self, measure: str, spans: list[Span]) -> list[StateSource]:
         snapshot, selection = self.session.snapshot, self.spec.view.selection
         ticks = snapshot.schema.ticks
         bounds = ticks.widen(selection.span_in(snapshot, measure) & snapshot.extent(measure))
@@ -206,7 +210,7 @@ class _OfReadings(_CoefficientsPlan):
 
 
 class _OfCells(_CoefficientsPlan):
-    """A view that is rolled up or transformed has a tree of its own series at each of its cells.
+    """Builds a tree over the series of a rolled-up or transformed view, at each of its cells.
 
     As in the cube's own trees, a series is a leaf from when it joined.
     """
@@ -222,7 +226,7 @@ class _OfCells(_CoefficientsPlan):
             name: _leaves(self.session.snapshot.measures[name], groups, members, ranks)
             for name, members in pipeline.members.items()
         }
-        maker = _RowMaker.of(self.columns, levels, np.ones(len(groups), dtype=bool))
+        maker = _CoefficientRows.of(self.columns, levels, np.ones(len(groups), dtype=bool))
         k = self.spec.k or len(groups)
         use = partial(_of_cells, sink, maker, pipeline.axis.grid, leaves, k)
         return tasks.map_cells(self.session, pipeline, spans, use)
@@ -240,11 +244,11 @@ class _OfCells(_CoefficientsPlan):
 
 def _of_source(
     sink: Callable[[pa.Table, Span], T],
-    maker: _RowMaker,
+    maker: _CoefficientRows,
     folder: Path,
     selection: Selection,
     measure: str,
-    source: Source,
+    source: StateSource,
 ) -> T:
     assert isinstance(source, FromTrees)
     synopses = source.synopses(folder, selection, baseline=False)
@@ -252,7 +256,7 @@ def _of_source(
 
 
 def _leaves(measure: Measure, groups: Groups, members: np.ndarray, ranks: np.ndarray) -> Leaves:
-    """A group joins with its first series."""
+    """Arrange groups as the leaves of a tree. A group joins with its first series."""
     order, forks = arrange(ranks[members])
     group, joined = groups.of_series[measure.series], np.full(len(members), FOREVER)
     np.minimum.at(joined, members.searchsorted(group[group >= 0]), measure.joined[group >= 0])
@@ -261,7 +265,7 @@ def _leaves(measure: Measure, groups: Groups, members: np.ndarray, ranks: np.nda
 
 def _of_cells(
     sink: Callable[[pa.Table, Span], T],
-    maker: _RowMaker,
+    maker: _CoefficientRows,
     grid: Grid,
     leaves: dict[str, Leaves],
     k: int,

@@ -19,7 +19,7 @@ from streamcube.cube.views.states import States
 def write_states(
     session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
 ) -> list[DataFile]:
-    """In each measure's `spans` of whole panes, or everywhere."""
+    """Write a cuboid's states in each measure's `spans` of whole panes, or everywhere."""
     pipeline = planner.outline(session.snapshot, first_rollup(cuboid))
     feeds = {
         measure: replace(feed, request=replace(feed.request, accumulators=cuboid.accumulators))
@@ -38,7 +38,7 @@ def write_states(
 
 
 def first_rollup(cuboid: Cuboid) -> ViewSpec:
-    """The view whose states it holds."""
+    """The view whose states a cuboid holds."""
     view = cuboid.view
     agg = view.base.agg if cuboid.holds_own_cells else "mean"
     return replace(view, steps=(replace(view.base, by=view.base.first_by, agg=agg, across=None),))

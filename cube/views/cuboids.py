@@ -20,7 +20,7 @@ _SERIES_COLUMNS = ("first_series", "last_series")
 
 
 def to_table(states: States, groups: Groups, order: np.ndarray, *, approximate: bool) -> pa.Table:
-    """Groups and places shift as series join, so both are stored as ids of series."""
+    """States as they are stored. Groups and positions shift as series join, so ids stand in."""
     columns = {
         "time": pa.array(states.time, pa.timestamp("us", "UTC")),
         "series": pa.array(groups.member[states.group]),
@@ -50,6 +50,8 @@ def from_table(
 
 @dataclass(frozen=True)
 class Cuboid:
+    """The stored states of one window and accuracy of a table."""
+
     table: Table
     variant: int
     view: ViewSpec
@@ -149,7 +151,7 @@ class Cuboid:
 
 
 def of(snapshot: Snapshot, table: Table) -> Iterator[Cuboid]:
-    """Only a view's table has any."""
+    """Yield a table's cuboids: one for each window and accuracy, if it is a view's."""
     if table.spec["type"] != "view":
         return
     view: ViewSpec = from_json(table.spec)

@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -25,24 +24,24 @@ if TYPE_CHECKING:
 _VALUES_PER_BLOCK = 1 << 22
 
 
-class _Keepsake:
+class _LocalReference:
     """Keeps an object alive in this process for as long as a Dask graph is."""
 
     def __init__(self, kept: object = None) -> None:
         self._kept = kept
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Keepsake, ()
+        return _LocalReference, ()
 
 
 @dataclass(frozen=True)
-class _Block:
+class _LazyBlock:
     """Computes (layers, times, series, variants) of one measure."""
 
     feeds: list[tuple[Feed, Grid]]
     times: np.ndarray
     shape: tuple[int, int, int, int]
-    lease: _Keepsake
+    lease: _LocalReference
 
     def __call__(self) -> np.ndarray:
         dense = np.full(self.shape, np.nan)
@@ -53,7 +52,7 @@ class _Block:
 
 
 def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.Dataset":
-    """Lazy if `chunks` is given; the arrays then hold `lease`."""
+    """Build a view's Dataset. It is lazy if `chunks` is given, and its arrays then hold `lease`."""
     import xarray as xr
 
     view, pipelines = plan.view, plan.pipelines
@@ -78,31 +77,29 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
         coords["accuracy"] = [float(k or math.inf) for k in view.listed_accuracies]
     sizes = {name: len(values) for name, values in coords.items()}
     snapshot, suffixes = plan.session.snapshot, ["", "_error"][: 1 + view.has_error]
-    names = [measure + suffix for measure in measures for suffix in suffixes]
-    taken = {name.casefold() for name in names}
+    taken = {(measure + suffix).casefold() for measure in measures for suffix in suffixes}
     for label in groups.labels.column_names:
         name = label if label in snapshot.schema.labels else tag_column(label, taken)
         coords[name] = ("series", groups.labels[label].to_numpy())
 
-    _check_names(names, coords)
     shape = (len(suffixes), len(times), len(groups), len(pipelines))
     if chunks is None:
         arrays = _computed(plan, times, shape)
     else:
         chunks = checked_chunks(chunks, sizes)
         arrays = {
-            m: _lazy(plan, m, times, shape, chunks["time"], _Keepsake(lease)) for m in measures
+            m: _lazy(plan, m, times, shape, chunks["time"], _LocalReference(lease))
+            for m in measures
         }
     units = {measure: {"units": unit} for measure, unit in view.units(snapshot).items()}
-    variables = {
-        measure + suffix: (
-            list(sizes),
-            arrays[measure][layer].reshape(tuple(sizes.values())),
-            units.get(measure),
-        )
-        for measure in measures
-        for layer, suffix in enumerate(suffixes)
-    }
+    variables: dict[str, Any] = {}
+    for measure in measures:
+        name = measure
+        while any(name + suffix in names for suffix in suffixes for names in (coords, variables)):
+            name = "measure_" + name
+        for suffix, layer in zip(suffixes, arrays[measure], strict=True):
+            values = layer.reshape(tuple(sizes.values()))
+            variables[name + suffix] = (list(sizes), values, units.get(measure))
     attributes = {"timezone": snapshot.schema.timezone}
     dataset = xr.Dataset(variables, coords, attributes)
     dataset["time"].attrs.update(attributes)
@@ -112,7 +109,7 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
 
 
 def _check_shared_series(pipeline: Pipeline, values: int) -> None:
-    """Every variable has a place for every series, whether or not that has the measure."""
+    """Refuse a Dataset that is nearly empty because its measures have different series."""
     series, measures = len(pipeline.groups), len(pipeline.feeds)
     held = sum(map(len, pipeline.members.values()))
     if series * measures > 2 * held and is_too_sparse(values, 32, pipeline.most_readings):
@@ -139,7 +136,7 @@ def _lazy(
     times: np.ndarray,
     shape: tuple[int, int, int, int],
     time_chunks: Any,
-    lease: _Keepsake,
+    lease: _LocalReference,
 ) -> Any:
     import dask.array as da
 
@@ -154,7 +151,7 @@ def _lazy(
         pipelines = plan.pipelines if len(own) else []
         feeds = [(p.feeds[measure].within(_span_of(own)), p.axis.grid) for p in pipelines]
         graph[name, 0, place, 0, 0] = (
-            _Block(feeds, own, (layers, len(own), width, variants), lease),
+            _LazyBlock(feeds, own, (layers, len(own), width, variants), lease),
         )
     return da.Array(
         graph, name, ((layers,), lengths, (width,), (variants,)), meta=np.empty((0,) * 4)
@@ -184,11 +181,3 @@ def checked_chunks(given: Any, sizes: dict[str, int]) -> dict[str, Any]:
                 "Use 'auto', a number of times, or a dict such as {'time': 1000}."
             )
     return {"time": "auto"} | chunks
-
-
-def _check_names(variables: list[str], coords: dict[str, Any]) -> None:
-    for name, uses in Counter(variables).items():
-        if name in coords or uses > 1:
-            raise StreamCubeError(
-                f"The name {name!r} would be used twice in a Dataset. Use to_pandas()."
-            )

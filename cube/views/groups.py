@@ -14,7 +14,7 @@ from streamcube.cube.tags import TAGS, packed_columns
 @specification("over")
 @dataclass(frozen=True)
 class Over:
-    """Every label but these, also the tags that come later."""
+    """A grouping by every label but these, also by tags that come later."""
 
     labels: tuple[str, ...]
 
@@ -25,7 +25,7 @@ Grouping = tuple[str, ...] | Over | None
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Numbered in natural order."""
+    """Groups of series, numbered in natural order."""
 
     of_series: np.ndarray
     """int32: each series' group, or -1 if it is not selected."""
@@ -92,7 +92,7 @@ class Groups:
         return np.flatnonzero(np.bincount(groups + 1, minlength=1)[1:])
 
     def are_unions_of(self, finer: "Groups", series: np.ndarray, *, one_each: bool = False) -> bool:
-        """As far as the given series go. What `finer` leaves out, we must leave out too."""
+        """Whether, among these series, each group is made of whole groups of `finer`."""
         ours, theirs = self.of_series[series], finer.of_series[series]
         pairs = np.unique(theirs.astype(np.int64) * (len(self) + 1) + ours + 1)
         theirs, ours = np.divmod(pairs, len(self) + 1)

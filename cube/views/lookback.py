@@ -19,10 +19,10 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, subtract
 from streamcube.cube.views.aggregates.basic import First, Last
 from streamcube.cube.views.aggregation import ends_of
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.neighbours import NeighbourSearch, Piece, points
+from streamcube.cube.views.neighbours import NeighbourSearch, SearchPiece, points
 from streamcube.cube.views.pipeline import Feed
 from streamcube.cube.views.routing import routes
-from streamcube.cube.views.sources import Expired, Request, Source
+from streamcube.cube.views.sources import Expired, StateRequest, StateSource
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.states import join
 
@@ -53,8 +53,8 @@ class _SearchPlanner:
         self,
         snapshot: Snapshot,
         name: str,
-        request: Request,
-        sources: list[Source],
+        request: StateRequest,
+        sources: list[StateSource],
         groups: list[Groups],
     ) -> None:
         self._measure, self._request, self._groups = snapshot.measures[name], request, groups
@@ -81,29 +81,31 @@ class _SearchPlanner:
                 feed = replace(feed, searches=feed.searches | {step: search})
         return feed
 
-    def _search(self, step: int, pieces: list[Piece], selected: Span) -> NeighbourSearch:
+    def _search(self, step: int, pieces: list[SearchPiece], selected: Span) -> NeighbourSearch:
         groups = self._groups[step]
         began = np.full(len(groups) + 1, FOREVER)  # the last takes the series of no group
         np.minimum.at(began, groups.of_series[self._measure.series], self._measure.joined)
         return NeighbourSearch(pieces, began[:-1], selected)
 
-    def _piece(self, source: Source) -> Piece:
+    def _piece(self, source: StateSource) -> SearchPiece:
         if not isinstance(source, Expired):
-            return Piece(source.span, partial(_in_source, self._request, source), source.span.stop)
+            return SearchPiece(
+                source.span, partial(_in_source, self._request, source), source.span.stop
+            )
         passes = self._request.selection.passes(self._kept.value)
         kept = replace(self._kept, value=np.where(passes, self._kept.value, np.nan))
         read = partial(_in_expired, self._groups[0].of_series, self._measure.series, kept)
-        return Piece(source.span, read, source.span.stop)
+        return SearchPiece(source.span, read, source.span.stop)
 
-    def _cell_pieces(self, feed: Feed, span: Span, step: int) -> list[Piece]:
+    def _cell_pieces(self, feed: Feed, span: Span, step: int) -> list[SearchPiece]:
         """The cells of `feed` in a span, cut where files begin."""
         expired = (source.span for source in feed.sources if isinstance(source, Expired))
         lost = clip(union(map(feed.cells_over, expired)), span)
-        pieces = [Piece(part, self._in_place_of_cells(feed, step), FOREVER) for part in lost]
+        pieces = [SearchPiece(part, self._in_place_of_cells(feed, step), FOREVER) for part in lost]
         held = span & feed.cells_from(feed.extent)
         edges = sorted({*ALWAYS, *(piece.span.start for piece in self._pieces)})
         for part in (p for ends in pairwise(edges) for p in subtract([Span(*ends) & held], lost)):
-            pieces.append(Piece(part, partial(_in_cells, feed), feed.needs(part).stop))
+            pieces.append(SearchPiece(part, partial(_in_cells, feed), feed.needs(part).stop))
         return pieces
 
     def _in_place_of_cells(self, feed: Feed, step: int) -> partial[pd.DataFrame]:
@@ -118,7 +120,7 @@ class _SearchPlanner:
         return partial(_as_cells, search, windows.grid, np.unique(groups))
 
 
-def _in_source(request: Request, source: Source, span: Span, later: bool) -> pd.DataFrame:
+def _in_source(request: StateRequest, source: StateSource, span: Span, later: bool) -> pd.DataFrame:
     request = replace(request, accumulators=(First() if later else Last(),))
     return ends_of(join(source.within(span).states(request), request.accumulators), later=later)
 

@@ -13,7 +13,7 @@ from streamcube.cube.views.transforms.diff import Diff
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class MatrixRows:
     """Where one measure lies in a matrix."""
 
     groups: np.ndarray
@@ -22,12 +22,14 @@ class Rows:
     """The row of each."""
 
     @classmethod
-    def of(cls, groups: np.ndarray, places: np.ndarray) -> "Rows":
-        """Narrow, since every task is sent them."""
+    def of(cls, groups: np.ndarray, places: np.ndarray) -> "MatrixRows":
+        """Store them as int32, since every task is sent them."""
         return cls(groups.astype(np.int32), places.astype(np.int32))
 
 
-def fill_matrix(matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range) -> None:
+def fill_matrix(
+    matrix: np.ndarray, rows: MatrixRows, feed: Feed, axis: Axis, positions: range
+) -> None:
     """Write one measure's cells at `positions` to its rows of a matrix that is all NaN."""
     if not len(rows.groups):
         return
@@ -58,9 +60,9 @@ def _differences(feed: Feed) -> list[Diff]:
 
 
 def _fill_directly(
-    matrix: np.ndarray, rows: Rows, feed: Feed, axis: Axis, positions: range
+    matrix: np.ndarray, rows: MatrixRows, feed: Feed, axis: Axis, positions: range
 ) -> bool:
-    """Skip the aggregation. Gives up, returning False, at a cell with a second reading."""
+    """Copy readings straight to their cells. Gives False at a cell with a second reading."""
     differences = _differences(feed)
     lead = sum(stage.periods for stage in differences)
     if lead > len(positions):

@@ -1,4 +1,4 @@
-"""Names under `over` depend on the other series, so a new one can rename a table's old rows."""
+"""Detects when a table's series need new names: under `over`, a new series can rename others."""
 
 from streamcube.cube.specs import parts_of
 from streamcube.cube.store.snapshot import Snapshot

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.timeline.spans import FOREVER, Span
-from streamcube.cube.views.cells import Neighbours
+from streamcube.cube.views.cells import NearestValues
 
 
 def points(group: np.ndarray, time: Any, value: Any, error: Any = None) -> pd.DataFrame:
@@ -21,7 +21,9 @@ def points(group: np.ndarray, time: Any, value: Any, error: Any = None) -> pd.Da
     return pd.DataFrame(columns).astype({"group": np.int64, "time": np.int64, "error": float})
 
 
-def nearest(known: pd.DataFrame, group: np.ndarray, time: np.ndarray, *, later: bool) -> Neighbours:
+def nearest(
+    known: pd.DataFrame, group: np.ndarray, time: np.ndarray, *, later: bool
+) -> NearestValues:
     """For ascending times, their groups' last point before them, or the first from them on."""
     found = pd.merge_asof(
         pd.DataFrame({"group": group.astype(np.int64), "edge": time}),
@@ -32,10 +34,10 @@ def nearest(known: pd.DataFrame, group: np.ndarray, time: np.ndarray, *, later: 
         direction="forward" if later else "backward",
         allow_exact_matches=later,
     )
-    return Neighbours(*(found[name].to_numpy(float) for name in Neighbours._fields))
+    return NearestValues(*(found[name].to_numpy(float) for name in NearestValues._fields))
 
 
-class Piece(NamedTuple):
+class SearchPiece(NamedTuple):
     """A stretch of time that is read at once."""
 
     span: Span
@@ -49,7 +51,7 @@ class Piece(NamedTuple):
 class NeighbourSearch:
     """All that one step of a view could be given, in and out of the selected time."""
 
-    pieces: list[Piece]
+    pieces: list[SearchPiece]
     """In time order."""
     began: np.ndarray
     """For each group, a time that none of its readings precedes; `FOREVER` if it has none."""

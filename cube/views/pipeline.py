@@ -15,17 +15,17 @@ from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.neighbours import NeighbourSearch
-from streamcube.cube.views.sources import FromReadings, Request, Source, sources_within
+from streamcube.cube.views.sources import FromReadings, StateRequest, StateSource, sources_within
 from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
 from streamcube.cube.views.states import States, join
 
 
 @dataclass(frozen=True)
 class Feed:
-    """One measure's way through a pipeline."""
+    """The part of a pipeline for one measure: its sources, and the stages after them."""
 
-    request: Request
-    sources: list[Source]
+    request: StateRequest
+    sources: list[StateSource]
     stages: tuple[Stage, ...]
     extent: Span
     """Holds the selected readings, perhaps with room to spare."""
@@ -66,7 +66,7 @@ class Feed:
         for step, affected in enumerate(steps):
             if (search := self.searches.get(step)) and not span.empty:
                 start = span.start
-                if self._spans_gaps:  # the cells since each series' previous value
+                if self.spans_gaps:  # the cells since each series' previous value
                     earlier = search.beyond(span, search.groups, later=False)
                     start = int(earlier["time"].to_numpy().min(initial=start))
                 span = Span(start, FOREVER)
@@ -88,7 +88,7 @@ class Feed:
         return replace(self, stages=self.stages[: step - 1], searches=searches)
 
     def cells_from(self, readings: Span) -> Span:
-        """From the start of the first cell over these readings to just after that of the last."""
+        """The span from the start of the first cell over these readings to that of the last."""
         span = readings
         for windows in self.all_windows:
             if span.empty:
@@ -99,12 +99,12 @@ class Feed:
 
     @property
     def settled_before(self) -> int:
-        """Earlier cells are all there."""
+        """The time before which every cell is complete."""
         return self._ended(settled=True)[-1].stop
 
     def occupied(self) -> Span:
-        """Like `extent`, but from the very first pane with a selected reading to the last."""
-        if self._spans_gaps:
+        """Find the span from the first pane with a selected reading to the last."""
+        if self.spans_gaps:
             return self.extent
         pieces = [piece for source in self.sources for piece in source.split()]
         first, last = (
@@ -117,7 +117,7 @@ class Feed:
         return hull([first, last])
 
     def within(self, span: Span) -> "Feed":
-        """Just what a task for the cells in `span` has to be sent."""
+        """Keep only the sources that a task for the cells in `span` reads."""
         return replace(self, sources=sources_within(self.sources, [self.needs(span)]))
 
     @property
@@ -136,10 +136,10 @@ class Feed:
     @property
     def is_dense(self) -> bool:
         """Whether it has a cell at every step, with or without a reading."""
-        return self.has_landmark or self._spans_gaps
+        return self.has_landmark or self.spans_gaps
 
     @property
-    def _spans_gaps(self) -> bool:
+    def spans_gaps(self) -> bool:
         return any(aggregation.aggregate.spans_gaps for aggregation in self._aggregations)
 
     @property
@@ -174,6 +174,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A feed for each measure, and the series and axis that their cells share."""
+
     feeds: dict[str, Feed]
     """By measure."""
     first_groups: Groups
@@ -185,7 +187,7 @@ class Pipeline:
 
     @property
     def most_readings(self) -> int:
-        """Or states. Whole files count, since their readings may lie anywhere within them."""
+        """An upper bound on its readings or states. Every file that it touches counts whole."""
         sources = [source for feed in self.feeds.values() for source in feed.sources]
         return sum({(f.path, f.segment, f.held): f.rows for s in sources for f in s.files}.values())
 
@@ -203,6 +205,6 @@ class Pipeline:
         )
 
     def positions(self) -> range:
-        """Along the axis, from the first cell over a selected reading to the last."""
+        """The positions on the axis from the first cell over a selected reading to the last."""
         span = hull(feed.cells_from(feed.occupied()) for feed in self.feeds.values())
         return self.axis.positions(span) if not span.empty else range(0)

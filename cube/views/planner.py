@@ -20,10 +20,10 @@ from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.lookback import with_searches
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import routes, stored_accuracy
-from streamcube.cube.views.sources import Expired, FromReadings, Request
+from streamcube.cube.views.sources import Expired, FromReadings, StateRequest
 from streamcube.cube.views.spec import Rollup, ViewSpec
 from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
-from streamcube.cube.views.tasks import largest_error, map_cells
+from streamcube.cube.views.tasks import map_cells
 from streamcube.cube.views.transforms import Transform
 
 _MOST_OUTLINE_BYTES = 8 << 20
@@ -32,7 +32,7 @@ _OUTLINES: WeakKeyDictionary[Snapshot, Cache] = WeakKeyDictionary()
 
 
 def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
-    """A pipeline that is free to make, but must not run if the view `needs_probing`."""
+    """Plan a view without a pass over its data. It must not run if the view `needs_probing`."""
     # Plans that look for damage, or into expired blocks, depend on which files are intact just now.
     if not snapshot.is_trusting or is_finite(snapshot.expired_before):
         return _Builder(snapshot, view, None).build()
@@ -42,26 +42,29 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
 
 
 def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
-    """Each measure has its own members and leaves."""
+    """Estimate a pipeline's memory. Each measure has its own members and leaves."""
     members = sum(len(snapshot.measures[name].series) for name in pipeline.feeds)
     per_series = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_MEMBER * members
     return per_series + _BYTES_PER_FILE * len(snapshot.files)
 
 
 def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:
-    """A pipeline to run. `compact` and `max_error` need passes over the data to settle it."""
+    """Plan a view to run it, with the passes over the data that `compact` and `max_error` need."""
     if view.max_error is not None:
         return _cheapest_within_error(session, view, spans or [ALWAYS])
     return _Builder(session.snapshot, view, session).build()
 
 
 def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) -> Pipeline:
-    """Bounds shrink as k grows, so bisection finds the least k that meets `max_error`."""
+    """Find the least k that meets `max_error` by bisection, since bounds shrink as k grows."""
     snapshot, limit = session.snapshot, view.max_error
     assert limit is not None
 
     def at(k: int | None) -> Pipeline:
         return _Builder(snapshot, replace(view, accuracy=k), session).build()
+
+    def error_of(pipeline: Pipeline) -> float:
+        return max(map_cells(session, pipeline, spans, _largest_error, share=0.1), default=0.0)
 
     exact = outline(snapshot, view)
     sources = [source for feed in exact.feeds.values() for source in feed.sources]
@@ -76,7 +79,7 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
         best = at(enough)
     except TooSparse:
         return at(None)
-    if (least := largest_error(session, best, spans)) > limit:
+    if (least := error_of(best)) > limit:
         if has_expired:
             raise StreamCubeError(
                 f"max_error={limit} cannot be met: the readings have expired, and the highest "
@@ -85,11 +88,15 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
         return at(None)
     while enough - too_low > 1:
         k = min(2 * too_low + 1, (too_low + enough) // 2)  # low accuracies are cheap to try
-        if largest_error(session, pipeline := at(k), spans) <= limit:
+        if error_of(pipeline := at(k)) <= limit:
             enough, best = k, pipeline
         else:
             too_low = k
     return best
+
+
+def _largest_error(measure: str, cells: Cells, span: Span) -> float:
+    return 0.0 if cells.error is None else float(np.max(cells.error, initial=0.0))
 
 
 def _is_mostly_in_cuboids(snapshot: Snapshot, exact: Pipeline) -> bool:
@@ -117,7 +124,7 @@ class _Builder:
         aggregation = self._aggregation(
             windows, view.base.aggregate, self._groups.of_series, snapshot.series.position
         )
-        request = Request(
+        request = StateRequest(
             snapshot.folder, snapshot.schema, view.selection, aggregation, aggregation.accumulators
         )
         self._feeds = {
@@ -176,7 +183,7 @@ class _Builder:
         if not groups.are_unions_of(self._groups, chosen := np.flatnonzero(self._chosen)):
             raise StreamCubeError(
                 f"Cannot group by {groups.labels.column_names} after the view was grouped by "
-                f"{self._groups.labels.column_names} and then differenced, filled or compacted. "
+                f"{self._groups.labels.column_names} and then transformed. "
                 "Drill down before that step."
             )
         group_of = groups.from_finer(self._groups, chosen)

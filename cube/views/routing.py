@@ -35,7 +35,7 @@ from streamcube.cube.views.sources import (
     FromFreshTrees,
     FromReadings,
     FromSynopses,
-    Source,
+    StateSource,
 )
 from streamcube.cube.views.spec import ViewSpec
 
@@ -43,7 +43,7 @@ _BYTES_PER_TREE_CELL = 4
 """Trees are built a few at a time, so this stands for their cost in time."""
 
 
-def routes(snapshot: Snapshot, view: ViewSpec, groups: Groups) -> dict[str, list[Source]]:
+def routes(snapshot: Snapshot, view: ViewSpec, groups: Groups) -> dict[str, list[StateSource]]:
     """For each measure, sources in time order that hold the selection, each reading once."""
     measures = view.selection.measures_in(snapshot)
     serving = [
@@ -63,13 +63,13 @@ def _route(
     groups: Groups,
     measure: str,
     candidates: list[tuple[Cuboid, FromCuboid]],
-) -> list[Source]:
+) -> list[StateSource]:
     members = snapshot.measures[measure]
     is_selected = groups.of_series[members.series] >= 0
     if not is_selected.any():
         return []
     left = [view.selection.span_in(snapshot, measure)]
-    sources: list[Source] = []
+    sources: list[StateSource] = []
     damaged: list[DataFile] = []
     for cuboid, whole in candidates:
         damaged += (own := snapshot.damaged(_used(whole.files, left)))
@@ -110,8 +110,8 @@ def trees(
     damaged: Sequence[DataFile] = (),
     *,
     plain: bool = False,
-) -> list[Source]:
-    """Stored synopses where they reach `k`, and trees built from readings elsewhere."""
+) -> list[StateSource]:
+    """Choose stored synopses where they reach `k`, and trees built from readings elsewhere."""
     stored = tuple(
         file
         for file in snapshot.files_of("synopses", measure)
@@ -133,10 +133,10 @@ def trees(
 
 
 def _check_dense(snapshot: Snapshot, measure: str, spans: list[Span]) -> None:
-    """A tree has a cell for every series, at each tick that has any reading."""
+    """Refuse nearly empty trees. One has a cell for every series, at each tick with a reading."""
     ticks, width = snapshot.schema.ticks, len(snapshot.measures[measure].series)
-    shelf = snapshot.files_of("readings", measure)
-    parts = [(file, file.span & span) for span in spans for file in overlapping(shelf, span)]
+    stored = snapshot.files_of("readings", measure)
+    parts = [(file, file.span & span) for span in spans for file in overlapping(stored, span)]
     readings = sum(file.rows for file in {file for file, _ in parts})
     at_most = sum(min(file.rows, len(ticks.starting_in(span)) + 1) for file, span in parts)
     if not is_too_sparse(at_most * width, _BYTES_PER_TREE_CELL, readings):
@@ -168,11 +168,11 @@ def stored_accuracy(snapshot: Snapshot, measure: str, span: Span, *, plain: bool
 def _by_density(
     snapshot: Snapshot, serving: list[tuple[Cuboid, dict[str, np.ndarray]]], measure: str
 ) -> list[tuple[Cuboid, FromCuboid]]:
-    """Those that serve the measure, the one with the fewest states for its time first."""
+    """The cuboids that serve a measure, the one with the fewest states for its time first."""
     found = []
     for cuboid, group_of in (each for each in serving if measure in each[1]):
-        shelf = snapshot.files.states.get((cuboid.table.name, measure), ())
-        files = tuple(file for file in shelf if file.variant == cuboid.variant)
+        stored = snapshot.files.states.get((cuboid.table.name, measure), ())
+        files = tuple(file for file in stored if file.variant == cuboid.variant)
         shape = cuboid.windows, group_of[measure], snapshot.seam
         whole = FromCuboid(ALWAYS, files, cuboid.table.name, *shape)
         covered = cuboid.view.selection.span & snapshot.extent(measure)
@@ -184,11 +184,11 @@ def _by_density(
 def _unless_expired(
     snapshot: Snapshot,
     measure: str,
-    source: Source,
+    source: StateSource,
     spans: list[Span],
     readable_from: int,
     damaged: Sequence[DataFile],
-) -> list[Source]:
+) -> list[StateSource]:
     found = [source.within(span) for span in clip(spans, Span(readable_from, FOREVER))]
     for span in clip(spans, Span(-FOREVER, readable_from)):
         ticks = snapshot.schema.ticks.widen(span)

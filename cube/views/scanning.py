@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import FOREVER
-from streamcube.cube.views.aggregates.kernels import FIRST, SUM, WIDTH, merge_state
+from streamcube.cube.views.kernels import FIRST, SUM, WIDTH, merge_state
 from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
@@ -70,7 +70,7 @@ def _check_series(runs: Runs, of_series: np.ndarray) -> None:
 
 @helper
 def _pane_of(edges: np.ndarray, time: int, near: int) -> int:
-    """Times mostly rise, so the pane `near` and the next are tried before a search."""
+    """Find a time's pane. Times mostly rise, so `near` and the next are tried first."""
     if time >= edges[near]:
         if time < edges[near + 1]:
             return near
@@ -123,7 +123,7 @@ def _scatter_runs(
 
 @helper
 def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high: float) -> None:
-    """As `merge_state` of each, with the state held in registers."""
+    """Add values to a sum as `merge_state` would, with the state held in registers."""
     count, total, lost = 0, into[row, 1], into[row, 2]
     if low == -math.inf and high == math.inf and len(values) >= _LEAST_FOR_LANES:
         totals, losses = _sum_in_lanes(values)
@@ -141,7 +141,7 @@ def _add_values(into: np.ndarray, row: int, values: np.ndarray, low: float, high
 
 @helper
 def _sum_in_lanes(values: np.ndarray) -> tuple[Any, Any]:
-    """`two_sum`, of as many values as fill the lanes evenly."""
+    """Sum as many values as fill the SIMD lanes evenly."""
     total = lost = _spread(0.0)
     for row in range(len(values) // _LANES):
         total, lost = two_sum(total, lost, _load(values, row))

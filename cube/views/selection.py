@@ -87,7 +87,7 @@ class Selection:
         return readings.keeping(self.passes(readings.value)) if self.filters_values else readings
 
     def measures_in(self, snapshot: Snapshot) -> list[str]:
-        """Those that have readings: a table's measure may have been deleted since."""
+        """The selected measures that the cube has. A table's may have been deleted since."""
         if self.matching:
             names = pa.array(snapshot.measures, pa.string())
             return list(names.filter(_chosen(names, self.matching)).to_pylist())
@@ -95,7 +95,7 @@ class Selection:
         return [name for name in names if name in snapshot.measures]
 
     def takes(self, measure: str) -> bool:
-        """Whether or not the cube has it."""
+        """Whether it selects a measure, which the cube need not have."""
         if self.matching:
             return bool(_chosen(pa.array([measure]), self.matching)[0])
         return self.measures is None or measure in self.measures
@@ -140,7 +140,7 @@ class Selection:
 
 
 def _measure_called(snapshot: Snapshot, name: Any) -> str | Regex:
-    """Measures are spelled as some file's header had them, so case and spaces need not match."""
+    """Find a measure by name or pattern. Case and spaces need not match a file's header."""
     if isinstance(name, re.Pattern):
         if not Regex.of(name).matches(pa.array(snapshot.measures, pa.string())).any():
             raise _no_match("measure", name, snapshot.measures)
@@ -157,7 +157,7 @@ def _measure_called(snapshot: Snapshot, name: Any) -> str | Regex:
 def conditions(
     snapshot: Snapshot, labels: Mapping[str, Any], *, excluding: bool = False
 ) -> tuple[Condition, ...]:
-    """Checked against the cube: each name is a label, and each value one that it has.
+    """Make conditions of labels, checking that the cube has each name and value.
 
     A pattern must match something too, unless it only excludes.
     """
@@ -180,7 +180,7 @@ def conditions(
 
 
 def _chosen(texts: pa.Array, choice: Choice) -> np.ndarray:
-    """A label that a series lacks counts as the empty one."""
+    """Which texts match a choice. A label that a series lacks counts as the empty one."""
     plain = pa.array([each for each in choice if isinstance(each, str)], pa.string())
     chosen = pc.is_in(texts.fill_null(""), plain).to_numpy(zero_copy_only=False)
     for each in choice:

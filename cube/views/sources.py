@@ -27,14 +27,14 @@ from streamcube.cube.views import approximation, cuboids
 from streamcube.cube.views.aggregates import Accumulator
 from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
-from streamcube.cube.views.approximation import Block
+from streamcube.cube.views.approximation import SynopsisBlock
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.states import States, regroup
 from streamcube.cube.wording import counted
 
 
 @dataclass(frozen=True)
-class Request:
+class StateRequest:
     """What is asked of a source."""
 
     folder: Path
@@ -49,22 +49,24 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Source(ABC):
+class StateSource(ABC):
+    """Files that give the states of one measure in a span of time."""
+
     span: Span
     files: tuple[DataFile, ...]
 
     @abstractmethod
-    def states(self, request: Request) -> Iterator[States]:
-        """In time order, a file's worth at a time."""
+    def states(self, request: StateRequest) -> Iterator[States]:
+        """Yield the states in time order, a file's worth at a time."""
 
     @abstractmethod
     def describe(self) -> str: ...
 
-    def within(self, span: Span) -> "Source":
+    def within(self, span: Span) -> "StateSource":
         span &= self.span
         return replace(self, span=span, files=tuple(overlapping(self.files, self._reach(span))))
 
-    def split(self, rows: int = 0) -> list["Source"]:
+    def split(self, rows: int = 0) -> list["StateSource"]:
         """Sources that can be read apart with no work done twice, of about `rows` or a file."""
         cuts, held = set(), 0
         for before, file in pairwise(self.files):
@@ -81,11 +83,11 @@ class Source(ABC):
         reach = self._reach(self.span)
         return sum(file.rows_in(reach) for file in self.files)
 
-    def speed(self, request: Request) -> int:
+    def speed(self, request: StateRequest) -> int:
         """About how many rows it sums into few states, in the time that one is usually handled."""
         return 1
 
-    def occupied(self, request: Request) -> Span:
+    def occupied(self, request: StateRequest) -> Span:
         """From the first pane with a selected reading to the last."""
         parts = self.states(replace(request, accumulators=(Sum(),)))
         return hull(Span(int(part.time[0]), int(part.time[-1]) + 1) for part in parts if len(part))
@@ -99,20 +101,20 @@ class Source(ABC):
 
 
 @dataclass(frozen=True)
-class FromReadings(Source):
+class FromReadings(StateSource):
     unfiltered: bool
     """Whether every series and value is selected."""
 
-    def readings(self, request: Request) -> Iterator[Readings]:
+    def readings(self, request: StateRequest) -> Iterator[Readings]:
         wanted = self._wanted(request)
         return (self._read(request, file, wanted) for file in self.files)
 
-    def runs(self, request: Request) -> Iterator[Runs]:
-        """They may hold other readings too."""
+    def runs(self, request: StateRequest) -> Iterator[Runs]:
+        """Yield the readings as runs, which may hold unselected ones too."""
         wanted = self._wanted(request)
         return (read_runs(request.folder, file, self.span, wanted) for file in self.files)
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         aggregation, accumulators = request.aggregation, request.accumulators
         if not request.is_mergeable:
             yield aggregation.states(Readings.concat(list(self.readings(request))), accumulators)
@@ -125,10 +127,10 @@ class FromReadings(Source):
             else:
                 yield aggregation.states(self._read(request, file, wanted), accumulators)
 
-    def speed(self, request: Request) -> int:
+    def speed(self, request: StateRequest) -> int:
         return 8
 
-    def occupied(self, request: Request) -> Span:
+    def occupied(self, request: StateRequest) -> Span:
         if self.unfiltered and all(self.span.covers(file.span) for file in self.files):
             return hull(file.span for file in self.files)
         return hull(part.span for part in self.readings(request) if len(part))
@@ -136,21 +138,21 @@ class FromReadings(Source):
     def describe(self) -> str:
         return f"readings: about {self.rows:,} in {counted(len(self.files), 'chunk')}"
 
-    def _wanted(self, request: Request) -> np.ndarray | None:
+    def _wanted(self, request: StateRequest) -> np.ndarray | None:
         return None if self.unfiltered else request.aggregation.is_selected
 
-    def _read(self, request: Request, file: DataFile, wanted: np.ndarray | None) -> Readings:
+    def _read(self, request: StateRequest, file: DataFile, wanted: np.ndarray | None) -> Readings:
         return request.selection.filtered(read_chunk(request.folder, file, self.span, wanted))
 
 
 @dataclass(frozen=True)
-class FromCuboid(Source):
+class FromCuboid(StateSource):
     name: str
     windows: Windows
     group_of: np.ndarray
     seam: int
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         aggregation, approximate = request.aggregation, request.aggregation.approximate
         columns = (each.columns(approximate=approximate) for each in request.accumulators)
         names = dict.fromkeys(chain.from_iterable(columns))
@@ -170,7 +172,7 @@ class FromCuboid(Source):
         return f"cuboid {self.name!r} ({self.windows}): about {self.rows:,} states"
 
     def _reach(self, span: Span) -> Span:
-        """A pane that the selection cuts is stored under the start of the whole pane."""
+        """Reach back to the start of a pane, under which even a part of it is stored."""
         if span.empty or span.start == self.seam:
             return span
         return Span(self.windows.pane_floor(span.start), span.stop)
@@ -180,7 +182,7 @@ class FromCuboid(Source):
 
 
 @dataclass(frozen=True)
-class FromTrees(Source):
+class FromTrees(StateSource):
     """Sums rebuilt from the top `k` coefficients. The span is made of whole ticks."""
 
     k: int
@@ -191,16 +193,16 @@ class FromTrees(Source):
     ) -> Iterator[Synopsis]: ...
 
     @abstractmethod
-    def _remembered(self, request: Request) -> Iterator[Block]:
+    def _remembered(self, request: StateRequest) -> Iterator[SynopsisBlock]:
         """`_blocks`, from memory if an earlier query left them there."""
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         return approximation.states(request.aggregation, self._remembered(request), self.span)
 
-    def _blocks(self, request: Request) -> Iterator[Block]:
+    def _blocks(self, request: StateRequest) -> Iterator[SynopsisBlock]:
         baseline = request.schema.baseline
         for synopsis in self.synopses(request.folder, request.selection, baseline=baseline):
-            yield Block.of(synopsis, self.k)
+            yield SynopsisBlock.of(synopsis, self.k)
 
 
 @dataclass(frozen=True)
@@ -209,25 +211,25 @@ class FromSynopses(FromTrees):
         for file in self.files:
             yield from read_synopses(folder, file, self.span, self.k, baseline=baseline)
 
-    def speed(self, request: Request) -> int:
-        """A tick costs a step for each group and coefficient, not for each series."""
+    def speed(self, request: StateRequest) -> int:
+        """Quicker than readings: a tick costs a step for each group and coefficient."""
         aggregation = request.aggregation
         return min(64, max(1, len(aggregation.group_of) // (aggregation.width + self.k)))
 
     def describe(self) -> str:
         return f"stored synopses at k={self.k}: {counted(len(self.files), 'synopsis file')}"
 
-    def _remembered(self, request: Request) -> Iterator[Block]:
+    def _remembered(self, request: StateRequest) -> Iterator[SynopsisBlock]:
         for file in self.files:
             known, baseline = identity(request.folder, file), request.schema.baseline
             own = FromSynopses(self.span & file.span, (file,), self.k)
             key = ("synopses", known, own.span, self.k, baseline)
-            yield from DECODED.items(key, partial(own._blocks, request), Block.size)
+            yield from DECODED.items(key, partial(own._blocks, request), SynopsisBlock.size)
 
 
 @dataclass(frozen=True)
 class FromFreshTrees(FromTrees):
-    """For unfinished blocks, filtered values, and a higher k than is stored."""
+    """Trees built from readings: for unfinished blocks, filtered values, or a higher k."""
 
     schema: Schema
     leaves: Leaves
@@ -242,11 +244,11 @@ class FromFreshTrees(FromTrees):
     def describe(self) -> str:
         return f"trees at k={self.k}, built now from about {self.rows:,} readings"
 
-    def _remembered(self, request: Request) -> Iterator[Block]:
+    def _remembered(self, request: StateRequest) -> Iterator[SynopsisBlock]:
         files = tuple((identity(request.folder, file), file.span) for file in self.files)
         leaves = hashlib.sha256(b"".join(a.tobytes() for a in vars(self.leaves).values())).digest()
         key = ("trees", files, self.span, self.k, self.schema, leaves, request.selection.bounds)
-        return DECODED.items(key, partial(self._blocks, request), Block.size)
+        return DECODED.items(key, partial(self._blocks, request), SynopsisBlock.size)
 
     def _reach(self, span: Span) -> Span:
         return self.schema.blocks_over(span)
@@ -256,16 +258,16 @@ class FromFreshTrees(FromTrees):
 
 
 @dataclass(frozen=True)
-class FromMemory(Source):
+class FromMemory(StateSource):
     """States that the workers have gathered already."""
 
     held: States
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         yield self.held
 
-    def within(self, span: Span) -> Source:
-        """`span` must begin at the edge of a pane."""
+    def within(self, span: Span) -> StateSource:
+        """Keep the states of a span, which must begin at the edge of a pane."""
         return replace(self, span=span & self.span, held=self.held.within(span))
 
     def describe(self) -> str:
@@ -273,15 +275,15 @@ class FromMemory(Source):
 
 
 @dataclass(frozen=True)
-class Expired(Source):
-    """Stands where nothing is left that could answer."""
+class Expired(StateSource):
+    """A span that nothing is left to answer. Reading it raises."""
 
     message: str
 
-    def states(self, request: Request) -> Iterator[States]:
+    def states(self, request: StateRequest) -> Iterator[States]:
         raise StreamCubeError(self.message)
 
-    def occupied(self, request: Request) -> Span:
+    def occupied(self, request: StateRequest) -> Span:
         return self.span
 
     def describe(self) -> str:
@@ -294,8 +296,8 @@ def _remembered_part(folder: Path, file: DataFile, span: Span, columns: str) -> 
     return DECODED.value(key, read, pa.Table.get_total_buffer_size)
 
 
-def sources_within(sources: list[Source], spans: list[Span]) -> list[Source]:
-    """Those parts of the sources, refusing before any work if one has expired."""
+def sources_within(sources: list[StateSource], spans: list[Span]) -> list[StateSource]:
+    """Cut sources down to some spans. Refuses, before any work, a part that has expired."""
     found = [s.within(span) for span in union(spans) for s in sources if s.span.overlaps(span)]
     for source in found:
         if isinstance(source, Expired):

@@ -26,7 +26,7 @@ list(TRANSFORMS)  # imports them, since a stored view may name any
 @specification("rollup")
 @dataclass(frozen=True)
 class Rollup:
-    """None keeps the series, or the cells, that come in."""
+    """A step that aggregates. Where `by` or `window` is None, it keeps what comes in."""
 
     name = "rollup"
 
@@ -119,7 +119,7 @@ class ViewSpec:
         return self.max_error is None and not self.shows_accuracy
 
     def units(self, snapshot: Snapshot) -> dict[str, str]:
-        """Those declared of its measures, unless its cells are counts, squares or ratios."""
+        """The declared units of its measures, unless a step changes them."""
         for step in self.steps:
             if isinstance(step, Transform) and not step.keeps_unit:
                 return {}
@@ -181,7 +181,7 @@ class ViewSpec:
 
 
 def _set_arguments(spec: object, *names: str) -> list[str]:
-    """`name=value` for each field that differs from its default."""
+    """Give `name=value` for each field that differs from its default."""
     values = {name: getattr(spec, name) for name in names or vars(spec)}
     if isinstance(values.get("by"), Over):
         values = {"over": values.pop("by").labels, **values}
@@ -244,7 +244,7 @@ def _one_or_several(name: str, given: Any, read: Any) -> Any:
 
 
 def _window(given: Any) -> str:
-    """The user's own spelling is kept, as it labels the window in results."""
+    """Check a window. The user's spelling is kept, as it labels the window in results."""
     if isinstance(given, str) and given == LANDMARK:
         return LANDMARK
     duration = Duration.parse(given, "window")
@@ -270,7 +270,7 @@ def _grouping(series: SeriesTable, by: Any, over: Any) -> Grouping:
 
 
 def grouping_labels(series: SeriesTable, by: Any) -> tuple[str, ...]:
-    """A level brings those above it."""
+    """The labels that `by` names. A level brings those above it."""
     levels, labels = series.schema.levels, list[str]()
     for name in map(series.label_called, listed(by)):
         labels += levels[: levels.index(name) + 1] if name in levels else [name]

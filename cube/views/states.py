@@ -13,6 +13,8 @@ from streamcube.cube.views.aggregates import Accumulator
 
 @dataclass(frozen=True)
 class States:
+    """A row for each pane and group that has a reading."""
+
     time: np.ndarray
     """The start of each row's pane. Rows are sorted by this, then by group."""
     group: np.ndarray

@@ -1,24 +1,23 @@
 """Cuts a pipeline into tasks. The cuts depend on the files alone, never on who runs them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, TypeVar
-
-import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_CELLS
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store import chunks
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.grid import Grid
+from streamcube.cube.tasks import cut_at_files, grouped, split
 from streamcube.cube.timeline.spans import ALWAYS, Span, clip, union
 from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.pipeline import Feed, Pipeline
-from streamcube.cube.views.sources import FromMemory, Request, Source, sources_within
+from streamcube.cube.views.sources import FromMemory, StateRequest, StateSource, sources_within
 from streamcube.cube.views.states import States, join
 
 T = TypeVar("T")
@@ -27,12 +26,12 @@ _BYTES_PER_DENSE_CELL = 32
 
 
 @dataclass(frozen=True)
-class Cut:
+class MeasureTasks:
     """How one measure's cells are computed."""
 
     measure: str
     feed: Feed
-    gathered: list[Source]
+    gathered: list[StateSource]
     """If the states are few, these are read a task each, and the cells made from the states."""
     spans: list[Span]
     """The cells of each task."""
@@ -58,8 +57,9 @@ def map_cells(
 
 
 def map_cuts(
-    session: Session, cuts: list[Cut], use: Callable[[str, Cells, Span], T], share: float
+    session: Session, cuts: list[MeasureTasks], use: Callable[[str, Cells, Span], T], share: float
 ) -> list[T]:
+    """Like `map_cells`, for tasks that are cut already."""
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
         return partial(_use_cells, use, measure, feed.within(span), span)
@@ -73,7 +73,7 @@ def map_states(
     spans: dict[str, list[Span]],
     use: Callable[[str, States, Span], T],
 ) -> list[T]:
-    """Likewise for the first roll-up's states, in each measure's spans of whole panes."""
+    """Apply `use` to the first roll-up's states, in each measure's spans of whole panes."""
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
         feed = replace(feed, sources=sources_within(feed.sources, [span]))
@@ -83,15 +83,11 @@ def map_states(
     return _run(session, cuts, task, 0.6)
 
 
-def largest_error(session: Session, pipeline: Pipeline, spans: list[Span]) -> float:
-    return max(map_cells(session, pipeline, spans, _largest_error, share=0.1), default=0.0)
-
-
-def cut(pipeline: Pipeline, spans: list[Span]) -> list[Cut]:
+def cut(pipeline: Pipeline, spans: list[Span]) -> list[MeasureTasks]:
     return [_cut_cells(pipeline, measure, spans) for measure in pipeline.feeds]
 
 
-def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
+def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureTasks:
     feed, grid = pipeline.feeds[measure], pipeline.axis.grid
     spans = clip(union(spans), grid.widen(feed.cells_from(feed.extent)))
     needed = union(feed.needs(span) for span in spans)
@@ -101,12 +97,11 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     cells = steps * len(pipeline.members[measure])
     if not feed.is_dense:
         cells = min(cells, work * feed.spread)
-    gathered: list[Source] = []
+    gathered: list[StateSource] = []
     if cells <= 2 * chunks.CHUNK_ROWS:
         gathered, work = _gathering(pipeline, feed, needed, sources, work)
     if not (gathered or feed.has_landmark):
-        pieces = _pieces(sources)
-        spans = [part for span in spans for part in _by_files(span, pieces, grid.floor)]
+        spans = _at_files(spans, sources, grid.floor)
     if cells > MOST_CELLS:
         raise StreamCubeError(
             f"This view has up to {cells:,} cells of {measure!r}, and the limit is "
@@ -116,12 +111,17 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
         pipeline.check_dense(cells, _BYTES_PER_DENSE_CELL)
     parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
     if parts > 1:
-        spans = [part for span in spans for part in _evenly(grid, span, parts)]
+        spans = [
+            grid.span_of(steps)
+            for s in spans
+            for steps in split(grid.starting_in(s), parts)
+            if steps
+        ]
     _check_percentiles(feed, [feed.needs(span) for span in spans])
-    return Cut(measure, feed, gathered, spans, work, cells)
+    return MeasureTasks(measure, feed, gathered, spans, work, cells)
 
 
-def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
+def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureTasks:
     feed = pipeline.feeds[measure]
     spans = clip(union(spans), feed.windows.panes_over(feed.extent))
     sources = sources_within(feed.sources, spans)
@@ -129,22 +129,15 @@ def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> Cut:
     if any(span.start != feed.windows.pane_floor(span.start) for span in spans):  # at a seam
         gathered = []
     if not gathered:
-        pieces = _pieces(sources)
-        spans = [
-            part for span in spans for part in _by_files(span, pieces, feed.windows.pane_floor)
-        ]
+        spans = _at_files(spans, sources, feed.windows.pane_floor)
     _check_percentiles(feed, spans)
-    return Cut(measure, feed, gathered, spans, work, 0)
-
-
-def _pieces(sources: list[Source]) -> list[Source]:
-    return [piece for source in sources for piece in source.split()]
+    return MeasureTasks(measure, feed, gathered, spans, work, 0)
 
 
 def _gathering(
-    pipeline: Pipeline, feed: Feed, spans: list[Span], sources: list[Source], rows: int
-) -> tuple[list[Source], int]:
-    """If the states are few, the sources to read a task each; and the work, gathered or not."""
+    pipeline: Pipeline, feed: Feed, spans: list[Span], sources: list[StateSource], rows: int
+) -> tuple[list[StateSource], int]:
+    """Choose the sources to read a task each, if the states are few. Also gives the work."""
     accumulators = feed.request.accumulators
     if sum(len(source.files) for source in sources) < 2 or not feed.request.is_mergeable:
         return [], rows
@@ -168,37 +161,36 @@ def _check_percentiles(feed: Feed, spans: list[Span]) -> None:
         check_fits(max(rows, default=0), _WORKING_BYTES_PER_ROW, advice)
 
 
-def _by_files(span: Span, pieces: list[Source], floor: Callable[[int], int]) -> list[Span]:
-    """Cut a span where files begin, about two chunks apart, at edges that `floor` gives."""
-    edges, rows = set(span), 0
-    for piece in pieces:
-        if rows >= chunks.CHUNK_ROWS * 3 // 2 and span.start < floor(piece.span.start) < span.stop:
-            edges.add(floor(piece.span.start))
-            rows = 0
-        rows += piece.rows
-    return [Span(*ends) for ends in pairwise(sorted(edges))]
-
-
-def _evenly(grid: Grid, span: Span, parts: int) -> list[Span]:
-    steps = grid.starting_in(span)
-    size = max(1, -(-len(steps) // parts))
-    return [grid.span_of(steps[start : start + size]) for start in range(0, len(steps), size)]
+def _at_files(
+    spans: list[Span], sources: list[StateSource], floor: Callable[[int], int]
+) -> list[Span]:
+    """Cut spans where files begin, about two chunks apart, at edges that `floor` gives."""
+    files = [(floor(piece.span.start), piece.rows) for s in sources for piece in s.split()]
+    cuts = (cut_at_files(*span, files, 2 * chunks.CHUNK_ROWS) for span in spans)
+    return [Span(*ends) for ends in chain.from_iterable(cuts)]
 
 
 def _run(
     session: Session,
-    cuts: list[Cut],
+    cuts: list[MeasureTasks],
     task: Callable[[str, Feed, Span], Callable[[], T]],
     share: float,
 ) -> list[T]:
-    """One round on the workers. Cuts that gather are then finished here, from their few states."""
+    """Run one round on the workers. Where states were gathered, the cells are then made here."""
     first_round: list[list[Callable[[], Any]]] = [
         [partial(_states, cut.feed.request, source) for source in cut.gathered]
         or [task(cut.measure, cut.feed, span) for span in cut.spans]
         for cut in cuts
     ]
     work = sum(max(cut.work, cut.cells) for cut in cuts)
-    bundled = [partial(_in_turn, bundle) for bundle in _bundles(cuts, first_round)]
+    # Small measures share a task, since each task is sent the groups of all series.
+    sized = [
+        (each, max(cut.work, cut.cells) if len(own) == 1 else chunks.CHUNK_ROWS)
+        for cut, own in zip(cuts, first_round, strict=True)
+        for each in own
+    ]
+    bundles = grouped(sized, itemgetter(1), chunks.CHUNK_ROWS // 4)
+    bundled = [partial(_in_turn, [each for each, _ in bundle]) for bundle in bundles]
     found = chain(*session.executor.run(bundled, "Rolling up", work=work, share=share))
     results: list[T] = []
     for cut, tasks in zip(cuts, first_round, strict=True):
@@ -211,29 +203,11 @@ def _run(
     return results
 
 
-def _bundles(
-    cuts: list[Cut], tasks: list[list[Callable[[], T]]]
-) -> Iterator[list[Callable[[], T]]]:
-    """Small measures share a task, since each task is sent the groups of all series."""
-    bundle: list[Callable[[], T]] = []
-    size = 0
-    for cut, own in zip(cuts, tasks, strict=True):
-        size += max(cut.work, cut.cells)
-        if size > chunks.CHUNK_ROWS // 4 or len(own) > 1:
-            yield from filter(None, [bundle])
-            bundle, size = [], max(cut.work, cut.cells)
-        if len(own) > 1:
-            yield from ([task] for task in own)
-        else:
-            bundle += own
-    yield from filter(None, [bundle])
-
-
 def _in_turn(tasks: list[Callable[[], T]]) -> list[T]:
     return [task() for task in tasks]
 
 
-def _states(request: Request, source: Source) -> States:
+def _states(request: StateRequest, source: StateSource) -> States:
     return join(source.states(request), request.accumulators)
 
 
@@ -243,7 +217,3 @@ def _use_cells(use: Callable[[str, Cells, Span], T], measure: str, feed: Feed, s
 
 def _use_states(use: Callable[[str, States, Span], T], measure: str, feed: Feed, span: Span) -> T:
     return use(measure, feed.states(span), span)
-
-
-def _largest_error(measure: str, cells: Cells, span: Span) -> float:
-    return 0.0 if cells.error is None else float(np.max(cells.error, initial=0.0))

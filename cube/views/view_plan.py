@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.description import Cell, Description
+from streamcube.cube.description import RECENT_CELLS, Cell, Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
@@ -21,7 +21,7 @@ from streamcube.cube.views import planner, tasks
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.pipeline import Pipeline
-from streamcube.cube.views.sources import Source
+from streamcube.cube.views.sources import StateSource
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.wording import counted
 
@@ -34,7 +34,9 @@ _COLUMNS_PER_CELL = 16
 
 
 @dataclass(frozen=True)
-class RowMaker:
+class _CellRows:
+    """Makes a result's rows of cells."""
+
     columns: pa.Schema
     grid: Grid
     groups: Groups
@@ -95,7 +97,7 @@ class ViewPlan(Plan):
         return results
 
     def collect(self, *, empty: bool = False) -> pa.Table:
-        """Workers send numbers, and labels are added here, which moves far fewer bytes."""
+        """Compute all rows. Labels are added here, so that workers send only numbers."""
         if empty:
             extents = [pipeline.positions() for pipeline in self.pipelines]
             widths = [sum(map(len, pipeline.members.values())) for pipeline in self.pipelines]
@@ -151,8 +153,9 @@ class ViewPlan(Plan):
     @cached_property
     def description(self) -> Description:
         selection, groups = self.view.selection, self.outlines[0].groups
+        is_revised = any(feed.spans_gaps for feed in self.outlines[0].feeds.values())
         return replace(
-            self.describe(keys=("series",), time="time"),
+            self.describe(keys=("series",), time="time", reach=RECENT_CELLS * is_revised),
             labels=tuple(groups.labels.column_names),
             measures=selection.measures or tuple(selection.measures_in(self.session.snapshot)),
         )
@@ -209,7 +212,7 @@ class ViewPlan(Plan):
         return self.earliest_needed(self.affected(changed))
 
     @cached_property
-    def _cuts(self) -> list[list[tasks.Cut]]:
+    def _cuts(self) -> list[list[tasks.MeasureTasks]]:
         return [tasks.cut(pipeline, [ALWAYS]) for pipeline in self.pipelines]
 
     def _bound(self, spans: list[Span]) -> list[Pipeline]:
@@ -218,12 +221,12 @@ class ViewPlan(Plan):
             for view, outline in zip(self.view.variants(), self.outlines, strict=True)
         ]
 
-    def _row_maker(self, place: int, pipeline: Pipeline) -> RowMaker:
+    def _row_maker(self, place: int, pipeline: Pipeline) -> _CellRows:
         windows, accuracies = self.view.listed_windows, self.view.listed_accuracies
         constants: dict[str, Any] = {"accuracy": float(pipeline.accuracy or math.inf)}
         if windows:
             constants["window"] = windows[place // len(accuracies or [None])]
-        return RowMaker(self.columns, pipeline.axis.grid, pipeline.groups, constants)
+        return _CellRows(self.columns, pipeline.axis.grid, pipeline.groups, constants)
 
 
 @plan_of.register
@@ -231,7 +234,7 @@ def _plan(view: ViewSpec, session: Session) -> Plan:
     return ViewPlan(session, view)
 
 
-def describe_sources(session: Session, sources: list[Source], extent: Span) -> list[str]:
+def describe_sources(session: Session, sources: list[StateSource], extent: Span) -> list[str]:
     zone = session.snapshot.schema.zone
     extent = session.snapshot.schema.ticks.widen(extent)
     lines = [f"    {(s.span & extent).describe(zone)} from {s.describe()}" for s in sources]
@@ -246,7 +249,7 @@ def _keep(measure: str, cells: Cells, span: Span) -> tuple[str, Cells]:
 
 
 def _sink_rows(
-    sink: Callable[[pa.Table, Span], T], maker: RowMaker, measure: str, cells: Cells, span: Span
+    sink: Callable[[pa.Table, Span], T], maker: _CellRows, measure: str, cells: Cells, span: Span
 ) -> T:
     return sink(maker.rows(measure, cells), span)
 

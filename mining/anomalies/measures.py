@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcube.cube.views.matrix import Rows
+from streamcube.cube.views.matrix import MatrixRows
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.regions import RegionTable
 from streamcube.mining.mined_view import MinedView, ViewStretch
@@ -45,5 +45,5 @@ class MeasureView:
         return ViewStretch(feeds, [self._rows], self.view.axis, positions).within(positions)
 
     @cached_property
-    def _rows(self) -> Rows:
-        return Rows.of(self.groups, np.arange(len(self.groups)))
+    def _rows(self) -> MatrixRows:
+        return MatrixRows.of(self.groups, np.arange(len(self.groups)))

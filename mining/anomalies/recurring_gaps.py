@@ -12,7 +12,7 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import has_ticks_in
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.aggregates.basic import Sum
-from streamcube.cube.views.sources import Expired, Request, Source
+from streamcube.cube.views.sources import Expired, StateRequest, StateSource
 from streamcube.mining.anomalies.measures import MeasureView
 
 _WEEK = 7 * 24 * 3600 * 10**6
@@ -60,7 +60,7 @@ def _heard(session: Session, measure: MeasureView, spans: list[Span]) -> set[Spa
     return set().union(*found)
 
 
-def _in_source(request: Request, source: Source, spans: list[Span]) -> list[Span]:
+def _in_source(request: StateRequest, source: StateSource, spans: list[Span]) -> list[Span]:
     counts = np.zeros(len(spans), np.int64)
     for states in source.states(request):
         counts += np.diff(np.searchsorted(states.time, spans))[:, 0]

@@ -93,3 +93,12 @@ def test_a_dataset_can_be_ingested_again(cube, new_cube):
     copy = new_cube(LEVELS, attributes=["side"], timezone="Asia/Tokyo")
     copy.ingest(cube.sel().to_xarray())
     pd.testing.assert_frame_equal(copy.sel().to_pandas(), cube.sel().to_pandas())
+
+
+def test_a_variable_gives_way_to_a_name_that_is_taken(new_cube):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1)).assign(value_error=2.0, third=3.0))
+    cube.rename("third", "sensor")
+    dataset = cube[["sensor", "value", "value_error"]].rollup(accuracy=1).to_xarray()
+    found = {name: dataset[name].item() for name in list(dataset.data_vars)[::2]}
+    assert found == pytest.approx({"measure_sensor": 3, "value": 1, "measure_value_error": 2})

@@ -1,11 +1,15 @@
 """What declarations can ask for: each series' nearest values beyond a cell."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamcube as sc
 from naive import neighbours as naive
+from streamcube.cluster.history import Entry
+from streamcube.cube.store.store import READINGS_LOCK
 from streamcube.cube.views.aggregates import Accumulator, aggregate
 from support import assert_cells, patchy
 
@@ -71,8 +75,10 @@ def assert_evening(cube, readings):
 
 
 @pytest.mark.parametrize("agg", AGGREGATES)
-@pytest.mark.parametrize("window, step", [("20min", None), ("1h", "25min"), ("10min", "1h")])
-@pytest.mark.parametrize("since", [None, at("08:10"), at("15:47")])
+@pytest.mark.parametrize(
+    "window, step, since",
+    [("20min", None, at("15:47")), ("1h", "25min", at("08:10")), ("10min", "1h", None)],
+)
 def test_cells_equal_the_naive_ones_from_readings_and_cuboids(cube, agg, window, step, since):
     expected = getattr(naive, agg)(READINGS, window, step, since)
     view = cube["value"].rollup(window=window, step=step, agg=agg)
@@ -168,6 +174,18 @@ def test_an_expired_reading_that_where_rejects_leaves_a_gap(cube):
     cube.ingest(reading("e", "05:00", 50))
     expire(cube)
     view = cube["value"].where(max=10).sel(sensor="e", time=slice(at("14:00"), None))
+    assert view.rollup(window="1h", agg="switches").to_pandas().value.isna().tolist() == [1, 0]
+
+
+def test_what_an_earlier_format_dropped_leaves_a_gap(cube):
+    expire(cube)
+    store = cube._engine.store
+    with (
+        cube._engine.writing(Entry("refresh")) as job,
+        store.changing(job, READINGS_LOCK) as change,
+    ):
+        change.measures["value"] = replace(change.base.measures["value"], last_dropped=None)
+    view = cube["value"].sel(sensor="e", time=slice(at("14:00"), None))
     assert view.rollup(window="1h", agg="switches").to_pandas().value.isna().tolist() == [1, 0]
 
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.views import scanning
-from streamcube.cube.views.aggregates import Accumulator, State, aggregate, kernels
+from streamcube.cube.views import kernels, scanning
+from streamcube.cube.views.aggregates import Accumulator, State, aggregate
 from streamcube.cube.views.cells import CellContext
 from streamcube.reduction.arrays import read_only
 
@@ -50,20 +50,20 @@ class Compiled(Accumulator):
         return merged
 
     def merge_ranges(self, states: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Both ends must only move forward."""
+        """Merge each range of rows. Both ends must only move forward."""
         partial, merged = (np.zeros((rows, self.width)) for rows in (len(states) + 1, len(starts)))
         kernels.merge_ranges(self.kernel, states, starts, stops, partial, merged)
         return merged
 
 
 class Sum(Compiled):
-    """`sum_rest` is what rounding took from the sum, and `error` a bound on approximation's."""
+    """A sum, what rounding took from it, and a bound on its error if it is approximate."""
 
     kernel, fields = kernels.SUM, ("sum", "sum_rest", "error")
 
 
 class Spread(Compiled):
-    """`squares` are the squared deviations from the mean."""
+    """A sum, and the squared deviations from the mean."""
 
     kernel, fields = kernels.SPREAD, ("sum", "sum_rest", "squares")
 
@@ -77,7 +77,7 @@ class Max(Compiled):
 
 
 class First(Compiled):
-    """The series, by its position in natural order, settles ties."""
+    """The earliest value. Its series' position in natural order settles ties."""
 
     kernel, fields = kernels.FIRST, ("first", "first_time", "first_series")
     needs_times = True

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.views.aggregates import Aggregate, State, aggregate, kernels
+from streamcube.cube.views import kernels
+from streamcube.cube.views.aggregates import Aggregate, State, aggregate
 from streamcube.cube.views.aggregates.basic import Compiled
 from streamcube.cube.views.cells import CellContext
 from streamcube.reduction.arrays import read_only

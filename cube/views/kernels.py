@@ -118,7 +118,7 @@ def merge_ranges(
     partial: np.ndarray,
     merged: np.ndarray,
 ) -> None:
-    """The two-stacks queue. Nothing is ever subtracted, so a spike leaves no trace behind it.
+    """Merge ranges by a two-stacks queue. Nothing is subtracted, so a spike leaves no trace.
 
     `partial[i]` merges rows i to `pivot`, and its last row those from `pivot` to `reached`.
     """
