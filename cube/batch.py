@@ -48,7 +48,7 @@ def field_measure(schema: Schema, measurement: str, field: str) -> str:
 
 @dataclass
 class Tally:
-    """Readings that were rejected, and what the readers assumed or passed over."""
+    """Readings that were rejected, and what the readers assumed or skipped."""
 
     EXAMPLES_PER_REASON: ClassVar[int] = 5
     NOTES_ON_FILES: ClassVar[int] = 10
@@ -60,7 +60,7 @@ class Tally:
     units: dict[str, str] = field(default_factory=dict)
     """The unit of each column whose cells had one."""
     distinguishing: list[str] = field(default_factory=list)
-    """Columns that were passed over, and tell apart rows of one series, measure and time."""
+    """Columns that were skipped, and tell apart rows of one series, measure and time."""
     _notes_on_files: int = 0
 
     def reject(self, reason: str, readings: int) -> None:
@@ -93,7 +93,7 @@ class IngestReport:
     reasons: dict[str, int]
     """How many readings were rejected for each reason."""
     notes: tuple[str, ...]
-    """What was assumed or passed over."""
+    """What was assumed or skipped."""
     examples: tuple[str, ...] = ()
     """The file, line and fault of the first few rejections for each reason."""
     replaced: int = 0

@@ -170,7 +170,7 @@ def _names_chosen_earlier(change: Change, sent: list[Named]) -> dict[Named, str]
 
 
 def _note_namesakes(stored: Collection[str], new: Iterable[str], tally: Tally) -> None:
-    """They are not joined unasked, since `t` and `T` may well be different things."""
+    """Notes new names like stored ones. They stay apart, as `t` and `T` may be two things."""
     known = {folded(name): name for name in stored}
     for name in new if known else ():
         if old := known.get(folded(name)):

@@ -1,24 +1,25 @@
 """Turns a user's data into batches of readings or events.
 
-`readings` and `events` are the ways in. Every input is first brought to one shape, a `source`:
-a table that is read a piece at a time. `inputs` picks the folder that does so.
+`readings` and `events` are the ways in, for `ingest`, `analyze`, uploads and watched folders alike.
+Every input first becomes a `source`: a table that is read a piece at a time. `inputs` picks how.
 
     frames/     pandas, Polars, Arrow, Dask and xarray objects
-    files/      finds and unpacks files, and hands each to the reader of its format, in one of:
-    text/       CSV and other delimited text
-    formats/    Parquet and Arrow, workbooks, JSON, NetCDF
-    tagged/     the exports of InfluxDB and Prometheus
+    files/      finds and unpacks files, and hands each to the one of the
+    formats/    that recognises it. They draw on
+    text/       for CSV and its kin, and on
+    tagged/     for InfluxDB and Prometheus
 
-From there on, all tables are treated alike. Tagged series need only `labels`.
+All tables then go through the same stages. Tagged series need only `labels` and `tagged_batches`.
 
-    layout      which columns hold readings, and of which measures
+    names       the columns, called as the cube and the options call them
+    labels      where each label comes from: a column, the path, a constant or one of the `lookups`
     times/      which columns hold the time, and what it is in UTC
+    layout      which columns hold readings, and of which measures
     rows        each piece with its times, and its rows sorted into `groups`
-    labels      each group's labels, completed from paths, constants and tables
     values      the cells as numbers
-    cutting     all these put together, as a `batch` for each measure
-    distinguishing  the passed-over columns that would tell repeated rows apart
-    accounts    what was rejected and why, for the `report`
+    batches     all these put together, as a batch for each measure
+    repeated_rows   the skipped columns that would tell repeated rows apart
 
-`options`, `names` and `cells` serve every stage.
+`inference/` comes before all this where there is no cube yet: it works out one, and the `options`.
+`cells` and `errors` serve every stage.
 """

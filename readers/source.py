@@ -153,7 +153,7 @@ class Source:
 
     @property
     def is_file(self) -> bool:
-        """A bad cell in a file is rejected. In a frame, which is easily mended, it is an error."""
+        """A bad cell in a file is rejected. In a frame, which is easy to fix, it is an error."""
         return self.is_text or self.path is not None
 
     def keeping_as_typed(self, columns: Collection[int]) -> "Source":

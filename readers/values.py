@@ -15,7 +15,7 @@ from streamcube.readers.text.number_formats import number_format
 
 _REASON = "not a number"
 _COLUMNS_TRIED = 64
-# A column of these holds measurements, so to pass it over as text would lose them.
+# A column of these holds measurements, so to skip it as text would lose them.
 _FORMATTED_NUMBER = re.compile(
     r"[-+(<>='\N{MINUS SIGN}]?[$€£¥]?\s?-?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?(?i:e[-+]?\d+)?"
     r"\s?(%|[$€£¥)]|°\s?[CF]?)?"

@@ -24,7 +24,7 @@ _REFUSED = {
     rb"PARE\W|Salted__|age-encryption|-----BEGIN PGP": "encrypted. Decrypt it first.",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
-_MARKUP = re.compile(r"<(?:!\w|!--|\?xml|[a-zA-Z]\w*[\s>]\s*[^,;\t])")
+_MARKUP = re.compile(r"<(?:!\w|!--|\?xml|[a-zA-Z]\w*[ >] *[^,;\t])")
 _WEB_PAGE = re.compile(r"(?i)<(?:!doctype html|html|body|title|h1)")
 _TITLE = re.compile(r"(?is)<title[^>]*>\s*([^<]{1,100})")
 
@@ -45,7 +45,8 @@ def sources_in(
         raise StreamCubeError(f"{file.name} is no folder or archive, so it has no {members!r}.")
     else:
         format = _format_of(file)
-        if (format is None or format.priority < 0) and (refusal := _refusal(file)):
+        # A web page or a PDF document may pass for lines of data.
+        if (format is None or format.by_lines) and (refusal := _refusal(file)):
             raise StreamCubeError(f"{file.name} is {refusal}")
         assert format is not None  # Any text is taken for CSV at last.
         yield from _read(file, format, request)

@@ -106,7 +106,7 @@ def _partitions(name: str, label_names: Collection[str]) -> dict[str, str]:
 
 
 def is_litter(name: str) -> bool:
-    """Whether an operating system or a tool left this file, or its folder, unasked."""
+    """Whether an operating system or a tool left this file, or its folder by itself."""
     return _LITTER.search(name) is not None
 
 

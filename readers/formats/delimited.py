@@ -1,4 +1,4 @@
-"""CSV and its kin as a source.
+"""CSV and other delimited text.
 
 The file is cut into chunks here and each is parsed by Arrow. That bounds memory, lets a chunk be
 parsed again when it holds a surprise, and gives every row its line.

@@ -1,4 +1,4 @@
-"""JSON Lines as a source. The file is parsed once, a chunk at a time, into a temporary file.
+"""JSON Lines. The file is parsed once, a chunk at a time, into a temporary file.
 
 Only at its end is it known which keys there are.
 """

@@ -1,4 +1,4 @@
-"""A NetCDF file as sources, read lazily, and by one thread at a time as its library demands."""
+"""NetCDF files, read lazily, and by one thread at a time as their library demands."""
 
 import shutil
 import threading

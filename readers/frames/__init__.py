@@ -1,1 +1,1 @@
-"""Tables that are already in memory, as sources."""
+"""Tables that are already in memory, as sources. xarray objects go by way of Arrow tables."""

@@ -1,8 +1,7 @@
-"""The exports of InfluxDB and Prometheus: series that carry tags, rather than a table.
+"""What the formats of InfluxDB and Prometheus share: they hold series with tags, not a table.
 
-    prometheus      a query's answer in JSON
-    influx_*        InfluxDB's CSV, JSON and printed text, each brought to `influx_tables`
-    line_*          line protocol: `line_scanner` cuts it, `line_protocol` gives it meaning
-
-All end in `readings`, which `batches` hands to the store, or for an event log in `points`.
+line_scanner, line_protocol     cut line protocol and give it meaning, also for live input
+prometheus, influx_json         the answers to queries
+influx_tables                   sorts the columns of InfluxDB's tables into tags and fields
+sources                         gathers what any of them read
 """

@@ -70,7 +70,7 @@ class Parsed:
     bad: list[BadLine]
     """The lines that gave no rows because of a fault, in order."""
     strings: int
-    """How many string fields were passed over."""
+    """How many string fields were skipped."""
     precision: str | None
     """As given or inferred; None if each line has its own, or there was no timestamp to go by."""
 

@@ -1,8 +1,8 @@
-"""Delimited text, as people and spreadsheets save it. `delimited` is the way in.
+"""Delimited text, as people and spreadsheets save it. `formats.delimited` puts the parts together.
 
-the first lines     `dialect` has `separators` choose how to cut them, `body` say what the
-                    data is like, and `headers` find the names; all judge cells by their `types`
-each chunk          `decoding`, `splitting` and `wrappings` make it regular CSV for `parsing`;
-                    the `row_filter` takes out what is no row
-numbers             `number_reader` settles what the file's `spellings` and `units` mean
+the first lines     `dialect` has `separators` choose how to cut them, `data_rows` say what the
+                    data is like, and `headers` find the names; all go by `cell_types`
+each chunk          `splitting` makes it regular CSV for `parsing`; the `row_filter` takes out
+                    what is no row, and refuses `sections` and `split_numbers`
+numbers             `number_reader` decides what the file's `number_formats` and `units` mean
 """

@@ -1,4 +1,4 @@
-"""What a cell or a line looks like, for telling a table from what surrounds it."""
+"""Tells the type of a cell and the kind of a line, to tell a table from what surrounds it."""
 
 import functools
 import re

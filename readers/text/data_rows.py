@@ -1,4 +1,4 @@
-"""What a file's first rows show of its data: where the time is, and where numbers are."""
+"""Finds where the time and the numbers are in a file's first rows of data."""
 
 import functools
 from collections import Counter

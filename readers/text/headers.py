@@ -277,14 +277,14 @@ class _HeaderSearch:
         )
 
     def _refuse_table_above(self, header: int) -> None:
-        """Its rows would be passed over as titles."""
+        """Its rows would be skipped as titles."""
         for upper, lower in itertools.pairwise(self._rows[:header]):
             is_named = len(upper.cells) > 1 and is_time_name(upper.cell(self._body.time))
             if is_named and self._body.is_timed(lower) and CellType.NUMBER in lower.types:
                 raise StreamCubeError(
                     f"In {self._name}, line {self._rows[header].line} is the header of another "
                     f"table than that of line {upper.line}. Give each table a file of its own, "
-                    "or pass over the first with skip=."
+                    "or leave out the first with skip=."
                 )
 
     def _refuse_data_as_header(self, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The ways in which people write a number: 1.234,5 and (12) and 45 %."""
+"""Parses the ways in which people write a number: 1.234,5 and (12) and 45 %."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Settles what a file's numbers mean: its decimal mark, its thousands and its units.
+"""Decides what a file's numbers mean: its decimal mark, its thousands and its units.
 
 Most forms can mean only one number. For 1.234 and 1,234, and for units, the whole file is
 surveyed, but only once such a cell is in doubt.

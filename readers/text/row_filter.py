@@ -179,10 +179,10 @@ class RowFilter:
         example = f"{self._name}, line {line} {fault}: {excerpt(record)}"
         if self._ticking:
             raise StreamCubeError(
-                f"In {example}. With start=, every row takes up a tick: mend or remove this one."
+                f"In {example}. With start=, every row takes up a tick: correct or remove this one."
             )
         if self._is_lookup:
-            raise StreamCubeError(f"In {example}. Mend or remove this row of the labels table.")
+            raise StreamCubeError(f"In {example}. Correct or remove this row of the labels table.")
         self._tally.reject(reason, 1)
         self._tally.example(reason, example)
 

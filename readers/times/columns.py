@@ -200,7 +200,7 @@ def _hinted(source: Source) -> set[int]:
 
 
 def _may_be_time_name(name: str) -> bool:
-    """T is a temperature. Names that end in a digit, as in wide data, are passed quickly."""
+    """T is a temperature. Names that end in a digit, as in wide data, are ruled out quickly."""
     return name != "T" and not name[-1:].isdigit()
 
 

@@ -1,4 +1,4 @@
-"""Settles the order of day, month and year in a column of dates, once for a whole source."""
+"""Decides the order of day, month and year in a column of dates, once for a whole source."""
 
 import datetime as dt
 import re

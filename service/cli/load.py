@@ -60,9 +60,27 @@ def create(path: str, **settings: Any) -> None:
     tell(f"Created {path}{'' if settings['levels'] else ', with no levels'}.")
 
 
+def _list_formats(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    """A flag of its own, since finding the formats would slow down --help."""
+    if is_asked:
+        from streamcube.readers.files.format import FORMATS
+
+        for name in sorted(FORMATS, key=str.lower):
+            click.echo(f"{name}: {' '.join(FORMATS[name].suffixes)}".rstrip(": "))
+        context.exit()
+
+
 @click.command()
 @cube_argument
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.option(
+    "--formats",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_list_formats,
+    help="List the file formats that can be read, and exit.",
+)
 @reading_options
 @output_options
 @cluster_option

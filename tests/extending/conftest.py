@@ -13,13 +13,14 @@ from streamcube.cube.views.aggregates import AGGREGATES
 from streamcube.cube.views.transforms import TRANSFORMS
 from streamcube.mining.declaration import MINERS
 from streamcube.queries import QUERY_CLASSES
+from streamcube.readers.files.format import FORMATS
 from streamcube.recipes import STEPS
 from streamcube.service.cli import main
 from streamcube.service.cli.declarations import DECLARATION_FILES
 from streamcube.service.cli.query import query_commands
 from streamcube.views import add_declared_steps
 
-REGISTRIES = [AGGREGATES, TRANSFORMS, MINERS]
+REGISTRIES = [AGGREGATES, TRANSFORMS, MINERS, FORMATS]
 
 
 @pytest.fixture

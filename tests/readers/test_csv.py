@@ -248,3 +248,16 @@ def test_with_start_a_file_of_the_same_series_follows_on(read, write, tmp_path):
     outcome = read(tmp_path / "*/{room}.csv", start=DAY)
     assert outcome.series == ["a", "b", "a"]
     assert outcome.times == [f"{DAY} 00:00:00", f"{DAY} 00:00:00", f"{DAY} 00:01:00"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "room", ["Küche", "Süd", "Salle d\N{RIGHT SINGLE QUOTATION MARK}été", "5 €"]
+)
+def test_encodings(read, write, encoding, room):
+    assert read(write((HEADER + f"{DAY},{room},1\n" * 3).encode(encoding))).series == [room] * 3
+
+
+def test_names_in_angle_brackets_are_no_markup(read, write):
+    path = write(f"<DATE>\t<CLOSE>\n{DAY}\t1.5\n")
+    assert read(path, labels={"room": "a"}).rows == [("<CLOSE>", "a", f"{DAY} 00:00:00", 1.5)]

@@ -285,3 +285,20 @@ def test_labels_that_only_some_metrics_have_stay_tags(made):
 
     files = {"a.lp": lines("cpu,cpu=0", "cpu,cpu=1", "mem"), "b.lp": lines("net,error=crc")}
     assert shape(made(files)) == (["host"], 8, ["cpu_v", "mem_v", "net_v"], 480)
+
+
+def test_a_later_ingest_reads_a_file_as_analyze_did(made):
+    rows = crossed(window=["north", "south"], Pollutant=["no2", "o3"])
+    info = made({"a.csv": rows.rename(columns={"heat": "Amount"})})
+    assert shape(info) == (["window_name"], 2, ["no2", "o3"], 240)
+    with sc.open("0.cube") as cube:
+        assert cube.ingest("a.csv").accepted == 240
+        assert shape(cube.info()) == shape(info)
+
+
+def test_a_label_that_changes_is_no_attribute(made):
+    rows = crossed(room=["a", "b"]).assign(owner="x", own="y")
+    rows.loc[119, "owner"] = "z"
+    info = made({"a.csv": rows}, levels=["room"], attributes=["owner", "own"])
+    assert (info["attributes"], info["readings"]) == (["own"], 120)
+    assert "'owner' is no attribute" in info["said"]
