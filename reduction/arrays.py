@@ -1,4 +1,4 @@
-"""The one form in which arrays reach the compiled kernels, and runs within arrays."""
+"""Checks and converts the arrays that kernels are given, and finds runs in arrays."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike

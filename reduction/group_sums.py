@@ -1,21 +1,106 @@
-"""Sums from a synopsis for any groups of leaves, without rebuilding the leaves."""
+"""Sums any groups of leaves from a synopsis, without rebuilding the leaves.
+
+A *link* joins a node of the tree to a group that has leaves under it. It carries the node's effect
+on that group's sum, as defined in `error_bounds`.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.reduction.bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.error_bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.links import GROUP, LEFT, NEXT, NODE, RIGHT, Links, Visit
+from streamcube.reduction.summation import two_sum
 
 _CANCELLED = 2.0**-10  # A difference this much smaller than its terms is summed afresh.
-# Columns of the table of groups.
+# Columns of the table of links, and of the table of groups.
+NODE, GROUP, LEFT, RIGHT, NEXT = range(5)
 _READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
 
 
-class Scratch(NamedTuple):
+class Links(NamedTuple):
+    """The links of a tree and its groups, which no reading changes."""
+
+    table: np.ndarray
+    spans: np.ndarray
+    """Each slot's rows of the table."""
+    runs: np.ndarray
+    """The edges of the runs of neighbouring leaves that share a group."""
+    start: np.ndarray
+    middle: np.ndarray
+    stop: np.ndarray
+
+
+class LinkOrder(NamedTuple):
+    """Links whose effects are to be found, children first."""
+
+    links: np.ndarray
+    beneath: np.ndarray
+    """(n, 3): the links just beneath those, each with its first leaf and the one after its last."""
+
+
+def links_of(tree: Tree, groups: np.ndarray, group_count: int) -> tuple[Links, int]:
+    """The links, and the number of their rows."""
+    most_links = int(np.minimum(tree.stop - tree.start, group_count).sum())
+    table = np.empty((tree.leaves + 1 + most_links, 5), np.uint32)
+    spans = np.zeros((2 * tree.leaves - 1, 2), np.int64)
+    used = _link(tree.children, groups, table, spans)
+    runs = np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [tree.leaves]])
+    return Links(table, spans, runs, tree.start, tree.middle, tree.stop), used
+
+
+def link_orders(
+    tree: Tree, groups: np.ndarray, links: Links, used: int
+) -> tuple[LinkOrder, LinkOrder]:
+    """The links of the nodes that span several runs, and all links.
+
+    Within a run whose series have equally many readings, every effect is 0. So gaps, which change
+    from tick to tick, cost a pass over the leaves but not over the tree.
+    """
+    leaves = np.arange(tree.leaves)
+    run_of = np.repeat(np.arange(len(links.runs) - 1), np.diff(links.runs))
+    start, stop = np.append(tree.start, leaves), np.append(tree.stop, leaves + 1)
+    is_mixed = run_of[start] != run_of[stop - 1]
+    slots = tree.children[is_mixed[: tree.leaves - 1]].ravel()
+    slots = slots[~is_mixed[slots] & (groups[start[slots]] >= 0)]
+    every = np.arange(tree.leaves + 1, used)
+    beneath = np.column_stack([links.spans[slots, 0], start[slots], stop[slots]])
+    upper = LinkOrder(every[is_mixed[links.table[tree.leaves + 1 : used, NODE]]], beneath)
+    return upper, LinkOrder(every, np.column_stack([leaves + 1, leaves, leaves + 1]))
+
+
+@entry
+def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np.ndarray) -> int:
+    """Fill `links`, children first, and each slot's span of rows in it; return the rows used.
+
+    Row 0 stands for a side without the group, and row 1 + j for leaf j.
+    """
+    nodes = len(children)
+    for leaf in range(nodes + 1):
+        links[1 + leaf, GROUP] = groups[leaf]
+        spans[nodes + leaf, 0], spans[nodes + leaf, 1] = 1 + leaf, 1 + leaf + (groups[leaf] >= 0)
+    used = nodes + 2
+    for node in range(nodes - 1, -1, -1):
+        left, left_end = spans[children[node, 0], 0], spans[children[node, 0], 1]
+        right, right_end = spans[children[node, 1], 0], spans[children[node, 1], 1]
+        spans[node, 0] = used
+        while left < left_end or right < right_end:  # Merge two lists sorted by group.
+            left_group = links[left, GROUP] if left < left_end else 1 << 32
+            right_group = links[right, GROUP] if right < right_end else 1 << 32
+            on_left, on_right = left_group <= right_group, right_group <= left_group
+            links[used, NODE] = node
+            links[used, GROUP] = left_group if on_left else right_group
+            links[used, LEFT], links[used, RIGHT] = left * on_left, right * on_right
+            left, right, used = left + on_left, right + on_right, used + 1
+        spans[node, 1] = used
+    return used
+
+
+class GroupBuffers(NamedTuple):
+    """Scratch space of `sum_groups`."""
+
     before: np.ndarray
     """(leaves + 1, 2): the series present, and the readings, before each leaf."""
     readings: np.ndarray
@@ -28,9 +113,9 @@ class Scratch(NamedTuple):
     kept_at: np.ndarray
 
 
-def scratch(tree: Tree, links: int, group_count: int) -> Scratch:
+def group_buffers(tree: Tree, links: int, group_count: int) -> GroupBuffers:
     readings, effects, found_at = np.zeros((3, links))
-    return Scratch(
+    return GroupBuffers(
         np.zeros((tree.leaves + 1, 2), np.int64),
         readings,
         effects,
@@ -43,16 +128,8 @@ def scratch(tree: Tree, links: int, group_count: int) -> Scratch:
 
 
 @helper
-def two_sum(total: float, lost: float, term: float) -> tuple[float, float]:
-    """Knuth's two-sum: `lost` gathers the rounding errors, however many terms there are."""
-    new = total + term
-    added = new - total
-    return new, lost + ((total - (new - added)) + (term - added))
-
-
-@helper
 def _total_leaves(
-    runs: np.ndarray, row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, work: Scratch
+    runs: np.ndarray, row: np.ndarray, groups: np.ndarray, baseline: np.ndarray, work: GroupBuffers
 ) -> bool:
     """Start the table of groups afresh, with what depends on the leaves alone.
 
@@ -78,12 +155,8 @@ def _total_leaves(
             repeated = count * (count + 4.0)
             repeats, scale = repeats + repeated, scale + repeated * EPSILON * abs(baseline[leaf])
         if group >= 0:
-            own[_BASE], own[_BASE_LOST], own[_REPEATS], own[_BASE_SCALE] = (
-                base,
-                lost,
-                repeats,
-                scale,
-            )
+            own[_BASE], own[_BASE_LOST] = base, lost
+            own[_REPEATS], own[_BASE_SCALE] = repeats, scale
             own[_READINGS] += readings - before[first, 1]
             is_even &= readings - before[first, 1] == most * (present - before[first, 0])
     return is_even
@@ -98,7 +171,7 @@ def _sides(links: Links, before: np.ndarray, node: int) -> tuple[float, float]:
 
 
 @helper
-def _find_effects(links: Links, visit: Visit, work: Scratch, mark: float) -> None:
+def _find_effects(links: Links, visit: LinkOrder, work: GroupBuffers, mark: float) -> None:
     """Find each link's effect, and per group their norms and a chain of those that are not 0."""
     table, beneath = links.table, visit.beneath
     before, readings, effects, found_at, chains, totals, _, _ = work
@@ -131,9 +204,9 @@ def _has_changed(rows: np.ndarray, tick: int) -> bool:
 @entry
 def sum_groups(
     linked: Links,
-    upper: Visit,
-    whole: Visit,
-    work: Scratch,
+    upper: LinkOrder,
+    whole: LinkOrder,
+    work: GroupBuffers,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,
@@ -143,7 +216,7 @@ def sum_groups(
     groups: np.ndarray,
     results: np.ndarray,
 ) -> None:
-    """Any groups. While the counts stay the same, a tick visits only its kept nodes."""
+    """Fill `results`. While the counts stay the same, a tick visits only its kept nodes."""
     links, spans, mark = linked.table, linked.spans, 0.0
     before, _, effects, found_at, chains, totals, moved, kept_at = work
     for tick in range(len(mean)):

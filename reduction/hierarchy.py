@@ -1,4 +1,4 @@
-"""From labelled series to the binary tree over them."""
+"""Sorts labelled series in natural order, and builds the binary tree over them."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from streamcube.reduction.compiling import compiled_or_plain, entry
 _DIGIT_RUN = re.compile("([0-9]+)")
 _WIDEST_PADDING = 24
 _MAX_LEVELS = 256  # A fork is one byte.
-SECONDS_PER_NODE = 1e-4  # To split and schedule a tree, uncompiled, with room to spare.
+SECONDS_PER_NODE = 1e-4  # To split and tile a tree, uncompiled, with room to spare.
 
 
 def natural_key(label: str) -> tuple[str, str]:

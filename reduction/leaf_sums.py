@@ -1,17 +1,17 @@
-"""Sums from a synopsis when each group is one leaf: a walk down the whole tree at every tick."""
+"""Rebuilds single leaves from a synopsis, by a walk down the whole tree at every tick."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.reduction.bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.compiling import entry, helper
+from streamcube.reduction.error_bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.hierarchy import Tree
 
 
-class Weights(NamedTuple):
-    """What follows from the series present. It is kept from tick to tick, and block to block."""
+class NodeWeights(NamedTuple):
+    """Each node's sizes and steps, kept for as long as the same series are present."""
 
     counts: np.ndarray
     """The readings of each leaf that the rest was found for."""
@@ -21,14 +21,14 @@ class Weights(NamedTuple):
     """For each node, 1 + the last tick that kept it."""
 
 
-def unweighed(tree: Tree) -> Weights:
+def empty_weights(tree: Tree) -> NodeWeights:
     nodes = tree.leaves - 1
     counts = np.full(tree.leaves, -1, np.int32)
-    return Weights(counts, np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes))
+    return NodeWeights(counts, np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes))
 
 
 @helper
-def _weigh(children: np.ndarray, row: np.ndarray, weights: Weights) -> None:
+def _weigh(children: np.ndarray, row: np.ndarray, weights: NodeWeights) -> None:
     """Count the series present under each slot, and find how far a coefficient of 1 moves
     those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
     counts, sizes, steps, _ = weights
@@ -74,7 +74,7 @@ def _descend(
 @entry
 def sum_leaves(
     children: np.ndarray,
-    weights: Weights,
+    weights: NodeWeights,
     mean: np.ndarray,
     kept: np.ndarray,
     values: np.ndarray,

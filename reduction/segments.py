@@ -40,7 +40,7 @@ def segment(values: np.ndarray, cells: int, max_error: float | None = None) -> S
 
 @entry
 def _fit(values: np.ndarray) -> tuple[float, float]:
-    """The slope and the error."""
+    """The slope of the least-squares line, and its error."""
     n = len(values)
     total = squares = moment = 0.0
     for cell in range(n):
@@ -108,18 +108,9 @@ def _first_of_bottom_up(values: np.ndarray, max_error: float) -> int:
     return edges[1]
 
 
+@entry(allocates=True)
 def lcs(first: np.ndarray, second: np.ndarray) -> int:
     """The length of the longest common subsequence of two trends."""
-    return _lcs(first, second)
-
-
-def segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
-    """A greedy lower bound on `lcs` that matches whole runs of one trend at a time (segLCS)."""
-    return _segment_lcs(first, second)
-
-
-@entry(allocates=True)
-def _lcs(first: np.ndarray, second: np.ndarray) -> int:
     row = np.zeros(len(second) + 1, np.int64)
     for symbol in first:
         diagonal = 0
@@ -131,8 +122,11 @@ def _lcs(first: np.ndarray, second: np.ndarray) -> int:
 
 
 @entry(allocates=True)
-def _segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
-    """A cell of the table holds the length matched, and what that leaves of each side's run."""
+def segment_lcs(first: np.ndarray, second: np.ndarray) -> int:
+    """A greedy lower bound on `lcs` that matches whole runs of one trend at a time (segLCS).
+
+    A cell of the table holds the length matched, and what that leaves of each side's run.
+    """
     own, other = _runs(first), _runs(second)
     table = np.zeros((len(own) + 1, len(other) + 1, 3), np.int64)
     for j in range(len(other)):

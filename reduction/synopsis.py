@@ -5,15 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.arrays import baseline_input, kernel_input
-from streamcube.reduction.bounds import limits_of
-from streamcube.reduction.group_sums import scratch, sum_groups
+from streamcube.reduction.error_bounds import limits_of
+from streamcube.reduction.group_sums import group_buffers, link_orders, links_of, sum_groups
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.leaf_sums import sum_leaves, unweighed
-from streamcube.reduction.links import links_of, visits
+from streamcube.reduction.leaf_sums import empty_weights, sum_leaves
 from streamcube.reduction.tree import TopK
 
 
-class Summable(NamedTuple):
+class SynopsisArrays(NamedTuple):
     """A synopsis, checked against its tree and in the form that the kernels take."""
 
     mean: np.ndarray
@@ -26,7 +25,7 @@ class Summable(NamedTuple):
     @classmethod
     def of(
         cls, tree: Tree, top: TopK, counts: np.ndarray, baseline: np.ndarray | None = None
-    ) -> "Summable":
+    ) -> "SynopsisArrays":
         """`counts` (ticks, leaves) holds the readings behind each value, 0 for a gap; a single row
         stands for every tick.
 
@@ -39,8 +38,8 @@ class Summable(NamedTuple):
         return cls(mean, nodes, values, limits_of(tree, top), counts, baseline)
 
 
-class Grouping:
-    """Groups of a tree's leaves: `groups` (leaves,) holds each leaf's, or -1 for none.
+class GroupSummer:
+    """Sums synopses by groups of leaves. `groups` (leaves,) holds each leaf's, or -1 for none.
 
     It has scratch space that one synopsis after another reuses, so it serves one thread.
     """
@@ -51,13 +50,13 @@ class Grouping:
         members = np.bincount(self._groups + 1, minlength=group_count + 1)[1:]
         if len(members) > group_count:
             raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
-        self._weights = unweighed(tree) if members.max(initial=0) <= 1 else None
+        self._weights = empty_weights(tree) if members.max(initial=0) <= 1 else None
         if self._weights is None:
             self._links, used = links_of(tree, self._groups, group_count)
-            self._visits = visits(tree, self._groups, self._links, used)
-            self._scratch = scratch(tree, used, group_count)
+            self._orders = link_orders(tree, self._groups, self._links, used)
+            self._buffers = group_buffers(tree, used, group_count)
 
-    def sums(self, synopsis: Summable) -> np.ndarray:
+    def sums(self, synopsis: SynopsisArrays) -> np.ndarray:
         """Each group's sum of readings, their number, and a bound on the sum's error.
 
         The result is (3, ticks, groups), and 0 where a group has no reading.
@@ -68,9 +67,9 @@ class Grouping:
         results = np.zeros((3, len(synopsis.mean), self._group_count))
         given = (*synopsis, self._groups, results)
         if self._weights is None:
-            for marks in (self._scratch.found_at, self._scratch.moved, self._scratch.kept_at):
+            for marks in (self._buffers.found_at, self._buffers.moved, self._buffers.kept_at):
                 marks.fill(0)
-            sum_groups(self._links, *self._visits, self._scratch, *given)
+            sum_groups(self._links, *self._orders, self._buffers, *given)
         else:
             self._weights.kept_at.fill(0)
             means, norms = np.zeros(2 * tree.leaves - 1), np.zeros((2 * tree.leaves - 1, 2))

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.reduction import levels, ranking, sweep
+from streamcube.reduction import top_k, top_k_numpy
 from streamcube.reduction.arrays import baseline_input, kernel_input
 from streamcube.reduction.compiling import worth_compiling
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.schedule import schedule
+from streamcube.reduction.tiling import tiling_of
+from streamcube.reduction.transform import all_coefficients, transform_buffers
 
 _NO_BASELINE = kernel_input("baseline", [], np.float64, (0,))
 _SECONDS_PER_CALL, _SECONDS_PER_VALUE = 3e-4, 1e-7  # In NumPy.
@@ -61,8 +62,8 @@ def coefficients(tree: Tree, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     values = kernel_input("values", values, np.float64, (None, tree.leaves))
     mean, found = np.empty(len(values)), np.empty((len(values), tree.leaves - 1))
-    plan = schedule(tree)
-    sweep.all_coefficients(plan, sweep.workspace(plan), values, _NO_BASELINE, mean, found)
+    tiling = tiling_of(tree)
+    all_coefficients(tiling, transform_buffers(tiling), values, _NO_BASELINE, mean, found)
     return mean, found
 
 
@@ -74,29 +75,19 @@ def top_coefficients(
     baseline = _NO_BASELINE if baseline is None else baseline_input(baseline, tree.leaves)
     k = min(_checked(k), tree.leaves - 1)
     seconds = _SECONDS_PER_CALL + values.size * _SECONDS_PER_VALUE
-    is_small = not worth_compiling(ranking.largest_coefficients, seconds) and not any(
-        (np.abs(given) > levels.LARGEST_VALUE).any() for given in (values, baseline)
+    is_compiled = worth_compiling(top_k.largest_coefficients, seconds) or any(
+        (np.abs(given) > top_k_numpy.LARGEST_VALUE).any() for given in (values, baseline)
     )
-    nodes, kept, summary = (_by_levels if is_small else _by_sweep)(tree, values, k, baseline)
-    mean, dropped_max, dropped_squares, magnitude = summary
-    return TopK(mean, nodes, kept, dropped_max, dropped_squares, magnitude)
+    find = _compiled_top if is_compiled else top_k_numpy.largest_coefficients
+    nodes, kept, (mean, *bounds) = find(tree, values, k, baseline)
+    return TopK(mean, nodes, kept, *bounds)
 
 
-def _by_levels(
+def _compiled_top(
     tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    values = values - baseline if len(baseline) else values
-    return levels.largest_coefficients(tree, schedule(tree).node_of, values, k)
-
-
-def _by_sweep(
-    tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    shape = (len(values), k)
+    shape, tiling = (len(values), k), tiling_of(tree)
     nodes, kept, summary = np.empty(shape, np.int32), np.empty(shape), np.empty((4, len(values)))
-    plan = schedule(tree)
-    work, rank = sweep.workspace(plan), ranking.scratch(tree.leaves)
-    ranking.largest_coefficients(
-        plan, work, rank, values, baseline, nodes, kept, summary, tree.depth
-    )
+    buffers = transform_buffers(tiling), top_k.sort_buffers(tree.leaves)
+    top_k.largest_coefficients(tiling, *buffers, values, baseline, nodes, kept, summary, tree.depth)
     return nodes, kept, summary

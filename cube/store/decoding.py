@@ -10,7 +10,7 @@ from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.synopses import Form, read_synopses, read_ticks
 from streamcube.cube.store.trees import Synopsis, TickTable, tree_of
 from streamcube.cube.timeline.spans import Span
-from streamcube.reduction.synopsis import Grouping, Summable
+from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
 
 _EVERY_RANK = 1 << 30
 _SPARE_DIGITS = 2
@@ -33,8 +33,8 @@ def decoded_ticks(folder: Path, schema: Schema, file: DataFile, span: Span) -> I
 
 def _ticks_of(synopsis: Synopsis) -> TickTable:
     tree, width = tree_of(synopsis.forks), len(synopsis.series)
-    summable = Summable.of(tree, synopsis.top, synopsis.counts, synopsis.baseline)
-    sums, counts, errors = Grouping(tree, np.arange(width, dtype=np.int32), width).sums(summable)
+    prepared = SynopsisArrays.of(tree, synopsis.top, synopsis.counts, synopsis.baseline)
+    sums, counts, errors = GroupSummer(tree, np.arange(width, dtype=np.int32), width).sums(prepared)
     with np.errstate(all="ignore"):
         values = sums / counts
         slack = (errors / np.maximum(counts, 1) + np.spacing(np.abs(np.nan_to_num(values)))).max(0)

@@ -17,7 +17,7 @@ from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.states import States, of_grid
 from streamcube.reduction.arrays import read_only
-from streamcube.reduction.synopsis import Grouping, Summable
+from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
 
 _CELLS_AT_ONCE = 1 << 15
 
@@ -28,17 +28,19 @@ class SynopsisBlock(NamedTuple):
     times: np.ndarray
     shape: tuple[bytes, bytes]
     """Its tree's series and forks, as bytes, which are quick to compare."""
-    synopsis: Summable
+    synopsis: SynopsisArrays
     slack: np.ndarray | None
 
     @classmethod
     def of(cls, synopsis: Synopsis, k: int) -> "SynopsisBlock":
         tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
         series, forks = synopsis.series.astype(np.int32), synopsis.forks.astype(np.uint8)
-        summable = Summable.of(tree, top, synopsis.counts, synopsis.baseline)
+        prepared = SynopsisArrays.of(tree, top, synopsis.counts, synopsis.baseline)
         # A view would keep its whole file or table alive, far beyond what `size` counts.
-        times, *arrays = (read_only(array.copy()) for array in (synopsis.times, *summable))
-        return cls(times, (series.tobytes(), forks.tobytes()), Summable(*arrays), synopsis.slack)
+        times, *arrays = (read_only(array.copy()) for array in (synopsis.times, *prepared))
+        return cls(
+            times, (series.tobytes(), forks.tobytes()), SynopsisArrays(*arrays), synopsis.slack
+        )
 
     def size(self) -> int:
         arrays = (self.times, *self.synopsis)
@@ -59,20 +61,20 @@ def states(
         used = np.flatnonzero(is_used).astype(np.int32) - 1
         tree = tree_of(np.frombuffer(forks, np.uint8))
         groups = (np.cumsum(is_used) - 1)[groups]
-        for times, sums in _tick_sums(Grouping(tree, groups, len(used)), groups, alike):
+        for times, sums in _tick_sums(GroupSummer(tree, groups, len(used)), groups, alike):
             ticks = slice(*np.searchsorted(times, span))
             found = _by_pane(aggregation.windows, times[ticks], sums[:, ticks])
             yield replace(found, group=used[found.group])
 
 
 def _tick_sums(
-    grouping: Grouping, groups: np.ndarray, blocks: Iterable[SynopsisBlock]
+    summer: GroupSummer, groups: np.ndarray, blocks: Iterable[SynopsisBlock]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield ticks and their groups' sums, for as many blocks at once as fit the CPU's cache."""
     times, sums, cells = [], [], 0
     for block in blocks:
         times.append(block.times)
-        sums.append(grouping.sums(block.synopsis))
+        sums.append(summer.sums(block.synopsis))
         if block.slack is not None:
             _add_slack(sums[-1][2], groups, block.synopsis.counts * block.slack)
         if (cells := cells + sums[-1][0].size) >= _CELLS_AT_ONCE:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.group_sums import two_sum
+from streamcube.reduction.summation import two_sum
 
 SUM, SPREAD, MIN, MAX, FIRST, LAST = range(6)
 WIDTH = 4

@@ -14,7 +14,7 @@ from streamcube.cube.views.kernels import FIRST, SUM, WIDTH, merge_state
 from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.group_sums import two_sum
+from streamcube.reduction.summation import two_sum
 
 _LANES, _LEAST_FOR_LANES = 4, 16
 _load, _, _spread = simd.vectors(np.float64, _LANES, step=_LANES)

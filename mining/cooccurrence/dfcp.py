@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.mining.cooccurrence.index import Index
+from streamcube.mining.cooccurrence.index import EventIndex
+from streamcube.mining.cooccurrence.limits import FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int
-from streamcube.mining.cooccurrence.rules import FINISHED, TOO_LONG, TOO_MANY, Rules
 from streamcube.reduction.compiling import entry, helper
 
 # An entry is a candidate in one stream: these columns, and then its items.
-_STATE, _STREAM, _START, _ARRIVAL, _NEXT_IN_BUCKET, _NEXT_ON_TRIAL, _ITEMS = range(7)
-_DROPPED, _HELD, _ON_TRIAL, _FREQUENT = range(4)
+_STATE, _STREAM, _START, _ARRIVAL, _NEXT_IN_BUCKET, _NEXT_UNTESTED, _ITEMS = range(7)
+_DROPPED, _HELD, _UNTESTED, _FREQUENT = range(4)
 _FIRST_CAPACITY = 1 << 10
 _MOST_CELLS = 1 << 28
 
 
-class Replay(NamedTuple):
+class DfcpResult(NamedTuple):
     status: int
     sets: np.ndarray
     """(sets, size): those that were frequent."""
@@ -30,7 +30,7 @@ class Replay(NamedTuple):
     """The most entries that the index held at once."""
 
 
-def count_candidates(index: Index, size: int, period: int) -> tuple[float, float]:
+def count_candidates(index: EventIndex, size: int, period: int) -> tuple[float, float]:
     """Upper bounds on the candidates in all, and on those within any one period."""
     order = np.argsort(index.time, kind="stable")
     so_far = np.cumsum(_candidates_at(index, _segment_starts(index), size)[order])
@@ -39,26 +39,28 @@ def count_candidates(index: Index, size: int, period: int) -> tuple[float, float
     return float(so_far.max(initial=0)), float((so_far - expired).max(initial=0))
 
 
-def replay(index: Index, rules: Rules, epsilon: int, lam: float, part: int, parts: int) -> Replay:
-    """The frequent sets of `rules.size` in one partition. An `epsilon` of 0 drops no candidate."""
+def replay(
+    index: EventIndex, limits: Limits, epsilon: int, lam: float, part: int, parts: int
+) -> DfcpResult:
+    """The frequent sets of `limits.size` in one partition. An `epsilon` of 0 drops no candidate."""
     order = np.argsort(index.time, kind="stable")
     is_ours = np.arange(len(index.offsets)) % parts == part
     if epsilon > index.stream.max(initial=0):
         epsilon = 0  # there are not that many other streams
     status, entries, candidates, peak = _replay(
-        index, rules, order, _segment_starts(index), is_ours, epsilon, lam
+        index, limits, order, _segment_starts(index), is_ours, epsilon, lam
     )
-    return Replay(status, entries[entries[:, _STATE] == _FREQUENT, _ITEMS:], candidates, peak)
+    return DfcpResult(status, entries[entries[:, _STATE] == _FREQUENT, _ITEMS:], candidates, peak)
 
 
-def _segment_starts(index: Index) -> np.ndarray:
+def _segment_starts(index: EventIndex) -> np.ndarray:
     starts = np.empty(len(index.time), np.int32)
-    starts[index.sightings[:, 0]] = index.sightings[:, 2]
+    starts[index.postings[:, 0]] = index.postings[:, 2]
     return starts
 
 
 @entry(allocates=True)
-def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
+def _candidates_at(index: EventIndex, starts: np.ndarray, size: int) -> np.ndarray:
     counts, last_seen = np.zeros(len(starts)), np.full(len(index.offsets), -1, np.int32)
     distinct = left = 0
     for place in range(len(starts)):
@@ -76,47 +78,47 @@ def _candidates_at(index: Index, starts: np.ndarray, size: int) -> np.ndarray:
 
 @entry(allocates=True)
 def _replay(
-    index: Index,
-    rules: Rules,
+    index: EventIndex,
+    limits: Limits,
     order: np.ndarray,
     starts: np.ndarray,
     is_ours: np.ndarray,
     epsilon: int,
     lam: float,
 ) -> tuple[int, np.ndarray, int, int]:
-    time, size, items = index.time, rules.size, len(index.offsets)
+    time, size, items = index.time, limits.size, len(index.offsets)
     entries, used = np.empty((_FIRST_CAPACITY, _ITEMS + size), np.int32), as_int(0)
-    buckets, on_trial = np.full(_FIRST_CAPACITY, -1, np.int32), np.full(items, -1, np.int32)
+    buckets, untested = np.full(_FIRST_CAPACITY, -1, np.int32), np.full(items, -1, np.int32)
     recent = np.full(items * (epsilon + 1), -1, np.int32)
     segment, marks = np.empty((items, 2), np.int32), np.full(items, -1, np.int32)
     key, picks = np.empty(size, np.int32), np.empty(size, np.int64)
-    candidates = held = peak = found = judged = 0
+    candidates = held = peak = found = counted = 0
     for place in order:
         now, item = time[place], index.item[place]
-        # A sighting counts against a candidate only when the other items have had time to follow.
-        while epsilon and time[order[judged]] < now - rules.within:
-            if is_ours[index.item[order[judged]]]:
+        # An event counts against a candidate only when the other items have had time to follow.
+        while epsilon and time[order[counted]] < now - limits.within:
+            if is_ours[index.item[order[counted]]]:
                 held -= _apply_p_condition(
-                    index, entries, buckets, on_trial, recent, order[judged], epsilon, lam
+                    index, entries, buckets, untested, recent, order[counted], epsilon, lam
                 )
-            judged += 1
+            counted += 1
         length = _read_segment(index.item, starts[place], place, is_ours, segment, marks)
         more = _first_subset(segment, length, item, is_ours, picks, as_int(0))
         while more:
             if used == len(entries):
-                held = used = _expire(time, entries, now - rules.period)
+                held = used = _expire(time, entries, now - limits.period)
                 if 2 * used > len(entries) and 2 * entries.size > _MOST_CELLS:
                     return TOO_LONG, entries[:0], candidates, peak
-                entries, buckets = _relinked(entries, used, on_trial)
-            start = _spell(segment, picks, item, place, key)
-            added, is_frequent = _note(
-                time, rules, entries, buckets, used, key, index.stream[place], start, place
+                entries, buckets = _relinked(entries, used, untested)
+            start = _fill_key(segment, picks, item, place, key)
+            added, is_frequent = _insert(
+                time, limits, entries, buckets, used, key, index.stream[place], start, place
             )
-            if added and entries[used, _STATE] == _ON_TRIAL:
-                entries[used, _NEXT_ON_TRIAL], on_trial[key[0]] = on_trial[key[0]], used
+            if added and entries[used, _STATE] == _UNTESTED:
+                entries[used, _NEXT_UNTESTED], untested[key[0]] = untested[key[0]], used
             used, held, found = used + added, held + added, found + is_frequent
             candidates, peak = candidates + 1, max(peak, held)
-            if found > rules.max_patterns:
+            if found > limits.max_patterns:
                 return TOO_MANY, entries[:0], candidates, peak
             more = _next_subset(segment, length, item, is_ours, picks)
     return FINISHED, entries[:used], candidates, peak
@@ -187,7 +189,9 @@ def _next_subset(
 
 
 @helper
-def _spell(segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: np.ndarray) -> int:
+def _fill_key(
+    segment: np.ndarray, picks: np.ndarray, item: int, place: int, key: np.ndarray
+) -> int:
     """Put the candidate's items in order into `key`, and return the place at which it starts."""
     start, smaller = place, 0
     for pick in range(len(key) - 1):
@@ -216,9 +220,9 @@ def _holds(entries: np.ndarray, row: int, key: np.ndarray) -> bool:
 
 
 @helper
-def _note(
+def _insert(
     time: np.ndarray,
-    rules: Rules,
+    limits: Limits,
     entries: np.ndarray,
     buckets: np.ndarray,
     free: int,
@@ -236,17 +240,17 @@ def _note(
             was_frequent, is_known = entries[row, _STATE] == _FREQUENT, True
             if entries[row, _STREAM] == stream:
                 own = row
-            elif time[place] - time[entries[row, _START]] <= rules.period:
+            elif time[place] - time[entries[row, _START]] <= limits.period:
                 streams += 1
         row = as_int(entries[row, _NEXT_IN_BUCKET])
     is_new = own == free and not was_frequent
     if is_new:
-        entries[own, _STATE] = _HELD if is_known else _ON_TRIAL
+        entries[own, _STATE] = _HELD if is_known else _UNTESTED
         entries[own, _STREAM], entries[own, _ARRIVAL] = stream, place
         entries[own, _NEXT_IN_BUCKET], buckets[bucket] = buckets[bucket], own
         for at in range(len(key)):
             entries[own, _ITEMS + at] = key[at]
-    is_frequent = streams >= rules.min_streams and not was_frequent
+    is_frequent = streams >= limits.min_streams and not was_frequent
     entries[own, _START] = start
     if is_frequent:
         entries[own, _STATE] = _FREQUENT
@@ -255,58 +259,63 @@ def _note(
 
 @helper(allocates=True)
 def _apply_p_condition(
-    index: Index,
+    index: EventIndex,
     entries: np.ndarray,
     buckets: np.ndarray,
-    on_trial: np.ndarray,
+    untested: np.ndarray,
     recent: np.ndarray,
     place: int,
     epsilon: int,
     lam: float,
 ) -> int:
-    """Try the candidates whose first item has now been in `epsilon` other streams since they came.
+    """Test the candidates whose first item has now been in `epsilon` other streams since they came.
 
-    `on_trial` is the index's first level: it leads from an item to its candidates. `recent` has
-    the item's latest sighting in each of its last streams. Returns the entries that were dropped.
+    `untested` is the index's first level: it leads from an item to its candidates. `recent` has
+    the item's latest event in each of its last streams. Returns the entries that were dropped.
     """
     time, stream, item = index.time, index.stream, index.item[place]
-    sightings = recent[item * (epsilon + 1) : (item + 1) * (epsilon + 1)]
+    latest = recent[item * (epsilon + 1) : (item + 1) * (epsilon + 1)]
     carried = place
-    for at in range(len(sightings)):
-        carried, sightings[at] = sightings[at], carried
+    for at in range(len(latest)):
+        carried, latest[at] = latest[at], carried
         if carried < 0 or stream[carried] == stream[place]:
             break
-    if sightings[epsilon - 1] < 0:
+    if latest[epsilon - 1] < 0:
         return 0
-    row, previous, dropped = as_int(on_trial[item]), -1, 0
+    row, previous, dropped = as_int(untested[item]), -1, 0
     others = np.empty(epsilon + 1, np.int32)
     while row >= 0:
         count, arrived = 0, time[entries[row, _ARRIVAL]]
-        for sighting in sightings:
-            is_later = sighting >= 0 and time[sighting] > arrived
-            if is_later and stream[sighting] != entries[row, _STREAM]:
-                others[count], count = stream[sighting], count + 1
-        following = as_int(entries[row, _NEXT_ON_TRIAL])
+        for seen in latest:
+            is_later = seen >= 0 and time[seen] > arrived
+            if is_later and stream[seen] != entries[row, _STREAM]:
+                others[count], count = stream[seen], count + 1
+        following = as_int(entries[row, _NEXT_UNTESTED])
         if count < epsilon:
             previous = row
         else:
-            dropped += _try(entries, buckets, row, others, count, lam)
+            dropped += _test_candidate(entries, buckets, row, others, count, lam)
             if previous < 0:
-                on_trial[item] = following
+                untested[item] = following
             else:
-                entries[previous, _NEXT_ON_TRIAL] = following
+                entries[previous, _NEXT_UNTESTED] = following
         row = following
     return dropped
 
 
 @helper
-def _try(
-    entries: np.ndarray, buckets: np.ndarray, tried: int, others: np.ndarray, count: int, lam: float
+def _test_candidate(
+    entries: np.ndarray,
+    buckets: np.ndarray,
+    tested: int,
+    others: np.ndarray,
+    count: int,
+    lam: float,
 ) -> int:
     """Drop a candidate's entries if it was in less than a share `lam` of the `others` streams."""
-    if entries[tried, _STATE] != _ON_TRIAL:
+    if entries[tested, _STATE] != _UNTESTED:
         return 0
-    entries[tried, _STATE], key = _HELD, entries[tried, _ITEMS:]
+    entries[tested, _STATE], key = _HELD, entries[tested, _ITEMS:]
     head = as_int(buckets[_bucket_of(key, len(buckets))])
     row, hits, dropped = head, 0, 0
     while row >= 0:
@@ -339,7 +348,7 @@ def _expire(time: np.ndarray, entries: np.ndarray, before: int) -> int:
 
 @helper(allocates=True)
 def _relinked(
-    entries: np.ndarray, used: int, on_trial: np.ndarray
+    entries: np.ndarray, used: int, untested: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entries, with twice the room if they fill half of it, and their buckets."""
     if 2 * used > len(entries):
@@ -348,11 +357,11 @@ def _relinked(
             for column in range(entries.shape[1]):
                 entries[row, column] = old[row, column]
     buckets = np.full(len(entries), -1, np.int32)
-    for item in range(len(on_trial)):
-        on_trial[item] = -1
+    for item in range(len(untested)):
+        untested[item] = -1
     for row in range(used):
         bucket, first = _bucket_of(entries[row, _ITEMS:], len(buckets)), entries[row, _ITEMS]
         entries[row, _NEXT_IN_BUCKET], buckets[bucket] = buckets[bucket], row
-        if entries[row, _STATE] == _ON_TRIAL:
-            entries[row, _NEXT_ON_TRIAL], on_trial[first] = on_trial[first], row
+        if entries[row, _STATE] == _UNTESTED:
+            entries[row, _NEXT_UNTESTED], untested[first] = untested[first], row
     return entries, buckets

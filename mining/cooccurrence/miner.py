@@ -16,49 +16,49 @@ from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.scratch import scratch_space
 from streamcube.mining.cooccurrence import dfcp, search
-from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, Index, build_index
-from streamcube.mining.cooccurrence.loners import sociable
-from streamcube.mining.cooccurrence.rows import in_order, rows_of
-from streamcube.mining.cooccurrence.rules import (
+from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, EventIndex, build_index
+from streamcube.mining.cooccurrence.limits import (
     ALL,
     CLOSED,
     MAXIMAL,
     NEVER,
     TOO_LONG,
     TOO_MANY,
-    Rules,
+    Limits,
 )
+from streamcube.mining.cooccurrence.neighbours import candidate_items
+from streamcube.mining.cooccurrence.rows import in_order, rows_of
 from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
 CANDIDATES_PER_PART = 7_000_000
-_LONERS_PER_SOCIABLE = 5
+_SCREENED_PER_SEARCHED = 5
 """Searching an event takes at least as long as screening so many."""
 _MOST_PARTS = 16
 _MOST_CANDIDATES = 5e9
 _KEEPS = {"all": ALL, "closed": CLOSED, "maximal": MAXIMAL}
 
 
-class OwnIndex:
+class LocalIndex:
     """An index that each task builds for itself, unless it runs where one has been built."""
 
-    def __init__(self, pieces: list[Piece], rules: Rules, in_dictionary_order: bool) -> None:
-        self._given = pieces, rules, in_dictionary_order
-        self._built: tuple[Index, pa.Array, pa.Array] | None = None
+    def __init__(self, pieces: list[Piece], limits: Limits, in_dictionary_order: bool) -> None:
+        self._given = pieces, limits, in_dictionary_order
+        self._built: tuple[EventIndex, pa.Array, pa.Array] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return OwnIndex, self._given
+        return LocalIndex, self._given
 
-    def open(self) -> tuple[Index, pa.Array, pa.Array]:
+    def open(self) -> tuple[EventIndex, pa.Array, pa.Array]:
         """The index, and the names of its items and streams."""
         if self._built is None:
-            pieces, rules, in_dictionary_order = self._given
+            pieces, limits, in_dictionary_order = self._given
             check_fits(sum(piece.rows for piece in pieces), BYTES_PER_EVENT, SHORTER)
             events = read_pieces(pieces)
             events = events.renumbered() if in_dictionary_order else events
-            self._built = build_index(events, rules.within), events.items, events.streams
+            self._built = build_index(events, limits.within), events.items, events.streams
         return self._built
 
     @property
@@ -66,90 +66,129 @@ class OwnIndex:
         return len(self.open()[0].time)
 
     def firsts(self, part: int, parts: int) -> np.ndarray:
-        return sociable(self.open()[0], self._given[1].min_streams, slice(part, None, parts))
-
-
-Indexed = OwnIndex | SharedIndex
+        return candidate_items(self.open()[0], self._given[1].min_streams, slice(part, None, parts))
 
 
 @dataclass(frozen=True)
-class Mined:
+class MinedRows:
     rows: pa.Table
     stats: Counter[str]
 
 
 @dataclass(frozen=True)
-class Miner:
+class _Tasks:
+    """What workers do with an index. Each task takes one `part` of the first items."""
+
+    spec: CooccurrenceSpec
+    columns: pa.Schema
+    log: LocalIndex | SharedIndex
+
+    def search(self, limits: Limits, part: int, parts: int) -> MinedRows | None:
+        """The rows of the exact search, or None if there are too many."""
+        index, items, streams = self.log.open()
+        found = search.search(index, limits, self.log.firsts(part, parts))
+        if found.status == TOO_LONG:
+            raise StreamCubeError(
+                f"The search passed {limits.max_steps:,} frequent sets of one item, which is as "
+                f"far as max_patterns={self.spec.max_patterns:,} lets it go. {_advice(self.spec)}"
+            )
+        if found.status == TOO_MANY:
+            return None
+        rows = rows_of(self.columns, found, items, streams, limits.since)
+        return MinedRows(rows, Counter(events=self.log.events))
+
+    def count_candidates(self, limits: Limits) -> tuple[float, float]:
+        return dfcp.count_candidates(self.log.open()[0], limits.size, limits.period)
+
+    def replay(self, limits: Limits, part: int, parts: int) -> MinedRows:
+        """The rows of DFCP. They are measured in the log, so MDFCP never makes one wrong."""
+        spec, (index, items, streams) = self.spec, self.log.open()
+        replay = dfcp.replay(index, limits, spec.epsilon or 0, spec.lam or 0.0, part, parts)
+        if replay.status == TOO_MANY:
+            raise _too_many_subsets(spec)
+        if replay.status == TOO_LONG:
+            raise _too_many_candidates(spec, limits)
+        found = search.check_sets(index, limits, replay.sets)
+        stats = Counter(events=self.log.events, frequent=len(replay.sets))
+        stats.update(candidates=replay.candidates, peak_entries=replay.peak)
+        return MinedRows(rows_of(self.columns, found, items, streams, limits.since), stats)
+
+
+@dataclass(frozen=True)
+class PatternMiner:
+    """Chooses the method and the index, cuts the work into tasks, and gathers their rows."""
+
     spec: CooccurrenceSpec
     columns: pa.Schema
     executor: Executor
     workspace: Workspace | None
     """Where workers can build one index together."""
 
-    def mine(self, pieces: list[Piece], since: int = NEVER) -> Mined:
-        """The patterns whose witnesses end at `since` or later."""
-        rules, events = _rules(self.spec, since), sum(piece.rows for piece in pieces)
-        is_exact = self.spec.method == "exact"
+    def mine(self, pieces: list[Piece], since: int = NEVER) -> MinedRows:
+        """The patterns whose best spans end at `since` or later."""
+        limits, events = _limits(self.spec, since), sum(piece.rows for piece in pieces)
+        is_exact, tasks_on = self.spec.method == "exact", partial(_Tasks, self.spec, self.columns)
         if is_exact and self.workspace is not None and parts_for(events) > 1:
             with scratch_space(self.workspace) as workspace:
-                shared = shared_index(self.executor, workspace, pieces, rules)
-                load = min(events, shared.sociable_events * _LONERS_PER_SOCIABLE)
-                mined = self._search_parts(shared, rules, parts_for(load), load)
+                shared = shared_index(self.executor, workspace, pieces, limits)
+                load = min(events, shared.candidate_events * _SCREENED_PER_SEARCHED)
+                mined = self._search(tasks_on(shared), limits, parts_for(load), load)
         elif is_exact:
-            own = OwnIndex(pieces, rules, in_dictionary_order=False)
-            mined = self._search_parts(own, rules, min(parts_for(events), 2), events)
+            local = LocalIndex(pieces, limits, in_dictionary_order=False)
+            mined = self._search(tasks_on(local), limits, min(parts_for(events), 2), events)
         else:
-            mined = self._replay_sizes(OwnIndex(pieces, rules, in_dictionary_order=True), rules)
-        return Mined(in_order(mined.rows), mined.stats)
+            local = LocalIndex(pieces, limits, in_dictionary_order=True)
+            mined = self._replay_sizes(tasks_on(local), limits)
+        return MinedRows(in_order(mined.rows), mined.stats)
 
-    def _search_parts(self, log: Indexed, rules: Rules, parts: int, events: int) -> Mined:
-        """Each gets little more than its share of `max_patterns`, so an explosion shows soon.
+    def _search(self, tasks: _Tasks, limits: Limits, parts: int, events: int) -> MinedRows:
+        """Run the exact search in `parts` tasks.
 
-        If that settles nothing, the parts that ran out are searched again, with all that is left.
+        Each gets little more than its share of `max_patterns`, so an explosion shows soon. If that
+        settles nothing, the parts that ran out are searched again, with all that is left.
         """
-        found: list[Mined] = []
+        found: list[MinedRows] = []
         todo = list(range(parts))
-        room = min(rules.max_patterns, rules.max_patterns * 5 // (4 * parts))
+        room = min(limits.max_patterns, limits.max_patterns * 5 // (4 * parts))
         while todo:
-            task = partial(_search, self.spec, self.columns, log, rules._replace(max_patterns=room))
-            tasks = [partial(task, part, parts) for part in todo]
-            results = self.executor.run(tasks, "Mining patterns", work=events * WORK_PER_EVENT)
+            own = limits._replace(max_patterns=room)
+            searches = [partial(tasks.search, own, part, parts) for part in todo]
+            results = self.executor.run(searches, "Mining patterns", work=events * WORK_PER_EVENT)
             found += [result for result in results if result]
             todo = [part for part, result in zip(todo, results, strict=True) if not result]
             certain = sum(len(part.rows) for part in found)
             check_count(self.spec, certain + len(todo) * (room + 1))
-            room = rules.max_patterns - certain
-        return Mined(pa.concat_tables(part.rows for part in found), found[0].stats)
+            room = limits.max_patterns - certain
+        return MinedRows(pa.concat_tables(part.rows for part in found), found[0].stats)
 
-    def _replay_sizes(self, log: OwnIndex, rules: Rules) -> Mined:
-        """The paper's algorithms need a size. Without one, each is tried until none is frequent."""
+    def _replay_sizes(self, tasks: _Tasks, limits: Limits) -> MinedRows:
+        """Run DFCP or MDFCP for the size asked, or for each size until no set is frequent."""
         tables, stats = [], Counter[str]()
-        if rules.keep != ALL:  # most of the frequent sets will not be reported
-            rules = rules._replace(max_patterns=max(rules.max_patterns, 100_000))
-        for size in [rules.size] if rules.size else count(2):
-            results = self._replay(log, rules._replace(size=size))
+        if limits.keep != ALL:  # most of the frequent sets will not be reported
+            limits = limits._replace(max_patterns=max(limits.max_patterns, 100_000))
+        for size in [limits.size] if limits.size else count(2):
+            results = self._replay(tasks, limits._replace(size=size))
             tables += [part.rows for part in results]
             tally = sum((part.stats for part in results), Counter[str]())
             stats["events"] = results[0].stats["events"]
             stats["candidates"] += tally["candidates"]
             stats["peak_entries"] = max(stats["peak_entries"], tally["peak_entries"])
-            if tally["frequent"] > rules.max_patterns:
+            if tally["frequent"] > limits.max_patterns:
                 raise _too_many_subsets(self.spec)
             check_count(self.spec, sum(map(len, tables)))
             if not tally["frequent"]:
                 break
-        return Mined(pa.concat_tables(tables), stats)
+        return MinedRows(pa.concat_tables(tables), stats)
 
-    def _replay(self, log: OwnIndex, rules: Rules) -> list[Mined]:
-        counting = partial(_count_candidates, log, rules)
+    def _replay(self, tasks: _Tasks, limits: Limits) -> list[MinedRows]:
+        counting = partial(tasks.count_candidates, limits)
         [(total, at_once)] = self.executor.run([counting], "Counting candidates", work=0, share=0)
         if total > _MOST_CANDIDATES:
-            raise _too_many_candidates(self.spec, rules)
+            raise _too_many_candidates(self.spec, limits)
         parts = max(math.ceil(at_once / CANDIDATES_PER_PART), min(4, parts_for(int(total) // 10)))
-        task = partial(_replay, self.spec, self.columns, log, rules)
-        tasks = [partial(task, part, parts) for part in range(parts)]
+        replays = [partial(tasks.replay, limits, part, parts) for part in range(parts)]
         share = 1 if self.spec.size else 0.5
-        return self.executor.run(tasks, "Indexing candidates", work=int(total), share=share)
+        return self.executor.run(replays, "Indexing candidates", work=int(total), share=share)
 
 
 def parts_for(events: int) -> int:
@@ -161,8 +200,8 @@ def check_count(spec: CooccurrenceSpec, patterns: int) -> None:
         raise _too_many(spec)
 
 
-def _rules(spec: CooccurrenceSpec, since: int) -> Rules:
-    return Rules(
+def _limits(spec: CooccurrenceSpec, since: int) -> Limits:
+    return Limits(
         within=min(spec.within, spec.period),
         period=spec.period,
         min_streams=spec.min_streams,
@@ -172,42 +211,6 @@ def _rules(spec: CooccurrenceSpec, since: int) -> Rules:
         max_steps=20 * max(spec.max_patterns, 100_000),
         since=since,
     )
-
-
-def _search(
-    spec: CooccurrenceSpec, columns: pa.Schema, log: Indexed, rules: Rules, part: int, parts: int
-) -> Mined | None:
-    """None if there are more than the rules allow."""
-    index, items, streams = log.open()
-    found = search.search(index, rules, log.firsts(part, parts))
-    if found.status == TOO_LONG:
-        raise StreamCubeError(
-            f"The search passed {rules.max_steps:,} frequent sets of one item, which is as far as "
-            f"max_patterns={spec.max_patterns:,} lets it go. {_advice(spec)}"
-        )
-    if found.status == TOO_MANY:
-        return None
-    return Mined(rows_of(columns, found, items, streams, rules.since), Counter(events=log.events))
-
-
-def _count_candidates(log: OwnIndex, rules: Rules) -> tuple[float, float]:
-    return dfcp.count_candidates(log.open()[0], rules.size, rules.period)
-
-
-def _replay(
-    spec: CooccurrenceSpec, columns: pa.Schema, log: OwnIndex, rules: Rules, part: int, parts: int
-) -> Mined:
-    """Sets are described from the log, so that a dropped candidate never makes a row wrong."""
-    index, items, streams = log.open()
-    replay = dfcp.replay(index, rules, spec.epsilon or 0, spec.lam or 0.0, part, parts)
-    if replay.status == TOO_MANY:
-        raise _too_many_subsets(spec)
-    if replay.status == TOO_LONG:
-        raise _too_many_candidates(spec, rules)
-    rows = rows_of(columns, search.judge(index, rules, replay.sets), items, streams, rules.since)
-    stats = Counter(events=log.events, frequent=len(replay.sets))
-    stats.update(candidates=replay.candidates, peak_entries=replay.peak)
-    return Mined(rows, stats)
 
 
 def _advice(spec: CooccurrenceSpec) -> str:
@@ -232,8 +235,8 @@ def _too_many_subsets(spec: CooccurrenceSpec) -> StreamCubeError:
     )
 
 
-def _too_many_candidates(spec: CooccurrenceSpec, rules: Rules) -> StreamCubeError:
+def _too_many_candidates(spec: CooccurrenceSpec, limits: Limits) -> StreamCubeError:
     return StreamCubeError(
-        f"method={spec.method!r} would have to list too many candidates of size {rules.size}. "
+        f"method={spec.method!r} would have to list too many candidates of size {limits.size}. "
         "Use method='exact', shorten within=, or give a smaller size=."
     )

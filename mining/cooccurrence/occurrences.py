@@ -1,6 +1,6 @@
 """A set of items as its minimal occurrences: int32 rows of a first and a last place, ascending.
 
-Adding an item joins these with the item's sightings.
+Adding an item joins these with the item's postings.
 """
 
 from collections.abc import Callable
@@ -8,44 +8,45 @@ from typing import Any
 
 import numpy as np
 
-from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, Index
-from streamcube.mining.cooccurrence.rules import NEVER, Rules
+from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, EventIndex
+from streamcube.mining.cooccurrence.limits import NEVER, Limits
 from streamcube.reduction.compiling import helper
 
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-"""Numba compiles a callee again for each constant and each width that it is given."""
+"""Numba compiles a callee again for each width of integer that it is given."""
 
 
 @helper(allocates=True)
-def alone(index: Index, item: int) -> np.ndarray:
+def single(index: EventIndex, item: int) -> np.ndarray:
+    """The occurrences of a set of one item."""
     begin = index.offsets[item]
     seen = np.empty((index.offsets[item + 1] - begin, 2), np.int32)
     for row in range(len(seen)):
-        seen[row, 0] = seen[row, 1] = index.sightings[begin + row, PLACE]
+        seen[row, 0] = seen[row, 1] = index.postings[begin + row, PLACE]
     return seen
 
 
 @helper(allocates=True)
-def join(index: Index, seen: np.ndarray, item: int) -> np.ndarray:
+def join(index: EventIndex, seen: np.ndarray, item: int) -> np.ndarray:
     """The minimal occurrences of a set once `item` is added."""
-    sightings, begin, end = index.sightings, index.offsets[item], index.offsets[item + 1]
+    postings, begin, end = index.postings, index.offsets[item], index.offsets[item + 1]
     joined, count = np.empty((2 * len(seen), 2), np.int32), 0
     row, at = as_int(0), begin
     while row < len(seen):
         first, last = seen[row, 0], seen[row, 1]
         row += 1
-        at = gallop(sightings, at, end, first)
-        is_inside = at < end and sightings[at, PLACE] <= last
-        fits_before = not is_inside and at > begin and sightings[at - 1, LAST] >= last
-        if fits_before and (count == 0 or joined[count - 1, 0] < sightings[at - 1, PLACE]):
-            joined[count, 0], joined[count, 1] = sightings[at - 1, PLACE], last
+        at = gallop(postings, at, end, first)
+        is_inside = at < end and postings[at, PLACE] <= last
+        fits_before = not is_inside and at > begin and postings[at - 1, LAST] >= last
+        if fits_before and (count == 0 or joined[count - 1, 0] < postings[at - 1, PLACE]):
+            joined[count, 0], joined[count, 1] = postings[at - 1, PLACE], last
             count += 1
         if at == end:
             break
-        if sightings[at, FIRST] > first:
-            row = gallop(seen, row, len(seen), sightings[at, FIRST])
+        if postings[at, FIRST] > first:
+            row = gallop(seen, row, len(seen), postings[at, FIRST])
             continue
-        last = max(last, sightings[at, PLACE])
+        last = max(last, postings[at, PLACE])
         while count and joined[count - 1, 1] >= last:
             count -= 1
         joined[count, 0], joined[count, 1] = first, last
@@ -70,26 +71,26 @@ def gallop(rows: np.ndarray, low: int, high: int, place: int) -> int:
 
 
 @helper(allocates=True)
-def support_of(index: Index, rules: Rules, seen: np.ndarray) -> int:
-    """Exact if it reaches `min_streams`.
+def support_of(index: EventIndex, limits: Limits, seen: np.ndarray) -> int:
+    """The support of a set, which is exact if it reaches `min_streams`.
 
     With `since`, spans count from the first occurrence that begins at most `within` before it.
     Going by its end would let a set be stronger than its subsets.
     """
     time, stream, floor = index.time, index.stream, NEVER
-    if len(seen) < rules.min_streams:
+    if len(seen) < limits.min_streams:
         return 0
-    if rules.since != NEVER:
+    if limits.since != NEVER:
         floor = -NEVER
         for row in range(len(seen)):
-            if time[seen[row, 0]] >= rules.since - rules.within:
-                floor = min(floor, time[seen[row, 1]] - rules.period)
+            if time[seen[row, 0]] >= limits.since - limits.within:
+                floor = min(floor, time[seen[row, 1]] - limits.period)
     streams, previous, earliest, latest = 0, -1, -NEVER, NEVER
     for row in range(len(seen)):
         if time[seen[row, 0]] >= floor:
             streams, previous = streams + (stream[seen[row, 0]] != previous), stream[seen[row, 0]]
             earliest, latest = min(earliest, time[seen[row, 0]]), max(latest, time[seen[row, 1]])
-    if streams < rules.min_streams or latest - earliest <= rules.period:
+    if streams < limits.min_streams or latest - earliest <= limits.period:
         return streams
     # For each stream, the stretches of time in which a period that ends there holds the set.
     opens, closes = np.empty(len(seen), np.int64), np.empty(len(seen), np.int64)
@@ -99,7 +100,7 @@ def support_of(index: Index, rules: Rules, seen: np.ndarray) -> int:
             if stream[seen[row, 0]] != previous or time[seen[row, 1]] > closes[count - 1]:
                 opens[count], previous = time[seen[row, 1]], stream[seen[row, 0]]
                 count += 1
-            closes[count - 1] = time[seen[row, 0]] + rules.period
+            closes[count - 1] = time[seen[row, 0]] + limits.period
     by_close, closed, most = order_of(closes[:count]), 0, 0
     for opened, at in enumerate(order_of(opens[:count])):
         while closes[by_close[closed]] < opens[at]:

@@ -15,10 +15,11 @@ from streamcube.cube.executor import InPlace
 from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
+from streamcube.cube.tasks import split
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, is_finite, union
 from streamcube.mining.cooccurrence import miner
-from streamcube.mining.cooccurrence.miner import Miner
+from streamcube.mining.cooccurrence.miner import PatternMiner
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 T = TypeVar("T")
@@ -27,6 +28,8 @@ _PARTS_WORTH_SHARING = 4
 
 
 class _PatternsPlan(Plan):
+    """The columns, description and explanation that both plans share."""
+
     def __init__(self, session: Session, spec: CooccurrenceSpec) -> None:
         super().__init__(session)
         self.spec = spec
@@ -67,20 +70,22 @@ class _PatternsPlan(Plan):
     def _tasks(self) -> str:
         return "in tasks that share out the first items"
 
-    def _shared_miner(self) -> Miner:
+    def _distributed_miner(self) -> PatternMiner:
         workspace = self.session.workspace
         can_write = bool(workspace.lease)
-        return Miner(
+        return PatternMiner(
             self.spec, self.columns, self.session.executor, workspace if can_write else None
         )
 
 
-class WholeLog(_PatternsPlan):
+class WholeLogPlan(_PatternsPlan):
+    """Mines the whole selection at once, giving one row for each set."""
+
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         pieces = self.log.pieces(ALWAYS) if spans else []
         if not pieces:
             return []
-        mined = self._shared_miner().mine(pieces)
+        mined = self._distributed_miner().mine(pieces)
         self.stats |= mined.stats
         spans = clip(spans, hull(piece.span for piece in pieces))
         return _sink_by_span(mined.rows, "start_time", spans, sink)
@@ -88,18 +93,18 @@ class WholeLog(_PatternsPlan):
     def for_rule(self, named: frozenset[str]) -> Plan:
         """The whole log shows a set only once, however often it recurs."""
         by_period = replace(self.spec, by_period=True)
-        return self if "repeats" in named else EachPeriod(self.session, by_period)
+        return self if "repeats" in named else ByPeriodPlan(self.session, by_period)
 
     def stale(self, table: Table) -> list[Span]:
-        """One new event can change a pattern's support and repeats, wherever its witness lies."""
+        """One new event can change a pattern's support and repeats, wherever its best span lies."""
         return [ALWAYS] if self.log.stale(table) else []
 
     def holds_from(self, time: int) -> int:
         return self.log.holds_from(-FOREVER)
 
 
-class EachPeriod(_PatternsPlan):
-    """A period's rows depend only on its events and those of the period before."""
+class ByPeriodPlan(_PatternsPlan):
+    """Mines each period apart. Its rows depend only on its events and those of the one before."""
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         return self._run(spans, sink, in_all=False)
@@ -125,7 +130,7 @@ class EachPeriod(_PatternsPlan):
 
     def _run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T], in_all: bool) -> list[T]:
         """With `in_all`, `max_patterns` bounds a task's rows, and not just each period's."""
-        alone = Miner(self.spec, self.columns, InPlace(), None)
+        local = PatternMiner(self.spec, self.columns, InPlace(), None)
         results: dict[Span, tuple[list[T], Counter[str]]] = {}
         tasks, work = {}, 0
         for periods, pieces in self._batches(spans):
@@ -133,9 +138,9 @@ class EachPeriod(_PatternsPlan):
             arguments = pieces, periods, clip(spans, periods), sink
             is_one = periods.stop - periods.start == self.spec.period
             if is_one and miner.parts_for(events) > _PARTS_WORTH_SHARING:
-                results[periods] = _mine_period(self._shared_miner(), *arguments)
+                results[periods] = _mine_period(self._distributed_miner(), *arguments)
             else:
-                tasks[periods] = partial(_mine_periods, alone, *arguments, in_all)
+                tasks[periods] = partial(_mine_periods, local, *arguments, in_all)
                 work += events * miner.WORK_PER_EVENT
         done = self.session.executor.run(list(tasks.values()), "Mining periods", work=work)
         results |= zip(tasks, done, strict=True)
@@ -149,9 +154,8 @@ class EachPeriod(_PatternsPlan):
             pieces = self.log.pieces(self._needs(wanted))
             for run in clip(union(self._periods_over(piece.span) for piece in pieces), wanted):
                 tasks = 1 + _events_in(pieces, run) // miner.EVENTS_PER_PART
-                step = period * -((run.start - run.stop) // (period * tasks))
-                for start in range(run.start, run.stop, step):
-                    batch = Span(start, start + step) & run
+                for starts in split(range(run.start, run.stop, period), tasks):
+                    batch = Span(starts[0], starts[-1] + period) & run
                     yield batch, [p for p in pieces if p.span.overlaps(self._needs(batch))]
 
     def _periods_over(self, span: Span) -> Span:
@@ -168,36 +172,36 @@ def _events_in(pieces: list[Piece], span: Span) -> int:
 
 
 def _mine_period(
-    shared: Miner,
+    patterns: PatternMiner,
     pieces: list[Piece],
     period: Span,
     spans: list[Span],
     sink: Callable[[pa.Table, Span], T],
 ) -> tuple[list[T], Counter[str]]:
-    needed = Span(period.start - shared.spec.period, period.stop)
-    mined = shared.mine(pieces_within(pieces, needed), since=period.start)
+    needed = Span(period.start - patterns.spec.period, period.stop)
+    mined = patterns.mine(pieces_within(pieces, needed), since=period.start)
     return _sink_by_span(mined.rows, "period", spans, sink), mined.stats
 
 
 def _mine_periods(
-    alone: Miner,
+    local: PatternMiner,
     pieces: list[Piece],
     periods: Span,
     spans: list[Span],
     sink: Callable[[pa.Table, Span], T],
     in_all: bool,
 ) -> tuple[list[T], Counter[str]]:
-    length = alone.spec.period
+    length = local.spec.period
     events = read_pieces(pieces_within(pieces, Span(periods.start - length, periods.stop)))
     events = events[np.argsort(events.time, kind="stable")]
-    tables, stats, rows = [alone.columns.empty_table()], Counter[str](), 0
+    tables, stats, rows = [local.columns.empty_table()], Counter[str](), 0
     for start in np.unique(events.time[events.time >= periods.start] // length * length).tolist():
         needed = events[slice(*np.searchsorted(events.time, [start - length, start + length]))]
-        if len(needed) >= alone.spec.min_streams * (alone.spec.size or 2):
-            mined = alone.mine([Piece.of(needed.renumbered())], since=start)
+        if len(needed) >= local.spec.min_streams * (local.spec.size or 2):
+            mined = local.mine([Piece.of(needed.renumbered())], since=start)
             tables.append(mined.rows)
             stats, rows = stats + mined.stats, rows + len(mined.rows)
-            miner.check_count(alone.spec, rows * in_all)
+            miner.check_count(local.spec, rows * in_all)
     return _sink_by_span(pa.concat_tables(tables), "period", spans, sink), stats
 
 

@@ -1,4 +1,4 @@
-"""Found patterns as the rows that users see."""
+"""FoundPatterns patterns as the rows that users see."""
 
 from typing import TypeAlias
 
@@ -7,20 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.store.events import in_sorted_order
-from streamcube.mining.cooccurrence.exchange import ShardedNames
-from streamcube.mining.cooccurrence.witnesses import Found
+from streamcube.mining.cooccurrence.records import FoundPatterns
+from streamcube.mining.cooccurrence.shuffle import ShardedNames
 
 Names: TypeAlias = pa.Array | ShardedNames
 
 
-def rows_of(columns: pa.Schema, found: Found, items: Names, streams: Names, since: int) -> pa.Table:
+def rows_of(
+    columns: pa.Schema, found: FoundPatterns, items: Names, streams: Names, since: int
+) -> pa.Table:
     size, support, repeats, start, end = found.facts.T
     members = _sorted_lists(found.items, size, items)
-    witnesses = _sorted_lists(found.streams, support, streams)
+    seen_in = _sorted_lists(found.streams, support, streams)
     period = [np.full(len(size), since)] if "period" in columns.names else []
-    return pa.table(
-        [*period, members, size, support, repeats, witnesses, start, end], schema=columns
-    )
+    return pa.table([*period, members, size, support, repeats, seen_in, start, end], schema=columns)
 
 
 def in_order(rows: pa.Table) -> pa.Table:

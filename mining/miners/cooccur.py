@@ -83,7 +83,7 @@ def _p_condition(method: str, epsilon: Any, lam: Any) -> tuple[int | None, float
 
 @miner()
 def by_period(snapshot: Snapshot, patterns: CooccurrenceSpec, /) -> CooccurrenceSpec:
-    """Give the patterns of each fixed period, by where their witness ends.
+    """Give the patterns of each fixed period, by where their best span ends.
 
     The period gets a column. A table of these is kept current by redoing only the periods that new
     or late events touch.
@@ -93,6 +93,6 @@ def by_period(snapshot: Snapshot, patterns: CooccurrenceSpec, /) -> Cooccurrence
 
 @plan_of.register
 def plan(spec: CooccurrenceSpec, session: Session) -> Plan:
-    from streamcube.mining.cooccurrence.plans import EachPeriod, WholeLog
+    from streamcube.mining.cooccurrence.plans import ByPeriodPlan, WholeLogPlan
 
-    return (EachPeriod if spec.by_period else WholeLog)(session, spec)
+    return (ByPeriodPlan if spec.by_period else WholeLogPlan)(session, spec)

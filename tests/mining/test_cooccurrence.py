@@ -114,8 +114,8 @@ def test_an_explosion_is_an_error_that_says_what_to_change(new_cube, options, ad
 
 
 def limit_steps(monkeypatch, steps):
-    rules = miner._rules
-    monkeypatch.setattr(miner, "_rules", lambda *given: rules(*given)._replace(max_steps=steps))
+    rules = miner._limits
+    monkeypatch.setattr(miner, "_limits", lambda *given: rules(*given)._replace(max_steps=steps))
 
 
 def test_a_search_that_visits_too_many_sets_is_an_error(new_cube, monkeypatch):
@@ -229,7 +229,7 @@ def test_tables_follow_new_and_late_events(new_cube, small_chunks):
 
 
 def test_a_refresh_mines_only_the_periods_that_were_touched(new_cube, monkeypatch):
-    cube, mined, mine = new_cube(), [], miner.Miner.mine
+    cube, mined, mine = new_cube(), [], miner.PatternMiner.mine
     log = logged(cube, convoy(3, [0, 1, 2] * 100, every=600))
     log.cooccurrences(**RULES).by_period().materialize("each")
 
@@ -238,7 +238,7 @@ def test_a_refresh_mines_only_the_periods_that_were_touched(new_cube, monkeypatc
         mined.append((pd.Timestamp(since, unit="us", tz="UTC") - START, events <= 2 * 6 * 3 + 1))
         return mine(self, pieces, since)
 
-    monkeypatch.setattr(miner.Miner, "mine", watched)
+    monkeypatch.setattr(miner.PatternMiner, "mine", watched)
     logged(cube, convoy(3, [0]))
     cube.refresh()
     assert mined == []

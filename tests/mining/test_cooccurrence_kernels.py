@@ -17,10 +17,10 @@ from streamcube.cube.executor import InPlace
 from streamcube.cube.store.events import Events
 from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.timeline.spans import Span
-from streamcube.mining.cooccurrence import dfcp, exchange, loners, miner, search, shards
+from streamcube.mining.cooccurrence import dfcp, miner, neighbours, search, shards, shuffle
 from streamcube.mining.cooccurrence.index import build_index
-from streamcube.mining.cooccurrence.miner import Miner
-from streamcube.mining.cooccurrence.rules import ALL, NEVER, Rules
+from streamcube.mining.cooccurrence.limits import ALL, NEVER, Limits
+from streamcube.mining.cooccurrence.miner import PatternMiner
 from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 ASKED = [(None, "closed"), (None, "maximal"), (None, "all"), (2, "closed"), (3, "closed")]
@@ -36,7 +36,7 @@ COLUMNS = pa.schema(
 
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
-    for module in (loners, search):
+    for module in (neighbours, search):
         monkeypatch.setattr(module, "worth_compiling", lambda *_: True)
 
 
@@ -66,7 +66,7 @@ def coded(events):
 
 
 def mine(events, *rules, since=NEVER, **options):
-    miner = Miner(CooccurrenceSpec(None, *rules, **options), COLUMNS, InPlace(), None)
+    miner = PatternMiner(CooccurrenceSpec(None, *rules, **options), COLUMNS, InPlace(), None)
     return miner.mine([Piece.of(coded(events))], since).rows.to_pylist()
 
 
@@ -126,7 +126,9 @@ def test_shards_against_the_definition(seed, monkeypatch, tmp_path):
     events, *rules = random_case(seed)
     whole = Piece.of(coded(events))
     pieces = [p for t in range(-9, 80, 7) for p in pieces_within([whole], Span(t, t + 7))]
-    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "job"))
+    shared = PatternMiner(
+        CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "job")
+    )
     mined = shared.mine(pieces)
     assert counts(mined.rows.to_pylist()) == naive.patterns(events, *rules)
     assert mined.rows.to_pylist() == mine(events, *rules)
@@ -168,7 +170,7 @@ def test_tasks_may_run_again_and_no_two_have_a_file_open_to_write(seed, monkeypa
     monkeypatch.setattr(miner, "EVENTS_PER_PART", 4)
     monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
     monkeypatch.setattr(Path, "open", alone)
-    shared = Miner(CooccurrenceSpec(None, *rules), COLUMNS, Repeating(), workspace)
+    shared = PatternMiner(CooccurrenceSpec(None, *rules), COLUMNS, Repeating(), workspace)
     assert shared.mine([Piece.of(coded(events))]).rows.to_pylist() == expected
     assert not list((tmp_path / SCRATCH).iterdir())
 
@@ -178,19 +180,21 @@ def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypat
     cases = [(*random_case(seed), *asked) for seed in range(12) for asked in ASKED]
     expected = [mine(*case) for case in cases]
     monkeypatch.setattr(search, "_MOST_WORK_UNCOMPILED", work)
-    for module in (loners, search):
+    for module in (neighbours, search):
         monkeypatch.setattr(module, "worth_compiling", lambda *_: numba.config.DISABLE_JIT)
     assert [mine(*case) for case in cases] == expected
 
 
 def test_shards_of_a_selection_that_leaves_most_names_unused(monkeypatch, tmp_path):
     monkeypatch.setattr(miner, "EVENTS_PER_PART", 5)
-    monkeypatch.setattr(exchange, "_ALIGNMENT", 1)
+    monkeypatch.setattr(shuffle, "_ALIGNMENT", 1)
     (tmp_path / SCRATCH).mkdir()
     early = [(0, f"s{n}", f"i{n}") for n in range(300)]
     late = [(100, f"s{n}", item) for n in range(0, 300, 30) for item in "ab"]
     piece = Piece(Span(100, 101), len(late), coded(early + late).within)
-    shared = Miner(CooccurrenceSpec(None, 1, 5, 2), COLUMNS, InPlace(), Workspace(tmp_path, "job"))
+    shared = PatternMiner(
+        CooccurrenceSpec(None, 1, 5, 2), COLUMNS, InPlace(), Workspace(tmp_path, "job")
+    )
     assert shared.mine([piece]).rows.to_pylist() == mine(late, 1, 5, 2) != []
 
 
@@ -205,7 +209,7 @@ def crowded_log(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
     index = build_index(coded(crowded_log(seed)), 30)
-    rules = Rules(30, 300, 2, 3, ALL, 10**6, 10**6)
+    rules = Limits(30, 300, 2, 3, ALL, 10**6, 10**6)
     firsts = np.arange(len(index.offsets) - 1)
     whole = search.search(index, rules, firsts)
     expected = sorted(sorted(row) for row in whole.items.reshape(-1, 3).tolist())

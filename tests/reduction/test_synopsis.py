@@ -6,14 +6,16 @@ import pytest
 
 from naive import tree as naive
 from streamcube.reduction.hierarchy import Tree, arrange
-from streamcube.reduction.synopsis import Grouping, Summable
+from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
 from streamcube.reduction.tree import top_coefficients
 
 TICKS = 6
 
 
 def group_sums(tree, top, counts, groups, group_count, baseline=None):
-    return Grouping(tree, groups, group_count).sums(Summable.of(tree, top, counts, baseline))
+    return GroupSummer(tree, groups, group_count).sums(
+        SynopsisArrays.of(tree, top, counts, baseline)
+    )
 
 
 def rebuild(tree, top, present, baseline=None):
@@ -154,10 +156,10 @@ def test_arguments_that_do_not_fit_the_synopsis_are_refused():
 @pytest.mark.parametrize("seed", range(12))
 def test_a_grouping_carries_nothing_over_from_one_synopsis_to_the_next(seed):
     block, rng = Block(seed, with_baseline=True), np.random.default_rng(seed)
-    grouping = Grouping(block.tree, block.groups, block.group_count)
+    summer = GroupSummer(block.tree, block.groups, block.group_count)
     for ticks in ([0, 1], [2, 3], [3], [3, 4, 5], [0, 1, 2], [2, 0]):
         baseline, counts = rng.normal(size=block.leaves), block.counts[ticks]
         top = top_coefficients(block.tree, block.values[ticks], rng.integers(6), baseline)
         afresh = group_sums(block.tree, top, counts, block.groups, block.group_count, baseline)
-        found = grouping.sums(Summable.of(block.tree, top, counts, baseline))
+        found = summer.sums(SynopsisArrays.of(block.tree, top, counts, baseline))
         np.testing.assert_array_equal(found, afresh)

@@ -168,7 +168,7 @@ def test_small_trees_give_the_same_bits_without_a_compiler(monkeypatch, data, le
     compiled = tops()
     for module in ("compiling", "tree"):
         monkeypatch.setattr(f"streamcube.reduction.{module}.worth_compiling", lambda *_: False)
-    monkeypatch.setattr("streamcube.reduction.tree._by_sweep", None)
+    monkeypatch.setattr("streamcube.reduction.tree._compiled_top", None)
     for found, expected in zip(tops(), compiled, strict=True):
         for name in expected:
             np.testing.assert_array_equal(found[name], expected[name], name, strict=True)

@@ -1,4 +1,4 @@
-"""How the tasks that build an index hand arrays and names to one another, through scratch files."""
+"""The scratch files through which the tasks that build an index exchange arrays and names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _ALIGNMENT = 1 << 14
 
 
 @dataclass(frozen=True)
-class Parcels:
+class ShuffleFile:
     """One task's file, with some named arrays for each shard."""
 
     path: Path
@@ -26,13 +26,13 @@ class Parcels:
     @classmethod
     def write(
         cls, workspace: Workspace, arrays: Mapping[str, tuple[np.ndarray, np.ndarray | pa.Array]]
-    ) -> "Parcels":
+    ) -> "ShuffleFile":
         """Each array comes after the offsets at which its shards begin."""
         lists = {name: pa.LargeListArray.from_arrays(*cut) for name, cut in arrays.items()}
         return cls(write_columns(workspace, lists))
 
     @classmethod
-    def of_names(cls, workspace: Workspace, names: pa.Array) -> "Parcels":
+    def of_names(cls, workspace: Workspace, names: pa.Array) -> "ShuffleFile":
         return cls.write(workspace, {"names": (np.array([0, len(names)]), names)})
 
     def read(self, shard: int) -> dict[str, pa.Array]:
@@ -44,7 +44,7 @@ class Parcels:
 
 
 @dataclass(frozen=True)
-class Regions:
+class ShardedArray:
     """One array, of which each shard's task writes a region."""
 
     array: SharedArray
@@ -53,7 +53,7 @@ class Regions:
     @classmethod
     def create(
         cls, workspace: Workspace, rows: np.ndarray, dtype: DTypeLike, *columns: int
-    ) -> "Regions":
+    ) -> "ShardedArray":
         """Every region has room for a row more than was asked for."""
         room = (rows // _ALIGNMENT + 1) * _ALIGNMENT
         array = SharedArray.allocate(workspace, (int(room.sum()), *columns), dtype)
@@ -66,12 +66,14 @@ class Regions:
 
 @dataclass(frozen=True)
 class ShardedNames:
-    files: list[Parcels]
+    """The names of streams or items, in a file for each shard."""
+
+    files: list[ShuffleFile]
     starts: np.ndarray
     """The code of each file's first name."""
 
     def take(self, codes: np.ndarray) -> pa.Array:
-        """Of ascending codes."""
+        """The names of some ascending codes."""
         shares = np.split(codes, np.searchsorted(codes, self.starts[1:]))
         found = [
             file.read(0)["names"].take(own - start)
@@ -82,7 +84,7 @@ class ShardedNames:
 
 
 def shards_of(names: pa.Array, shards: int) -> np.ndarray:
-    """uint8, and the same in every process."""
+    """Each name's shard, as uint8, by a hash that is the same in every process."""
     found = np.zeros(len(names), np.uint8)
     if len(names):
         _, ends, text = names.cast(pa.string()).buffers()

@@ -1,4 +1,4 @@
-"""What is reported of a frequent set: its support, its repeats and a witness.
+"""Measures a frequent set: its support, its repeats, and the best span, which has that support.
 
 A record is a pattern's items and streams, and then its facts. Kernels put records end to end.
 """
@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.mining.cooccurrence.index import Index
+from streamcube.mining.cooccurrence.index import EventIndex
+from streamcube.mining.cooccurrence.limits import NEVER, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int, order_of
-from streamcube.mining.cooccurrence.rules import NEVER, Rules
 from streamcube.reduction.compiling import helper
 
 _FACTS = 5
 
 
-class Found(NamedTuple):
+class FoundPatterns(NamedTuple):
     status: int
     facts: np.ndarray
-    """int64 (patterns, 5): size, support, repeats, and the witness's start and end."""
+    """int64 (patterns, 5): size, support, repeats, and the best span's start and end."""
     items: np.ndarray
-    """Those of every pattern in turn; likewise the witnesses' `streams`."""
+    """Those of every pattern in turn; likewise the best spans' `streams`."""
     streams: np.ndarray
 
     @classmethod
-    def of(cls, status: int, batches: list[np.ndarray]) -> "Found":
+    def of(cls, status: int, batches: list[np.ndarray]) -> "FoundPatterns":
         records = np.concatenate([np.empty(0, np.int64), *batches])
         ends, end = [], len(records)
         while end:
@@ -37,15 +37,15 @@ class Found(NamedTuple):
 
 
 @helper(allocates=True)
-def report(
-    index: Index,
-    rules: Rules,
+def add_record(
+    index: EventIndex,
+    limits: Limits,
     members: np.ndarray,
     seen: np.ndarray,
     records: np.ndarray,
     used: int,
 ) -> tuple[np.ndarray, int]:
-    """Add a record, unless no witness ends late enough. Returns the records, and their length."""
+    """Add a record, unless no best span ends late enough. Returns the records, and their length."""
     starts, ends = np.empty(len(seen), np.int64), np.empty(len(seen), np.int64)
     slots, streams = np.empty(len(seen), np.int64), np.empty(len(seen), np.int64)
     count, slot = 0, -1
@@ -59,10 +59,10 @@ def report(
         streams[slot], slots[count], count = stream, slot, count + 1
     orders = order_of(starts[:count]), order_of(ends[:count])
     latest = np.empty(slot + 1, np.int64)
-    support, end, _ = _sweep(rules, starts, ends, slots, orders, latest, -as_int(NEVER))
-    if support < rules.min_streams:
+    support, end, _ = _sweep(limits, starts, ends, slots, orders, latest, -as_int(NEVER))
+    if support < limits.min_streams:
         return records, used
-    repeats = _sweep(rules, starts, ends, slots, orders, latest, rules.min_streams)[2]
+    repeats = _sweep(limits, starts, ends, slots, orders, latest, limits.min_streams)[2]
     if used + len(members) + support + _FACTS > len(records):
         old, records = records, np.empty(2 * (used + len(members) + support + _FACTS), np.int64)
         for at in range(used):
@@ -71,7 +71,7 @@ def report(
         records[used], used = members[at], used + 1
     start, slot = end, -1
     for row in range(count - 1, -1, -1):
-        if slots[row] != slot and ends[row] <= end <= starts[row] + rules.period:
+        if slots[row] != slot and ends[row] <= end <= starts[row] + limits.period:
             start, slot = min(start, starts[row]), slots[row]
             records[used], used = streams[slot], used + 1
     for fact in (len(members), support, repeats, start, end):
@@ -81,7 +81,7 @@ def report(
 
 @helper
 def _sweep(
-    rules: Rules,
+    limits: Limits,
     starts: np.ndarray,
     ends: np.ndarray,
     slots: np.ndarray,
@@ -101,7 +101,7 @@ def _sweep(
     for done in range(len(by_end)):
         row = by_end[done]
         now = ends[row]
-        floor = max(floor, now - rules.period)
+        floor = max(floor, now - limits.period)
         while expired < len(by_start) and starts[by_start[expired]] < floor:
             if latest[slots[by_start[expired]]] == by_start[expired]:
                 latest[slots[by_start[expired]]], held = -1, held - 1
@@ -109,7 +109,7 @@ def _sweep(
         if starts[row] >= floor:
             held += latest[slots[row]] < 0
             latest[slots[row]] = max(latest[slots[row]], row)
-        if now < rules.since or (done + 1 < len(by_end) and ends[by_end[done + 1]] == now):
+        if now < limits.since or (done + 1 < len(by_end) and ends[by_end[done + 1]] == now):
             continue
         if held > most:
             most, most_at = held, now

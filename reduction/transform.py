@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.schedule import EXPORT, LEAF, ROW, TASK, TILE, TWINS, Schedule
 from streamcube.reduction.simd import Vector, bits, larger, pack, sqrt, vectors, where
+from streamcube.reduction.tiling import EXPORT, LEAF, PAIRS, ROW, TASK, TILE, Tiling
 
 LANES = 4
 load, store, spread = vectors(np.float64, LANES, step=LANES)
-MEAN, PRESENT, UNIT, SQUARES = range(4)  # The rows of `Workspace.totals`.
+MEAN, PRESENT, UNIT, SQUARES = range(4)  # The rows of `TransformBuffers.totals`.
 _Rows = tuple[np.ndarray, ...]  # A tile of each lane's values, and of the baseline if any.
 
 
-class Workspace(NamedTuple):
-    """Scratch space for the transform. All but `flags` have a column per lane."""
+class TransformBuffers(NamedTuple):
+    """GroupBuffers space for the transform. All but `flags` have a column per lane."""
 
     found: np.ndarray
     """Each task's coefficient times the square root of the number of series present."""
@@ -32,13 +32,13 @@ class Workspace(NamedTuple):
     """A byte per node, padded to whole runs of 64."""
 
 
-def workspace(plan: Schedule) -> Workspace:
-    nodes, rows = len(plan.left), 2 * TILE + 2 * len(plan.exports) - 1
+def transform_buffers(tiling: Tiling) -> TransformBuffers:
+    nodes, rows = len(tiling.left), 2 * TILE + 2 * len(tiling.exports) - 1
     memory = np.empty((nodes + 2 * rows + 5) * LANES)
     aligned = memory[-memory.ctypes.data // 8 % LANES :][: len(memory) - LANES].reshape(-1, LANES)
     means, sizes, totals = aligned[:rows], aligned[rows : 2 * rows], aligned[-4:]
     found = aligned[2 * rows : -4]
-    return Workspace(found, means, sizes, totals, np.zeros(nodes // 64 * 64 + 64, np.uint8))
+    return TransformBuffers(found, means, sizes, totals, np.zeros(nodes // 64 * 64 + 64, np.uint8))
 
 
 @helper
@@ -49,7 +49,7 @@ def _read(rows: _Rows, leaf: int) -> Vector:
 
 
 @helper
-def _read_with_gaps(work: Workspace, rows: _Rows) -> None:
+def _read_with_gaps(work: TransformBuffers, rows: _Rows) -> None:
     """Read a tile's leaves. A gap is a leaf of size 0 and value 0."""
     zero, one = spread(0.0), spread(1.0)
     for leaf in range(len(rows[0])):
@@ -60,17 +60,17 @@ def _read_with_gaps(work: Workspace, rows: _Rows) -> None:
 
 
 @helper
-def _read_and_merge_twins(
-    plan: Schedule, work: Workspace, rows: _Rows, tile: int, floor: float
+def _read_and_merge_pairs(
+    tiling: Tiling, work: TransformBuffers, rows: _Rows, tile: int, floor: float
 ) -> None:
-    """Read a tile's leaves, and do the tasks of its twins without storing their leaves."""
-    first, twins = plan.tiles[tile, TASK], plan.tiles[tile, TWINS]
+    """Read a tile's leaves, and do the tasks of its pairs without storing their leaves."""
+    first, pairs = tiling.tiles[tile, TASK], tiling.tiles[tile, PAIRS]
     means = work.means
-    for leaf in plan.singles[plan.tiles[tile, LEAF] :][: len(rows[0]) - 2 * twins]:
+    for leaf in tiling.singles[tiling.tiles[tile, LEAF] :][: len(rows[0]) - 2 * pairs]:
         store(means, leaf, _read(rows, leaf))
-    left, node_of, found = plan.left[first:], plan.node_of[first:], work.found[first:]
+    left, node_of, found = tiling.left[first:], tiling.node_of[first:], work.found[first:]
     half, scale, floors = spread(0.5), spread(math.sqrt(0.5)), spread(floor)
-    for task in range(twins):
+    for task in range(pairs):
         leaf = np.uint64(left[task])
         x, y = _read(rows, leaf), _read(rows, leaf + np.uint64(1))
         coefficient = scale * (x - y)
@@ -80,10 +80,16 @@ def _read_and_merge_twins(
 
 
 @helper
-def _merge(plan: Schedule, work: Workspace, first: int, stop: int, row: int, floor: float) -> None:
+def _merge(
+    tiling: Tiling, work: TransformBuffers, first: int, stop: int, row: int, floor: float
+) -> None:
     """Do a tile's tasks, and flag those whose |coefficient| exceeds `floor` in some lane."""
-    left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
-    share, scale = plan.share[first:stop], plan.scale[first:stop]
+    left, right, node_of = (
+        tiling.left[first:stop],
+        tiling.right[first:stop],
+        tiling.node_of[first:stop],
+    )
+    share, scale = tiling.share[first:stop], tiling.scale[first:stop]
     means, floors = work.means, spread(floor)
     for task in range(len(left)):
         # Merging means through their difference keeps equal values exactly equal.
@@ -97,10 +103,14 @@ def _merge(plan: Schedule, work: Workspace, first: int, stop: int, row: int, flo
 
 @helper
 def _merge_with_gaps(
-    plan: Schedule, work: Workspace, first: int, stop: int, row: int, floor: float
+    tiling: Tiling, work: TransformBuffers, first: int, stop: int, row: int, floor: float
 ) -> None:
     """The same, with each lane weighed by the series that it has."""
-    left, right, node_of = plan.left[first:stop], plan.right[first:stop], plan.node_of[first:stop]
+    left, right, node_of = (
+        tiling.left[first:stop],
+        tiling.right[first:stop],
+        tiling.node_of[first:stop],
+    )
     means, sizes = work.means, work.sizes
     zero, one, nan, floors = spread(0.0), spread(1.0), spread(math.nan), spread(floor)
     for task in range(len(left)):
@@ -117,8 +127,8 @@ def _merge_with_gaps(
 
 @helper
 def transform(
-    plan: Schedule,
-    work: Workspace,
+    tiling: Tiling,
+    work: TransformBuffers,
     values: np.ndarray,
     tick: int,
     baseline: np.ndarray,
@@ -131,7 +141,7 @@ def transform(
     last = len(values) - 1
     a, b = values[tick], values[min(tick + 1, last)]
     c, d = values[min(tick + 2, last)], values[min(tick + 3, last)]
-    tiles, means, sizes, totals = plan.tiles, work.means, work.sizes, work.totals
+    tiles, means, sizes, totals = tiling.tiles, work.means, work.sizes, work.totals
     zero, one, leaves = spread(0.0), spread(1.0), spread(float(len(a)))
     gaps, root = tick > 0 and bits(leaves > load(totals, PRESENT)) != 0, len(means) - 1
     while True:
@@ -141,14 +151,14 @@ def transform(
             first, stop, row = tiles[tile, TASK], tiles[tile + 1, TASK], tiles[tile, ROW]
             if gaps:
                 _read_with_gaps(work, rows)
-                _merge_with_gaps(plan, work, first, stop, row, floor)
+                _merge_with_gaps(tiling, work, first, stop, row, floor)
             else:
-                _read_and_merge_twins(plan, work, rows, tile, floor)
-                twins = tiles[tile, TWINS]
-                _merge(plan, work, first + twins, stop, row + twins, floor)
+                _read_and_merge_pairs(tiling, work, rows, tile, floor)
+                pairs = tiles[tile, PAIRS]
+                _merge(tiling, work, first + pairs, stop, row + pairs, floor)
             for export in range(tiles[tile, EXPORT], tiles[tile + 1, EXPORT]):
-                store(means, 2 * TILE + export, load(means, plan.exports[export]))
-                store(sizes, 2 * TILE + export, load(sizes, plan.exports[export]))
+                store(means, 2 * TILE + export, load(means, tiling.exports[export]))
+                store(sizes, 2 * TILE + export, load(sizes, tiling.exports[export]))
         mean = load(means, root)
         if gaps or bits(mean >= mean) == (1 << LANES) - 1:
             break
@@ -161,17 +171,17 @@ def transform(
 
 @entry
 def all_coefficients(
-    plan: Schedule,
-    work: Workspace,
+    tiling: Tiling,
+    work: TransformBuffers,
     values: np.ndarray,
     baseline: np.ndarray,
     mean: np.ndarray,
     result: np.ndarray,
 ) -> None:
     """Fill `mean` (ticks,) and `result` (ticks, nodes)."""
-    task_of, totals = plan.task_of, work.totals
+    task_of, totals = tiling.task_of, work.totals
     for tick in range(0, len(values), LANES):
-        transform(plan, work, values, tick, baseline, np.float64(math.inf))
+        transform(tiling, work, values, tick, baseline, np.float64(math.inf))
         for lane in range(min(LANES, len(values) - tick)):
             mean[tick + lane], unit = totals[MEAN, lane], totals[UNIT, lane]
             for node in range(len(task_of)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamcube.reduction.compiling import helper
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.ranking import UNDERFLOW
+from streamcube.reduction.top_k import UNDERFLOW
 from streamcube.reduction.tree import TopK
 
 EPSILON = float(np.finfo(np.float64).eps)

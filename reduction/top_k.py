@@ -1,4 +1,4 @@
-"""The compiled choice of each tick's top k, from the coefficients that a sweep flags."""
+"""Kernels that choose each tick's k largest coefficients, among those the transform flags."""
 
 import math
 from typing import NamedTuple
@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.schedule import Schedule
 from streamcube.reduction.simd import Vector, bits, larger, lowest_bit, vectors
-from streamcube.reduction.sweep import (
+from streamcube.reduction.tiling import Tiling
+from streamcube.reduction.transform import (
     LANES,
     MEAN,
     PRESENT,
     SQUARES,
     UNIT,
-    Workspace,
+    TransformBuffers,
     load,
     spread,
     store,
@@ -28,8 +28,8 @@ _SHORT_RUN = 24  # Insertion sort is the quickest up to here.
 _load_flags, _, _spread_flags = vectors(np.int8, 64, step=64)
 
 
-class Ranking(NamedTuple):
-    """Scratch space for ranking one tick's candidates."""
+class SortBuffers(NamedTuple):
+    """GroupBuffers space for ranking one tick's candidates."""
 
     keys: np.ndarray
     """The bits of each |coefficient|, which sort as the numbers do."""
@@ -42,29 +42,29 @@ class Ranking(NamedTuple):
     """The tasks of the candidates in any lane, in node order."""
 
 
-def scratch(leaves: int) -> Ranking:
+def sort_buffers(leaves: int) -> SortBuffers:
     keys, tasks = np.empty((2, leaves), np.int64), np.empty((3, leaves), np.uint32)
     tally = np.empty(2 * leaves + 1, np.uint32)
     pending = np.empty((leaves // _SHORT_RUN + 1, 2), np.int64)
-    return Ranking(keys[0], tasks[0], keys[1], tasks[1], tally, pending, tasks[2])
+    return SortBuffers(keys[0], tasks[0], keys[1], tasks[1], tally, pending, tasks[2])
 
 
 @helper
-def _list_flagged(plan: Schedule, flags: np.ndarray, rank: Ranking) -> int:
+def _list_flagged(tiling: Tiling, flags: np.ndarray, rank: SortBuffers) -> int:
     """Shortlist the flagged tasks in node order, which settles ties; return their number."""
     shortlist, listed = rank.shortlist, 0
     for index in range(len(flags) // 64):
         word = bits(_load_flags(flags, index) > _spread_flags(0))
         while word:
             node = np.uint64(64 * index + lowest_bit(word))
-            shortlist[np.uint64(listed)] = plan.task_of[node]
+            shortlist[np.uint64(listed)] = tiling.task_of[node]
             word &= word - 1
             listed += 1
     return listed
 
 
 @helper
-def _sampled_floor(found: np.ndarray, rank: Ranking, lane: int, want: int) -> float:
+def _sampled_floor(found: np.ndarray, rank: SortBuffers, lane: int, want: int) -> float:
     """A floor that a few more than `want` of a lane's coefficients very probably exceed."""
     keys, stride = rank.keys, (len(found) // _SAMPLE) | 1
     count = np.int64(0)  # Not a literal, for which the sort would be compiled a second time.
@@ -80,7 +80,9 @@ def _sampled_floor(found: np.ndarray, rank: Ranking, lane: int, want: int) -> fl
 
 
 @helper
-def _collect(work: Workspace, rank: Ranking, tasks: np.ndarray, lane: int, floor: float) -> int:
+def _collect(
+    work: TransformBuffers, rank: SortBuffers, tasks: np.ndarray, lane: int, floor: float
+) -> int:
     """Gather those of `tasks` that exceed `floor` in one lane; return their number."""
     found, keys, chosen = work.found, rank.keys, rank.tasks
     column, count, unit = np.uint64(lane), np.uint64(0), work.totals[UNIT, lane]
@@ -93,10 +95,10 @@ def _collect(work: Workspace, rank: Ranking, tasks: np.ndarray, lane: int, floor
 
 @helper
 def _add_zeros(
-    plan: Schedule, work: Workspace, rank: Ranking, lane: int, count: int, want: int
+    tiling: Tiling, work: TransformBuffers, rank: SortBuffers, lane: int, count: int, want: int
 ) -> int:
     """Zeros all tie, and can be most of the tree: take just the first that are needed."""
-    for task in plan.task_of:
+    for task in tiling.task_of:
         if count >= want:
             break
         if work.found[task, lane] * work.totals[UNIT, lane] == 0:
@@ -106,7 +108,7 @@ def _add_zeros(
 
 
 @helper
-def _sort_leading(rank: Ranking, count: int, want: int) -> None:
+def _sort_leading(rank: SortBuffers, count: int, want: int) -> None:
     """Bring the `want` largest of `count` keys to the front, falling, with ties kept in order.
 
     A radix sort from the top bits down, which leaves alone the buckets that lie past `want`.
@@ -156,7 +158,13 @@ def _sort_leading(rank: Ranking, count: int, want: int) -> None:
 
 @helper
 def _rank_lane(
-    plan: Schedule, work: Workspace, rank: Ranking, listed: int, lane: int, floor: float, want: int
+    tiling: Tiling,
+    work: TransformBuffers,
+    rank: SortBuffers,
+    listed: int,
+    lane: int,
+    floor: float,
+    want: int,
 ) -> int:
     """Rank a lane's `want` largest coefficients; return their number, less only if it has fewer.
 
@@ -166,11 +174,11 @@ def _rank_lane(
     count = _collect(work, rank, rank.shortlist[:listed], lane, floor)
     if (count < want and floor > 0) or count > 4 * want + _SAMPLE:
         floor = _sampled_floor(work.found, rank, lane, want)
-        count = _collect(work, rank, plan.task_of, lane, floor)
+        count = _collect(work, rank, tiling.task_of, lane, floor)
     if count < want and floor > 0:
-        count = _collect(work, rank, plan.task_of, lane, 0.0)
+        count = _collect(work, rank, tiling.task_of, lane, 0.0)
     _sort_leading(rank, count, want)
-    return want if count >= want else _add_zeros(plan, work, rank, lane, count, want)
+    return want if count >= want else _add_zeros(tiling, work, rank, lane, count, want)
 
 
 @helper
@@ -194,7 +202,7 @@ def _sum_squares(found: np.ndarray, totals: np.ndarray) -> None:
 
 @helper
 def _reach(kept: np.ndarray, dropped_max: float, dropped_squares: float, depth: int) -> float:
-    """Bound |value - mean| / sqrt(n) by the coefficients, which spares the sweep a maximum.
+    """Bound |value - mean| / sqrt(n) by the coefficients, which spares the transform a maximum.
 
     It is a sum of a term per node above the leaf, each at most that node's |coefficient|, and
     its squares add up to those of the coefficients. Squares alone could overflow or vanish.
@@ -207,9 +215,9 @@ def _reach(kept: np.ndarray, dropped_max: float, dropped_squares: float, depth: 
 
 @entry
 def largest_coefficients(
-    plan: Schedule,
-    work: Workspace,
-    rank: Ranking,
+    tiling: Tiling,
+    work: TransformBuffers,
+    rank: SortBuffers,
     values: np.ndarray,
     baseline: np.ndarray,
     kept: np.ndarray,
@@ -225,15 +233,15 @@ def largest_coefficients(
     guess = math.inf
     for first in range(0, len(values), LANES):
         floor, guess = guess if len(found) > _SMALL_TREE else 0.0, math.inf
-        transform(plan, work, values, first, baseline, floor)
-        listed = _list_flagged(plan, work.flags, rank)
+        transform(tiling, work, values, first, baseline, floor)
+        listed = _list_flagged(tiling, work.flags, rank)
         lanes = min(LANES, len(values) - first)
         for lane in range(lanes):
-            count = _rank_lane(plan, work, rank, listed, lane, floor, want)
+            count = _rank_lane(tiling, work, rank, listed, lane, floor, want)
             tick, unit = first + lane, totals[UNIT, lane]
             for place in range(min(k, count)):
                 task = rank.tasks[place]
-                kept[tick, place] = plan.node_of[task]
+                kept[tick, place] = tiling.node_of[task]
                 kept_values[tick, place], found[task, lane] = found[task, lane] * unit, 0.0
             for place in range(count, k):
                 kept[tick, place], kept_values[tick, place] = -1, 0.0

@@ -6,17 +6,18 @@ It rounds as the kernels do, step for step, so no result depends on which of the
 import numpy as np
 
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.ranking import UNDERFLOW
+from streamcube.reduction.tiling import tiling_of
+from streamcube.reduction.top_k import UNDERFLOW
 
 LARGEST_VALUE = 1e100
 """Squares of larger values may overflow, which is left to the kernels."""
 
 
 def largest_coefficients(
-    tree: Tree, node_of: np.ndarray, values: np.ndarray, k: int
+    tree: Tree, values: np.ndarray, k: int, baseline: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What the kernel of this name fills. `node_of` is the order in which it adds squares."""
-    mean, present, found = _transform(tree, values)
+    """The kept nodes, their coefficients and the summary, as the kernel of this name fills them."""
+    mean, present, found = _transform(tree, values - baseline if len(baseline) else values)
     unit = 1 / np.sqrt(np.maximum(present, 1))[:, None]
     coefficients = found * unit
     order = np.argsort(-np.abs(coefficients), axis=1, kind="stable")[:, : k + 1]
@@ -26,7 +27,7 @@ def largest_coefficients(
     kept, dropped_max = np.ascontiguousarray(ranked[:, :k]), np.abs(ranked[:, k])
 
     np.put_along_axis(found, order[:, :k], 0.0, axis=1)
-    squares = np.nan_to_num(found[:, node_of] ** 2)
+    squares = np.nan_to_num(found[:, tiling_of(tree).node_of] ** 2)  # in the kernel's order
     whole = squares.shape[1] // 4 * 4
     a, b, c, d = (squares[:, first:whole:4] for first in range(4))
     terms = (np.zeros(len(values)), (a + b) + (c + d), squares[:, whole:])

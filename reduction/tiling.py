@@ -4,7 +4,7 @@ Leaves are cut into tiles. The nodes that lie within a tile are computed togethe
 and a last tile without leaves holds the nodes that span several. A node's place in this order is
 its *task*. Means live in rows: a tile's leaves, then its nodes (both reused by the next tile), then
 the means that tiles *export* to the last one, then the last tile's nodes. The root's row is last.
-A tile's first tasks are its *twins*, the nodes of just two leaves, which can be read in place.
+A tile's first tasks are its *pairs*, the nodes of just two leaves, which can be read in place.
 """
 
 import math
@@ -17,10 +17,10 @@ from streamcube.reduction.compiling import compiled_or_plain, entry
 from streamcube.reduction.hierarchy import SECONDS_PER_NODE, Tree
 
 TILE = 512
-LEAF, TASK, EXPORT, ROW, TWINS = range(5)
+LEAF, TASK, EXPORT, ROW, PAIRS = range(5)
 
 
-class Schedule(NamedTuple):
+class Tiling(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     """Per task: the rows of the means of its two sides."""
@@ -30,30 +30,30 @@ class Schedule(NamedTuple):
     exports: np.ndarray
     """The row that each export is copied from."""
     tiles: np.ndarray
-    """Each tile's first LEAF, TASK and EXPORT, its first task's ROW, and its number of TWINS."""
+    """Each tile's first LEAF, TASK and EXPORT, its first task's ROW, and its number of PAIRS."""
     singles: np.ndarray
-    """From each tile's first leaf on: the rows of its leaves that are in no twin."""
+    """From each tile's first leaf on: the rows of its leaves that are in no pair."""
     task_of: np.ndarray
     node_of: np.ndarray
 
 
-_SCHEDULES: WeakKeyDictionary[Tree, Schedule] = WeakKeyDictionary()
+_TILINGS: WeakKeyDictionary[Tree, Tiling] = WeakKeyDictionary()
 
 
-def schedule(tree: Tree) -> Schedule:
-    """The tree's schedule, which is kept for as long as the tree is."""
-    if tree not in _SCHEDULES:
-        _SCHEDULES[tree] = _build(tree)
-    return _SCHEDULES[tree]
+def tiling_of(tree: Tree) -> Tiling:
+    """The tree's tiling, which is kept for as long as the tree is."""
+    if tree not in _TILINGS:
+        _TILINGS[tree] = _build(tree)
+    return _TILINGS[tree]
 
 
-def _build(tree: Tree) -> Schedule:
+def _build(tree: Tree) -> Tiling:
     nodes = tree.leaves - 1
     left, right, task_of, node_of = np.empty((4, nodes), np.uint32)
     share, scale = np.empty((2, nodes))
     exports, singles = np.empty((2, tree.leaves), np.uint32)
     tiles = np.zeros((nodes // TILE + 3, 5), np.int64)
-    plan = Schedule(left, right, share, scale, exports, tiles, singles, task_of, node_of)
+    tiling = Tiling(left, right, share, scale, exports, tiles, singles, task_of, node_of)
     tile_of = np.empty(2 * nodes + 1, np.uint32)
     seconds = nodes * SECONDS_PER_NODE
     compiled_or_plain(_count, seconds)(tree.start, tree.stop, tree.children, tile_of, tiles)
@@ -62,12 +62,12 @@ def _build(tree: Tree) -> Schedule:
     tiles[:, ROW] = TILE
     tiles[-2, ROW] = 2 * TILE + tiles[-1, EXPORT]
     fill = compiled_or_plain(_fill, seconds)
-    fill(plan, tree.start, tree.middle, tree.stop, tree.children, tile_of, tiles.copy())
+    fill(tiling, tree.start, tree.middle, tree.stop, tree.children, tile_of, tiles.copy())
     if tree.leaves == 1:
         singles[0] = exports[0] = 0
     elif tree.leaves <= TILE:
         exports[0] = TILE + nodes - 1
-    return plan._replace(exports=exports[: tiles[-1, EXPORT]])
+    return tiling._replace(exports=exports[: tiles[-1, EXPORT]])
 
 
 @entry
@@ -78,7 +78,7 @@ def _count(
     tile_of: np.ndarray,
     tiles: np.ndarray,
 ) -> None:
-    """Find each slot's tile; count a tile's twins in its row, its tasks and exports in the next."""
+    """Find each slot's tile; count a tile's pairs in its row, its tasks and exports in the next."""
     nodes, last = len(start), len(tiles) - 2
     for leaf in range(nodes + 1):
         tile_of[nodes + leaf] = leaf // TILE
@@ -90,7 +90,7 @@ def _count(
                 if tile_of[children[node, side]] != last:
                     tiles[tile_of[children[node, side]] + 1, EXPORT] += 1
         elif stop[node] - start[node] == 2:
-            tiles[tile, TWINS] += 1
+            tiles[tile, PAIRS] += 1
         tile_of[node] = tile
         tiles[tile + 1, TASK] += 1
     if last == 1:  # The only tile exports the root.
@@ -99,7 +99,7 @@ def _count(
 
 @entry
 def _fill(
-    plan: Schedule,
+    tiling: Tiling,
     start: np.ndarray,
     middle: np.ndarray,
     stop: np.ndarray,
@@ -107,17 +107,17 @@ def _fill(
     tile_of: np.ndarray,
     free: np.ndarray,
 ) -> None:
-    """`free`, a copy of the tiles, tracks each one's next single, task, export and twin."""
-    left, right, share, scale, exports, tiles, singles, task_of, node_of = plan
+    """`free`, a copy of the tiles, tracks each one's next single, task, export and pair."""
+    left, right, share, scale, exports, tiles, singles, task_of, node_of = tiling
     nodes, last = len(start), len(tiles) - 2
     for tile in range(last):
-        free[tile, TASK] += tiles[tile, TWINS]
-        free[tile, TWINS] = free[tile, TASK] - 1
+        free[tile, TASK] += tiles[tile, PAIRS]
+        free[tile, PAIRS] = free[tile, TASK] - 1
     for node in range(nodes - 1, -1, -1):
         size = stop[node] - start[node]
-        kind = TWINS if size == 2 and tile_of[node] != last else TASK
+        kind = PAIRS if size == 2 and tile_of[node] != last else TASK
         task = free[tile_of[node], kind]
-        free[tile_of[node], kind] += -1 if kind == TWINS else 1  # So twins read memory forwards.
+        free[tile_of[node], kind] += -1 if kind == PAIRS else 1  # So pairs read memory forwards.
         task_of[node], node_of[task] = task, node
         for side in range(2):
             child = children[node, side]
@@ -126,7 +126,7 @@ def _fill(
                 row = tiles[tile, ROW] + task_of[child] - tiles[tile, TASK]
             else:
                 row = (child - nodes) % TILE
-                if kind != TWINS:
+                if kind != PAIRS:
                     singles[free[tile, LEAF]] = row
                     free[tile, LEAF] += 1
             if tile != tile_of[node]:

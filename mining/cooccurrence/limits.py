@@ -1,4 +1,4 @@
-"""What the kernels are asked for, and how they end."""
+"""The limits that a search is given, and the ways in which it can end."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ FINISHED, TOO_MANY, TOO_LONG = range(3)
 NEVER = -(2**62)
 
 
-class Rules(NamedTuple):
+class Limits(NamedTuple):
     within: int
     period: int
     min_streams: int
@@ -18,4 +18,4 @@ class Rules(NamedTuple):
     max_steps: int
     """The most sets that may be visited for one first item."""
     since: int = NEVER
-    """Only witnesses that end from here on are reported."""
+    """Only best spans that end from here on are reported."""
