@@ -15,6 +15,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import is_jitted
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.reduction.compiling import entry, inlined
@@ -76,7 +77,8 @@ def scan(body: bytes, *, version: int, most: int) -> Scan:
 
 def is_ready(version: int) -> bool:
     """Whether the kernels are loaded, which takes seconds if they must be compiled."""
-    return bool(_scan.signatures and (version == 1 or _find_symbols.signatures))
+    kernels = [_scan] if version == 1 else [_scan, _find_symbols]
+    return all(kernel.signatures for kernel in kernels if is_jitted(kernel))
 
 
 def _checked(count: int, version: int) -> int:
