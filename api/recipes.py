@@ -95,9 +95,8 @@ def start(engine: Engine, source: str, argument: Any, *, confined: bool) -> Reci
 
 
 def extend(engine: Engine, recipe: Recipe, name: str, arguments: dict[str, Any]) -> Recipe:
-    """Carry out one more call."""
+    """Carry out one more call, whose arguments fit the step's signature."""
     step = _step_of(recipe, name)
-    bind_arguments(name, step.signature, (), arguments)
     if step.planning:
         with engine.reading(None) as session:
             spec = step.build(session, recipe.spec, **arguments)
@@ -125,8 +124,10 @@ def follow_step(engine: Engine, recipe: Recipe, written: Any) -> Recipe:
     if not isinstance(written, dict) or [type(value) for value in written.values()] != [dict]:
         raise StreamCubeError(_STEPS_ARE)
     ((name, given),) = written.items()
+    signature = _step_of(recipe, name).signature
+    bind_arguments(name, signature, (), given)
     arguments = _selection(given) if name == "sel" else dict(given)
-    for key, parameter in _step_of(recipe, name).signature.parameters.items():
+    for key, parameter in signature.parameters.items():
         takes_slice = key == "time" or slice in get_args(parameter.annotation)
         if takes_slice and isinstance(ends := given.get(key), dict) and set(ends) <= {"from", "to"}:
             arguments[key] = slice(ends.get("from"), ends.get("to"))
