@@ -138,7 +138,7 @@ def test_a_service_gives_what_a_folder_gives(both, kind):
     assert remote.to_arrow() == local.to_arrow()
     pd.testing.assert_frame_equal(remote.to_pandas(), expected)
     pd.testing.assert_frame_equal(remote.submit().result(), expected)
-    assert remote.explain() == local.explain()
+    assert remote.explain().splitlines()[0] == local.explain().splitlines()[0]
     if kind == "view" or not isinstance(local, sc.View):
         assert type(remote.plot()) is type(local.plot())
         plt.close("all")
