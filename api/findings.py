@@ -1,9 +1,8 @@
 """The results of the miners of views, each with its picture."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from streamcube.backends.protocol import operation
@@ -11,16 +10,17 @@ from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.spec import DerivedEvents, EventsSpec
-from streamcube.cube.plan import check_fits, plan_of
+from streamcube.cube.plan import plan_of
 from streamcube.cube.store.store import Session
-from streamcube.cube.tasks import batches
 from streamcube.cube.views.coefficients import CoefficientsSpec
 from streamcube.cube.views.view_plan import ViewPlan
 from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.mined_view import MinedView
-from streamcube.queries import Query, add_step
+from streamcube.mining.notable.spec import NotableSpec
+from streamcube.mining.whole import series_cells
+from streamcube.queries import Query, add_step, query_of
 from streamcube.recipes import Recipe
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
     from streamcube.mining.miners import correlate, lags
     from streamcube.step_types import giving, giving_self
-
-_VALUES_AT_ONCE = 1 << 22
 
 
 class Coefficients(Query[CoefficientsSpec], spec=CoefficientsSpec):
@@ -126,18 +124,28 @@ class LagCorrelations(Query[LagSpec], spec=LagSpec):
         return plot_pair(cells, own, ax)
 
 
+class Notable(Query[NotableSpec], spec=NotableSpec):
+    """The rows of another miner that chance, a cycle or drift does not explain."""
+
+    def plot(self) -> Any:
+        """Its miner's picture of these rows; for leads and patterns, of the strongest one."""
+        from streamcube.plots.axes import empty_plot
+
+        if (rows := self.to_pandas()).empty:
+            return empty_plot(None, "Nothing is notable")
+        recipe = replace(self._recipe, steps=self._recipe.steps[:-1], spec=self._spec.search)
+        search = query_of(self._backend, recipe)
+        if "leader" in rows:
+            return search.plot(pair=tuple(rows.loc[rows["r"].abs().idxmax(), "leader":"follower"]))
+        return search.plot(rows["items"][0]) if "items" in rows else type(search).plot(self)
+
+
 @operation("/query/pair", "query", documented=False)
 def pair_cells(engine: Engine, query: Recipe, a: Any, b: Any) -> pa.Table:
     """The cells of two of the series that a query of lags compares, a column each."""
     spec = query.spec_of(LagSpec).view
     with engine.reading(Entry("query", query=spec)) as session:
-        view = MinedView(session, spec)
-        rows, positions = [view.series.find(str(a)), view.series.find(str(b))], view.positions
-        check_fits(len(positions), 256, "Select less time to plot.")
-        parts = batches(positions, _VALUES_AT_ONCE // len(view.series))
-        values = np.hstack([view.stretch(part).read()[rows] for part in parts])
-        times = pd.to_datetime(view.axis.time(np.array(positions)), unit="us", utc=True)
-        cells = pd.DataFrame(values.T, times.tz_convert(session.snapshot.schema.zone), [a, b])
+        cells = series_cells(MinedView(session, spec), [a, b])
     return pa.Table.from_pandas(cells)
 
 

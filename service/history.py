@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ _FOLDERS = re.compile(r"(?<![\w/:.])/(?:[^/\s]+/)+")
 
 
 def shown_history(cube: Cube) -> pd.DataFrame:
-    jobs, folder = cube.jobs(), cube._store.folder
+    jobs, folder = cube.jobs(), Path(cube.info()["path"])
     jobs["error"] = jobs["error"].str.replace(str(folder), folder.name)
     of_files = jobs["kind"].isin(["ingest", "backup"])
     failed = jobs.loc[of_files & jobs["error"].notna(), ["description", "error"]]

@@ -103,7 +103,9 @@ def assert_same_rows(found, expected):
         return pd.DataFrame(columns).sort_values(keys, ignore_index=True)
 
     def plain_column(column):
-        return column.astype(float) if pd.api.types.is_float_dtype(column) else column.map(str)
+        if pd.api.types.is_float_dtype(column):
+            return column.astype(float)
+        return column.map(str).where(column.notna(), "null")
 
     assert len(expected), "The example gives no rows on this cube."
     pd.testing.assert_frame_equal(plain(found), plain(expected), rtol=1e-7, check_dtype=False)

@@ -7,10 +7,9 @@ import pandas as pd
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.heat_map import RowsQuestion
-from streamcube.service.dashboard.members import Path
-from streamcube.service.dashboard.scope import Scope
-from streamcube.service.dashboard.wire import Answer, micros, records, time_slice
+from streamcube.service.dashboard.encoding import Json, records, time_slice
+from streamcube.service.dashboard.viewport import RowsParams, Viewport
+from streamcube.service.regions import Path
 
 MOST_CELLS = 3_000_000
 _MOST_COLUMNS = 2000
@@ -18,30 +17,28 @@ _FEWEST_COLUMNS = 96
 _LOOK_BACK = 768
 _MOST_PEERS = 2000
 _SHOWN = 500
+_Method = Literal["history", "peers", "health"]
 
 
-class AnomalyQuestion(RowsQuestion):
-    method: Literal["history", "peers", "health"] = "history"
+class AnomalyParams(RowsParams):
+    method: _Method = "history"
 
 
-def anomalies(cube: Cube, question: AnomalyQuestion) -> Answer:
+def anomalies(cube: Cube, params: AnomalyParams) -> Json:
     """Strongest first. `rows` are the places of the first and last row that an episode touches."""
-    scope = Scope(cube, question)
-    rows = scope.rows_between(question.first_row, question.last_row)
+    port = Viewport(cube, params)
+    rows = port.rows_between(params.first_row, params.last_row)
     if not rows:
         return {"window": None, "total": 0, "episodes": []}
-    episodes, grid = _episodes(scope, question.method)
-    starts = micros(episodes["start_time"])
-    stops = grid.start(grid.index(micros(episodes["end_time"])) + 1)
-    named, places = scope.members.by_name, _places(rows)
+    episodes, grid = _episodes(port, params.method)
+    named, places = port.regions.by_name, _places(rows)
     paths = [named.get(name, ()) for name in episodes["region"]]
-    episodes = episodes.drop(columns=["start_time", "end_time"]).assign(
-        start=starts / 1000,
-        end=stops / 1000,
+    episodes = port.with_edges(episodes, grid.step).assign(
         path=pd.Series(paths, dtype=object),
-        rows=pd.Series([places.get(path[: scope.depth]) for path in paths], dtype=object),
+        rows=pd.Series([places.get(path[: port.depth]) for path in paths], dtype=object),
     )
-    shown = episodes["rows"].notna() & (starts < scope.span.stop) & (stops > scope.span.start)
+    start, end = (time / 1000 for time in port.span)
+    shown = episodes["rows"].notna() & (episodes["start"] < end) & (episodes["end"] > start)
     strongest = episodes[shown].sort_values("score", key=abs, ascending=False, kind="stable")
     return {
         "window": str(grid.step),
@@ -50,18 +47,17 @@ def anomalies(cube: Cube, question: AnomalyQuestion) -> Answer:
     }
 
 
-def _episodes(scope: Scope, method: str) -> tuple[pd.DataFrame, Grid]:
+def _episodes(port: Viewport, method: _Method) -> tuple[pd.DataFrame, Grid]:
     """Judged with some time ahead and, if affordable, with the rest of the cube for company."""
-    schema, view = scope.snapshot.schema, scope.cube[scope.measure]
-    series = len(scope.snapshot.measures[scope.measure].series)
+    view, series = port.cube[port.measure], len(port.regions.series)
     if series > _MOST_PEERS:
-        view = view.sel(**scope.members.selecting([scope.region]))
-        series = len(scope.rows(len(scope.levels)))
+        view = view.sel(**port.regions.selecting([port.region]))
+        series = len(port.rows(len(port.levels)))
     columns = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, MOST_CELLS // series))
-    grid = Grid(scope.window(columns), schema.zone)
+    grid = Grid(port.window(columns), port.catalog.zone)
     ahead = min(_LOOK_BACK, columns // 2) * grid.step.nominal
-    start = max(scope.span.start - ahead, grid.ceil(scope.snapshot.expired_before))
-    span = grid.widen(Span(min(start, scope.span.stop - 1), scope.span.stop))
+    start = max(port.span.start - ahead, grid.ceil(port.catalog.expired_before))
+    span = grid.widen(Span(min(start, port.span.stop - 1), port.span.stop))
     cells = view.sel(time=time_slice(span)).rollup(window=str(grid.step))
     return cells.anomalies(method=method).to_pandas(), grid
 

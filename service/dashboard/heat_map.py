@@ -1,14 +1,15 @@
 """Regions against time, in no more cells than the screen can show."""
 
 from itertools import groupby, pairwise, takewhile
+from operator import itemgetter
 
 import numpy as np
 from pydantic import Field
 
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.members import Members, Path
-from streamcube.service.dashboard.scope import Question, Scope
-from streamcube.service.dashboard.wire import Answer, packed
+from streamcube.service.dashboard.encoding import Json, packed
+from streamcube.service.dashboard.viewport import RowsParams, Viewport
+from streamcube.service.regions import Path, Regions
 
 MOST_CELLS = 8_000_000
 """Computed for one map, before its rows are binned."""
@@ -17,38 +18,33 @@ _ROOM_FOR_CHOSEN_WINDOW = 4
 _EXTREMES = {"min": np.fmin, "max": np.fmax}
 
 
-class RowsQuestion(Question):
-    first_row: str | None = None
-    last_row: str | None = None
-
-
-class MapQuestion(RowsQuestion):
+class MapParams(RowsParams):
     columns: int = Field(400, ge=8, le=2000)
     rows: int = Field(256, ge=1, le=1200)
 
 
-def heat_map(cube: Cube, question: MapQuestion) -> Answer:
-    scope = Scope(cube, question)
-    rows = scope.rows_between(question.first_row, question.last_row)
+def heat_map(cube: Cube, params: MapParams) -> Json:
+    port = Viewport(cube, params)
+    rows = port.rows_between(params.first_row, params.last_row)
     affordable = max(_FEWEST_COLUMNS, MOST_CELLS // max(1, len(rows)))
-    most = min(_ROOM_FOR_CHOSEN_WINDOW * question.columns, affordable)
-    columns = scope.columns(min(question.columns, affordable), most)
-    scope.note_merged_tags(rows)
+    most = min(_ROOM_FOR_CHOSEN_WINDOW * params.columns, affordable)
+    columns = port.columns(min(params.columns, affordable), most)
+    port.note_merged_tags(rows)
     answer = {
         **columns.described(),
-        "level": scope.levels[scope.depth - 1],
-        "latest": [end / 1000 for end in scope.latest.span],
-        "extent": [end / 1000 for end in scope.snapshot.extent(scope.measure)],
-        "notes": scope.notes,
+        "level": port.levels[port.depth - 1],
+        "latest": [end / 1000 for end in port.latest.span],
+        "extent": [end / 1000 for end in port.latest.extent],
+        "notes": port.notes,
         "rows": [],
     }
     if not rows:
         return answer
-    edges = bin_edges(rows, question.rows)
-    values, *errors = (_binned(layer, edges, question.agg) for layer in scope.cells(rows, columns))
+    edges = bin_edges(rows, params.rows)
+    values, *errors = (_binned(layer, edges, params.agg) for layer in port.cells(rows, columns))
     return answer | {
-        "rows": [_described(scope.members, rows[start:stop]) for start, stop in pairwise(edges)],
-        "combined": question.agg if question.agg in _EXTREMES else "mean",
+        "rows": [_described(port.regions, rows[start:stop]) for start, stop in pairwise(edges)],
+        "combined": params.agg if params.agg in _EXTREMES else "mean",
         "values": packed(values),
         "errors": packed(errors[0]) if errors else None,
     }
@@ -56,8 +52,10 @@ def heat_map(cube: Cube, question: MapQuestion) -> Answer:
 
 def bin_edges(rows: list[Path], most: int) -> list[int]:
     """Cuts the rows into at most so many runs, which keep within the finest regions that fit."""
-    for depth in range(len(rows[0]), -1, -1):
-        sizes = np.array([len(list(run)) for _, run in groupby(row[:depth] for row in rows)])
+    if len(rows) <= most:
+        return list(range(len(rows) + 1))
+    for depth in reversed(range(len(rows[0]))):
+        sizes = np.array([len(list(run)) for _, run in groupby(rows, itemgetter(slice(depth)))])
         if len(sizes) <= most:
             break
     length = -(-len(rows) // most)
@@ -81,11 +79,11 @@ def _binned(cells: np.ndarray, edges: list[int], agg: str) -> np.ndarray:
         return sums / np.add.reduceat(present, edges[:-1], dtype=np.int32)
 
 
-def _described(members: Members, run: list[Path]) -> Answer:
+def _described(regions: Regions, run: list[Path]) -> Json:
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(run[0], run[-1], strict=True))
     return {
         "path": [label for label, _ in shared],
-        "first": members.name(run[0]),
-        "last": members.name(run[-1]),
+        "first": regions.name(run[0]),
+        "last": regions.name(run[-1]),
         "count": len(run),
     }

@@ -4,12 +4,12 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.cube.timeline.spans import FOREVER, Span, hull
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.wire import micros, time_slice
+from streamcube.service.dashboard.catalog import Catalog
+from streamcube.service.dashboard.encoding import micros, time_slice
 from streamcube.service.resolution import window_for
 
 MOST_READINGS = 20_000_000
@@ -23,6 +23,8 @@ class Latest(NamedTuple):
     span: Span
     spacing: float
     """Microseconds from one reading of a series to its next, on average."""
+    extent: Span
+    """All of the measure's time, also before these readings."""
 
 
 class _Piece(NamedTuple):
@@ -33,17 +35,15 @@ class _Piece(NamedTuple):
     """Whether its readings may lie well inside its ends."""
 
 
-def _readable(snapshot: Snapshot, measure: str) -> Span:
-    """From the first reading that has not expired to the last."""
-    return snapshot.extent(measure) & Span(snapshot.expired_before, FOREVER)
-
-
-def latest_readings(cube: Cube, snapshot: Snapshot, measure: str) -> Latest:
+def latest_readings(cube: Cube, catalog: Catalog, measure: str, series: int) -> Latest:
     """At most about `MOST_READINGS`, and nothing that a long silence sets apart from them."""
-    pieces = _newest_files(snapshot, measure)
+    coverage, ticks = cube.coverage(measure), catalog.ticks
+    starts, stops = micros(coverage["start_time"]), micros(coverage["end_time"]) + 1
+    spans = list(map(Span, starts.tolist(), stops.tolist()))
+    extent = hull(spans)
+    pieces = _newest_chunks(catalog, spans, coverage["readings"].tolist())
     if not pieces:
-        return Latest(snapshot.extent(measure), 0)
-    ticks = snapshot.schema.ticks
+        return Latest(extent, 0, extent)
     long_gap = min(_LONG_GAP_TICKS * ticks.step.nominal, 366 * DAY)
     for _ in range(_MOST_ROUNDS):
         least = max(long_gap, (pieces[-1].stop - pieces[0].start) // 4)
@@ -60,27 +60,27 @@ def latest_readings(cube: Cube, snapshot: Snapshot, measure: str) -> Latest:
         for end in (pieces[0], pieces[-1])
     )
     span = ticks.widen(Span(first[0].start, last[-1].stop))
-    each = sum(piece.readings for piece in pieces) / len(snapshot.measures[measure].series)
-    return Latest(span, (span.stop - span.start) / each)
+    each = sum(piece.readings for piece in pieces) / series
+    return Latest(span, (span.stop - span.start) / each, extent)
 
 
-def _newest_files(snapshot: Snapshot, measure: str) -> list[_Piece]:
+def _newest_chunks(catalog: Catalog, spans: list[Span], counts: list[int]) -> list[_Piece]:
     """Readings far ahead of the clock count only where there are no others."""
-    kept = _readable(snapshot, measure)
-    plausible = kept & Span(-FOREVER, snapshot.newest + 1)
+    kept = hull(spans) & Span(catalog.expired_before, FOREVER)
+    plausible = kept & Span(-FOREVER, catalog.newest + 1)
     pieces: list[_Piece] = []
     total = 0
-    for file in reversed(snapshot.files_of("readings", measure)):
-        span = file.span & (kept if plausible.empty else plausible)
-        if not span.empty and (not pieces or total + file.rows <= MOST_READINGS):
-            pieces.append(_Piece(*span, file.rows))
-        total += 0 if span.empty else file.rows
+    for span, count in zip(reversed(spans), reversed(counts), strict=True):
+        span &= kept if plausible.empty else plausible
+        if not span.empty and (not pieces or total + count <= MOST_READINGS):
+            pieces.append(_Piece(*span, count))
+        total += 0 if span.empty else count
     return pieces[::-1]
 
 
 @lru_cache(maxsize=64)
 def _parts(cube: Cube, ticks: Grid, measure: str, piece: _Piece) -> list[_Piece]:
-    """Where in a file's span its readings lie. Remembered, since a live map asks again."""
+    """Where in a chunk's span its readings lie. Remembered, since a live map asks again."""
     window = window_for(ticks.step, piece.stop - piece.start, _PARTS)
     view = cube[measure].sel(time=time_slice(Span(piece.start, piece.stop)))
     counts = view.rollup(by=[], window=str(window), agg="count").to_pandas()

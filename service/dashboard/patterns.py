@@ -9,11 +9,11 @@ from streamcube.cube.wording import counted
 from streamcube.cubes import Cube
 from streamcube.events import EventLog
 from streamcube.service.dashboard.anomalies import MOST_CELLS
-from streamcube.service.dashboard.catalog import snapshot_of
-from streamcube.service.dashboard.scope import Question, Scope
-from streamcube.service.dashboard.wire import Answer, micros, plain, records, time_slice
-from streamcube.service.event_logs import beyond_chance, newest_events
+from streamcube.service.dashboard.catalog import catalog_of
+from streamcube.service.dashboard.encoding import Json, jsonable, micros, records, time_slice
+from streamcube.service.dashboard.viewport import ViewParams, Viewport
 from streamcube.service.resolution import round_duration
+from streamcube.service.searches import newest_events, notable_rows, witness_events
 
 MOST_EVENTS = 200_000
 _MOST_PATTERNS = 5000
@@ -25,32 +25,32 @@ _SHOWN = 100
 _EVENTS_DRAWN = 200
 
 
-class PatternQuestion(BaseModel):
+class PatternParams(BaseModel):
     log: str | None = Field(None, description="Without one: which measures go wrong together.")
     within: str | None = None
     period: str | None = None
     min_streams: int | None = Field(None, ge=1)
 
 
-def patterns(cube: Cube, question: PatternQuestion) -> Answer:
-    if question.log is None and len(snapshot_of(cube).measures) < 2:
+def patterns(cube: Cube, params: PatternParams) -> Json:
+    if params.log is None and len(catalog_of(cube).measures) < 2:
         note = "It takes two measures for their anomalies to come together."
         return {"events": 0, "notes": [note], "total": 0, "found": []}
     notes: list[str] = []
     usual: Duration | None = None
-    if question.log is None:
+    if params.log is None:
         log, usual = _anomalies(cube, notes)
     else:
-        log, notes = newest_events(cube, question.log, MOST_EVENTS)
+        log, notes = newest_events(cube, params.log, MOST_EVENTS)
     events = log.to_pandas()
     answer = {"events": len(events), "notes": notes, "total": 0, "found": []}
     if events.empty:
         return answer
     gap = _usual_gap(events)
     nears = [usual] if usual else [round_duration(gap / _TIGHTER), round_duration(gap)]
-    for within in [question.within] if question.within else dict.fromkeys(map(str, nears)):
-        period = question.period or _whole_time(events, within)
-        least, found, by_chance = _search(log, events, question, within, period)
+    for within in [params.within] if params.within else dict.fromkeys(map(str, nears)):
+        period = params.period or _whole_time(events, within)
+        least, found, by_chance = _search(log, events, params, within, period)
         if len(found):
             break
     if by_chance:
@@ -64,36 +64,39 @@ def patterns(cube: Cube, question: PatternQuestion) -> Answer:
         "min_streams": least,
         "total": len(found),
         "found": [
-            plain(pattern) | {"events": _witness(events, pattern)}
-            for pattern in found.head(_SHOWN).to_dict("records")
+            jsonable(row) | {"events": records(witness_events(events, row).head(_EVENTS_DRAWN))}
+            for row in found.head(_SHOWN).to_dict("records")
         ],
     }
 
 
 def _search(
-    log: EventLog, events: pd.DataFrame, question: PatternQuestion, within: str, period: str
+    log: EventLog, events: pd.DataFrame, params: PatternParams, within: str, period: str
 ) -> tuple[int, pd.DataFrame, int]:
     """The first try that finds enough; or the last that found more, ahead of one that overflows.
 
     Gives its least streams, its patterns, and how many others it put down to chance.
     """
-    given, best = question.min_streams, None
+    given, best = params.min_streams, None
     for least in [given] if given else _fewer_and_fewer(events["stream"].nunique()):
         query = log.cooccurrences(
             within=within, period=period, min_streams=least, max_patterns=_MOST_PATTERNS
         )
         try:
-            found = every = query.to_pandas()
+            if params.log is None or given:
+                found, by_chance = query.to_pandas(), 0
+            else:
+                found, left_out = notable_rows(query)
+                by_chance = int(left_out.sum())
         except StreamCubeError:
             if best is None:
                 raise
             break
-        if question.log is not None and not given:
-            found = beyond_chance(every, events, within, period, least)
         if best is None or len(found) > len(best[1]):
-            best = least, found, len(every) - len(found)
+            best = least, found, by_chance
         # Fewer streams would only add to what chance explains.
-        if len(found) >= _ENOUGH or (len(found) and least <= 2) or len(every) > _MOST_PATTERNS / 10:
+        is_crowded = len(found) + by_chance > _MOST_PATTERNS / 10
+        if len(found) >= _ENOUGH or (len(found) and least <= 2) or is_crowded:
             break
     assert best is not None
     return best
@@ -115,22 +118,13 @@ def _usual_gap(events: pd.DataFrame) -> float:
 
 def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:
     """An event for each anomaly, seen in its region; and how near is together."""
-    snapshot = snapshot_of(cube)
-    sizes = pd.Series({name: len(m.series) for name, m in snapshot.measures.items()}, dtype=int)
-    sizes = sizes.sort_values(ascending=False, kind="stable")
+    sizes = catalog_of(cube).measures["series"].sort_values(ascending=False, kind="stable")
     taken = sizes.iloc[: max(2, (sizes.cumsum() <= _MOST_SERIES).sum())].head(20)
     if len(taken) < len(sizes):
         notes.append(f"Only the {len(taken)} largest of {len(sizes)} measures were searched.")
-    scope = Scope(cube, Question(measure=taken.index[0]))
+    port = Viewport(cube, ViewParams(measure=taken.index[0]))
     columns = min(1000, max(96, MOST_CELLS // taken.sum()))
-    window = scope.window(int(columns))
-    view = cube[list(taken.index)].sel(time=time_slice(scope.span)).rollup(window=str(window))
+    window = port.window(int(columns))
+    view = cube[list(taken.index)].sel(time=time_slice(port.span)).rollup(window=str(window))
     log = view.anomalies().events(stream="region", item="measure")
     return log, round_duration(3 * window.nominal)
-
-
-def _witness(events: pd.DataFrame, pattern: Answer) -> list[Answer]:
-    """The pattern's first events in the streams and time of its witness."""
-    seen = events.loc[events["time"].between(pattern["start_time"], pattern["end_time"])]
-    seen = seen[seen["item"].isin(pattern["items"]) & seen["stream"].isin(pattern["streams"])]
-    return records(seen.head(_EVENTS_DRAWN))

@@ -3,114 +3,82 @@
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.heat_map import RowsQuestion
-from streamcube.service.dashboard.members import Members
-from streamcube.service.dashboard.scope import Scope
-from streamcube.service.dashboard.wire import Answer, packed
+from streamcube.service.dashboard.encoding import Json, packed
+from streamcube.service.dashboard.viewport import Columns, RowsParams, Viewport
 
 MOST_CELLS = 16_000_000
 _MOST_COLUMNS = 8000
-_LEAST_OVERLAP = 4
 _SHOWN = 6
-_ROUNDING = 1e-13
 
 
-class BoxQuestion(RowsQuestion):
+class BoxParams(RowsParams):
     among: Literal["region", "measure", "everything"] = "measure"
     compare: Literal["values", "changes"] = "values"
 
 
-def related(cube: Cube, question: BoxQuestion) -> Answer:
+def related(cube: Cube, params: BoxParams) -> Json:
     """Ranks the other regions of the level by Pearson's r with the mean of the boxed rows.
 
     A box of single series is compared with the single series of other measures, tagged or not.
     """
-    scope = Scope(cube, question)
-    boxed = scope.rows_between(question.first_row, question.last_row)
+    port = Viewport(cube, params)
+    boxed = port.rows_between(params.first_row, params.last_row)
     if not boxed:
-        raise StreamCubeError(f"{scope.members.name(scope.region)} has no {scope.measure}.")
-    columns = scope.columns(400, _MOST_COLUMNS)
-    measures = scope.snapshot.measures if question.among == "everything" else []
-    within = scope.region if question.among == "region" else ()
-    members = {name: Members.of(scope.snapshot, name) for name in [scope.measure, *measures]}
-    is_finest = scope.depth == len(scope.levels)
-    candidates = {
-        measure: list(own.regions(len(own.levels) if is_finest else scope.depth, within))
-        for measure, own in members.items()
-    }
-    if (count := sum(map(len, candidates.values()))) * len(columns) > MOST_CELLS:
+        raise StreamCubeError(f"{port.regions.name(port.region)} has no {port.measure}.")
+    columns = port.columns(400, _MOST_COLUMNS)
+    if params.among == "everything":
+        view, sizes = cube.sel(), port.catalog.measures["series"]
+        if port.depth < len(port.levels):
+            sizes = sizes.clip(upper=len(port.regions_of(None).sizes(port.depth)))
+        count = sizes.sum()
+    else:
+        within = port.region if params.among == "region" else ()
+        view = cube[port.measure].sel(**port.regions.selecting([within]))
+        count = len(port.regions.sizes(port.depth, within))
+    if count * len(columns) > MOST_CELLS:
         raise StreamCubeError(
             f"{count:,} series over {len(columns):,} windows are too many to compare at once. "
             "Draw a narrower box, choose a higher level, or look in this region only."
         )
-    found: list[Answer] = []
-    compared = 0
-    view = scope.view(candidates[scope.measure], columns)
-    if len(candidates) > 1:
-        view = scope.rolled_up(cube.sel(), scope.depth, columns)
-    layers = scope.cells_by_measure(view, candidates, columns)
-    for (measure, rows), (cells, *_) in zip(candidates.items(), layers, strict=True):
-        if question.compare == "changes":
-            cells = np.diff(cells, prepend=np.nan)
-        is_boxed = np.zeros(len(rows), dtype=bool)
-        if measure == scope.measure:
-            is_boxed[rows.index(boxed[0]) :][: len(boxed)] = True
-            line = _mean(cells[is_boxed])
-        r, n = pearson(line, cells)
-        usable = np.flatnonzero(~np.isnan(r) & ~is_boxed)
-        compared += len(usable)
-        ranked = usable[np.argsort(-r[usable], kind="stable")]
-        found += [
-            {
-                "name": members[measure].name(rows[row]),
-                "path": rows[row],
-                "measure": measure,
-                "r": float(r[row]),
-                "n": int(n[row]),
-                "values": cells[row].copy(),
-            }
-            for row in dict.fromkeys([*ranked[:_SHOWN], *ranked[-_SHOWN:]])
-        ]
-    found.sort(key=lambda entry: -abs(entry["r"]))
+    view = port.rolled_up(view, port.depth, columns)
+    view = view.diff() if params.compare == "changes" else view
+    names = list(map(port.regions.name, boxed))
+    found = view.related(names, measure=port.measure).to_pandas()
+    sides = {"positive": found[found["r"] > 0], "negative": found[found["r"] < 0]}
+    shown = pd.concat(rows.head(_SHOWN) for rows in sides.values())
+    entries: dict[int, Json] = {}
+    for measure, rows in shown.groupby("measure"):
+        entries |= _entries(port, str(measure), rows, columns, params.compare)
+    line = pd.DataFrame(_compared(port.cells(boxed, columns)[0], params.compare)).mean()
     return {
         **columns.described(),
+        **{side: [entries[row] for row in rows.index[:_SHOWN]] for side, rows in sides.items()},
         "rows": len(boxed),
-        "values": packed(line),
-        "compared": compared,
-        "positive": _strongest([entry for entry in found if entry["r"] > 0]),
-        "negative": _strongest([entry for entry in found if entry["r"] < 0]),
-        "notes": scope.notes,
+        "values": packed(line.to_numpy()),
+        "compared": len(found),
+        "notes": port.notes,
     }
 
 
-def _strongest(found: list[Answer]) -> list[Answer]:
-    return [entry | {"values": packed(entry["values"])} for entry in found[:_SHOWN]]
+def _entries(
+    port: Viewport, measure: str, rows: pd.DataFrame, columns: Columns, compare: str
+) -> dict[int, Json]:
+    """These rows of one measure, each with its region and its cells."""
+    own = Viewport(port.cube, port.params.model_copy(update={"measure": measure, "region": []}))
+    depth = len(own.levels) if port.depth == len(port.levels) else port.depth
+    named = {own.regions.name(path): path for path in own.rows(depth)}
+    paths = [named[name] for name in rows["series"]]
+    cells = _compared(own.cells(paths, columns)[0], compare)
+    return {
+        row.Index: {"name": row.series, "measure": measure, "r": row.r, "n": row.n}
+        | {"path": path, "values": packed(values)}
+        for row, path, values in zip(rows.itertuples(), paths, cells, strict=True)
+    }
 
 
-def pearson(line: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's r with the line, over the cells that both have, and how many those are.
-
-    r is NaN where either is constant, or they share under half of the line's cells or under four.
-    """
-    least = max(_LEAST_OVERLAP, np.isfinite(line).sum() / 2)
-    shared = np.isfinite(cells) & np.isfinite(line)
-    x, y = (_unit_deviations(np.where(shared, side, np.nan)) for side in (line, cells))
-    r, n = np.einsum("ij,ij->i", x, y), shared.sum(axis=1)
-    return np.where(n >= least, r.clip(-1, 1), np.nan), n
-
-
-def _unit_deviations(rows: np.ndarray) -> np.ndarray:
-    """Of length 1, with 0 for gaps; all NaN for a row that varies by no more than rounding."""
-    means = _mean(rows.T)[:, None]
-    deviations = np.nan_to_num(rows - means, copy=False)
-    largest = np.abs(deviations).max(axis=1, keepdims=True)
-    deviations /= np.where(largest > _ROUNDING * np.abs(means), largest, np.nan)
-    return deviations / np.linalg.norm(deviations, axis=1, keepdims=True)
-
-
-def _mean(cells: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return np.nansum(cells, axis=0) / (~np.isnan(cells)).sum(axis=0)
+def _compared(cells: np.ndarray, compare: str) -> np.ndarray:
+    return np.diff(cells, prepend=np.nan) if compare == "changes" else cells

@@ -11,9 +11,9 @@ from fastapi.responses import JSONResponse
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cubes import Cube
 from streamcube.service.dashboard import activity, anomalies, lines, pairs, patterns, related
-from streamcube.service.dashboard.catalog import outline, snapshot_of
-from streamcube.service.dashboard.heat_map import MapQuestion, heat_map
-from streamcube.service.dashboard.wire import Answer
+from streamcube.service.dashboard.catalog import catalog_of
+from streamcube.service.dashboard.encoding import Json
+from streamcube.service.dashboard.heat_map import MapParams, heat_map
 
 PREFIX = "/api/v1/dashboard"
 _STATIC = Path(__file__).with_name("static")
@@ -25,17 +25,17 @@ _MEDIA_TYPES = {
 }
 _AT_ONCE = 2
 _CLIENT_LEFT = 499
-_Answering = Callable[[Cube, Any], Answer]
-_ROUTES: dict[str, tuple[type, _Answering]] = {
-    "map": (MapQuestion, heat_map),
-    "related": (related.BoxQuestion, related.related),
-    "lines": (lines.LinesQuestion, lines.lines),
-    "anomalies": (anomalies.AnomalyQuestion, anomalies.anomalies),
-    "groups": (pairs.GroupQuestion, pairs.groups),
-    "lags": (pairs.LagQuestion, pairs.lags),
-    "patterns": (patterns.PatternQuestion, patterns.patterns),
-    "alerts": (activity.AlertQuestion, activity.alerts),
-    "jobs": (activity.JobQuestion, activity.jobs),
+_Page = Callable[[Cube, Any], Json]
+_ROUTES: dict[str, tuple[type, _Page]] = {
+    "map": (MapParams, heat_map),
+    "related": (related.BoxParams, related.related),
+    "lines": (lines.LinesParams, lines.lines),
+    "anomalies": (anomalies.AnomalyParams, anomalies.anomalies),
+    "groups": (pairs.GroupParams, pairs.groups),
+    "lags": (pairs.LagParams, pairs.lags),
+    "patterns": (patterns.PatternParams, patterns.patterns),
+    "alerts": (activity.AlertParams, activity.alerts),
+    "jobs": (activity.JobParams, activity.jobs),
 }
 
 
@@ -47,11 +47,11 @@ def router(cube: Cube) -> APIRouter:
         for path in _STATIC.rglob("*")
         if path.suffix in _MEDIA_TYPES
     }
-    turns = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def turn(request: Request) -> AsyncIterator[None]:
+    async def slot(request: Request) -> AsyncIterator[None]:
         """Open pages must not starve ingest, nor cost work for a zoom that is already over."""
-        async with turns:
+        async with slots:
             if await request.is_disconnected():
                 raise HTTPException(_CLIENT_LEFT)
             yield
@@ -70,20 +70,19 @@ def router(cube: Cube) -> APIRouter:
     @routes.get(f"{PREFIX}/outline")
     def changed_outline(since: int | None = None) -> Response:
         """Empty while the cube is still at version `since`, which makes polling cheap."""
-        snapshot = snapshot_of(cube)
-        if snapshot.version == since:
+        if cube.version == since:
             return Response(status_code=204)
-        return JSONResponse(outline(snapshot))
+        return JSONResponse(catalog_of(cube).outline())
 
     for name, (model, answer) in _ROUTES.items():
-        routes.get(f"{PREFIX}/{name}", dependencies=[Depends(turn)])(_route(cube, model, answer))
+        routes.get(f"{PREFIX}/{name}", dependencies=[Depends(slot)])(_route(cube, model, answer))
     return routes
 
 
-def _route(cube: Cube, model: Any, answer: _Answering) -> Callable[..., Response]:
-    def route(question: Annotated[model, Query()]) -> Response:
+def _route(cube: Cube, model: Any, answer: _Page) -> Callable[..., Response]:
+    def route(params: Annotated[model, Query()]) -> Response:
         with gathering_warnings() as warnings:
-            found = answer(cube, question)
+            found = answer(cube, params)
         notes = dict.fromkeys([*found.get("notes", []), *warnings])
         return JSONResponse(found | {"notes": list(notes)})
 

@@ -1,1 +1,6 @@
-"""From a user's files to a cube, and from a cube to one HTML page of what stands out in it."""
+"""From a cube to one HTML page of what stands out in it, through the calls that users have.
+
+`loading` makes a cube of a user's files. `scope` chooses the cells to search. `unusual`, `groups`,
+`leads`, `patterns` and `overview` each make `sections` of sentences and `charts`, which `page`
+puts together.
+"""

@@ -7,9 +7,9 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted, listing, shared_start
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.report.charts import line_chart, pooled
-from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
+from streamcube.service.searches import notable_rows
 
 FEWEST_CELLS = 20
 _THRESHOLDS = (0.8, 0.7, 0.6, 0.5)
@@ -45,14 +45,11 @@ def together(scope: Scope) -> Section:
         top=_PARTNERS,
         min_overlap=overlap_of(scope),
     )
-    found = query.to_pandas()
-    found = found[_move_often(scope, found["a"]) & _move_often(scope, found["b"])]
-    links = found.assign(lag=0)[["a", "b", "lag", "r"]]
-    real = beyond_the_cycle(scope, scope.mined_cells.rank(), links)
-    found = found[real].assign(strength=found["r"].abs()[real])
-    but = "" if real.all() else ", other than by a daily or yearly cycle"
+    found, left_out = notable_rows(query, has_dates=scope.clock.has_dates)
+    found = found.assign(strength=found["r"].abs())
+    but = ", other than by a daily or yearly cycle" if "cycle" in left_out else ""
     threshold, groups = _clearest(found, thresholds, len(scope.keys))
-    section = Section(columns=("Series", "Members", "Typical r"), call=query.description)
+    section = Section(columns=("Series", "Members", "Typical r"), call=query.notable().description)
     section.summary = (
         f"{counted(len(groups), 'group')} of series that move together{but}."
         if groups
@@ -71,12 +68,6 @@ def together(scope: Scope) -> Section:
             section.findings.append(sentence := _sentence(names, members, links, typical))
             section.cards.append(_card(scope, links, sentence))
     return section
-
-
-def _move_often(scope: Scope, names: pd.Series) -> pd.Series:
-    """Two series that are flat but for one shared blip have a perfect correlation."""
-    moves = (scope.compared.diff().abs() > 0).sum()
-    return names.map(moves) >= min(10, len(scope.compared) // 4)
 
 
 def _clearest(
@@ -117,16 +108,15 @@ def described(scope: Scope, names: list[str], most: int = 4) -> str:
         return listing(measures, most)
     if len(names) <= 2 and len(measures) == len(places) == len(names):
         return listing([scope.called(*key) for key in keys])
-    paths, tags = zip(*map(scope.naming.parts, places), strict=True)
+    paths, tags = zip(*map(scope.parts, places), strict=True)
     if not paths[0] or (any(tags) and len(places) <= most + 1):
         where = listing(list(map(scope.place, places)), most)
     else:
-        distinct = dict.fromkeys(tuple(label or "(none)" for label in path) for path in paths)
-        where = _where(list(map(list, distinct)), most)
+        where = _where(list(dict.fromkeys(paths)), most)
     return where if measures == ["value"] else f"{listing(measures, most)} in {where}"
 
 
-def _where(paths: list[list[str]], most: int) -> str:
+def _where(paths: list[tuple[str, ...]], most: int) -> str:
     if len(paths[0]) == 2 and len(paths) > 2 and shared_start(paths) == 1:
         return f"{paths[0][0]} ({listing([path[1] for path in paths], most)})"
     for depth in range(len(paths[0]), 1, -1):

@@ -1,23 +1,18 @@
 """Series that follow one another after a delay."""
 
-from statistics import NormalDist
-
 import numpy as np
 import pandas as pd
 
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted
-from streamcube.service.links import LEAST_GAIN, lagged_r
 from streamcube.service.report.charts import lag_chart, line_chart
 from streamcube.service.report.groups import check_pairs, compared, described, overlap_of
-from streamcube.service.report.ordinary import beyond_the_cycle
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
+from streamcube.service.searches import notable_rows
 
 _LONGEST_LAG = 24
 _LEAST_STRENGTH = 0.3
-_CHANCE_OF_A_FALSE_LEAD = 0.001
-_LOUDEST_ECHO = 0.7
 _MOST_CHECKED = 2_000
 _MOST_CARDS = 4
 _CELLS_SHOWN = 160
@@ -33,13 +28,10 @@ def leads(scope: Scope) -> Section:
         min_overlap=overlap_of(scope),
         top=8,
     )
-    rows = query.to_pandas()
-    rows = rows[(rows["lag"] > 0) & ~rows["at_limit"]]
-    rows = rows.sort_values("r", key=np.abs, ascending=False, kind="stable").head(_MOST_CHECKED)
-    cells = scope.mined_cells
-    rows = rows[_convincing(rows, cells, reach)]
-    rows = rows[beyond_the_cycle(scope, cells, rows[["leader", "follower", "lag", "r"]])]
-    section = Section(columns=("Leader", "Follower", "Delay", "r"), call=query.description)
+    rows, _ = notable_rows(query, has_dates=scope.clock.has_dates, limit=_MOST_CHECKED)
+    rows = rows.sort_values("r", key=abs, ascending=False, kind="stable")
+    section = Section(columns=("Leader", "Follower", "Delay", "r"))
+    section.call = query.notable(limit=_MOST_CHECKED).description
     section.summary = (
         f"{counted(len(rows), 'pair')} in which one series follows another."
         if len(rows)
@@ -55,7 +47,7 @@ def leads(scope: Scope) -> Section:
         section.rows.append((*names, _delay(scope, row["lag"]), f"{row['r']:.2f}"))
     for alike in _bundles(scope, rows)[:_MOST_CARDS]:
         section.findings.append(sentence := _sentence(scope, alike))
-        section.cards.append(_card(scope, cells, alike.iloc[0], reach, sentence))
+        section.cards.append(_card(scope, alike.iloc[0], reach, sentence))
     return section
 
 
@@ -72,40 +64,11 @@ def _delay(scope: Scope, lag: int) -> str:
     return scope.clock.length(lag * scope.paired.window.nominal)
 
 
-def _convincing(rows: pd.DataFrame, cells: pd.DataFrame, reach: int) -> np.ndarray:
-    """Among many pairs, two unrelated spikes often happen to line up. Ranks are not fooled."""
-    tries = len(cells.columns) ** 2 * reach
-    bar = NormalDist().inv_cdf(1 - _CHANCE_OF_A_FALSE_LEAD / tries)
-    names = list({*rows["leader"], *rows["follower"]})
-    ranks = {name: column.to_numpy() for name, column in cells[names].rank().items()}
-    moves = (cells[names].diff().abs() > 0).sum()
-    kept = []
-    for row in rows.itertuples():
-        pair, sign = (ranks[row.leader], ranks[row.follower]), np.sign(row.r)
-        lagged, level = sign * lagged_r(*pair, row.lag), abs(lagged_r(*pair, 0))
-        evidence = min(row.n, moves[row.leader], moves[row.follower])
-        strong = lagged * np.sqrt(evidence) > bar and lagged > level + LEAST_GAIN
-        kept.append(strong and _echo(*pair, row.lag, reach) < _LOUDEST_ECHO)
-    return np.array(kept, dtype=bool)
-
-
-def _echo(leader: np.ndarray, follower: np.ndarray, lag: int, reach: int) -> float:
-    """The best match at a far longer delay, as a share of that at `lag`.
-
-    Series with a rhythm, such as jobs that run hourly, match again a period later.
-    """
-    size = 2 * len(leader)
-    x, y = (np.fft.rfft(np.nan_to_num(v - np.nanmean(v)), size) for v in (leader, follower))
-    matches = np.abs(np.fft.irfft(x.conj() * y, size))
-    far = np.roll(matches, -lag)[reach + 1 : size - reach]
-    return float(far.max(initial=0) / matches[lag])
-
-
 def _bundles(scope: Scope, rows: pd.DataFrame) -> list[pd.DataFrame]:
     """Pairs with one delay between the same regions tell one story."""
 
     def region(name: str) -> str:
-        labels = scope.naming.parts(scope.keys[name][1])[0]
+        labels = scope.parts(scope.keys[name][1])[0]
         return "/".join(labels[:2]) if len(labels) > 2 else name
 
     keys = [rows["follower"].map(region), rows["lag"], rows["r"] > 0]
@@ -124,10 +87,11 @@ def _sentence(scope: Scope, alike: pd.DataFrame) -> str:
     )
 
 
-def _card(scope: Scope, cells: pd.DataFrame, row: pd.Series, reach: int, sentence: str) -> Card:
+def _card(scope: Scope, row: pd.Series, reach: int, sentence: str) -> Card:
     pair, lag = [row["leader"], row["follower"]], int(row["lag"])
-    centred = cells[pair] - cells[pair].mean()
-    agreement = np.sign(row["r"]) * centred[pair[0]] * centred[pair[1]].shift(-lag)
+    cells = scope.compared[pair].diff() if scope.differenced else scope.compared[pair]
+    x, y = (cells[name] - cells[name].mean() for name in pair)
+    agreement = np.sign(row["r"]) * x * y.shift(-lag)
     end = int(agreement.fillna(0).rolling(_CELLS_SHOWN // 2, min_periods=1).sum().argmax())
     end = int(np.clip(end + _CELLS_SHOWN // 4, _CELLS_SHOWN, None))
     shown = scope.compared.iloc[:end].tail(_CELLS_SHOWN)
@@ -136,7 +100,6 @@ def _card(scope: Scope, cells: pd.DataFrame, row: pd.Series, reach: int, sentenc
     lines = line_chart(
         named, scope.clock, "Where it is clearest; each on its own scale", scaled=True
     )
-    x, y = (cells[name].to_numpy() for name in pair)
-    strengths = pd.Series({each: lagged_r(x, y, each) for each in range(-reach, reach + 1)})
+    strengths = pd.Series({each: x.corr(y.shift(-each)) for each in range(-reach, reach + 1)})
     words = {0: "0" if lag * 5 > reach else "", lag: _delay(scope, lag)}
     return Card(f"{names[0]} leads {names[1]}", sentence, [lines, lag_chart(strengths, lag, words)])

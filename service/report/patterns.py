@@ -6,11 +6,11 @@ import pandas as pd
 
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import counted, duration, listing
-from streamcube.service.event_logs import beyond_chance, newest_events
 from streamcube.service.report.charts import Chart, heat_map
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
 from streamcube.service.resolution import window_for
+from streamcube.service.searches import newest_events, witness_events
 
 MOST_EVENTS = 500_000
 _MOST_PATTERNS = 20_000
@@ -29,10 +29,8 @@ def patterns(scope: Scope) -> Section:
         query = log.cooccurrences(
             within=tuning.within, period=period, min_streams=streams, max_patterns=_MOST_PATTERNS
         )
-        rows = query.to_pandas()
-        if tuning.min_streams is None:
-            rows = beyond_chance(rows, events, tuning.within, period, streams)
-        if len(rows):
+        query = query.notable() if tuning.min_streams is None else query
+        if len(rows := query.to_pandas()):
             break
     within, period = (
         duration(Duration.parse(each, zero=True).nominal) for each in (tuning.within, period)
@@ -55,24 +53,22 @@ def patterns(scope: Scope) -> Section:
         section.rows.append(
             (listing(list(row.items), 10), str(row.support), str(row.repeats), when)
         )
-    section.findings = [_sentence(scope, row, within, streams) for row in rows.head(3).itertuples()]
-    for row, sentence in zip(rows.itertuples(), section.findings, strict=False):
-        own = events["item"].isin(row.items) & events["stream"].isin(row.streams)
-        own &= events["time"].between(row.start_time, row.end_time)
-        chart = _activity(scope, events[own])
-        section.cards.append(Card(listing(list(row.items), 3), sentence, [chart]))
+    for row in rows.head(3).to_dict("records"):
+        section.findings.append(sentence := _sentence(scope, row, within, streams))
+        chart = _activity(scope, witness_events(events, row))
+        section.cards.append(Card(listing(row["items"], 3), sentence, [chart]))
     text = f"{len(events):,} events of {counted(events['item'].nunique(), 'item')}."
     section.cards.append(Card("The busiest streams", text, [_activity(scope, events)]))
     return section
 
 
-def _sentence(scope: Scope, row: Any, within: str, least_streams: int) -> str:
+def _sentence(scope: Scope, row: dict[str, Any], within: str, least_streams: int) -> str:
     # Many streams in one stretch count as several repeats, too.
-    again = " They did so at other times too." * (row.repeats * least_streams > row.support)
+    again = " They did so at other times too." * (row["repeats"] * least_streams > row["support"])
     return (
-        f"{listing(list(row.items))} turned up within {within} of each other in {row.support} "
-        f"places ({listing(list(row.streams), 3)}), "
-        f"{scope.clock.between(row.start_time, row.end_time)}.{again}"
+        f"{listing(row['items'])} turned up within {within} of each other in {row['support']} "
+        f"places ({listing(row['streams'], 3)}), "
+        f"{scope.clock.between(row['start_time'], row['end_time'])}.{again}"
     )
 
 

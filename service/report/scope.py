@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import TOTAL, Naming, name_of
+from streamcube.cube.regions import TOTAL, name_of
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import quoted
 from streamcube.cubes import Cube
 from streamcube.mining.drift import autocorrelation
 from streamcube.readers.inference.recipe import Assumption
 from streamcube.reduction.hierarchy import natural_key
+from streamcube.service.regions import Path, Regions
 from streamcube.service.report.wording import Clock
 from streamcube.service.resolution import window_for
 from streamcube.views import View
@@ -25,6 +26,7 @@ MOST_PAIRED_SERIES = 1_500
 MOST_PAIRED_CELLS = 2_000_000
 _LONGEST_WATCHED = 100_000
 _LONGEST_PAIRED = 3_000
+_FEWEST_REGIONS = 8
 _DRIFTING = 0.75
 _OFTEN_EMPTY = 0.15
 _TOTALS = """
@@ -57,7 +59,9 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Cells:
+class Searched:
+    """The cells that a search runs on."""
+
     view: View
     window: Duration
     remark: str
@@ -65,12 +69,12 @@ class Cells:
 
 
 class Scope:
+    """A cube with the measures, time, windows and names that the report's sections share."""
+
     def __init__(
         self, cube: Cube, tuning: Tuning, pace: Duration | None = None, has_dates: bool = True
     ) -> None:
         self.cube, self.tuning, self.info = cube, tuning, cube.info()
-        self.snapshot = cube._store.snapshot()
-        self.naming = Naming.of(self.snapshot.series)
         self.pace = pace or Duration.parse(self.info["unit"])
         ends = [self.info, *self.info["events"].values()]
         times = [each[end] for each in ends for end in ("first", "last") if each[end] is not None]
@@ -82,8 +86,7 @@ class Scope:
 
     @cached_property
     def totals(self) -> pd.DataFrame:
-        totals, measures = self.cube.sql(_TOTALS).set_index("measure"), self.snapshot.measures
-        totals["series"] = [len(measures[name].series) for name in totals.index]
+        totals = self.cube.sql(_TOTALS).merge(self.cube.measures()).set_index("measure")
         return totals.loc[sorted(totals.index, key=natural_key)]
 
     @cached_property
@@ -135,16 +138,16 @@ class Scope:
         return (self._time.stop - self._time.start) / pd.Timedelta(1, "us")
 
     @cached_property
-    def watched(self) -> Cells:
+    def watched(self) -> Searched:
         """For anomalies, which can be brief: as fine as is affordable."""
         return self._cells(MOST_WATCHED_SERIES, MOST_WATCHED_CELLS, _LONGEST_WATCHED)
 
     @cached_property
-    def paired(self) -> Cells:
+    def paired(self) -> Searched:
         """For pairs, whose number grows with the square of the series."""
         return self._cells(MOST_PAIRED_SERIES, MOST_PAIRED_CELLS, _LONGEST_PAIRED)
 
-    def _cells(self, most_series: int, most_cells: int, longest: int) -> Cells:
+    def _cells(self, most_series: int, most_cells: int, longest: int) -> Searched:
         if not self.measures:
             raise StreamCubeError("No measure ever changes its value.")
         view, remark = self.cube[self.measures].sel(self._time), ""
@@ -153,31 +156,29 @@ class Scope:
         window = window_for(self.pace, self._length, min(longest, most_cells / count))
         if self.tuning.window is not None:
             window = Duration.parse(self.tuning.window, "window")
-        return Cells(view.rollup(window=str(window)), window, remark)
+        return Searched(view.rollup(window=str(window)), window, remark)
 
     def _narrowed(self, view: View, most: int) -> tuple[View, int, str]:
         """The means of a coarser level, or else an even sample. Tagged series are never merged."""
-        series, levels = self.snapshot.series, self.info["levels"]
-        own = [self.snapshot.measures[name].series for name in self.measures]
-        ids, measure = np.concatenate(own), np.arange(len(own)).repeat(list(map(len, own)))
-        tags = series.tags_among(ids)
-        labels = pd.DataFrame({name: series.ranks(name)[ids] for name in levels + tags})
+        levels = self.info["levels"]
+        own = {name: Regions.of(self.cube, self.info, name) for name in self.measures}
+        tags = sorted({tag for regions in own.values() for tag in regions.tags})
+        series = pd.concat(own[name].series.assign(measure=name) for name in own).fillna("")
         for depth in () if tags else range(len(levels) - 1, 0, -1):
-            regions = labels.groupby(levels[:depth]).ngroup()
-            count = len(np.unique(regions * len(own) + measure))
-            if regions.max() >= 7 and count <= most:
+            count = series.groupby([*levels[:depth], "measure"]).ngroups
+            if series.groupby(levels[:depth]).ngroups >= _FEWEST_REGIONS and count <= most:
                 remark = f"There are too many series to search, so each {levels[depth - 1]} is one."
                 return view.rollup(by=levels[:depth]), count, remark
-        kept, chosen = np.ones(len(ids), dtype=bool), {}
-        for name in levels[-1:] + list(labels.nunique().sort_values(ascending=False).index):
-            if kept.sum() > most:
-                ranks = np.unique(labels[name][kept])[:: -(-kept.sum() // most)]
-                kept &= labels[name].isin(ranks).to_numpy()
-                values = series.column(name, ids[kept]).fill_null("").unique().to_pylist()
-                chosen[series.columns[name]] = sorted(values, key=natural_key)
-        count, total = (len(np.unique(each)) for each in (ids[kept], ids))
+        kept, chosen = series, {}
+        most_varied = series[levels + tags].nunique().sort_values(ascending=False).index
+        for name in [*levels[-1:], *most_varied]:
+            if len(kept) > most:
+                values = sorted(kept[name].unique(), key=natural_key)
+                chosen[name] = values[:: -(-len(kept) // most)]
+                kept = kept[kept[name].isin(chosen[name])]
+        count, total = kept["series"].nunique(), series["series"].nunique()
         remark = f"To bound the work, {count:,} of the {total:,} series were searched."
-        return view.sel(**chosen), int(kept.sum()), remark
+        return view.sel(**chosen), len(kept), remark
 
     @cached_property
     def grid(self) -> pd.DataFrame:
@@ -229,10 +230,6 @@ class Scope:
         view = self.paired.view.compact() if self.skips_empty else self.paired.view
         return view.diff() if self.differenced else view
 
-    @property
-    def mined_cells(self) -> pd.DataFrame:
-        return self.compared.diff() if self.differenced else self.compared
-
     @cached_property
     def spreads(self) -> pd.Series:
         """How widely a typical series of each measure ranges."""
@@ -251,26 +248,31 @@ class Scope:
             return measure
         if series == TOTAL:
             return "all series" if len(self.measures) == 1 else f"{measure} overall"
-        labels, place = self.naming.parts(series)[0], self.place(series)
-        if len(labels) == 1 and labels[0][:1].isdigit() and self.naming.joined[0] != "file":
-            place = f"{self.naming.joined[0]} {place}"
+        labels, place, levels = self.parts(series)[0], self.place(series), self.info["levels"]
+        if len(labels) == 1 and labels[0][:1].isdigit() and levels[0] != "file":
+            place = f"{levels[0]} {place}"
         return place if measure == "value" else f"{measure} in {place}"
 
     def place(self, series: str) -> str:
         """Its name as people read it."""
-        labels, tags = self.naming.parts(series)
-        path = "/".join(label or "(none)" for label in labels)
-        return path + (name_of([], tags) if tags or not labels else "")
+        labels, tags = self.parts(series)
+        return "/".join(labels) + tags
+
+    def parts(self, series: str) -> tuple[Path, str]:
+        """The labels of a series or region, with "(none)" for an empty one, and its tags."""
+        path, depth = self._paths[series], len(self.info["levels"])
+        return tuple(label or "(none)" for label in path[:depth]), "".join(path[depth:])
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        return Regions.of(self.cube, self.info, None).by_name
 
     def with_unit(self, number: str, measure: str) -> str:
         return f"{number} {self.info['units'].get(measure, '')}".rstrip() if number else ""
 
     def line(self, measure: str, region: str, time: slice, window: Duration) -> pd.Series:
         """The mean of a region, which is named as a series is."""
-        series, labels = self.snapshot.series, {} if region == TOTAL else self.naming.labels(region)
-        if labels.keys() - self.naming.joined or (region != TOTAL and not self.naming.joined):
-            tags = series.tags_among(self.snapshot.measures[measure].series)
-            labels = dict.fromkeys(tags, "") | labels  # one series, and none that has more tags
-        labels = {series.columns[label]: value for label, value in labels.items()}
+        regions = Regions.of(self.cube, self.info, measure)
+        labels = regions.selecting([regions.by_name[region]])
         view = self.cube[measure].sel(time, **labels).rollup(by=[], window=str(window))
         return view.to_pandas().set_index("time")["value"]

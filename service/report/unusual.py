@@ -5,12 +5,12 @@ from typing import Any
 import pandas as pd
 
 from streamcube.cube.wording import counted, listing
-from streamcube.service.report import ordinary
 from streamcube.service.report.charts import line_chart
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
 from streamcube.service.report.wording import contrasted, number
 from streamcube.service.resolution import window_for
+from streamcube.service.searches import notable_rows
 
 _MOST_CARDS = 6
 _SLIGHT = 0.02
@@ -29,10 +29,9 @@ _WHEN = ["region", "kind", "start_time", "end_time"]
 def departures(scope: Scope) -> Section:
     scope.check_length(_FEWEST_FOR_HISTORY)
     query = scope.watched.view.anomalies(method="history")
-    rows = query.to_pandas()
+    rows, left_out = notable_rows(query)
     rows = rows[_size(scope, rows) >= _SLIGHT]
-    drift = ordinary.mere_drift(scope, rows, ordinary.wandering(scope))
-    rows, but = rows[~drift], ", other than by wandering as a random walk does" * int(drift.any())
+    but = ", other than by wandering as a random walk does" if "drift" in left_out else ""
     # A long episode matters more than a blip that goes as far.
     cells = _length(scope, rows) / scope.watched.window.nominal
     section = _section(scope, rows.assign(weight=_size(scope, rows) * cells**0.25), "measure")
@@ -45,15 +44,14 @@ def departures(scope: Scope) -> Section:
         "Each series is compared with its own recent past, after taking out what its neighbours "
         f"share, in steps of {_step(scope)}. {scope.watched.remark}"
     )
-    section.call = query.description
+    section.call = query.notable().description
     return section
 
 
 def health(scope: Scope) -> Section:
     scope.check_length(_FEWEST_FOR_HEALTH)
-    query = scope.watched.view.anomalies(method="health")
+    query = scope.watched.view.anomalies(method="health").notable()
     rows = query.to_pandas()
-    rows = rows[~ordinary.at_rest(scope, rows)]
     lasting = rows["kind"].isin(["silent", "stuck"])
     weight = _length(scope, rows).where(lasting, _size(scope, rows))
     section = _section(scope, rows.assign(weight=weight), "kind")

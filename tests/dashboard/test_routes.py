@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from logs import busy_log, planted_events
 from naive import dashboard as naive
 from streamcube.cube.timeline.durations import Duration
+from streamcube.mining.miners.related import pearson
 from streamcube.service.dashboard.heat_map import bin_edges
-from streamcube.service.dashboard.related import pearson
 from streamcube.service.resolution import windows_for
 from support import one_series, regular
 
@@ -305,3 +305,11 @@ def test_only_the_dashboards_own_files_are_served(new_cube, routes):
     fetch = routes(new_cube()).fetch
     assert fetch("/static/js/main.js").headers["content-type"].startswith("text/javascript")
     assert fetch("/static/..%2Froutes.py").status_code == 404
+
+
+@pytest.mark.parametrize("measure", ["sensor", "time", "series"])
+def test_a_measure_may_be_called_like_a_label_or_a_column(new_cube, routes, measure):
+    cube = new_cube()
+    cube.ingest(wide(np.eye(2)), columns="sensor", measure=measure)
+    ask = routes(cube)
+    assert ask.floats(ask("map", measure=measure)["values"]).tolist() == [1, 0, 0, 1]

@@ -3,14 +3,13 @@
 import { ALL_ROWS, levelsOf, measureField, measureOf, timeField } from "../scope.js";
 import { automatic, windowField } from "../ui/toolbar.js";
 
-const AGGREGATES = ["sum", "count", "min", "max", "median", "p95", "std", "first", "last"];
-const APPROXIMABLE = [undefined, "mean", "sum", "count"];
 const ACCURACIES = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
 
 export function mapFields({ state, cube, answer }) {
   const levels = levelsOf(cube, measureOf(state, cube)).slice(Math.max(0, state.region.length - 1));
   const series = cube.measures[measureOf(state, cube)] ?? 0;
   const accuracies = ACCURACIES.filter((k) => k < series).map((k) => [k, `Top ${k}`]);
+  const aggregates = state.accuracy ? cube.approximable : cube.aggregates;
   const colours = [
     ["", "Value"],
     ["norm", "Each row’s own norm"],
@@ -24,20 +23,14 @@ export function mapFields({ state, cube, answer }) {
       key: "agg",
       label: "Aggregate",
       value: state.agg,
-      options: [
-        ["", "mean"],
-        ...AGGREGATES.filter((agg) => !state.accuracy || APPROXIMABLE.includes(agg)).map((agg) => [
-          agg,
-          agg,
-        ]),
-      ],
+      options: aggregates.map((agg) => [agg === "mean" ? "" : agg, agg]),
     },
     {
       key: "accuracy",
       label: "Accuracy",
       value: state.accuracy,
       options: [["", "Exact"], ...accuracies],
-      disabled: !APPROXIMABLE.includes(state.agg) && !state.accuracy,
+      disabled: !cube.approximable.includes(state.agg ?? "mean") && !state.accuracy,
     },
     {
       key: "colour",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from streamcube.cube.timeline.spans import Span
 
-Answer = dict[str, Any]
+Json = dict[str, Any]
 
 
 def micros(times: Any) -> np.ndarray:
@@ -21,7 +21,7 @@ def time_slice(span: Span) -> slice:
     return slice(first, last)
 
 
-def packed(values: np.ndarray) -> Answer:
+def packed(values: np.ndarray) -> Json:
     """Base64 of little-endian floats: four bytes each, unless that would show."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     fits = not sizes.size or (sizes.max() < 1e5 and sizes.min() > 1e-30)
@@ -31,18 +31,18 @@ def packed(values: np.ndarray) -> Answer:
     return {"bytes": data.itemsize, "data": base64.b64encode(data.tobytes()).decode()}
 
 
-def records(frame: pd.DataFrame) -> list[Answer]:
-    return [plain(row) for row in frame.to_dict("records")]
+def records(frame: pd.DataFrame) -> list[Json]:
+    return [jsonable(row) for row in frame.to_dict("records")]
 
 
-def plain(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     """The same in JSON's types, with null for whatever is missing or infinite."""
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [plain(item) for item in value]
+        return [jsonable(item) for item in value]
     if isinstance(value, np.generic):
-        return plain(value.item())
+        return jsonable(value.item())
     if isinstance(value, pd.Timestamp | pd.Timedelta):
         return int(value.as_unit("us").asm8.view("i8")) / 1000
     if isinstance(value, float):

@@ -1,0 +1,74 @@
+"""Anomalies that are in a series' nature: the rests of rainfall, and the drift of a random walk."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamcube.cube.regions import TOTAL
+
+_RESTING_SHARE = 0.2
+_FEWEST_WALKED, _MOST_WALKED = 64, 3000
+_LIKE_A_WALK = (0.5, 2.0)
+_TOO_FAST = 6.0
+
+
+def judge_episodes(episodes: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
+    """For one measure. `cells` has a row for each time and a column for each of its series."""
+    reasons = pd.Series(None, episodes.index, object)
+    limits = [0, cells.min(axis=None), cells.max(axis=None)]
+    for region, own in episodes[episodes["kind"] == "stuck"].groupby("region"):
+        line = _mean_of(cells, str(region))
+        resting = [_is_resting(row, line, limits) for row in own.itertuples()]
+        reasons[own.index[resting]] = "rest"
+    moves = episodes[episodes["kind"].isin(["high", "low"])]
+    if len(moves) and _wanders(cells := _coarsened(cells)):
+        for region, own in moves.groupby("region"):
+            is_drift = _are_drift(own, _mean_of(cells, str(region)))
+            reasons[own.index[is_drift]] = "drift"
+    return reasons
+
+
+def _mean_of(cells: pd.DataFrame, region: str) -> pd.Series:
+    names = cells.columns
+    inside = (names == region) | names.str.startswith((f"{region}/", f"{region}{{"))
+    return cells.loc[:, inside | (region == TOTAL)].mean(axis=1).dropna()
+
+
+def _is_resting(episode: Any, line: pd.Series, limits: list[float]) -> bool:
+    """Whether a flat run is at zero or a limit, where the series spends much of its other time."""
+    if not np.isclose(episode.value, limits, rtol=1e-9, atol=0).any():
+        return False
+    others = line[(line.index < episode.start_time) | (line.index > episode.end_time)]
+    same = np.isclose(others, episode.value, rtol=1e-9, atol=0)
+    return len(same) > 0 and same.mean() >= _RESTING_SHARE
+
+
+def _coarsened(cells: pd.DataFrame) -> pd.DataFrame:
+    """In fine cells, a sensor's noise hides the steps of a walk."""
+    size = -(-len(cells) // _MOST_WALKED)
+    means = cells.groupby(np.arange(len(cells)) // size).mean()
+    return means.set_axis(cells.index[::size]).dropna(how="all")
+
+
+def _wanders(cells: pd.DataFrame) -> bool:
+    """Whether a typical series moves as far in a long time as a random walk would."""
+    if len(cells) < _FEWEST_WALKED:
+        return False
+    long = len(cells) // 8
+    reach = cells.diff(long).abs().median() / cells.diff().abs().median() / np.sqrt(long)
+    return bool(_LIKE_A_WALK[0] <= reach.median() <= _LIKE_A_WALK[1])
+
+
+def _are_drift(episodes: pd.DataFrame, line: pd.Series) -> list[bool]:
+    """Which never move faster than the line's usual steps could add up to."""
+    line = np.log(line) if (line > 0).all() else line  # the steps of a price grow with it
+    steps = line.diff().abs()
+    usual = np.sqrt((steps.clip(upper=steps.quantile(0.98)) ** 2).mean())
+    speed = pd.concat([line.diff(n).abs() / n**0.5 for n in (1, 4, 16, 64)], axis=1).max(axis=1)
+    firsts = line.index.searchsorted(episodes["start_time"], "right")
+    lasts = line.index.searchsorted(episodes["end_time"], "right")
+    return [
+        speed.iloc[max(0, first - 2) : last + 1].max() < _TOO_FAST * usual
+        for first, last in zip(firsts, lasts, strict=True)
+    ]

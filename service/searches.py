@@ -1,0 +1,37 @@
+"""The steps that the report's searches and the dashboard's have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from streamcube.cubes import Cube
+
+
+def notable_rows(
+    query: Any, *, has_dates: bool = True, limit: int | None = None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows of `query.notable()`, and how many others it left out for each reason.
+
+    Readings without dates lie on a made-up clock, so what follows its day is no daily cycle.
+    """
+    rows = query.notable(reasons=True, limit=limit).to_pandas()
+    reasons = rows.pop("reason")
+    kept = reasons.isna() | ((reasons == "cycle") & (not has_dates))
+    return rows[kept], reasons[~kept].value_counts()
+
+
+def newest_events(cube: Cube, name: str, most: int) -> tuple[Any, list[str]]:
+    """A log of about so many events, with a note if that leaves some out."""
+    log, table = cube.events(name), name.replace('"', '""')
+    since = cube.sql(f'select time from "{table}" order by time desc limit 1 offset {most}')
+    if since.empty:
+        return log, []
+    note = f"Only the newest {most:,} events were searched."
+    return log.sel(slice(since["time"].item(), None)), [note]
+
+
+def witness_events(events: pd.DataFrame, pattern: Mapping[str, Any]) -> pd.DataFrame:
+    """A pattern's events in the streams and time of its witness."""
+    seen = events[events["time"].between(pattern["start_time"], pattern["end_time"])]
+    return seen[seen["item"].isin(pattern["items"]) & seen["stream"].isin(pattern["streams"])]

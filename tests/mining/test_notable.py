@@ -1,0 +1,122 @@
+"""`notable` keeps what was planted and says why it leaves out the rest; `related` ranks series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from logs import busy_log, planted_events
+from streamcube import StreamCubeError
+
+TIMES = pd.date_range("2024-03-01", periods=1000, freq="10min", tz="UTC")
+
+
+def noise(names):
+    random = np.random.default_rng(1)
+    return pd.DataFrame(random.normal(size=(len(TIMES), len(names))), TIMES, list(names))
+
+
+@pytest.fixture
+def cube_of(new_cube):
+    def make(cells, unit="10min"):
+        cube = new_cube(unit=unit)
+        cube.ingest(cells, columns="sensor")
+        return cube
+
+    return make
+
+
+def reasons(query, *keys, **options):
+    """By the names in `keys`, joined; "" for a notable row, and only those are otherwise given."""
+    rows = query.notable(reasons=True, **options).to_pandas()
+    kept = rows[rows.reason.isna()].drop(columns="reason").reset_index(drop=True)
+    pd.testing.assert_frame_equal(query.notable(**options).to_pandas(), kept)
+    return dict(zip(rows[list(keys)].sum(axis=1), rows.reason.fillna(""), strict=True))
+
+
+def test_each_false_lead_gets_its_reason(cube_of):
+    cells = noise("abcdefghijklmn")
+    cells["b"] = 0.3 * cells["b"] + cells["a"].shift(3)
+    cells.iloc[500, 2] = cells.iloc[504, 3] = 200
+    for name, hour in (("e", 6), ("f", 7)):
+        cells[name] += 20 * np.exp(-(((TIMES.hour + TIMES.minute / 60 - hour) / 0.7) ** 2))
+    beat = 4 * np.sin(2 * np.pi * np.arange(len(TIMES)) / 37)
+    cells["g"], cells["h"] = cells["g"] + beat, cells["h"] + np.roll(beat, 5)
+    cells["j"] = cells["i"] + 0.1 * cells["j"]
+    cells["k"] = cells["k"].rolling(4).mean()
+    cells["l"] = cells["k"].shift(9)
+    cells["n"] = cells["m"].shift(8)
+    lags = cube_of(cells)["value"].lag_correlations(max_lag=8, threshold=0.6)
+    found, limited = (reasons(lags, "leader", "follower", limit=n) for n in (None, 1))
+    assert found == {
+        "ab": "",
+        "cd": "chance",
+        "ef": "rhythm",
+        "gh": "rhythm",
+        "ij": "no_delay",
+        "kl": "longer_delay",
+        "mn": "",
+    }
+    assert (limited["mn"], limited["ab"], limited["ij"]) == ("", "limit", "no_delay")
+
+
+@pytest.mark.filterwarnings("ignore:.*drifting")
+def test_pairs_that_share_only_a_cycle_or_a_blip_are_left_out(cube_of):
+    cells = noise("abcdef")
+    cells["b"] = cells["a"] + 0.2 * cells["b"]
+    cells[["c", "d"]] = cells[["c", "d"]].add(9 * np.sin(2 * np.pi * TIMES.hour / 24), axis=0)
+    cells[["e", "f"]] = 0.0
+    cells.iloc[300:305, 4:] = 1.0
+    pairs = cube_of(cells)["value"].correlations(threshold=0.8)
+    assert reasons(pairs, "a", "b") == {"ab": "", "cd": "cycle", "ef": "flat"}
+
+
+@pytest.mark.filterwarnings("ignore:.*drifting")
+def test_an_hour_of_seconds_has_no_daily_cycle(cube_of):
+    cells = noise("abc").set_axis(pd.date_range("2024-03-01", periods=1000, freq="1s"))
+    cells[["a", "b"]] = cells[["a", "b"]].add(9 * np.sin(np.arange(1000) / 80), axis=0)
+    pairs = cube_of(cells, "1s")["value"].correlations(threshold=0.8)
+    assert reasons(pairs, "a", "b") == {"ab": ""}
+
+
+def test_rests_and_drift_are_no_anomalies(cube_of):
+    damp = (99.5 + noise("abcdef")).clip(upper=100)
+    damp.iloc[300:600, :2] = 100, 98.5
+    found = reasons(cube_of(damp)["value"].anomalies(method="health"), "region", "kind")
+    assert (found["astuck"], found["bstuck"]) == ("rest", "")
+    walks = noise([f"s{n}" for n in range(150)]).cumsum()
+    walks.iloc[700:730, 3] += 400
+    found = reasons(cube_of(walks)["value"].anomalies(), "region")
+    assert found.pop("s3") == "" and set(found.values()) == {"drift"}
+
+
+def test_a_table_of_notable_patterns_follows_its_log(new_cube):
+    cube = new_cube()
+    cube.ingest_events("log", busy_log(), stream="host", item="code")
+    sets = cube.events("log").cooccurrences(within="60s", period="1d", min_streams=2)
+    sets.notable().materialize("kept")
+    assert set(sets.notable(reasons=True).to_pandas().reason) == {"chance"}
+    assert cube.sql("from kept").empty
+    cube.ingest_events("log", planted_events(), stream="host", item="code")
+    cube.refresh()
+    assert cube.sql("from kept")["items"].tolist() == [["e1", "e2", "e3"]]
+    with pytest.raises(StreamCubeError, match="only for lag"):
+        sets.notable(limit=3)
+
+
+def test_related_ranks_series_as_pandas_does(cube_of):
+    cells = noise("abcde").mask(np.random.default_rng(0).random((1000, 5)) < 0.1)
+    cells["c"], cells["e"] = cells["c"] - 2 * cells["a"], 1.0
+    cube = cube_of(cells)
+    rows = cube["value"].related(["a", "b"]).to_pandas()
+    expected = cells[["c", "d"]].corrwith(cells[["a", "b"]].mean(axis=1))
+    assert rows.series.tolist() == ["c", "d"]
+    np.testing.assert_allclose(rows.r, expected, rtol=1e-5)
+    cube.ingest(cells[["a"]], columns="sensor", measure="copy")
+    best = cube.sel().related("a", measure="value").to_pandas().iloc[0]
+    assert (best.series, best.measure, best.r) == ("a", "copy", pytest.approx(1))
+    for query, advice in [
+        (cube.sel().related("a"), "measure="),
+        (cube["copy"].related("z"), "'z'"),
+    ]:
+        with pytest.raises(StreamCubeError, match=advice):
+            query.to_pandas()
