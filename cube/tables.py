@@ -121,9 +121,8 @@ def _build(change: Change, session: Session, table: Table, query: Query) -> list
     change.swap([], [file for files in states for file in files])
     change.tables[table.name] = table
     for cuboid in cuboids.of(change.base, table):
-        breakdowns.update(
-            change, session.seeing(as_seen_by(table, session.seeing(change.preview()))), cuboid
-        )
+        seen = as_seen_by(table, session.seeing(change.preview()))
+        breakdowns.update(change, session.seeing(seen), cuboid)
     return run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
