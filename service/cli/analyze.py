@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamcube.service.cli.flags import cells_option, cluster_option, list_option
+from streamcube.service.cli.program import main
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.reading_flags import given_only, reading_options
 
@@ -33,7 +34,7 @@ report_option = click.option(
 )
 
 
-@click.command()
+@main.command()
 @click.argument("patterns", metavar="FILE...", nargs=-1, required=True, type=click.Path())
 @click.option(
     "--cube",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.service.cli.flags import cube_argument, open_cube
 from streamcube.service.cli.output import Output, output_options
+from streamcube.service.cli.program import cube_command, open_cube
 from streamcube.service.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from streamcube.cube.timeline.spans import Span
 
 
-@click.command()
-@cube_argument
+@cube_command(cluster=False)
 @click.option(
     "--prometheus",
     "url",

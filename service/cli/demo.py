@@ -8,6 +8,7 @@ import click
 
 from streamcube.service.cli.analyze import report_option
 from streamcube.service.cli.flags import cluster_option
+from streamcube.service.cli.program import main
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.serve import start_log, stop_on_signals
 from streamcube.service.server.settings import Settings
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from streamcube.service.demo.findings import Finding
 
 
-@click.command()
+@main.command()
 @click.argument("path", metavar="[CUBE]", required=False, type=click.Path(file_okay=False))
 @report_option
 @click.option("--live", is_flag=True, help="Serve the dashboard, and keep feeding it.")

@@ -1,15 +1,12 @@
-"""Kinds of flag, and the arguments that most commands share."""
+"""Kinds of flag that several commands share."""
 
 import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from streamcube.cubes import Cube
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -48,6 +45,15 @@ def split_time(texts: tuple[str, ...]) -> slice | None:
             "Give one period or one range, such as 2024-03, 2024-03-05..2024-03-09 or 2024-03-05.."
         )
     return slice(ends[0], ends[-1])
+
+
+def split_pairs(texts: Iterable[str], form: str) -> list[tuple[str, str]]:
+    """`NAME=VALUE`, one to a flag, so that a value may hold anything."""
+    parts = [text.partition("=") for text in texts]
+    for name, equals, value in parts:
+        if not name.strip() or not equals:
+            raise click.BadParameter(f"{name + equals + value!r} is not {form}.")
+    return [(name.strip(), value) for name, _, value in parts]
 
 
 def parsed_option(*names: str, parse: Callable[[Any], Any], **settings: Any) -> Decorator:
@@ -90,17 +96,9 @@ def number_or_text(text: str) -> int | str:
 
 
 cells_option = functools.partial(click.option, type=number_or_text, metavar="CELLS|DURATION")
-cube_argument = click.argument("path", metavar="CUBE", type=click.Path())
 cluster_option = click.option(
     "--cluster",
     metavar="N|ADDRESS",
     type=number_or_text,
     help="Work on N worker processes, or on a Dask scheduler. By default, on threads.",
 )
-
-
-def open_cube(path: str, cluster: int | str | None = None) -> "Cube":
-    """The cube in a folder or at a service's URL. It is closed when the command ends."""
-    from streamcube.cubes import open
-
-    return click.get_current_context().with_resource(open(path, cluster=cluster))

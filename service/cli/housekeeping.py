@@ -1,28 +1,24 @@
-"""Commands that correct a cube's labels and names, and change its settings."""
+"""Commands that look at a cube, look after it, and correct its data and settings."""
+
+from typing import Any
 
 import click
 
-from streamcube.service.cli.flags import cluster_option, cube_argument, open_cube, parsed_option
-from streamcube.service.cli.program import tell
-from streamcube.service.cli.progress import progress
-from streamcube.service.cli.view_flags import SelectionFlags, selection_options
+from streamcube.service.cli.flags import parsed_option, split_pairs
+from streamcube.service.cli.output import Output, output_options
+from streamcube.service.cli.program import cube_command, open_cube, tell, working_on
+from streamcube.service.cli.view_flags import selection_of, selection_options, selects
 
 _FOR_GOOD = "forever"
 
 
 def _new_labels(texts: tuple[str, ...]) -> dict[str, str]:
-    """One to a flag, so that a value may hold anything."""
-    labels: dict[str, str] = {}
-    for text in texts:
-        name, has_value, value = text.partition("=")
-        if not name or not has_value or name in labels:
-            raise click.BadParameter(f"{text!r} is not one more LABEL=VALUE, such as room=413.")
-        labels[name] = value
+    if len(labels := dict(split_pairs(texts, "LABEL=VALUE, such as room=413"))) < len(texts):
+        raise click.BadParameter("Give each label just one new value.")
     return labels
 
 
-@click.command()
-@cube_argument
+@cube_command()
 @selection_options
 @parsed_option(
     "--to",
@@ -33,14 +29,7 @@ def _new_labels(texts: tuple[str, ...]) -> dict[str, str]:
     help="A new label; repeat it for more. LABEL= removes a tag.",
 )
 @click.option("--all", "everything", is_flag=True, help="Relabel every series.")
-@cluster_option
-def relabel(
-    path: str,
-    selection: SelectionFlags,
-    labels: dict[str, str],
-    everything: bool,
-    cluster: int | str | None,
-) -> None:
+def relabel(path: str, labels: dict[str, str], everything: bool, **flags: Any) -> None:
     """Give the selected series other labels.
 
     `query` with the same flags shows which readings would move.
@@ -48,44 +37,36 @@ def relabel(
     \b
     streamcube relabel building.cube --sel room=491 --to room=419
     """
-    if everything != selection.is_everything:
+    if everything == selects(flags):
         raise click.UsageError("Either select the series to relabel, or give --all.")
-    cube = open_cube(path, cluster)
-    with progress("Relabelling"):
-        moved = cube.relabel(selection.of(cube), **labels)
+    with working_on(path, "Relabelling") as cube:
+        moved = cube.relabel(selection_of(cube, flags), **labels)
     click.echo(f"{moved:,} readings relabelled")
 
 
-@click.command()
-@cube_argument
+@cube_command()
 @click.argument("old")
 @click.argument("new")
-@cluster_option
-def rename(path: str, old: str, new: str, cluster: int | str | None) -> None:
+def rename(path: str, old: str, new: str) -> None:
     """Rename a measure, or join it to another."""
-    cube = open_cube(path, cluster)
-    with progress("Renaming"):
+    with working_on(path, "Renaming") as cube:
         cube.rename(old, new)
     tell(f"Renamed {old!r} to {new!r}.")
 
 
-@click.command("set-attributes")
-@cube_argument
+@cube_command("set-attributes")
 @click.argument("table", type=click.Path())
-@cluster_option
-def set_attributes(path: str, table: str, cluster: int | str | None) -> None:
+def set_attributes(path: str, table: str) -> None:
     """Add or correct attributes from a look-up table.
 
     Its columns that are levels or tags say which series a row is about. The others are attributes.
     """
-    cube = open_cube(path, cluster)
-    with progress("Setting attributes"):
+    with working_on(path, "Setting attributes") as cube:
         changed = cube.set_attributes(table)
     click.echo(f"{changed:,} series changed")
 
 
-@click.command()
-@cube_argument
+@cube_command(cluster=False)
 @click.argument("measure")
 @click.option("--kind", metavar="KIND", help="gauge, counter, amount, state or angle.")
 @click.option("--unit", help="Such as kWh.")
@@ -100,8 +81,7 @@ def declare(
     tell(f"Declared {measure!r}.")
 
 
-@click.command()
-@cube_argument
+@cube_command(cluster=False)
 @click.option("--lateness", metavar="DURATION", help="How far the watermark stays behind.")
 @click.option("--keep-raw", metavar="DURATION", help=f"How long readings stay, or '{_FOR_GOOD}'.")
 @click.option("--keep-synopses", metavar="DURATION", help="Likewise for synopses.")
@@ -119,3 +99,74 @@ def alter(path: str, **given: str | None) -> None:
         raise click.UsageError("Give one or more of --lateness, --keep-raw and --keep-synopses.")
     open_cube(path).alter(**changes)
     tell(f"Altered {path}.")
+
+
+@cube_command(cluster=False)
+@output_options
+def info(path: str, output: Output) -> None:
+    """Show a cube's settings, measures, tables and size."""
+    from streamcube.service.formats import record_text
+
+    facts = open_cube(path).info()
+    kinds: dict[str, list[str]] = {}  # there may be thousands of measures, and so not a line each
+    for measure, kind in facts["kinds"].items():
+        kinds.setdefault(kind, []).append(measure)
+    output.write_record(facts, record_text(facts | {"kinds": kinds}))
+
+
+@cube_command(cluster=False)
+@output_options
+def jobs(path: str, output: Output) -> None:
+    """List the latest jobs and queries, oldest first."""
+    output.write(open_cube(path).jobs())
+
+
+@cube_command()
+def refresh(path: str) -> None:
+    """Update tables, rules, synopses and retention, once."""
+    with working_on(path, "Refreshing") as cube:
+        cube.refresh()
+    tell(f"Refreshed {path}.")
+
+
+@cube_command()
+def verify(path: str) -> None:
+    """Check every file against its hash."""
+    with working_on(path, "Verifying") as cube:
+        cube.verify()
+    click.echo("Every file is intact.")
+
+
+@cube_command(cluster=False)
+@click.argument("target", type=click.Path())
+def backup(path: str, target: str) -> None:
+    """Copy a cube to a new folder, even while it is in use."""
+    with working_on(path, "Copying") as cube:
+        cube.backup(target)
+    tell(f"Copied {path} to {target}.")
+
+
+@cube_command(cluster=False)
+@click.argument("name")
+def drop(path: str, name: str) -> None:
+    """Remove a table, schedule, event log or rule."""
+    open_cube(path).drop(name)
+    tell(f"Dropped {name!r}.")
+
+
+@cube_command()
+@selection_options
+@click.option("--all", "everything", is_flag=True, help="Remove every reading.")
+def delete(path: str, everything: bool, **flags: Any) -> None:
+    """Remove the selected readings for good.
+
+    `query` with the same flags shows what would go.
+
+    \b
+    streamcube delete building.cube temperature --sel room=419 --min 60
+    """
+    if everything == selects(flags):
+        raise click.UsageError("Either select the readings to remove, or give --all.")
+    with working_on(path, "Deleting") as cube:
+        removed = cube.delete(selection_of(cube, flags))
+    click.echo(f"{removed:,} readings deleted")

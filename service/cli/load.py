@@ -1,24 +1,17 @@
-"""`create` and `ingest`."""
+"""`create`, `ingest` and `ingest-events`."""
 
 from dataclasses import asdict
 from typing import Any
 
 import click
 
-from streamcube.service.cli.flags import (
-    cluster_option,
-    cube_argument,
-    list_option,
-    open_cube,
-)
+from streamcube.service.cli.flags import list_option
 from streamcube.service.cli.output import Output, output_options
-from streamcube.service.cli.program import tell
-from streamcube.service.cli.progress import progress
-from streamcube.service.cli.reading_flags import given_only, reading_options
+from streamcube.service.cli.program import cube_command, tell, working_on
+from streamcube.service.cli.reading_flags import event_reading_options, given_only, reading_options
 
 
-@click.command()
-@cube_argument
+@cube_command(cluster=False)
 @list_option("--levels", help="Labels that nest, coarse to fine. With none, series have only tags.")
 @click.option("--unit", required=True, metavar="DURATION", help="The tick, from 1ms to 1mo.")
 @click.option("--timezone", default="UTC", metavar="ZONE", help="The calendar's zone, or UTC.")
@@ -70,8 +63,7 @@ def _list_formats(context: click.Context, _: click.Parameter, is_asked: bool) ->
         context.exit()
 
 
-@click.command()
-@cube_argument
+@cube_command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
 @click.option(
     "--formats",
@@ -83,10 +75,7 @@ def _list_formats(context: click.Context, _: click.Parameter, is_asked: bool) ->
 )
 @reading_options
 @output_options
-@cluster_option
-def ingest(
-    path: str, files: tuple[str, ...], output: Output, cluster: int | str | None, **options: Any
-) -> None:
+def ingest(path: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
     """Add the readings of files, all or none.
 
     A FILE may be a glob, or a pattern that names labels. Sending a reading again changes nothing.
@@ -96,7 +85,29 @@ def ingest(
     streamcube ingest building.cube 'logs/{room}.csv' --labels rooms.csv
     """
     given = given_only(options)
-    cube = open_cube(path, cluster)
-    with progress("Reading"):
+    with working_on(path, "Reading") as cube:
         report = cube.ingest(files[0] if len(files) == 1 else list(files), **given)
+    output.write_record(asdict(report), str(report))
+
+
+@cube_command("ingest-events")
+@click.argument("log")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.option("--stream", required=True, metavar="COLUMN", help="Where something was seen.")
+@click.option("--item", required=True, metavar="COLUMN", help="What was seen.")
+@event_reading_options
+@output_options
+def ingest_events(
+    path: str, log: str, files: tuple[str, ...], output: Output, **options: Any
+) -> None:
+    """Add the events of files to a log, all or none.
+
+    Sending an event again changes nothing.
+
+    \b
+    streamcube ingest-events city.cube passes cameras.csv --stream crossing --item plate
+    """
+    given = given_only(options)
+    with working_on(path, "Reading") as cube:
+        report = cube.ingest_events(log, list(files), **given)
     output.write_record(asdict(report), str(report))

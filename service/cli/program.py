@@ -1,18 +1,24 @@
-"""How any command ends: errors, warnings, a closed pipe and Ctrl-C."""
+"""The program: how a command gets its cube, and ends on an error, a closed pipe or Ctrl-C."""
 
+import functools
 import os
 import re
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.service.cli.flags import cluster_option
+from streamcube.service.cli.progress import progress
+
+if TYPE_CHECKING:
+    from streamcube.cubes import Cube
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
@@ -20,9 +26,6 @@ PIPE_CLOSED = 141
 
 
 class Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
     def invoke(self, ctx: click.Context) -> Any:
         with _ending_on_interrupt(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -39,6 +42,49 @@ class Program(click.Group):
                 _discard_output()
                 place = f": {error.filename}" if error.filename else ""
                 raise click.ClickException(f"{error.strerror or error}{place}") from None
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamcube", message="streamcube %(version)s")
+def main() -> None:
+    """Slice, roll up and mine hierarchies of sensors and metrics.
+
+    A cube is a folder. To see one built and queried, run `streamcube demo`; to try your own
+    files, `streamcube analyze FILE...`.
+    """
+
+
+def cube_command(
+    name: str | None = None, *, group: click.Group = main, cluster: bool = True
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Add a command that takes CUBE as its argument `path`, and --cluster for `open_cube`."""
+
+    def add(function: Callable[..., None]) -> click.Command:
+        @group.command(name)
+        @click.argument("path", metavar="CUBE", type=click.Path())
+        @functools.wraps(function)
+        def command(cluster: object = None, **given: Any) -> None:
+            function(**given)
+
+        return cluster_option(command) if cluster else command
+
+    return add
+
+
+def open_cube(path: str) -> "Cube":
+    """The cube in a folder or at a service's URL. It is closed when the command ends."""
+    from streamcube.cubes import open
+
+    context = click.get_current_context()
+    return context.with_resource(open(path, cluster=context.params.get("cluster")))
+
+
+@contextmanager
+def working_on(path: str, label: str = "Working") -> Iterator["Cube"]:
+    """Open the cube, and show the progress of the work in this block."""
+    cube = open_cube(path)
+    with progress(label):
+        yield cube
 
 
 def tell(message: str) -> None:

@@ -1,49 +1,42 @@
 """The commands that run a query: `query`, `sql`, and one for each miner."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from streamcube.service.cli.declarations import Declaration, Declarations
-from streamcube.service.cli.flags import (
-    Decorator,
-    cluster_option,
-    cube_argument,
-    open_cube,
-    stacked,
-)
+from streamcube.service.cli.flags import Decorator, stacked
 from streamcube.service.cli.output import Result, result_options
+from streamcube.service.cli.program import cube_command, open_cube
 from streamcube.service.cli.progress import progress
-from streamcube.service.cli.step_flags import CommandFlags, OptionalFlags, StepFlags
-from streamcube.service.cli.view_flags import ViewFlags, log_options, view_options
+from streamcube.service.cli.step_flags import CommandFlags, OptionalFlags
+from streamcube.service.cli.view_flags import Given, time_option, view_of, view_options
 
 # Transforms apply in this order, and any others after these, by the names of their files.
 _ORDER = {"compact": -3, "fill": -2, "diff": -1}
 
 
-def query_commands(files: Iterable[Path]) -> list[click.Command]:
-    """With the aggregates, transforms and miners that these files declare."""
+def add_query_commands(group: click.Group, files: Iterable[Path]) -> None:
+    """Add `query` and the miners, with the aggregates and steps that these files declare."""
     declared = Declarations(files)
     ordered = sorted(declared.transforms, key=lambda each: _ORDER.get(each.name, 0))
     transforms = list(map(OptionalFlags, ordered))
     of_view = stacked(view_options(declared.aggregates), *(each.options for each in transforms))
-    commands = [_query_command(of_view, transforms), sql]
-    for miner in declared.miners:
-        followers = [OptionalFlags(each) for each in declared.miners if miner.gives in each.on]
-        if "ViewSpec" in miner.on:
-            commands.append(_miner_command(miner, of_view, transforms, followers))
-        elif "EventsSpec" in miner.on:
-            commands.append(_miner_command(miner, log_options, [], followers))
-    return commands
+    of_log = stacked(click.argument("log"), time_option)
 
+    def source(path: str, given: Given) -> Any:
+        if "log" in given:
+            return open_cube(path).events(given["log"]).sel(given["time"])
+        view = view_of(open_cube(path), given)
+        for transform in transforms:
+            view = transform.apply(view, given) if transform.is_on(given) else view
+        return view
 
-def _query_command(source_options: Decorator, transforms: list[OptionalFlags]) -> click.Command:
-    @click.command()
-    @cube_argument
-    @source_options
+    @cube_command(group=group)
+    @of_view
     @click.option(
         "--coefficients",
         type=int,
@@ -52,15 +45,8 @@ def _query_command(source_options: Decorator, transforms: list[OptionalFlags]) -
     )
     @click.option("--empty", is_flag=True, help="Also give the cells that have no reading.")
     @result_options
-    @cluster_option
     def query(
-        path: str,
-        source: ViewFlags,
-        coefficients: int | None,
-        empty: bool,
-        result: Result,
-        cluster: int | str | None,
-        **given: Any,
+        path: str, coefficients: int | None, empty: bool, result: Result, **given: Any
     ) -> None:
         """Slice and roll up some measures, or all.
 
@@ -75,62 +61,38 @@ def _query_command(source_options: Decorator, transforms: list[OptionalFlags]) -
             raise click.UsageError(
                 "--empty cannot go with --coefficients, --materialize or --schedule."
             )
-        cells = _follow(source.of(open_cube(path, cluster)), _chosen(transforms, given), given)
         if coefficients is None:
-            result.deliver(cells, empty=empty)
+            result.deliver(source(path, given), empty=empty)
         else:
-            result.deliver(cells.coefficients(coefficients))
+            result.deliver(source(path, given).coefficients(coefficients))
 
-    return query
+    def add_miner(miner: Declaration, source_options: Decorator) -> None:
+        followers = [OptionalFlags(each) for each in declared.miners if miner.gives in each.on]
 
+        @cube_command(miner.command, group=group)
+        @stacked(source_options, *(each.options for each in followers), result_options)
+        def mine(path: str, result: Result, **given: Any) -> None:
+            if len(chosen := [each for each in followers if each.is_on(given)]) > 1:
+                raise click.UsageError(f"Give {chosen[0].flag} or {chosen[1].flag}, not both.")
+            if "--slide" in own.flags.values() and given["step"] and not given["window"]:
+                raise click.UsageError(
+                    "--step spaces the cells of --window. "
+                    "To space the windows of --length, use --slide."
+                )
+            found = own.apply(source(path, given), given)
+            result.deliver(chosen[0].apply(found, given) if chosen else found)
 
-def _miner_command(
-    miner: Declaration,
-    source_options: Decorator,
-    transforms: list[OptionalFlags],
-    followers: list[OptionalFlags],
-) -> click.Command:
-    """`followers` are the miners of its result, of which one may be chosen."""
+        own = CommandFlags(miner, mine)
 
-    @click.command(miner.command)
-    @cube_argument
-    @source_options
-    @stacked(*(each.options for each in followers))
-    @result_options
-    @cluster_option
-    def mine(
-        path: str, source: Any, result: Result, cluster: int | str | None, **given: Any
-    ) -> None:
-        if len(last := _chosen(followers, given)) > 1:
-            raise click.UsageError(f"Give {last[0].flag} or {last[1].flag}, not both.")
-        if "--slide" in own.flags.values() and source.step and not source.window:
-            raise click.UsageError(
-                "--step spaces the cells of --window. "
-                "To space the windows of --length, use --slide."
-            )
-        steps = [*_chosen(transforms, given), own, *last]
-        result.deliver(_follow(source.of(open_cube(path, cluster)), steps, given))
-
-    own = CommandFlags(miner, mine)
-    return mine
+    for miner in declared.miners:
+        if miner.on & {"ViewSpec", "EventsSpec"}:
+            add_miner(miner, of_view if "ViewSpec" in miner.on else of_log)
 
 
-def _chosen(steps: list[OptionalFlags], given: Mapping[str, Any]) -> list[OptionalFlags]:
-    return [each for each in steps if each.is_on(given)]
-
-
-def _follow(query: Any, steps: Iterable[StepFlags], given: Mapping[str, Any]) -> Any:
-    for each in steps:
-        query = getattr(query, each.step.name)(**each.arguments(given))
-    return query
-
-
-@click.command()
-@cube_argument
+@cube_command()
 @click.argument("text")
 @result_options
-@cluster_option
-def sql(path: str, text: str, result: Result, cluster: int | str | None) -> None:
+def sql(path: str, text: str, result: Result) -> None:
     """Run a query in DuckDB's SQL.
 
     The tables are readings, series, coefficients, alerts, each event log, and those that were
@@ -139,7 +101,7 @@ def sql(path: str, text: str, result: Result, cluster: int | str | None) -> None
     \b
     streamcube sql building.cube 'select count(*) from readings'
     """
-    cube = open_cube(path, cluster)
+    cube = open_cube(path)
     text = sys.stdin.read() if text == "-" else text
     if not result.gives_rows:
         result.deliver(cube.query(text))

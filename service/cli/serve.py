@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamcube.service.cli.flags import Decorator, cluster_option, cube_argument, open_cube
+from streamcube.service.cli.flags import Decorator, parsed_option
+from streamcube.service.cli.program import cube_command, open_cube
 from streamcube.service.server.settings import MEGABYTE, Settings
 
 if TYPE_CHECKING:
     from logging import Logger
 
 
-def _webhooks(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _webhooks(texts: tuple[str, ...]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     if not all(name and url for name, _, url in pairs):
         raise click.BadParameter("Give NAME=URL, such as pager=https://example.org/hook.")
@@ -43,8 +44,7 @@ def _size_option(flag: str, default: int, meaning: str) -> Decorator:
     )
 
 
-@click.command()
-@cube_argument
+@cube_command()
 @click.option("--port", type=click.IntRange(0, 65535), default=Settings.port, show_default=True)
 @click.option("--host", default=Settings.host, help="By default loopback. Any other needs a token.")
 @click.option(
@@ -59,13 +59,12 @@ def _size_option(flag: str, default: int, meaning: str) -> Decorator:
     callback=_json_object,
     help="Options of ingest for those files.",
 )
-@click.option(
+@parsed_option(
     "--webhook",
     "webhooks",
     metavar="NAME=URL",
-    multiple=True,
     envvar="STREAMCUBE_WEBHOOKS",
-    callback=_webhooks,
+    parse=_webhooks,
     help="An action that rules can name. May be repeated.",
 )
 @_size_option(
@@ -75,8 +74,7 @@ def _size_option(flag: str, default: int, meaning: str) -> Decorator:
 )
 @_size_option("--max-upload", Settings.max_upload, "The same for a file or table to ingest.")
 @click.option("--verbose", is_flag=True, help="Log every request, not only those refused.")
-@cluster_option
-def serve(path: str, verbose: bool, cluster: int | str | None, **chosen: Any) -> None:
+def serve(path: str, verbose: bool, **chosen: Any) -> None:
     """Run the service and its dashboard.
 
     It takes live data, runs schedules and rules, and answers queries.
@@ -90,7 +88,7 @@ def serve(path: str, verbose: bool, cluster: int | str | None, **chosen: Any) ->
         raise click.BadParameter("Give a cube's folder, not a URL.", param_hint="CUBE")
     settings = Settings.with_tokens(**chosen)
     log = start_log(verbose=verbose)
-    with serving(open_cube(path, cluster), settings) as url:
+    with serving(open_cube(path), settings) as url:
         log.info("Serving %s at %s%s", path, url, " with a token" if settings.token else "")
         stop.wait()
         log.info("Stopping")

@@ -18,7 +18,10 @@ class StepFlags:
         self.flags = flags
         self.keys = {name: f"{step.name}__{name}" for name in flags}
 
-    def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def apply(self, query: Any, given: Mapping[str, Any]) -> Any:
+        return getattr(query, self.step.name)(**self._arguments(given))
+
+    def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those whose flags were given, so that the declaration's own defaults hold."""
         values = {name: given[key] for name, key in self.keys.items()}
         return {name: value for name, value in values.items() if value not in (None, [])}
@@ -76,7 +79,7 @@ class OptionalFlags(StepFlags):
     """
 
     def __init__(self, step: Declaration) -> None:
-        self.flag = _flag(step.name)
+        self.flag, self._key = _flag(step.name), f"{step.name}__"
         flags = {each.name: _flag(step.name, each.name) for each in step.arguments}
         if step.arguments and step.arguments[0].default is None:
             flags[step.arguments[0].name] = self.flag
@@ -98,11 +101,7 @@ class OptionalFlags(StepFlags):
         return stacked(switch, *others)
 
     def is_on(self, given: Mapping[str, Any]) -> bool:
-        return bool(given.get(self._key) or self.arguments(given))
-
-    @property
-    def _key(self) -> str:
-        return f"{self.step.name}__"
+        return bool(given.get(self._key) or self._arguments(given))
 
 
 def _flag(*words: str) -> str:

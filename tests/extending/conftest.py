@@ -17,7 +17,7 @@ from streamcube.readers.files.format import FORMATS
 from streamcube.recipes import STEPS
 from streamcube.service.cli import main
 from streamcube.service.cli.declarations import DECLARATION_FILES
-from streamcube.service.cli.query import query_commands
+from streamcube.service.cli.query import add_query_commands
 from streamcube.views import add_declared_steps
 
 REGISTRIES = [AGGREGATES, TRANSFORMS, MINERS, FORMATS]
@@ -39,8 +39,7 @@ def drop_in(monkeypatch):
             example = import_module(f"extending.{name}")
             undo.callback(sys.modules.pop, example.__name__)
             add_declared_steps()
-            for command in query_commands([*DECLARATION_FILES, Path(example.__file__)]):
-                main.add_command(command)
+            add_query_commands(main, [*DECLARATION_FILES, Path(example.__file__)])
             return example
 
         yield load

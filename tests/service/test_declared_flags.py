@@ -1,9 +1,10 @@
 """How the arguments of a declaration become flags, in the cases that no built-in one has."""
 
+import click
 import pytest
 
 from streamcube.service.cli.declarations import DECLARATION_FILES
-from streamcube.service.cli.query import query_commands
+from streamcube.service.cli.query import add_query_commands
 
 SOURCE = '''
 Side = Literal["up", "down"]
@@ -29,7 +30,8 @@ def largest(snapshot: Snapshot, found: ShiftSpec | LagSpec, /, n: int, by: list[
 @pytest.fixture
 def commands(tmp_path):
     (file := tmp_path / "shifts.py").write_text(SOURCE)
-    return {each.name: each for each in query_commands([*DECLARATION_FILES, file])}
+    add_query_commands(group := click.Group(), [*DECLARATION_FILES, file])
+    return group.commands
 
 
 def test_arguments_get_typed_flags_that_clash_with_no_other(commands):
