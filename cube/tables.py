@@ -23,7 +23,7 @@ from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Sto
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.views import breakdowns, cuboids
 from streamcube.cube.views.cuboid_writing import write_states
-from streamcube.cube.views.naming import naming_of
+from streamcube.cube.views.planner import naming_of
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
 

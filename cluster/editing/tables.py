@@ -20,7 +20,7 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, is_finite, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.coefficients import CoefficientsSpec
-from streamcube.cube.views.naming import naming_of
+from streamcube.cube.views.planner import naming_of
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.view_plan import ViewPlan
 

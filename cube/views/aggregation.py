@@ -1,5 +1,6 @@
 """Runs one roll-up: from values to the states of panes, and from those to cells."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,9 +12,9 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import Accumulator, Aggregate
+from streamcube.cube.views.aggregates import Accumulator, Aggregate, SlottedValues
 from streamcube.cube.views.aggregates.basic import First, Last
-from streamcube.cube.views.cells import Axis, CellContext, Cells, padded
+from streamcube.cube.views.cells import Axis, CellContext, Cells, Errors, padded
 from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
 from streamcube.cube.views.states import Slots, States, of_grid
 
@@ -51,15 +52,21 @@ class Aggregation:
         """Whether cells are made of panes' states. Unmergeable ones must each be a whole cell."""
         return self.aggregate.accumulator.is_mergeable or self.windows.is_tumbling
 
+    def needs(self, span: Span) -> Span:
+        return self.windows.readings_under(span)
+
+    def affected(self, span: Span) -> Span:
+        return self.windows.cells_over(span)
+
+    def ended(self, span: Span, *, settled: bool) -> Span:
+        return self.windows.ended_by(span.stop)
+
     def states(
-        self,
-        values: Readings,
-        accumulators: tuple[Accumulator, ...],
-        errors: np.ndarray | None = None,
+        self, values: Readings, accumulators: Iterable[Accumulator], errors: Errors = None
     ) -> States:
         slots = Slots(self.windows, values.time, self.group_of[values.series])
-        arguments = (slots.of_rows, slots.size, values, errors, self.position)
-        return slots.states({each: each.from_values(*arguments) for each in accumulators})
+        slotted = SlottedValues(values, errors, self.position, slots.of_rows, slots.size)
+        return slots.states({each: each.from_values(slotted) for each in accumulators})
 
     def suits_runs(self, span: Span, rows: int) -> bool:
         """Whether a state for each group and pane of a span takes about the room of its rows."""
@@ -71,7 +78,7 @@ class Aggregation:
         runs: Runs,
         span: Span,
         bounds: tuple[float, float],
-        accumulators: tuple[Accumulator, ...],
+        accumulators: Iterable[Accumulator],
     ) -> States:
         """Absorb the values in `span` and within `bounds`. The accumulators must read runs."""
         panes = self.windows.pane_starts(span)
@@ -80,11 +87,7 @@ class Aggregation:
         return of_grid(panes, {a: a.from_runs(*arguments) for a in accumulators if a.from_runs})
 
     def cells_of_values(
-        self,
-        values: Readings,
-        span: Span,
-        search: NeighbourSearch | None,
-        errors: np.ndarray | None = None,
+        self, values: Readings, span: Span, search: NeighbourSearch | None, errors: Errors = None
     ) -> Cells:
         if self.has_states:
             states = self.states(values, self.accumulators, errors)
@@ -100,11 +103,8 @@ class Aggregation:
         accumulator = self.aggregate.accumulator
         if self.windows.is_tumbling:
             own = states.within(span)
-            index, group, found = (
-                self.windows.grid.index(own.time),
-                own.group,
-                own.data[accumulator],
-            )
+            index, group = self.windows.grid.index(own.time), own.group
+            found = own.data[accumulator]
         else:
             rows, index, group, starts, stops = self._ranges(states.time, states.group, span)
             found = accumulator.merge_ranges(states.data[accumulator][rows], starts, stops)
@@ -138,13 +138,13 @@ class Aggregation:
         search: NeighbourSearch,
     ) -> Cells:
         """Finish cells with their neighbours. One whose neighbour has expired is a gap."""
-        under, spans_gaps = self.windows.readings_under(span), self.aggregate.spans_gaps
+        under, spans_gaps = self.needs(span), self.aggregate.spans_gaps
         groups = search.groups if spans_gaps else group
         known = pd.concat([search.beyond(under, groups, later=False), ends_of(states, later=False)])
         if spans_gaps:
             after = search.beyond(under, groups, later=True)
             known = pd.concat([known, ends_of(states, later=True), after])
-            more = self._cells_between(known, span & self.windows.cells_over(search.selected))
+            more = self._cells_between(known, span & self.affected(search.selected))
             index, group = np.append(index, more[0]), np.append(group, more[1])
             found = np.vstack([found, np.zeros((len(more[0]), found.shape[1]))])
         _, rows = np.unique(index * self.width + group, return_index=True)

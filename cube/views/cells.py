@@ -10,6 +10,8 @@ from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 
+Errors = np.ndarray | None
+"""A bound on the error of each value, if they are approximate."""
 _FAR = 2 * (LATEST - EARLIEST)
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -61,7 +63,7 @@ class Cells:
     """int64: the number of each cell's step."""
     group: np.ndarray
     value: np.ndarray
-    error: np.ndarray | None
+    error: Errors
     previous: NearestValues = _NOT_ASKED_FOR
     """Only as given to a transform that needs them."""
 

@@ -8,7 +8,6 @@ from streamcube.cube.views.cells import Axis
 from streamcube.cube.views.pipeline import Feed
 from streamcube.cube.views.scanning import scatter_runs
 from streamcube.cube.views.sources import FromReadings, sources_within
-from streamcube.cube.views.stages import TransformStage
 from streamcube.cube.views.transforms.diff import Diff
 
 
@@ -50,20 +49,15 @@ def _is_tick_by_tick(feed: Feed) -> bool:
         and feed.windows.grid == feed.request.schema.ticks
         and aggregation.aggregate.keeps_lone_value
         and all(isinstance(source, FromReadings) for source in feed.sources)
-        and len(_differences(feed)) == len(feed.stages)
+        and sum(isinstance(step, Diff) for step in feed.transforms) == len(feed.stages)
     )
-
-
-def _differences(feed: Feed) -> list[Diff]:
-    steps = (stage.transform for stage in feed.stages if isinstance(stage, TransformStage))
-    return [step for step in steps if isinstance(step, Diff)]
 
 
 def _fill_directly(
     matrix: np.ndarray, rows: MatrixRows, feed: Feed, axis: Axis, positions: range
 ) -> bool:
     """Copy readings straight to their cells. Gives False at a cell with a second reading."""
-    differences = _differences(feed)
+    differences = [step for step in feed.transforms if isinstance(step, Diff)]
     lead = sum(stage.periods for stage in differences)
     if lead > len(positions):
         return False

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -16,8 +17,9 @@ from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.neighbours import NeighbourSearch
 from streamcube.cube.views.sources import FromReadings, StateRequest, StateSource, sources_within
-from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
+from streamcube.cube.views.stages import Stage, TransformStage
 from streamcube.cube.views.states import States, join
+from streamcube.cube.views.transforms import Transform
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Feed:
 
     def cells(self, span: Span) -> Cells:
         """The view's cells that start in `span`."""
-        first, *later = map(Span.__and__, self._stage_spans(span), self._ended())
+        first, *later = map(Span.__and__, self._spans_needed(span)[1:], self._ended())
         aggregation, readings = self.request.aggregation, self.windows.readings_under(first)
         if aggregation.has_states:
             cells = aggregation.cells_of_states(self.states(readings), first, self.searches.get(0))
@@ -57,30 +59,26 @@ class Feed:
 
     def needs(self, span: Span) -> Span:
         """The readings behind the cells that start in `span`."""
-        return self.windows.readings_under(self._stage_spans(span)[0])
+        return self._spans_needed(span)[0]
 
     def affected(self, readings: Span) -> Span:
         """The cells that a change to these readings can touch."""
         span = readings if self.searches else readings & self.request.selection.span
-        steps = [self.windows.cells_over, *(stage.affected for stage in self.stages)]
-        for step, affected in enumerate(steps):
-            if (search := self.searches.get(step)) and not span.empty:
+        for number, step in enumerate(self._steps):
+            if (search := self.searches.get(number)) and not span.empty:
                 start = span.start
                 if self.spans_gaps:  # the cells since each series' previous value
                     earlier = search.beyond(span, search.groups, later=False)
                     start = int(earlier["time"].to_numpy().min(initial=start))
                 span = Span(start, FOREVER)
-            span = affected(span)
+            span = step.affected(span)
         # A landmark's cells run to the last reading, so a later one adds cells before itself.
         is_all = self.has_landmark or self.skips_empty_times
         return ALWAYS if is_all and not span.empty else span
 
     def cells_over(self, readings: Span) -> Span:
         """The cells that are computed from these readings, other than as neighbours."""
-        span = self.windows.cells_over(readings)
-        for stage in self.stages:
-            span = stage.affected(span)
-        return span
+        return reduce(lambda span, step: step.affected(span), self._steps, readings)
 
     def before(self, step: int) -> "Feed":
         """The feed whose cells a stage is given."""
@@ -107,14 +105,11 @@ class Feed:
         if self.spans_gaps:
             return self.extent
         pieces = [piece for source in self.sources for piece in source.split()]
-        first, last = (
-            next(
-                (span for span in (p.occupied(self.request) for p in ordered) if not span.empty),
-                NEVER,
-            )
-            for ordered in (pieces, reversed(pieces))
-        )
-        return hull([first, last])
+        ends = []
+        for ordered in (pieces, pieces[::-1]):
+            spans = (piece.occupied(self.request) for piece in ordered)
+            ends.append(next((span for span in spans if not span.empty), NEVER))
+        return hull(ends)
 
     def within(self, span: Span) -> "Feed":
         """Keep only the sources that a task for the cells in `span` reads."""
@@ -130,8 +125,7 @@ class Feed:
 
     @property
     def skips_empty_times(self) -> bool:
-        stages = (stage for stage in self.stages if isinstance(stage, TransformStage))
-        return any(stage.transform.skips_empty_times for stage in stages)
+        return any(transform.skips_empty_times for transform in self.transforms)
 
     @property
     def is_dense(self) -> bool:
@@ -143,14 +137,22 @@ class Feed:
         return any(aggregation.aggregate.spans_gaps for aggregation in self._aggregations)
 
     @property
+    def transforms(self) -> list[Transform]:
+        return [stage.transform for stage in self.stages if isinstance(stage, TransformStage)]
+
+    @property
     def _aggregations(self) -> list[Aggregation]:
-        later = (stage.aggregation for stage in self.stages if isinstance(stage, RollupStage))
-        return [self.request.aggregation, *later]
+        return [step for step in self._steps if isinstance(step, Aggregation)]
+
+    @property
+    def _steps(self) -> list[Aggregation | TransformStage]:
+        return [self.request.aggregation, *self.stages]
 
     @property
     def spread(self) -> int:
         """At most how many cells one reading gives rise to, unless the feed is dense."""
-        return self.windows.overlap * math.prod(stage.spread for stage in self.stages)
+        overlaps = (windows.overlap for windows in self.all_windows)
+        return math.prod([*overlaps, *(transform.spread for transform in self.transforms)])
 
     def _ended(self, *, settled: bool = False) -> list[Span]:
         """For the first roll-up and each stage, the starts of the cells that have ended."""
@@ -159,10 +161,11 @@ class Feed:
             spans.append(stage.ended(spans[-1], settled=settled))
         return spans
 
-    def _stage_spans(self, span: Span) -> list[Span]:
+    def _spans_needed(self, span: Span) -> list[Span]:
+        """What each step must be given, and at last the span itself."""
         spans = [span]
-        for stage in reversed(self.stages):
-            spans.insert(0, stage.needs(spans[0]))
+        for step in reversed(self._steps):
+            spans.insert(0, step.needs(spans[0]))
         return spans
 
     def _readings(self, span: Span) -> Readings:
@@ -178,7 +181,6 @@ class Pipeline:
 
     feeds: dict[str, Feed]
     """By measure."""
-    first_groups: Groups
     groups: Groups
     axis: Axis
     members: dict[str, np.ndarray]

@@ -8,15 +8,17 @@ import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import TooSparse
+from streamcube.cube.specs import parts_of
 from streamcube.cube.store.cache import Cache
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
+from streamcube.cube.tags import TAGS, TagIndex
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import Aggregate
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
-from streamcube.cube.views.groups import Grouping, Groups
+from streamcube.cube.views.groups import Grouping, Groups, Over
 from streamcube.cube.views.lookback import with_searches
 from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.routing import routes, stored_accuracy
@@ -46,6 +48,22 @@ def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
     members = sum(len(snapshot.measures[name].series) for name in pipeline.feeds)
     per_series = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_MEMBER * members
     return per_series + _BYTES_PER_FILE * len(snapshot.files)
+
+
+def naming_of(snapshot: Snapshot, query: object) -> str:
+    """A text that stays the same for as long as the query's series keep their names.
+
+    Under `over`, a new series can rename others.
+    """
+    for view in (part for part in parts_of(query) if isinstance(part, ViewSpec)):
+        if any(isinstance(step, Rollup) and isinstance(step.by, Over) for step in view.steps):
+            path = outline(snapshot, view.variants()[0]).groups.path
+            if not path.num_columns:
+                return "total"
+            tags = TagIndex(path[TAGS].combine_chunks()).names if TAGS in path.column_names else []
+            if set(tags) & set(snapshot.schema.attributes):
+                return "with attributes"
+    return ""
 
 
 def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> Pipeline:
@@ -117,26 +135,24 @@ class _Builder:
         self._accuracy = view.accuracy
         self._chosen = view.selection.series_in(snapshot)
         windows = view.base.windows(snapshot.schema.ticks)
-        self._first_groups = self._groups = self._grouped(view.base.first_by)
+        self._groups = self._grouped(view.base.first_by)
         self._axis = Axis(windows.grid)
         self._stages: list[Stage] = []
         self._inputs = [self._groups]  # the groups that each step is given
-        aggregation = self._aggregation(
-            windows, view.base.aggregate, self._groups.of_series, snapshot.series.position
+        aggregation = Aggregation(
+            windows,
+            view.base.aggregate,
+            self._groups.of_series,
+            snapshot.series.position,
+            view.accuracy is not None,
         )
         request = StateRequest(
             snapshot.folder, snapshot.schema, view.selection, aggregation, aggregation.accumulators
         )
-        self._feeds = {
-            measure: Feed(
-                request,
-                sources,
-                (),
-                snapshot.extent(measure) & view.selection.span,
-                snapshot.until,
-            )
-            for measure, sources in routes(snapshot, view, self._groups).items()
-        }
+        self._feeds = {}
+        for measure, sources in routes(snapshot, view, self._groups).items():
+            extent = snapshot.extent(measure) & view.selection.span
+            self._feeds[measure] = Feed(request, sources, (), extent, snapshot.until)
 
     def build(self) -> Pipeline:
         self._combine_across(self._view.base)
@@ -157,9 +173,7 @@ class _Builder:
         members = {
             name: self._groups.having(self._snapshot.measures[name].series) for name in feeds
         }
-        return Pipeline(
-            feeds, self._first_groups, self._groups, self._axis, members, self._accuracy
-        )
+        return Pipeline(feeds, self._groups, self._axis, members, self._accuracy)
 
     def _add(self, stage: Stage) -> None:
         self._stages.append(stage)
@@ -167,11 +181,6 @@ class _Builder:
 
     def _grouped(self, by: Grouping) -> Groups:
         return Groups.of(self._snapshot.series, self._chosen, by)
-
-    def _aggregation(
-        self, windows: Windows, aggregate: Aggregate, group_of: np.ndarray, position: np.ndarray
-    ) -> Aggregation:
-        return Aggregation(windows, aggregate, group_of, position, self._accuracy is not None)
 
     def _combine_across(self, rollup: Rollup) -> None:
         if across := rollup.then_across:
@@ -187,8 +196,8 @@ class _Builder:
                 "Drill down before that step."
             )
         group_of = groups.from_finer(self._groups, chosen)
-        aggregation = self._aggregation(windows, aggregate, group_of, np.arange(len(group_of)))
-        self._add(RollupStage(self._axis, aggregation))
+        position, approximate = np.arange(len(group_of)), self._view.accuracy is not None
+        self._add(RollupStage(windows, aggregate, group_of, position, approximate, self._axis))
         self._groups = groups
         if windows != Windows(self._axis.grid, self._axis.grid.step):
             self._axis = Axis(windows.grid)

@@ -166,7 +166,8 @@ class FromCuboid(StateSource):
                 each: cuboids.from_table(table, each, aggregation.position, approximate=approximate)
                 for each in request.accumulators
             }
-            yield regroup(aggregation.windows, table["time"].to_numpy().view(np.int64), group, data)
+            time = table["time"].to_numpy().view(np.int64)
+            yield regroup(aggregation.windows, States(time, group, data))
 
     def describe(self) -> str:
         return f"cuboid {self.name!r} ({self.windows}): about {self.rows:,} states"

@@ -17,41 +17,23 @@ from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
 from streamcube.cube.views.transforms import Transform
 
 
-@dataclass(frozen=True)
-class RollupStage:
+@dataclass(frozen=True, eq=False)
+class RollupStage(Aggregation):
     axis: Axis
-    aggregation: Aggregation
-
-    @property
-    def spread(self) -> int:
-        return self.aggregation.windows.overlap
 
     @property
     def needs_previous(self) -> bool:
-        return self.aggregation.aggregate.needs_previous
-
-    def needs(self, span: Span) -> Span:
-        return self.aggregation.windows.readings_under(span)
-
-    def affected(self, span: Span) -> Span:
-        return self.aggregation.windows.cells_over(span)
-
-    def ended(self, span: Span, *, settled: bool) -> Span:
-        return self.aggregation.windows.ended_by(span.stop)
+        return self.aggregate.needs_previous
 
     def apply(self, cells: Cells, span: Span, search: NeighbourSearch | None) -> Cells:
         values = Readings(cells.group, self.axis.grid.start(cells.index), cells.value)
-        return self.aggregation.cells_of_values(values, span, search, cells.error)
+        return self.cells_of_values(values, span, search, cells.error)
 
 
 @dataclass(frozen=True)
 class TransformStage:
     axis: Axis
     transform: Transform
-
-    @property
-    def spread(self) -> int:
-        return self.transform.spread
 
     @property
     def needs_previous(self) -> bool:

@@ -41,6 +41,9 @@ class States:
             },
         )
 
+    def merged(self, slots: np.ndarray, size: int) -> dict[Accumulator, np.ndarray]:
+        return {each: each.merge_slots(slots, size, rows) for each, rows in self.data.items()}
+
     def within(self, span: Span) -> "States":
         return self[slice(*np.searchsorted(self.time, span))]
 
@@ -84,15 +87,10 @@ def _used(
     return States(panes[pane], (keys - pane * width).astype(np.int32), data)
 
 
-def regroup(
-    windows: Windows, time: np.ndarray, group: np.ndarray, data: dict[Accumulator, np.ndarray]
-) -> States:
-    """Merge states, which are in time order, into the panes and groups that they belong to."""
-    slots = Slots(windows, time, group)
-    merged = {
-        each: each.merge_slots(slots.of_rows, slots.size, rows) for each, rows in data.items()
-    }
-    return slots.states(merged)
+def regroup(windows: Windows, states: States) -> States:
+    """Merge states, which are in time order, into the panes of `windows`."""
+    slots = Slots(windows, states.time, states.group)
+    return slots.states(states.merged(slots.of_rows, slots.size))
 
 
 def join(parts: Iterable[States], accumulators: Sequence[Accumulator]) -> States:
@@ -103,17 +101,13 @@ def join(parts: Iterable[States], accumulators: Sequence[Accumulator]) -> States
             last, shared = held.pop(), Span(int(part.time[0]), int(part.time[0]) + 1)
             tail, head = last.within(shared), part.within(shared)
             held += [last[: -len(tail)]] if len(tail) < len(last) else []
-            held.append(_merged_pane(States.concat([tail, head], accumulators)))
+            both = States.concat([tail, head], accumulators)
+            groups, slots = np.unique(both.group, return_inverse=True)
+            held.append(States(both.time[: len(groups)], groups, both.merged(slots, len(groups))))
             part = part[len(head) :]
         if len(part):
             held.append(part)
     return States.concat(held, accumulators)
-
-
-def _merged_pane(states: States) -> States:
-    groups, slots = np.unique(states.group, return_inverse=True)
-    data = {each: each.merge_slots(slots, len(groups), rows) for each, rows in states.data.items()}
-    return States(states.time[: len(groups)], groups, data)
 
 
 def _panes(windows: Windows, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -99,7 +99,7 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureTa
         cells = min(cells, work * feed.spread)
     gathered: list[StateSource] = []
     if cells <= 2 * chunks.CHUNK_ROWS:
-        gathered, work = _gathering(pipeline, feed, needed, sources, work)
+        gathered, work = _gathering(feed, needed, sources, work)
     if not (gathered or feed.has_landmark):
         spans = _at_files(spans, sources, grid.floor)
     if cells > MOST_CELLS:
@@ -111,12 +111,8 @@ def _cut_cells(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureTa
         pipeline.check_dense(cells, _BYTES_PER_DENSE_CELL)
     parts = -(-cells // (4 * chunks.CHUNK_ROWS * max(1, len(spans))))
     if parts > 1:
-        spans = [
-            grid.span_of(steps)
-            for s in spans
-            for steps in split(grid.starting_in(s), parts)
-            if steps
-        ]
+        runs = chain.from_iterable(split(grid.starting_in(span), parts) for span in spans)
+        spans = [grid.span_of(steps) for steps in runs if steps]
     _check_percentiles(feed, [feed.needs(span) for span in spans])
     return MeasureTasks(measure, feed, gathered, spans, work, cells)
 
@@ -125,7 +121,7 @@ def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureT
     feed = pipeline.feeds[measure]
     spans = clip(union(spans), feed.windows.panes_over(feed.extent))
     sources = sources_within(feed.sources, spans)
-    gathered, work = _gathering(pipeline, feed, spans, sources, sum(s.rows for s in sources))
+    gathered, work = _gathering(feed, spans, sources, sum(s.rows for s in sources))
     if any(span.start != feed.windows.pane_floor(span.start) for span in spans):  # at a seam
         gathered = []
     if not gathered:
@@ -135,14 +131,14 @@ def _cut_states(pipeline: Pipeline, measure: str, spans: list[Span]) -> MeasureT
 
 
 def _gathering(
-    pipeline: Pipeline, feed: Feed, spans: list[Span], sources: list[StateSource], rows: int
+    feed: Feed, spans: list[Span], sources: list[StateSource], rows: int
 ) -> tuple[list[StateSource], int]:
     """Choose the sources to read a task each, if the states are few. Also gives the work."""
     accumulators = feed.request.accumulators
     if sum(len(source.files) for source in sources) < 2 or not feed.request.is_mergeable:
         return [], rows
     panes = sum(len(feed.windows.grid.starting_in(span)) + 1 for span in clip(spans, feed.extent))
-    states = panes * len(pipeline.first_groups) * len(accumulators)
+    states = panes * feed.request.aggregation.width * len(accumulators)
     if states > min(chunks.CHUNK_ROWS, rows // 2):
         return [], rows
     pieces, work = [], states

@@ -8,19 +8,30 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from streamcube.cube.errors import unknown
 from streamcube.cube.registry import Registry
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.views.cells import CellContext
+from streamcube.cube.views.cells import CellContext, Errors
 
 State = SimpleNamespace
 """Many states at once: an array for `count` and for each field, and all of them as `array`."""
 Fields = tuple[Any, ...]
 """For each field of many states, an array or a constant."""
+
+
+class SlottedValues(NamedTuple):
+    """Values to absorb, each with the one of `size` slots that it goes to."""
+
+    readings: Readings
+    errors: Errors
+    position: np.ndarray
+    """Each series' place in natural order."""
+    slots: np.ndarray
+    size: int
 
 
 @dataclass(frozen=True)
@@ -58,18 +69,13 @@ class Accumulator:
     def named(self, states: np.ndarray) -> State:
         return State(array=states, **dict(zip(("count", *self.fields), states.T, strict=False)))
 
-    def from_values(
-        self,
-        slots: np.ndarray,
-        size: int,
-        values: Readings,
-        errors: np.ndarray | None,
-        position: np.ndarray,
-    ) -> np.ndarray:
-        """The state of each of `size` slots, given each value's slot and each series' position."""
-        order = np.argsort(values.time, kind="stable")
-        fields = self.absorb(values.time[order], values.value[order])
-        return self.merge_slots(slots[order], size, _rows(np.ones(len(order)), fields))
+    def from_values(self, values: SlottedValues) -> np.ndarray:
+        """The state of each slot."""
+        order = np.argsort(values.readings.time, kind="stable")
+        fields = self.absorb(values.readings.time[order], values.readings.value[order])
+        return self.merge_slots(
+            values.slots[order], values.size, _rows(np.ones(len(order)), fields)
+        )
 
     def from_ranges(self, values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """The state of each range of values. Only one that is not mergeable needs this."""

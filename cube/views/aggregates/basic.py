@@ -5,9 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streamcube.cube.store.readings import Readings
 from streamcube.cube.views import kernels, scanning
-from streamcube.cube.views.aggregates import Accumulator, State, aggregate
+from streamcube.cube.views.aggregates import Accumulator, SlottedValues, State, aggregate
 from streamcube.cube.views.cells import CellContext
 from streamcube.reduction.arrays import read_only
 
@@ -29,18 +28,12 @@ class Compiled(Accumulator):
     def from_runs(self, *arguments: Any) -> np.ndarray:  # type: ignore[override]
         return scanning.absorb_runs(self.kernel, *arguments)
 
-    def from_values(
-        self,
-        slots: np.ndarray,
-        size: int,
-        values: Readings,
-        errors: np.ndarray | None,
-        position: np.ndarray,
-    ) -> np.ndarray:
+    def from_values(self, values: SlottedValues) -> np.ndarray:
+        readings, errors, position, slots, size = values
         states, none = np.zeros((size, self.width)), np.empty(0)
-        fields = (values.value, none, none if errors is None else errors)
+        fields = (readings.value, none, none if errors is None else errors)
         if self.needs_times:
-            fields = (values.value, values.time, position[values.series])
+            fields = (readings.value, readings.time, position[readings.series])
         kernels.absorb(self.kernel, slots, *(read_only(field, float) for field in fields), states)
         return states
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcube.cube.store.readings import Readings
 from streamcube.cube.views import kernels
-from streamcube.cube.views.aggregates import Aggregate, State, aggregate
+from streamcube.cube.views.aggregates import Aggregate, SlottedValues, State, aggregate
 from streamcube.cube.views.aggregates.basic import Compiled
 from streamcube.cube.views.cells import CellContext
 from streamcube.reduction.arrays import read_only
@@ -23,17 +22,10 @@ class Percentile(Compiled):
     kernel, fields = kernels.LAST, ("percentile",)
     is_mergeable = False
 
-    def from_values(
-        self,
-        slots: np.ndarray,
-        size: int,
-        values: Readings,
-        errors: np.ndarray | None,
-        position: np.ndarray,
-    ) -> np.ndarray:
-        states = np.zeros((size, self.width))
-        states[:, 0] = counts = np.bincount(slots, minlength=size)
-        states[counts > 0, 1] = of_slots(self.quantile, slots, counts, values.value)
+    def from_values(self, values: SlottedValues) -> np.ndarray:
+        states = np.zeros((values.size, self.width))
+        states[:, 0] = counts = np.bincount(values.slots, minlength=values.size)
+        states[counts > 0, 1] = of_slots(self.quantile, values.slots, counts, values.readings.value)
         return states
 
     def from_ranges(self, values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
