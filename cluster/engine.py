@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -44,12 +44,11 @@ class Engine:
 
     @contextmanager
     def reading(self, entry: Entry | None, runner: Runner | None = None) -> Iterator[Session]:
-        with self.store.reading(runner or Runner(self.workers)) as session:
-            if entry is None:
-                yield session
-            else:
-                with logged(self.store, session.workspace.lease, entry):
-                    yield session
+        with (
+            self.store.reading(runner or Runner(self.workers)) as session,
+            logged(self.store, session.workspace.lease, entry) if entry else nullcontext(),
+        ):
+            yield session
 
     @contextmanager
     def writing(self, entry: Entry) -> Iterator[Session]:

@@ -60,11 +60,13 @@ class BackgroundQuery:
         try:
             self._frame, plan = work()
             self._stats, self._warnings = {"rows": len(self._frame), **plan.stats}, plan.warnings
-        except (Exception, Cancelled) as error:
+        except Cancelled:
+            self.status = "cancelled"
+        except Exception as error:
             self._error = error
         self._ended = time.monotonic()
         with self._lock:
             if self.status == "running":
                 self.status = "finished" if self._error is None else "failed"
-            else:  # it was cancelled too late to stop, and no one can ask for its rows
+            else:  # it was cancelled, perhaps too late to stop, and no one can ask for its rows
                 self._frame = None

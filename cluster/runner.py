@@ -17,6 +17,7 @@ from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, watched_resul
 from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
+from streamcube.cube.tasks import grouped
 from streamcube.cube.threads import in_thread, is_exiting
 
 T = TypeVar("T")
@@ -118,8 +119,10 @@ def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]
 
 def _submit(client: Any, tasks: Sequence[Callable[[], object]], name: str) -> list[Any]:
     """Send tasks in few messages, and pickled, which spares the scheduler repacking them."""
+    from distributed.protocol.pickle import dumps
+
     futures: list[Any] = []
-    for batch in _pickled_batches(tasks):
+    for batch in grouped(map(dumps, tasks), len, _BYTES_PER_MESSAGE):
         keys = [f"{name}-{len(futures) + place}" for place in range(len(batch))]
         try:
             futures += client.map(_attempt, batch, key=keys, pure=False)
@@ -128,20 +131,6 @@ def _submit(client: Any, tasks: Sequence[Callable[[], object]], name: str) -> li
                 raise
             raise ClusterLost from None
     return futures
-
-
-def _pickled_batches(tasks: Sequence[Callable[[], object]]) -> Iterator[list[bytes]]:
-    from distributed.protocol.pickle import dumps
-
-    batch: list[bytes] = []
-    size = 0
-    for pickled in map(dumps, tasks):
-        if batch and size + len(pickled) > _BYTES_PER_MESSAGE:
-            yield batch
-            batch, size = [], 0
-        batch.append(pickled)
-        size += len(pickled)
-    yield batch
 
 
 def _fetch(client: Any, futures: list[Any], results: dict[int, Any]) -> None:

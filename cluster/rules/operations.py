@@ -41,10 +41,8 @@ def _enter(store: Store, session: Session, change: Change, drafts: Mapping[str, 
     for name in drafts.keys() - change.base.rules.keys():
         change.logs[name] = Log(name, -FOREVER)
         change.mark_log_dirty(name, [ALWAYS])
-    old, evaluator = (
-        Evaluator(store, session, {}),
-        Evaluator(store, session.seeing(change.preview()), drafts),
-    )
+    old = Evaluator(store, session, {})
+    evaluator = Evaluator(store, session.seeing(change.preview()), drafts)
     for name in evaluator.in_order():
         if name in drafts:
             spec, before = drafts[name], old.specs.get(name)
