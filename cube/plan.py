@@ -107,7 +107,7 @@ class Plan(ABC):
 @singledispatch
 def plan_of(query: Any, session: Session) -> Plan:
     """Bind a specification to a snapshot. Each kind of query registers its planner here."""
-    return query.plan(session)
+    raise TypeError(f"No planner is registered for {type(query).__name__}.")
 
 
 def time_type(session: Session) -> pa.DataType:

@@ -15,7 +15,7 @@ from streamcube.service.server.settings import Settings
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SERVICE = '"http://127.0.0.1:8750", token="..."'
-RUN_ELSEWHERE = {"walkthrough.md"}  # with its shell commands, in service/test_report.py
+RUN_ELSEWHERE = {"walkthrough.md", "extending.md"}  # in service/test_report.py and extending/
 LEVELS = {"cooccurrence.md": ["rack", "room"]}
 ROOMS = pd.DataFrame({"floor": list("44455"), "room": ["413", "415", "417", "510", "511"]})
 
@@ -81,6 +81,11 @@ def test_each_way_to_ingest_reads_its_file(line, files, new_cube):
     levels = [name for name in ("sensor", "star") if f'"{name}"' in line] or ["floor", "room"]
     report = eval(line, {"cube": new_cube(levels), "rooms": ROOMS})
     assert report.accepted > 0 == report.rejected
+
+
+def test_the_examples_of_extensions_are_those_that_the_tests_run():
+    files = (ROOT / "tests" / "extending").glob("example_*.py")
+    assert sorted(examples(ROOT / "docs" / "extending.md")) == sorted(map(Path.read_text, files))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,11 +1,9 @@
-"""The folders import one another in one direction, and all of them are shipped."""
+"""Every folder is shipped and imported by its full name. import-linter keeps their order."""
 
 import ast
 import re
 import tomllib
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ["reduction", "cube", "readers", "mining", "cluster", "api", "service"]
@@ -47,30 +45,16 @@ def offending(paths, is_forbidden):
     ]
 
 
-def layer_of(name):
-    package, folder, *_ = [*name.split("."), ""]
-    if package != "streamcube":
-        return None
-    return folder if folder in LAYERS else "api"
-
-
 def test_every_form_of_import_is_seen():
     source = (
         "import streamcube as sc, numpy\n"
-        "from streamcube import service, View\n"
+        "from streamcube import service\n"
         "def f():\n"
-        "    from streamcube.mining.correlation import kernels\n"
-        "    return importlib.import_module('streamcube.cluster')\n"
+        "    from streamcube.mining import lag\n"
+        "    return importlib.import_module('cluster')\n"
     )
-    found = [layer_of(name) for name in imports(source)]
-    assert found == ["api", None, "service", "api", "mining", "cluster"]
-
-
-@pytest.mark.parametrize("layer", LAYERS[:-1])
-def test_a_folder_imports_none_that_come_after_it(layer):
-    later = LAYERS[LAYERS.index(layer) + 1 :]
-    paths = [path for path in sources(layer) if path != ROOT / "api" / "__main__.py"]
-    assert offending(paths, lambda name: layer_of(name) in later) == []
+    found = ["streamcube", "numpy", "streamcube.service", "streamcube.mining.lag", "cluster"]
+    assert list(imports(source)) == found
 
 
 def test_folders_are_imported_by_their_full_names():

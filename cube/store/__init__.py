@@ -1,1 +1,9 @@
-"""Immutable files, and the catalog that says which of them are current."""
+"""Immutable files, and the catalog that says which of them are current.
+
+A reader takes a `snapshot` under one of the `leases`. A writer holds `locks`, gathers a `change`,
+and commits it to the `catalog`, which has its `layout`, `records`, `checksums` and `migration`.
+
+Readings go from `staging` to the `tail` by `appending`, or to `chunks` by a `merge`. `flushing`
+empties the tail, and `compaction` joins small files. `summarizing` makes `synopses` of finished
+blocks. Tables and cuboids are kept as `parts`, and event logs as `events`.
+"""
