@@ -1,26 +1,26 @@
-"""What every view and query can do, and how its kinds get their methods."""
+"""What every view and query can do, how its kinds get their methods, and its background jobs."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.backends.protocol import Backend, operation
+from streamcube.backends.protocol import Backend, Submitted, operation
 from streamcube.cluster.advice import advice_for_query
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.schedules import add_schedule
 from streamcube.cluster.user_warnings import warn
 from streamcube.cube import tables
-from streamcube.cube.arguments import copied
+from streamcube.cube.arguments import copied, number
 from streamcube.cube.calls import Checked, as_method, bind_arguments
 from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import parts_of
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.jobs import Job
-from streamcube.notebooks import query_html
+from streamcube.notebooks import job_html, query_html
 from streamcube.recipes import STEPS, Recipe, Step
 
 Spec = TypeVar("Spec")
@@ -28,6 +28,45 @@ Build = TypeVar("Build", bound=Callable[..., Any])
 
 QUERY_CLASSES: dict[type, type["Query[Any]"]] = {}
 """By the type of their specification."""
+
+
+class Job(Checked):
+    """A query that runs in the background, from `submit()`."""
+
+    def __init__(self, submitted: Submitted) -> None:
+        self._submitted = submitted
+
+    @property
+    def status(self) -> str:
+        """One of "running", "finished", "failed" and "cancelled"."""
+        return self._submitted.state()["status"]
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1. It never falls."""
+        return self._submitted.state()["progress"]
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """Tasks and seconds so far; once finished, also rows and the query's own measures."""
+        return self._submitted.state()["stats"]
+
+    def result(self, timeout: float | None = None) -> pd.DataFrame:
+        """Wait for its frame, or raise its error. After `timeout` seconds, raise TimeoutError."""
+        self._submitted.wait(math.inf if timeout is None else number("timeout", timeout))
+        if self.status == "running":
+            raise TimeoutError(f"The job is still running after {timeout} seconds.")
+        return self._submitted.result()
+
+    def cancel(self) -> None:
+        """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
+        self._submitted.cancel()
+
+    def __repr__(self) -> str:
+        return "<Job {status}, {progress:.0%}>".format_map(self._submitted.state())
+
+    def _repr_html_(self) -> str:
+        return job_html(self._submitted.state())
 
 
 class Query(Checked, Generic[Spec]):

@@ -8,7 +8,7 @@ specification, which is what gets planned and stored; none is ever taken from a 
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_args
 
@@ -61,11 +61,8 @@ class Recipe:
     spec: Any = None
     """What the calls gave, once they have been carried out."""
 
-    def then(self, step: str, arguments: dict[str, Any]) -> "Recipe":
-        return Recipe(self.source, self.argument, (*self.steps, (step, arguments)))
-
-    def giving(self, spec: object) -> "Recipe":
-        return replace(self, spec=spec)
+    def then(self, step: str, arguments: dict[str, Any], spec: Any = None) -> "Recipe":
+        return Recipe(self.source, self.argument, (*self.steps, (step, arguments)), spec)
 
     def spec_of(self, kind: type[T]) -> T:
         if not isinstance(self.spec, kind):
@@ -80,18 +77,18 @@ class Recipe:
 
 def start(engine: Engine, source: str, argument: Any, *, confined: bool) -> Recipe:
     """Begin a query. With `confined`, its SQL is a client's, and is limited whenever it runs."""
-    snapshot, recipe = engine.store.snapshot(), Recipe(source, argument)
+    snapshot = engine.store.snapshot()
     if source == "measures":
         chosen = Selection() if argument is None else Selection.of_measures(snapshot, argument)
-        return recipe.giving(ViewSpec(chosen))
+        return Recipe(source, argument, spec=ViewSpec(chosen))
     if source == "events":
         if not isinstance(argument, str) or (log := snapshot.find_log(argument)) is None:
             raise unknown("event log", argument, snapshot.logs)
-        return recipe.giving(EventsSpec(StoredEvents(log.name)))
+        return Recipe(source, argument, spec=EventsSpec(StoredEvents(log.name)))
     spec = SqlSpec.checked(argument, confined=confined)
     with engine.reading(None) as session:
         SqlPlan(session, spec).check()
-    return recipe.giving(spec)
+    return Recipe(source, argument, spec=spec)
 
 
 def extend(engine: Engine, recipe: Recipe, name: str, arguments: dict[str, Any]) -> Recipe:
@@ -102,7 +99,7 @@ def extend(engine: Engine, recipe: Recipe, name: str, arguments: dict[str, Any])
             spec = step.build(session, recipe.spec, **arguments)
     else:
         spec = step.build(engine.store.snapshot(), recipe.spec, **arguments)
-    return recipe.then(name, arguments).giving(spec)
+    return recipe.then(name, arguments, spec)
 
 
 def follow(engine: Engine, written: Mapping[str, Any], *, confined: bool) -> Recipe:

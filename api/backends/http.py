@@ -1,20 +1,33 @@
 """The backend of a cube that was opened by the URL of a service."""
 
+import json
+import os
 import time
 import weakref
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import httpx
 import pandas as pd
+import pyarrow as pa
 
 from streamcube import operations
-from streamcube.backends.connection import Connection
+from streamcube.backends.encoding import (
+    ARROW,
+    TYPED_JSON,
+    decode,
+    encode,
+    from_stream,
+    table_as_dataset,
+)
+from streamcube.backends.hosts import is_loopback
 from streamcube.backends.protocol import Operation, P, Read, Submitted, T
-from streamcube.backends.tables import table_as_dataset
 from streamcube.backends.uploads import events_stream, readings_stream
 from streamcube.cluster.engine import to_frame
+from streamcube.cluster.user_warnings import warn
 from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
+from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.specs import from_json
@@ -29,17 +42,31 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _LONGEST_PAUSE = 0.25
+_CONNECT_SECONDS = 10
 
 
 class HttpBackend:
     def __init__(self, url: str, token: str | None) -> None:
-        self.connection = Connection(url, token)
-        self.location = self.connection.url
+        token = os.environ.get("STREAMCUBE_TOKEN") if token is None else token
+        if token and not (isinstance(token, str) and token.isascii() and token.isprintable()):
+            raise StreamCubeError("A token is text of printable ASCII characters.")
+        try:
+            address = httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None)
+        except httpx.InvalidURL as error:
+            raise StreamCubeError(f"{url!r} is not the URL of a service: {error}") from None
+        self.location = str(address).rstrip("/")
+        self._client = httpx.Client(
+            base_url=f"{self.location}/api/v1",
+            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(keepalive_expiry=2),  # less than the service's, so never stale
+            trust_env=not is_loopback(address.host),  # a proxy cannot reach our loopback
+        )
         self._jobs: weakref.WeakSet[_PolledJob] = weakref.WeakSet()
         try:
             self.schema, _ = self._settings()
         except BaseException:
-            self.connection.close()
+            self._client.close()
             raise
 
     @property
@@ -57,7 +84,7 @@ class HttpBackend:
         }
         if operation.bare:
             body = body.pop(next(iter(body))) | body
-        send = self.connection.table if operation.gives_table else self.connection.call
+        send = self.request_table if operation.gives_table else self.request
         answer: Any = send(operation.method, operation.path, body if signature.parameters else None)
         if operation is operations.info:  # the service does not say where its folder lies
             answer["path"] = self.location
@@ -74,18 +101,18 @@ class HttpBackend:
         return self._checked(recipe.then(step, arguments))
 
     def submit(self, recipe: Recipe) -> Submitted:
-        job = _PolledJob(self.connection, self.connection.call("POST", "/jobs", recipe.written()))
+        job = _PolledJob(self, self.request("POST", "/jobs", recipe.written()))
         self._jobs.add(job)
         return job
 
     def dataset(self, recipe: Recipe, chunks: Any) -> "xr.Dataset":
-        whole = table_as_dataset(self.connection.table("POST", "/query/dataset", recipe.written()))
+        whole = table_as_dataset(self.request_table("POST", "/query/dataset", recipe.written()))
         if chunks is None:
             return whole
         return whole.chunk(checked_chunks(chunks, {str(dim): n for dim, n in whole.sizes.items()}))
 
     def sql(self, text: str) -> pd.DataFrame:
-        rows = self.connection.table("POST", "/sql", {"sql": text})
+        rows = self.request_table("POST", "/sql", {"sql": text})
         return as_sql_frame(rows, self.schema.timezone)
 
     def ingest(self, read: Read[Batch], repeats: str | None, about: str) -> IngestReport:
@@ -105,21 +132,63 @@ class HttpBackend:
         for job in list(self._jobs):
             with suppress(StreamCubeError):
                 job.cancel()
-        self.connection.close()
+        self._client.close()
+
+    def request(self, method: str, path: str, body: Any = None, **request: Any) -> dict[str, Any]:
+        response = self._send(method, path, body, TYPED_JSON, request)
+        answer = decode(response.json())
+        warn(answer.pop("warnings", []))
+        return answer
+
+    def request_table(self, method: str, path: str, body: Any = None) -> pa.Table:
+        table, warnings = from_stream(self._send(method, path, body, ARROW, {}).content)
+        warn(warnings)
+        return table
+
+    def _send(
+        self, method: str, path: str, body: Any, accept: str, request: dict[str, Any]
+    ) -> httpx.Response:
+        if self._client.is_closed:
+            raise StreamCubeError(f"The cube {self.location} is closed. Open it again.")
+        headers = {"Accept": accept, "Content-Type": ARROW if body is None else "application/json"}
+        if body is not None:
+            request["content"] = json.dumps(encode(body))
+        try:
+            response = self._client.request(method, path, headers=headers, **request)
+        except httpx.HTTPError as error:
+            raise StreamCubeError(
+                f"Cannot reach a service at {self.location} ({error}). "
+                "Check the address, and that `streamcube serve` is running there."
+            ) from None
+        if not response.is_success or response.headers.get("Content-Type") != accept:
+            raise self._refusal(response)
+        return response
+
+    def _refusal(self, response: httpx.Response) -> StreamCubeError:
+        """The error that the service caught."""
+        try:
+            answer = response.json()
+            kind = ArgumentError if answer.get("kind") == "argument" else StreamCubeError
+            return kind(answer["error"])
+        except (ValueError, KeyError, AttributeError):
+            return StreamCubeError(
+                f"{self.location} does not answer as a streamcube service "
+                f"(status {response.status_code}). Check the address."
+            )
 
     def _settings(self) -> tuple[Schema, int]:
         """The schema as it is now, since anyone may add an attribute; and the largest upload."""
-        about = self.connection.call("GET", "/schema")
+        about = self.request("GET", "/schema")
         schema = Schema.checked(**{each.name: about[each.name] for each in fields(Schema)})
         return schema, about["max_upload_bytes"]
 
     def _checked(self, recipe: Recipe) -> Recipe:
-        answer = self.connection.call("POST", "/query/describe", recipe.written())
-        return recipe.giving(from_json(answer["spec"]))
+        answer = self.request("POST", "/query/describe", recipe.written())
+        return replace(recipe, spec=from_json(answer["spec"]))
 
     def _upload(self, path: str, body: bytes, tally: Tally, options: dict[str, str]) -> Any:
         """Adds the service's own rejections to `tally`, and returns its report."""
-        report = self.connection.call("POST", path, content=body, params=options)
+        report = self.request("POST", path, content=body, params=options)
         tally.reasons.update(report["reasons"])
         for note in report["notes"]:
             tally.note(note)
@@ -127,13 +196,13 @@ class HttpBackend:
 
 
 class _PolledJob:
-    def __init__(self, connection: Connection, state: dict[str, Any]) -> None:
-        self._connection, self._path, self._last = connection, f"/jobs/{state['id']}", state
+    def __init__(self, backend: HttpBackend, state: dict[str, Any]) -> None:
+        self._backend, self._path, self._last = backend, f"/jobs/{state['id']}", state
         self._frame: pd.DataFrame | None = None
 
     def state(self) -> dict[str, Any]:
         if self._last["status"] == "running":
-            self._last = self._connection.call("GET", self._path)
+            self._last = self._backend.request("GET", self._path)
         return self._last
 
     def wait(self, seconds: float) -> None:
@@ -143,12 +212,12 @@ class _PolledJob:
 
     def result(self) -> pd.DataFrame:
         if self._frame is None:
-            self._frame = to_frame(self._connection.table("GET", f"{self._path}/result"))
+            self._frame = to_frame(self._backend.request_table("GET", f"{self._path}/result"))
         return self._frame
 
     def cancel(self) -> None:
         if self._last["status"] == "running":
-            self._last = self._connection.call("DELETE", self._path)
+            self._last = self._backend.request("DELETE", self._path)
 
 
 def _unreported(share: float) -> None:

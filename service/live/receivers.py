@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
-from streamcube.backends.connection import Connection
 from streamcube.backends.http import HttpBackend
 from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import Span, union
@@ -35,7 +34,7 @@ class Receiver(Protocol):
 @contextmanager
 def receiving(cube: Cube) -> Iterator[Receiver]:
     if isinstance(backend := backend_of(cube), HttpBackend):
-        yield _AtService(backend.connection)
+        yield _AtService(backend)
         return
     with closing(Intake(cube)) as intake:
         intake.start()
@@ -70,8 +69,8 @@ class InProcess:
 
 
 class _AtService:
-    def __init__(self, connection: Connection) -> None:
-        self._call = connection.call
+    def __init__(self, backend: HttpBackend) -> None:
+        self._call = backend.request
         self.most_bytes = self._call("GET", "/load")["max_body_bytes"]
 
     def store(self, body: bytes) -> dict[str, Any]:

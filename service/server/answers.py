@@ -1,4 +1,4 @@
-"""Results and refusals as responses, in the form that the request accepts."""
+"""Results as responses, in the form that the request accepts."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -7,13 +7,10 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from streamcube.backends.connection import TYPED_JSON
-from streamcube.backends.tables import ARROW, stream_pieces
-from streamcube.backends.values import encode
+from streamcube.backends.encoding import ARROW, TYPED_JSON, encode, stream_pieces
 from streamcube.cluster.engine import to_frame
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.errors import StreamCubeError
@@ -29,7 +26,6 @@ TABLE: dict[int | str, dict[str, Any]] = {
 """How OpenAPI describes a route that answers with `table`."""
 _MOST_JSON_CELLS = 10_000_000
 _PIECE_BYTES = 1 << 22
-_LONGEST_REFUSAL = 20_000
 
 
 def is_from_client(request: Request) -> bool:
@@ -61,14 +57,6 @@ def table(request: Request, compute: Callable[[], pa.Table | pd.DataFrame]) -> R
             f"JSON cannot hold this result ({error}). "
             f"Cast that column to text, or send 'Accept: {ARROW}'."
         ) from None
-
-
-def refusal(error: HTTPException, **facts: str) -> Response:
-    text, half = error.detail, _LONGEST_REFUSAL // 2
-    if len(text) > _LONGEST_REFUSAL:  # it may quote the request
-        text = f"{text[:half]} ... {text[-half:]}"
-    body = json.dumps({"error": text, **facts})
-    return Response(body, error.status_code, error.headers, media_type=JSON)
 
 
 def _sent(pieces: Iterable[bytes], media_type: str) -> Response:

@@ -1,6 +1,5 @@
 """The ASGI application: routes behind the guard, and the work that goes on beside them."""
 
-import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,26 +8,21 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamcube.cluster.background import keep_current
-from streamcube.cluster.runner import Watcher, watching
 from streamcube.cubes import Cube, engine_of
 from streamcube.rules import register_action
 from streamcube.service.dashboard import routes as dashboard_routes
 from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
     job_routes,
-    load_routes,
     monitoring,
     operation_routes,
-    query_routes,
     upload_routes,
     write_routes,
 )
-from streamcube.service.server.answers import refusal
 from streamcube.service.server.guard import Guard
-from streamcube.service.server.lanes import Lanes, unavailable
+from streamcube.service.server.lanes import Lanes
 from streamcube.service.server.refusals import REFUSED, refuse
 from streamcube.service.server.settings import Settings
 
@@ -72,39 +66,13 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     # Routes are tried in turn, and these are asked for most.
     app.include_router(write_routes.router(intake, store))
     app.include_router(operation_routes.router(cube, settings, lanes))
-    app.include_router(query_routes.router(engine, lanes))
     app.include_router(job_routes.router(engine, lanes))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
     app.include_router(monitoring.router(store, metrics, lambda: upkeep.is_alive() or not writable))
-    app.include_router(load_routes.router(store, intake, settings, lanes))
+    app.include_router(write_routes.backfill_router(intake, store, settings, lanes))
     app.include_router(dashboard_routes.router(cube))
     for kind in REFUSED:
         app.add_exception_handler(kind, partial(refuse, store.folder))
-    app.add_middleware(_Interruptible, watcher=lanes.end_if_stopping)
-    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Guard, settings=settings, watcher=lanes.end_if_stopping)
     app.add_middleware(monitoring.Measuring, metrics=metrics)
     return app
-
-
-class _Interruptible:
-    """Jobs report their progress many times a second, which is where a stop can reach them."""
-
-    def __init__(self, app: ASGIApp, watcher: Watcher) -> None:
-        self._app, self._watcher = app, watcher
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        has_begun = False
-
-        async def send_noting(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
-            await send(message)
-
-        try:
-            with watching(self._watcher):
-                await self._app(scope, receive, send_noting)
-        except asyncio.CancelledError:  # by the server, which has waited long enough for its end
-            if not has_begun:
-                await refusal(unavailable("The service is stopping. Retry."))(scope, receive, send)

@@ -1,4 +1,4 @@
-"""The gate before every route: who may ask, from which page, and with how large a body."""
+"""The gate before every route: who may ask, from which page, with what body, and until when."""
 
 import asyncio
 import base64
@@ -11,7 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamcube.backends.hosts import is_loopback
+from streamcube.cluster.runner import Watcher, watching
 from streamcube.service.server.bodies import too_large
+from streamcube.service.server.lanes import STOPPING, unavailable
 from streamcube.service.server.refusals import refusal_for
 from streamcube.service.server.settings import Settings
 
@@ -33,16 +35,20 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: ASGIApp, settings: Settings, watcher: Watcher) -> None:
+        """Work reports its progress to `watcher`, which is where a stop can reach it."""
+        self._app, self._settings, self._watcher = app, settings, watcher
         size = _LARGEST_BODIES_AT_ONCE * settings.max_body
         self._for_reading, self._for_writing = _Room(size), _Room(size)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        has_begun = False
 
         async def send_guarded(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
@@ -61,7 +67,11 @@ class Guard:
         scope.setdefault("state", {})["most_bytes"] = most
         body = _Body(receive, most, self._room_for(scope["path"]))
         try:
-            await self._app(scope, body.receive, send_guarded)
+            with watching(self._watcher):
+                await self._app(scope, body.receive, send_guarded)
+        except asyncio.CancelledError:  # by the server, which has waited long enough for its end
+            if not has_begun:
+                await refusal_for(scope, unavailable(STOPPING))(scope, receive, send_guarded)
         finally:
             body.release()
 

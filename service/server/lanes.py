@@ -14,6 +14,7 @@ from streamcube.backends.protocol import Kind
 from streamcube.cluster.runner import watching
 from streamcube.cube.sql import sandbox
 
+STOPPING = "The service is stopping. Retry."
 _MOST_WAITING = 256
 
 
@@ -63,7 +64,7 @@ class Lanes:
 
     def end_if_stopping(self, label: str = "", done: float = 0) -> None:
         if self._stopping.is_set():
-            raise unavailable("The service is stopping. Retry.")
+            raise unavailable(STOPPING)
 
     async def _change(self) -> AsyncIterator[None]:
         async with self._changes.turn():

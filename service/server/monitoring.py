@@ -1,8 +1,11 @@
 """The service's own health, metrics and log of requests."""
 
+import collections
+import json
 import logging
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import anyio
 from anyio.to_thread import run_sync
@@ -26,10 +29,11 @@ from streamcube.cluster.schedules import describe_schedules
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import is_finite
-from streamcube.service.server.request_log import RequestLog
 
 _log = logging.getLogger("streamcube.service")
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
+_PERIOD_SECONDS = 60
+_MOST_LINES = 30
 
 
 class Metrics(Collector):
@@ -84,6 +88,45 @@ class Metrics(Collector):
             for own_name, facts in described.items():
                 family.add_metric([own_name], facts[key])
             yield family
+
+
+class RequestLog:
+    """Logs why requests were refused: each kind once a period, so that no client floods the log."""
+
+    def __init__(self) -> None:
+        self._began = -float("inf")
+        self._kinds: set[Hashable] = set()
+        self._unlogged: collections.Counter[int] = collections.Counter()
+
+    def add(self, now: float, request: str, route: str, status: int, body: bytes) -> None:
+        if now - self._began >= _PERIOD_SECONDS:
+            self._begin_period(now)
+        if status < 400:
+            return _log.debug("%s", request)
+        why = _reason(body)
+        kind = route, status, re.sub(r"[\d,]+|'[^']*'", "", why)
+        # Clients cannot crowd out the service's own faults.
+        is_full = len(self._kinds) >= _MOST_LINES * (1 if status < 500 else 2)
+        if (kind in self._kinds or is_full) and not _log.isEnabledFor(logging.DEBUG):
+            self._unlogged[status] += 1
+            return
+        self._kinds.add(kind)
+        _log.log(logging.INFO if status < 500 else logging.WARNING, "%s. %s", request, why)
+
+    def _begin_period(self, now: float) -> None:
+        if self._unlogged:
+            counts = (f"{n:,} with status {status}" for status, n in sorted(self._unlogged.items()))
+            _log.info("Further requests were refused: %s", ", ".join(counts))
+        self._began, self._kinds, self._unlogged = now, set(), collections.Counter()
+
+
+def _reason(body: bytes) -> str:
+    """On one line, since it may quote the client."""
+    try:
+        text = str(json.loads(body)["error"])[:400]
+    except (ValueError, KeyError, TypeError):
+        text = body[:400].decode(errors="ignore")  # such as the Status message of OTLP
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 class Measuring:

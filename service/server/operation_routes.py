@@ -1,23 +1,32 @@
-"""A route for each declared operation, with a body that follows from its parameters."""
+"""The routes of a cube's operations and queries. Most follow from an operation's declaration."""
 
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+import pyarrow as pa
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import create_model
 
 from streamcube import operations
+from streamcube.backends.encoding import dataset_as_table, decode
+from streamcube.backends.local import LocalBackend
 from streamcube.backends.protocol import OPERATIONS, Operation
-from streamcube.backends.values import decode
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.history import Entry
+from streamcube.cube.specs import to_json
+from streamcube.cube.sql.running import run_confined
+from streamcube.cube.sql.syntax import LONGEST_TEXT
+from streamcube.cube.store.alerts import alerts_table
 from streamcube.cubes import Cube, engine_of
+from streamcube.queries import QUERY_CLASSES
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet
 from streamcube.service.history import shown_history
-from streamcube.service.server.answers import TABLE, record, table
+from streamcube.service.server.answers import TABLE, is_from_client, record, table
 from streamcube.service.server.lanes import Lanes
-from streamcube.service.server.requests import Body, RecipeBody, RulesBody
+from streamcube.service.server.requests import Body, RecipeBody, RulesBody, SqlBody
 from streamcube.service.server.settings import Settings
 
 _SHAPES: dict[Any, Any] = {Recipe: RecipeBody, RuleSet: RulesBody, bool: bool}
@@ -25,7 +34,7 @@ _SHAPES: dict[Any, Any] = {Recipe: RecipeBody, RuleSet: RulesBody, bool: bool}
 
 
 def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
-    routes, engine = APIRouter(prefix="/api/v1", tags=["Operations"]), engine_of(cube)
+    routes, engine = APIRouter(prefix="/api/v1", tags=["Queries and changes"]), engine_of(cube)
     limits = {"max_body_bytes": settings.max_body, "max_upload_bytes": settings.max_upload}
     # Clients are told the service's limits, and not where its files lie.
     for_clients: dict[Operation[..., Any], Callable[..., Any]] = {
@@ -51,7 +60,46 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
             dependencies=lanes.of(operation.kind),
             include_in_schema=operation.documented,
         )
+    _add_query_routes(routes, engine, lanes)
     return routes
+
+
+def _add_query_routes(routes: APIRouter, engine: Engine, lanes: Lanes) -> None:
+    """Those of which a client does a part by itself, so that they are no plain operations."""
+    backend = LocalBackend(engine)
+
+    @routes.post("/query/describe", dependencies=lanes.of("check"))
+    def describe(request: Request, body: RecipeBody) -> Response:
+        """Check a query without running it."""
+
+        def described() -> dict[str, Any]:
+            spec = body.read(engine, warn_of_last=True).spec
+            facts = {"kind": QUERY_CLASSES[type(spec)].__name__, "description": str(spec)}
+            return facts | {"spec": to_json(spec)} if is_from_client(request) else facts
+
+        return record(request, described)
+
+    @routes.post("/query/dataset", include_in_schema=False, dependencies=lanes.of("query"))
+    def dataset(request: Request, body: RecipeBody) -> Response:
+        return table(request, lambda: dataset_as_table(backend.dataset(body.read(engine), None)))
+
+    @routes.post("/sql", responses=TABLE, dependencies=lanes.of("query"))
+    def sql(request: Request, body: SqlBody) -> Response:
+        """One SELECT of the cube's tables, within limits on time and memory."""
+        with engine.reading(entry := Entry("sql", str(body.sql)[:LONGEST_TEXT])) as session:
+            rows = run_confined(session, decode(body.sql))
+            entry.rows = len(rows)
+        return table(request, lambda: rows)
+
+    @routes.get("/alerts", responses=TABLE)
+    def alerts(request: Request, limit: Annotated[int, Query(ge=0)] = 10_000) -> Response:
+        """The latest alerts, oldest first."""
+
+        def latest() -> pa.Table:
+            rows = alerts_table(engine.store.snapshot()).sort_by("id")
+            return rows.slice(max(0, len(rows) - limit))
+
+        return table(request, latest)
 
 
 def _endpoint(

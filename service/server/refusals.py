@@ -1,6 +1,7 @@
 """Turns whatever a route raised into an answer that says why, and whether to retry."""
 
 import errno
+import json
 import sqlite3
 from pathlib import Path
 
@@ -17,9 +18,9 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import DamagedFile
 from streamcube.service.live.intake import Unavailable
 from streamcube.service.live.replies import OTLP_PATHS, otlp_refusal
-from streamcube.service.server.answers import refusal
 from streamcube.service.server.lanes import unavailable
 
+_LONGEST_REFUSAL = 20_000
 REFUSED = (
     *(HTTPException, StreamCubeError, RequestValidationError, ClientDisconnect),
     *(UnicodeEncodeError, Exception),
@@ -37,7 +38,11 @@ def refuse(folder: Path, request: Request, error: Exception) -> Response:
 def refusal_for(scope: Scope, error: HTTPException, **facts: str) -> Response:
     if scope["path"] in OTLP_PATHS:
         return otlp_refusal(Headers(scope=scope), error)
-    return refusal(error, **facts)
+    text, half = error.detail, _LONGEST_REFUSAL // 2
+    if len(text) > _LONGEST_REFUSAL:  # it may quote the request
+        text = f"{text[:half]} ... {text[-half:]}"
+    body = json.dumps({"error": text, **facts})
+    return Response(body, error.status_code, error.headers, media_type="application/json")
 
 
 def _as_http(request: Request, error: Exception) -> HTTPException:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamcube import recipes
-from streamcube.backends.values import decode
+from streamcube.backends.encoding import decode
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.arguments import listed

@@ -11,7 +11,7 @@ import anyio
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from streamcube.backends.tables import ARROW
+from streamcube.backends.encoding import ARROW
 from streamcube.backends.uploads import uploaded_batches
 from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import StreamCubeError

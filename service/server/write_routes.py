@@ -3,20 +3,26 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import PastLimit
 from streamcube.cube.store.store import Store
+from streamcube.cube.timeline.spans import Span
 from streamcube.service.live import lines, otlp, remote_write, replies
 from streamcube.service.live.intake import Intake, Unavailable
+from streamcube.service.live.receivers import InProcess
 from streamcube.service.live.samples import Receipt, Samples
+from streamcube.service.server.answers import record
 from streamcube.service.server.bodies import read_body
+from streamcube.service.server.lanes import Lanes
+from streamcube.service.server.settings import Settings
 
 S = TypeVar("S", bound=Samples)
 
@@ -120,6 +126,41 @@ def router(intake: Intake, store: Store) -> APIRouter:
         if (q or form.get("q", [""])[0]).upper().split()[:2] != ["CREATE", "DATABASE"]:
             return replies.error(400, "InfluxQL is not supported. Send SQL to /api/v1/sql.")
         return JSONResponse({"results": [{"statement_id": 0}]}, headers=_AS_INFLUXDB)
+
+    return routes
+
+
+class _KindsBody(BaseModel):
+    kinds: list[tuple[str, Literal["gauge", "counter"] | None, str | None]]
+
+
+class _TimesBody(BaseModel):
+    key: str = Field(max_length=64)
+    more: list[tuple[int, int]]
+
+
+def backfill_router(intake: Intake, store: Store, settings: Settings, lanes: Lanes) -> APIRouter:
+    """The routes through which `streamcube load` sends a Prometheus's history."""
+    routes = APIRouter(prefix="/api/v1/load", include_in_schema=False)
+    receiver = InProcess(intake, store, settings.max_body)
+
+    @routes.get("")
+    def limit(request: Request) -> Response:
+        return record(request, lambda: {"max_body_bytes": receiver.most_bytes})
+
+    @routes.post("/samples", dependencies=lanes.of("change"))
+    def samples(request: Request, body: bytes = Depends(read_body)) -> Response:
+        return record(request, lambda: receiver.store(body))
+
+    @routes.post("/kinds", dependencies=lanes.of("change"))
+    def kinds(request: Request, body: _KindsBody) -> Response:
+        given = {name: (kind, unit) for name, kind, unit in body.kinds}
+        return record(request, lambda: receiver.declare(given))
+
+    @routes.post("/times", dependencies=lanes.of("change"))
+    def times(request: Request, body: _TimesBody) -> Response:
+        more = [Span(*each) for each in body.more]
+        return record(request, lambda: {"spans": list(map(list, receiver.loaded(body.key, more)))})
 
     return routes
 

@@ -7,7 +7,7 @@ import pytest
 import streamcube as sc
 from streamcube import recipes
 from streamcube.cluster import schedules, work_queue
-from streamcube.queries import query_of
+from streamcube.queries import SqlQuery
 from support import one_series, regular
 
 SENSORS = ["rack", "sensor"]
@@ -284,7 +284,7 @@ def test_confined_sql_may_mention_its_own_tables_name(new_cube):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1), ("00:01", 2)))
     text = "select max(value) as peak from readings"
-    query = query_of(cube._backend, recipes.start(cube._engine, "sql", text, confined=True))
+    query = SqlQuery(cube._backend, recipes.start(cube._engine, "sql", text, confined=True))
     query.schedule("peak", every="1min")
     cube.ingest(one_series(("00:02", 3)))
     cube.refresh()

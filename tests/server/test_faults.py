@@ -16,7 +16,7 @@ from streamcube.cluster.runner import Runner
 from streamcube.cube.sql import sandbox, syntax
 from streamcube.cube.store.store import READINGS_LOCK
 from streamcube.service.server import answers, guard, job_routes, running
-from streamcube.service.server.request_log import RequestLog
+from streamcube.service.server.monitoring import RequestLog
 from streamcube.service.server.settings import Settings
 from support import regular
 
