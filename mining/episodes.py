@@ -34,8 +34,9 @@ class Continuation:
     open_at: int
     """An earlier row was still open if it lasted until this time."""
     open_starts: np.ndarray
+    """The start times of those rows."""
     extended: pa.Table
-    """What has become of the open rows."""
+    """What has become of them."""
 
 
 class EpisodePlan(MinerPlan):
@@ -65,28 +66,18 @@ class EpisodePlan(MinerPlan):
 
     def _stored(self, table: Table, starts: Span, condition: str) -> pa.Table:
         """Read the table's rows that start in a span and meet a condition in SQL."""
-        # A duration comes back as an interval, which Arrow cannot cast. Its microseconds it can.
-        names = [
-            f"epoch_us({name}) as {name}" if pa.types.is_duration(kind) else name
-            for name, kind in zip(
-                map(identifier, self.columns.names), self.columns.types, strict=True
-            )
-        ]
-        parts = self._select(table, starts, ", ".join([*names, f"{condition} as wanted"]))
-        found = (rows.filter(rows["wanted"]).drop_columns("wanted") for rows in parts)
-        return pa.concat_tables(
-            [self.columns.empty_table(), *(r.cast(self.columns) for r in found)]
-        )
+        columns = ", ".join([*map(_castable, self.columns), f"{condition} as wanted"])
+        found = [self.columns.empty_table()]
+        for rows in self._select(table, starts, columns):
+            found.append(rows.filter(rows["wanted"]).drop_columns("wanted").cast(self.columns))
+        return pa.concat_tables(found)
 
     def _reaching(self, table: Table, starts: Span, time: int) -> Span:
         """The time covered by the table's rows that start in a span and last until `time`."""
         lasting = f"filter (where end_time >= {time_literal(time)})"
-        columns = f"min(epoch_us(start_time)) {lasting}, max(epoch_us(end_time)) {lasting} + 1"
-        ends = (
-            [end[0].as_py() for end in part.columns]
-            for part in self._select(table, starts, columns)
-        )
-        return hull(Span(start, stop) for start, stop in ends if start is not None)
+        start, stop = f"min(epoch_us(start_time)) {lasting}", f"max(epoch_us(end_time)) {lasting}"
+        parts = self._select(table, starts, f"{start} as start, {stop} + 1 as stop")
+        return hull(Span(**row) for part in parts for row in part.drop_null().to_pylist())
 
     def _select(self, table: Table, starts: Span, columns: str) -> Iterator[pa.Table]:
         """Select columns, in SQL, from the rows that start in a span, a file at a time."""
@@ -109,6 +100,12 @@ def doubling(positions: range, size: int) -> Iterator[range]:
 
 def times_in(rows: pa.Table, column: str) -> np.ndarray:
     return rows[column].cast(pa.int64()).to_numpy()
+
+
+def _castable(column: pa.Field) -> str:
+    """Select a column, and a duration as microseconds, since Arrow cannot cast an interval."""
+    name = identifier(column.name)
+    return f"epoch_us({name}) as {name}" if pa.types.is_duration(column.type) else name
 
 
 def _spans_over(starts: np.ndarray) -> list[Span]:

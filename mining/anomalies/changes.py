@@ -10,12 +10,7 @@ from streamcube.cube.store.scratch import SharedArray
 from streamcube.cube.tasks import aligned, grouped
 from streamcube.mining.anomalies.statistics import HIGHEST_SCORE, ROUNDING, median
 from streamcube.mining.mined_view import ViewStretch
-from streamcube.mining.steps import (
-    SharedMatrix,
-    StepRunner,
-    gather,
-    strips,
-)
+from streamcube.mining.steps import SharedMatrix, StepRunner, gather, strips
 
 SLAB_VALUES, LEAST_SLAB = 1 << 20, 256
 """Moments are merged from aligned slabs of cells, so that no cut changes even their rounding."""

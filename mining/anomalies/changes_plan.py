@@ -16,11 +16,7 @@ from streamcube.mining.anomalies import changes
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.spec import ChangesSpec
 from streamcube.mining.plan import MinerPlan
-from streamcube.mining.steps import (
-    MatrixJob,
-    describe_tasks,
-    run_jobs,
-)
+from streamcube.mining.steps import MatrixJob, describe_tasks, run_jobs
 
 T = TypeVar("T")
 

@@ -20,12 +20,7 @@ from streamcube.mining.anomalies.statistics import (
 )
 from streamcube.mining.anomalies.symptoms import Symptoms
 from streamcube.mining.mined_view import ViewStretch
-from streamcube.mining.steps import (
-    SharedMatrix,
-    StepRunner,
-    gather,
-    strips,
-)
+from streamcube.mining.steps import SharedMatrix, StepRunner, gather, strips
 
 PERIOD = 8192
 MARGIN = 2048

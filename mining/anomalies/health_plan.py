@@ -15,11 +15,7 @@ from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.spec import anomalies_behind
 from streamcube.mining.episodes import times_in
-from streamcube.mining.steps import (
-    MatrixJob,
-    describe_tasks,
-    run_jobs,
-)
+from streamcube.mining.steps import MatrixJob, describe_tasks, run_jobs
 
 
 class HealthPlan(AnomalyPlan):

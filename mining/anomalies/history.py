@@ -22,15 +22,10 @@ from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.anomalies.scoring import Flags, Parents, RegionBatch
 from streamcube.mining.anomalies.statistics import ROUNDING, SortedRows, median
 from streamcube.mining.mined_view import ViewStretch
-from streamcube.mining.steps import (
-    SharedMatrix,
-    StepRunner,
-    gather,
-    strips,
-)
+from streamcube.mining.steps import SharedMatrix, StepRunner, gather, strips
 
 LOOK_BACK = (CENTRE_BLOCKS + SPREAD_BLOCKS + DRIFT_BLOCKS + 4) * BLOCK + scoring.LONGEST_HOLD
-"""A cell's verdict rests on it and so many cells before it."""
+"""A cell's score rests on it and so many cells before it."""
 _SPREAD_PER_STEP = 0.35
 
 

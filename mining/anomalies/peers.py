@@ -11,10 +11,7 @@ from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes
 from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.anomalies.statistics import MAD_PER_SIGMA, ROUNDING, median, ratio
 from streamcube.mining.mined_view import ViewStretch
-from streamcube.mining.steps import (
-    StepRunner,
-    strips,
-)
+from streamcube.mining.steps import StepRunner, strips
 from streamcube.reduction.hierarchy import Tree, keep_leaves
 from streamcube.reduction.tree import coefficients
 

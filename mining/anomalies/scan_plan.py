@@ -17,13 +17,7 @@ from streamcube.mining.anomalies.plan import AnomalyPlan
 from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.episodes import doubling
 from streamcube.mining.mined_view import ViewStretch
-from streamcube.mining.steps import (
-    MatrixJob,
-    StepRunner,
-    cells_per_job,
-    describe_tasks,
-    run_jobs,
-)
+from streamcube.mining.steps import MatrixJob, StepRunner, cells_per_job, describe_tasks, run_jobs
 
 LOOK_BACKS_PER_JOB = 4
 PERIOD = 2048
@@ -37,7 +31,7 @@ class _Method:
     find: Callable[[Hierarchy, FlagJoiner, ViewStretch, StepRunner], np.ndarray]
     look_back: int
     look_ahead: int
-    """The cells around a cell that its verdict can rest on."""
+    """The cells around a cell that its score can rest on."""
     pause: int
     """The most unflagged cells within an episode."""
     speed: int
@@ -62,10 +56,10 @@ class ScanPlan(AnomalyPlan):
         return union(map(self._near, self.view.plan.stale(table)))
 
     def _near(self, changed: Span) -> Span:
-        """The cells whose verdicts may change, and those that an episode could join to them."""
+        """The cells whose scores may change, and those that an episode could join to them."""
         method = self._method
-        verdicts = self.view.widen(changed, method.look_ahead, method.look_back)
-        return self.view.widen(verdicts, method.pause + 1, method.pause + 1)
+        scores = self.view.widen(changed, method.look_ahead, method.look_back)
+        return self.view.widen(scores, method.pause + 1, method.pause + 1)
 
     def _seed_times(self, touched: Span) -> tuple[int, int]:
         into_period = self.view.position(touched.start) % PERIOD

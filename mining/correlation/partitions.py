@@ -24,10 +24,7 @@ from streamcube.mining.correlation.boxes import LEADING
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs
 from streamcube.mining.correlation.search import WindowSearch
-from streamcube.mining.correlation.tasks import (
-    count_window,
-    deliver,
-)
+from streamcube.mining.correlation.tasks import count_window, deliver
 from streamcube.mining.correlation.window import Window, distinct_rows
 from streamcube.mining.mined_view import ViewStretch
 from streamcube.mining.steps import StepRunner, gather

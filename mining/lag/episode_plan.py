@@ -52,10 +52,8 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
 
     def resume(self, table: Table, sink: Sink) -> Resumed:
         """Also drop the checkpoints that are damaged, rest on a change, or are of no more use."""
-        stale = [
-            *Checkpoints(self.grid, table).lost,
-            Span(-FOREVER, self.session.snapshot.dropped_before),
-        ]
+        dropped = Span(-FOREVER, self.session.snapshot.dropped_before)
+        stale = [dropped, *Checkpoints(self.grid, table).lost]
         if not self._is_indivisible and (changed := super().stale(table)):
             stale.append(Span(self.view.time(self._first_window(changed)) + 1, FOREVER))
         return replace(super().resume(table, sink), stale_states=union(stale))
@@ -124,9 +122,8 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
 
     def _open_at(self, cut: int, checkpoints: Checkpoints, saved: int | None) -> np.ndarray:
         """Find the episodes that hold the window before `cut`, from a checkpoint if need be."""
-        step, floor = self.grid.step, self._first_readable
-        has_checkpoint = saved is not None and saved >= floor
-        earlier = range(saved if saved is not None and has_checkpoint else floor, cut, step)
+        step, readable = self.grid.step, self._first_readable
+        earlier = range(readable if saved is None else max(saved, readable), cut, step)
         stride = -(-checkpoints.apart // step)
 
         def scan(starts: range) -> np.ndarray:
@@ -137,7 +134,7 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
 
         nearest = scan(earlier[-stride:])
         found, edge = self._look_back(nearest, earlier[:-stride], 2 * stride, scan, is_open)
-        if edge == NOWHERE and has_checkpoint:
+        if edge == NOWHERE and saved == earlier.start:
             found = episodes.concat([checkpoints.read(earlier.start), found])
         found = episodes.join(found, step, edge)
         return found.compress(is_open(found))
@@ -167,9 +164,8 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
         """The starts of all windows of the table's episodes that have a window in `starts`."""
         reach = self.grid.cells - 1
         ending = self.view.widen(Span(-FOREVER, starts.start), 0, reach).stop
-        return self.view.widen(
-            self._reaching(table, Span(-FOREVER, starts.stop), ending), 0, -reach
-        )
+        covered = self._reaching(table, Span(-FOREVER, starts.stop), ending)
+        return self.view.widen(covered, 0, -reach)
 
     def _is_long(self, table: Table, changed: Span, cells: int) -> bool:
         """Whether an episode that reaches a change began so many cells before it."""
@@ -180,10 +176,9 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
         """The earliest reading that a refresh can call for after changes from `time` on."""
         plan, widen = self.view.plan, self.view.widen
         step, reach = self.grid.step, self.grid.cells - 1
-        changed = plan.affected(Span(time, FOREVER))[0]
-        read = windows = widen(
-            Span(min(changed.start, widen(table.extent, 0, reach).stop), FOREVER), reach + step, 0
-        )
+        first_open = widen(table.extent, 0, reach).stop
+        changed = Span(min(plan.affected(Span(time, FOREVER))[0].start, first_open), FOREVER)
+        read = windows = widen(changed, reach + step, 0)
         # First the episodes that are redone, then those that tell where these begin.
         for _ in range(2):
             read = widen(hull([read, self._through(table, read)]), step, 0)

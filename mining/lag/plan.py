@@ -164,9 +164,8 @@ class LagPlan(PairPlan):
         fitting = min(self._cells_per_task, self.grid.cells) // run.step
         size = min(len(run), _SAMPLED_WINDOWS, 1 + max(1, fitting))
         count = min(_SAMPLED_STRETCHES, -(-len(run) // (3 * size)))
-        samples = [
-            run[first:][:size] for first in np.linspace(0, len(run) - size, count, dtype=int)
-        ]
+        firsts = np.linspace(0, len(run) - size, count, dtype=int)
+        samples = [run[first : first + size] for first in firsts]
         stretches = list(map(self.grid.stretch, samples))
         task = partial(pass_rates, self._settings, sample_of(self._tiles))
         tasks = [partial(task, *own) for own in zip(stretches, samples, strict=True)]
@@ -211,10 +210,8 @@ class LagPlan(PairPlan):
 
         But the shape filter segments whole series, and `top` compares all pairs of a window.
         """
-        wanted, screenings = (
-            task_count(self._seconds(starts)),
-            -(-len(starts) // self._settings.together),
-        )
+        wanted = task_count(self._seconds(starts))
+        screenings = -(-len(starts) // self._settings.together)
         runs = [starts] if self._shape else self._cut(starts, min(wanted, screenings))
         shares = share_out(self._tiles, 1 if self.options.top else -(-wanted // len(runs)))
         return list(product(runs, shares))
