@@ -34,7 +34,6 @@ class HealthPlan(AnomalyPlan):
 
     def _pieces(self, since: int) -> list[list[np.ndarray]]:
         windows = self._windows(since)
-        self.stats["cells"] = self.stats.get("cells", 0) + sum(map(len, windows))
         jobs = [[_job(own, *window) for window in windows.items()] for own in self._measures]
         found = run_jobs(self.session, jobs, "Checking health")
         return [

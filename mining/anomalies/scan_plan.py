@@ -111,7 +111,6 @@ class ScanPlan(AnomalyPlan):
             [self._job(measure, own) for run in runs for own in self._cut(measure, run)]
             for measure in self._measures
         ]
-        self.stats["cells"] = self.stats.get("cells", 0) + len(cells)
         return run_jobs(self.session, jobs, "Finding anomalies")
 
     def _cut(self, measure: MeasureView, cells: range) -> list[range]:

@@ -33,6 +33,11 @@ def concat(parts: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, np.uint8), *raw]).view(RUN)
 
 
+def in_order(runs: np.ndarray) -> np.ndarray:
+    """Sort by start, then by pair."""
+    return runs.take(np.lexsort((runs["pair"], runs["first"])))
+
+
 def runs_of(scores: Scores, pairs: Candidates, starts: range, *, singly: bool) -> np.ndarray:
     """A run for each passing window, or for each stretch of them with one sign and one lead."""
     runs = np.empty(scores.r.size - np.isnan(scores.r).sum(), RUN)

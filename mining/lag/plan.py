@@ -1,7 +1,7 @@
 """The plan of a search for lagged correlation."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, product
 from typing import TypeVar
@@ -16,9 +16,9 @@ from streamcube.cube.plan import Plan, check_fits, time_type
 from streamcube.cube.store.store import Session
 from streamcube.cube.tasks import batches, task_count
 from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.views.cells import Axis
 from streamcube.mining.drift import drift_warnings
 from streamcube.mining.lag import episodes
-from streamcube.mining.lag.rows import LagRows, in_order, lag_columns
 from streamcube.mining.lag.scoring import cheapest
 from streamcube.mining.lag.search import LagSearch
 from streamcube.mining.lag.spec import LagSpec
@@ -37,6 +37,38 @@ _SAMPLED_WINDOWS, _SAMPLED_STRETCHES = 32, 4
 _FEWER = "Raise the threshold, use top=, of= or same=, or materialize it and use sql()."
 
 
+@dataclass(frozen=True, eq=False)
+class LagRows:
+    """Turns runs into rows, here or on a worker."""
+
+    columns: pa.Schema
+    names: pa.Array
+    axis: Axis
+    search: LagSearch
+    named_first: int | None
+
+    def of(self, runs: np.ndarray) -> pa.Table:
+        """Make rows. If neither leads, `named_first` comes first, or else natural order decides."""
+        (a, b), time, lag = episodes.members(runs), self.axis.time, runs["lag"].astype(np.int64)
+        b_leads = (runs["lead"] < 0) | ((runs["lead"] == 0) & (b == self.named_first))
+        columns = [
+            self.names.take(np.where(b_leads, b, a)),
+            self.names.take(np.where(b_leads, a, b)),
+            lag,
+            time(runs["peak"] + lag) - time(runs["peak"]),
+            runs["r"].copy(),
+            runs["n"].astype(np.int64),
+            lag == self.search.max_lag,
+            time(runs["first"]),
+            time(runs["last"] + (self.search.width - 1)),
+        ]
+        return pa.table(columns, schema=self.columns)
+
+    def sink(self, sink: Callable[[pa.Table, Span], T], runs: np.ndarray) -> T:
+        starts = range(runs["first"].min(), runs["first"].max() + 1)
+        return sink(self.of(episodes.in_order(runs)), self.axis.span(starts))
+
+
 class LagPlan(PairPlan):
     """A row for each pair in each window in which it passes."""
 
@@ -50,7 +82,11 @@ class LagPlan(PairPlan):
 
     @cached_property
     def columns(self) -> pa.Schema:
-        return lag_columns(time_type(self.session))
+        time = time_type(self.session)
+        pair = [("leader", pa.string()), ("follower", pa.string())]
+        lag = [("lag", pa.int64()), ("delay", pa.duration("us"))]
+        strength = [("r", pa.float64()), ("n", pa.int64()), ("at_limit", pa.bool_())]
+        return pa.schema([*pair, *lag, *strength, ("start_time", time), ("end_time", time)])
 
     def for_rule(self, named: frozenset[str]) -> Plan:
         """Give the plan of the windows, of which a rule makes its own episodes."""
@@ -67,7 +103,7 @@ class LagPlan(PairPlan):
         self._check_rows_fit(runs)
         rows = episodes.concat(self._search_all(runs, np.asarray))
         check_fits(len(rows), _BYTES_PER_ROW - rows.itemsize, _FEWER)
-        tables = map(self._rows.of, batches(in_order(rows), _ROWS_PER_CHUNK))
+        tables = map(self._rows.of, batches(episodes.in_order(rows), _ROWS_PER_CHUNK))
         return pa.concat_tables([self.columns.empty_table(), *tables])
 
     def summary(self) -> str:

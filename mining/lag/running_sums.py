@@ -53,23 +53,6 @@ def running_scores(
     return scores
 
 
-def out_of_range(values: np.ndarray) -> np.ndarray:
-    """Which series these kernels cannot take, since their fourth powers would not fit a float."""
-    found = np.empty(len(values), np.bool_)
-    _find_extremes(values, found)
-    return found
-
-
-@entry
-def _find_extremes(values: np.ndarray, found: np.ndarray) -> None:
-    for row in range(len(values)):
-        count = 0
-        for cell in range(values.shape[1]):
-            size = abs(values[row, cell])
-            count += (size > 1e60) | ((size > 0) & (size < 1e-50))
-        found[row] = count > 0
-
-
 @entry
 def _score_blocks(
     values: np.ndarray,
@@ -109,7 +92,7 @@ def _score_blocks(
                 if marked < len(gaps):
                     _best_without_gaps(forward, search, scratch, best[0])
                     _best_without_gaps(backward, search, scratch, best[1])
-            elif marked and _has_enough(x, y, search.min_overlap):
+            elif marked:
                 _best_with_gaps(forward, search, scratch, best[0])
                 _best_with_gaps(backward, search, scratch, best[1])
             _choose(best, gaps, wanted, search, scores, (pair, low))
@@ -145,14 +128,6 @@ def _mark_gaps(x: np.ndarray, y: np.ndarray, search: LagSearch, gaps: np.ndarray
         gaps[window] = last_gap >= start
         marked += last_gap >= start
     return marked
-
-
-@helper
-def _has_enough(x: np.ndarray, y: np.ndarray, least: int) -> bool:
-    in_x = in_y = 0
-    for cell in range(len(x)):
-        in_x, in_y = in_x + (x[cell] == x[cell]), in_y + (y[cell] == y[cell])
-    return min(in_x, in_y) >= least
 
 
 @helper

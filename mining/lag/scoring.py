@@ -9,7 +9,7 @@ import numpy as np
 from streamcube.mining.lag.bounds import float32_scores, fourier_scores, is_worth_compiling
 from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.ranks import rank_scores
-from streamcube.mining.lag.running_sums import out_of_range, running_scores
+from streamcube.mining.lag.running_sums import running_scores
 from streamcube.mining.lag.search import Candidates, LagSearch, Scores
 
 RUNNING, DIRECT, FFT, RANKS = "running sums", "direct sums", "FFT", "ranks of each overlap"
@@ -77,4 +77,6 @@ class Scorer:
 
     @cached_property
     def _is_extreme(self) -> np.ndarray:
-        return out_of_range(self.values)
+        """Which series running sums cannot take, as their fourth powers would not fit a float."""
+        sizes = np.abs(self.values)
+        return ((sizes > 1e60) | ((sizes > 0) & (sizes < 1e-50))).any(axis=1)

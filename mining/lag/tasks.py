@@ -127,7 +127,9 @@ class LagTask(Generic[T]):
         search = self.settings.search
         cells = slice(group[0] - scorer.origin, group[-1] - scorer.origin + search.width)
         for tile in self.tiles:
-            if isinstance(tile, BlockTile) and self.settings.screens(tile):
+            if isinstance(tile, Candidates):
+                pairs = tile
+            elif self.settings.screens(tile):
                 pairs = tile.screened(scorer.values[:, cells], search)
             else:
                 pairs = tile.pairs()

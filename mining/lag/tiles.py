@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from streamcube.cube.tasks import batch_slices
+from streamcube.cube.tasks import batches
 from streamcube.mining.lag import screen
 from streamcube.mining.lag.search import Candidates, LagSearch
 
@@ -13,23 +13,6 @@ BLOCK = 1024
 FEWEST_IN_BLOCK = 24
 _LISTED_AT_ONCE = 4096
 _SAMPLED_PAIRS = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class ListedTile:
-    """Pairs that are too scattered for matrix products."""
-
-    a: np.ndarray
-    b: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.a)
-
-    def pairs(self) -> Candidates:
-        return Candidates.at_any_lag(self.a, self.b)
-
-    def sample(self, count: int, random: np.random.Generator) -> Candidates:
-        return self.pairs()[random.integers(len(self), size=count)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +27,8 @@ class BlockTile:
         return size * (size - 1) // 2 if self.second is None else size * len(self.second)
 
     def pairs(self) -> Candidates:
-        rows, columns = self._places(np.ones((len(self.first), len(self._partners)), bool))
-        return Candidates.at_any_lag(self.first[rows], self._partners[columns])
-
-    def sample(self, count: int, random: np.random.Generator) -> Candidates:
-        a, b = random.choice(self.first, count), random.choice(self._partners, count)
-        return Candidates.at_any_lag(np.minimum(a, b), np.maximum(a, b))[a != b]
+        rows, columns = self._places(np.ones((len(self.first), len(self.partners)), bool))
+        return Candidates.at_any_lag(self.first[rows], self.partners[columns])
 
     def screened(self, values: np.ndarray, search: LagSearch) -> Candidates:
         """The pairs that may pass in any of the consecutive windows that make up `values`."""
@@ -60,10 +39,10 @@ class BlockTile:
         survives[followers, leaders] = True
         rows, columns = self._places(survives)
         bands = np.stack([forward[rows, columns], backward[columns, rows]], axis=1)
-        return Candidates(self.first[rows], self._partners[columns], bands)
+        return Candidates(self.first[rows], self.partners[columns], bands)
 
     @property
-    def _partners(self) -> np.ndarray:
+    def partners(self) -> np.ndarray:
         return self.first if self.second is None else self.second
 
     def _places(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +51,8 @@ class BlockTile:
         return rows[is_once], columns[is_once]
 
 
-Tile = ListedTile | BlockTile
+Tile = BlockTile | Candidates
+"""Pairs that are too scattered for matrix products are simply listed."""
 
 
 def tiles_of(classes: np.ndarray, of: int | None, *, halved: bool) -> list[Tile]:
@@ -114,9 +94,16 @@ def sample_of(tiles: list[Tile]) -> Candidates:
     """Draw some of the tiles' pairs, the same on every run."""
     random, sizes = np.random.default_rng(0), np.array([len(tile) for tile in tiles])
     counts = random.multinomial(min(_SAMPLED_PAIRS, 4 * sizes.sum()), sizes / sizes.sum())
-    samples = [tile.sample(n, random) for tile, n in zip(tiles, counts, strict=True) if n]
-    return Candidates.at_any_lag(*np.concatenate([(own.a, own.b) for own in samples], axis=1))
+    samples = [_sample(tile, n, random) for tile, n in zip(tiles, counts, strict=True) if n]
+    a, b = np.sort(np.concatenate(samples, axis=1), axis=0)
+    return Candidates.at_any_lag(a, b)[a != b]
+
+
+def _sample(tile: Tile, count: int, random: np.random.Generator) -> np.ndarray:
+    if isinstance(tile, Candidates):
+        return random.choice(np.stack([tile.a, tile.b]), count, axis=1)
+    return np.stack([random.choice(side, count) for side in (tile.first, tile.partners)])
 
 
 def _listed(a: np.ndarray, b: np.ndarray) -> list[Tile]:
-    return [ListedTile(a[part], b[part]) for part in batch_slices(len(a), _LISTED_AT_ONCE)]
+    return list(batches(Candidates.at_any_lag(a, b), _LISTED_AT_ONCE))
