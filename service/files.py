@@ -1,7 +1,8 @@
-"""Writes a file so that an interruption leaves the old one."""
+"""Writes files without harm to those that are there."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -19,3 +20,17 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def unused(path: Path, may_take: Callable[[Path], bool]) -> Path:
+    """`path`, or else the first of name-2, name-3... that is free or may be taken."""
+    others = (path.with_name(f"{path.stem}-{n}{path.suffix}") for n in itertools.count(2))
+    return next(
+        each
+        for each in itertools.chain([path], others)
+        if not os.path.lexists(each) or may_take(each)
+    )

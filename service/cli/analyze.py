@@ -78,7 +78,8 @@ def analyze(
     """
     from streamcube.readers.inference.recipe import Choices
     from streamcube.readers.inference.stages import infer
-    from streamcube.service.report import files, loading
+    from streamcube.service import files
+    from streamcube.service.report import loading
     from streamcube.service.report.page import Report
     from streamcube.service.report.scope import Scope, Tuning
 

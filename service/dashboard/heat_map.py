@@ -6,9 +6,10 @@ from operator import itemgetter
 import numpy as np
 from pydantic import Field
 
+from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.encoding import Json, packed
-from streamcube.service.dashboard.viewport import RowsParams, Viewport
+from streamcube.service.dashboard.viewport import RowsParams, ViewParams, Viewport
 from streamcube.service.regions import Path, Regions
 
 MOST_CELLS = 8_000_000
@@ -21,6 +22,10 @@ _EXTREMES = {"min": np.fmin, "max": np.fmax}
 class MapParams(RowsParams):
     columns: int = Field(400, ge=8, le=2000)
     rows: int = Field(256, ge=1, le=1200)
+
+
+class LinesParams(ViewParams):
+    name: list[str] = Field(min_length=1, max_length=12, description="Regions of one level.")
 
 
 def heat_map(cube: Cube, params: MapParams) -> Json:
@@ -48,6 +53,24 @@ def heat_map(cube: Cube, params: MapParams) -> Json:
         "values": packed(values),
         "errors": packed(errors[0]) if errors else None,
     }
+
+
+def lines(cube: Cube, params: LinesParams) -> Json:
+    """A few named regions over time, for the chart beside a finding."""
+    port = Viewport(cube, params)
+    paths = port.regions.by_name
+    if params.level is not None:
+        paths = {port.regions.name(row): row for row in port.rows()}
+    for name in params.name:
+        if name not in paths:
+            raise unknown("region", name, paths)
+    rows = [paths[name] for name in params.name]
+    if len(set(map(len, rows))) > 1:
+        raise StreamCubeError("Lines are drawn for regions of one level at a time.")
+    columns = port.columns(400, 2000)
+    values = port.cells(rows, columns)[0]
+    named = zip(params.name, values, strict=True)
+    return columns.described() | {"lines": [{"name": n, "values": packed(v)} for n, v in named]}
 
 
 def bin_edges(rows: list[Path], most: int) -> list[int]:

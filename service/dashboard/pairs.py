@@ -1,7 +1,6 @@
 """Correlated groups and lag episodes, with settings that suit the cube unless they are given."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
@@ -13,9 +12,8 @@ from streamcube.cubes import Cube
 from streamcube.mining.notable.pairs import critical_r
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.dashboard.encoding import Json, records
-from streamcube.service.dashboard.viewport import Columns, ViewParams, Viewport
+from streamcube.service.dashboard.viewport import ViewParams, Viewport
 from streamcube.service.regions import Path, Regions
-from streamcube.views import View
 
 MOST_FOR_GROUPS = 2000
 MOST_FOR_LAGS = 200
@@ -46,18 +44,31 @@ class LagParams(PairParams):
     max_lag: int = Field(6, ge=1, le=48)
 
 
-@dataclass(frozen=True)
 class _PairSearch:
-    """The rows and cells to compare, and the settings that were chosen for them."""
+    """The rows and cells to compare, and the length, step and thresholds that suit them."""
 
-    port: Viewport
-    rows: list[Path]
-    columns: Columns
-    view: View
-    length: int
-    step: int
-    thresholds: tuple[float, ...]
-    """Tried in turn, until one finds enough."""
+    def __init__(
+        self, cube: Cube, params: PairParams, most: int, max_lag: int = 0, wanted: int = _COLUMNS
+    ) -> None:
+        self.port = port = Viewport(cube, params)
+        self.rows = _rows_to_compare(port, most)
+        self.columns = columns = port.columns(wanted, _MOST_COLUMNS)
+        view, of_changes = port.view(self.rows, columns), params.compare == "changes"
+        self.view = view.diff() if of_changes else view
+        # Whole windows lie on a fixed grid, so only half of the cells are sure to hold one.
+        self.length = params.length or min(_LENGTH, (len(columns) - 1 - max_lag) // 2)
+        if self.length < _SHORTEST:
+            raise StreamCubeError(
+                f"{len(columns)} windows of {columns.window} are too few to search. "
+                "Choose a longer time or a shorter window, or wait for more readings."
+            )
+        self.step = max(1, self.length // 8) if max_lag else self.length
+        tries = math.comb(len(self.rows), 2) * (2 * max_lag + 1) * len(columns) / self.step
+        # Neighbouring changes of noise are anticorrelated, so three of them count as two.
+        least = critical_r(self.length / 1.5 if of_changes else self.length, tries)
+        beyond_chance = [r for r in _THRESHOLDS if r >= least]
+        strictest = min(0.999, math.ceil(least * 1000) / 1000)
+        self.thresholds = [params.threshold] if params.threshold else beyond_chance or [strictest]
 
     def answer(self, threshold: float, found: pd.DataFrame) -> Json:
         return {
@@ -75,7 +86,7 @@ class _PairSearch:
 
 def groups(cube: Cube, params: GroupParams) -> Json:
     """A row for each set of members, with the periods in which they formed a group."""
-    search = _search(cube, params, MOST_FOR_GROUPS)
+    search = _PairSearch(cube, params, MOST_FOR_GROUPS)
     for threshold in search.thresholds:
         pairs = search.view.correlations(
             search.length, threshold=threshold, test="none", sign=params.sign, method="spearman"
@@ -92,12 +103,12 @@ def groups(cube: Cube, params: GroupParams) -> Json:
 
 def lags(cube: Cube, params: LagParams) -> Json:
     """Episodes with a real delay. One shorter than the window shows only in finer ones."""
-    search = _search(cube, params, MOST_FOR_LAGS, params.max_lag)
+    search = _PairSearch(cube, params, MOST_FOR_LAGS, params.max_lag)
     answer = _leads(search, params)
     if answer["total"] or params.window:
         return answer
     columns = min(_MOST_FINE_COLUMNS, _MOST_FINE_CELLS // len(search.rows))
-    finer = _search(cube, params, MOST_FOR_LAGS, params.max_lag, columns)
+    finer = _PairSearch(cube, params, MOST_FOR_LAGS, params.max_lag, columns)
     if len(finer.columns) < 2 * len(search.columns):
         return answer
     second = _leads(finer, params)
@@ -122,11 +133,8 @@ def _leads(search: _PairSearch, params: LagParams) -> Json:
     return search.answer(threshold, search.port.with_edges(found, search.columns.window))
 
 
-def _search(
-    cube: Cube, params: PairParams, most: int, reach: int = 0, wanted: int = _COLUMNS
-) -> _PairSearch:
-    port = Viewport(cube, params)
-    if params.level:
+def _rows_to_compare(port: Viewport, most: int) -> list[Path]:
+    if port.params.level:
         rows = port.rows()
     elif SERIES not in port.levels or len(rows := port.rows(len(port.levels))) > most:
         rows = port.rows(port.readable_depth(*_READABLE))
@@ -142,32 +150,7 @@ def _search(
             "Choose a higher level, drill into a region, or search them all from Python."
         )
     port.note_merged_tags(rows)
-    columns = port.columns(wanted, _MOST_COLUMNS)
-    view = port.view(rows, columns)
-    # Whole windows lie on a fixed grid, so only half of the cells are sure to hold one.
-    length = params.length or min(_LENGTH, (len(columns) - 1 - reach) // 2)
-    if length < _SHORTEST:
-        raise StreamCubeError(
-            f"{len(columns)} windows of {columns.window} are too few to search. "
-            "Choose a longer time or a shorter window, or wait for more readings."
-        )
-    step = max(1, length // 8) if reach else length
-    # Neighbouring changes of noise are anticorrelated, so three of them count as two.
-    independent = length / 1.5 if params.compare == "changes" else length
-    comparisons = math.comb(len(rows), 2) * (2 * reach + 1) * len(columns) / step
-    thresholds = (
-        (params.threshold,) if params.threshold else _beyond_chance(independent, comparisons)
-    )
-    view = view.diff() if params.compare == "changes" else view
-    return _PairSearch(port, rows, columns, view, length, step, thresholds)
-
-
-def _beyond_chance(length: float, comparisons: float) -> tuple[float, ...]:
-    """The round thresholds that noise is unlikely to pass even once."""
-    least = critical_r(length, comparisons)
-    return tuple(r for r in _THRESHOLDS if r >= least) or (
-        min(0.999, math.ceil(least * 1000) / 1000),
-    )
+    return rows
 
 
 def _first_rows(regions: Regions, rows: list[Path], most: int) -> list[Path]:

@@ -78,7 +78,8 @@ def _search(
     Gives its least streams, its patterns, and how many others it put down to chance.
     """
     given, best = params.min_streams, None
-    for least in [given] if given else _fewer_and_fewer(events["stream"].nunique()):
+    streams = events["stream"].nunique()
+    for least in [given] if given else [n for n in _MIN_STREAMS if n <= streams]:
         query = log.cooccurrences(
             within=within, period=period, min_streams=least, max_patterns=_MOST_PATTERNS
         )
@@ -105,10 +106,6 @@ def _search(
 def _whole_time(events: pd.DataFrame, within: str) -> str:
     times, near = micros(events["time"]), Duration.parse(within, "within", zero=True)
     return str(round_duration(max(times.max() - times.min(), near.nominal)))
-
-
-def _fewer_and_fewer(streams: int) -> list[int]:
-    return [least for least in _MIN_STREAMS if least <= streams]
 
 
 def _usual_gap(events: pd.DataFrame) -> float:

@@ -10,10 +10,9 @@ from fastapi.responses import JSONResponse
 
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cubes import Cube
-from streamcube.service.dashboard import activity, anomalies, lines, pairs, patterns, related
+from streamcube.service.dashboard import activity, anomalies, heat_map, pairs, patterns, related
 from streamcube.service.dashboard.catalog import catalog_of
 from streamcube.service.dashboard.encoding import Json
-from streamcube.service.dashboard.heat_map import MapParams, heat_map
 
 PREFIX = "/api/v1/dashboard"
 _STATIC = Path(__file__).with_name("static")
@@ -27,9 +26,9 @@ _AT_ONCE = 2
 _CLIENT_LEFT = 499
 _Page = Callable[[Cube, Any], Json]
 _ROUTES: dict[str, tuple[type, _Page]] = {
-    "map": (MapParams, heat_map),
+    "map": (heat_map.MapParams, heat_map.heat_map),
     "related": (related.BoxParams, related.related),
-    "lines": (lines.LinesParams, lines.lines),
+    "lines": (heat_map.LinesParams, heat_map.lines),
     "anomalies": (anomalies.AnomalyParams, anomalies.anomalies),
     "groups": (pairs.GroupParams, pairs.groups),
     "lags": (pairs.LagParams, pairs.lags),

@@ -78,11 +78,8 @@ class Viewport:
         # A link may come from a measure that has tags, to one whose series are its last level.
         if params.level not in (None, SERIES, *self.levels):
             raise unknown("level", params.level, self.levels)
-        self.region, below = (
-            tuple(params.region[: len(self.levels)]),
-            params.region[len(self.levels) :],
-        )
-        if not all(label.startswith("{") for label in below):
+        self.region = tuple(params.region[: len(self.levels)])
+        if not all(label.startswith("{") for label in params.region[len(self.levels) :]):
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
 
     def regions_of(self, measure: str | None) -> Regions:

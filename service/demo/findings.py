@@ -1,17 +1,15 @@
 """What the demo asks of its cube. A finding sees only the cube, never the planted faults."""
 
 import re
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from streamcube import rules
 from streamcube.cubes import Cube
-from streamcube.queries import Query
 from streamcube.service.demo.alarms import LOG
 
 TABLES = ("racks_5min", "linked_racks")
@@ -35,7 +33,7 @@ def zones_by_window(cube: Cube) -> Finding:
     hottest = cells.loc[cells["value"].idxmax()]
     return Finding(
         "Roll up: mean temperature by zone",
-        _call(view),
+        view.description,
         table.pivot(index="zone", columns="time", values="value").reset_index(),
         f"The warmest is {hottest['zone']}, in the three hours from {hottest['time']:%H:%M}.",
     )
@@ -58,7 +56,7 @@ def accuracy_against_exact(cube: Cube) -> Finding:
     )
     return Finding(
         f"Approximate: a few coefficients a minute in place of {cube.info()['series']} readings",
-        _call(view),
+        view.description,
         table,
         f"{(errors <= bounds).sum().sum():,} of {errors.size:,} approximate cells are within "
         "their own guaranteed error.",
@@ -77,7 +75,7 @@ def top_coefficients(cube: Cube) -> Finding:
     )
     return Finding(
         "Locate: the warm side of each minute's largest difference",
-        _call(query),
+        query.description,
         table.assign(first=_clock(table["first"]), last=_clock(table["last"])).round(2),
         f"Listed when above twice the usual {usual:.2f}.",
     )
@@ -92,7 +90,7 @@ def missing_readings(cube: Cube) -> Finding:
     )
     return Finding(
         "Gaps: whole hours without a reading",
-        _call(view),
+        view.description,
         table.assign(first=_clock(table["first"])),
     )
 
@@ -102,8 +100,8 @@ def cuboid_and_plan(cube: Cube) -> Finding:
     cuboid.materialize("racks_5min")
     coarser = cube["temperature"].rollup(by="zone", window="1h")
     return Finding(
-        "Keep a cuboid: coarser views then use it unasked",
-        f"{_call(cuboid)}.materialize('racks_5min')\n{_call(coarser)}.explain()",
+        "Keep a cuboid: coarser views then use it by themselves",
+        f"{cuboid.description}.materialize('racks_5min')\n{coarser.description}.explain()",
         coarser.explain(),
     )
 
@@ -116,8 +114,8 @@ def racks_that_move_together(cube: Cube) -> Finding:
     text = "select a, b, count(*) as windows, min(r) from linked_racks group by all order by all"
     return Finding(
         "Mine: racks whose temperatures rise and fall together",
-        f"changes = {_call(changes)}\n"
-        f"changes{_call(pairs).removeprefix(_call(changes))}.materialize('linked_racks')\n"
+        f"changes = {changes.description}\n"
+        f"changes{pairs.description.removeprefix(changes.description)}.materialize('linked_racks')\n"
         f"cube.sql({text!r})",
         cube.sql(text).round(2),
         f"Computed from {' and '.join(dict.fromkeys(sources)) or 'the readings'}.",
@@ -131,7 +129,7 @@ def racks_that_follow(cube: Cube) -> Finding:
     table = rows[["leader", "follower"]].assign(
         minutes=rows["delay"] // pd.Timedelta("1min"), r=rows["r"].round(2)
     )
-    return Finding("Mine: racks whose load follows that of others", _call(query), table)
+    return Finding("Mine: racks whose load follows that of others", query.description, table)
 
 
 def alarms_that_come_together(cube: Cube) -> Finding:
@@ -140,13 +138,14 @@ def alarms_that_come_together(cube: Cube) -> Finding:
     table = rows[["items"]].assign(
         servers=rows["support"], first=_clock(rows["start_time"]), last=_clock(rows["end_time"])
     )
-    return Finding("Mine: alarms that come together, on server after server", _call(query), table)
+    return Finding(
+        "Mine: alarms that come together, on server after server", query.description, table
+    )
 
 
 def alerts_of_rules(cube: Cube) -> Finding:
-    examples = rules.RuleSet.read(RULES)
-    alerts = cube.try_rules(RULES)
-    acting = [name for name, rule in examples.rules.items() if rule.get("then")]
+    rules, alerts = tomllib.loads(RULES.read_text()), cube.try_rules(RULES)
+    acting = [name for name, rule in rules.items() if rule.get("then")]
     alerts = alerts[alerts["rule"].isin(acting)]
     return Finding(
         "Watch: the example rules, tried on this day",
@@ -165,7 +164,7 @@ def anomalies_by_region(cube: Cube) -> Finding:
         value=rows["value"].round(1),
         expected=rows["expected"].round(1),
     )
-    return Finding("Watch: regions that depart from their own past", _call(query), table)
+    return Finding("Watch: regions that depart from their own past", query.description, table)
 
 
 FINDINGS: list[Callable[[Cube], Finding]] = [
@@ -180,10 +179,6 @@ FINDINGS: list[Callable[[Cube], Finding]] = [
     anomalies_by_region,
     alerts_of_rules,
 ]
-
-
-def _call(query: Query[Any]) -> str:
-    return query.description
 
 
 def _clock(times: pd.Series) -> pd.Series:

@@ -10,9 +10,8 @@ import jinja2
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
 from streamcube.readers.inference.recipe import Assumption
-from streamcube.service.files import replacing
+from streamcube.service.files import replacing, unused
 from streamcube.service.report import groups, leads, overview, patterns, unusual
-from streamcube.service.report.files import unused
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Section
 

@@ -127,9 +127,7 @@ class Scope:
         if start == end or (last - first) / (end - start) < 5:
             return slice(first, last)
         start, end = max(first, start - margin), min(last, end + margin)
-        text = (
-            f"A few stray dates were passed over: the search ran {self.clock.between(start, end)}."
-        )
+        text = f"A few stray dates were left out: the search ran {self.clock.between(start, end)}."
         self.assumptions.append(Assumption(text))
         return slice(start, end)
 

@@ -313,3 +313,20 @@ def test_a_measure_may_be_called_like_a_label_or_a_column(new_cube, routes, meas
     cube.ingest(wide(np.eye(2)), columns="sensor", measure=measure)
     ask = routes(cube)
     assert ask.floats(ask("map", measure=measure)["values"]).tolist() == [1, 0, 0, 1]
+
+
+def test_a_time_without_readings_is_an_empty_map(demo, routes):
+    ask, earlier = routes(demo), {"start": ms("2020-01-01"), "end": ms("2020-01-02")}
+    answer = ask("map", measure="load", level="zone", **earlier)
+    values = ask.floats(answer["values"], answer["rows"])
+    assert values.shape == (4, len(answer["edges"]) - 1) and np.isnan(values).all()
+    box = ask(
+        "related", measure="load", level="zone", first_row="zone1", last_row="zone1", **earlier
+    )
+    assert (box["compared"], box["positive"], box["negative"]) == (0, [], [])
+
+
+def test_the_aggregates_on_offer_are_those_that_views_have(demo, routes):
+    outline = routes(demo)("outline")
+    assert {"mean", "median", "p95", "last"} < set(outline["aggregates"])
+    assert outline["approximable"] == ["mean", "sum", "count"]

@@ -1,5 +1,6 @@
 """`notable` keeps what was planted and says why it leaves out the rest; `related` ranks series."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +102,16 @@ def test_a_table_of_notable_patterns_follows_its_log(new_cube):
     assert cube.sql("from kept")["items"].tolist() == [["e1", "e2", "e3"]]
     with pytest.raises(StreamCubeError, match="only for lag"):
         sets.notable(limit=3)
+
+
+def test_the_plot_is_that_of_the_miner(cube_of):
+    cells = noise("abcde")
+    cells["b"], cells["d"] = cells["a"].shift(3) + 0.3 * cells["b"], cells["c"]
+    view = cube_of(cells)["value"]
+    leads = view.lag_correlations(max_lag=4, threshold=0.8).notable()
+    assert leads.plot().get_title("left").startswith("a leads b by 30 min")
+    assert view.correlations().notable().plot().get_title() == "Correlated series"
+    plt.close("all")
 
 
 def test_related_ranks_series_as_pandas_does(cube_of):
