@@ -22,7 +22,6 @@ from streamcube.cube.editing import relabel as relabelling
 from streamcube.cube.editing import rename as renaming
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.kinds import Declaration
-from streamcube.cube.summary import summarize
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.readers.lookups import read_attributes
@@ -41,7 +40,7 @@ def schema(engine: Engine) -> dict[str, Any]:
 def info(engine: Engine) -> dict[str, Any]:
     """The cube's settings, measures, tables, counts and sizes."""
     running = schedules.run(engine) | rules.run(engine) | {"advice": advice_for_cube(engine.store)}
-    return summarize(engine.store.snapshot()) | running
+    return contents.summarize(engine.store.snapshot()) | running
 
 
 @operation("/schedules", "state")

@@ -1,16 +1,17 @@
 """Applies `keep_raw` and `keep_synopses`."""
 
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
-import numpy as np
-
-from streamcube.cube.editing.delete import remove_readings
 from streamcube.cube.plan import plan_of
+from streamcube.cube.schema import Schema
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.compaction import purge
-from streamcube.cube.store.files import DERIVED, overlapping
+from streamcube.cube.store.files import DERIVED, DataFile, Workspace, overlapping
 from streamcube.cube.store.horizon import newest_within, steady_until
 from streamcube.cube.store.last_readings import keep_last_readings
 from streamcube.cube.store.snapshot import Snapshot
@@ -19,7 +20,6 @@ from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.spans import FOREVER, Span, describe_time, is_finite
-from streamcube.cube.views.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ def expire(
     Readings that tables need, and those from `needed_from` on, stay on disk though they expire.
     A table may be updated meanwhile: that needs no more than its last commit does.
     """
-    base, schema, said = change.base, change.base.schema, []
+    base, schema, expired = change.base, change.base.schema, []
     if forgotten != base.forgotten_before:
         change.marks["forgotten_before"] = forgotten
         old = overlapping(base.files, Span(-FOREVER, forgotten))
         change.cut_out(old := [f for f in old if f.kind == "synopses"], [Span(-FOREVER, forgotten)])
         if any(file.path for file in old):
-            said.append(_describe(base, "synopses", forgotten, "keep_synopses"))
+            expired.append(_describe(base, "synopses", forgotten, "keep_synopses"))
     dropped = Span(-FOREVER, base.dropped_before)
     if is_finite(horizon):
         build_missing(change, session, horizon)
@@ -76,16 +76,24 @@ def expire(
         dropped = Span(-FOREVER, max(due.start, _sound_until(snapshot, due)))
         if (horizon, dropped.stop) != (base.expired_before, base.dropped_before):
             change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
-            said.insert(0, _describe(base, "readings", horizon, "keep_raw"))
+            expired.insert(0, _describe(base, "readings", horizon, "keep_raw"))
     keep_last_readings(change, session, dropped.stop)
     files = [file for file in overlapping(base.files, dropped) if file.kind == "readings"]
     change.swap(whole := [file for file in files if dropped.covers(file.span)])
     cut = [file for file in files if not dropped.covers(file.span)]
-    everything = np.ones(len(base.series), dtype=bool)
-    found = remove_readings(change, session, cut, Selection(span=dropped), everything, "Expiring")
+    jobs = [(partial(_drop_start, schema, file, dropped.stop), file.rows) for file in cut]
+    removed = run_bundled(change, session, jobs, "Expiring", 0.5)
     purge(change, session)
-    readings = sum(file.rows for file in whole) + sum(removed for _, removed in found)
-    return Expiry(" and ".join(said), readings) if said else None
+    readings = sum(file.rows for file in whole) + sum(removed)
+    return Expiry(" and ".join(expired), readings) if expired else None
+
+
+def _drop_start(schema: Schema, file: DataFile, time: int, workspace: Workspace) -> Rewritten[int]:
+    """Rewrite a chunk without its readings before `time`, and count those."""
+    readings = read_chunk(workspace.folder, file)
+    left = readings.within(Span(time, FOREVER))
+    chunks = write_chunks(workspace, schema, file.owner, left)
+    return Rewritten([file], chunks, len(readings) - len(left))
 
 
 def horizons(snapshot: Snapshot) -> tuple[int, int]:

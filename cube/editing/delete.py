@@ -1,22 +1,16 @@
 """Takes readings out of the cube."""
 
-from functools import partial
-
 import numpy as np
 
 from streamcube.cube.editing.moves import Move, unmoved
 from streamcube.cube.editing.readings import move_readings, selected
-from streamcube.cube.schema import Schema
-from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.chunks import read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.horizon import newest_within
 from streamcube.cube.store.last_readings import keep_last_readings
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.tail import Part, measures_in, series_in
-from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.cube.views.selection import Selection
 
@@ -78,27 +72,3 @@ def _give_up_damaged(
         if seen != file.span:  # tables must not take what was held back for them to be whole
             change.marks["dropped_before"] = base.expired_before
     return lost
-
-
-def remove_readings(
-    change: Change,
-    session: Session,
-    files: list[DataFile],
-    selection: Selection,
-    chosen: np.ndarray,
-    label: str,
-) -> list[tuple[list[Span], int]]:
-    """For each chunk, where readings went, and how many."""
-    jobs = [(partial(_without, change.base.schema, f, selection, chosen), f.rows) for f in files]
-    return run_bundled(change, session, jobs, label, 0.5)
-
-
-def _without(
-    schema: Schema, file: DataFile, selection: Selection, chosen: np.ndarray, workspace: Workspace
-) -> Rewritten[tuple[list[Span], int]]:
-    readings = read_chunk(workspace.folder, file)
-    if not (goes := selected(readings, selection, chosen[readings.series])).any():
-        return Rewritten((), (), ([], 0))
-    spans = dirty_spans(schema.ticks, schema.ticks.index(readings.time[goes]))
-    left = write_chunks(workspace, schema, file.owner, readings[~goes])
-    return Rewritten([file], left, (spans, int(goes.sum())))
