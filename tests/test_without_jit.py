@@ -38,7 +38,7 @@ SMALL_CASES = {
         "test_shards_against_the_definition[201]",
     ],
     "mining/test_correlation_search.py": [
-        "test_every_basis_and_sign_finds_just_the_true_pairs[spearman-patterns]",
+        "test_every_basis_and_sign_finds_just_the_true_pairs[pearson-patterns]",
     ],
     "mining/test_lag_kernels.py": [
         "test_every_way_agrees_with_brute_force[1]",
