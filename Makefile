@@ -4,13 +4,25 @@ BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 FOLDERS := reduction cube readers mining cluster service
 
-.PHONY: demo test check typecheck-tree bench clean
+LOWEST := build/lowest
+UV_INSTALL := $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)
+
+.PHONY: demo test test-lowest install-lowest check typecheck-tree bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/streamcube demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The demo, and tests that between them use every dependency, on the lowest versions allowed.
+test-lowest: export NUMBA_CACHE_DIR := $(abspath $(LOWEST))/kernels
+test-lowest: install-lowest
+	$(UV_INSTALL) --no-deps --editable .
+	cd $(LOWEST) && bin/streamcube demo >/dev/null
+	$(LOWEST)/bin/pytest -q -n 2 --dist loadfile @tests/lowest.txt
+
+install-lowest: $(LOWEST)/.installed
 
 check: $(VENV)/.installed-dev typecheck-tree
 	$(BIN)/ruff check .
@@ -43,3 +55,9 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	@echo "Installing streamcube and its test tools in $(VENV). This takes a minute or two."
 	$(PIP_INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check uv
+	$(UV_INSTALL) --resolution lowest-direct --only-binary :all: -r pyproject.toml --extra dev
+	@touch $@

@@ -6,24 +6,24 @@ channels:
 dependencies:
   - python>=3.11
   - pip
-  - anyio>=4
+  - anyio>=4.6
   - cachetools>=5.5
-  - cftime>=1.6
+  - cftime>=1.6.4
   - charset-normalizer>=3.4
   - click>=8.2
   - cramjam>=2.9
   - dask-core>=2025.1
   - distributed>=2025.1
-  - fastapi>=0.115
+  - fastapi>=0.121
   - filelock>=3.16
-  - h5py>=3.11
+  - h5py>=3.15
   - httptools>=0.6
   - httpx>=0.28
   - jinja2>=3.1
-  - llvmlite>=0.44
+  - llvmlite>=0.45
   - matplotlib-base>=3.9
-  - netcdf4>=1.7
-  - numba>=0.61
+  - netcdf4>=1.7.5
+  - numba>=0.62
   - numpy>=2.0
   - opentelemetry-proto>=1.30
   - pandas>=3.0
@@ -33,7 +33,7 @@ dependencies:
   - pyarrow>=23
   - pydantic>=2.9
   - python-calamine>=0.12
-  - python-duckdb>=1.5
+  - python-duckdb>=2.0
   - python-tzdata
   - python-xxhash>=3.5
   - pywavelets>=1.8
@@ -42,5 +42,5 @@ dependencies:
   - starlette>=0.46
   - threadpoolctl>=3.5
   - uvicorn>=0.34
-  - xarray>=2025.1
+  - xarray>=2026.1
   - xlsxwriter>=3.2.9
