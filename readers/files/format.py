@@ -63,7 +63,7 @@ class Format:
     takes_text_options: bool = False
     """Whether `header`, `skip` and `separator` may be given. If not, they are refused."""
     priority: int = 0
-    """The highest wins among those that recognise a file. It is negative for a general format."""
+    """The highest is asked first: 1 suits a binary signature, and general formats are below 0."""
 
 
 FORMATS = Registry[Format]("streamcube.readers.formats")

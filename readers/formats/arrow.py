@@ -148,4 +148,4 @@ def _buffer_bytes(batch: _FlatBuffer, body: Any) -> int:
     )
 
 
-declare(Format("Arrow", _recognises, _read, suffixes=(".arrow", ".feather")))
+declare(Format("Arrow", _recognises, _read, suffixes=(".arrow", ".feather"), priority=1))

@@ -157,4 +157,4 @@ def _within_valid_ranges(
     return ArrowPiece.of(pa.record_batch(columns, source.names), piece.positions, piece.share)
 
 
-declare(Format("NetCDF", _recognises, _read, suffixes=(".nc", ".cdf")))
+declare(Format("NetCDF", _recognises, _read, suffixes=(".nc", ".cdf"), priority=1))

@@ -7,6 +7,7 @@ import faulthandler
 import math
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 _DAMAGED = "Cannot read {} as NetCDF; is it complete?"
@@ -20,37 +21,46 @@ def probe(path: str, seconds: float, most_cells: int | None) -> str | None:
     An upload, for which `most_cells` is given, has `seconds` in all. Others have it for each step.
     """
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # The caller may have the file open.
-    import h5py
     import netCDF4
 
     faulthandler.dump_traceback_later(seconds, exit=True)
     try:
-        # Unlike opening it as NetCDF, listing its links opens no other file.
-        with h5py.File(path, "r") as file:
-            if file.visititems_links(lambda name, link: _refers_outside(file, name, link) or None):
-                return _REFERS_OUTSIDE
+        if (fault := _check_links(path)) and most_cells is not None:
+            return fault
         with netCDF4.Dataset(path) as root:
             for _ in _read_heaps(root, most_cells):
                 if most_cells is None:
                     faulthandler.dump_traceback_later(seconds, exit=True)
+    except ImportError:
+        raise
     except Exception:
         return _DAMAGED
     finally:
         faulthandler.cancel_dump_traceback_later()
-    return None
+    return fault
 
 
-def _refers_outside(file: Any, name: str, link: Any) -> bool:
+def _check_links(path: str) -> str | None:
+    """Unlike opening it as NetCDF, listing its links opens no other file."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            return file.visititems_links(partial(_check_link, file))
+    except Exception:
+        return _DAMAGED
+
+
+def _check_link(file: Any, name: str, link: Any) -> str | None:
     import h5py
 
     if not isinstance(link, h5py.HardLink):
-        return not isinstance(link, h5py.SoftLink)
-    if not isinstance(found := file[name], h5py.Dataset):
-        return False
-    if found.is_virtual or found.external:
-        return True
-    found.id.get_storage_size()  # This walks the index of chunks, which has no checksums.
-    return False
+        return None if isinstance(link, h5py.SoftLink) else _REFERS_OUTSIDE
+    if isinstance(found := file[name], h5py.Dataset):
+        if found.is_virtual or found.external:
+            return _REFERS_OUTSIDE
+        found.id.get_storage_size()  # This walks the index of chunks, which has no checksums.
+    return None
 
 
 def _read_heaps(group: Any, most_cells: int | None) -> Iterator[Any]:

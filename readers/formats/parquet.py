@@ -179,4 +179,4 @@ def _side_by_side(bands: list[Iterable[pa.RecordBatch]]) -> Iterator[pa.RecordBa
         ]
 
 
-declare(Format("Parquet", _recognises, _read, suffixes=(".parquet",)))
+declare(Format("Parquet", _recognises, _read, suffixes=(".parquet",), priority=1))

@@ -47,7 +47,6 @@ def choose_roles(draft: Draft) -> None:
         text = f"This is a log of events: each row is one {item!r} seen at one {stream!r}."
         recipe.assume(text, "--item, --stream")
     recipe.of_events, recipe.levels, recipe.unit = True, ["stream"], draft.choices.unit or "1min"
-    recipe.has_dates = draft.first.has_clock
     for file in draft.files:
         file.options = {name: v for name, v in file.options.items() if name in EVENT_OPTIONS}
     draft.set_options(stream=stream, item=item)
@@ -55,7 +54,6 @@ def choose_roles(draft: Draft) -> None:
 
 def rename_reserved(draft: Draft) -> None:
     """Calls a column such as `window` by the label that `ingest` gives it."""
-    draft.tags = list(draft.choices.tags)
     for file in draft.files:
         taken = [name for name in file.candidates if name.casefold() in RESERVED_NAMES]
         if file.is_tagged:  # They stay tags.
@@ -65,6 +63,13 @@ def rename_reserved(draft: Draft) -> None:
             draft.recipe.assume(
                 f"A cube keeps the name {quoted(taken)} for itself, so '_name' was added."
             )
+
+
+def use_given_tags(draft: Draft) -> None:
+    draft.tags = list(draft.choices.tags)
+    for file in draft.files:
+        for name in file.columns.keys() & draft.tags:
+            file.columns[name].is_dimension = True
 
 
 def choose_wide(draft: Draft) -> None:

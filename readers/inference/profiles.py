@@ -136,8 +136,6 @@ def profile_of(file: FoundFile, choices: Choices) -> Profile:
             _add_columns(profile, source)
     if not profile.texts and not profile.numbers:
         raise StreamCubeError(f"There are no readings in {pattern}.")
-    for name in profile.columns.keys() & choices.tags:
-        profile.columns[name].is_dimension = True
     _find_naming(profile, choices)
     return profile
 

@@ -160,6 +160,7 @@ def _choose_missing(draft: Draft) -> None:
 
 _READING_STAGES: tuple[Callable[[Draft], None], ...] = (
     layouts.rename_reserved,
+    layouts.use_given_tags,
     layouts.choose_wide,
     layouts.choose_clock,
     layouts.choose_measures,

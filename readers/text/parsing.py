@@ -19,7 +19,7 @@ WIDE = 1000
 _BLOCK_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parser(ABC):
     splitter: Splitter
     kinds: np.ndarray
@@ -45,6 +45,9 @@ class Parser(ABC):
 class ColumnParser(Parser):
     """Arrow's own reader."""
 
+    _tried: np.ndarray | None = None
+    """`kinds`, but with text for the columns that have ever held some."""
+
     def parse(
         self, chunk: bytes, positions: Positions, share: float, filtered: bool
     ) -> Piece | None:
@@ -53,7 +56,8 @@ class ColumnParser(Parser):
         memoryview(copy).cast("B")[:] = chunk
         block = len(chunk) + 1 if filtered else min(_BLOCK_BYTES, len(chunk) + 1)
         has_quotes = self.splitter.quote.encode() in chunk
-        for kinds in (self.kinds, np.zeros_like(self.kinds)):
+        tried = self.kinds if self._tried is None else self._tried
+        for kinds in (tried, np.zeros_like(self.kinds)):
             with suppress(pa.ArrowInvalid):
                 table = self._read(copy, kinds, block, has_quotes)
                 break
@@ -65,7 +69,9 @@ class ColumnParser(Parser):
         for column in np.flatnonzero(kinds != self.kinds).tolist():
             with suppress(pa.ArrowInvalid):
                 columns[column] = self._tidied(columns[column]).cast(pa.float64())
-        return ArrowPiece.of(pa.record_batch(columns, table.column_names), positions, share)
+        piece = ArrowPiece.of(pa.record_batch(columns, table.column_names), positions, share)
+        self._tried = np.minimum(tried, piece.kinds)
+        return piece
 
     def _read(self, text: pa.Buffer, kinds: np.ndarray, block: int, has_quotes: bool) -> pa.Table:
         types = {
