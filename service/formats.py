@@ -1,11 +1,12 @@
 """Results as text: an aligned table, CSV or JSON. Every row and every column is written."""
 
+import csv
 import datetime
 import json
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from streamcube.cube.errors import StreamCubeError
 _BATCH_ROWS = 20_000
 _SIGNIFICANT_DIGITS = 6
 _LEAST_DECIMALS = 3
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def table_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -29,10 +29,11 @@ def table_lines(frame: pd.DataFrame) -> Iterator[str]:
 
 
 def csv_lines(frame: pd.DataFrame) -> Iterator[str]:
-    yield ",".join(map(_csv_cell, frame.columns)) + "\n"
-    for rows in batches_of_cells(frame, _csv_cell):
-        # Readers skip blank lines, so a row that is one gap is written in quotes.
-        yield "".join((",".join(row) or '""') + "\n" for row in rows)
+    """With its own line ends, the csv module quotes a carriage return. They are replaced after."""
+    line = csv.writer(SimpleNamespace(write=lambda text: text[:-2] + "\n")).writerow
+    yield line(frame.columns)
+    for rows in batches_of_cells(frame, _text):
+        yield "".join(map(line, rows))
 
 
 def json_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -124,16 +125,10 @@ def plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if type(value) is float:
+        return "" if math.isnan(value) else repr(value)
     value = plain(value)
     return "" if value is None else value if isinstance(value, str) else json_text(value)
-
-
-def _csv_cell(value: Any) -> str:
-    """Quoted here, as the csv module leaves a carriage return bare when lines end without one."""
-    if type(value) is float and not math.isnan(value):
-        return repr(value)
-    text = _text(value)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _table_column(name: str, column: pd.Series) -> list[str]:

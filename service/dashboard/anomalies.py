@@ -54,9 +54,9 @@ def _episodes(port: Viewport, method: _Method) -> tuple[pd.DataFrame, Grid]:
         view = view.sel(**port.regions.selecting([port.region]))
         series = len(port.rows(len(port.levels)))
     columns = min(_MOST_COLUMNS, max(_FEWEST_COLUMNS, MOST_CELLS // series))
-    grid = Grid(port.window(columns), port.catalog.zone)
+    grid = Grid(port.window(columns), port.summary.zone)
     ahead = min(_LOOK_BACK, columns // 2) * grid.step.nominal
-    start = max(port.span.start - ahead, grid.ceil(port.catalog.expired_before))
+    start = max(port.span.start - ahead, grid.ceil(port.summary.expired_before))
     span = grid.widen(Span(min(start, port.span.stop - 1), port.span.stop))
     cells = view.sel(time=time_slice(span)).rollup(window=str(grid.step))
     return cells.anomalies(method=method).to_pandas(), grid

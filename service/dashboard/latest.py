@@ -8,8 +8,8 @@ from streamcube.cube.timeline.durations import DAY
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import Catalog
 from streamcube.service.dashboard.encoding import micros, time_slice
+from streamcube.service.dashboard.summary import CubeSummary
 from streamcube.service.resolution import window_for
 
 MOST_READINGS = 20_000_000
@@ -35,13 +35,13 @@ class _Piece(NamedTuple):
     """Whether its readings may lie well inside its ends."""
 
 
-def latest_readings(cube: Cube, catalog: Catalog, measure: str, series: int) -> Latest:
+def latest_readings(cube: Cube, summary: CubeSummary, measure: str, series: int) -> Latest:
     """At most about `MOST_READINGS`, and nothing that a long silence sets apart from them."""
-    coverage, ticks = cube.coverage(measure), catalog.ticks
+    coverage, ticks = cube.coverage(measure), summary.ticks
     starts, stops = micros(coverage["start_time"]), micros(coverage["end_time"]) + 1
     spans = list(map(Span, starts.tolist(), stops.tolist()))
     extent = hull(spans)
-    pieces = _newest_chunks(catalog, spans, coverage["readings"].tolist())
+    pieces = _newest_chunks(summary, spans, coverage["readings"].tolist())
     if not pieces:
         return Latest(extent, 0, extent)
     long_gap = min(_LONG_GAP_TICKS * ticks.step.nominal, 366 * DAY)
@@ -64,10 +64,10 @@ def latest_readings(cube: Cube, catalog: Catalog, measure: str, series: int) -> 
     return Latest(span, (span.stop - span.start) / each, extent)
 
 
-def _newest_chunks(catalog: Catalog, spans: list[Span], counts: list[int]) -> list[_Piece]:
+def _newest_chunks(summary: CubeSummary, spans: list[Span], counts: list[int]) -> list[_Piece]:
     """Readings far ahead of the clock count only where there are no others."""
-    kept = hull(spans) & Span(catalog.expired_before, FOREVER)
-    plausible = kept & Span(-FOREVER, catalog.newest + 1)
+    kept = hull(spans) & Span(summary.expired_before, FOREVER)
+    plausible = kept & Span(-FOREVER, summary.newest + 1)
     pieces: list[_Piece] = []
     total = 0
     for span, count in zip(reversed(spans), reversed(counts), strict=True):

@@ -9,8 +9,8 @@ from streamcube.cube.wording import counted
 from streamcube.cubes import Cube
 from streamcube.events import EventLog
 from streamcube.service.dashboard.anomalies import MOST_CELLS
-from streamcube.service.dashboard.catalog import catalog_of
 from streamcube.service.dashboard.encoding import Json, jsonable, micros, records, time_slice
+from streamcube.service.dashboard.summary import summary_of
 from streamcube.service.dashboard.viewport import ViewParams, Viewport
 from streamcube.service.resolution import round_duration
 from streamcube.service.searches import newest_events, notable_rows, witness_events
@@ -33,7 +33,7 @@ class PatternParams(BaseModel):
 
 
 def patterns(cube: Cube, params: PatternParams) -> Json:
-    if params.log is None and len(catalog_of(cube).measures) < 2:
+    if params.log is None and len(summary_of(cube).measures) < 2:
         note = "It takes two measures for their anomalies to come together."
         return {"events": 0, "notes": [note], "total": 0, "found": []}
     notes: list[str] = []
@@ -115,7 +115,7 @@ def _usual_gap(events: pd.DataFrame) -> float:
 
 def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:
     """An event for each anomaly, seen in its region; and how near is together."""
-    sizes = catalog_of(cube).measures["series"].sort_values(ascending=False, kind="stable")
+    sizes = summary_of(cube).measures["series"].sort_values(ascending=False, kind="stable")
     taken = sizes.iloc[: max(2, (sizes.cumsum() <= _MOST_SERIES).sum())].head(20)
     if len(taken) < len(sizes):
         notes.append(f"Only the {len(taken)} largest of {len(sizes)} measures were searched.")

@@ -31,7 +31,7 @@ def related(cube: Cube, params: BoxParams) -> Json:
         raise StreamCubeError(f"{port.regions.name(port.region)} has no {port.measure}.")
     columns = port.columns(400, _MOST_COLUMNS)
     if params.among == "everything":
-        view, sizes = cube.sel(), port.catalog.measures["series"]
+        view, sizes = cube.sel(), port.summary.measures["series"]
         if port.depth < len(port.levels):
             sizes = sizes.clip(upper=len(port.regions_of(None).sizes(port.depth)))
         count = sizes.sum()

@@ -11,8 +11,8 @@ from fastapi.responses import JSONResponse
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cubes import Cube
 from streamcube.service.dashboard import activity, anomalies, heat_map, pairs, patterns, related
-from streamcube.service.dashboard.catalog import catalog_of
 from streamcube.service.dashboard.encoding import Json
+from streamcube.service.dashboard.summary import summary_of
 
 PREFIX = "/api/v1/dashboard"
 _STATIC = Path(__file__).with_name("static")
@@ -71,7 +71,7 @@ def router(cube: Cube) -> APIRouter:
         """Empty while the cube is still at version `since`, which makes polling cheap."""
         if cube.version == since:
             return Response(status_code=204)
-        return JSONResponse(catalog_of(cube).outline())
+        return JSONResponse(summary_of(cube).outline())
 
     for name, (model, answer) in _ROUTES.items():
         routes.get(f"{PREFIX}/{name}", dependencies=[Depends(slot)])(_route(cube, model, answer))

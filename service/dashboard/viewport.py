@@ -15,9 +15,9 @@ from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.catalog import catalog_of
 from streamcube.service.dashboard.encoding import micros, time_slice
 from streamcube.service.dashboard.latest import Latest, latest_readings
+from streamcube.service.dashboard.summary import summary_of
 from streamcube.service.regions import Path, Regions
 from streamcube.service.resolution import window_for
 from streamcube.views import View
@@ -72,7 +72,7 @@ class Viewport:
 
     def __init__(self, cube: Cube, params: ViewParams) -> None:
         self.cube, self.params = cube, params
-        self.catalog = catalog_of(cube)
+        self.summary = summary_of(cube)
         self.measure, self.regions = params.measure, self.regions_of(params.measure)
         self.levels, self.notes = self.regions.levels, list[str]()
         # A link may come from a measure that has tags, to one whose series are its last level.
@@ -83,7 +83,7 @@ class Viewport:
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
 
     def regions_of(self, measure: str | None) -> Regions:
-        return Regions.of(self.cube, self.catalog.info, measure)
+        return Regions.of(self.cube, self.summary.info, measure)
 
     @cached_property
     def depth(self) -> int:
@@ -103,7 +103,7 @@ class Viewport:
 
     @cached_property
     def latest(self) -> Latest:
-        return latest_readings(self.cube, self.catalog, self.measure, len(self.regions.series))
+        return latest_readings(self.cube, self.summary, self.measure, len(self.regions.series))
 
     @cached_property
     def span(self) -> Span:
@@ -134,7 +134,7 @@ class Viewport:
         """For at most so many columns; and long enough that most of them hold a reading."""
         length = self.span.stop - self.span.start
         filled = min(_FILLED_SHARE * self.latest.spacing, length / _FEWEST_COLUMNS)
-        return window_for(self.catalog.unit, max(length, int(filled * columns)), columns)
+        return window_for(self.summary.unit, max(length, int(filled * columns)), columns)
 
     def columns(self, wanted: int, most: int) -> Columns:
         """About `wanted` at most; or, for a window that was asked for, the newest `most`."""
@@ -143,9 +143,9 @@ class Viewport:
         if given is not None:
             window = Duration.parse(given, "window")
             self.cube[self.measure].rollup(window=given)  # refuses one that would cut a tick
-        grid = Grid(window, self.catalog.zone)
+        grid = Grid(window, self.summary.zone)
         first, last = grid.index([span.start, span.stop - 1]).tolist()
-        expired = self.catalog.expired_before
+        expired = self.summary.expired_before
         if self.params.accuracy is None and grid.start(first) < expired <= grid.start(last):
             first = int(grid.index(expired - 1)) + 1
             if span.start < expired:
@@ -180,7 +180,7 @@ class Viewport:
 
     def with_edges(self, found: pd.DataFrame, window: Duration) -> pd.DataFrame:
         """With `start` and `end` as the edges of the cells, in place of the cells' own times."""
-        grid = Grid(window, self.catalog.zone)
+        grid = Grid(window, self.summary.zone)
         start, end = micros(found["start_time"]), grid.index(micros(found["end_time"])) + 1
         found = found.drop(columns=["start_time", "end_time"])
         return found.assign(start=start / 1000, end=grid.start(end) / 1000)

@@ -63,7 +63,7 @@ def line_chart(
     With `scaled`, each line is in its own standard deviations, so that shapes compare.
     """
     lines = {name: line.dropna() for name, line in lines.items() if line.notna().any()}
-    ax = _axes(2.3, left=0.15 if scaled else 0.75)
+    ax = _axes(2.4, left=0.15 if scaled else 0.75)
     if scaled:
         lines = {name: _standardized(line) for name, line in lines.items()}
         low, high = pd.concat(lines.values()).quantile([0.002, 0.998])
@@ -81,7 +81,7 @@ def line_chart(
 @matplotlib.rc_context(_STYLE)
 def lag_chart(strengths: pd.Series, best: int, labels: Mapping[int, str]) -> Chart:
     """The correlation at each lag, with the best one marked."""
-    ax = _axes(1.35, left=0.75)
+    ax = _axes(1.45, left=0.75)
     ax.plot(strengths.index, strengths)
     ax.axvline(best, **_MARKED)
     ax.set_xticks(list(labels), list(labels.values()))
@@ -96,7 +96,7 @@ def heat_map(cells: pd.DataFrame, clock: Clock, description: str, caption: str) 
     named = range(0, len(pixels), -(-len(pixels) // _MOST_NAMED_ROWS))
     names = [str(name) for name in pixels.index[named]]
     names = shortened(map(_region_of, names) if named.step > 1 else names, _LONGEST_NAME)
-    height = float(np.clip(0.5 + 0.17 * len(pixels), 1.3, 3))
+    height = float(np.clip(0.6 + 0.17 * len(pixels), 1.4, 3))
     ax = _axes(height, left=0.2 + 0.085 * max(map(len, names)), right=0.3)
     first, last = _places(cells.index[[0, -1]], clock)
     low, high = colour_range(pixels.to_numpy())
@@ -121,7 +121,7 @@ def pooled(frame: pd.DataFrame, most: int) -> pd.DataFrame:
 def _axes(height: float, left: float, right: float = 0.15) -> Axes:
     """Sizes are in inches. A layout engine would draw each chart twice."""
     figure = Figure((_WIDTH, height))
-    figure.subplots_adjust(left / _WIDTH, 0.3 / height, 1 - right / _WIDTH, 1 - 0.15 / height)
+    figure.subplots_adjust(left / _WIDTH, 0.42 / height, 1 - right / _WIDTH, 1 - 0.15 / height)
     ax = figure.subplots()
     ax.locator_params(axis="y", nbins=4)
     return ax
@@ -145,7 +145,6 @@ def _places(times: pd.DatetimeIndex, clock: Clock) -> np.ndarray:
 def _label_times(ax: Axes, clock: Clock) -> None:
     if clock.has_dates:
         label_times(ax, clock.first.tz)
-        ax.xaxis.get_offset_text().set_visible(False)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 

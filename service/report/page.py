@@ -19,7 +19,7 @@ _MARK = '<meta name="generator" content="streamcube">'
 
 
 @dataclass(frozen=True)
-class Part:
+class Topic:
     anchor: str
     title: str
     find: Callable[[Scope], Section]
@@ -27,13 +27,13 @@ class Part:
     headlines: int = 2
 
 
-PARTS = (
-    Part("unusual", "Unusual episodes", unusual.departures, headlines=4),
-    Part("health", "Sensor health", unusual.health, headlines=4),
-    Part("groups", "Moving together", groups.together),
-    Part("leads", "Leads and lags", leads.leads),
-    Part("patterns", "Event patterns", patterns.patterns, needs="events"),
-    Part("measures", "The data", overview.measures, headlines=0),
+TOPICS = (
+    Topic("unusual", "Unusual episodes", unusual.departures, headlines=4),
+    Topic("health", "Sensor health", unusual.health, headlines=4),
+    Topic("groups", "Moving together", groups.together),
+    Topic("leads", "Leads and lags", leads.leads),
+    Topic("patterns", "Event patterns", patterns.patterns, needs="events"),
+    Topic("measures", "The data", overview.measures, headlines=0),
 )
 
 
@@ -41,7 +41,7 @@ PARTS = (
 class Report:
     title: str
     scope: Scope
-    sections: dict[Part, Section]
+    sections: dict[Topic, Section]
     assumptions: list[Assumption]
     remarks: Sequence[str]
 
@@ -53,7 +53,7 @@ class Report:
         assumptions: Sequence[Assumption] = (),
         remarks: Sequence[str] = (),
     ) -> "Report":
-        sections = {part: _attempt(part, scope) for part in PARTS if scope.info[part.needs]}
+        sections = {topic: _attempt(topic, scope) for topic in TOPICS if scope.info[topic.needs]}
         return cls(title, scope, sections, [*assumptions, *scope.assumptions], remarks)
 
     @property
@@ -70,9 +70,9 @@ class Report:
         return f"{', and '.join(held)}, {clock.between(self.scope.first, self.scope.last)}{zone}."
 
     @property
-    def headlines(self) -> dict[Part, list[str]]:
-        found = {part: own.findings[: part.headlines] for part, own in self.sections.items()}
-        return {part: sentences for part, sentences in found.items() if sentences}
+    def headlines(self) -> dict[Topic, list[str]]:
+        found = {topic: own.findings[: topic.headlines] for topic, own in self.sections.items()}
+        return {topic: sentences for topic, sentences in found.items() if sentences}
 
     def html(self, command: str) -> str:
         environment = jinja2.Environment(
@@ -95,12 +95,12 @@ class Report:
         return path
 
 
-def _attempt(part: Part, scope: Scope) -> Section:
+def _attempt(topic: Topic, scope: Scope) -> Section:
     try:
         with warnings.catch_warnings():
             # The library's advice is for those who write the calls. The section says what it did.
             warnings.simplefilter("ignore", UserWarning)
-            return part.find(scope)
+            return topic.find(scope)
     except StreamCubeError as error:
         return Section(summary=f"Skipped. {error}")
 

@@ -13,7 +13,7 @@ from streamcube.service.dashboard.encoding import Json, micros
 from streamcube.service.resolution import windows_for
 
 
-class Catalog:
+class CubeSummary:
     """The cube's settings, measures and times at one version."""
 
     def __init__(self, cube: Cube, version: int) -> None:
@@ -48,9 +48,9 @@ class Catalog:
         }
 
 
-def catalog_of(cube: Cube) -> Catalog:
+def summary_of(cube: Cube) -> CubeSummary:
     """Costs one small read while nothing has been committed."""
     return _cached(cube, cube.version)
 
 
-_cached = lru_cache(maxsize=2)(Catalog)
+_cached = lru_cache(maxsize=2)(CubeSummary)
