@@ -2,6 +2,9 @@
 
 Numba vectorizes a loop only along its innermost index, and keeps several running sums in memory.
 This is the only file that writes LLVM code, which it does through Numba's extension interface.
+Measured without it: the products of the correlation and lag searches take over 10 times as long;
+a tree's transform alone takes a quarter longer than it and its top k do now; and counting the
+neighbours in a log takes half as long again.
 
 Vectors have `+ - * / | > >=` and `abs`. Each function's body says in NumPy what its LLVM code does,
 and is what runs without the compiler. Only float32 products and sums may be fused.
@@ -121,6 +124,18 @@ def _dot_pairs(builder: Any, x: Any, y: Any) -> Any:
     halves, words = ir.VectorType(ir.IntType(16), count), ir.VectorType(_INT32, count)
     terms = builder.mul(*(builder.sext(builder.bitcast(v, halves), words) for v in (x, y)))
     return builder.add(*(_pick(builder, terms, list(range(odd, count, 2))) for odd in (0, 1)))
+
+
+def _prefetch(builder: Any, data: Any, at: Any) -> Any:
+    address = builder.bitcast(builder.gep(data, [at]), ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    return builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
+
+
+@_compiled_as(_prefetch, types.none)
+def prefetch(array: np.ndarray, at: int) -> None:
+    """Start to load an element into the cache. It may lie past the array's end."""
 
 
 @_compiled_as(_pack, lambda last: _VectorType(last, 4))

@@ -13,10 +13,12 @@ from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, STREAM, Eve
 from streamcube.mining.cooccurrence.limits import NEVER, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int, order_of
 from streamcube.reduction.compiling import entry, helper, worth_compiling
+from streamcube.reduction.simd import prefetch
 
 _MOST_SLOTS, _SLOTS_PER_NEIGHBOUR = 1 << 16, 12
 _SECONDS_PER_POSTING = 5e-6
 """What the search takes to rule out an item by itself, at worst."""
+_ITEMS_PER_CACHE_LINE = 16
 _LOPSIDED = 16
 _NEIGHBOURS_PER_BATCH = 1 << 14
 
@@ -56,7 +58,12 @@ def _drop_isolated(
             continue
         near = 0
         for row in range(offsets[own], offsets[own + 1]):
-            near += postings[row, LAST] - postings[row, FIRST]
+            low, high = postings[row, FIRST], postings[row, LAST]
+            near += high - low
+            if near * _SLOTS_PER_NEIGHBOUR > _MOST_SLOTS:
+                break
+            for place in range(low, high + _ITEMS_PER_CACHE_LINE, _ITEMS_PER_CACHE_LINE):
+                prefetch(items, place)
         if near * _SLOTS_PER_NEIGHBOUR > _MOST_SLOTS:
             continue
         most, slots = 0, 256
