@@ -59,7 +59,7 @@ def load(
     """
     from streamcube.cubes import backend_of
     from streamcube.service.live import matchers
-    from streamcube.service.live.backfill import backfill
+    from streamcube.service.live.backfill import Backfill
     from streamcube.service.live.receivers import receiving
     from streamcube.service.live.remote_read import Prometheus
 
@@ -68,7 +68,7 @@ def load(
         cube = open_cube(path)
         span = _milliseconds(since, until, backend_of(cube).schema.zone)
         with receiving(cube) as receiver, progress("Loading") as advance:
-            report = backfill(source, receiver, parsed, span, again=again, report_progress=advance)
+            report = Backfill(source, receiver, advance).run(parsed, span, again=again)
     output.write_record(asdict(report), str(report))
 
 

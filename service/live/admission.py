@@ -1,11 +1,12 @@
 """Turns senders' samples into readings of a cube, and says which of them it can never take."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from streamcube.cube import limits
@@ -20,8 +21,6 @@ from streamcube.cube.store.staging import Named, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.readers.times.local_times import TimeFault
 from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
-
-T = TypeVar("T")
 
 _NONE = -1
 _REFUSALS = (
@@ -38,7 +37,7 @@ class Admitted:
     readings: Readings
     """Their series are sources."""
     receipt: Receipt
-    declared: list[tuple[str, Declaration]]
+    declared: Mapping[str, Declaration]
 
 
 class Admission:
@@ -52,9 +51,9 @@ class Admission:
         self._known: dict[Hashable, int] = {}
         self._sources = np.empty((0, 3), np.int32)
         """Each one's refusal, measure and row of labels."""
-        self._heard = np.empty(0, bool)
-        self._measures = _Numbered[Named]()
-        self._rows = _Numbered[tuple[tuple[str, str], ...]]()
+        self._active = np.empty(0, bool)
+        self._measures: dict[Named, int] = {}
+        self._rows: dict[tuple[tuple[str, str], ...], int] = {}
         self._labels = label_table(schema, [])
 
     def admit(self, samples: Samples, snapshot: Snapshot) -> Admitted:
@@ -69,7 +68,7 @@ class Admission:
                 left_out[reason] = np.flatnonzero(keep & bad)
                 keep[bad] = False
 
-        for number, reason in enumerate(_REFUSALS if refusal.max(initial=_NONE) > _NONE else ()):
+        for number, reason in enumerate(_REFUSALS):
             reject(refusal == number, reason)
         reject(np.isinf(samples.value), _INFINITE)
         reject((time < EARLIEST) | (time > LATEST), Reason(TimeFault.OUT_OF_RANGE.reason))
@@ -77,36 +76,37 @@ class Admission:
         if samples.whole and rejected:
             keep[:] = False
         readings = Readings(source, time, samples.value, samples.nanos).keeping(keep)
-        receipt = Receipt(len(readings), rejected, left_out)
-        return Admitted(readings, receipt, list(samples.declared.items()))
+        return Admitted(readings, Receipt(len(readings), rejected, left_out), samples.declared)
 
     def stage(self, admitted: Sequence[Admitted], staging: Staging, snapshot: Snapshot) -> None:
         readings = Readings.concat([each.readings for each in admitted])
-        declared = [(name, said) for each in admitted for name, said in each.declared]
+        declared = [pair for each in admitted for pair in each.declared.items()]
         if len(readings):
-            measures, rows = (_coded(self._sources[readings.series, field]) for field in (1, 2))
-            names = [self._measures.items[number] for number in measures[0].tolist()]
-            labels = self._label_table().take(rows[0])
-            staging.add_mixed(names, measures[1], labels, replace(readings, series=rows[1]))
+            measure_of, measures = pd.factorize(self._sources[readings.series, 1])
+            row_of, rows = pd.factorize(self._sources[readings.series, 2])
+            known = list(self._measures)
+            names = [known[number] for number in measures.tolist()]
+            labels = self._label_table().take(rows)
+            staging.add_mixed(names, measure_of, labels, replace(readings, series=row_of))
             for name in (named.measure for named in names if named.origin is None):
-                if name not in snapshot.declarations and (said := kind_by_suffix(name)):
-                    declared.append((name, said))
+                if name not in snapshot.declarations and (implied := kind_by_suffix(name)):
+                    declared.append((name, implied))
         room = 4 * limits.MOST_MEASURES - len(snapshot.declared)  # metadata needs no readings
-        for name, said in declared:
-            old = snapshot.declared.get((name, said.authority))
+        for name, new in declared:
+            old = snapshot.declared.get((name, new.authority))
             is_wanted = old is not None or name in snapshot.measures or (room := room - 1) >= 0
-            if is_wanted and _is_name(name) and (old is None or said.over(old) != old):
-                staging.declared.append((Named(name), said))
+            if is_wanted and _is_name(name) and (old is None or new.over(old) != old):
+                staging.declared.append((Named(name), new))
 
     def count_idle(self) -> tuple[int, int]:
-        """How many sources have not been heard since the last call, and how many have."""
-        heard = int(self._heard.sum())
-        self._heard[:] = False
-        return len(self._known) - heard, heard
+        """How many sources have sent nothing since the last call, and how many are active."""
+        active = int(self._active.sum())
+        self._active[:] = False
+        return len(self._known) - active, active
 
     def _label_table(self) -> pa.Table:
-        if new := self._rows.items[len(self._labels) :]:
-            added = label_table(self.schema, map(dict, new))
+        if len(self._rows) > len(self._labels):
+            added = label_table(self.schema, map(dict, islice(self._rows, len(self._labels), None)))
             self._labels = pa.concat_tables([self._labels, added]).combine_chunks()
         return self._labels
 
@@ -117,10 +117,10 @@ class Admission:
             fields = np.array([self._fields(samples, key) for key in new], np.int32)
             self._known.update(zip(new, range(len(self._known), 2**31), strict=False))
             self._sources = np.concatenate([self._sources, fields])
-            self._heard = np.concatenate([self._heard, np.zeros(len(new), bool)])
+            self._active = np.concatenate([self._active, np.zeros(len(new), bool)])
             found = list(map(self._known.get, samples.keys))
         sources = np.array(found, np.int64)
-        self._heard[sources] = True
+        self._active[sources] = True
         return sources
 
     def _fields(self, samples: Samples, key: Hashable) -> tuple[int, int, int]:
@@ -132,7 +132,8 @@ class Admission:
             return _TOO_LONG, _NONE, _NONE
         if not sent.name.strip() or not _is_name(named.measure):
             return _UNNAMED, _NONE, _NONE
-        return _NONE, self._measures.number(named), self._rows.number(tuple(sorted(labels.items())))
+        measure = self._measures.setdefault(named, len(self._measures))
+        return _NONE, measure, self._rows.setdefault(tuple(sorted(labels.items())), len(self._rows))
 
     def _named(self, sent: Labelled) -> tuple[Named, dict[str, str]]:
         if sent.measurement is None:
@@ -144,23 +145,3 @@ class Admission:
 
 def _is_name(text: str) -> bool:
     return bool(text.strip()) and text.isprintable() and len(text) <= limits.LONGEST_LABEL
-
-
-def _coded(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct numbers in the order sent, and each one's place among them."""
-    coded = pa.array(numbers).dictionary_encode()
-    return coded.dictionary.to_numpy(), coded.indices.to_numpy()
-
-
-class _Numbered(Generic[T]):
-    """Numbers things in the order in which they come."""
-
-    def __init__(self) -> None:
-        self.items: list[T] = []
-        self._numbers: dict[T, int] = {}
-
-    def number(self, item: T) -> int:
-        number = self._numbers.setdefault(item, len(self.items))
-        if number == len(self.items):
-            self.items.append(item)
-        return number

@@ -1,34 +1,22 @@
 """What Prometheus's metadata says of measures. It speaks of families, which may have several."""
 
 from collections.abc import Container, Iterable
-from enum import IntEnum
 from functools import lru_cache
 
 from streamcube.cube.kinds import Declaration, is_unit
 
-
-class Type(IntEnum):
-    """Numbered as in both versions of remote write, and named as in the HTTP API."""
-
-    UNKNOWN = 0
-    COUNTER = 1
-    GAUGE = 2
-    HISTOGRAM = 3
-    GAUGEHISTOGRAM = 4
-    SUMMARY = 5
-    INFO = 6
-    STATESET = 7
-
-
-_KINDS: dict[int, dict[str, str]] = {
-    Type.COUNTER: {"": "counter"},
-    Type.GAUGE: {"": "gauge"},
-    Type.HISTOGRAM: dict.fromkeys(("_bucket", "_count", "_sum"), "counter"),
-    Type.GAUGEHISTOGRAM: dict.fromkeys(("_bucket", "_count", "_sum", "_gcount", "_gsum"), "gauge"),
-    Type.SUMMARY: {"": "gauge", "_count": "counter", "_sum": "counter"},
-    Type.INFO: {"": "gauge"},
-    Type.STATESET: {"": "gauge"},
+_KINDS = {
+    "counter": {"": "counter"},
+    "gauge": {"": "gauge"},
+    "histogram": dict.fromkeys(("_bucket", "_count", "_sum"), "counter"),
+    "gaugehistogram": dict.fromkeys(("_bucket", "_count", "_sum", "_gcount", "_gsum"), "gauge"),
+    "summary": {"": "gauge", "_count": "counter", "_sum": "counter"},
+    "info": {"": "gauge"},
+    "stateset": {"": "gauge"},
 }
+"""By the type of a family, as the HTTP API names it, and then by the suffix of a measure."""
+TYPES = dict(enumerate(_KINDS, 1))
+"""By their numbers in both versions of remote write."""
 _WITHOUT_UNIT = ("_bucket", "_count", "_gcount")
 
 
@@ -39,13 +27,13 @@ def declaration(kind: str | None, unit: str, suffix: str = "") -> Declaration:
 
 
 def of_families(
-    families: Iterable[tuple[str, int, str]], measures: Container[str]
+    families: Iterable[tuple[str, str, str]], measures: Container[str]
 ) -> dict[str, Declaration]:
     """From names, types and units. `measures` are the names that are known to have samples."""
     implied: dict[str, Declaration] = {}
     named: dict[str, Declaration] = {}
     for family, type_, unit in families:
-        if type_ == Type.COUNTER and not family.endswith("_total"):
+        if type_ == "counter" and not family.endswith("_total"):
             # OpenMetrics leaves the suffix out, and the name without it may be a gauge's.
             implied[family + "_total"] = declaration("counter", unit)
             if family + "_total" not in measures:
@@ -59,8 +47,8 @@ def of_families(
 
 
 @lru_cache(maxsize=4096)
-def of_series(name: bytes, type_: int, unit: bytes) -> Declaration:
+def of_series(name: str, type_: int, unit: str) -> Declaration:
     """In remote write 2.0 each series brings the metadata of its family."""
-    kinds = _KINDS.get(type_, {})
-    suffix = next((end for end in kinds if end and name.endswith(end.encode())), "")
-    return declaration(kinds.get(suffix), unit.decode(errors="replace"), suffix)
+    kinds = _KINDS[TYPES[type_]] if type_ in TYPES else {}
+    suffix = next((end for end in kinds if end and name.endswith(end)), "")
+    return declaration(kinds.get(suffix), unit, suffix)

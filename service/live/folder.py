@@ -21,9 +21,9 @@ from streamcube.readers.files.format import format_by_suffix
 from streamcube.readers.options import Options
 from streamcube.service.live.ledger import Ledger
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 QUIET_SECONDS = 2.0
-PATIENCE_SECONDS = 15.0
+LONGEST_WAIT_SECONDS = 15.0
 """How long to wait for the rest of a line, or for a growing file to pause."""
 RETRY_SECONDS = 30.0
 _MOST_ATTEMPTS = 3
@@ -94,7 +94,7 @@ class WatchedFolder:
                 if str(error) != last_problem:
                     _log.error("Cannot watch %s. %s", self._folder, error)
                 last_problem = str(error)
-            self._stop.wait(LOOK_SECONDS)
+            self._stop.wait(POLL_SECONDS)
 
     def _end_if_closed(self, label: str, done: float) -> None:
         if self._stop.is_set():
@@ -127,13 +127,12 @@ class WatchedFolder:
         if quiet_for >= QUIET_SECONDS:
             if _state(path) != file.state:  # while the files before it were read
                 return
-            if has_lines and quiet_for < PATIENCE_SECONDS and not _ends_a_line(path):
+            if has_lines and quiet_for < LONGEST_WAIT_SECONDS and not _ends_a_line(path):
                 return
             self._ingest(path, path)
             file.pending_since = None
             self._ledger.set(path.as_uri(), file.state)
-            self._ledger.save()
-        elif has_lines and now - (file.pending_since or 0) >= PATIENCE_SECONDS:
+        elif has_lines and now - (file.pending_since or 0) >= LONGEST_WAIT_SECONDS:
             file.pending_since = now
             self._ingest_whole_lines(path)
 

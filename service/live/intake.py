@@ -4,17 +4,17 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from streamcube import Cube
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.executor import Executor
+from streamcube.cube.executor import InPlace
 from streamcube.cube.ingest import commit_staged, empty_tail_if_full, is_few
 from streamcube.cube.limits import PastLimit
 from streamcube.cube.schema import Schema
@@ -25,8 +25,6 @@ from streamcube.cubes import engine_of
 from streamcube.service.live.admission import Admission
 from streamcube.service.live.folder import WatchedFolder
 from streamcube.service.live.samples import Receipt, Samples
-
-T = TypeVar("T")
 
 MOST_QUEUED = 1_000_000
 """Samples that may wait or be in a commit. A lone request may have more."""
@@ -74,45 +72,42 @@ class Intake:
         stopping: threading.Event | None = None,
     ) -> None:
         """Once `stopping` is set, requests no longer wait for another writer."""
-        self._stopping = stopping or threading.Event()
+        self._executor = _Stoppable(stopping or threading.Event())
         self._store = engine_of(cube).store
         self._admission = Admission(self._store.schema)
         self._swept = time.monotonic()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
         self._waiting: list[_Request] = []
         self._queued = 0
         self._is_open = False
         self._counts = dict.fromkeys(_COUNTERS, 0.0)
         self._warned: set[str] = set()
         self._last_fault = ""
-        self._thread = threading.Thread(target=self._run, name="streamcube-intake", daemon=True)
+        self._writer = ThreadPoolExecutor(1, "streamcube-intake")
         self._folder = None
         if watch is not None:
             self._folder = WatchedFolder(cube, Path(watch), watch_options or {}, self.count)
 
     def start(self) -> None:
         self._is_open = True
-        self._thread.start()
         if self._folder:
             self._folder.start()
 
     def close(self) -> None:
         """Refuse further requests, and return once those that were taken have been answered."""
-        with self._changed:
+        with self._lock:
             self._is_open = False
-            self._changed.notify()
         if self._folder:  # first, since it may hold the lock that requests wait for
             self._folder.close()
-        if self._thread.is_alive():
-            self._thread.join()
+        self._writer.shutdown()
 
     def stats(self) -> dict[str, float]:
         """`queued_readings` is a present level. All others are totals since the start."""
-        with self._changed:
+        with self._lock:
             return self._counts | {"queued_readings": float(self._queued)}
 
     def count(self, **amounts: float) -> None:
-        with self._changed:
+        with self._lock:
             for name, amount in amounts.items():
                 self._counts[name] += amount
 
@@ -122,50 +117,45 @@ class Intake:
         Either step may raise `Unavailable`, and the second `PastLimit`.
         """
         request = _Request(samples)
-        with self._changed:
+        with self._lock:
             if not self._is_open:
                 raise self._refusal("The service is starting or stopping.")
             if self._queued and self._queued + request.weight > MOST_QUEUED:
                 raise self._refusal("Readings arrive faster than they can be stored.")
+            if not self._waiting:
+                self._writer.submit(self._store_waiting)
             self._waiting.append(request)
             self._queued += request.weight
-            self._changed.notify()
         return request.outcome
 
     def _refusal(self, why: str) -> Unavailable:
         self.count(requests_refused=1)
         return Unavailable(f"{why} Send the request again.")
 
-    def _run(self) -> None:
-        while group := self._next_group():
+    def _store_waiting(self) -> None:
+        """All the requests that wait, unless they were withdrawn."""
+        with self._lock:
+            group = [each for each in self._waiting if each.outcome.set_running_or_notify_cancel()]
+            self._waiting = []
+            self._queued = sum(request.weight for request in group)
+        if group:
             began = time.monotonic()
             self._handle(group)
             self.count(commit_seconds=time.monotonic() - began)
-
-    def _next_group(self) -> list[_Request]:
-        """All that wait, unless they were withdrawn. Empty once the intake is closed."""
-        group: list[_Request] = []
-        with self._changed:
-            while not group and (self._waiting or self._is_open):
-                self._changed.wait_for(lambda: self._waiting or not self._is_open)
-                group = [r for r in self._waiting if r.outcome.set_running_or_notify_cancel()]
-                self._waiting = []
-                self._queued = sum(request.weight for request in group)
-        return group
 
     def _handle(self, group: list[_Request]) -> None:
         try:
             self._store_group(group)
         except Exception as error:
             for request in (each for each in group if not each.outcome.done()):
-                if len(group) == 1 or self._stopping.is_set():
+                if len(group) == 1 or self._executor.stopping.is_set():
                     self._fail(request, error)
                 else:  # perhaps only one of them meets the fault, such as a limit
                     self._handle([request])
 
     def _store_group(self, group: list[_Request]) -> None:
         """It is no job of the engine's: it stays out of the history, and waits for no worker."""
-        store, executor = self._store, _InPlace(self._end_if_stopping)
+        store, executor = self._store, self._executor
         store.check_writable()
         snapshot = store.snapshot()
         self._sweep(snapshot.schema)
@@ -186,20 +176,16 @@ class Intake:
                 self._last_fault = ""
             for request, each in zip(group, admitted, strict=True):
                 self._acknowledge(request, each.receipt)
-        self._make_room(executor)
+        self._make_room()
 
-    def _make_room(self, executor: Executor) -> None:
+    def _make_room(self) -> None:
         """After the answers. A service's upkeep flushes earlier, so only a fast feed comes here."""
         if self._store.snapshot().tail.fullness >= 1:
             try:
-                with self._store.writing(executor) as session:
+                with self._store.writing(self._executor) as session:
                     empty_tail_if_full(self._store, session, synopses=False)
             except StreamCubeError as error:
-                self._tell_of(error, "The newest readings are stored, but could not be filed.")
-
-    def _end_if_stopping(self) -> None:
-        if self._stopping.is_set():
-            raise StreamCubeError("The service is stopping.")
+                self._log_fault(error, "The newest readings are stored, but could not be filed.")
 
     def _sweep(self, schema: Schema) -> None:
         """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
@@ -208,8 +194,8 @@ class Intake:
             self._swept = time.monotonic()
             if len(self._warned) >= _MOST_WARNINGS:
                 self._warned.clear()
-            idle, heard = self._admission.count_idle()
-            is_outdated |= idle > max(heard, _MOST_IDLE_SOURCES)
+            idle, active = self._admission.count_idle()
+            is_outdated |= idle > max(active, _MOST_IDLE_SOURCES)
         if is_outdated:
             self._admission = Admission(schema)
 
@@ -231,33 +217,29 @@ class Intake:
         self._release(request)
         if isinstance(error, PastLimit):
             self._admission = Admission(self._admission.schema)  # or what it refused would pile up
-            self._tell_of(error, "A request was refused.")
+            self._log_fault(error, "A request was refused.")
             request.outcome.set_exception(error)
             return
-        self._tell_of(error, "Live readings could not be stored.")
-        told = str(error).replace(str(self._store.folder), self._store.folder.name)
-        request.outcome.set_exception(self._refusal(f"Nothing was stored. {told}"))
+        self._log_fault(error, "Live readings could not be stored.")
+        why = str(error).replace(str(self._store.folder), self._store.folder.name)
+        request.outcome.set_exception(self._refusal(f"Nothing was stored. {why}"))
 
-    def _tell_of(self, error: Exception, what: str) -> None:
+    def _log_fault(self, error: Exception, what: str) -> None:
         if (fault := str(error.__cause__ or error).partition(": '")[0]) != self._last_fault:
             self._last_fault = fault  # without the name of the file, which is new each time
             trace = None if isinstance(error, StreamCubeError) else error
             _log.error("%s %s", what, error, exc_info=trace)
 
     def _release(self, request: _Request) -> None:
-        with self._changed:
+        with self._lock:
             self._queued -= request.weight
 
 
-class _InPlace:
-    def __init__(self, on_wait: Callable[[], None]) -> None:
-        self._on_wait = on_wait
-
-    def run(
-        self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
-    ) -> list[T]:
-        return [task() for task in tasks]
+@dataclass
+class _Stoppable(InPlace):
+    stopping: threading.Event
 
     def report(self, label: str, done: float) -> None:
-        """Heard only while another writer holds the lock, which may be for long."""
-        self._on_wait()
+        """Called only while another writer holds the lock, which may be for long."""
+        if self.stopping.is_set():
+            raise StreamCubeError("The service is stopping.")

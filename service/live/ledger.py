@@ -1,7 +1,6 @@
 """What live input remembers across restarts, in a table that it adds to the catalog."""
 
 import json
-import sqlite3
 from typing import Any
 
 from streamcube.cube.store.store import Store, storage_errors
@@ -14,7 +13,7 @@ create table if not exists live (
 
 
 class Ledger:
-    """JSON values by key, for one thread. Those that are set last once they are saved."""
+    """JSON values by key, for one thread. One that fails to be saved goes with the next."""
 
     def __init__(self, store: Store, topic: str) -> None:
         self._store = store
@@ -25,26 +24,18 @@ class Ledger:
         if key in self._unsaved:
             return self._unsaved[key]
         with storage_errors(self._store.folder), self._store.catalog.reading() as database:
-            if not _has_table(database):
+            if not database.execute("select 1 from sqlite_master where name = 'live'").fetchone():
                 return None
             query = "select value from live where topic = ? and key = ?"
             row = database.execute(query, (self._topic, key)).fetchone()
         return row and json.loads(row[0])
 
     def set(self, key: str, value: Any) -> None:
-        self._unsaved[key] = value
-
-    def save(self) -> None:
         """It is durable with the next commit at the latest: they share one write-ahead log."""
-        if not self._unsaved:
-            return
+        self._unsaved[key] = value
         rows = [(self._topic, key, json.dumps(value)) for key, value in self._unsaved.items()]
         catalog = self._store.catalog
         with storage_errors(self._store.folder), catalog.writing(durable=False) as database:
             database.execute(_TABLE)
             database.executemany("insert or replace into live values (?, ?, ?)", rows)
         self._unsaved.clear()
-
-
-def _has_table(database: sqlite3.Connection) -> bool:
-    return bool(database.execute("select 1 from sqlite_master where name = 'live'").fetchone())

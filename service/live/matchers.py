@@ -7,13 +7,12 @@ from streamcube.cube.errors import StreamCubeError
 
 OPERATORS = ("=", "!=", "=~", "!~")
 """In the order in which remote read numbers them."""
-_TEXT = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`[^`]*+`)"""
+_ESCAPE = r"""\\(?:[abfnrtv\\"']|[0-3][0-7]{2}|x\w{2}|u\w{4}|U\w{8})"""
+_TEXT = rf"""(?:"(?:[^"\\\n]|{_ESCAPE})*+"|'(?:[^'\\\n]|{_ESCAPE})*+'|`[^`]*+`)"""
 _SELECTOR = re.compile(r"\s*([a-zA-Z_:][\w:]*)?\s*(?:\{(.*)\}\s*)?", re.ASCII | re.DOTALL)
 _MATCHER = re.compile(
     rf"\s*(?:([a-zA-Z_]\w*|{_TEXT})\s*(=~|!~|!=|=)\s*)?({_TEXT})\s*(?:,\s*|$)", re.ASCII
 )
-_ESCAPE = re.compile(r"\\(?:([xuU])((?<=x)\w{2}|(?<=u)\w{4}|(?<=U)\w{8})|([0-7]{3})|(.))")
-_ESCAPED = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'", strict=True))
 
 
 class Matcher(NamedTuple):
@@ -25,7 +24,7 @@ class Matcher(NamedTuple):
 def parse(selector: str) -> list[Matcher]:
     try:
         matchers = _matchers(selector)
-    except (ValueError, KeyError):
+    except ValueError:
         raise StreamCubeError(
             f"{selector!r} is no series selector. Give a metric's name, labels in braces, or "
             """both, as in 'node_load1{job="node"}', and no function or range. """
@@ -56,20 +55,10 @@ def _unquoted(text: str) -> str:
         return text[1:-1]
     if text[0] not in "\"'":
         return text
-    return b"".join(_pieces(text[1:-1])).decode()
+    return re.sub(_ESCAPE.encode(), _unescaped, text[1:-1].encode()).decode()
 
 
-def _pieces(text: str) -> list[bytes]:
+def _unescaped(escape: re.Match[bytes]) -> bytes:
     """As in Go: a hexadecimal or octal escape is a byte, and the others are characters."""
-    pieces, at = [], 0
-    for found in _ESCAPE.finditer(text):
-        kind, digits, octal, letter = found.groups()
-        if letter:
-            meant = _ESCAPED[letter].encode()
-        elif octal or kind == "x":
-            meant = bytes([int(octal, 8) if octal else int(digits, 16)])
-        else:
-            meant = chr(min(int(digits, 16), 0x110000)).encode()
-        pieces += [text[at : found.start()].encode(), meant]
-        at = found.end()
-    return [*pieces, text[at:].encode()]
+    is_character = escape[0].startswith((b"\\u", b"\\U"))
+    return escape[0].decode("unicode_escape").encode("utf-8" if is_character else "latin-1")

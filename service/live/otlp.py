@@ -13,8 +13,7 @@ from streamcube.service.live import histograms, otlp_names
 from streamcube.service.live.families import declaration
 from streamcube.service.live.gathering import Gathering
 from streamcube.service.live.histograms import Buckets, Inexact, Side, number_text
-from streamcube.service.live.keys import key_of, read_labels
-from streamcube.service.live.samples import Reason, Receipt, Samples
+from streamcube.service.live.samples import Reason, Receipt, Samples, key_of, read_labels
 
 _DELTA, _CUMULATIVE = 1, 2
 _NO_RECORDED_VALUE = 1

@@ -9,7 +9,7 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.service.live import remote_write
 from streamcube.service.live.gathering import MOST_SAMPLES, TooLarge
 from streamcube.service.live.matchers import Matcher
-from streamcube.service.live.remote_read import Prometheus, TooMuch
+from streamcube.service.live.remote_read import Prometheus
 from streamcube.service.live.samples import Samples
 
 _MOST_BYTES = 32 << 20
@@ -89,7 +89,7 @@ class Pieces:
         try:
             body = self._source.series(matchers, span, self._most_bytes)
             samples = remote_write.decode(body)
-        except (TooMuch, TooLarge):
+        except TooLarge:
             self._fullest = 1
             return None
         self._fullest = max(

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from streamcube.backends.http import HttpBackend
 from streamcube.cube.store.store import Store
@@ -19,34 +19,13 @@ Kinds = Mapping[str, tuple[str | None, str | None]]
 """The kind and unit of measures."""
 
 
-class Receiver(Protocol):
-    most_bytes: int
-
-    def store(self, body: bytes) -> dict[str, Any]:
-        """Takes a request of remote write 1.0, and gives `accepted`, `reasons` and `is_done`."""
-
-    def declare(self, kinds: Kinds) -> None: ...
-
-    def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
-        """Adds to the times that are done for a source and selector, and gives them all."""
-
-
-@contextmanager
-def receiving(cube: Cube) -> Iterator[Receiver]:
-    if isinstance(backend := backend_of(cube), HttpBackend):
-        yield _AtService(backend)
-        return
-    with closing(Intake(cube)) as intake:
-        intake.start()
-        yield InProcess(intake, backend.engine.store, most_bytes=2**62)
-
-
 class InProcess:
     def __init__(self, intake: Intake, store: Store, most_bytes: int) -> None:
         self._intake, self._store, self.most_bytes = intake, store, most_bytes
-        self._noting = threading.Lock()
+        self._lock = threading.Lock()
 
     def store(self, body: bytes) -> dict[str, Any]:
+        """Takes a request of remote write 1.0."""
         receipt = self._intake.submit(remote_write.decode(body)).result()
         return {
             "accepted": receipt.accepted,
@@ -59,16 +38,18 @@ class InProcess:
         self._intake.submit(replace(remote_write.decode(b""), declared=declared)).result()
 
     def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
-        with self._noting:
+        """Adds to the times that are done for a source and selector, and gives them all."""
+        with self._lock:
             ledger = Ledger(self._store, "loaded")
             before = [Span(*each) for each in ledger.get(key) or []]
             if (spans := union([*before, *more])) != before:
                 ledger.set(key, spans)
-                ledger.save()
         return spans
 
 
-class _AtService:
+class AtService:
+    """Makes the same calls on the `InProcess` of a service."""
+
     def __init__(self, backend: HttpBackend) -> None:
         self._call = backend.request
         self.most_bytes = self._call("GET", "/load")["max_body_bytes"]
@@ -82,3 +63,13 @@ class _AtService:
     def loaded(self, key: str, more: Sequence[Span]) -> list[Span]:
         answer = self._call("POST", "/load/times", {"key": key, "more": list(map(list, more))})
         return [Span(*each) for each in answer["spans"]]
+
+
+@contextmanager
+def receiving(cube: Cube) -> Iterator[InProcess | AtService]:
+    if isinstance(backend := backend_of(cube), HttpBackend):
+        yield AtService(backend)
+        return
+    with closing(Intake(cube)) as intake:
+        intake.start()
+        yield InProcess(intake, backend.engine.store, most_bytes=2**62)

@@ -15,7 +15,7 @@ import httpx
 from streamcube.backends.hosts import is_loopback
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span
-from streamcube.service.live.families import Type
+from streamcube.service.live.gathering import TooLarge
 from streamcube.service.live.matchers import OPERATORS, Matcher
 from streamcube.service.live.messages import message_class, parsed
 
@@ -28,11 +28,7 @@ _HEADERS = {
 _TIMEOUT = httpx.Timeout(300, connect=10)
 _MOST_JSON_BYTES = 64 << 20
 _PAUSES = (1, 4)
-_PASSING = (429, 502, 503, 504)
-
-
-class TooMuch(Exception):
-    """Ask for less at once."""
+_WORTH_A_RETRY = (429, 502, 503, 504)
 
 
 class Prometheus:
@@ -65,16 +61,16 @@ class Prometheus:
         """Of all its metrics."""
         return self._data("/label/__name__/values", list)
 
-    def families(self) -> list[tuple[str, int, str]]:
+    def families(self) -> list[tuple[str, str, str]]:
         """The name, type and unit of each metric that its targets have at present."""
         try:
             return [
-                (family, Type.__members__.get(each["type"].upper(), 0), str(each.get("unit", "")))
+                (family, each["type"].lower(), str(each.get("unit", "")))
                 for family, entries in self._data("/metadata", dict).items()
                 for each in entries
             ]
         except (LookupError, TypeError, AttributeError):
-            raise self._stranger("/metadata") from None
+            raise self._not_prometheus("/metadata") from None
 
     def withholds_histograms(self) -> bool:
         """Versions 2.40 to 2.43 may hold native histograms, and leave them out of remote read."""
@@ -95,10 +91,10 @@ class Prometheus:
         body = self._fetch("POST", "/read", most_bytes, content=content, headers=_HEADERS)
         try:
             if cramjam.snappy.decompress_raw_len(body) > most_bytes:
-                raise TooMuch
+                raise TooLarge
             (result,) = parsed("ReadResponse", bytes(cramjam.snappy.decompress_raw(body))).results
         except (cramjam.DecompressionError, ValueError):
-            raise self._stranger("/read") from None
+            raise self._not_prometheus("/read") from None
         return result
 
     def _data(self, path: str, kind: type) -> Any:
@@ -106,53 +102,52 @@ class Prometheus:
             data = json.loads(self._fetch("GET", path, _MOST_JSON_BYTES))
             if isinstance(found := data.get("data") or kind(), kind) and "status" in data:
                 return found
-        except (ValueError, AttributeError, TooMuch):
+        except (ValueError, AttributeError, TooLarge):
             pass
-        raise self._stranger(path)
+        raise self._not_prometheus(path)
 
     def _fetch(self, method: str, path: str, most_bytes: int, **request: Any) -> bytes:
         for pause in (*_PAUSES, None):
             try:
-                status, body = self._exchange(method, path, most_bytes, request)
+                with self._client.stream(method, path, **request) as response:
+                    body = _body(response, most_bytes)
             except httpx.HTTPError as error:
                 if pause is None or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
                     raise StreamCubeError(
                         f"Cannot reach Prometheus at {self.url}: {error}"
                     ) from None
             else:
-                if status not in _PASSING or pause is None:
+                if response.status_code not in _WORTH_A_RETRY or pause is None:
                     break
             time.sleep(pause)
-        if status != 200:
-            raise self._refusal(path, status, body)
+        if response.status_code != 200:
+            raise self._refusal(path, response.status_code, body)
         return body
 
-    def _exchange(
-        self, method: str, path: str, most_bytes: int, request: dict[str, Any]
-    ) -> tuple[int, bytes]:
-        body = bytearray()
-        with self._client.stream(method, path, **request) as response:
-            for piece in response.iter_bytes():
-                body += piece
-                if len(body) > most_bytes:
-                    raise TooMuch
-        return response.status_code, bytes(body)
-
-    def _refusal(self, path: str, status: int, body: bytes) -> Exception:
+    def _refusal(self, path: str, status: int, body: bytes) -> StreamCubeError:
         if b"exceeded sample limit" in body:
-            return TooMuch()
+            return TooLarge()
         if status in (401, 403):
             return StreamCubeError(
                 f"{self.url} refuses access (status {status}). "
                 "Give a user and password in the URL, as in https://USER:PASSWORD@HOST."
             )
         if status < 400 or status in (404, 405):
-            return self._stranger(path, f", but with status {status}")
-        said = body[:300].decode(errors="replace").strip()
-        return StreamCubeError(f"Prometheus at {self.url} answers with status {status}: {said!r}")
+            return self._not_prometheus(path, f", but with status {status}")
+        text = body[:300].decode(errors="replace").strip()
+        return StreamCubeError(f"Prometheus at {self.url} answers with status {status}: {text!r}")
 
-    def _stranger(self, path: str, how: str = "") -> StreamCubeError:
+    def _not_prometheus(self, path: str, how: str = "") -> StreamCubeError:
         return StreamCubeError(
             f"{self.url}/api/v1{path} does not answer as Prometheus does{how}. "
             "Give the address of its web page, such as http://localhost:9090."
         )
+
+
+def _body(response: httpx.Response, most_bytes: int) -> bytes:
+    body = bytearray()
+    for piece in response.iter_bytes():
+        body += piece
+        if len(body) > most_bytes:
+            raise TooLarge
+    return bytes(body)

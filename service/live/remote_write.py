@@ -12,10 +12,9 @@ from streamcube.cube.limits import MOST_MEASURES
 from streamcube.service.live import families, histograms
 from streamcube.service.live.gathering import MOST_SAMPLES, Gathering, TooLarge
 from streamcube.service.live.histograms import Buckets, Inexact, Side
-from streamcube.service.live.keys import read_labels
 from streamcube.service.live.messages import parsed
 from streamcube.service.live.remote_write_scanner import Scan, is_ready, scan
-from streamcube.service.live.samples import Receipt, Samples
+from streamcube.service.live.samples import Receipt, Samples, read_labels
 
 _STALE_MARKER = 0x7FF0000000000002
 _FARTHEST_MILLISECOND = 2**50  # beyond any cube's times, yet it fits as microseconds
@@ -65,7 +64,7 @@ def _samples(body: bytes, found: Scan, measures: Callable[[], Container[str]]) -
     series, milliseconds, bits = found.samples
     declared = _of_families(body, found.families, measures()) if found.families else {}
     for name, type_, unit in found.described:
-        declared[name.decode(errors="replace")] = families.of_series(name, type_, unit)
+        declared[name] = families.of_series(name, type_, unit)
     samples = Written(
         keys=found.keys,
         read_key=read_labels,
@@ -90,16 +89,17 @@ def _of_families(body: bytes, count: int, measures: Container[str]) -> dict[str,
         entries = parsed("WriteRequest", body).metadata
     except ValueError:
         raise StreamCubeError("The request's metadata is cut short or malformed.") from None
-    return families.of_families(((e.family, e.type, e.unit) for e in entries), measures)
+    named = ((each.family, families.TYPES.get(each.type, ""), each.unit) for each in entries)
+    return families.of_families(named, measures)
 
 
 def _with_histograms(samples: Written, found: Scan) -> Written:
     if len(found.histograms) > _MOST_HISTOGRAMS:
         raise TooLarge
     gathered, declared = Gathering(taken=len(samples)), dict(samples.declared)
-    units = {name.decode(errors="replace"): unit for name, _, unit in found.described}
+    units = {name: unit for name, _, unit in found.described}
     names: dict[int, str] = {}
-    kinds: dict[str, int] = {}
+    kinds: dict[str, str] = {}
     inexact = 0
     for owner, data in found.histograms:
         try:
@@ -114,13 +114,11 @@ def _with_histograms(samples: Written, found: Scan) -> Written:
             inexact += 1
             continue
         gathered.add_spread(found.keys[owner], message.timestamp, count, message.sum, buckets)
-        is_gauge = message.reset_hint == _IS_GAUGE
-        kinds[name] = families.Type.GAUGEHISTOGRAM if is_gauge else families.Type.HISTOGRAM
-    for name, type_ in kinds.items():
+        kinds[name] = "gauge" if message.reset_hint == _IS_GAUGE else "counter"
+    for name, kind in kinds.items():
         declared.pop(name, None)
         for suffix in ("_bucket", "_count", "_sum"):
-            part = name + suffix
-            declared[part] = families.of_series(part.encode(), type_, units.get(name, b""))
+            declared[name + suffix] = families.declaration(kind, units.get(name, ""), suffix)
     series, milliseconds, value, histogram_of = gathered.columns()
     # The key of a series that had only histograms names no measure.
     used, plain = np.unique(samples.series, return_inverse=True)

@@ -3,11 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcube.cube.kinds import Declaration
+
+_END = b"\xff"
+"""It follows each name and each value in a key. UTF-8 never uses it."""
+
+Part = tuple[bytes, str, str, str]
+"""A series of a histogram or summary: its key, a suffix, and the name and text of a label."""
 
 
 class Labelled(NamedTuple):
@@ -17,6 +24,26 @@ class Labelled(NamedTuple):
     """The metric, or the field of a line."""
     labels: dict[str, str]
     measurement: str | None = None
+
+
+def key_of(name: str, labels: Mapping[str, str]) -> bytes:
+    """A series as bytes, which are quick to hash and only read when they are new."""
+    texts = chain(("__name__", name), *labels.items(), ("",))
+    return _END.join(map(str.encode, texts))
+
+
+def read_labels(key: bytes | Part) -> Labelled:
+    if isinstance(key, tuple):
+        whole, suffix, label, text = key
+        name, labels, _ = read_labels(whole)
+        if label in labels and label:
+            raise ValueError(f"the label {label!r} is given twice")
+        return Labelled(name and name + suffix, labels | {label: text} if label else labels)
+    texts = list(map(bytes.decode, key.split(_END)))
+    labels = dict(zip(texts[:-1:2], texts[1::2], strict=True))
+    if 2 * len(labels) < len(texts) - 1:
+        raise ValueError("a label is given twice")
+    return Labelled(labels.pop("__name__", ""), labels)
 
 
 class Reason(NamedTuple):
@@ -67,11 +94,11 @@ class Receipt:
     @property
     def complaint(self) -> str | None:
         """What the sender should be told, if anything."""
-        told = [
+        faults = [
             f"{count:,} rejected: {reason.text}"
             for reason, count in self.rejected.most_common()
             if not reason.routine
         ]
-        if not told:
+        if not faults:
             return None
-        return f"partial write: {self.accepted:,} stored; {'; '.join(told[:5])}"
+        return f"partial write: {self.accepted:,} stored; {'; '.join(faults[:5])}"
