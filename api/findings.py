@@ -110,7 +110,7 @@ class LagCorrelations(Query[LagSpec], spec=LagSpec):
             pair: Their names, in either order. By default, the pair with the strongest row.
         """
         from streamcube.plots.axes import empty_plot
-        from streamcube.plots.lags import plot_pair
+        from streamcube.plots.correlations import plot_lag
 
         rows = self.to_pandas()
         if pair is None and rows.empty:
@@ -121,7 +121,7 @@ class LagCorrelations(Query[LagSpec], spec=LagSpec):
             raise StreamCubeError(f"pair must be the names of two series, not {pair!r}.")
         cells = self._backend.call(pair_cells, self._recipe, *map(str, pair)).to_pandas()
         own = rows[rows["leader"].isin(cells.columns) & rows["follower"].isin(cells.columns)]
-        return plot_pair(cells, own, ax)
+        return plot_lag(cells, own, ax)
 
 
 class Notable(Query[NotableSpec], spec=NotableSpec):

@@ -16,7 +16,7 @@ from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.series import MinedSeries
 from streamcube.mining.windows import cell_count
 
-SIDES = {"positive": (1,), "negative": (-1,), "both": (1, -1)}
+_SIDES = {"positive": (1,), "negative": (-1,), "both": (1, -1)}
 LEAST_OVERLAP = 4
 
 
@@ -50,7 +50,7 @@ class PairOptions:
             method,
             sign,
             None if min_overlap is None else whole_number("min_overlap", min_overlap, least=least),
-            _series(of),
+            None if of is None else _series(of),
             () if same is None else _label_names(same),
             None if top is None else whole_number("top", top, least=1),
         )
@@ -63,7 +63,7 @@ class PairOptions:
 
     @property
     def sides(self) -> tuple[int, ...]:
-        return SIDES[self.sign]
+        return _SIDES[self.sign]
 
     def overlap_for(self, length: int) -> int:
         """The fewest cells that a pair must share."""
@@ -104,17 +104,11 @@ def window_cells(
     return cells, cells if step is None else cell_count("step", step, view, snapshot.schema.ticks)
 
 
-def _series(given: Any) -> str | tuple[tuple[str, str], ...] | None:
-    if given is None:
-        return None
-    if isinstance(given, Mapping) and given:
-        return tuple((str(label), _text(str(label), value)) for label, value in given.items())
-    return _text("of", given)
-
-
-def _text(name: str, given: Any) -> str:
+def _series(given: Any) -> str | tuple[tuple[str, str], ...]:
     try:
-        return label_text(name, given)
+        if isinstance(given, Mapping) and given:
+            return tuple((str(label), label_text("of", value)) for label, value in given.items())
+        return label_text("of", given)
     except StreamCubeError:
         raise StreamCubeError(
             f"of takes one series, by its name or a dict with one value per label, not {given!r}."

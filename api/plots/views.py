@@ -26,9 +26,8 @@ _MOST_BARS = 40
 
 def plot_cells(cells: pd.DataFrame, units: Mapping[str, str]) -> Any:
     """`cells` must include the empty ones, so that gaps show as gaps."""
-    panels = _panels(
-        cells, [name for name in ("measure", "window", "accuracy") if name in cells], units
-    )
+    by = [name for name in ("measure", "window", "accuracy") if name in cells]
+    panels = _panels(cells, by, units)
     for axes, own in panels:
         _draw(axes, own, bars=cells["time"].nunique() == 1)
     return _one_or_all(panels)

@@ -131,14 +131,7 @@ def plan(spec: CorrelationSpec, session: Session) -> Plan:
 
 
 @plan_of.register
-def plan_groups(spec: GroupsSpec, session: Session) -> Plan:
-    from streamcube.mining.correlation.links import GroupsPlan
+def plan_links(spec: GroupsSpec | TransitionsSpec, session: Session) -> Plan:
+    from streamcube.mining.correlation.links import GroupsPlan, TransitionsPlan
 
-    return GroupsPlan(session, spec.pairs)
-
-
-@plan_of.register
-def plan_transitions(spec: TransitionsSpec, session: Session) -> Plan:
-    from streamcube.mining.correlation.links import TransitionsPlan
-
-    return TransitionsPlan(session, spec.pairs)
+    return (GroupsPlan if isinstance(spec, GroupsSpec) else TransitionsPlan)(session, spec.pairs)

@@ -43,23 +43,19 @@ def demo(
         _tour(path, page or Path("demo-report.html"), cluster)
 
 
-def _empty_cube(path: str | None, cluster: int | str | None) -> "Cube":
+def _filled_cube(path: str | None, cluster: int | str | None) -> "Cube":
     import tempfile
 
     from streamcube.service.demo import tour
 
     keep = click.get_current_context().with_resource
     folder = path or Path(keep(tempfile.TemporaryDirectory(prefix="streamcube-")), "demo.cube")
-    return keep(tour.demo_cube(Path(folder).expanduser(), cluster))
-
-
-def _fill(cube: "Cube") -> None:
-    from streamcube.service.demo import tour
-
+    cube = keep(tour.demo_cube(Path(folder).expanduser(), cluster))
     click.echo(tour.introduction(tour.CENTRE))
     with progress("Simulating"):
         ingested = tour.fill(cube, tour.CENTRE)
     click.echo(ingested)
+    return cube
 
 
 def _tour(path: str | None, page: Path, cluster: int | str | None) -> None:
@@ -68,7 +64,7 @@ def _tour(path: str | None, page: Path, cluster: int | str | None) -> None:
     from streamcube.service.report.page import Report
     from streamcube.service.report.scope import Scope, Tuning
 
-    _fill(cube := _empty_cube(path, cluster))
+    cube = _filled_cube(path, cluster)
     for find in FINDINGS:
         with progress():
             finding = find(cube)
@@ -93,7 +89,7 @@ def _serve(port: int | None, cluster: int | str | None) -> None:
     from streamcube.service.server.running import serving
 
     settings = Settings.with_tokens(port=Settings.port if port is None else port)
-    _fill(cube := _empty_cube(None, cluster))
+    cube = _filled_cube(None, cluster)
     if stop.is_set():
         return
     live.start_watching(cube, tour.CENTRE)

@@ -54,7 +54,7 @@ def rename(path: str, old: str, new: str) -> None:
     tell(f"Renamed {old!r} to {new!r}.")
 
 
-@cube_command("set-attributes")
+@cube_command()
 @click.argument("table", type=click.Path())
 def set_attributes(path: str, table: str) -> None:
     """Add or correct attributes from a look-up table.
