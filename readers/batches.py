@@ -12,7 +12,7 @@ from streamcube.readers.cells import as_mask
 from streamcube.readers.groups import Columns, RowGroups, distinct_rows
 from streamcube.readers.labels import LabelledGroups, Labeller
 from streamcube.readers.layout import Layout
-from streamcube.readers.rows import RowReader, TimedRows
+from streamcube.readers.rows import TimedRowReader, TimedRows
 
 
 class BatchBuilder:
@@ -21,7 +21,7 @@ class BatchBuilder:
     All measures are handled at once, end to end, so that one more costs only its slices.
     """
 
-    def __init__(self, layout: Layout, labeller: Labeller, reader: RowReader) -> None:
+    def __init__(self, layout: Layout, labeller: Labeller, reader: TimedRowReader) -> None:
         self._labeller = labeller
         self._reader = reader
         self._header, self._heading_of = layout.header, np.arange(len(layout.columns))

@@ -17,7 +17,7 @@ from streamcube.readers.groups import blank_as_null, single_valued
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.names import matched
 from streamcube.readers.options import EVENT_OPTIONS, Options
-from streamcube.readers.rows import RowReader
+from streamcube.readers.rows import TimedRowReader
 from streamcube.readers.source import Piece, Source
 from streamcube.readers.times.clocks import ColumnClock
 from streamcube.readers.times.columns import find_time
@@ -80,7 +80,7 @@ def _read(
     clock = ColumnClock(source, time_columns, zone, options, tally)
     # Row order tells the two passes of a repeated hour apart within each stream.
     keys = {role: column for role, column in columns.items() if role == "stream"}
-    reader = RowReader(source.keeping_as_typed(range(len(source.names))), clock, tally)
+    reader = TimedRowReader(source.keeping_as_typed(range(len(source.names))), clock, tally)
     for rows in reader.read(keys):
         labels = {
             role: _labels(source, rows.piece, columns[role], options.missing)

@@ -3,7 +3,8 @@
 import codecs
 import datetime as dt
 import numbers
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -58,9 +59,10 @@ class Options:
         for name in ("time", "measures", "columns", "header", "tags"):
             if name in values:
                 values[name] = _names(name, values[name])
-        for name, check in _CHECKS.items():
-            if name in values:
-                values[name] = check(values[name])
+        for name, (is_valid, expected) in _EXPECTED.items():
+            if name in values and not is_valid(values[name]):
+                raise StreamCubeError(f"{name}= is {expected}, not {values[name]!r}.")
+        values |= {n: convert(values[n]) for n, convert in _CONVERSIONS.items() if n in values}
         options = cls(**values)
         options._refuse_contradictions()
         return options
@@ -106,21 +108,6 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _measure(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise StreamCubeError(
-            f"measure= is the name to give the values, such as 'speed', not {value!r}. "
-            "To choose columns, use measures=."
-        )
-    return value
-
-
-def _dayfirst(value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise StreamCubeError(f"dayfirst= is True or False, not {value!r}.")
-    return bool(value)
-
-
 def _sentinels(value: Any) -> Sentinels:
     values, texts = [], []
     for each in _listed(value):
@@ -137,55 +124,40 @@ def _sentinels(value: Any) -> Sentinels:
     return Sentinels(tuple(values), tuple(texts))
 
 
-def _sheet(value: Any) -> str | int:
-    if isinstance(value, str) and value:
-        return value
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0:
-        return int(value)
-    raise StreamCubeError(f"sheet= is a sheet's name, or its position from 0, not {value!r}.")
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
 
 
-def _decimal(value: Any) -> str:
-    if not isinstance(value, str) or value not in (".", ","):
-        raise StreamCubeError(f"decimal= is '.' or ',', not {value!r}.")
-    return value
+def _matches(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and bool(re.fullmatch(pattern, value, re.DOTALL))
 
 
-def _separator(value: Any) -> str:
-    if isinstance(value, str):
-        value = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
-        if len(value) == 1 and value.isascii() and not value.isalnum() and value not in '"\r\n\0':
-            return str(value)
-    raise StreamCubeError(
-        f"separator= is one character, such as ';', 'tab' or ' ' for runs of spaces, not {value!r}."
-    )
-
-
-def _encoding(value: Any) -> str:
+def _is_encoding(value: Any) -> bool:
     try:
         b"\n".decode(value, errors="ignore")  # Refuses codecs, such as zlib, that give no text.
-        return codecs.lookup(value).name
     except (LookupError, TypeError, ValueError):
-        raise StreamCubeError(
-            f"encoding= is a name such as 'utf-8', 'cp1251' or 'shift_jis', not {value!r}."
-        ) from None
+        return False
+    return True
 
 
-def _skip(value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise StreamCubeError(f"skip= is the number of lines above the header, not {value!r}.")
-    return int(value)
-
-
-_CHECKS = {
+_EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "measure": (_matches(r".*\S.*"), "one name for the values (measures= chooses columns)"),
+    "dayfirst": (lambda value: isinstance(value, bool | np.bool_), "True or False"),
+    "sheet": (lambda value: _matches(".+")(value) or _is_count(value), "a name or a position"),
+    "decimal": (_matches("[.,]"), "'.' or ','"),
+    "separator": (
+        _matches(r'tab|\\t|space|[^a-zA-Z0-9"\r\n\0\x80-\U0010ffff]'),
+        "one character, such as ';', 'tab' or ' ' for runs of spaces",
+    ),
+    "encoding": (_is_encoding, "a name such as 'utf-8', 'cp1251' or 'shift_jis'"),
+    "skip": (_is_count, "the number of lines above the header"),
+}
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "repeats": lambda value: one_of("repeats", value, REPEATS),
-    "sheet": _sheet,
-    "decimal": _decimal,
-    "separator": _separator,
-    "encoding": _encoding,
-    "skip": _skip,
-    "measure": _measure,
-    "dayfirst": _dayfirst,
+    "dayfirst": bool,
+    "separator": lambda value: {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value),
+    "encoding": lambda value: codecs.lookup(value).name,
+    "skip": int,
     "missing": _sentinels,
     "timezone": parse_zone,
 }

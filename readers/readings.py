@@ -19,7 +19,7 @@ from streamcube.readers.labels import Labeller, Labels
 from streamcube.readers.layout import Layout, LayoutFinder, header_labels
 from streamcube.readers.options import Options
 from streamcube.readers.repeated_rows import RepeatedRows
-from streamcube.readers.rows import RowReader, TimedRows
+from streamcube.readers.rows import TimedRowReader, TimedRows
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Source
 from streamcube.readers.tagged.sources import TaggedSource
 from streamcube.readers.tagged_batches import tagged_batches
@@ -90,7 +90,7 @@ class _ReadingsReader:
         if layout.measure_column is not None:
             keys["measure"] = layout.measure_column
         unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
-        reader = RowReader(source.keeping_as_typed(unread), clock, self._tally)
+        reader = TimedRowReader(source.keeping_as_typed(unread), clock, self._tally)
         builder = BatchBuilder(layout, labeller, reader)
         for rows in reader.read(keys, schema.attributes):
             if not len(layout.columns):

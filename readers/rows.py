@@ -27,7 +27,7 @@ class TimedRows:
     """If not, the rows whose fault is REPEATED are to be left alone: they will come again."""
 
 
-class RowReader:
+class TimedRowReader:
     def __init__(self, source: Source, clock: ColumnClock | TickClock, tally: Tally) -> None:
         self._source = source
         self._clock = clock

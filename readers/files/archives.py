@@ -36,8 +36,8 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     "xz": lzma.open,
     "zstd": lambda path: pa.CompressedInputStream(pa.OSFile(str(path)), "zstd"),
 }
-_DAMAGE = (OSError, EOFError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError)
-_DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
+_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, NotImplementedError)
+_DAMAGE += (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
 _BLOCK_BYTES = 1 << 20
 _BYTES_PER_MEMBER = 4096  # So that countless empty members are not free.
 _ENCRYPTED = 1
@@ -56,7 +56,7 @@ def unpacked(opener: Callable[[], Any], name: str, kind: str, limit: SizeLimit) 
     """The bytes are counted as they come, since the size that a file declares may be false."""
 
     def blocks() -> Iterator[bytes]:
-        with reading(name, kind, *_DAMAGE, *_DAMAGED_ARCHIVE), opener() as stream:
+        with reading(name, kind, *_DAMAGE), opener() as stream:
             yield from iter(partial(stream.read, _BLOCK_BYTES), b"")
 
     scratch = ScratchFile()
@@ -79,7 +79,7 @@ class Member:
 def members(file: File, kind: str, limit: SizeLimit) -> Iterator[list[Member]]:
     """The regular files of a "zip" or "tar" archive. Links are not followed."""
     with ExitStack() as stack:
-        with reading(file.name, kind, *_DAMAGE, *_DAMAGED_ARCHIVE):
+        with reading(file.name, kind, *_DAMAGE):
             if kind == "zip":
                 found = _of_zip(stack.enter_context(zipfile.ZipFile(file.stored)), file.name, limit)
             else:

@@ -1,4 +1,4 @@
-"""Works out from a sample of readings which labels identify a series, and how they nest."""
+"""Works out from a sample which labels identify a series, how they nest, and its usual pace."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from streamcube.cube.timeline.durations import DAY, Duration
 from streamcube.readers.inference.profiles import is_identifier
 from streamcube.readers.inference.sample import FILE, Sample
 
@@ -13,6 +14,19 @@ _FEW_CLASHES = 0.005
 _LEAST_READINGS_EACH = 2
 _SLIGHT_OVERLAP = 0.1
 _COUNTING = re.compile(r"(?i)\d+|(?<![a-z])(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*")
+_STEPS = {
+    "ms": (1, 2, 5, 10, 20, 50, 100, 200, 250, 500),
+    "s": (1, 2, 5, 10, 15, 20, 30),
+    "min": (1, 2, 3, 5, 10, 15, 20, 30),
+    "h": (1, 2, 3, 4, 6, 12),
+    "d": (1,),
+    "w": (1,),
+    "mo": (1, 3),
+    "y": (1, 5, 10, 100),
+}
+_ROUND = [Duration.parse(f"{n}{unit}") for unit, steps in _STEPS.items() for n in steps]
+_MONTH = Duration.parse("1mo")
+_JITTER = 0.1
 
 
 def clashing(rows: pd.DataFrame, labels: Sequence[str]) -> float:
@@ -118,3 +132,20 @@ def parts_that_label(
         if part not in kept and not collide and (numbered or labels or overlap.isna().all()):
             needed = others
     return needed
+
+
+def pace_of(gaps: pd.Series) -> Duration:
+    """The usual time between readings: the nearest round one, or else the next longer."""
+    if gaps.empty:
+        return Duration.parse("1min")
+    usual = float(gaps.median())
+    nearest = min(_ROUND, key=lambda each: abs(np.log(each.nominal / usual)))
+    if abs(nearest.nominal / usual - 1) <= _JITTER:
+        return nearest
+    if usual % 1000 == 0 and usual < 28 * DAY and (gaps == usual).mean() > 0.9:
+        return Duration.of_micros(int(usual))
+    return next((each for each in _ROUND if each.nominal >= usual), _ROUND[-1])
+
+
+def unit_for(pace: Duration) -> Duration:
+    return min(pace, _MONTH, key=lambda each: each.nominal)

@@ -12,7 +12,7 @@ from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.wording import duration, listing, quoted
 from streamcube.readers.errors import AmbiguousDates
 from streamcube.readers.files.paths import FoundFile, expand, stem
-from streamcube.readers.inference import hierarchy, labels, layouts, pace
+from streamcube.readers.inference import hierarchy, labels, layouts
 from streamcube.readers.inference.draft import Draft
 from streamcube.readers.inference.profiles import Profile, profile_of
 from streamcube.readers.inference.recipe import Choices, CubeRecipe, Ingest
@@ -142,8 +142,8 @@ def _choose_unit(draft: Draft) -> None:
     if draft.choices.unit is not None:
         recipe.unit = draft.choices.unit
     elif draft.first.has_clock:
-        recipe.pace = pace.pace_of(gaps := hierarchy.gaps(draft.sample.rows, draft.keys))
-        recipe.unit = str(pace.unit_for(recipe.pace))
+        recipe.pace = hierarchy.pace_of(gaps := hierarchy.gaps(draft.sample.rows, draft.keys))
+        recipe.unit = str(hierarchy.unit_for(recipe.pace))
         apart = duration(recipe.pace.nominal)
         if gaps.empty:
             recipe.assume(f"No series has two readings, so the tick is {apart}.", "--unit")

@@ -5,8 +5,7 @@ import re
 from enum import Enum
 
 from streamcube.readers.cells import GAP_SPELLINGS, is_number
-from streamcube.readers.text.number_formats import number_format
-from streamcube.readers.text.units import is_unit
+from streamcube.readers.text.number_formats import is_unit, number_format
 from streamcube.readers.times.dates import looks_like_clock, looks_like_date
 
 # These patterns suit both Python and Arrow.

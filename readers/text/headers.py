@@ -11,7 +11,7 @@ from streamcube.readers.errors import NoHeader
 from streamcube.readers.options import Options
 from streamcube.readers.text.cell_types import CellType, are_units, is_comment, is_rule, type_of
 from streamcube.readers.text.data_rows import COLUMNS_TRIED, ROWS_TRIED, DataRows, Row, is_time
-from streamcube.readers.text.units import is_unit
+from streamcube.readers.text.number_formats import is_unit
 from streamcube.readers.times.columns import is_time_name, part_named
 
 # What libraries of market data call the rows of their headers.

@@ -19,14 +19,18 @@ from streamcube.readers.names import is_measure_name
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.text.number_formats import (
+    COUNT,
+    DATA_SIZES,
     NumberFormat,
+    Unit,
+    is_unit,
     number_format,
     numbers_in,
     other_mark,
     shapes_of,
     trimmed,
+    unit_named,
 )
-from streamcube.readers.text.units import COUNT, DATA_SIZES, Unit, is_unit, unit_named
 
 Cells = tuple[pa.Array, np.ndarray]
 """Texts, and the column of each."""
