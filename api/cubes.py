@@ -130,7 +130,6 @@ class Cube(Checked):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    info = _method_for(operations.info)
     measures = _method_for(operations.measures)
     series = _method_for(operations.series)
     coverage = _method_for(operations.coverage)
@@ -309,6 +308,10 @@ class Cube(Checked):
         """Copy the cube as it is now to a new folder, while it stays in use. The copy is a cube."""
         with self._engine.reading(Entry("backup", str(path))) as session:
             back_up(self._store, session, _folder(path))
+
+    def info(self) -> dict[str, Any]:
+        """The cube's settings, measures, tables, counts and sizes."""
+        return self._backend.call(operations.info) | {"path": self._backend.location}
 
     def plot(self) -> Any:
         """A first picture: the means of its measures over time. Gives Matplotlib axes."""

@@ -38,7 +38,7 @@ def schema(engine: Engine) -> dict[str, Any]:
 
 @operation("/info", "state")
 def info(engine: Engine) -> dict[str, Any]:
-    """The cube's settings, measures, tables, counts and sizes."""
+    """Settings, measures, tables, schedules, rules, counts and sizes."""
     running = schedules.run(engine) | rules.run(engine) | {"advice": advice_for_cube(engine.store)}
     return contents.summarize(engine.store.snapshot()) | running
 

@@ -111,13 +111,34 @@ def assert_same_rows(found, expected):
     pd.testing.assert_frame_equal(plain(found), plain(expected), rtol=1e-7, check_dtype=False)
 
 
+def is_late(rows):
+    return rows.time.between(TIMES[100], TIMES[112]) | (rows.time == TIMES[245])
+
+
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
-    """One cube, opened by its folder and by its URL."""
+def cube_with(tmp_path_factory):
+    """Makes a cube of some of the rows."""
+    with ExitStack() as cubes:
+
+        def create(is_due):
+            folder = tmp_path_factory.mktemp("contract")
+            cube = cubes.enter_context(sc.create(folder, levels=["rack", "sensor"], unit="1min"))
+            feed(cube, is_due)
+            return cube
+
+        yield create
+
+
+@pytest.fixture(scope="module")
+def punctual(cube_with):
+    return cube_with(lambda rows: ~is_late(rows))
+
+
+@pytest.fixture(scope="module")
+def both(cube_with):
+    """A cube of all rows, opened by its folder and by its URL."""
+    cube = cube_with(lambda rows: rows.time.notna())
     with ExitStack() as stack:
-        folder = tmp_path_factory.mktemp("contract")
-        cube = stack.enter_context(sc.create(folder, levels=["rack", "sensor"], unit="1min"))
-        feed(cube, lambda rows: rows.time.notna())
         with patch("streamcube.service.server.app.keep_current", lambda _, stop: stop.wait()):
             url = stack.enter_context(serving(cube, Settings(port=0)))
         yield cube, stack.enter_context(sc.open(url))
@@ -147,21 +168,15 @@ def test_a_service_gives_what_a_folder_gives(both, kind):
 
 
 @every_kind
-def test_a_table_equals_a_fresh_run(new_cube, kind):
-    def is_late(rows):
-        return rows.time.between(TIMES[100], TIMES[112]) | (rows.time == TIMES[245])
-
-    cube = new_cube(["rack", "sensor"])
+def test_a_table_equals_a_fresh_run(new_cube, punctual, both, kind):
+    """The fresh runs are on other cubes, where they cannot be answered from the table."""
+    cube, (complete, _) = new_cube(["rack", "sensor"]), both
     feed(cube, lambda rows: (rows.time < TIMES[290]) & ~is_late(rows))
     query(cube, kind).materialize("kept")
-    for is_due in (lambda rows: rows.time >= TIMES[290], is_late):
+    for is_due, fresh in ((lambda rows: rows.time >= TIMES[290], punctual), (is_late, complete)):
         feed(cube, is_due)
         cube.refresh()
-        kept = cube.sql("from kept")
-        cube.backup(copy := f"{cube.info()['path']}.{cube.version}")
-        with sc.open(copy) as without_table:  # or the query might be answered from it
-            without_table.drop("kept")
-            assert_same_rows(kept, query(without_table, kind).to_pandas())
+        assert_same_rows(cube.sql("from kept"), query(fresh, kind).to_pandas())
 
 
 @every_kind

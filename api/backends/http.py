@@ -12,7 +12,6 @@ import httpx
 import pandas as pd
 import pyarrow as pa
 
-from streamcube import operations
 from streamcube.backends.encoding import (
     ARROW,
     TYPED_JSON,
@@ -86,9 +85,7 @@ class HttpBackend:
             body = body.pop(next(iter(body))) | body
         send = self.request_table if operation.gives_table else self.request
         answer: Any = send(operation.method, operation.path, body if signature.parameters else None)
-        if operation is operations.info:  # the service does not say where its folder lies
-            answer["path"] = self.location
-        elif signature.return_annotation is pd.DataFrame:
+        if signature.return_annotation is pd.DataFrame:
             answer = to_frame(answer)
         elif signature.return_annotation is None:
             answer = None
