@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcube.reduction.compiling import entry, helper, summing
 
-FLAT = 2.0**-50  # means of equal readings can differ in their last bits
+_FLAT = 2.0**-50  # means of equal readings can differ in their last bits
 _TINY = 1e-290
 _ROUNDING = 1e-14
 
@@ -46,7 +46,7 @@ def _to_unit(x: np.ndarray, unit: np.ndarray, centre: bool) -> tuple[int, float]
         count += present
         unit[cell] = x[cell] - first if present else 0.0
     total, size = _sum_and_size(unit)
-    if not max(FLAT * abs(first) * count, _TINY) < size < np.inf:
+    if not max(_FLAT * abs(first) * count, _TINY) < size < np.inf:
         return 0, 0.0
     mean = total / count if centre else -first
     size = max(size, abs(mean))
@@ -82,6 +82,24 @@ def standardise(
         if 0 < count < length:
             for cell in range(length):
                 gaps[row, cell >> 6] |= np.int64(x[cell] != x[cell]) << (cell & 63)
+
+
+@entry
+def average_ranks(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> None:
+    """Write average ranks over NaN, but for flat rows. `order` sorts each row, gaps last."""
+    for row in range(len(values)):
+        x, by_value = values[row], order[row]
+        count = len(x)
+        while count and np.isnan(x[by_value[count - 1]]):
+            count -= 1
+        if not count or x[by_value[count - 1]] - x[by_value[0]] <= _FLAT * abs(x[by_value[0]]):
+            continue
+        start = 0
+        for stop in range(1, count + 1):
+            if stop == count or x[by_value[stop]] != x[by_value[start]]:
+                for place in range(start, stop):
+                    ranks[row, by_value[place]] = (start + stop + 1) / 2
+                start = stop
 
 
 @helper

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from streamcube.mining.correlation import kernels
 from streamcube.mining.correlation.criteria import Criteria
@@ -112,7 +111,6 @@ def missing_cells(gaps: np.ndarray, length: int) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Average ranks along each row. Flat rows get NaN, as ranks would magnify their rounding."""
-    low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-    ranks = pd.DataFrame(values).rank(axis=1).to_numpy()
-    return np.where((high - low > kernels.FLAT * np.abs(low))[:, None], ranks, np.nan)
+    values, ranks = np.require(values, np.float64, ["C", "W"]), np.full(values.shape, np.nan)
+    kernels.average_ranks(values, np.argsort(values, axis=1), ranks)
+    return ranks
