@@ -49,13 +49,20 @@ class EpisodePlan(MinerPlan):
     def resume(self, table: Table, sink: Sink) -> Resumed:
         if (continued := self._continue(table, sink)) is None:
             return Resumed(spans := self.stale(table), self.run(spans, sink))
-        spans, files = _spans_over(continued.open_starts), list(continued.files)
+        spans, files = self._spans_over(continued.open_starts), list(continued.files)
         starts = times_in(continued.extended, "start_time")
         for span in spans:
             ended = self._stored(table, span, f"end_time < {time_literal(continued.open_at)}")
             extended = continued.extended.filter((starts >= span.start) & (starts < span.stop))
             files.append(sink(pa.concat_tables([ended, extended]).sort_by("start_time"), span))
         return Resumed(union([continued.span, *spans]), files)
+
+    def _spans_over(self, starts: np.ndarray) -> list[Span]:
+        """A few spans of whole cells that hold these times, parted at the longest gaps."""
+        starts, view = np.unique(starts), self.view
+        longest = np.argsort(-np.diff(starts))[: _MOST_SPANS_REWRITTEN - 1]
+        groups = (group.tolist() for group in np.split(starts, np.sort(longest) + 1))
+        return [Span(own[0], view.time(view.position(own[-1]) + 1)) for own in groups if own]
 
     def _is_own(self, table: Table) -> bool:
         """Whether a table holds these episodes, and not events made of them."""
@@ -106,11 +113,3 @@ def _castable(column: pa.Field) -> str:
     """Select a column, and a duration as microseconds, since Arrow cannot cast an interval."""
     name = identifier(column.name)
     return f"epoch_us({name}) as {name}" if pa.types.is_duration(column.type) else name
-
-
-def _spans_over(starts: np.ndarray) -> list[Span]:
-    """A few spans that hold these times, parted at the longest gaps so that they hold few more."""
-    starts = np.unique(starts)
-    longest = np.argsort(-np.diff(starts))[: _MOST_SPANS_REWRITTEN - 1]
-    groups = np.split(starts, np.sort(longest) + 1)
-    return [Span(int(group[0]), int(group[-1]) + 1) for group in groups if len(group)]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.description import Description
 from streamcube.cube.machine import free_memory
 from streamcube.cube.plan import check_fits, time_type
 from streamcube.cube.store.store import Session
@@ -83,6 +84,10 @@ class CorrelationSearch(PairPlan):
     def columns(self) -> pa.Schema:
         time = time_type(self.session)
         return pa.schema([("start_time", time), ("end_time", time), *self.fields])
+
+    @cached_property
+    def description(self) -> Description:
+        return replace(super().description, is_unordered=True)
 
     @cached_property
     def criteria(self) -> Criteria:
