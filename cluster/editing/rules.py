@@ -1,7 +1,9 @@
 """Carries rules through an edit. An episode that is under way goes on under its new name."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.editing.moves import Move
 from streamcube.cube.editing.rows import Names, Renames
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.spec import DerivedEvents
+from streamcube.cube.plan import plan_of
 from streamcube.cube.regions import JOINT, Naming
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.alerts import Alert, RuleUpdate
@@ -22,7 +26,6 @@ from streamcube.cube.tables import find_table
 from streamcube.cube.timeline.spans import FOREVER
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.reduction.hierarchy import natural_key
 
 
@@ -36,7 +39,7 @@ def move_rules(store: Store, change: Change, session: Session, rewriter: QueryRe
         where = rewriter.condition(spec, query if isinstance(query, ViewSpec) else None, owner)
         new = replace(spec, on=rewriter.rewrite(spec.on, owner), where=where)
         parents = [renamers[parent] for parent in evaluator.parents(name)]
-        renamers[name] = renamer = _Renamer.of(rewriter, query, owner, parents)
+        renamers[name] = renamer = _Renamer.of(evaluator.session, rewriter, query, owner, parents)
         progress = evaluator.progress(name)
         latest = renamer.episodes(progress.latest)
         alerts = renamer.alerts(evaluator.alerts(name, -FOREVER) if renamer.renames else [])
@@ -54,15 +57,21 @@ def _watched(evaluator: Evaluator, spec: RuleSpec) -> object:
 
 @dataclass(frozen=True, eq=False)
 class _Renamer:
+    session: Session
     move: Move
-    query: object
+    query: Any
     renames: Renames
     remaining: set[str]
     """Old names that keep some of their readings, even within the move's time."""
 
     @classmethod
     def of(
-        cls, rewriter: QueryRewriter, query: object, owner: str, parents: list["_Renamer"]
+        cls,
+        session: Session,
+        rewriter: QueryRewriter,
+        query: object,
+        owner: str,
+        parents: list["_Renamer"],
     ) -> "_Renamer":
         move, view = rewriter.move, view_in(query) or ViewSpec(Selection())
         regrouping = rewriter.regrouping(view, rewriter.rewrite(view, owner))
@@ -78,7 +87,7 @@ class _Renamer:
         if parents:  # then its names are theirs
             renames |= {old: new for parent in parents for old, new in parent.renames.items()}
             remaining = set().union(*(parent.remaining for parent in parents))
-        return cls(move, query, renames, remaining)
+        return cls(session, move, query, renames, remaining)
 
     def episodes(self, old: dict[str, Episode]) -> dict[str, Episode]:
         """The new name knows how far the old one had come, so that nothing fires again."""
@@ -117,8 +126,16 @@ class _Renamer:
             return self.renames[name] or name
         old = self._naming.members(name)
         new = [self.renames.get(member) or member for member in old]
-        is_ordered = any(isinstance(part, CorrelationSpec) for part in parts_of(self.query))
-        return JOINT.join(sorted(new, key=natural_key) if is_ordered and new != old else new)
+        if len(new) > 1 and new != old and self._is_unordered:
+            new.sort(key=natural_key)
+        return JOINT.join(new)
+
+    @cached_property
+    def _is_unordered(self) -> bool:
+        with suppress(StreamCubeError):  # a rule that fails anyway must not stand in the way
+            if view_in(self.query):
+                return plan_of(self.query, self.session).description.is_unordered
+        return False
 
     @cached_property
     def _naming(self) -> Naming:

@@ -134,3 +134,17 @@ def test_a_rules_log_is_watched_though_firings_come_out_of_order(new_cube):
         send(cube, values, sensor=sensor)
         cube.refresh()
     assert starts(cube, "echo") == starts(cube, "hot") == [("a", 3), ("b", 1)]
+
+
+@pytest.mark.filterwarnings("ignore:.*drift")
+def test_a_pair_whose_order_a_new_label_reverses_keeps_its_alert(new_cube):
+    cube, values = new_cube(), np.random.default_rng(0).normal(size=90)
+    for sensor in "ab":
+        send(cube, values[:50], sensor=sensor)
+    cube.add_rule("linked", on=cube["x"].correlations(20), since=START)
+    cube.refresh()
+    cube.relabel(cube.sel(sensor="a"), sensor="c")
+    for sensor in "bc":
+        send(cube, values[50:], start=50, sensor=sensor)
+    cube.refresh()
+    assert starts(cube, "linked") == [("b & c", 0)]
