@@ -37,7 +37,7 @@ from cube_rivals import (
 from timing import best_time, best_times, print_ratios
 
 import streamcube as sc
-from streamcube.cube.store import hashes
+from streamcube.cube.store import files as data_files
 from streamcube.cube.store.cache import DECODED
 
 RACKS = "Racks by hour, from readings"
@@ -138,7 +138,7 @@ def first_run(path: Path, rival: DuckDB, case: str) -> list[float]:
     turns = []
     for _ in range(5):
         DECODED.clear()
-        hashes._hashed.clear()
+        data_files._hashed.clear()
         rival.reopen()
         with sc.open(path) as cube:
             runs = [

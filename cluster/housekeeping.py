@@ -7,8 +7,7 @@ from streamcube.cluster.rules import operations
 from streamcube.cube import retention, tables
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush
-from streamcube.cube.store.locks import BUILDING_LOCK, if_free, lock_of
-from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.store import BUILDING_LOCK, READINGS_LOCK, Session, Store, lock_of
 from streamcube.cube.store.summarizing import build_missing
 
 _FULLNESS_TO_FLUSH = 0.5
@@ -19,7 +18,7 @@ _log = logging.getLogger("streamcube")
 def keep_house(store: Store, session: Session, *, thorough: bool) -> None:
     """What is in use is left for the next time; and unless `thorough`, so is a short tail."""
     if retention.may_expire(store.snapshot()):
-        with if_free(store, [BUILDING_LOCK]) as is_free:
+        with store.if_free([BUILDING_LOCK]) as is_free:
             if is_free:
                 _expire(store, session)
     with store.locked(session, READINGS_LOCK):
@@ -30,7 +29,7 @@ def keep_house(store: Store, session: Session, *, thorough: bool) -> None:
     with store.changing(session, READINGS_LOCK) as change:
         compact(change, session, ("readings", "synopses", "events"), eager=True)
     for name in store.snapshot().tables:
-        with if_free(store, [lock_of("table", name)]) as is_free:
+        with store.if_free([lock_of("table", name)]) as is_free:
             if is_free:
                 tables.join_parts(store, session, name)
     store.tidy(thorough=True)

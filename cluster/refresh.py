@@ -15,8 +15,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.repair import repair
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
-from streamcube.cube.store.locks import lock_of
-from streamcube.cube.store.store import Session, Store
+from streamcube.cube.store.store import Session, Store, lock_of
 from streamcube.cube.timeline.spans import FOREVER
 
 

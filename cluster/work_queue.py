@@ -16,8 +16,7 @@ from streamcube.cube import tables
 from streamcube.cube.repair import repair
 from streamcube.cube.retention import advance_watermark
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.locks import if_free, lock_of
-from streamcube.cube.store.store import Session
+from streamcube.cube.store.store import Session, lock_of
 from streamcube.cube.timeline.clock import now
 
 Key = tuple[Literal["table", "rules", "action", "housekeeping"], str]
@@ -90,7 +89,7 @@ class WorkQueue:
 
     def _run_schedule(self, name: str, runner: Runner) -> list[str]:
         store = self._store
-        with if_free(store, [lock_of("table", name)]) as is_free:
+        with store.if_free([lock_of("table", name)]) as is_free:
             if not is_free or last_runs(store).get(name, LastRun()).due > now():
                 return []  # another process is running it, or just has
             with store.writing(runner) as session:
@@ -98,7 +97,7 @@ class WorkQueue:
 
     def _update_table(self, name: str, runner: Runner) -> list[str]:
         warnings = list[str]()
-        with if_free(self._store, [lock_of("table", name)]) as is_free:
+        with self._store.if_free([lock_of("table", name)]) as is_free:
             if is_free:
                 with self._store.writing(runner) as session:
                     warnings = update_table(self._store, session, name)[1]
@@ -106,7 +105,7 @@ class WorkQueue:
         return warnings
 
     def _evaluate(self, key: Key, names: list[str], version: int, runner: Runner) -> list[str]:
-        with if_free(self._store, [lock_of("rule", name) for name in names]) as is_free:
+        with self._store.if_free([lock_of("rule", name) for name in names]) as is_free:
             if not is_free:
                 return []
             with self._store.writing(runner) as session:

@@ -21,7 +21,6 @@ from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush, flushed
-from streamcube.cube.store.membership import admit, ids_for
 from streamcube.cube.store.merge import Arrival, Changes, merge, portions
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, check_loss
@@ -209,7 +208,7 @@ def _append(
     series_ids: np.ndarray,
     repeats: str | None,
 ) -> Replaced:
-    ids = ids_for(change.base.measures, names)
+    ids = change.base.measures.ids_for(names)
     streams = streams_of(np.array([ids[n] for n in names])[measures], series_ids[readings.series])
     sent = replace(readings, series=streams).keeping(readings.time >= change.base.expired_before)
     return append(change, ids, sent, repeats)
@@ -241,7 +240,7 @@ def _merge(
     for name, (changed, _) in zip(measures, found, strict=True):
         if changed is not None:
             changes[name].append(changed)
-    ids = ids_for(base.measures, list(changes))
+    ids = base.measures.ids_for(list(changes))
     for name, parts in changes.items():
         change.invalidate(name, [span for part in parts for span in part.spans])
         _admit(change, name, ids, parts)
@@ -258,4 +257,4 @@ def _admit(change: Change, name: str, ids: Mapping[str, int], parts: list[Change
     firsts = order[run_starts(series[order])]
     grid, times = change.base.schema.ticks, np.concatenate([part.first_times for part in parts])
     offset = max(part.latest_offset for part in parts)
-    admit(change, name, ids, series[firsts], grid.start(grid.index(times[firsts])), offset)
+    change.admit(name, ids, series[firsts], grid.start(grid.index(times[firsts])), offset)

@@ -10,9 +10,8 @@ from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile
 from streamcube.cube.store.inspection import damaged_derived_files
-from streamcube.cube.store.locks import lock_of
 from streamcube.cube.store.snapshot import Dirty
-from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, lock_of
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.spans import ALWAYS, describe_time, is_finite, union
 

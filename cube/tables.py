@@ -16,13 +16,19 @@ from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.files import DataFile, Workspace
-from streamcube.cube.store.locks import BUILDING_LOCK, lock_of
 from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Dirty, Files, Schedule, Snapshot, Table
-from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.store.store import (
+    BUILDING_LOCK,
+    READINGS_LOCK,
+    TABLES_LOCK,
+    Session,
+    Store,
+    lock_of,
+)
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
-from streamcube.cube.views import breakdowns, cuboids
-from streamcube.cube.views.cuboid_writing import write_states
+from streamcube.cube.views import cuboids
+from streamcube.cube.views.cuboid_writing import lacks_breakdown, update_breakdown, write_states
 from streamcube.cube.views.planner import naming_of
 
 BUILT_IN = ("readings", "series", "coefficients", "alerts")
@@ -122,7 +128,7 @@ def _build(change: Change, session: Session, table: Table, query: Query) -> list
     change.tables[table.name] = table
     for cuboid in cuboids.of(change.base, table):
         seen = as_seen_by(table, session.seeing(change.preview()))
-        breakdowns.update(change, session.seeing(seen), cuboid)
+        update_breakdown(change, session.seeing(seen), cuboid)
     return run_query(change, session.seeing(change.preview()), table, query, [ALWAYS])
 
 
@@ -142,8 +148,8 @@ def _update(
         dirty.version > old.version for dirty in snapshot.dirty_logs
     )
     own_cuboids = list(cuboids.of(snapshot, old))
-    lacks_breakdown = any(breakdowns.is_due(snapshot, cuboid) for cuboid in own_cuboids)
-    if not (stale_rows or has_changes or table != old or lacks_breakdown):
+    needs_breakdown = any(lacks_breakdown(snapshot, cuboid) for cuboid in own_cuboids)
+    if not (stale_rows or has_changes or table != old or needs_breakdown):
         return []
     states = snapshot.files_of("states", old.name)
     for cuboid in own_cuboids:
@@ -154,7 +160,7 @@ def _update(
             own = [file for file in stored if file.variant == cuboid.variant]
             change.cut_out(own, spans)
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
-        breakdowns.update(change, session.seeing(snapshot), cuboid)
+        update_breakdown(change, session.seeing(snapshot), cuboid)
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.cut_out(states, resumed.stale_states)
     change.swap([], [file for file in resumed.files if file is not None])

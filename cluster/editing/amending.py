@@ -18,8 +18,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import purge
 from streamcube.cube.store.files import DamagedFile
 from streamcube.cube.store.flushing import flushed
-from streamcube.cube.store.locks import BUILDING_LOCK, lock_of
-from streamcube.cube.store.store import TABLES_LOCK, Session, Store
+from streamcube.cube.store.store import BUILDING_LOCK, TABLES_LOCK, Session, Store, lock_of
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.spans import FOREVER, Span
 

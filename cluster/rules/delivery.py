@@ -6,8 +6,7 @@ from typing import Any
 
 from streamcube.cluster.rules.actions import Unreachable, action_called, shown
 from streamcube.cube.executor import Executor
-from streamcube.cube.store.locks import if_free, lock_of
-from streamcube.cube.store.store import Store, storage_errors
+from streamcube.cube.store.store import Store, lock_of, storage_errors
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import SECOND
 from streamcube.cube.timeline.spans import FOREVER
@@ -32,7 +31,7 @@ def deliver(store: Store, actions: list[str], due_by: int, executor: Executor) -
     Returns warnings. An action that another process is delivering is left to that one.
     """
     with storage_errors(store.folder), ExitStack() as held:
-        free = [a for a in actions if held.enter_context(if_free(store, [lock_of("action", a)]))]
+        free = [a for a in actions if held.enter_context(store.if_free([lock_of("action", a)]))]
         with store.catalog.reading() as database:
             pending = database.execute(
                 "select id, rule, action from deliveries"

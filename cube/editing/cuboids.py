@@ -23,8 +23,7 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
 from streamcube.cube.views import cuboids
-from streamcube.cube.views.breakdowns import Breakdown
-from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.selection import Selection
 

@@ -19,9 +19,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, subtract
 from streamcube.cube.views.aggregates import Accumulator
 from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
-from streamcube.cube.views.breakdowns import Breakdown
-from streamcube.cube.views.cuboid_writing import first_rollup
-from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import (
@@ -119,7 +117,7 @@ class Rebuilder:
         breakdown: list[DataFile],
     ) -> "Rebuilder":
         """The snapshot must have only tables that are true, and hide no reading on disk."""
-        view = first_rollup(cuboid)
+        view = cuboid.first_rollup
         is_approximate, position = view.accuracy is not None, snapshot.series.position
         aggregation = Aggregation(
             cuboid.windows, view.base.aggregate, groups.of_series, position, is_approximate

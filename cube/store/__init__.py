@@ -1,7 +1,8 @@
 """Immutable files, and the catalog that says which of them are current.
 
-A reader takes a `snapshot` under one of the `leases`. A writer holds `locks`, gathers a `change`,
-and commits it to the `catalog`, which has its `layout`, `records`, `checksums` and `migration`.
+A reader takes a `snapshot` under one of the `leases`. A writer holds a lock of the `store`, gathers
+a `change`, and commits it to the `catalog`, with its `layout`, `records`, `checksums` and
+`migration`.
 
 Readings go from `staging` to the `tail` by `appending`, or to `chunks` by a `merge`. `flushing`
 empties the tail, and `compaction` joins small files. `summarizing` makes `synopses` of finished

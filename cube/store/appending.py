@@ -10,7 +10,6 @@ from streamcube.cube.store.cache import DECODED
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.files import DataFile, overlapping
-from streamcube.cube.store.membership import admit
 from streamcube.cube.store.merge import overlay
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
@@ -112,7 +111,7 @@ def _admit(
     for place, (name, has_new, offset, first) in enumerate(each):
         if has_new or offset > base.measures[name].latest_offset:
             own = slice(head_bounds[place], head_bounds[place + 1])
-            admit(change, name, ids, series[own], first_ticks[own], offset)
+            change.admit(name, ids, series[own], first_ticks[own], offset)
         if _is_summarized(base, name, first):
             spans = dirty_spans(grid, ticks[bounds[place] : bounds[place + 1]])
             change.withdraw_blocks(name, spans)

@@ -16,10 +16,10 @@ from streamcube.cube.store.files import (
     Kind,
     Segment,
     Workspace,
+    hash_of,
     sync_file,
     sync_folder,
 )
-from streamcube.cube.store.hashes import hash_of
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import Span
 

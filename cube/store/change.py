@@ -1,7 +1,9 @@
 """Everything that one commit does, gathered first so that it can be applied whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.lookups import LookUp
@@ -106,6 +108,36 @@ class Change:
         """Those that are not removed."""
         paths = {file.path for file in self.removed}  # far quicker to look up than whole files
         return [file for file in files if file.path not in paths or file not in self.removed]
+
+    def admit(
+        self,
+        name: str,
+        ids: Mapping[str, int],
+        series: np.ndarray,
+        first_ticks: np.ndarray,
+        latest_offset: int,
+    ) -> None:
+        """Add these series, ascending, to a measure, from the ticks that start at these times.
+
+        A new series joins the tree after the ticks already stored, or at its own first reading.
+        """
+        if (old := self.measures.get(name) or self.base.measures.get(name)) is None:
+            joined = np.full(len(series), -FOREVER)
+            self.measures[name] = Measure(name, series, joined, latest_offset, ids[name])
+            return
+        members = np.union1d(old.series, series).astype(np.int32)
+        before = np.full(len(members), FOREVER)
+        before[members.searchsorted(old.series)] = old.joined
+        joined, places = before.copy(), members.searchsorted(series)
+        joined[places] = np.minimum(joined[places], first_ticks)
+        if (moved := joined < before).any():
+            stored_until = self.base.schema.ticks.ceil(self.base.extent(name).stop)
+            joined[(before == FOREVER) & (joined > stored_until)] = stored_until
+            reshaped = Span(int(joined[moved].min()), min(int(before[moved].max()), stored_until))
+            self.invalidate(name, [reshaped], shape_only=True)
+        if moved.any() or latest_offset > old.latest_offset:
+            offset = max(latest_offset, old.latest_offset)
+            self.measures[name] = replace(old, series=members, joined=joined, latest_offset=offset)
 
     def measures_after(self) -> Measures:
         if not self.measures:

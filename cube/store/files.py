@@ -1,6 +1,9 @@
 """Immutable data files: written durably, described in the catalog, checked before use."""
 
+import errno
+import hashlib
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,9 +13,9 @@ from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_128
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.store.hashes import current_hash, hash_of
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import Span, subtract
@@ -33,6 +36,10 @@ LAST_INSPECTION = "locks/inspected"
 """Holds the time at which no derived file was damaged. Whoever finds damage removes it."""
 TRUSTED_SECONDS = 60.0
 """A failing disk changes a file and not its times, so no hash is relied on for longer."""
+_SHA256_DIGITS = 64
+_MOST_HASHES_KEPT = 50_000
+_hashed: dict[Path, tuple[tuple[int, ...], float, str]] = {}
+"""For each file: its status when it was last hashed, the time of that, and the hash."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +113,7 @@ class DataFile:
     def _fault(self, folder: Path, trusted_seconds: float) -> str | None:
         if not self.path:
             return None
-        if (found := current_hash(folder / self.path, self.hash, trusted_seconds)) == self.hash:
+        if (found := _current_hash(folder / self.path, self.hash, trusted_seconds)) == self.hash:
             return None
         with suppress(OSError):  # so that the next repair, in whatever process, looks for it
             (folder / LAST_INSPECTION).unlink()
@@ -168,6 +175,32 @@ class Workspace:
         draft.rename(self.folder / kind / draft.name)
         sync_folder(self.folder / kind)
         return DataFile(kind, owner, f"{kind}/{draft.name}", span, rows, size, digest)
+
+
+def hash_of(path: Path, method: Any = xxh3_128) -> str:
+    """XXH3 keeps up with a scan, which SHA-256 would slow by half or more."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, method).hexdigest()
+
+
+def _current_hash(path: Path, expected: str, trusted_seconds: float) -> str | None:
+    """By the method of `expected`: files from format 1 have SHA-256. None if it is missing."""
+    try:
+        found, now = path.stat(), time.monotonic()
+        status = found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+        last_status, last_time, digest = _hashed.get(path, ((), 0.0, ""))
+        if last_status != status or now - last_time >= trusted_seconds:
+            if len(_hashed) >= _MOST_HASHES_KEPT:
+                _hashed.clear()
+            digest = hash_of(path, "sha256" if len(expected) == _SHA256_DIGITS else xxh3_128)
+            _hashed[path] = status, now, digest
+        return digest
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        if error.errno == errno.EIO:
+            return "unreadable"
+        raise
 
 
 def lease_of(path: Path) -> str:

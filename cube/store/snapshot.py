@@ -52,6 +52,14 @@ class Measures(dict[str, Measure]):
         joined = np.concatenate([*(measure.joined for measure in ordered), [FOREVER]])
         return np.append(streams, FOREVER), joined
 
+    def ids_for(self, names: list[str]) -> dict[str, int]:
+        """The cube's own, and unused ones for measures that are new."""
+        ids = {name: self[name].id for name in names if name in self}
+        if new := [name for name in dict.fromkeys(names) if name not in ids]:
+            first = max(self.names, default=-1) + 1
+            ids |= {name: first + place for place, name in enumerate(new)}
+        return ids
+
 
 class Files(tuple[DataFile, ...]):
     """Like `Measures`, shared by the commits that only append to the tail."""

@@ -1,10 +1,11 @@
 """An open cube folder, and the sessions in which jobs read and change it."""
 
 import errno
+import hashlib
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,10 +32,14 @@ from streamcube.cube.store.leases import Lease, live_leases, named_lock
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.clock import now
 
+# Locks are taken in this order: `BUILDING_LOCK`, those of single tables and rules (see `lock_of`),
+# `TABLES_LOCK`, `READINGS_LOCK`. The first two kinds are for work that may take long.
+BUILDING_LOCK = "building"
+"""Held while a new table is computed. Retention waits, as it cannot know what that will need."""
+TABLES_LOCK = "tables"
+"""Held only to commit a change of tables or rules."""
 READINGS_LOCK = "readings"
 """Held to change readings and synopses."""
-TABLES_LOCK = "tables"
-"""Held only to commit a change of tables or rules. To hold both, take this one first."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMMITS_PER_CONDENSING = 64
 
@@ -178,6 +183,20 @@ class Store:
         finally:
             lock.release()
 
+    @contextmanager
+    def if_free(self, lock_names: Iterable[str]) -> Iterator[bool]:
+        """Holds them all and gives True, unless another thread or process has one."""
+        with ExitStack() as held:
+            is_free = True
+            with storage_errors(self.folder):
+                try:
+                    for name in lock_names:
+                        held.enter_context(named_lock(self.folder, name).acquire(blocking=False))
+                except Timeout:
+                    is_free = False
+                    held.close()
+            yield is_free
+
     def commit(self, change: Change) -> None:
         if change.measures.keys() - change.base.measures.keys():
             check_measures(change.measures_after())
@@ -248,6 +267,12 @@ class Store:
         for path in (self.folder / SCRATCH).glob("*"):  # a new pattern would be compiled each time
             if lease_of(path) == lease:
                 path.unlink(missing_ok=True)
+
+
+def lock_of(kind: str, name: str) -> str:
+    """Any name makes a file's name, and case does not count."""
+    digest = hashlib.sha256(name.casefold().encode(errors="replace")).hexdigest()
+    return f"{kind}-{digest[:16]}"
 
 
 @contextmanager

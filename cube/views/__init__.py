@@ -4,7 +4,7 @@
 2. `planner` binds it to a snapshot as a `pipeline`, with its `groups` of series. `routing` picks
    the `sources` of each stretch of time: `cuboids`, synopses (`approximation`) or readings.
 3. `tasks` cuts the pipeline up. In a task, `aggregation` turns sources into `states` and those
-   into `cells`, which the later `stages` transform. `kernels` and `scanning` are compiled loops.
+   into `cells`, which the later stages transform. `kernels` and `scanning` are compiled loops.
 4. `view_plan` makes rows of the cells, `dataset` an xarray Dataset, `matrix` a miner's input, and
    `coefficients` difference trees. `cuboid_writing` stores the states.
 

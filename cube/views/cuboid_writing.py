@@ -1,26 +1,30 @@
-"""Computes the states of a cuboid, and writes them as parts."""
+"""Computes the states of a cuboid and of its breakdown, and writes them as parts."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.store.parts import write_part
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip
 from streamcube.cube.views import cuboids, planner, tasks
-from streamcube.cube.views.cuboids import Cuboid
+from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.views.states import States
+
+_LEAST_BREAKDOWN_TICKS = 10
+"""With shorter windows it would take more room than the readings that it outlives."""
 
 
 def write_states(
     session: Session, cuboid: Cuboid, spans: dict[str, list[Span]] | None
 ) -> list[DataFile]:
     """Write a cuboid's states in each measure's `spans` of whole panes, or everywhere."""
-    pipeline = planner.outline(session.snapshot, first_rollup(cuboid))
+    pipeline = planner.outline(session.snapshot, cuboid.first_rollup)
     feeds = {
         measure: replace(feed, request=replace(feed.request, accumulators=cuboid.accumulators))
         for measure, feed in pipeline.feeds.items()
@@ -35,13 +39,6 @@ def write_states(
         if any(own.values()):
             written += tasks.map_states(session, replace(pipeline, feeds=feeds), own, write)
     return [file for file in written if file is not None]
-
-
-def first_rollup(cuboid: Cuboid) -> ViewSpec:
-    """The view whose states a cuboid holds."""
-    view = cuboid.view
-    agg = view.base.agg if cuboid.holds_own_cells else "mean"
-    return replace(view, steps=(replace(view.base, by=view.base.first_by, agg=agg, across=None),))
 
 
 def _write_part(
@@ -63,3 +60,34 @@ def _write_part(
         return None
     file = write_part(workspace, "states", cuboid.table.name, span, table)
     return replace(file, measure=measure, variant=cuboid.variant)
+
+
+def lacks_breakdown(snapshot: Snapshot, cuboid: Cuboid) -> bool:
+    """Whether the cuboid should have a breakdown, and has none yet."""
+    view, schema = cuboid.view, snapshot.schema
+    if schema.keep_raw is None or view.accuracy is not None or not view.base.is_mergeable:
+        return False
+    if cuboid.windows.grid.step.nominal < _LEAST_BREAKDOWN_TICKS * schema.unit.nominal:
+        return False
+    selected = view.selection.series_in(snapshot)
+    mixes_series = len(Groups.of(snapshot.series, selected, view.base.first_by)) < selected.sum()
+    return bool(mixes_series) and not Breakdown.of(cuboid).files(snapshot)
+
+
+def update_breakdown(change: Change, session: Session, cuboid: Cuboid) -> None:
+    """Begin the cuboid's breakdown if it is due, or redo its stale panes."""
+    snapshot, breakdown = session.snapshot, Breakdown.of(cuboid)
+    windows, files = breakdown.windows, breakdown.files(snapshot)
+    on_disk = Span(windows.pane_ceil(snapshot.dropped_before), FOREVER)
+    if files:
+        forgotten = windows.pane_floor(min(snapshot.forgotten_before, snapshot.dropped_before))
+        stale = {}
+        for name in {*snapshot.measures, *(file.measure for file in files)}:
+            stale[name] = clip(breakdown.panes_to_redo(snapshot, name), on_disk)
+            own = [file for file in files if file.measure == name]
+            change.cut_out(own, [Span(-FOREVER, forgotten), *stale[name]])
+    elif lacks_breakdown(snapshot, cuboid):
+        stale = {name: [on_disk] for name in snapshot.measures}
+    else:
+        return
+    change.swap([], write_states(session, breakdown, stale))

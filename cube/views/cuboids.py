@@ -1,12 +1,13 @@
 """Cuboids: the states of a materialized view's first roll-up, and when they serve another view."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.specs import from_json
+from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract, union
 from streamcube.cube.timeline.windows import Windows
@@ -69,6 +70,13 @@ class Cuboid:
     @property
     def holds_own_cells(self) -> bool:
         return self.view.base.aggregate.accumulator in self.accumulators
+
+    @property
+    def first_rollup(self) -> ViewSpec:
+        """The view whose states it holds."""
+        base = self.view.base
+        agg = base.agg if self.holds_own_cells else "mean"
+        return replace(self.view, steps=(replace(base, by=base.first_by, agg=agg, across=None),))
 
     @property
     def merges_series(self) -> bool:
@@ -148,6 +156,31 @@ class Cuboid:
             return windows == self.windows
         extent = snapshot.extent(measure) & view.selection.span
         return windows == self.windows or windows.is_made_of(self.windows.grid, extent)
+
+
+@dataclass(frozen=True)
+class Breakdown(Cuboid):
+    """Each series' part of a grouped cuboid's cells, kept where readings expire.
+
+    With it, a series can still be taken out of those cells, or moved between them, exactly. It
+    holds only sums and the table's own aggregate, lasts as long as synopses do, and serves no
+    query. Its files are its table's states too, under a negative variant.
+    """
+
+    @classmethod
+    def of(cls, cuboid: Cuboid) -> "Breakdown":
+        view = cuboid.first_rollup
+        view = replace(view, steps=(replace(view.base, by=None),))
+        return cls(cuboid.table, ~cuboid.variant, view, cuboid.windows)
+
+    @property
+    def accumulators(self) -> tuple[Accumulator, ...]:
+        return tuple(dict.fromkeys((Sum(), self.view.base.aggregate.accumulator)))
+
+    def files(self, snapshot: Snapshot) -> list[DataFile]:
+        """In time order. They cover all time from the start of the first."""
+        states = snapshot.files_of("states", self.table.name)
+        return [file for file in states if file.variant == self.variant]
 
 
 def of(snapshot: Snapshot, table: Table) -> Iterator[Cuboid]:

@@ -20,11 +20,10 @@ from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.groups import Grouping, Groups, Over
 from streamcube.cube.views.lookback import with_searches
-from streamcube.cube.views.pipeline import Feed, Pipeline
+from streamcube.cube.views.pipeline import Feed, Pipeline, RollupStage, Stage, TransformStage
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, StateRequest
 from streamcube.cube.views.spec import Rollup, ViewSpec
-from streamcube.cube.views.stages import RollupStage, Stage, TransformStage
 from streamcube.cube.views.tasks import map_cells
 from streamcube.cube.views.transforms import Transform
 
