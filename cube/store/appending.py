@@ -13,7 +13,6 @@ from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.merge import overlay
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
-from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
 from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.dirty import dirty_spans
@@ -25,8 +24,9 @@ def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str 
     """The series of `sent` are streams of the measures in `ids`. A replay appends nothing."""
     base, names = change.base, {number: name for name, number in ids.items()}
     sent, replaced = without_repeats(sent[sent.storage_order()], repeats)
-    old = [*_stored_near(change, names, sent), *base.tail.within(sent.span)]
-    _, changed, overwritten = overlay([_of_streams(Readings.concat(old), sent.series)], sent)
+    near = Readings.concat([*_stored_near(change, names, sent), *base.tail.within(sent.span)])
+    places = sent.series.searchsorted(near.series).clip(max=len(sent) - 1)
+    _, changed, overwritten = overlay([near.keeping(sent.series[places] == near.series)], sent)
     if len(changed):
         change.appended = Part(base.version + 1, changed, len(changed) - overwritten)
         _admit(change, ids, names, changed)
@@ -52,10 +52,10 @@ def _stored_near(change: Change, names: Mapping[int, str], sent: Readings) -> li
     firsts, stops = np.minimum.reduceat(sent.time, starts).tolist(), [*starts[1:], len(sent)]
     found, series = [], series_in(sent.series)
     for name, first, start, stop in zip(measures, firsts, starts, stops, strict=True):
-        if (shelf := base.stored("readings", name)) and first < shelf[-1].span.stop:
+        if (stored := base.stored("readings", name)) and first < stored[-1].span.stop:
             times, own = sent.time[start:stop], series[start:stop]
             span = Span(first, int(times.max()) + 1)
-            for file in overlapping(shelf, span):
+            for file in overlapping(stored, span):
                 is_inside = (times >= file.span.start) & (times < file.span.stop)
                 if is_inside.any() and _may_hold(
                     base.folder, file, own[is_inside], times[is_inside]
@@ -79,11 +79,6 @@ def _may_hold(folder: Path, file: DataFile, series: np.ndarray, times: np.ndarra
     held, last = DECODED.value(("ends", file.path, file.segment), ends, lambda both: both.nbytes)
     places = held.searchsorted(series).clip(max=len(held) - 1)
     return bool(((held[places] == series) & (times <= last[places])).any())
-
-
-def _of_streams(readings: Readings, streams: np.ndarray) -> Readings:
-    places = streams.searchsorted(readings.series).clip(max=len(streams) - 1)
-    return readings.keeping(streams[places] == readings.series)
 
 
 def _admit(
@@ -112,11 +107,6 @@ def _admit(
         if has_new or offset > base.measures[name].latest_offset:
             own = slice(head_bounds[place], head_bounds[place + 1])
             change.admit(name, ids, series[own], first_ticks[own], offset)
-        if _is_summarized(base, name, first):
+        if (synopses := base.stored("synopses", name)) and first < synopses[-1].span.stop:
             spans = dirty_spans(grid, ticks[bounds[place] : bounds[place + 1]])
             change.withdraw_blocks(name, spans)
-
-
-def _is_summarized(snapshot: Snapshot, name: str, time: int) -> bool:
-    shelf = snapshot.stored("synopses", name)
-    return bool(shelf) and time < shelf[-1].span.stop

@@ -47,10 +47,8 @@ class Catalog:
             self._connect()
         try:
             with self.reading() as database:
-                ((schema, *_),) = checked_rows(
-                    database, "cube", read_checksums(database).get("cube")
-                )
-            self.schema = _schema_of(schema)
+                (head,) = checked_rows(database, "cube", read_checksums(database).get("cube"))
+            self.schema = _schema_of(head[0])
             """As last read."""
         except BaseException:
             self.close()
@@ -93,28 +91,9 @@ class Catalog:
                 before = read_checksums(database)
                 database.execute("update cube set version = version + 1")
                 (version,) = database.execute("select version from cube").fetchone()
-                for mark, time in change.marks.items():
-                    database.execute(f"update cube set {mark} = ?", (time,))
-                if change.schema is not None:
-                    settings = json.dumps(change.schema.to_json())
-                    database.execute("update cube set schema = ?", (settings,))
                 tail = self._write_tail(database, change, version)
-                records.write_series(database, change, version)
-                records.write_declarations(database, change)
-                records.write_fields(database, change)
-                records.write_lookup(database, change)
-                records.write_measures(database, change)
-                records.write_files(database, change, version)
-                records.write_tables(database, change)
-                records.write_logs(database, change)
+                records.write_change(database, change, version)
                 write_rules(database, change.rules, version)
-                dirty = [  # those that come from the tail keep their own commits
-                    entry._replace(version=version)
-                    if entry.version > change.base.version
-                    else entry
-                    for entry in (*change.dirty, *change.dirty_logs)
-                ]
-                records.write_dirty(database, dirty)
             self._tail = tail
             self._carry_over(change, before, self._tracker.checksums)
 
@@ -145,9 +124,8 @@ class Catalog:
             for table in CHECKED if is_current else CHECKED_IN_EVERY_FORMAT:
                 checked_rows(database, table, checksums.get(table))
             if is_current:
-                read_tail(
-                    database, Tail(), *database.execute("select tail_rows from cube").fetchone()
-                )
+                (rows,) = database.execute("select tail_rows from cube").fetchone()
+                read_tail(database, Tail(), rows)
 
     def retired(self, up_to: int) -> list[str]:
         """The files that were replaced by the commit `up_to`, or an earlier one."""

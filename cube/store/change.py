@@ -45,25 +45,7 @@ class Change:
 
     @property
     def empty(self) -> bool:
-        return not any(
-            [
-                self.added,
-                self.removed,
-                self.dirty,
-                self.series,
-                self.measures,
-                self.tables,
-                self.logs,
-                self.rules,
-                self.marks,
-                self.schema,
-                self.declared,
-                self.fields is not None,
-                self.lookup,
-                self.clears_tail,
-                self.appended,
-            ]
-        )
+        return self == Change(self.base)
 
     def swap(self, old: Iterable[DataFile], new: Iterable[DataFile] = ()) -> None:
         if not (old := set(old)):

@@ -4,7 +4,6 @@ A large chunk is a file. Small ones of many measures share a *pack*, as its numb
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, o
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs, footer_of, read_stored_runs, runs_of
 from streamcube.cube.timeline.spans import ALWAYS, Span
-from streamcube.reduction.arrays import read_only
+from streamcube.reduction.arrays import read_only, run_starts
 
 CHUNK_ROWS = 1 << 20
 
@@ -68,8 +67,12 @@ def _read_segment(folder: Path, file: DataFile, segment: int) -> Readings:
     parts = []
     for group, (first, last) in enumerate(ranges):
         if first <= segment <= last:
-            read = partial(_RowGroup.read, folder / file.path, group)
-            parts.append(DECODED.value(("pack", known, group), read, _RowGroup.size).of(segment))
+            read = partial(_read_row_group, folder / file.path, group)
+            readings, segments = DECODED.value(
+                ("pack", known, group), read, lambda both: len(both[0]) * _BYTES_PER_ROW
+            )
+            ends = segments.searchsorted(np.array([segment, segment + 1], segments.dtype))
+            parts.append(readings[slice(*ends)])
     return Readings.concat(parts)
 
 
@@ -80,23 +83,11 @@ def _segment_ranges(path: Path) -> list[tuple[int, int]]:
         return [(each.min, each.max) for each in ranges]
 
 
-@dataclass(frozen=True)
-class _RowGroup:
-    readings: Readings
-    segments: np.ndarray
-
-    @classmethod
-    def read(cls, path: Path, group: int) -> "_RowGroup":
-        with open_parquet(path) as parquet:
-            table = parquet.read_row_group(group, use_threads=False)
-        return cls(Readings.from_arrow(table), table[SEGMENT].to_numpy())
-
-    def of(self, segment: int) -> Readings:
-        ends = np.array([segment, segment + 1], self.segments.dtype)
-        return self.readings[slice(*self.segments.searchsorted(ends))]
-
-    def size(self) -> int:
-        return len(self.segments) * _BYTES_PER_ROW
+def _read_row_group(path: Path, group: int) -> tuple[Readings, np.ndarray]:
+    """Its readings, and the segment of each."""
+    with open_parquet(path) as parquet:
+        table = parquet.read_row_group(group, use_threads=False)
+    return Readings.from_arrow(table), table[SEGMENT].to_numpy()
 
 
 def write_chunks(
@@ -132,7 +123,7 @@ def _write_pack(chunks: Sequence[Readings], path: Path) -> None:
     with pq.ParquetWriter(
         path,
         table.schema,
-        max_rows_per_page=_ROW_GROUP_ROWS,  # so that zstd can pass over bytes that are all noise
+        max_rows_per_page=_ROW_GROUP_ROWS,  # so that zstd can skip bytes that are all noise
         compression="zstd",
         compression_level=1,
         use_dictionary=["value"] if has_repeats else False,
@@ -156,12 +147,9 @@ def _has_repeats(values: np.ndarray) -> bool:
     distinct = changes = 0
     for start in {0, last // 2, last}:  # series may differ
         sample = values[start : start + _ROW_GROUP_ROWS]
-        distinct, changes = distinct + _changes(np.sort(sample)), changes + _changes(sample)
+        distinct += len(run_starts(np.sort(sample)))
+        changes += len(run_starts(sample))
     return distinct * _LEAST_REPEATS <= changes
-
-
-def _changes(values: np.ndarray) -> int:
-    return 1 + int(np.count_nonzero(values[1:] != values[:-1]))
 
 
 def nearby_edge(schema: Schema, earliest: int, time: int) -> int:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from streamcube.cube.store import chunks
 from streamcube.cube.store.files import DataFile, Workspace
 from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.reduction.arrays import run_starts
 
 _LABELS = ["stream", "item"]
 _LABEL_TYPE = pa.dictionary(pa.int32(), pa.string())
@@ -72,11 +73,7 @@ class Events:
     def distinct_rows(self) -> np.ndarray:
         """The first row of each distinct event, in the order of stream, time and item."""
         order = np.lexsort((self.item, self.time, self.stream))
-        is_first = np.zeros(len(order), dtype=bool)
-        is_first[:1] = True
-        for column in (self.stream, self.time, self.item):
-            is_first[1:] |= np.diff(column[order]) != 0
-        return order[is_first]
+        return order[run_starts(self.stream[order], self.time[order], self.item[order])]
 
 
 def read_events(folder: Path, file: DataFile, span: Span = ALWAYS) -> Events:

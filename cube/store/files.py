@@ -164,6 +164,11 @@ class Workspace:
         """A new name for a file that is removed when the job ends."""
         return self.folder / SCRATCH / f"{self.lease}-{uuid.uuid4().hex[:12]}{suffix}"
 
+    def clear_scratch(self) -> None:
+        for path in (self.folder / SCRATCH).glob("*"):  # a new pattern would be compiled each time
+            if path.name.startswith(self.lease):
+                path.unlink(missing_ok=True)
+
     def write(
         self, kind: Kind, owner: str, span: Span, rows: int, writer: Callable[[Path], object]
     ) -> DataFile:

@@ -68,12 +68,12 @@ def _flush(
     schema: Schema, name: str, number: int, portion: Portion, sent: Readings, workspace: Workspace
 ) -> Rewritten[Readings | None]:
     try:
-        files, changed, _ = rewrite(schema, name, portion, sent, workspace)
+        old, files, _ = rewrite(schema, name, portion, sent, workspace)
     except DamagedFile:
         if portion.shares_old:
             raise
         return Rewritten((), [], replace(sent, series=streams_of(number, sent.series)))
-    return Rewritten(portion.old if len(changed) or portion.shares_old else (), files, None)
+    return Rewritten(old, files, None)
 
 
 def _dirty(base: Snapshot) -> list[Dirty]:

@@ -13,7 +13,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import Rewritten
 from streamcube.cube.store.chunks import nearby_edge, read_chunk, write_chunks
-from streamcube.cube.store.files import DataFile, Segment, Workspace, overlapping
+from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.staging import Run
@@ -110,25 +110,26 @@ def merge(
 ) -> Rewritten[tuple[Changes | None, Replaced]]:
     parts = [run.read(portion.span & arrival.accepted) for run in runs]
     sent, replaced = without_repeats(_in_storage_order(parts, arrival.ids), arrival.repeats)
-    files, changed, overwritten = rewrite(schema, measure, portion, sent, workspace)
+    old, files, (changed, overwritten) = rewrite(schema, measure, portion, sent, workspace)
     changes = None
     if len(changed):
         # Staged runs are in order of time, where most repeats of a time are neighbours.
         times = [p.time[run_starts(p.time)] for p in parts] if changed is sent else [changed.time]
         changes = _describe(schema, changed, np.concatenate(times), arrival.clock)
-    old = portion.old if len(changed) or portion.shares_old else ()
     return Rewritten(old, files, (changes, replaced._replace(stored=overwritten)))
 
 
 def rewrite(
     schema: Schema, measure: str, portion: Portion, sent: Readings, workspace: Workspace
-) -> tuple[list[DataFile | Segment], Readings, int]:
-    """The portion's new chunks, if it needs any; and the rest as from `overlay`."""
+) -> Rewritten[tuple[Readings, int]]:
+    """Give the portion new chunks, if it needs any. What changed is told as by `overlay`."""
     old = [read_chunk(workspace.folder, file, portion.span) for file in portion.old]
     merged, changed, overwritten = overlay(old, sent)
-    parts = _apart_from_settled(merged, changed) if len(changed) or portion.shares_old else []
+    if not len(changed) and not portion.shares_old:
+        return Rewritten((), (), (changed, overwritten))
+    parts = _apart_from_settled(merged, changed)
     files = [file for part in parts for file in write_chunks(workspace, schema, measure, part)]
-    return files, changed, overwritten
+    return Rewritten(portion.old, files, (changed, overwritten))
 
 
 def overlay(old: list[Readings], sent: Readings) -> tuple[Readings, Readings, int]:

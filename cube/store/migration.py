@@ -11,6 +11,7 @@ from streamcube.cube.store.checksums import (
     read_checksums,
 )
 from streamcube.cube.store.layout import FORMAT_VERSION, TABLES_OF_FORMAT_3
+from streamcube.cube.store.records import insert, write_marks
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER
 
@@ -45,9 +46,7 @@ def upgrade(database: sqlite3.Connection, marks: dict[str, int]) -> None:
     for table, columns in TABLES_OF_FORMAT_3.items():
         database.execute(f"drop table if exists {table}")
         database.execute(f"create table {table} ({columns})")
-        if rows := upgraded(table, old.get(table, [])):
-            blanks = ", ".join("?" * len(rows[0]))
-            database.executemany(f"insert into {table} values ({blanks})", rows)
+        insert(database, table, upgraded(table, old.get(table, [])))
     database.execute(
         "update cube set version = version + 1, series_version = version + 1,"
         " newest = min(newest, ?)",
@@ -57,8 +56,7 @@ def upgrade(database: sqlite3.Connection, marks: dict[str, int]) -> None:
         "update logs set newest = min(newest, ?) where name not in (select name from rules)",
         (now(),),
     )
-    for mark, time in marks.items():
-        database.execute(f"update cube set {mark} = ?", (time,))
+    write_marks(database, marks)
     add_checksums(database)
     database.execute(f"pragma user_version = {FORMAT_VERSION}")
 

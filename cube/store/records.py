@@ -3,9 +3,11 @@
 import json
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,57 @@ MOST_RECENT_DIRTY = 4096
 """Spans that are kept apart for a reader with an old lease."""
 
 
+def write_change(database: sqlite3.Connection, change: Change, version: int) -> None:
+    """All of it but its tail and its rules."""
+    write_marks(database, change.marks)
+    if change.schema is not None:
+        database.execute("update cube set schema = ?", (json.dumps(change.schema.to_json()),))
+    _write_series(database, change, version)
+    for (measure, authority), declared in change.declared.items():
+        key = measure, int(authority)
+        database.execute("delete from declarations where measure = ? and authority = ?", key)
+        if declared is not None:
+            row = (*key, declared.kind, declared.unit, declared.rollover)
+            insert(database, "declarations", [row])
+    if change.fields is not None:
+        database.execute("delete from fields")
+        rows = [(name, *(origin or (None, None))) for name, origin in change.fields.items()]
+        insert(database, "fields", rows)
+    if change.lookup is not None:
+        database.execute("delete from lookup")
+        insert(database, "lookup", change.lookup.cells)
+    _replace(database, "measures", change.measures, _measure_row)
+    _write_files(database, change, version)
+    if change.tables:
+        _replace(database, "tables", change.tables, _table_row)
+        database.execute("delete from runs where name not in (select name from tables)")
+    _replace(database, "logs", change.logs, astuple)
+    dirty = [  # those that come from the tail keep their own commits
+        entry._replace(version=version) if entry.version > change.base.version else entry
+        for entry in (*change.dirty, *change.dirty_logs)
+    ]
+    insert(database, "dirty", list(map(_dirty_row, dirty)))
+
+
+def write_marks(database: sqlite3.Connection, marks: dict[str, int]) -> None:
+    for mark, time in marks.items():
+        database.execute(f"update cube set {mark} = ?", (time,))
+
+
+def insert(database: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None:
+    if rows:
+        blanks = ", ".join("?" * len(rows[0]))
+        database.executemany(f"insert into {table} values ({blanks})", rows)
+
+
+def _replace(
+    database: sqlite3.Connection, table: str, changed: dict[str, Any], row_of: Callable[[Any], Row]
+) -> None:
+    """Replace rows by their names. None removes one."""
+    database.executemany(f"delete from {table} where name = ?", [(name,) for name in changed])
+    insert(database, table, [row_of(each) for each in changed.values() if each is not None])
+
+
 def series_of(schema: Schema, rows: list[Row]) -> SeriesTable:
     """A series that is older than an attribute has a shorter list of labels."""
     lists = pa.array(json.loads(f"[{','.join(row[1] for row in rows)}]"), pa.list_(pa.string()))
@@ -37,7 +90,7 @@ def series_of(schema: Schema, rows: list[Row]) -> SeriesTable:
     return SeriesTable(schema, table)
 
 
-def write_series(database: sqlite3.Connection, change: Change, version: int) -> None:
+def _write_series(database: sqlite3.Connection, change: Change, version: int) -> None:
     if change.series is None:
         return
     ids = [*change.relabelled, *range(len(change.base.series), len(change.series))]
@@ -57,28 +110,9 @@ def measures_of(rows: list[Row]) -> Measures:
     )
 
 
-def write_measures(database: sqlite3.Connection, change: Change) -> None:
-    old = [(name,) for name in change.measures if name in change.base.measures]
-    database.executemany("delete from measures where name = ?", old)
-    database.executemany(
-        "insert into measures values (?, ?, ?, ?, ?, ?)",
-        [
-            (
-                m.name,
-                _blob(m.series, "<i4"),
-                _blob(m.joined, "<i8"),
-                m.latest_offset,
-                m.id,
-                m.last_dropped,
-            )
-            for m in change.measures.values()
-            if m is not None
-        ],
-    )
-
-
-def _blob(array: np.ndarray, dtype: str) -> bytes:
-    return array.astype(dtype, copy=False).tobytes()
+def _measure_row(measure: Measure) -> Row:
+    arrays = measure.series.astype("<i4").tobytes(), measure.joined.astype("<i8").tobytes()
+    return measure.name, *arrays, measure.latest_offset, measure.id, measure.last_dropped
 
 
 def declarations_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]:
@@ -88,34 +122,12 @@ def declarations_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]
     }
 
 
-def write_declarations(database: sqlite3.Connection, change: Change) -> None:
-    for (measure, authority), declaration in change.declared.items():
-        key = measure, int(authority)
-        database.execute("delete from declarations where measure = ? and authority = ?", key)
-        if declaration is not None:
-            row = (*key, declaration.kind, declaration.unit, declaration.rollover)
-            database.execute("insert into declarations values (?, ?, ?, ?, ?)", row)
-
-
 def fields_of(rows: list[Row]) -> dict[str, tuple[str, str] | None]:
     return {name: None if field is None else (owner, field) for name, owner, field in rows}
 
 
-def write_fields(database: sqlite3.Connection, change: Change) -> None:
-    if change.fields is not None:
-        database.execute("delete from fields")
-        rows = [(name, *(origin or (None, None))) for name, origin in change.fields.items()]
-        database.executemany("insert into fields values (?, ?, ?)", rows)
-
-
 def lookup_of(rows: list[Row]) -> LookUp:
     return LookUp(tuple(map(Cell._make, rows)))
-
-
-def write_lookup(database: sqlite3.Connection, change: Change) -> None:
-    if change.lookup is not None:
-        database.execute("delete from lookup")
-        database.executemany("insert into lookup values (?, ?, ?, ?)", change.lookup.cells)
 
 
 def files_of(rows: list[Row]) -> Files:
@@ -128,7 +140,7 @@ def _file_of(row: Row) -> DataFile:
     return DataFile(kind, owner, path, Span(start, stop), *rest)
 
 
-def write_files(database: sqlite3.Connection, change: Change, version: int) -> None:
+def _write_files(database: sqlite3.Connection, change: Change, version: int) -> None:
     database.executemany(
         "delete from files where path = ? and owner = ? and start = ?",
         [file.key for file in change.removed],
@@ -161,26 +173,9 @@ def tables_of(rows: list[Row]) -> dict[str, Table]:
     }
 
 
-def write_tables(database: sqlite3.Connection, change: Change) -> None:
-    if not change.tables:
-        return
-    database.executemany("delete from tables where name = ?", [(name,) for name in change.tables])
-    database.executemany(
-        "insert into tables values (?, ?, ?, ?, ?, ?, ?)",
-        [
-            (
-                table.name,
-                json.dumps(table.spec),
-                table.version,
-                *table.extent,
-                table.schedule and json.dumps(vars(table.schedule)),
-                table.naming,
-            )
-            for table in change.tables.values()
-            if table is not None
-        ],
-    )
-    database.execute("delete from runs where name not in (select name from tables)")
+def _table_row(table: Table) -> Row:
+    schedule = table.schedule and json.dumps(vars(table.schedule))
+    return table.name, json.dumps(table.spec), table.version, *table.extent, schedule, table.naming
 
 
 def logs_of(rows: list[Row]) -> dict[str, Log]:
@@ -191,14 +186,6 @@ def _by_name(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row[0].lower())
 
 
-def write_logs(database: sqlite3.Connection, change: Change) -> None:
-    database.executemany("delete from logs where name = ?", [(name,) for name in change.logs])
-    database.executemany(
-        "insert into logs values (?, ?)",
-        [(log.name, log.newest) for log in change.logs.values() if log is not None],
-    )
-
-
 def dirty_of(rows: list[Row]) -> tuple[Dirty, ...]:
     return tuple(
         Dirty(version, measure, Span(start, stop), *map(bool, flags))
@@ -206,11 +193,8 @@ def dirty_of(rows: list[Row]) -> tuple[Dirty, ...]:
     )
 
 
-def write_dirty(database: sqlite3.Connection, entries: list[Dirty]) -> None:
-    database.executemany(
-        "insert into dirty values (?, ?, ?, ?, ?, ?)",
-        [(d.version, d.measure, *d.span, d.shape_only, d.of_log) for d in entries],
-    )
+def _dirty_row(entry: Dirty) -> Row:
+    return entry.version, entry.measure, *entry.span, entry.shape_only, entry.of_log
 
 
 def replace_dirty(database: sqlite3.Connection, old: set[Dirty], new: set[Dirty]) -> None:
@@ -219,7 +203,7 @@ def replace_dirty(database: sqlite3.Connection, old: set[Dirty], new: set[Dirty]
         entries = zip(rows, dirty_of([row[1:] for row in rows]), strict=True)
         places = [row[:1] for row, entry in entries if entry in gone]
         database.executemany("delete from dirty where rowid = ?", places)
-    write_dirty(database, sorted(new - old))
+    insert(database, "dirty", list(map(_dirty_row, sorted(new - old))))
 
 
 def condensed(entries: Sequence[Dirty], tables: set[int], oldest_read: int) -> set[Dirty]:

@@ -80,7 +80,7 @@ class Rounder:
         exponents, codes, missed = self._coded(bits)
         steps = np.diff(codes, prepend=0)
         steps[starts] = codes[starts]
-        drifts = self._total(np.abs(steps)) < self._total(np.abs(codes))
+        drifts = np.add.reduceat(np.abs(steps), starts) < np.add.reduceat(np.abs(codes), starts)
         codes = np.where(drifts.repeat(lengths), steps, codes)
         return {
             "centres": self._centres,
@@ -97,10 +97,7 @@ class Rounder:
         return exponents, codes, _rebuilt(self._centres, exponents, codes, lengths) - self._values
 
     def _largest(self, values: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(np.abs(values), self._starts) if len(values) else values
-
-    def _total(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts) if len(values) else values
+        return np.maximum.reduceat(np.abs(values), self._starts)
 
 
 def table_of(row: dict[str, np.ndarray], counts: np.ndarray) -> TickTable:
@@ -128,8 +125,6 @@ def rounded_up(bounds: np.ndarray, bits: int) -> np.ndarray:
 
 def _nearest_the_mean(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """A centre that is one of the values keeps constants and whole numbers exact."""
-    if not len(values):
-        return values
     means = np.add.reduceat(values / lengths.repeat(lengths), starts)
     distances = np.abs(values / 2 - means.repeat(lengths) / 2)
     nearest = np.flatnonzero(~(distances > np.minimum.reduceat(distances, starts).repeat(lengths)))

@@ -107,9 +107,7 @@ def scratch_space(workspace: Workspace) -> Iterator[Workspace]:
     try:
         yield own
     finally:
-        for path in (own.folder / SCRATCH).iterdir():
-            if path.name.startswith(own.lease):
-                path.unlink(missing_ok=True)
+        own.clear_scratch()
 
 
 class ScratchFile:

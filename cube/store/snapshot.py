@@ -171,6 +171,8 @@ class Snapshot:
     """What each authority has declared of each measure."""
     is_trusting: bool = False
     lookup: LookUp = field(default_factory=LookUp)
+    _extents: dict[str, Span] = field(default_factory=dict, init=False)
+    _with_tail: dict[str, list[DataFile]] = field(default_factory=dict, init=False)
 
     def settled(self) -> "Snapshot":
         """As schedules and rules see it: cells that ended by the watermark, and events up to it."""
@@ -308,11 +310,3 @@ class Snapshot:
         for dirty in self.dirty:
             entries[dirty.measure].append(dirty)
         return entries
-
-    @cached_property
-    def _extents(self) -> dict[str, Span]:
-        return {}
-
-    @cached_property
-    def _with_tail(self) -> dict[str, list[DataFile]]:
-        return {}

@@ -108,7 +108,7 @@ class Store:
             workspace = Workspace(self.folder, lease.name if lease else "")
             if lease:
                 cleanup.callback(lease.release)
-                cleanup.callback(self._clear_scratch, lease.name)
+                cleanup.callback(workspace.clear_scratch)
             try:
                 yield Session(self.snapshot(), workspace, executor)
             except DamagedFile as error:
@@ -261,11 +261,6 @@ class Store:
         known = self.catalog.known_paths()
         for path in present:
             if lease_of(path) not in live and f"{path.parent.name}/{path.name}" not in known:
-                path.unlink(missing_ok=True)
-
-    def _clear_scratch(self, lease: str) -> None:
-        for path in (self.folder / SCRATCH).glob("*"):  # a new pattern would be compiled each time
-            if lease_of(path) == lease:
                 path.unlink(missing_ok=True)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, compress
+from pathlib import Path
 
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
@@ -59,11 +60,11 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
     leaves = cache(partial(Leaves.of, snapshot))
     jobs: list[Job[None]] = []
     for stretch in (stretch for stretch in stretches if stretch not in left_out):
-        build: Callable[..., Rewritten[None]] = _whole_trees
-        if is_limited:
-            build = partial(_to_last if stretch.span.start < horizon else _to_fit, room[stretch])
-        job = partial(build, schema, leaves(stretch.measure), stretch, k)
+        arguments = schema, leaves(stretch.measure), stretch, k
         is_needed = stretch.span.start < horizon
+        job = partial(_whole_trees, *arguments)
+        if is_limited:
+            job = partial(_to_last if is_needed else _to_fit, room[stretch], *arguments)
         jobs.append((job if is_needed else partial(_if_sound, job), stretch.rows))
     run_bundled(change, session, jobs, "Building difference trees")
     change.swap([], [_none_kept(stretch.measure, stretch.span) for stretch in left_out])
@@ -209,7 +210,7 @@ def _within(
             readings, widest = readings + ticks.readings, max(widest, len(ticks.series))
         data = synopses.serialized(synopses.as_table(rows, schema.baseline))
         if len(data) <= room:
-            write = partial(synopses.write_bytes, data)
+            write = partial(Path.write_bytes, data=data)
             file = workspace.write("synopses", stretch.measure, stretch.span, readings, write)
             form = Form.OFFSETS if offsets_only else Form.TREES
             return replace(file, variant=int(form), accuracy=most if most < widest - 1 else None)

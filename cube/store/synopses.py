@@ -100,10 +100,9 @@ def ticks_in(folder: Path, file: DataFile, span: Span) -> np.ndarray:
 
 def read_shapes(folder: Path, file: DataFile) -> Iterator[tuple[np.ndarray, ...]]:
     """Each row's times, series and counts."""
-    for row in (
-        _rows(_current_rows(folder, file, [*_SHARED_COLUMNS, "present"])) if file.path else ()
-    ):
-        yield row["times"], row["series"], _decode_counts(row)
+    if file.path:
+        for row in _rows(_current_rows(folder, file, [*_SHARED_COLUMNS, "present"])):
+            yield row["times"], row["series"], _decode_counts(row)
 
 
 def with_other_leaves(folder: Path, file: DataFile, span: Span, to: np.ndarray) -> pa.Table:
@@ -209,10 +208,6 @@ def serialized(table: pa.Table) -> pa.Buffer:
     return sink.getvalue()
 
 
-def write_bytes(data: pa.Buffer, path: Path) -> None:
-    path.write_bytes(data)
-
-
 def _round_and_write(contents: Sequence[tuple[list[Ticks], float]], path: Path) -> None:
     """As finely as the room allows. Footers do not count, since files are joined."""
     _, table_at = _rounder_of([own for own, _ in contents])
@@ -227,7 +222,7 @@ def _round_and_write(contents: Sequence[tuple[list[Ticks], float]], path: Path) 
     if least > room:  # readings that hardly vary take no room to speak of
         room = least * 1.125
     finer = range(rounding.LEAST_BITS + 1, rounding.MOST_BITS + 1)
-    write_bytes(at(rounding.LEAST_BITS + bisect(finer, room, key=lambda b: len(at(b)))), path)
+    path.write_bytes(at(rounding.LEAST_BITS + bisect(finer, room, key=lambda b: len(at(b)))))
 
 
 def _write_as_they_are(contents: Sequence[list[Ticks]], path: Path) -> None:

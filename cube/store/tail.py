@@ -120,10 +120,9 @@ def _in_memory(name: str, readings: Readings) -> DataFile:
 def write_part(database: sqlite3.Connection, part: Part) -> Part:
     readings = part.readings
     columns = [np.diff(readings.series, prepend=0), np.diff(readings.time, prepend=0)]
-    columns += [
-        readings.value.view(np.int64),
-        *([] if readings.nanos is None else [readings.nanos]),
-    ]
+    columns.append(readings.value.view(np.int64))
+    if readings.nanos is not None:
+        columns.append(readings.nanos)
     data = pa.compress(np.array(columns, "<i8"), "zstd", asbytes=True)
     head = (part.version, len(readings), len(columns), part.added)
     database.execute("insert into tail values (?, ?, ?, ?, ?, ?)", (*head, _hash(head, data), data))
