@@ -16,7 +16,7 @@ from streamcube.cube.views.aggregates import Accumulator, Aggregate, SlottedValu
 from streamcube.cube.views.aggregates.basic import First, Last
 from streamcube.cube.views.cells import Axis, CellContext, Cells, Errors, padded
 from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
-from streamcube.cube.views.states import Slots, States, of_grid
+from streamcube.cube.views.states import States, gather, of_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +64,11 @@ class Aggregation:
     def states(
         self, values: Readings, accumulators: Iterable[Accumulator], errors: Errors = None
     ) -> States:
-        slots = Slots(self.windows, values.time, self.group_of[values.series])
-        slotted = SlottedValues(values, errors, self.position, slots.of_rows, slots.size)
-        return slots.states({each: each.from_values(slotted) for each in accumulators})
+        def fill(slots: np.ndarray, size: int) -> dict[Accumulator, np.ndarray]:
+            slotted = SlottedValues(values, errors, self.position, slots, size)
+            return {each: each.from_values(slotted) for each in accumulators}
+
+        return gather(self.windows, values.time, self.group_of[values.series], fill)
 
     def suits_runs(self, span: Span, rows: int) -> bool:
         """Whether a state for each group and pane of a span takes about the room of its rows."""

@@ -1,11 +1,11 @@
 """The top coefficients of the plain difference tree, as rows that name their regions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from streamcube.cube.store.snapshot import Measure, Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.trees import MOST_DENSE_CELLS, Leaves, Synopsis, tree_of
+from streamcube.cube.tasks import batches
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, union
 from streamcube.cube.views import tasks
@@ -60,23 +61,36 @@ def _plan(spec: CoefficientsSpec, session: Session) -> Plan:
     return _OfCells(session, spec)
 
 
-@dataclass(frozen=True)
-class _CoefficientRows:
-    """Makes a result's rows of synopses."""
+class _CoefficientRows(Generic[T]):
+    """Makes a result's rows of synopses, and hands them to a sink."""
 
-    columns: pa.Schema
-    names: pa.Array
-    """The name of every series' ancestor at each level: level 0 for all, then level 1, ..."""
-    selected: np.ndarray
+    def __init__(
+        self,
+        columns: pa.Schema,
+        levels: pa.Table,
+        selected: np.ndarray,
+        sink: Callable[[pa.Table, Span], T],
+    ) -> None:
+        self.columns, self.selected, self._sink = columns, selected, sink
+        self._depth = levels.num_columns
+        names = [names_of(levels.select(range(depth + 1))) for depth in range(self._depth)]
+        self.names = pa.concat_arrays(names)
+        """The name of every series' ancestor at each level: level 0 for all, then level 1, ..."""
 
-    @classmethod
-    def of(cls, columns: pa.Schema, levels: pa.Table, selected: np.ndarray) -> "_CoefficientRows":
-        names = [names_of(levels.select(range(depth + 1))) for depth in range(levels.num_columns)]
-        return cls(columns, pa.concat_arrays(names), selected)
+    def of_source(self, folder: Path, selection: Selection, measure: str, source: StateSource) -> T:
+        assert isinstance(source, FromTrees)
+        synopses = source.synopses(folder, selection, baseline=False)
+        return self._deliver(measure, synopses, source.k, source.span)
 
-    def table(self, measure: str, synopses: Iterator[Synopsis], k: int, span: Span) -> pa.Table:
+    def of_cells(
+        self, grid: Grid, leaves: dict[str, Leaves], k: int, measure: str, cells: Cells, span: Span
+    ) -> T:
+        synopses = _trees_over(cells, grid, leaves[measure], k) if len(cells) else ()
+        return self._deliver(measure, synopses, k, span)
+
+    def _deliver(self, measure: str, synopses: Iterable[Synopsis], k: int, span: Span) -> T:
         tables = [self._rows(measure, synopsis, k, span) for synopsis in synopses]
-        return pa.concat_tables([self.columns.empty_table(), *tables])
+        return self._sink(pa.concat_tables([self.columns.empty_table(), *tables]), span)
 
     def _rows(self, measure: str, synopsis: Synopsis, k: int, span: Span) -> pa.Table:
         tree, top = tree_of(synopsis.forks), synopsis.top.truncated(k)
@@ -99,10 +113,6 @@ class _CoefficientRows:
             pa.nulls(len(tick), pa.float64()) if is_deleted.any() else top.mean[tick],
         ]
         return pa.table(columns, schema=self.columns)
-
-    @property
-    def _depth(self) -> int:
-        return len(self.names) // len(self.selected)
 
     def _is_as_labelled(self, synopsis: Synopsis) -> bool:
         """Whether a tree follows today's labels. An expired one keeps its shape on relabelling."""
@@ -170,16 +180,15 @@ class _OfReadings(_CoefficientsPlan):
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
         snapshot, selection = self.session.snapshot, self.spec.view.selection
-        maker = _CoefficientRows.of(
-            self.columns, snapshot.series.path, selection.labelled_in(snapshot)
-        )
+        selected = selection.labelled_in(snapshot)
+        maker = _CoefficientRows(self.columns, snapshot.series.path, selected, sink)
         pieces = [
             (measure, piece)
             for measure in selection.measures_in(snapshot)
             for source in self._sources(measure, spans)
             for piece in source.split()
         ]
-        work = [partial(_of_source, sink, maker, snapshot.folder, selection, *p) for p in pieces]
+        work = [partial(maker.of_source, snapshot.folder, selection, *p) for p in pieces]
         return self.session.executor.run(work, "Reading trees", work=sum(p.rows for _, p in pieces))
 
     def collect(self) -> pa.Table:
@@ -226,33 +235,19 @@ class _OfCells(_CoefficientsPlan):
             name: _leaves(self.session.snapshot.measures[name], groups, members, ranks)
             for name, members in pipeline.members.items()
         }
-        maker = _CoefficientRows.of(self.columns, levels, np.ones(len(groups), dtype=bool))
+        maker = _CoefficientRows(self.columns, levels, np.ones(len(groups), dtype=bool), sink)
         k = self.spec.k or len(groups)
-        use = partial(_of_cells, sink, maker, pipeline.axis.grid, leaves, k)
+        use = partial(maker.of_cells, pipeline.axis.grid, leaves, k)
         return tasks.map_cells(self.session, pipeline, spans, use)
 
     def collect(self) -> pa.Table:
         (pipeline,) = self.view.pipelines
-        self._check_fits(
-            sum(cut.cells for cut in tasks.cut(pipeline, [ALWAYS])), len(pipeline.groups)
-        )
+        cells = sum(cut.cells for cut in tasks.cut(pipeline, [ALWAYS]))
+        self._check_fits(cells, len(pipeline.groups))
         return super().collect()
 
     def explain(self) -> str:
         return f"Top {self.spec.k} coefficients of a tree over {self.view.explain()}"
-
-
-def _of_source(
-    sink: Callable[[pa.Table, Span], T],
-    maker: _CoefficientRows,
-    folder: Path,
-    selection: Selection,
-    measure: str,
-    source: StateSource,
-) -> T:
-    assert isinstance(source, FromTrees)
-    synopses = source.synopses(folder, selection, baseline=False)
-    return sink(maker.table(measure, synopses, source.k, source.span), source.span)
 
 
 def _leaves(measure: Measure, groups: Groups, members: np.ndarray, ranks: np.ndarray) -> Leaves:
@@ -263,34 +258,18 @@ def _leaves(measure: Measure, groups: Groups, members: np.ndarray, ranks: np.nda
     return Leaves(members[order], forks, joined[order])
 
 
-def _of_cells(
-    sink: Callable[[pa.Table, Span], T],
-    maker: _CoefficientRows,
-    grid: Grid,
-    leaves: dict[str, Leaves],
-    k: int,
-    measure: str,
-    cells: Cells,
-    span: Span,
-) -> T:
-    def synopses() -> Iterator[Synopsis]:
-        own, indices = leaves[measure], np.unique(cells.index)
-        by_number = np.argsort(own.series)
-        height = max(1, MOST_DENSE_CELLS // len(own.series))
-        for index in (indices[start : start + height] for start in range(0, len(indices), height)):
-            part, times = cells.within(range(index[0], index[-1] + 1)), grid.start(index)
-            values = np.full((1, len(index), len(own.series)), np.nan)
-            leaf = by_number[own.series.searchsorted(part.group, sorter=by_number)]
-            part.scatter(values, np.searchsorted(index, part.index), leaf)
-            is_leaf = (own.joined <= times[:, None]) | np.isfinite(values[0])
-            changes = np.flatnonzero((is_leaf[1:] != is_leaf[:-1]).any(axis=1)) + 1
-            for start, stop in pairwise([0, *changes, len(index)]):
-                if (kept := is_leaf[start]).any():
-                    forks, block = (
-                        keep_leaves(own.forks, kept),
-                        values[0, start:stop].compress(kept, 1),
-                    )
-                    top, series = top_coefficients(tree_of(forks), block, k), own.series[kept]
-                    yield Synopsis(times[start:stop], series, forks, np.isfinite(block), None, top)
-
-    return sink(maker.table(measure, synopses() if len(cells) else iter(()), k, span), span)
+def _trees_over(cells: Cells, grid: Grid, leaves: Leaves, k: int) -> Iterator[Synopsis]:
+    by_number, width = np.argsort(leaves.series), len(leaves.series)
+    for index in batches(np.unique(cells.index), MOST_DENSE_CELLS // width):
+        part, times = cells.within(range(index[0], index[-1] + 1)), grid.start(index)
+        values = np.full((1, len(index), width), np.nan)
+        leaf = by_number[leaves.series.searchsorted(part.group, sorter=by_number)]
+        part.scatter(values, np.searchsorted(index, part.index), leaf)
+        is_leaf = (leaves.joined <= times[:, None]) | np.isfinite(values[0])
+        changes = np.flatnonzero((is_leaf[1:] != is_leaf[:-1]).any(axis=1)) + 1
+        for start, stop in pairwise([0, *changes, len(index)]):
+            if (kept := is_leaf[start]).any():
+                forks, series = keep_leaves(leaves.forks, kept), leaves.series[kept]
+                block = values[0, start:stop].compress(kept, 1)
+                top = top_coefficients(tree_of(forks), block, k)
+                yield Synopsis(times[start:stop], series, forks, np.isfinite(block), None, top)

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -32,23 +32,6 @@ class _LocalReference:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _LocalReference, ()
-
-
-@dataclass(frozen=True)
-class _LazyBlock:
-    """Computes (layers, times, series, variants) of one measure."""
-
-    feeds: list[tuple[Feed, Grid]]
-    times: np.ndarray
-    shape: tuple[int, int, int, int]
-    lease: _LocalReference
-
-    def __call__(self) -> np.ndarray:
-        dense = np.full(self.shape, np.nan)
-        if len(self.times):
-            for place, (feed, grid) in enumerate(self.feeds):
-                _scatter(dense[..., place], self.times, grid, feed.cells(_span_of(self.times)))
-        return dense
 
 
 def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.Dataset":
@@ -86,11 +69,8 @@ def to_dataset(plan: ViewPlan, chunks: Any = None, lease: object = None) -> "xr.
     if chunks is None:
         arrays = _computed(plan, times, shape)
     else:
-        chunks = checked_chunks(chunks, sizes)
-        arrays = {
-            m: _lazy(plan, m, times, shape, chunks["time"], _LocalReference(lease))
-            for m in measures
-        }
+        chunks, held = checked_chunks(chunks, sizes), _LocalReference(lease)
+        arrays = {m: _lazy(plan, m, times, shape, chunks["time"], held) for m in measures}
     units = {measure: {"units": unit} for measure, unit in view.units(snapshot).items()}
     variables: dict[str, Any] = {}
     for measure in measures:
@@ -150,12 +130,20 @@ def _lazy(
         own = times[start:stop]
         pipelines = plan.pipelines if len(own) else []
         feeds = [(p.feeds[measure].within(_span_of(own)), p.axis.grid) for p in pipelines]
-        graph[name, 0, place, 0, 0] = (
-            _LazyBlock(feeds, own, (layers, len(own), width, variants), lease),
-        )
-    return da.Array(
-        graph, name, ((layers,), lengths, (width,), (variants,)), meta=np.empty((0,) * 4)
-    )
+        block = partial(_block, feeds, own, (layers, len(own), width, variants), lease)
+        graph[name, 0, place, 0, 0] = (block,)
+    chunks = (layers,), lengths, (width,), (variants,)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * 4))
+
+
+def _block(
+    feeds: list[tuple[Feed, Grid]], times: np.ndarray, shape: tuple[int, ...], lease: object
+) -> np.ndarray:
+    """Compute (layers, times, series, variants) of one measure. The `lease` is only held."""
+    dense = np.full(shape, np.nan)
+    for place, (feed, grid) in enumerate(feeds):
+        _scatter(dense[..., place], times, grid, feed.cells(_span_of(times)))
+    return dense
 
 
 def _scatter(dense: np.ndarray, times: np.ndarray, grid: Grid, cells: Cells) -> None:

@@ -1,7 +1,9 @@
 """Binds a view of one window and accuracy to a snapshot."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,17 +17,15 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.tags import TAGS, TagIndex
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite
 from streamcube.cube.timeline.windows import Windows
-from streamcube.cube.views.aggregates import Aggregate
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.cells import Axis, Cells
-from streamcube.cube.views.groups import Grouping, Groups, Over
+from streamcube.cube.views.groups import Groups, Over
 from streamcube.cube.views.lookback import with_searches
 from streamcube.cube.views.pipeline import Feed, Pipeline, RollupStage, Stage, TransformStage
 from streamcube.cube.views.routing import routes, stored_accuracy
 from streamcube.cube.views.sources import Expired, FromReadings, StateRequest
-from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.cube.views.spec import Rollup, Step, ViewSpec
 from streamcube.cube.views.tasks import map_cells
-from streamcube.cube.views.transforms import Transform
 
 _MOST_OUTLINE_BYTES = 8 << 20
 _BYTES_PER_SERIES, _BYTES_PER_MEMBER, _BYTES_PER_FILE = 104, 24, 16
@@ -36,10 +36,10 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
     """Plan a view without a pass over its data. It must not run if the view `needs_probing`."""
     # Plans that look for damage, or into expired blocks, depend on which files are intact just now.
     if not snapshot.is_trusting or is_finite(snapshot.expired_before):
-        return _Builder(snapshot, view, None).build()
+        return _build(snapshot, view, None)
     recent = _OUTLINES.setdefault(snapshot, Cache(_MOST_OUTLINE_BYTES))
     size_of = partial(_outline_bytes, snapshot)
-    return recent.value(view, lambda: _Builder(snapshot, view, None).build(), size_of)
+    return recent.value(view, lambda: _build(snapshot, view, None), size_of)
 
 
 def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
@@ -69,7 +69,7 @@ def bind(session: Session, view: ViewSpec, spans: list[Span] | None = None) -> P
     """Plan a view to run it, with the passes over the data that `compact` and `max_error` need."""
     if view.max_error is not None:
         return _cheapest_within_error(session, view, spans or [ALWAYS])
-    return _Builder(session.snapshot, view, session).build()
+    return _build(session.snapshot, view, session)
 
 
 def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) -> Pipeline:
@@ -78,7 +78,7 @@ def _cheapest_within_error(session: Session, view: ViewSpec, spans: list[Span]) 
     assert limit is not None
 
     def at(k: int | None) -> Pipeline:
-        return _Builder(snapshot, replace(view, accuracy=k), session).build()
+        return _build(snapshot, replace(view, accuracy=k), session)
 
     def error_of(pipeline: Pipeline) -> float:
         return max(map_cells(session, pipeline, spans, _largest_error, share=0.1), default=0.0)
@@ -125,88 +125,70 @@ def _is_mostly_in_cuboids(snapshot: Snapshot, exact: Pipeline) -> bool:
     return read * 10 <= selected
 
 
-class _Builder:
-    """Follows the steps, keeping track of the groups and the axis that each leaves."""
+def _build(snapshot: Snapshot, view: ViewSpec, session: Session | None) -> Pipeline:
+    """Follow the steps, keeping track of the groups and the axis that each leaves."""
+    assert not isinstance(view.accuracy, tuple), "listed accuracies are planned one by one"
+    accuracy, approximate = view.accuracy, view.accuracy is not None
+    series, chosen = snapshot.series, view.selection.series_in(snapshot)
+    windows = view.base.windows(snapshot.schema.ticks)
+    groups, axis = Groups.of(series, chosen, view.base.first_by), Axis(windows.grid)
+    first = Aggregation(
+        windows, view.base.aggregate, groups.of_series, series.position, approximate
+    )
+    request = StateRequest(
+        snapshot.folder, snapshot.schema, view.selection, first, first.accumulators
+    )
+    sources = routes(snapshot, view, groups)
+    stages: list[Stage] = []
+    inputs = [groups]  # the groups that each step is given
 
-    def __init__(self, snapshot: Snapshot, view: ViewSpec, session: Session | None) -> None:
-        assert not isinstance(view.accuracy, tuple), "listed accuracies are planned one by one"
-        self._snapshot, self._view, self._session = snapshot, view, session
-        self._accuracy = view.accuracy
-        self._chosen = view.selection.series_in(snapshot)
-        windows = view.base.windows(snapshot.schema.ticks)
-        self._groups = self._grouped(view.base.first_by)
-        self._axis = Axis(windows.grid)
-        self._stages: list[Stage] = []
-        self._inputs = [self._groups]  # the groups that each step is given
-        aggregation = Aggregation(
-            windows,
-            view.base.aggregate,
-            self._groups.of_series,
-            snapshot.series.position,
-            view.accuracy is not None,
-        )
-        request = StateRequest(
-            snapshot.folder, snapshot.schema, view.selection, aggregation, aggregation.accumulators
-        )
-        self._feeds = {}
-        for measure, sources in routes(snapshot, view, self._groups).items():
-            extent = snapshot.extent(measure) & view.selection.span
-            self._feeds[measure] = Feed(request, sources, (), extent, snapshot.until)
+    def so_far() -> Pipeline:
+        feeds = {}
+        for name, own in sources.items():
+            extent = snapshot.extent(name) & view.selection.span
+            feeds[name] = Feed(request, own, tuple(stages), extent, snapshot.until)
+        if first.aggregate.needs_previous or any(stage.needs_previous for stage in stages):
+            feeds = with_searches(snapshot, view, feeds, inputs)
+        members = {name: groups.having(snapshot.measures[name].series) for name in feeds}
+        return Pipeline(feeds, groups, axis, members, accuracy)
 
-    def build(self) -> Pipeline:
-        self._combine_across(self._view.base)
-        for step in self._view.steps[1:]:
-            if isinstance(step, Rollup):
-                self._reaggregate(step.windows(self._axis.grid), step.aggregate, step.first_by)
-                self._combine_across(step)
-            else:
-                self._transform(step)
-        return self._so_far()
-
-    def _so_far(self) -> Pipeline:
-        feeds = {
-            name: replace(feed, stages=tuple(self._stages)) for name, feed in self._feeds.items()
-        }
-        if self._view.base.aggregate.needs_previous or any(s.needs_previous for s in self._stages):
-            feeds = with_searches(self._snapshot, self._view, feeds, self._inputs)
-        members = {
-            name: self._groups.having(self._snapshot.measures[name].series) for name in feeds
-        }
-        return Pipeline(feeds, self._groups, self._axis, members, self._accuracy)
-
-    def _add(self, stage: Stage) -> None:
-        self._stages.append(stage)
-        self._inputs.append(self._groups)
-
-    def _grouped(self, by: Grouping) -> Groups:
-        return Groups.of(self._snapshot.series, self._chosen, by)
-
-    def _combine_across(self, rollup: Rollup) -> None:
-        if across := rollup.then_across:
-            grid = self._axis.grid
-            self._reaggregate(Windows(grid, grid.step), across, rollup.by)
-
-    def _reaggregate(self, windows: Windows, aggregate: Aggregate, by: Grouping) -> None:
-        groups = self._groups if by is None else self._grouped(by)
-        if not groups.are_unions_of(self._groups, chosen := np.flatnonzero(self._chosen)):
-            raise StreamCubeError(
-                f"Cannot group by {groups.labels.column_names} after the view was grouped by "
-                f"{self._groups.labels.column_names} and then transformed. "
-                "Drill down before that step."
+    for step in islice(_single_steps(view), 1, None):
+        inputs.append(groups)
+        if isinstance(step, Rollup):
+            windows = step.windows(axis.grid)
+            groups = groups if step.by is None else Groups.of(series, chosen, step.by)
+            group_of = _regrouping(inputs[-1], groups, np.flatnonzero(chosen))
+            position = np.arange(len(group_of))
+            stages.append(
+                RollupStage(windows, step.aggregate, group_of, position, approximate, axis)
             )
-        group_of = groups.from_finer(self._groups, chosen)
-        position, approximate = np.arange(len(group_of)), self._view.accuracy is not None
-        self._add(RollupStage(windows, aggregate, group_of, position, approximate, self._axis))
-        self._groups = groups
-        if windows != Windows(self._axis.grid, self._axis.grid.step):
-            self._axis = Axis(windows.grid)
+            if windows != Windows(axis.grid, axis.grid.step):
+                axis = Axis(windows.grid)
+        else:
+            stages.append(TransformStage(axis, step))
+            if step.skips_empty_times and session is not None:
+                found = map_cells(session, so_far(), [ALWAYS], occupied_indices, share=0.3)
+                axis = Axis(axis.grid, np.unique(np.concatenate([np.empty(0, np.int64), *found])))
+    return so_far()
 
-    def _transform(self, transform: Transform) -> None:
-        self._add(TransformStage(self._axis, transform))
-        if transform.skips_empty_times and self._session is not None:
-            found = map_cells(self._session, self._so_far(), [ALWAYS], occupied_indices, share=0.3)
-            kept = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
-            self._axis = Axis(self._axis.grid, kept)
+
+def _single_steps(view: ViewSpec) -> Iterator[Step]:
+    """A roll-up that combines series afterwards is two: one along time, and one across."""
+    for step in view.steps:
+        if isinstance(step, Rollup) and (across := step.then_across):
+            yield replace(step, by=None)
+            yield Rollup(by=step.by, agg=across.name)
+        else:
+            yield step
+
+
+def _regrouping(finer: Groups, groups: Groups, series: np.ndarray) -> np.ndarray:
+    if not groups.are_unions_of(finer, series):
+        raise StreamCubeError(
+            f"Cannot group by {groups.labels.column_names} after the view was grouped by "
+            f"{finer.labels.column_names} and then transformed. Drill down before that step."
+        )
+    return groups.from_finer(finer, series)
 
 
 def occupied_indices(measure: str, cells: Cells, span: Span) -> np.ndarray:

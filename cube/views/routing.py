@@ -1,6 +1,6 @@
 """Chooses the cheapest valid source for each stretch of a view (CHAOS, section 3.7)."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def _route(
     sources: list[StateSource] = []
     damaged: list[DataFile] = []
     for cuboid, whole in candidates:
-        damaged += (own := snapshot.damaged(_used(whole.files, left)))
+        damaged += (own := snapshot.damaged(overlapping(whole.files, hull(left))))
         intact = subtract(left, (file.span for file in own))
         valid = cuboid.valid_within(snapshot, view, measure, intact)
         sources += [whole.within(span) for span in valid]
@@ -118,7 +118,7 @@ def trees(
         if not selection.filters_values and (file.accuracy is None or file.accuracy >= k)
         if not (plain and file.variant == Form.OFFSETS)
     )
-    if own := snapshot.damaged(_used(stored, spans)):
+    if own := snapshot.damaged(overlapping(stored, hull(spans))):
         stored, damaged = tuple(file for file in stored if file not in own), [*damaged, *own]
     covered = [part for run in union(file.span for file in stored) for part in clip(spans, run)]
     sources = [FromSynopses(span, tuple(overlapping(stored, span)), k) for span in covered]
@@ -210,11 +210,6 @@ def _may_have_ticks(snapshot: Snapshot, file: DataFile, span: Span) -> bool:
         return has_ticks_in(snapshot.folder, file, span)
     except DamagedFile:
         return True
-
-
-def _used(files: Iterable[DataFile], spans: list[Span]) -> Iterator[DataFile]:
-    bounds = hull(spans)
-    return (file for file in files if file.span.overlaps(bounds))
 
 
 def _expiry_message(snapshot: Snapshot, measure: str, span: Span) -> str:

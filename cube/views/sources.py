@@ -29,7 +29,7 @@ from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.approximation import SynopsisBlock
 from streamcube.cube.views.selection import Selection
-from streamcube.cube.views.states import States, regroup
+from streamcube.cube.views.states import States, gather
 from streamcube.cube.wording import counted
 
 
@@ -73,10 +73,8 @@ class StateSource(ABC):
             if (held := held + before.rows) >= rows:
                 cuts.add(self._cut_before(file))
                 held %= max(1, rows)  # carried over, so that the last is no remnant
-        edges = sorted(
-            {*self.span, *(cut for cut in cuts if self.span.start < cut < self.span.stop)}
-        )
-        return [self.within(span) for span in map(Span, edges, edges[1:])]
+        inner = (cut for cut in cuts if self.span.start < cut < self.span.stop)
+        return [self.within(Span(*ends)) for ends in pairwise(sorted({*self.span, *inner}))]
 
     @property
     def rows(self) -> int:
@@ -157,8 +155,11 @@ class FromCuboid(StateSource):
         columns = (each.columns(approximate=approximate) for each in request.accumulators)
         names = dict.fromkeys(chain.from_iterable(columns))
         listed = ", ".join(f'"{name}"' for name in ("time", "series", *names))
+        span = self._reach(self.span)
         for file in self.files:
-            table = _remembered_part(request.folder, file, self._reach(self.span), listed)
+            key = ("part", identity(request.folder, file), span & file.span, listed)
+            read = partial(read_part, request.folder, file, span, listed)
+            table = DECODED.value(key, read, pa.Table.get_total_buffer_size)
             group = self.group_of[table["series"].to_numpy()]
             if (group < 0).any():
                 table, group = table.filter(group >= 0), group[group >= 0]
@@ -167,7 +168,7 @@ class FromCuboid(StateSource):
                 for each in request.accumulators
             }
             time = table["time"].to_numpy().view(np.int64)
-            yield regroup(aggregation.windows, States(time, group, data))
+            yield gather(aggregation.windows, time, group, States(time, group, data).merged)
 
     def describe(self) -> str:
         return f"cuboid {self.name!r} ({self.windows}): about {self.rows:,} states"
@@ -289,12 +290,6 @@ class Expired(StateSource):
 
     def describe(self) -> str:
         return "nothing (expired)"
-
-
-def _remembered_part(folder: Path, file: DataFile, span: Span, columns: str) -> pa.Table:
-    key = ("part", identity(folder, file), span & file.span, columns)
-    read = partial(read_part, folder, file, span, columns)
-    return DECODED.value(key, read, pa.Table.get_total_buffer_size)
 
 
 def sources_within(sources: list[StateSource], spans: list[Span]) -> list[StateSource]:

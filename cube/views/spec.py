@@ -125,9 +125,9 @@ class ViewSpec:
                 return {}
             if isinstance(step, Rollup) and not all(each.keeps_unit for each in step.aggregates):
                 return {}
-        said = snapshot.declarations
-        measures = (name for name in self.selection.measures_in(snapshot) if name in said)
-        return {name: unit for name in measures if (unit := said[name].unit)}
+        declared = snapshot.declarations
+        measures = (name for name in self.selection.measures_in(snapshot) if name in declared)
+        return {name: unit for name in measures if (unit := declared[name].unit)}
 
     def variants(self) -> list["ViewSpec"]:
         """A view for each listed window and accuracy, the accuracies varying fastest."""

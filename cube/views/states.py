@@ -1,6 +1,6 @@
 """Aggregate states by pane and group, and how values and finer states are gathered into them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,31 +48,31 @@ class States:
         return self[slice(*np.searchsorted(self.time, span))]
 
 
-class Slots:
-    """A slot for each pane and group that rows fall in: all of them if dense, else those in use."""
+def gather(
+    windows: Windows,
+    time: np.ndarray,
+    group: np.ndarray,
+    fill: Callable[[np.ndarray, int], dict[Accumulator, np.ndarray]],
+) -> States:
+    """The states of rows, by pane and group. `fill` makes them from each row's slot, of so many.
 
-    def __init__(self, windows: Windows, time: np.ndarray, group: np.ndarray) -> None:
-        self._panes, pane = _panes(windows, time)
-        self._width = int(group.max(initial=0)) + 1
-        pane *= self._width
-        pane += group
-        self.of_rows, self.size = pane, len(self._panes) * self._width
-        self._keys = None
-        if self.size > 2 * len(time) + 1024:
-            self._keys, self.of_rows = np.unique(pane, return_inverse=True)
-            self.size = len(self._keys)
-
-    def states(self, data: dict[Accumulator, np.ndarray]) -> States:
-        """The slots that were given anything, from arrays with a row for each slot."""
-        return _used(self._panes, self._width, data, self._keys)
+    Every pane and group has a slot if the rows are dense, else only those in use.
+    """
+    panes, slots = _panes(windows, time)
+    width = int(group.max(initial=0)) + 1
+    slots *= width
+    slots += group
+    if len(panes) * width <= 2 * len(time) + 1024:
+        return _used(panes, width, fill(slots, len(panes) * width), None)
+    keys, slots = np.unique(slots, return_inverse=True)
+    return _used(panes, width, fill(slots, len(keys)), keys)
 
 
 def of_grid(panes: np.ndarray, data: dict[Accumulator, np.ndarray]) -> States:
     """The states that were given anything, from (panes, groups, fields) arrays."""
     width = next(iter(data.values())).shape[1]
-    return _used(
-        panes, width, {each: grid.reshape(-1, each.width) for each, grid in data.items()}, None
-    )
+    rows = {each: grid.reshape(-1, each.width) for each, grid in data.items()}
+    return _used(panes, width, rows, None)
 
 
 def _used(
@@ -85,12 +85,6 @@ def _used(
     keys = used if keys is None else keys[used]
     pane = keys // width
     return States(panes[pane], (keys - pane * width).astype(np.int32), data)
-
-
-def regroup(windows: Windows, states: States) -> States:
-    """Merge states, which are in time order, into the panes of `windows`."""
-    slots = Slots(windows, states.time, states.group)
-    return slots.states(states.merged(slots.of_rows, slots.size))
 
 
 def join(parts: Iterable[States], accumulators: Sequence[Accumulator]) -> States:

@@ -39,10 +39,6 @@ class MeasureTasks:
     cells: int
     """At most about this many in all."""
 
-    @property
-    def tasks(self) -> int:
-        return len(self.gathered or self.spans)
-
 
 def map_cells(
     session: Session,
@@ -62,7 +58,7 @@ def map_cuts(
     """Like `map_cells`, for tasks that are cut already."""
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
-        return partial(_use_cells, use, measure, feed.within(span), span)
+        return partial(_use, use, measure, feed.within(span).cells, span)
 
     return _run(session, cuts, task, share)
 
@@ -77,7 +73,7 @@ def map_states(
 
     def task(measure: str, feed: Feed, span: Span) -> Callable[[], T]:
         feed = replace(feed, sources=sources_within(feed.sources, [span]))
-        return partial(_use_states, use, measure, feed, span)
+        return partial(_use, use, measure, feed.states, span)
 
     cuts = [_cut_states(pipeline, measure, spans[measure]) for measure in pipeline.feeds]
     return _run(session, cuts, task, 0.6)
@@ -207,9 +203,5 @@ def _states(request: StateRequest, source: StateSource) -> States:
     return join(source.states(request), request.accumulators)
 
 
-def _use_cells(use: Callable[[str, Cells, Span], T], measure: str, feed: Feed, span: Span) -> T:
-    return use(measure, feed.cells(span), span)
-
-
-def _use_states(use: Callable[[str, States, Span], T], measure: str, feed: Feed, span: Span) -> T:
-    return use(measure, feed.states(span), span)
+def _use(use: Callable[..., T], measure: str, compute: Callable[[Span], Any], span: Span) -> T:
+    return use(measure, compute(span), span)

@@ -16,11 +16,11 @@ from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, union
 from streamcube.cube.views import planner, tasks
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
-from streamcube.cube.views.pipeline import Pipeline
+from streamcube.cube.views.pipeline import Feed, Pipeline
 from streamcube.cube.views.sources import StateSource
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.cube.wording import counted
@@ -56,9 +56,8 @@ class _CellRows:
             columns[name] = self.groups.labels[name].take(group)
         for name, value in (self.constants | {"measure": measure}).items():
             if name in self.columns.names:
-                columns[name] = pa.repeat(
-                    pa.scalar(value, self.columns.field(name).type), len(cells)
-                )
+                scalar = pa.scalar(value, self.columns.field(name).type)
+                columns[name] = pa.repeat(scalar, len(cells))
         return pa.table([columns[name] for name in self.columns.names], schema=self.columns)
 
 
@@ -132,8 +131,8 @@ class ViewPlan(Plan):
             accuracy = "exact" if pipeline.accuracy is None else f"accuracy {pipeline.accuracy}"
             lines.append(f"{len(pipeline.groups):,} series, {windows}, {accuracy}")
             for cut in tasks.cut(pipeline, [ALWAYS]):
-                size = f"{counted(cut.tasks, 'task')}, up to {counted(cut.cells, 'cell')}"
-                lines.append(f"  {cut.measure}: {size}")
+                size = counted(len(cut.gathered or cut.spans), "task")
+                lines.append(f"  {cut.measure}: {size}, up to {counted(cut.cells, 'cell')}")
                 lines += describe_sources(self.session, cut.feed.sources, cut.feed.extent)
         return "\n".join(lines)
 
@@ -191,25 +190,25 @@ class ViewPlan(Plan):
 
     def affected(self, readings: Span) -> list[Span]:
         """The cells that a change to these readings can touch."""
-        feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
-        return union(feed.affected(readings) for feed in feeds)
+        return union(feed.affected(readings) for feed in self._feeds)
 
     def earliest_needed(self, spans: list[Span]) -> int:
         """The first reading behind the cells in these spans."""
-        feeds = (feed for pipeline in self.outlines for feed in pipeline.feeds.values())
-        needed = union(
-            feed.needs(span) & self.view.selection.span for feed in feeds for span in spans
-        )
+        needs = (feed.needs(span) for feed in self._feeds for span in spans)
+        needed = union(clip(needs, self.view.selection.span))
         return needed[0].start if needed else FOREVER
 
     def holds_from(self, time: int) -> int:
-        changed = Span(time, FOREVER) & self.view.selection.span
-        feeds = [feed for pipeline in self.outlines for feed in pipeline.feeds.values()]
+        changed, feeds = Span(time, FOREVER) & self.view.selection.span, self._feeds
         if self.view.keeps_states and all(feed.request.aggregation.has_states for feed in feeds):
             # The table's own cuboid supplies every pane that does not change.
             panes = (feed.windows.pane_floor(changed.start) for feed in feeds if not changed.empty)
             return min(panes, default=FOREVER)
         return self.earliest_needed(self.affected(changed))
+
+    @property
+    def _feeds(self) -> list[Feed]:
+        return [feed for pipeline in self.outlines for feed in pipeline.feeds.values()]
 
     @cached_property
     def _cuts(self) -> list[list[tasks.MeasureTasks]]:
@@ -261,8 +260,7 @@ def _with_empty_cells(
     index = pipeline.axis.index(np.arange(positions.start, positions.stop))
     dense = np.full((2, len(index), len(groups)), np.nan)
     for cells in (cells for owner, cells in found if owner == measure):
-        cells.scatter(
-            dense, np.searchsorted(index, cells.index), np.searchsorted(groups, cells.group)
-        )
+        rows, columns = np.searchsorted(index, cells.index), np.searchsorted(groups, cells.group)
+        cells.scatter(dense, rows, columns)
     value, error = dense.reshape(2, -1)
     return measure, Cells(np.repeat(index, len(groups)), np.tile(groups, len(index)), value, error)
