@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pyarrow as pa
 
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # For each version of control groups: the limit, the usage, and the statistic of idle file cache.
@@ -29,5 +28,6 @@ def free_memory() -> int:
 
 
 def cores() -> int:
-    """The size for a pool of threads. Dask's count minds quotas too, but is slow to import."""
-    return int(pa.cpu_count())
+    from dask.system import CPU_COUNT  # a small query ends sooner than Dask is imported
+
+    return int(CPU_COUNT)

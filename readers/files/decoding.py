@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,10 +73,15 @@ class TextFile:
         try:
             return chunk.decode()
         except UnicodeDecodeError as error:
-            start = error.start
-        self.detected = self.detected or _detect(chunk[max(0, start - 16) :], ["cp1252"])
+            self.detected = self.detected or _detect(chunk[max(0, error.start - 16) :], ["cp1252"])
+        return "".join(map(self._decoded_line, chunk.splitlines(keepends=True)))
+
+    def _decoded_line(self, line: bytes) -> str:
+        """Programs that append to one log may each write another encoding."""
+        with suppress(UnicodeDecodeError):
+            return line.decode()
         try:
-            return chunk[:start].decode() + chunk[start:].decode(self.detected or "utf-8")
+            return line.decode(self.detected or "utf-8")
         except UnicodeDecodeError as error:
             raise StreamCubeError(
                 f"{self.name} is not UTF-8, nor plainly Western European text, as "

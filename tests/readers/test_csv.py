@@ -258,6 +258,11 @@ def test_encodings(read, write, encoding, room):
     assert read(write((HEADER + f"{DAY},{room},1\n" * 3).encode(encoding))).series == [room] * 3
 
 
+def test_lines_of_two_encodings_name_one_series(read, write):
+    lines = [f"{DAY},Küche,1\n".encode(encoding) for encoding in ("utf-8", "cp1252", "utf-8")]
+    assert read(write(HEADER.encode() + b"".join(lines))).series == ["Küche"] * 3
+
+
 def test_names_in_angle_brackets_are_no_markup(read, write):
     path = write(f"<DATE>\t<CLOSE>\n{DAY}\t1.5\n")
     assert read(path, labels={"room": "a"}).rows == [("<CLOSE>", "a", f"{DAY} 00:00:00", 1.5)]
