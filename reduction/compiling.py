@@ -137,7 +137,7 @@ def _source(path: str) -> str:
 @cache
 def _imported_by(path: str) -> list[str]:
     """The files of this package that a file imports from, each once."""
-    modules = {}
+    modules: dict[Any, None] = {}
     for package, names in _IMPORT.findall(_source(path)):
         for name in re.findall(r"\w+", names):
             modules[sys.modules.get(f"{package}.{name}") or sys.modules.get(package)] = None
