@@ -10,7 +10,7 @@ from streamcube.cluster.rules.episodes import Episodes
 from streamcube.cluster.rules.patterns import Chain, Combination
 from streamcube.cluster.rules.results import source_of
 from streamcube.cluster.rules.silence import SilentFeed
-from streamcube.cluster.rules.sources import Progress, Source
+from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.spec import EventsSpec, StoredEvents
@@ -71,7 +71,7 @@ class Evaluator:
                 reads += [other for other in tables_read(table) if other not in reads]
         return [self._names[read] for read in reads if read in self._names]
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str) -> RuleSource:
         spec, snapshot = self.specs[self._rule(name)], self.snapshot
         on = spec.on
         condition = Condition(spec.where, snapshot.schema.timezone, confined=spec.confined)
@@ -142,7 +142,7 @@ class Evaluator:
         )
         return [Alert(s, t, end, json.loads(labels), id=n) for s, t, end, labels, n in rows]
 
-    def reach(self, name: str, source: Source) -> int:
+    def reach(self, name: str, source: RuleSource) -> int:
         own = micros(self.specs[self._rule(name)].clear)
         return own + source.cells_revised * source.cell.nominal + source.reach
 

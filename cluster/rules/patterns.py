@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Matches
 from streamcube.cluster.rules.rows import RowReader
-from streamcube.cluster.rules.sources import Progress, Source
+from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cluster.rules.spec import Pattern, micros
 from streamcube.cube.description import Cell, Description
 from streamcube.cube.errors import StreamCubeError
@@ -28,21 +28,21 @@ _OWN_COLUMNS = ("id", "rule", "series", "time", "end_time", "stream", "item")
 class Rules(Protocol):
     """Other rules, by name."""
 
-    def source(self, name: str) -> Source: ...
+    def source(self, name: str) -> RuleSource: ...
 
     def decided(self, name: str) -> int: ...
 
     def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         """In order of time; if given a commit, those that have fired or grown since."""
 
-    def reach(self, name: str, source: Source) -> int:
+    def reach(self, name: str, source: RuleSource) -> int:
         """How long ago an alert may have ended and yet grow: over a pause, or cells judged late."""
 
     def changed_from(self, name: str, version: int, grown_from: int) -> int:
         """Where its alerts first differ from those of a commit. None grew before `grown_from`."""
 
 
-class Chain(Source):
+class Chain(RuleSource):
     """Another rule's alerts, with their labels, and the columns of its event log."""
 
     def __init__(self, rules: Rules, series: SeriesTable, name: str, condition: Condition) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamcube.cluster.rules.conditions import Condition
 from streamcube.cluster.rules.episodes import Matches
 from streamcube.cluster.rules.rows import RowReader
-from streamcube.cluster.rules.sources import Progress, Source
+from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cube.description import RECENT_CELLS
 from streamcube.cube.plan import Plan, Query, as_it_is, plan_of
 from streamcube.cube.store.store import Session
@@ -20,7 +20,7 @@ _LONGEST_REREAD = 2048
 """The cells of an open episode that are read again. A condition sees a longer one as cut there."""
 
 
-def source_of(session: Session, query: Query, condition: Condition) -> Source:
+def source_of(session: Session, query: Query, condition: Condition) -> RuleSource:
     plan = plan_of(query, session)
     if plan.holds_readings:  # retention has held back what the rule still needs
         snapshot = session.snapshot.from_seam()
@@ -37,7 +37,7 @@ def source_of(session: Session, query: Query, condition: Condition) -> Source:
     return (_Growing if rows.grows else _Revised)(plan, condition)
 
 
-class _Result(Source):
+class _Result(RuleSource):
     def __init__(self, plan: Plan, condition: Condition) -> None:
         self.plan, self.description = plan, (rows := plan.description)
         self.reader = RowReader(plan.session.snapshot.series, rows)

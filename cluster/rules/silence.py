@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cluster.rules.episodes import Matches
-from streamcube.cluster.rules.sources import Progress, Source
+from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cluster.rules.spec import Silence, micros
 from streamcube.cube.description import Cell
 from streamcube.cube.regions import TOTAL
@@ -19,7 +19,7 @@ from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import Grid
 
 
-class SilentFeed(Source):
+class SilentFeed(RuleSource):
     by_the_clock = True
     labels = ()
 

@@ -32,7 +32,7 @@ class Progress:
         return replace(cls(**stored), latest=latest)
 
 
-class Source(ABC):
+class RuleSource(ABC):
     """Gives a rule the rows that pass its condition, as of a settled snapshot."""
 
     cell: Cell

@@ -32,7 +32,7 @@ _SIDES = ("left_region", "right_region")
 
 
 @dataclass(frozen=True)
-class Piece:
+class EventPiece:
     """Some of a log's events, which a worker can fetch."""
 
     span: Span
@@ -42,7 +42,7 @@ class Piece:
     """Gives those in a span. Each stream's are in time order."""
 
     @classmethod
-    def of(cls, events: Events) -> "Piece":
+    def of(cls, events: Events) -> "EventPiece":
         return cls(events.span, len(events), events.within)
 
 
@@ -52,7 +52,7 @@ class EventsPlan(Plan):
         self.spec = spec
 
     @abstractmethod
-    def pieces(self, span: Span) -> list[Piece]:
+    def pieces(self, span: Span) -> list[EventPiece]:
         """The selected events in `span`, in pieces that follow one another in time."""
 
     @cached_property
@@ -73,15 +73,15 @@ def _plan(spec: EventsSpec, session: Session) -> EventsPlan:
     return _Derived(session, spec, spec.source)
 
 
-def pieces_within(pieces: list[Piece], span: Span) -> list[Piece]:
+def pieces_within(pieces: list[EventPiece], span: Span) -> list[EventPiece]:
     shares = ((piece, piece.span & span) for piece in pieces if piece.span.overlaps(span))
     return [
-        Piece(own, p.rows * (own.stop - own.start) // (p.span.stop - p.span.start), p.read)
+        EventPiece(own, p.rows * (own.stop - own.start) // (p.span.stop - p.span.start), p.read)
         for p, own in shares
     ]
 
 
-def read_pieces(pieces: list[Piece]) -> Events:
+def read_pieces(pieces: list[EventPiece]) -> Events:
     return Events.concat([piece.read(piece.span) for piece in pieces])
 
 
@@ -104,11 +104,11 @@ class _Stored(EventsPlan):
             is_log=True,
         )
 
-    def pieces(self, span: Span) -> list[Piece]:
+    def pieces(self, span: Span) -> list[EventPiece]:
         span, folder = span & self.spec.span, self.session.snapshot.folder
         span &= self.session.snapshot.log_span(self._log) if self._log else ALWAYS
         return [
-            Piece(file.span & span, file.rows_in(span), partial(read_events, folder, file))
+            EventPiece(file.span & span, file.rows_in(span), partial(read_events, folder, file))
             for file in self._files(span)
         ]
 
@@ -156,7 +156,7 @@ class _Derived(EventsPlan):
             reach=rows.reach or RECENT_CELLS,
         )
 
-    def pieces(self, span: Span) -> list[Piece]:
+    def pieces(self, span: Span) -> list[EventPiece]:
         span &= self.spec.span
         series, source = self.session.snapshot.series, self._source
         labels = labels_by_name(series, self._rows.columns)
@@ -165,7 +165,7 @@ class _Derived(EventsPlan):
         self.warnings[:] = self._rows.warnings
         events = Events.concat(found).within(span)
         events = events[events.distinct_rows()]
-        return [Piece.of(events)] if len(events) else []
+        return [EventPiece.of(events)] if len(events) else []
 
     def explain(self) -> str:
         return f"Events by {self._source.stream} and {self._source.item} of {self._rows.explain()}"
@@ -177,7 +177,7 @@ class _Derived(EventsPlan):
         return self._rows.holds_from(time)
 
 
-def _sink_rows(sink: Callable[[pa.Table, Span], T], columns: pa.Schema, piece: Piece) -> T:
+def _sink_rows(sink: Callable[[pa.Table, Span], T], columns: pa.Schema, piece: EventPiece) -> T:
     events = piece.read(piece.span).renumbered()
     events = events[np.lexsort((events.item, events.stream, events.time))]
     return sink(events.to_arrow().cast(columns), piece.span)

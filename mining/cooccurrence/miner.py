@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.plan import Piece, read_pieces
+from streamcube.cube.events.plan import EventPiece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
@@ -44,7 +44,7 @@ _KEEPS = {"all": ALL, "closed": CLOSED, "maximal": MAXIMAL}
 class LocalIndex:
     """An index that each task builds for itself, unless it runs where one has been built."""
 
-    def __init__(self, pieces: list[Piece], limits: Limits, in_dictionary_order: bool) -> None:
+    def __init__(self, pieces: list[EventPiece], limits: Limits, in_dictionary_order: bool) -> None:
         self._given = pieces, limits, in_dictionary_order
         self._built: tuple[EventIndex, pa.Array, pa.Array] | None = None
 
@@ -124,7 +124,7 @@ class PatternMiner:
     workspace: Workspace | None
     """Where workers can build one index together."""
 
-    def mine(self, pieces: list[Piece], since: int = NEVER) -> MinedRows:
+    def mine(self, pieces: list[EventPiece], since: int = NEVER) -> MinedRows:
         """The patterns whose best spans end at `since` or later."""
         limits, events = _limits(self.spec, since), sum(piece.rows for piece in pieces)
         is_exact, tasks_on = self.spec.method == "exact", partial(_Tasks, self.spec, self.columns)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.description import RECENT_CELLS, Description
-from streamcube.cube.events.plan import EventsPlan, Piece, pieces_within, read_pieces
+from streamcube.cube.events.plan import EventPiece, EventsPlan, pieces_within, read_pieces
 from streamcube.cube.executor import InPlace
 from streamcube.cube.plan import Plan, as_it_is, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
@@ -147,7 +147,7 @@ class ByPeriodPlan(_PatternsPlan):
         self.stats |= sum((stats for _, stats in results.values()), Counter[str]())
         return [result for periods in sorted(results) for result in results[periods][0]]
 
-    def _batches(self, spans: list[Span]) -> Iterator[tuple[Span, list[Piece]]]:
+    def _batches(self, spans: list[Span]) -> Iterator[tuple[Span, list[EventPiece]]]:
         """Runs of periods that hold events, each with the pieces that it needs."""
         period = self.spec.period
         for wanted in union(map(self._periods_over, spans)):
@@ -167,13 +167,13 @@ class ByPeriodPlan(_PatternsPlan):
         return Span(periods.start - self.spec.period, periods.stop) & ALWAYS
 
 
-def _events_in(pieces: list[Piece], span: Span) -> int:
+def _events_in(pieces: list[EventPiece], span: Span) -> int:
     return sum(piece.rows for piece in pieces_within(pieces, span))
 
 
 def _mine_period(
     patterns: PatternMiner,
-    pieces: list[Piece],
+    pieces: list[EventPiece],
     period: Span,
     spans: list[Span],
     sink: Callable[[pa.Table, Span], T],
@@ -185,7 +185,7 @@ def _mine_period(
 
 def _mine_periods(
     local: PatternMiner,
-    pieces: list[Piece],
+    pieces: list[EventPiece],
     periods: Span,
     spans: list[Span],
     sink: Callable[[pa.Table, Span], T],
@@ -198,7 +198,7 @@ def _mine_periods(
     for start in np.unique(events.time[events.time >= periods.start] // length * length).tolist():
         needed = events[slice(*np.searchsorted(events.time, [start - length, start + length]))]
         if len(needed) >= local.spec.min_streams * (local.spec.size or 2):
-            mined = local.mine([Piece.of(needed.renumbered())], since=start)
+            mined = local.mine([EventPiece.of(needed.renumbered())], since=start)
             tables.append(mined.rows)
             stats, rows = stats + mined.stats, rows + len(mined.rows)
             miner.check_count(local.spec, rows * in_all)

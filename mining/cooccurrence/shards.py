@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.events.plan import Piece, read_pieces
+from streamcube.cube.events.plan import EventPiece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
@@ -161,7 +161,7 @@ class _IndexBuilder:
 
 
 def shared_index(
-    executor: Executor, workspace: Workspace, pieces: list[Piece], limits: Limits
+    executor: Executor, workspace: Workspace, pieces: list[EventPiece], limits: Limits
 ) -> SharedIndex:
     estimate = sum(piece.rows for piece in pieces)
     _check_countable(estimate)
@@ -203,7 +203,7 @@ def _check_countable(events: int) -> None:
         raise StreamCubeError(f"{events:,} events are too many to mine at once. {SHORTER}")
 
 
-def _partition(workspace: Workspace, shards: int, pieces: list[Piece]) -> _Partitioned:
+def _partition(workspace: Workspace, shards: int, pieces: list[EventPiece]) -> _Partitioned:
     events = read_pieces(pieces)
     streams, stream_shards, stream_places = _partition_names(events.streams, shards)
     items, item_shards, item_places = _partition_names(events.items, shards)

@@ -11,7 +11,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span, subtract
 from streamcube.service.live import families
 from streamcube.service.live.matchers import Matcher
-from streamcube.service.live.pieces import Piece, Pieces
+from streamcube.service.live.pieces import FetchedPiece, Pieces
 from streamcube.service.live.receivers import AtService, InProcess
 from streamcube.service.live.remote_read import Prometheus
 
@@ -75,7 +75,7 @@ class Backfill:
                 done = []
         return has_samples
 
-    def _store(self, piece: Piece) -> bool:
+    def _store(self, piece: FetchedPiece) -> bool:
         """Whether it is done. What has expired, for one, may be wanted with another `keep_raw`."""
         stored = self._receiver.store(piece.body)
         self._accepted += stored["accepted"]

@@ -24,7 +24,7 @@ _ROOM_TO_GROW = 1 / 8
 _Names = tuple[str, ...]
 
 
-class Piece(NamedTuple):
+class FetchedPiece(NamedTuple):
     body: bytes
     """A request of remote write 1.0."""
     samples: Samples
@@ -54,11 +54,11 @@ class Pieces:
                 longest = _LONGEST_WINDOW if self._fullest else _LONGEST_BLIND_WINDOW
                 self._length = min(2 * self._length, longest)
 
-    def of(self, window: Span) -> Iterator[Piece]:
+    def of(self, window: Span) -> Iterator[FetchedPiece]:
         for names in list(self._groups):
             yield from self._parts(window, names)
 
-    def _parts(self, span: Span, names: _Names) -> Iterator[Piece]:
+    def _parts(self, span: Span, names: _Names) -> Iterator[FetchedPiece]:
         length = span.stop - span.start
         if piece := self._fetch(span, names):
             if len(piece.samples) or piece.samples.skipped:
@@ -81,7 +81,7 @@ class Pieces:
                 "Load it in parts, with a --match for each job or instance."
             )
 
-    def _fetch(self, span: Span, names: _Names) -> Piece | None:
+    def _fetch(self, span: Span, names: _Names) -> FetchedPiece | None:
         """None if it is too large."""
         matchers = list(self._matchers)
         if names is not self._all:
@@ -95,4 +95,4 @@ class Pieces:
         self._fullest = max(
             self._fullest, len(body) / self._most_bytes, len(samples) / MOST_SAMPLES
         )
-        return Piece(body, samples)
+        return FetchedPiece(body, samples)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from naive import cooccurrence as naive
-from streamcube.cube.events.plan import Piece, pieces_within
+from streamcube.cube.events.plan import EventPiece, pieces_within
 from streamcube.cube.executor import InPlace
 from streamcube.cube.store.events import Events
 from streamcube.cube.store.files import SCRATCH, Workspace
@@ -67,7 +67,7 @@ def coded(events):
 
 def mine(events, *rules, since=NEVER, **options):
     miner = PatternMiner(CooccurrenceSpec(None, *rules, **options), COLUMNS, InPlace(), None)
-    return miner.mine([Piece.of(coded(events))], since).rows.to_pylist()
+    return miner.mine([EventPiece.of(coded(events))], since).rows.to_pylist()
 
 
 def counts(rows):
@@ -124,7 +124,7 @@ def test_shards_against_the_definition(seed, monkeypatch, tmp_path):
     monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
     (tmp_path / SCRATCH).mkdir()
     events, *rules = random_case(seed)
-    whole = Piece.of(coded(events))
+    whole = EventPiece.of(coded(events))
     pieces = [p for t in range(-9, 80, 7) for p in pieces_within([whole], Span(t, t + 7))]
     shared = PatternMiner(
         CooccurrenceSpec(None, *rules), COLUMNS, InPlace(), Workspace(tmp_path, "job")
@@ -171,7 +171,7 @@ def test_tasks_may_run_again_and_no_two_have_a_file_open_to_write(seed, monkeypa
     monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
     monkeypatch.setattr(Path, "open", alone)
     shared = PatternMiner(CooccurrenceSpec(None, *rules), COLUMNS, Repeating(), workspace)
-    assert shared.mine([Piece.of(coded(events))]).rows.to_pylist() == expected
+    assert shared.mine([EventPiece.of(coded(events))]).rows.to_pylist() == expected
     assert not list((tmp_path / SCRATCH).iterdir())
 
 
@@ -191,7 +191,7 @@ def test_shards_of_a_selection_that_leaves_most_names_unused(monkeypatch, tmp_pa
     (tmp_path / SCRATCH).mkdir()
     early = [(0, f"s{n}", f"i{n}") for n in range(300)]
     late = [(100, f"s{n}", item) for n in range(0, 300, 30) for item in "ab"]
-    piece = Piece(Span(100, 101), len(late), coded(early + late).within)
+    piece = EventPiece(Span(100, 101), len(late), coded(early + late).within)
     shared = PatternMiner(
         CooccurrenceSpec(None, 1, 5, 2), COLUMNS, InPlace(), Workspace(tmp_path, "job")
     )
