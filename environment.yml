@@ -33,7 +33,7 @@ dependencies:
   - pyarrow>=23
   - pydantic>=2.9
   - python-calamine>=0.12
-  - python-duckdb>=2.0
+  - python-duckdb>=2.0.1
   - python-tzdata
   - python-xxhash>=3.5
   - pywavelets>=1.8
