@@ -45,7 +45,8 @@ def _of_paths(
     if isinstance(options.labels, str | os.PathLike) and len(files) > 1:
         table = Path(options.labels).expanduser().resolve()
         files = [file for file in files if file.path.resolve() != table]
-    request = ReadRequest(options, label_names, tally, _columns_of(options.labels))
+    joinable = _columns_of(options.labels)
+    request = ReadRequest(options, [*label_names, *joinable] if label_names else [], tally)
     sizes = [max(1, file.path.stat().st_size) for file in files]
     total = sum(sizes)
     for (path, labels, members), size in zip(files, sizes, strict=True):

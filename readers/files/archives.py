@@ -30,7 +30,7 @@ _SIGNATURES = {
     "zip": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
     "tar": rb"(?s).{257}ustar(?:\x00|  \x00)",
 }
-_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
     "xz": lzma.open,
@@ -46,10 +46,6 @@ _ENCRYPTED = 1
 def packing_of(file: File) -> str | None:
     """The kind of compression or archive, by the file's first bytes."""
     return next((kind for kind, own in _SIGNATURES.items() if re.match(own, file.opening)), None)
-
-
-def decompressed(file: File, kind: str, limit: SizeLimit) -> ScratchFile:
-    return unpacked(partial(_DECOMPRESSORS[kind], file.stored), file.name, kind, limit)
 
 
 def unpacked(opener: Callable[[], Any], name: str, kind: str, limit: SizeLimit) -> ScratchFile:
@@ -83,7 +79,9 @@ def members(file: File, kind: str, limit: SizeLimit) -> Iterator[list[Member]]:
             if kind == "zip":
                 found = _of_zip(stack.enter_context(zipfile.ZipFile(file.stored)), file.name, limit)
             else:
-                found = _of_tar(stack.enter_context(tarfile.TarFile(file.stored)))
+                tar = stack.enter_context(tarfile.TarFile(file.stored))
+                files = [entry for entry in tar if entry.isfile()]
+                found = [Member(f.name, f.size, partial(tar.extractfile, f)) for f in files]
         limit.check(sum(max(each.size, _BYTES_PER_MEMBER) for each in found), file.name)
         yield found
 
@@ -100,12 +98,4 @@ def _of_zip(archive: zipfile.ZipFile, name: str, limit: SizeLimit) -> list[Membe
     return [
         Member(entry.filename.replace("\\", "/"), entry.file_size, partial(archive.open, entry))
         for entry in entries
-    ]
-
-
-def _of_tar(archive: tarfile.TarFile) -> list[Member]:
-    return [
-        Member(entry.name, entry.size, partial(archive.extractfile, entry))
-        for entry in archive
-        if entry.isfile()
     ]

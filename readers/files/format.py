@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.names import folded
@@ -20,17 +19,14 @@ class ReadRequest:
     """One ingest, of any number of files."""
 
     options: Options
-    own_labels: Collection[str]
-    """Empty if the labels are not known yet; then whatever could be a label is one."""
+    label_names: Collection[str]
+    """The cube's labels, and the columns of a table of labels, which may be joined on any of them.
+
+    Empty if the labels are not known yet; then whatever could be a label is one.
+    """
     tally: Tally
-    lookup_columns: Collection[str] = ()
-    """Those of a table of labels, which may be joined on any of them."""
     limit: SizeLimit = field(default_factory=SizeLimit)
     children: ChildProcesses = field(default_factory=ChildProcesses)
-
-    @cached_property
-    def label_names(self) -> Collection[str]:
-        return [*self.own_labels, *self.lookup_columns] if self.own_labels else []
 
     def label_named(self, name: str) -> str | None:
         """The label that a column, tag or dimension of this name gives, whatever its case."""

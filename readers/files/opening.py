@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import quoted
@@ -92,7 +93,8 @@ def _decompressed(file: File, packing: str, request: ReadRequest) -> File:
         inner = replace(file, is_gzipped=True)
         if not archives.packing_of(inner) and (format := _format_of(inner)) and format.by_lines:
             return inner
-    return file.kept_in(archives.decompressed(file, packing, request.limit))
+    opener = partial(archives.DECOMPRESSORS[packing], file.stored)
+    return file.kept_in(archives.unpacked(opener, file.name, packing, request.limit))
 
 
 def _in_archive(

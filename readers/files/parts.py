@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import ReadRequest
+from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.times.columns import find_time
 
@@ -32,32 +33,34 @@ def named(names: Sequence[str], noun: str, file: File, request: ReadRequest) -> 
     raise StreamCubeError(f"In {file.name}: {unknown(noun, wanted, names)}")
 
 
-def chosen(parts: list[FilePart], noun: str, file: File, request: ReadRequest) -> list[Source]:
-    """Smaller parts that have no time are remarks. Of the others, only the user may choose."""
-    timed = [part for part in parts if len(parts) == 1 or _has_time(part, request)]
-    smallest = min((part.size for part in timed), default=max(part.size for part in parts))
-    tables = [part for part in parts if part in timed or part.size >= max(1, smallest)] or parts
-    if len(tables) > 1 and request.options.sheet != EVERY_PART:
+def refuse_several(names: Sequence[str], noun: str, file: File, request: ReadRequest) -> None:
+    if len(names) > 1 and request.options.sheet != EVERY_PART:
         raise StreamCubeError(
-            f"{file.name} has several {noun}s of data: {', '.join(repr(t.name) for t in tables)}. "
+            f"{file.name} has several {noun}s of data: {', '.join(map(repr, names))}. "
             f"Choose one with sheet=, or read all with sheet='{EVERY_PART}'. A labels function "
             f"then gets a path that ends in the {noun}'s name."
         )
+
+
+def chosen(parts: list[FilePart], noun: str, file: File, request: ReadRequest) -> list[Source]:
+    """Smaller parts that have no time are remarks. Of the others, only the user may choose."""
+    timed = [part for part in parts if len(parts) == 1 or _has_time(part, request.options)]
+    smallest = min((part.size for part in timed), default=max(part.size for part in parts))
+    tables = [part for part in parts if part in timed or part.size >= max(1, smallest)] or parts
+    refuse_several([part.name for part in tables], noun, file, request)
     for part in parts:
         if part not in tables:
             request.tally.note_on_file(
-                f"Passed over {noun} {part.name!r} of {file.name}, in which no time was found."
+                f"Skipped {noun} {part.name!r} of {file.name}, in which no time was found."
             )
     if request.options.sheet == EVERY_PART:
         return [file.part(part.name).owning(part.open()) for part in tables]
     return [tables[0].open()]
 
 
-def _has_time(part: FilePart, request: ReadRequest) -> bool:
+def _has_time(part: FilePart, options: Options) -> bool:
     try:
         source = part.open()
-        return request.options.start is not None or bool(
-            find_time(source, request.options.time, ())
-        )
+        return options.start is not None or bool(find_time(source, options.time, ()))
     except StreamCubeError:
         return False

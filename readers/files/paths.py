@@ -30,7 +30,6 @@ _DOCUMENT = re.compile(
 )
 _SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.(gz|bz2|xz|zst|zip))?$")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_MOST_NAMES_NOTED = 5
 
 
 class FoundFile(NamedTuple):
@@ -117,8 +116,8 @@ def data_among(names: list[str], holder: str, tally: Tally) -> list[str]:
     if len(others) == len(names):
         raise StreamCubeError(f"{holder} holds no data files.")
     if others:
-        shown = listing(others, _MOST_NAMES_NOTED)
-        tally.note(f"Passed over files in {holder} that are not named like data: {shown}.")
+        shown = listing(others, most=5)
+        tally.note(f"Skipped files in {holder} that are not named like data: {shown}.")
     return [name for name in names if not _is_document(name)]
 
 

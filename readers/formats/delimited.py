@@ -19,7 +19,7 @@ from streamcube.readers.files.decoding import TextFile
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import Format, declare
 from streamcube.readers.options import Options
-from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, joined_names
+from streamcube.readers.source import SAMPLE_ROWS, Kind, Piece, Source, counted_from, joined_names
 from streamcube.readers.text import parsing
 from streamcube.readers.text.data_rows import Row
 from streamcube.readers.text.dialect import sniff
@@ -123,7 +123,7 @@ class _TextTable:
         if self._file.detected:
             tally.note(
                 f"{self._file.name} is not UTF-8 and was read as Windows-1252. "
-                "If its labels kind wrong, give encoding=."
+                "If its labels look wrong, give encoding=."
             )
 
     def _row_filter(self, typed: Collection[int]) -> RowFilter:
@@ -145,9 +145,7 @@ class _TextTable:
             last = chunk[chunk.rfind(b"\n", 0, -1) + 1 : -1]
             if self._dialect.splitter.is_closed(last.decode()):
                 # The quick way, which works if every line is a row.
-                piece = parser.parse(
-                    chunk, sources.counted_from(line, lines), share, filtered=False
-                )
+                piece = parser.parse(chunk, counted_from(line, lines), share, filtered=False)
             if piece is None:
                 rows, positions, text = row_filter.rows_in(chunk.decode(), line, final)
                 piece, rest = self._parse_rows(parser, rows, positions, share), text.encode()

@@ -80,7 +80,7 @@ def _load(file: File, request: ReadRequest) -> dict[str, Worksheet]:
             "below or to the right of the data, or save it as CSV."
         ) from None
     for name in () if wanted else (name for name in is_visible if name not in sheets):
-        request.tally.note_on_file(f"Passed over the hidden {_shown(name, file)}.")
+        request.tally.note_on_file(f"Skipped the hidden {_shown(name, file)}.")
     cells = sum(len(row) for sheet in sheets.values() for row in sheet.rows)
     request.limit.add(cells * BYTES_PER_CELL, file.name)
     return sheets

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
@@ -34,9 +34,8 @@ def _recognises(file: File) -> bool:
         return True
     filled = [line for line in lines if line.strip()]
     # Annotations whose first column was deleted, or a title, may stand above Flux's header.
-    filled = filled[
-        next((n for n, line in enumerate(filled[:5]) if _FLUX_COLUMNS.match(line)), 0) :
-    ]
+    top = next((n for n, line in enumerate(filled[:5]) if _FLUX_COLUMNS.match(line)), 0)
+    filled = filled[top:]
     if not filled or not _separator(filled[0]):
         return False
     is_flux = "_time" in filled[0]
@@ -55,8 +54,8 @@ class _CsvBlock:
     annotations: dict[str, list[str]] = field(default_factory=dict)
     constants: list[list[str]] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
+    rows: dict[int, list[str]] = field(default_factory=dict)
+    """By their lines."""
 
 
 def _read(file: File, request: ReadRequest) -> list[Source]:
@@ -96,7 +95,7 @@ def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_C
                 yield block
             is_same = not is_annotation and cells == block.header
             is_remark = is_annotation and not cells[0].startswith((*_ANNOTATIONS, "#constant"))
-            block = _continued(block) if is_same or is_remark else _CsvBlock()
+            block = replace(block, rows={}) if is_same or is_remark else _CsvBlock()
             if is_same:
                 continue
         if is_annotation:
@@ -104,20 +103,14 @@ def _blocks(records: Iterator[tuple[int, list[str]]], file: File) -> Iterator[_C
         elif not block.header:
             block.header, most = cells, rows_per_piece(len(cells))
         else:
-            block.rows.append(
-                cells if len(cells) == len(block.header) else _fitted(cells, block, line, file)
-            )
-            block.lines.append(line)
+            fits = len(cells) == len(block.header)
+            block.rows[line] = cells if fits else _fitted(cells, block, line, file)
             if len(block.rows) >= most:
                 yield block
-                block = _continued(block)
+                block = replace(block, rows={})
         after_blank = False
     if block.rows:
         yield block
-
-
-def _continued(block: _CsvBlock) -> _CsvBlock:
-    return _CsvBlock(block.annotations, block.constants, block.header)
 
 
 def _is_header(cells: list[str], block: _CsvBlock, after_blank: bool) -> bool:
@@ -148,9 +141,9 @@ def _fitted(cells: list[str], block: _CsvBlock, line: int, file: File) -> list[s
 
 
 def _table(block: _CsvBlock, separator: str, file: File) -> InfluxTable:
-    names = [name.strip() for name in block.header]
+    names, rows = [name.strip() for name in block.header], list(block.rows.values())
     if list(filter(None, names)) == ["error", "reference"]:
-        raise file.failed_query(block.rows[0][names.index("error")])
+        raise file.failed_query(rows[0][names.index("error")])
     for name in names:
         if name and names.count(name) > 1:
             raise StreamCubeError(f"In {file.name}, several columns are named {name!r}.")
@@ -158,7 +151,7 @@ def _table(block: _CsvBlock, separator: str, file: File) -> InfluxTable:
         dict(zip(names, block.annotations.get(each, []), strict=False)) for each in _ANNOTATIONS
     )
     columns = {}
-    for name, cells in zip(names, zip(*block.rows, strict=True), strict=True):
+    for name, cells in zip(names, zip(*rows, strict=True), strict=True):
         texts = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
         if defaults.get(name):
             texts = pc.if_else(pc.equal(texts, ""), defaults[name], texts)
@@ -167,13 +160,13 @@ def _table(block: _CsvBlock, separator: str, file: File) -> InfluxTable:
         columns[name] = texts
     for kind, *rest in filter(lambda cells: len(cells) > 1, block.constants):
         name = rest[0] if len(rest) > 1 else f"_{kind}"
-        columns[name], types[name] = pa.repeat(rest[-1], len(block.rows)), kind
+        columns[name], types[name] = pa.repeat(rest[-1], len(rows)), kind
     grouped = [name for name, flag in groups.items() if flag.lower() == "true"]
     grouped += [name for name, kind in types.items() if kind in ("tag", "measurement")]
     if names[:3] == ["name", "tags", "time"]:
         types |= {"name": "measurement", "tags": "packed"}
         grouped += ["tags"] * pc.any(pc.not_equal(columns["tags"], "")).as_py()
-    return InfluxTable(columns, f"{file.name}, line", np.array(block.lines), types, grouped)
+    return InfluxTable(columns, f"{file.name}, line", np.array(list(block.rows)), types, grouped)
 
 
 declare(Format("InfluxDB CSV", _recognises, _read, by_lines=True, takes_text_options=True))

@@ -54,10 +54,6 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
     return [readings.source()]
 
 
-def _tags(line: str) -> dict[str, str]:
-    return dict(_TAG.findall(line.removeprefix("tags: ")))
-
-
 def _blocks(text: Iterable[str], file: File) -> Iterator[_PrintedBlock]:
     """A long block comes in several parts."""
     block = None
@@ -76,7 +72,7 @@ def _blocks(text: Iterable[str], file: File) -> Iterator[_PrintedBlock]:
                 yield block
                 block.rows = {}
         elif not block.header and line.startswith("tags: "):
-            block.tags = _tags(line)
+            block.tags = dict(_TAG.findall(line.removeprefix("tags: ")))
         elif not block.header:
             block.header = line
         elif not block.starts and not line.strip("- "):
@@ -102,10 +98,8 @@ def _table(block: _PrintedBlock, file: File) -> InfluxTable:
     columns = dict(zip(names, map(pa.array, zip(*rows, strict=True)), strict=True))
     tags = block.tags | {"_measurement": block.name}
     columns |= {name: pa.repeat(text, len(rows)) for name, text in tags.items()}
-    lines = np.array(list(block.rows))
-    return InfluxTable(
-        columns, f"{file.name}, line", lines, dict.fromkeys(tags, "tag"), [*block.tags]
-    )
+    lines, types = np.array(list(block.rows)), dict.fromkeys(tags, "tag")
+    return InfluxTable(columns, f"{file.name}, line", lines, types, [*block.tags])
 
 
 def _misfit(file: File, line: int) -> StreamCubeError:

@@ -17,7 +17,7 @@ from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns, Record
 from streamcube.readers.frames.arrow_tables import table_source
 from streamcube.readers.source import Source
-from streamcube.readers.tagged import influx_json, prometheus
+from streamcube.readers.tagged import answers
 from streamcube.readers.times.zones import zone_among
 
 _OPENING = re.compile(
@@ -34,10 +34,8 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
         documents = _documents(file)
         for document in documents:
             _refuse_error(document, file)
-        if prometheus.is_answer(documents[0]):
-            return [prometheus.source_of(documents, file, request)]
-        if influx_json.is_answer(documents[0]):
-            return [influx_json.source_of(documents, file, request)]
+        if read_answers := answers.reader_for(documents[0]):
+            return [read_answers(documents, file, request)]
         return _tables(_as_one(documents), file, request)
 
 
@@ -78,7 +76,10 @@ def _as_one(documents: list[Any]) -> Any:
 
 def _tables(document: Any, file: File, request: ReadRequest) -> list[Source]:
     if isinstance(document, dict) and document.keys() == {"schema", "data"}:
-        document = _without_row_numbers(document["data"])
+        document = document["data"]
+        for record in document:  # pandas' orient "table" calls its row numbers "index".
+            if isinstance(record, dict) and isinstance(record.get("index"), int):
+                del record["index"]
     tables = json_tables.tables_in(document, request.options.header)
     if not tables:
         raise StreamCubeError(f"The JSON in {file.name} holds no records.")
@@ -89,14 +90,6 @@ def _tables(document: Any, file: File, request: ReadRequest) -> list[Source]:
         for place, (columns, around) in tables.items()
     ]
     return parts.chosen(found, "list", file, request)
-
-
-def _without_row_numbers(records: Any) -> Any:
-    """pandas' orient "table" calls an index with no name "index"."""
-    for record in records:
-        if isinstance(record, dict) and isinstance(record.get("index"), int):
-            del record["index"]
-    return records
 
 
 def _rows(columns: Columns) -> int:

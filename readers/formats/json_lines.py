@@ -20,7 +20,7 @@ from streamcube.readers.files.limits import BYTES_PER_CELL
 from streamcube.readers.formats import json_tables
 from streamcube.readers.formats.json_tables import Columns
 from streamcube.readers.source import SAMPLE_ROWS, ArrowPiece, Piece, Source, arrow_kinds
-from streamcube.readers.tagged import influx_json, prometheus
+from streamcube.readers.tagged import answers
 
 _LONGEST_FIRST_LINE = 1 << 24
 _LINES_FOR_SCHEMA_BYTES = 1 << 14
@@ -35,17 +35,15 @@ def _recognises(file: File) -> bool:
         lines = filter(str.strip, iter(partial(text.readline, _LONGEST_FIRST_LINE), ""))
         first, second = next(lines, ""), next(lines, "")
     try:
-        record = second and json.loads(first)
+        return bool(second) and not answers.reader_for(json.loads(first))
     except (ValueError, RecursionError):
         return False
-    return bool(second) and not (prometheus.is_answer(record) or influx_json.is_answer(record))
 
 
 def _read(file: File, request: ReadRequest) -> list[Source]:
     scratch, chunks = ScratchFile(), 0
     samples: Columns = {}
-    size = sources.PIECE_CELLS * BYTES_PER_CELL
-    for chunk, line in file.chunks_of_lines(size):
+    for chunk, line in file.chunks_of_lines(sources.PIECE_CELLS * BYTES_PER_CELL):
         with json_tables.making_tables(file):
             columns, lines = _by_arrow(chunk, line) or _by_python(chunk, line, file, request)
         for name, cells in columns.items():

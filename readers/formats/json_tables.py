@@ -173,15 +173,11 @@ def _spread(record: Record) -> list[Record]:
     spread = [flat]
     for place, rows in lists.items():
         _refuse_sparse(len(rows) * len(spread), len(spread[0]), len(rows) + len(spread))
-        spread = [
-            outer
-            | {
-                _joined(place, key) if key in flat or len(lists) > 1 else key: value
-                for key, value in row.items()
-            }
-            for outer in spread
+        renamed = [
+            {_joined(place, k) if k in flat or len(lists) > 1 else k: v for k, v in row.items()}
             for row in rows
         ]
+        spread = [outer | row for outer in spread for row in renamed]
     return spread
 
 

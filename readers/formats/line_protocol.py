@@ -11,14 +11,14 @@ from streamcube.readers import source as sources
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.files.limits import BYTES_PER_CELL
-from streamcube.readers.tagged import line_protocol, line_scanner
-from streamcube.readers.tagged.line_protocol import Parsed
+from streamcube.readers.tagged import line_protocol
+from streamcube.readers.tagged.line_protocol import INFERRED_UNITS, NANOSECONDS, Parsed
+from streamcube.readers.tagged.line_scanner import LONGEST_STRING_BYTES, UNCLOSED
 from streamcube.readers.tagged.sources import Points, TaggedReadings
 
 _STATEMENT = re.compile(rb"(?m)^(?:CREATE (?:DATABASE|RETENTION POLICY) .*|writing out .*)$")
 _LAST_STAMPS = re.compile(rb" (\d+)[ \t]*\n[^\n]* (\d+)\Z")
-_UNCLOSED = line_protocol.REASONS[line_scanner.UNCLOSED]
-_LONGEST_STRING_BYTES = 1 << 16
+_PRESENT_SECONDS = (946_684_800, 4_102_444_800)  # From the year 2000 to 2100.
 _NAME = r'(?:[^\\\s,="]|\\.)++'
 _POINT = re.compile(
     rf"{_NAME}(?:,{_NAME}=(?:[^\\\s,=]|\\.)++)*+ +{_NAME}="
@@ -46,16 +46,17 @@ def _read(file: File, request: ReadRequest) -> list[sources.Source]:
             first_fault = first_fault or f"In {place}: {bad.reason}."
         strings += parsed.strings
         if len(parsed.table):
-            _refuse_mixed_precision(parsed, line, file)
+            lines = parsed.table["line"].to_numpy() + (line - 1)
+            _refuse_mixed_precision(parsed, lines, file)
             if isinstance(gathered, Points):
-                _add_points(parsed, line, gathered)
+                _add_points(parsed, lines, gathered)
             else:
-                _add(parsed, line, gathered)
+                _add_readings(parsed, lines, gathered)
             is_empty = False
     if is_empty and first_fault:
         raise StreamCubeError(f"No line of this line protocol can be read. {first_fault}")
     if strings:
-        request.tally.note_on_file(f"Passed over {strings:,} string fields of {file.name}.")
+        request.tally.note_on_file(f"Skipped {strings:,} string fields of {file.name}.")
     return [gathered.source()]
 
 
@@ -88,15 +89,15 @@ def _parsed_chunks(file: File, request: ReadRequest) -> Iterator[tuple[Parsed, i
 
 
 def _may_end_in_a_string(parsed: Parsed, chunk: bytes) -> bool:
-    unclosed = [bad.line for bad in parsed.bad if bad.reason == _UNCLOSED]
-    return bool(unclosed) and unclosed[-1] >= chunk[:-_LONGEST_STRING_BYTES].count(b"\n")
+    unclosed = [bad.line for bad in parsed.bad if bad.reason == line_protocol.REASONS[UNCLOSED]]
+    return bool(unclosed) and unclosed[-1] >= chunk[:-LONGEST_STRING_BYTES].count(b"\n")
 
 
 def _refuse_cut_short(parsed: Parsed, chunk: bytes, file: File) -> None:
     """Half a timestamp is still a number, and would put the last point in 1970."""
     if chunk.endswith(b"\n") or b"\n" not in chunk or not len(parsed.table):
         return
-    stamps = _LAST_STAMPS.search(chunk[-_LONGEST_STRING_BYTES:])
+    stamps = _LAST_STAMPS.search(chunk[-LONGEST_STRING_BYTES:])
     is_bad = parsed.bad and parsed.bad[-1].line == chunk.count(b"\n") + 1
     if is_bad or (stamps and len(stamps[2]) < len(stamps[1])):
         raise StreamCubeError(
@@ -105,32 +106,37 @@ def _refuse_cut_short(parsed: Parsed, chunk: bytes, file: File) -> None:
         )
 
 
-def _refuse_mixed_precision(parsed: Parsed, first_line: int, file: File) -> None:
+def _refuse_mixed_precision(parsed: Parsed, lines: np.ndarray, file: File) -> None:
     """Finer timestamps overflow, and are bad lines. Coarser ones would pass for early 1970."""
-    if (odd := line_protocol.of_coarser_precision(parsed)).any():
-        line = first_line + parsed.table["line"][int(odd.argmax())].as_py() - 1
+    unit = NANOSECONDS[parsed.precision or "ns"]
+    stamps = parsed.table["time"].cast(pa.int64()).to_numpy() // unit
+    odd = np.zeros(len(stamps), dtype=bool)
+    for coarser in INFERRED_UNITS:
+        if NANOSECONDS[coarser] > unit:
+            low, high = (each * 10**9 // NANOSECONDS[coarser] for each in _PRESENT_SECONDS)
+            odd |= (low <= stamps) & (stamps < high)
+    if odd.any():
         raise StreamCubeError(
-            f"In {file.name}, line {line} has a coarser time than the others, which are in "
-            f"{parsed.precision}. Put the lines of each precision in a file of their own."
+            f"In {file.name}, line {lines[odd][0]} has a coarser time than the others, which are "
+            f"in {parsed.precision}. Put the lines of each precision in a file of their own."
         )
 
 
-def _add_points(parsed: Parsed, first_line: int, points: Points) -> None:
+def _add_points(parsed: Parsed, lines: np.ndarray, points: Points) -> None:
     table = parsed.table
     measurement, tag_set = table["measurement"].chunk(0), table["tag_set"].chunk(0)
     described = dict.fromkeys(("measurement", "_measurement"), measurement)
     for name in {name for tags in parsed.tag_sets for name in tags}:
         texts = pa.array([tags.get(name) for tags in parsed.tag_sets], pa.string())
         described[name] = texts.dictionary_encode().take(tag_set)
-    points.add(table["time"].chunk(0), described, table["line"].to_numpy() + (first_line - 1))
+    points.add(table["time"].chunk(0), described, lines)
 
 
-def _add(parsed: Parsed, first_line: int, readings: TaggedReadings) -> None:
+def _add_readings(parsed: Parsed, lines: np.ndarray, readings: TaggedReadings) -> None:
     table = parsed.table
     keys, codes = line_protocol.series_in(table, parsed.tag_sets)
     numbers = [readings.series(measurement, name, dict(tags)) for measurement, name, tags in keys]
     times = table["time"].cast(pa.int64()).to_numpy()
-    lines = table["line"].to_numpy() + (first_line - 1)
     readings.add(np.array(numbers)[codes], times, table["value"].to_numpy(), lines)
 
 

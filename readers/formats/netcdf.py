@@ -43,11 +43,7 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
         groups = _groups(file, request)
     if (wanted := parts.named(groups, "group", file, request)) is not None:
         groups = [wanted]
-    if len(groups) > 1 and request.options.sheet != parts.EVERY_PART:
-        raise StreamCubeError(
-            f"{file.name} has several groups of data: {', '.join(map(repr, groups))}. Choose one "
-            f"with sheet=, or read all with sheet='{parts.EVERY_PART}'."
-        )
+    parts.refuse_several(groups, "group", file, request)
     own = file.part if request.options.sheet == parts.EVERY_PART else lambda _: file
     return [source for group in groups for source in _of_group(own(group), group, request)]
 

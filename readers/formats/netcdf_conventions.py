@@ -72,9 +72,8 @@ def _decoded_time(raw: Any, name: Any, file: File, options: Options) -> Any:
     for key in ("_FillValue", "missing_value"):
         empty |= np.isin(counts, attributes.get(key, []))
     if any(key in attributes for key in _PACKING):
-        counts = counts * np.float64(attributes.get("scale_factor", 1)) + attributes.get(
-            "add_offset", 0
-        )
+        scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+        counts = counts * np.float64(scale) + offset
     try:
         times = netcdf_times.decoded(counts, empty, attributes)
     except (ValueError, OverflowError) as error:
@@ -162,24 +161,25 @@ def _without_asides(data: Any, along: set[Any], taken: list[Any], request: ReadR
     names = [name for name in data.data_vars if name not in taken]
     flags = [name for name in names if _is_quality_flag(data, name)]
     fixed = [name for name in names if along and not along <= set(data[name].dims)]
-    told = {dimension for name in taken for dimension in data[name].dims}
+    labelled = {dimension for name in taken for dimension in data[name].dims}
     rest = [name for name in names if name not in (*flags, *fixed)]
-    wide = [name for name in rest if any(data.sizes[d] > 1 for d in set(data[name].dims) - told)]
+    wide = [
+        name for name in rest if any(data.sizes[d] > 1 for d in set(data[name].dims) - labelled)
+    ]
     asides = {"hold quality flags, which were not applied": flags, "do not vary with time": fixed}
     # If most variables have a dimension that no label tells apart, it is the label that is missing.
     if along and 2 * len(wide) < len(rest):
         asides["have a dimension that is no label"] = wide
     for reason, own in asides.items():
         if own:
-            request.tally.note(f"Passed over variables that {reason}: {quoted(own, 4)}.")
+            request.tally.note(f"Skipped variables that {reason}: {quoted(own, 4)}.")
     return data.drop_vars({name for own in asides.values() for name in own})
 
 
 def _is_quality_flag(data: Any, name: Any) -> bool:
     named = _QUALITY_FLAG.fullmatch(str(name))
-    is_flag = str(data[name].attrs.get("standard_name", "")).endswith(
-        ("status_flag", "quality_flag")
-    )
+    standard_name = str(data[name].attrs.get("standard_name", ""))
+    is_flag = standard_name.endswith(("status_flag", "quality_flag"))
     return is_flag or bool(named and (named[1] or named[2] in data.variables))
 
 

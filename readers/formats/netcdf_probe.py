@@ -7,7 +7,6 @@ import faulthandler
 import math
 import os
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 _DAMAGED = "Cannot read {} as NetCDF; is it complete?"
@@ -44,23 +43,20 @@ def _check_links(path: str) -> str | None:
     """Unlike opening it as NetCDF, listing its links opens no other file."""
     import h5py
 
+    def check(name: str, link: Any) -> str | None:
+        if not isinstance(link, h5py.HardLink):
+            return None if isinstance(link, h5py.SoftLink) else _REFERS_OUTSIDE
+        if isinstance(found := file[name], h5py.Dataset):
+            if found.is_virtual or found.external:
+                return _REFERS_OUTSIDE
+            found.id.get_storage_size()  # This walks the index of chunks, which has no checksums.
+        return None
+
     try:
         with h5py.File(path, "r") as file:
-            return file.visititems_links(partial(_check_link, file))
+            return file.visititems_links(check)
     except Exception:
         return _DAMAGED
-
-
-def _check_link(file: Any, name: str, link: Any) -> str | None:
-    import h5py
-
-    if not isinstance(link, h5py.HardLink):
-        return None if isinstance(link, h5py.SoftLink) else _REFERS_OUTSIDE
-    if isinstance(found := file[name], h5py.Dataset):
-        if found.is_virtual or found.external:
-            return _REFERS_OUTSIDE
-        found.id.get_storage_size()  # This walks the index of chunks, which has no checksums.
-    return None
 
 
 def _read_heaps(group: Any, most_cells: int | None) -> Iterator[Any]:

@@ -55,7 +55,7 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
                     yield checked_size(batch, file, request)
 
     with with_codes(()) as opened:
-        top = _first_rows(opened, SAMPLE_ROWS)
+        top = _first_rows(opened)
     if top is not None:
         checked_size(top, file, request)
     with reading_arrow(file, "Parquet"):
@@ -103,10 +103,10 @@ def _batches_of(opened: Any, group: int, step: int) -> Iterator[pa.RecordBatch]:
         yield from _side_by_side([pa.ipc.open_stream(each) for each in streams] if ends[-1] else [])
 
 
-def _first_rows(opened: Any, rows: int) -> pa.RecordBatch | None:
+def _first_rows(opened: Any) -> pa.RecordBatch | None:
     for group in range(opened.num_row_groups):
         if opened.metadata.row_group(group).num_rows:
-            bands = (_read_band(opened, group, rows, band) for band in _bands(opened, group))
+            bands = (_read_band(opened, group, SAMPLE_ROWS, band) for band in _bands(opened, group))
             return next(_side_by_side([list(itertools.islice(each, 1)) for each in bands]), None)
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class PandasPiece(Piece):
         return len(self.frame)
 
     def column(self, column: int) -> pa.Array:
-        return to_arrow(_values(self.frame, self.levels, column))
+        return _column(self.frame, self.levels, column)
 
     def numbers(self, columns: np.ndarray) -> np.ndarray:
         return self.frame.take(columns, axis=1).to_numpy(np.float64, na_value=np.nan)
@@ -116,14 +117,11 @@ def _source(top: pd.DataFrame, frames: Callable[[], Iterable[pd.DataFrame]], par
                 yield PandasPiece(own_kinds, counted_from(first, len(rows)), share, rows, levels)
                 first += len(rows)
 
-    def sample(column: int) -> pa.Array:
-        return to_arrow(_values(top, levels, column, SAMPLE_ROWS))
-
     return Source(
         IN_MEMORY,
         names + level_names,
         kinds,
-        sample,
+        partial(_column, top.iloc[:SAMPLE_ROWS], levels),
         pieces,
         header_rows=[row + level_names for row in header_rows] if len(header_rows) > 1 else [],
         header_names=[text_of(name) for name in header.names],
@@ -163,14 +161,8 @@ def _kind(dtype: Any) -> Kind:
     return Kind.SINGLE if dtype.itemsize == 4 else Kind.DOUBLE
 
 
-def _values(
-    frame: pd.DataFrame, levels: list[int], column: int, rows: int | None = None
-) -> pd.Series | pd.Index:
+def _column(frame: pd.DataFrame, levels: list[int], column: int) -> pa.Array:
     width = frame.shape[1]
-    if rows is not None and len(frame) > rows:
-        if column < width:
-            return frame.iloc[:rows, column]
-        return frame.index[:rows].get_level_values(levels[column - width])
     if column < width:
-        return frame.iloc[:, column]
-    return frame.index.get_level_values(levels[column - width])
+        return to_arrow(frame.iloc[:, column])
+    return to_arrow(frame.index.get_level_values(levels[column - width]))

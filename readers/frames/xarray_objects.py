@@ -38,7 +38,7 @@ def sources(
         if dimensions >= set(along):
             by_dimensions.setdefault(dimensions, []).append(name)
         else:
-            tally.note(f"Passed over variable {name!r}, which does not vary with time.")
+            tally.note(f"Skipped variable {name!r}, which does not vary with time.")
     if not by_dimensions:
         raise StreamCubeError("The data has no variable that varies with time.")
     found = [
@@ -81,7 +81,7 @@ def _measure_variables(data: Any, options: Options, taken: list[Any], tally: Tal
         return [name for name in names if str(name) in options.measures]
     bounds = {f"{name}_error" for name in names} & set(names) if "series" in data.dims else set()
     for name in sorted(bounds):
-        tally.note(f"Passed over variable {name!r}, an error bound.")
+        tally.note(f"Skipped variable {name!r}, an error bound.")
     return [name for name in names if name not in bounds]
 
 
@@ -93,6 +93,9 @@ def _source(
     labels = [name for name in labels if set(data[name].dims) <= set(own)]
     _refuse_unlabelled(data, sizes, along, labels)
     columns = [*clocks, *labels, *names]
+    headings = [str(name) for name in columns]
+    if "measure" in labels and len(names) == 1:
+        headings[-1] = "value"
     rows = math.prod(sizes.values())
 
     def batch(cut: dict[Any, slice]) -> pa.RecordBatch:
@@ -102,9 +105,7 @@ def _source(
             _spread(part, shape, utc and name in clocks, encoded=name in labels)
             for name, part in zip(columns, parts, strict=True)
         ]
-        if "measure" in labels and len(names) == 1:
-            return pa.record_batch(arrays, names=[*map(str, columns[:-1]), "value"])
-        return pa.record_batch(arrays, names=[str(name) for name in columns])
+        return pa.record_batch(arrays, names=headings)
 
     def batches(_: object) -> Iterator[pa.RecordBatch]:
         return map(batch, _cuts(sizes, rows_per_piece(len(columns))) if rows else [])

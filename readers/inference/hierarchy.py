@@ -25,7 +25,6 @@ _STEPS = {
     "y": (1, 5, 10, 100),
 }
 _ROUND = [Duration.parse(f"{n}{unit}") for unit, steps in _STEPS.items() for n in steps]
-_MONTH = Duration.parse("1mo")
 _JITTER = 0.1
 
 
@@ -52,13 +51,10 @@ def identifying(
             if settles or named or not has_clock or _interleave(rows, chosen, name):
                 fill[name] = (settles, (1 - left) / finer)
         if not fill:
-            return _without_needless(rows, chosen, known)
+            break
         chosen.append(max(fill, key=fill.__getitem__))
-
-
-def _without_needless(rows: pd.DataFrame, chosen: list[str], known: list[str]) -> list[str]:
-    for name in chosen[len(known) :]:
-        if is_fixed_by(rows, name, others := [each for each in chosen if each != name]):
+    for name in chosen[len(known) :]:  # A later choice may have made it needless.
+        if _is_fixed_by(rows, name, others := [each for each in chosen if each != name]):
             chosen = others
     return chosen
 
@@ -67,7 +63,7 @@ def _count(rows: pd.DataFrame, names: Sequence[str]) -> int:
     return len(rows) - int(rows.duplicated(list(names)).sum()) if names else 1
 
 
-def is_fixed_by(rows: pd.DataFrame, name: str, others: Sequence[str]) -> bool:
+def _is_fixed_by(rows: pd.DataFrame, name: str, others: Sequence[str]) -> bool:
     return _count(rows, list(dict.fromkeys([*others, name]))) == _count(rows, others)
 
 
@@ -95,7 +91,7 @@ def nest(
 ) -> tuple[list[str], list[str]]:
     """The levels from coarse to fine, and the attributes. Crossed labels keep the file's order."""
     members = rows[list(dict.fromkeys([*chosen, *candidates]))].drop_duplicates()
-    fixed = [c for c in candidates if c not in chosen and is_fixed_by(members, c, chosen)]
+    fixed = [c for c in candidates if c not in chosen and _is_fixed_by(members, c, chosen)]
     place = {name: n for n, name in enumerate(candidates)}
     waiting, levels = sorted(chosen, key=lambda name: place.get(name, -1)), []
     while waiting:
@@ -110,7 +106,7 @@ def nest(
 
 def _holds(members: pd.DataFrame, outer: str, inner: str) -> bool:
     fewer = 1 < _count(members, [outer]) < _count(members, [inner])
-    return fewer and is_fixed_by(members, outer, [inner])
+    return fewer and _is_fixed_by(members, outer, [inner])
 
 
 def parts_that_label(
@@ -145,7 +141,3 @@ def pace_of(gaps: pd.Series) -> Duration:
     if usual % 1000 == 0 and usual < 28 * DAY and (gaps == usual).mean() > 0.9:
         return Duration.of_micros(int(usual))
     return next((each for each in _ROUND if each.nominal >= usual), _ROUND[-1])
-
-
-def unit_for(pace: Duration) -> Duration:
-    return min(pace, _MONTH, key=lambda each: each.nominal)

@@ -82,8 +82,8 @@ def _are_unlike_quantities(draft: Draft) -> bool:
 
 def join_lookup(draft: Draft) -> None:
     """Joins a table that describes the members of a label. The label takes its key's name."""
-    told, rows = draft.choices.labels, draft.sample.rows
-    given = [Path(told).expanduser()] if isinstance(told, str) else []
+    option, rows = draft.choices.labels, draft.sample.rows
+    given = [Path(option).expanduser()] if isinstance(option, str) else []
     beside = [f.path for f in draft.others if not f.has_clock and len(f.names) <= MOST_MEASURES]
     for path, label in itertools.product(given or beside, draft.keys):
         lookup = _lookup_in(path, rows[label].drop_duplicates())
@@ -100,7 +100,7 @@ def join_lookup(draft: Draft) -> None:
         return
     if given:
         raise StreamCubeError(
-            f"No column of {told} has a row for each series, with further labels beside."
+            f"No column of {option} has a row for each series, with further labels beside."
         )
 
 
@@ -161,9 +161,9 @@ def _use_given_levels(draft: Draft, keys: list[str]) -> None:
     """A given name that is no column renames a label from the paths or the header."""
     recipe, choices, names = draft.recipe, draft.choices, draft.first.names
     recipe.levels, recipe.attributes = list(choices.levels), list(choices.attributes)
-    said = [*choices.levels, *choices.attributes]
-    nameless = [name for name in keys if name not in (*said, *names)]
-    for name in reversed([name for name in said if name not in (*keys, *draft.candidates)]):
+    given = [*choices.levels, *choices.attributes]
+    nameless = [name for name in keys if name not in (*given, *names)]
+    for name in reversed([name for name in given if name not in (*keys, *draft.candidates)]):
         if not nameless:
             raise unknown("label", name, dict.fromkeys([*keys, *names]))
         _rename(draft, nameless.pop(), name)

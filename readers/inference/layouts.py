@@ -73,10 +73,10 @@ def use_given_tags(draft: Draft) -> None:
 
 
 def choose_wide(draft: Draft) -> None:
-    told = draft.choices.wide
-    if "columns" not in draft.first.options and (_is_wide(draft.first) if told is None else told):
+    given = draft.choices.wide
+    if "columns" not in draft.first.options and (_is_wide(draft.first) if given is None else given):
         draft.set_options(columns=["column"])
-        if told is None:
+        if given is None:
             text = "Each column is a series, and all measure the same thing."
             draft.recipe.assume(text, "--no-wide")
 

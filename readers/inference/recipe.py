@@ -9,7 +9,7 @@ from streamcube.cube.timeline.durations import Duration
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user said. The rest is inferred."""
+    """What the user chose. The rest is inferred."""
 
     levels: Sequence[str] = ()
     attributes: Sequence[str] = ()

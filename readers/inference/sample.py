@@ -84,9 +84,9 @@ def read_sample(files: Sequence[Profile], labels: Sequence[str], recipe: CubeRec
         for batch in read_readings(file.pattern, schema, Tally(), options):
             number = int(batch.labels[FILE][0].as_py())
             sample.note(number, batch)
-            if budget > -4 * _SAMPLE_READINGS and len(
-                own := _stretches(batch, seen[batch.measure], share)
-            ):
+            if budget <= -4 * _SAMPLE_READINGS:
+                continue
+            if len(own := _stretches(batch, seen[batch.measure], share)):
                 parts.append(own.assign(**{FILE: number}))
                 budget -= len(own)
     if not parts:

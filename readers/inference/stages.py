@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,24 @@ _MANY_CLASHES = 0.2
 
 
 def infer(patterns: Sequence[str], choices: Choices) -> CubeRecipe:
-    """Completes what the user said about some files from what is in them."""
+    """Completes the user's choices for some files from what is in them."""
     draft = _profile_files(_data_files(patterns), choices)
     recipe = draft.recipe
-    for stage in (layouts.choose_roles,) if layouts.is_event_log(draft) else _READING_STAGES:
-        stage(draft)
+    if layouts.is_event_log(draft):
+        layouts.choose_roles(draft)
+    else:
+        layouts.rename_reserved(draft)
+        layouts.use_given_tags(draft)
+        layouts.choose_wide(draft)
+        layouts.choose_clock(draft)
+        layouts.choose_measures(draft)
+        _choose_keys(draft)
+        _choose_unit(draft)
+        _choose_missing(draft)
+        labels.label_by_paths(draft)
+        labels.join_lookup(draft)
+        labels.choose_levels(draft)
+        labels.set_label_options(draft)
     on_calendar = Duration.parse(recipe.unit).on_calendar
     if draft.first.has_clock and not choices.timezone and not on_calendar:
         recipe.assume(
@@ -81,21 +94,19 @@ def _choose_keys(draft: Draft) -> None:
     """Reads a sample, and finds in it the columns that tell series apart."""
     first, choices = draft.first, draft.choices
     in_header = [name for name in first.options.get("columns", ()) if name != "measure"]
-    said = [name for name in (*choices.levels, *choices.attributes) if name in first.names]
-    draft.candidates = list(dict.fromkeys([*first.candidates, *said]))
+    given = [name for name in (*choices.levels, *choices.attributes) if name in first.names]
+    draft.candidates = list(dict.fromkeys([*first.candidates, *given]))
     _take_sample(draft, [*in_header, *draft.candidates])
     known = in_header + [name for name in draft.candidates if name in draft.tags]
     if choices.levels:
-        draft.keys = known + [name for name in said if name in choices.levels]
+        draft.keys = known + [name for name in given if name in choices.levels]
         _add_tags(draft)
         return
     draft.keys = hierarchy.identifying(draft.sample.rows, known, draft.candidates, first.has_clock)
     codes = [name for name in first.codes if name not in draft.candidates][: len(first.numbers) - 1]
-    if (
-        codes
-        and not in_header
-        and hierarchy.clashing(draft.sample.rows, draft.keys) > _MANY_CLASHES
-    ):
+    if not codes or in_header:
+        return
+    if hierarchy.clashing(draft.sample.rows, draft.keys) > _MANY_CLASHES:
         wider = [name for name in first.names if name in (*draft.candidates, *codes)]
         _take_sample(draft, wider)
         draft.keys = hierarchy.identifying(draft.sample.rows, known, wider, first.has_clock)
@@ -143,7 +154,7 @@ def _choose_unit(draft: Draft) -> None:
         recipe.unit = draft.choices.unit
     elif draft.first.has_clock:
         recipe.pace = hierarchy.pace_of(gaps := hierarchy.gaps(draft.sample.rows, draft.keys))
-        recipe.unit = str(hierarchy.unit_for(recipe.pace))
+        recipe.unit = str(min(recipe.pace, Duration.parse("1mo"), key=lambda each: each.nominal))
         apart = duration(recipe.pace.nominal)
         if gaps.empty:
             recipe.assume(f"No series has two readings, so the tick is {apart}.", "--unit")
@@ -156,19 +167,3 @@ def _choose_missing(draft: Draft) -> None:
         draft.set_options(missing=codes)
         shown = listing([f"{code:,g}" for code in codes])
         draft.recipe.assume(f"A value of {shown} stands for a gap.", "--missing")
-
-
-_READING_STAGES: tuple[Callable[[Draft], None], ...] = (
-    layouts.rename_reserved,
-    layouts.use_given_tags,
-    layouts.choose_wide,
-    layouts.choose_clock,
-    layouts.choose_measures,
-    _choose_keys,
-    _choose_unit,
-    _choose_missing,
-    labels.label_by_paths,
-    labels.join_lookup,
-    labels.choose_levels,
-    labels.set_label_options,
-)

@@ -9,13 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.cells import as_mask, distinct_texts, parse_numbers, texts_of
+from streamcube.readers.cells import as_mask, parse_numbers, texts_of
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import ReadRequest
-from streamcube.readers.groups import combinations
+from streamcube.readers.groups import distinct_rows
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.line_protocol import NANOSECONDS, inferred_precision
 from streamcube.readers.tagged.sources import Points, TaggedReadings
+
+_Description = tuple[str, str, dict[str, str]]
+"""A series' measurement, its field if a column names it, and its tags."""
 
 _BOOKKEEPING = ("", "table", "_start", "_stop")
 _NUMERIC = ("double", "long", "unsignedLong", "boolean", "field")
@@ -55,8 +58,7 @@ class InfluxReadings:
             self._points.add(pa.array(times, mask=~timed), _as_written(table), table.rows)
             return
         tags, fields = self._roles(table, time)
-        codes, distinct = _combinations([table.columns[name] for name in tags], len(times))
-        described = [_described(table, dict(zip(tags, own, strict=True))) for own in distinct]
+        codes, described = _series(table, tags)
         for name in fields:
             values = self._values(table, name, timed)
             kept = ~np.isnan(values)
@@ -94,12 +96,12 @@ class InfluxReadings:
                 (tags if is_key else texts).append(name)
         # Beside its stated tags, a series' text is a field, unless the series repeats a time.
         if texts and "_value" not in table.columns and set(table.grouped) - set(_BOOKKEEPING):
-            points = _combinations([table.columns[name] for name in (*tags, time)], 0)[1]
-            if len(points) < len(table.rows):
+            _, points = distinct_rows({name: table.columns[name] for name in (*tags, time)})
+            if len(points[time]) < len(table.rows):
                 self._further_tags.update(texts)
             for name in sorted(set(texts) - self._further_tags):
                 self._request.tally.note(
-                    f"Passed over field {name!r}, which holds no numbers. If it is a tag, "
+                    f"Skipped field {name!r}, which holds no numbers. If it is a tag, "
                     "list it in tags=."
                 )
                 texts.remove(name)
@@ -115,7 +117,7 @@ class InfluxReadings:
         cells, request = table.columns[name], self._request
         values, words = parse_numbers(cells, request.options.missing)
         if table.types.get(name) == "string":
-            request.tally.note("Passed over string fields, which hold no numbers.")
+            request.tally.note("Skipped string fields, which hold no numbers.")
             return np.full(len(cells), np.nan)
         for bad, reason in ((words, "not a number"), (~timed & ~np.isnan(values), "no time")):
             for row in np.flatnonzero(bad).tolist():
@@ -128,15 +130,21 @@ def _as_written(table: InfluxTable) -> dict[str, pa.Array]:
     columns = {name: cells for name, cells in table.columns.items() if name}
     kinds = ("measurement", "packed")
     own = [name for name in columns if name == "_measurement" or table.types.get(name) in kinds]
-    codes, distinct = _combinations([columns[name] for name in own], len(table.rows))
-    described = [_described(table, dict(zip(own, texts, strict=True))) for texts in distinct]
+    codes, described = _series(table, own)
     tags = [{"measurement": measurement} | packed for measurement, _, packed in described]
     names = {name for each in tags for name in each}
     return {name: texts_of(each.get(name) for each in tags).take(codes) for name in names} | columns
 
 
-def _described(table: InfluxTable, texts: dict[str, str]) -> tuple[str, str, dict[str, str]]:
-    """A series' measurement, its field if a column names it, and its tags."""
+def _series(table: InfluxTable, names: list[str]) -> tuple[np.ndarray, list[_Description]]:
+    """The series that these columns tell apart, and each row's place among them."""
+    if not names:
+        return np.zeros(len(table.rows), np.intp), [_described(table, {})]
+    codes, distinct = distinct_rows({name: table.columns[name] for name in names})
+    return codes, [_described(table, texts) for texts in pa.table(distinct).to_pylist()]
+
+
+def _described(table: InfluxTable, texts: dict[str, str]) -> _Description:
     own = [name for name in texts if table.types.get(name) == "measurement"]
     measurement = texts.pop(own[0] if own else "_measurement", "")
     if texts.get("result") == "_result":
@@ -146,13 +154,6 @@ def _described(table: InfluxTable, texts: dict[str, str]) -> tuple[str, str, dic
             name, text = (re.sub(r"\\([, =])", r"\1", each) for each in pair)
             texts[name] = text
     return measurement, texts.pop("_field", ""), texts
-
-
-def _combinations(columns: list[pa.Array], rows: int) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    if not columns:
-        return np.zeros(rows, np.intp), [()]
-    codes, first = combinations([(own, len(texts)) for own, texts in map(distinct_texts, columns)])
-    return codes, list(zip(*(cells.take(first).to_pylist() for cells in columns), strict=True))
 
 
 def _times(table: InfluxTable, name: str) -> tuple[np.ndarray, np.ndarray]:

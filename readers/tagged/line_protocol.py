@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,11 +26,10 @@ _OTHER_SPELLINGS = {"n": "ns", "u": "us", "\N{MICRO SIGN}": "us", "\N{MICRO SIGN
     "millisecond": "ms",
     "second": "s",
 }
-_INFERRED = ("s", "ms", "us", "ns")
+INFERRED_UNITS = ("s", "ms", "us", "ns")
 _FIRST_OF_NEXT_PRECISION = np.array([10**11, 10**14, 10**17])
 # InfluxDB 3's bounds, for a line on its own: each unit reaches to June 2128.
 _FIRST_OF_NEXT_IN_A_LINE = np.array([5 * 10**9, 5 * 10**12, 5 * 10**15])
-_PRESENT_SECONDS = (946_684_800, 4_102_444_800)  # From the year 2000 to 2100.
 
 _BAD_KEY, _NOT_UTF8, _NO_TIME, _TIME_RANGE = range(6, 10)
 REASONS = {
@@ -127,7 +127,10 @@ def parse(
     String fields named in `as_tags` count as tags; a point that has no others gets a NaN row.
     With `as_points`, so do other fields named there, and each point gets just one row.
     """
-    precision = None if precision is None else _checked(precision)
+    if precision is not None:
+        precision = _OTHER_SPELLINGS.get(precision, precision)
+        if precision not in NANOSECONDS:
+            raise unknown("precision", precision, NANOSECONDS)
     scan = scanner.scan(data.removeprefix(b"\xef\xbb\xbf"))
     fault = scan.fault
     measurement, tag_set, tag_sets = _series(scan.key, fault)
@@ -175,13 +178,6 @@ def _fields_named(field: pa.Array, names: Collection[str]) -> Iterator[tuple[str
     for code, name in enumerate(field.dictionary.to_pylist() if wanted else []):
         if folded(name) in wanted:
             yield wanted[folded(name)], field.indices.to_numpy() == code
-
-
-def _checked(precision: str) -> str:
-    precision = _OTHER_SPELLINGS.get(precision, precision)
-    if precision not in NANOSECONDS:
-        raise unknown("precision", precision, NANOSECONDS)
-    return precision
 
 
 def _blame(fault: np.ndarray, bad: np.ndarray, code: Any) -> None:
@@ -232,14 +228,13 @@ def _add_tag(
 ) -> None:
     known = {tuple(tags.items()): code for code, tags in enumerate(tag_sets)}
     coded = cells.dictionary_encode()
-    texts = [each.decode(errors="backslashreplace") for each in coded.dictionary.to_pylist()]
+    written = [each.decode(errors="backslashreplace") for each in coded.dictionary.to_pylist()]
+    texts = [_ESCAPED_IN_STRING.sub(r"\1", text) for text in written]
     pairs = tag_set[points].astype(np.int64) * len(texts) + coded.indices.to_numpy()
     distinct, codes = np.unique(pairs, return_inverse=True)
     widened = []
     for earlier, text in (divmod(pair, len(texts)) for pair in distinct.tolist()):
-        tags = sorted(
-            ({name: _ESCAPED_IN_STRING.sub(r"\1", texts[text])} | tag_sets[earlier]).items()
-        )
+        tags = sorted(({name: texts[text]} | tag_sets[earlier]).items())
         widened.append(known.setdefault(tuple(tags), len(tag_sets)))
         if widened[-1] == len(tag_sets):
             tag_sets.append(dict(tags))
@@ -251,10 +246,8 @@ def _field_names(scan: scanner.ScannedLines, fault: np.ndarray) -> pa.Array:
     names: dict[str, int] = {}
     codes = np.full(len(coded.dictionary), -1, np.int32)
     for position, written in enumerate(coded.dictionary.to_pylist()):
-        try:
+        with suppress(UnicodeDecodeError):
             codes[position] = names.setdefault(_ESCAPED.sub(r"\1", written.decode()), len(names))
-        except UnicodeDecodeError:
-            continue
     codes = codes[coded.indices.to_numpy()]
     garbled = np.zeros(len(fault), dtype=bool)
     garbled[scan.point[codes < 0]] = True
@@ -277,7 +270,7 @@ def _values(scan: scanner.ScannedLines) -> np.ndarray:
 def _nanoseconds(stamps: np.ndarray, fault: np.ndarray, precision: str | None) -> np.ndarray:
     sizes = np.abs(stamps)
     if precision is None:
-        units = np.array([NANOSECONDS[name] for name in _INFERRED])
+        units = np.array([NANOSECONDS[name] for name in INFERRED_UNITS])
         unit = units[np.searchsorted(_FIRST_OF_NEXT_IN_A_LINE, sizes, side="right")]
     else:
         unit = np.array(NANOSECONDS[precision])
@@ -290,16 +283,4 @@ def inferred_precision(sizes: np.ndarray) -> str | None:
     if not len(sizes):
         return None
     middle = np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]
-    return _INFERRED[int(np.searchsorted(_FIRST_OF_NEXT_PRECISION, middle, side="right"))]
-
-
-def of_coarser_precision(parsed: Parsed) -> np.ndarray:
-    """The rows that fall just after 1970, but would fall in this century in a coarser unit."""
-    unit = NANOSECONDS[parsed.precision or "ns"]
-    stamps = parsed.table["time"].cast(pa.int64()).to_numpy() // unit
-    suspect = np.zeros(len(stamps), dtype=bool)
-    for coarser in _INFERRED:
-        if NANOSECONDS[coarser] > unit:
-            low, high = (each * 10**9 // NANOSECONDS[coarser] for each in _PRESENT_SECONDS)
-            suspect |= (low <= stamps) & (stamps < high)
-    return suspect
+    return INFERRED_UNITS[int(np.searchsorted(_FIRST_OF_NEXT_PRECISION, middle, side="right"))]

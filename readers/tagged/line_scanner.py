@@ -17,7 +17,7 @@ _PLUS, _MINUS, _DOT, _ZERO, _NINE, _E, _I, _U, _T = b"+-.09eiut"
 _LOWER_CASE = 32
 _BOOLEANS = np.frombuffer(b" t T true True TRUE f F false False FALSE  ", np.uint8)
 _LARGEST_DIGITS = np.frombuffer(b"%020d%020d%020d" % (2**63 - 1, 2**63, 2**64 - 1), np.uint8)
-_LONGEST_STRING_BYTES = 1 << 16
+LONGEST_STRING_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _value(text: np.ndarray, begin: int) -> tuple[int, int, int]:
             at += text[at] == _BACKSLASH
             if text[at] == _NEWLINE:
                 breaks += 1
-                if at + 1 == len(text) or at - begin > _LONGEST_STRING_BYTES:
+                if at + 1 == len(text) or at - begin > LONGEST_STRING_BYTES:
                     return at, -UNCLOSED, 0
             at += 1
         if _ends_value(text[at + 1]):

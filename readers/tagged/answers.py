@@ -1,20 +1,34 @@
-"""The answer of Prometheus to a range or instant query, as a source."""
+"""The JSON with which Prometheus and InfluxDB answer queries, as a source."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.readers.cells import as_text, texts_of
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import Source
+from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
 from streamcube.readers.tagged.sources import TaggedReadings
 
 _SAMPLE_KEYS = {"values", "value", "histograms", "histogram"}
 _LAST_SECOND = 9.2e9
 
 
-def is_answer(document: Any) -> bool:
+def reader_for(document: Any) -> Callable[[list[Any], File, ReadRequest], Source] | None:
+    """What reads the documents of a file that starts with this one. None if it is no answer."""
+    if _is_prometheus(document):
+        return _read_prometheus
+    results = document.get("results") if isinstance(document, dict) else None
+    first = results[0] if isinstance(results, list) and results else None
+    is_influx = isinstance(first, dict) and ("statement_id" in first or "series" in first)
+    return _read_influx if is_influx else None
+
+
+def _is_prometheus(document: Any) -> bool:
     """The whole response, its `data`, or the list of series alone, as promtool prints it."""
     if isinstance(document, list):
         first = document[0] if document and isinstance(document[0], dict) else {}
@@ -24,7 +38,7 @@ def is_answer(document: Any) -> bool:
     return isinstance(data, dict) and "resultType" in data and "result" in data
 
 
-def source_of(documents: list[Any], file: File, request: ReadRequest) -> Source:
+def _read_prometheus(documents: list[Any], file: File, request: ReadRequest) -> Source:
     readings = TaggedReadings(file, request)
     try:
         for document in documents:
@@ -70,3 +84,33 @@ def _add(
     nanoseconds = np.rint(seconds * 1000).astype(np.int64) * 10**6
     values = np.array([float(value) for _, value in samples])
     readings.add(readings.series("", name, tags), nanoseconds, values, 1 + np.arange(len(values)))
+
+
+def _read_influx(documents: list[Any], file: File, request: ReadRequest) -> Source:
+    readings = InfluxReadings(file, request)
+    try:
+        for result in (each for document in documents for each in document["results"]):
+            if "error" in result:
+                raise file.failed_query(result["error"])
+            for series in result.get("series", []):
+                if series.get("values"):
+                    readings.add(_influx_table(series, file))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StreamCubeError(
+            f"{file.name} is not laid out as InfluxDB answers a query: {error!r}"
+        ) from error
+    return readings.source()
+
+
+def _influx_table(series: dict[str, Any], file: File) -> InfluxTable:
+    rows, name = series["values"], series.get("name", "")
+    cells = dict(zip(series["columns"], zip(*rows, strict=True), strict=True))
+    columns = {column: texts_of(own).fill_null("") for column, own in cells.items()}
+    types = {
+        column: "tag" if any(isinstance(cell, str) for cell in own) else "field"
+        for column, own in cells.items()
+    }
+    for tag, text in {**series.get("tags", {}), "_measurement": name}.items():
+        columns[tag], types[tag] = as_text(pa.repeat(text or "", len(rows))), "tag"
+    place, grouped = f"{file.name}, series {name!r}, row", list(series.get("tags", {}))
+    return InfluxTable(columns, place, 1 + np.arange(len(rows)), types, grouped)
