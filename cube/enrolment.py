@@ -1,7 +1,5 @@
 """Finds the series that incoming labels belong to, and adds those that are new."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,9 +7,10 @@ import pyarrow.compute as pc
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import check_labels, check_series, check_tags
 from streamcube.cube.series import SeriesTable, differing, enrol, names_of, with_values
+from streamcube.cube.store.change import Change
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.tags import TAGS, TagIndex, packed, unpacked
-from streamcube.cube.timeline.spans import is_finite
+from streamcube.cube.timeline.spans import ALWAYS, is_finite
 
 
 class AttributeConflict(StreamCubeError):
@@ -22,20 +21,12 @@ class AttributeConflict(StreamCubeError):
         self.attribute = attribute
 
 
-class Enrolled(NamedTuple):
-    series: SeriesTable
-    """The snapshot's own, if nothing changed."""
-    ids: np.ndarray
-    relabelled: np.ndarray
-    """Old ids whose attributes were set."""
-
-
-def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) -> Enrolled:
-    """An attribute is fixed once given, for as long as its series is in use.
+def enrol_series(change: Change, labels: pa.Table, from_sender: np.ndarray) -> np.ndarray:
+    """The id of each row's series. An attribute is fixed for as long as its series is in use.
 
     A row that contradicts one is an error; or, `from_sender`, a series of its own.
     """
-    known, schema = snapshot.series, snapshot.schema
+    snapshot, known, schema = change.base, change.base.series, change.base.schema
     labels = _with_later_attributes(labels, schema.attributes)
     if schema.attributes and (from_sender.any() or known.tag_names & set(schema.attributes)):
         labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
@@ -51,11 +42,19 @@ def enrol_series(snapshot: Snapshot, labels: pa.Table, from_sender: np.ndarray) 
     if snapshot.lookup.cells:
         table, changed = _looked_up(snapshot, table, ids, labels)
         relabelled = np.union1d(relabelled, changed)
-    if not len(new_rows) and not len(relabelled):
-        return Enrolled(known, ids, relabelled)
-    series = known.grown(table)
-    check_new(series, np.append(ids[new_rows], relabelled))
-    return Enrolled(series, ids, relabelled[relabelled < len(known)])
+    if len(new_rows) or len(relabelled):
+        change.series = known.grown(table)
+        check_new(change.series, np.append(ids[new_rows], relabelled))
+        change.relabelled = relabelled[relabelled < len(known)].tolist()
+    if change.relabelled and not is_finite(snapshot.expired_before):
+        for measure in snapshot.measures:
+            change.mark_dirty(measure, [ALWAYS])
+    elif regrouped := [series for series in change.relabelled if snapshot.in_use[series]]:
+        raise StreamCubeError(
+            f"Readings have expired, so an ingest cannot give '{known.names[regrouped[0]]}' "
+            "an attribute any more. Use set_attributes() first, or leave it out."
+        )
+    return ids
 
 
 def check_new(series: SeriesTable, ids: np.ndarray) -> None:
@@ -81,7 +80,7 @@ def _with_later_attributes(labels: pa.Table, attributes: tuple[str, ...]) -> pa.
 def _looked_up(
     snapshot: Snapshot, table: pa.Table, ids: np.ndarray, given: pa.Table
 ) -> tuple[pa.Table, np.ndarray]:
-    """Series that come into use get what `set_attributes` said, unless they bring their own."""
+    """Series that come into use get the values of `set_attributes`, unless they bring their own."""
     is_idle = np.append(~snapshot.in_use, np.ones(len(table) - len(snapshot.series), bool))
     changed = np.empty(0, np.int64)
     if not len(coming := np.unique(ids[is_idle[ids]])):

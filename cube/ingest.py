@@ -30,7 +30,7 @@ from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
+from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.reduction.arrays import run_starts
 
 EXPIRED = "expired: older than keep_raw allows"
@@ -184,19 +184,8 @@ def _enrol_series(change: Change, staging: Staging) -> np.ndarray:
     base, labels = change.base, staging.labels
     used = np.flatnonzero(staging.latest >= max(base.expired_before, -FOREVER + 1))
     labels = labels.take(used) if len(used) < len(labels) else labels
-    series, used_ids, relabelled = enrol_series(base, labels, staging.from_sender[used])
-    if series is not base.series:
-        change.series, change.relabelled = series, relabelled.tolist()
-    if len(relabelled) and not is_finite(base.expired_before):
-        for measure in base.measures:
-            change.mark_dirty(measure, [ALWAYS])
-    elif len(relabelled) and len(regrouped := relabelled[base.in_use[relabelled]]):
-        raise StreamCubeError(
-            f"Readings have expired, so an ingest cannot give '{series.names[int(regrouped[0])]}' "
-            "an attribute any more. Use set_attributes() first, or leave it out."
-        )
     ids = np.full(len(staging.labels), -1, np.int32)
-    ids[used] = used_ids
+    ids[used] = enrol_series(change, labels, staging.from_sender[used])
     return ids
 
 
@@ -228,9 +217,8 @@ def _merge(
     arrival = Arrival(series_ids, Span(base.expired_before, FOREVER), repeats, now())
     measures, jobs = [], []
     for name, runs in runs_of.items():
-        for portion in portions(
-            base.schema, base.stored("readings", name), runs, base.expired_before
-        ):
+        stored = base.stored("readings", name)
+        for portion in portions(base.schema, stored, runs, base.expired_before):
             sent = [run.narrowed(portion.span) for run in runs if run.span.overlaps(portion.span)]
             jobs.append((partial(merge, base.schema, name, portion, sent, arrival), portion.rows))
             measures.append(name)

@@ -1,7 +1,6 @@
 """Adds and corrects attributes from a look-up table."""
 
 import json
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +22,10 @@ from streamcube.cube.wording import counted
 _MOST_KEYS_SHOWN = 5
 
 
-class Outcome(NamedTuple):
-    series: int
-    """How many got another attribute."""
-    warnings: list[str]
-
-
-def set_attributes(change: Change, session: Session, table: pa.Table) -> tuple[Move, Outcome]:
+def set_attributes(
+    change: Change, session: Session, table: pa.Table
+) -> tuple[Move, tuple[int, list[str]]]:
+    """Gives how many series got another attribute, and warnings."""
     base = change.base
     table, keys = _with_keys(base, table)
     names = [name for name in table.column_names if name not in keys]
@@ -46,9 +42,8 @@ def set_attributes(change: Change, session: Session, table: pa.Table) -> tuple[M
     for name, values in given.of(base.series, ids):
         is_due = differing(values, known[name].take(ids).combine_chunks())
         # One that has the attribute as a tag too is a series of its own just for that value.
-        is_due &= np.asarray(
-            pc.and_(values.is_valid(), base.series.tags.column(name, ids).is_null())
-        )
+        is_untagged = base.series.tags.column(name, ids).is_null()
+        is_due &= np.asarray(pc.and_(values.is_valid(), is_untagged))
         known = with_values(known, name, ids[is_due], values.filter(is_due))
         recast = np.union1d(recast, ids[is_due])
     if new:
@@ -59,7 +54,7 @@ def set_attributes(change: Change, session: Session, table: pa.Table) -> tuple[M
         change.lookup = lookup
     is_recast = np.isin(unmoved(base), recast)
     touched = {name: name for name, own in base.measures.items() if is_recast[own.series].any()}
-    outcome = Outcome(len(recast), _unmatched(base.series, ids, table.select(keys)))
+    outcome = len(recast), _unmatched(base.series, ids, table.select(keys))
     return Move(base, touched, unmoved(base), recast=recast), outcome
 
 

@@ -7,21 +7,21 @@ another key or are dropped. Where a group splits, the groups concerned are compu
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.editing.moves import Move, Stays
+from streamcube.cube.editing.moves import Move, Stays, cut_at
 from streamcube.cube.editing.rebuilding import Lost, Rebuilder
+from streamcube.cube.series import first_rows
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
+from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, clip, hull, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
@@ -56,19 +56,20 @@ class Regrouping:
         used = {*by, *(label for own in old for label, _ in own)}
         # One that goes out of use may come back with other attributes, so it must stand for none.
         was_in_use = self.move.before.in_use
-        may_differ = (
-            len(self.move.recast) or (was_in_use > self.after.in_use[: len(was_in_use)]).any()
-        )
-        return old != new or (bool(may_differ) and not used.isdisjoint(attributes))
+        has_left = was_in_use > self.after.in_use[: len(was_in_use)]
+        may_differ = bool(len(self.move.recast) or has_left.any())
+        return old != new or (may_differ and not used.isdisjoint(attributes))
+
+    @property
+    def changes_all(self) -> bool:
+        """Whether it also bears on the series that the move leaves as they are."""
+        return self.is_reshaped or bool(self.move.renamed)
 
     @cached_property
     def sources(self) -> dict[str, list[str]]:
         """The query's measures that the move bears on, each with those that it is made of."""
         before, renamed = self.move.before, self.move.renamed
-        names = {
-            *self.move.measures,
-            *(name for name in renamed.values() if name in before.measures),
-        }
+        names = {*self.move.measures, *(before.measures.keys() & renamed.values())}
         names |= set(self.selections[0].measures_in(before) if self.is_reshaped else ())
         found = defaultdict(list)
         for name in sorted(names):
@@ -90,15 +91,12 @@ class Regrouping:
         """Holds the expired readings that the query now sees otherwise."""
         move, spans = self.move, []
         if move.before.expired_before == -FOREVER or self.is_only_renamed(measure):
-            return hull([])
+            return NEVER
         for source in self.sources[measure]:
-            is_all = self.is_reshaped or bool(move.renamed)
-            if is_all or not move.expired_changes(source).empty:
+            if self.changes_all or not move.expired_changes(source).empty:
                 stays = move.expired(source).within(self.selections[0].span)
                 old, new = self.groups_of(source, stays)
-                is_changed = (
-                    (stays.to != stays.series) | np.isin(stays.series, move.recast) | is_all
-                )
+                is_changed = move.changes(stays) | self.changes_all
                 spans.append(stays.where(is_changed & ((old >= 0) | (new >= 0))).span)
         return hull(spans)
 
@@ -169,28 +167,18 @@ class Regrouper:
     def _plan(self, measure: str) -> list[_Stretch]:
         regrouping, move, windows = self._regrouping, self._move, self._cuboid.windows
         changed = regrouping.expired_changes(measure)
-        is_all = regrouping.is_reshaped or bool(move.renamed)
-        if measure not in regrouping.after.measures or regrouping.is_only_renamed(measure):
+        if changed.empty or measure not in regrouping.after.measures:
             return []
-        sources = regrouping.sources[measure]
-        if changed.empty or not (is_all or move.is_moving(measure).any()):
+        if not (regrouping.changes_all or move.is_moving(measure).any()):
             return []
         region = windows.panes_over(changed) & Span(self._since, FOREVER)
-        cuts = [end for name in sources for end in move.span_in(name)]
-        edges = {
-            *region,
-            *(snap(end) for end in cuts for snap in (windows.pane_floor, windows.pane_ceil)),
-        }
-        stays = {
-            name: Stays.concat([move.expired(name), move.unexpired(name)]).within(
-                self._cuboid.view.selection.span
-            )
-            for name in sources
-        }
-        return [
-            self._stretch(span, stays)
-            for span in clip(map(Span._make, pairwise(sorted(edges))), region)
-        ]
+        ends, stays = list[int](), {}
+        for name in regrouping.sources[measure]:
+            ends += move.span_in(name)
+            every = Stays.concat([move.expired(name), move.unexpired(name)])
+            stays[name] = every.within(self._cuboid.view.selection.span)
+        edges = {*map(windows.pane_floor, ends), *map(windows.pane_ceil, ends)}
+        return [self._stretch(span, stays) for span in cut_at([region], edges)]
 
     def _stretch(self, span: Span, stays: dict[str, Stays]) -> _Stretch:
         keys, redone, groups, ways = {}, list[Span](), set[int](), []
@@ -198,13 +186,12 @@ class Regrouper:
             own = own.within(span)
             way = _Ways.of(*self._regrouping.groups_of(source, own), own)
             # The longest way out of each group is taken for all of it. Any other is a split.
-            is_main = way.longest_of(way.old) & (way.old >= 0)
+            is_main = way.is_longest() & (way.old >= 0)
             keys[source] = way.old[is_main], way.new[is_main]
             is_split = ~is_main & ((way.old >= 0) | (way.new >= 0))
             redone += way.spans(is_split)
-            groups.update(
-                way.new[is_split | (is_main & np.isin(way.old, way.old[is_split]))].tolist()
-            )
+            is_redone = is_split | (is_main & np.isin(way.old, way.old[is_split]))
+            groups.update(way.new[is_redone].tolist())
             ways.append(way)
         if not self._cuboid.merges_series:
             way = _Ways(*map(np.concatenate, zip(*ways, strict=True)))
@@ -228,22 +215,13 @@ class Regrouper:
     ) -> list[partial[DataFile | None]]:
         snapshot, new, rebuilder = session.snapshot, self._regrouping.new, None
         if stretch.redone:
-            of_series = np.where(
-                np.isin(new.of_series, stretch.groups), new.of_series, np.int32(-1)
-            )
-            groups = replace(new, of_series=of_series)
+            is_redone = np.isin(new.of_series, stretch.groups)
+            groups = replace(new, of_series=np.where(is_redone, new.of_series, np.int32(-1)))
             rebuilder = Rebuilder.of(
                 snapshot, self._cuboid, groups, measure, stretch.redone, breakdown
             )
         spans = clip(union([*(file.span for file in files), *stretch.redone]), stretch.span)
-        edges = sorted({file.span.start for file in files} | {snapshot.seam})
-        cuts = [
-            piece
-            for span in spans
-            for piece in pairwise(
-                [span.start, *(e for e in edges if span.start < e < span.stop), span.stop]
-            )
-        ]
+        edges = {snapshot.seam, *(file.span.start for file in files)}
         rekeyer = _Rekeyer(
             self._cuboid,
             measure,
@@ -254,15 +232,10 @@ class Regrouper:
             self._move.span_in(next(iter(stretch.keys))),
             snapshot.series.hierarchy[0],
         )
+        write = partial(rekeyer.write, session.workspace)
         return [
-            partial(
-                rekeyer.write,
-                session.workspace,
-                overlapping(files, span),
-                rebuilder and rebuilder.within(span),
-                span,
-            )
-            for span in map(Span._make, cuts)
+            partial(write, overlapping(files, span), rebuilder and rebuilder.within(span), span)
+            for span in cut_at(spans, edges)
         ]
 
 
@@ -282,11 +255,10 @@ class _Ways(NamedTuple):
         np.maximum.at(stop, way.ravel(), stays.stop)
         return cls(pairs[0], pairs[1], start, stop)
 
-    def longest_of(self, groups: np.ndarray) -> np.ndarray:
-        order = np.lexsort((self.start - self.stop, groups))
-        is_longest = np.zeros(len(groups), bool)
-        is_longest[order[np.unique(groups[order], return_index=True)[1]]] = True
-        return is_longest
+    def is_longest(self) -> np.ndarray:
+        """Of the ways out of its old group."""
+        order = np.lexsort((self.start - self.stop, self.old))
+        return np.isin(np.arange(len(order)), order[first_rows(self.old[order])])
 
     def spans(self, chosen: np.ndarray) -> list[Span]:
         return list(map(Span, self.start[chosen].tolist(), self.stop[chosen].tolist()))
@@ -312,12 +284,8 @@ class _Rekeyer:
         if rebuilder is not None:
             states = rebuilder.states()
             states = replace(states, time=np.maximum(states.time, span.start))  # after a seam
-            is_approximate = self.cuboid.view.accuracy is not None
-            parts.append(
-                cuboids.to_table(
-                    states, self.groups, self.order.astype(np.int32), approximate=is_approximate
-                )
-            )
+            order, approximate = self.order.astype(np.int32), self.cuboid.view.accuracy is not None
+            parts.append(cuboids.to_table(states, self.groups, order, approximate=approximate))
         columns = parts[0].schema
         table = pa.concat_tables(part.select(columns.names).cast(columns) for part in parts)
         if not len(table):
@@ -336,9 +304,8 @@ class _Rekeyer:
         states = states.filter(stays)
         columns = {"series": pa.array(self.groups.member[group[stays]])}
         for end in ("first", "last") if "first" in states.column_names else ():
-            series, when = (
-                states[f"{end}_{name}"].fill_null(0).to_numpy() for name in ("series", "time")
-            )
+            series = states[f"{end}_series"].fill_null(0).to_numpy()
+            when = states[f"{end}_time"].fill_null(0).to_numpy()
             has_moved = (when >= self.moving.start) & (when < self.moving.stop)
             moved = np.where(has_moved & (self.to[series] != NOBODY), self.to[series], series)
             columns[f"{end}_series"] = pa.array(moved, mask=states[end].is_null().to_numpy())

@@ -4,18 +4,20 @@ Deleting, relabelling, renaming and setting attributes are all moves, so one pie
 the chunks, the synopses, the tables and the rules along.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, overlapping
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY, read_shapes
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, describe_time, hull
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull, union
 from streamcube.cube.views.selection import Selection
 
 
@@ -56,6 +58,7 @@ class Move:
     """The series whose attributes change."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """What `relabel` was given."""
+    _expired: dict[str, Stays] = field(default_factory=dict, init=False)
 
     @property
     def is_whole(self) -> bool:
@@ -95,9 +98,13 @@ class Move:
     def expired_changes(self, measure: str) -> Span:
         """Holds the expired readings that get another series or other attributes."""
         if not self.span_in(measure).overlaps(Span(-FOREVER, self.before.expired_before)):
-            return hull([])
+            return NEVER
         stays = self.expired(measure)
-        return stays.where((stays.to != stays.series) | np.isin(stays.series, self.recast)).span
+        return stays.where(self.changes(stays)).span
+
+    def changes(self, stays: Stays) -> np.ndarray:
+        """Whether each gets another series or other attributes."""
+        return np.asarray((stays.to != stays.series) | np.isin(stays.series, self.recast))
 
     def _cut(self, measure: str, stays: Stays) -> Stays:
         span, still = self.span_in(measure), stays._replace(to=stays.series)
@@ -105,34 +112,39 @@ class Move:
         outside = [ALWAYS] if self.selection.filters_values else outside
         return Stays.concat([stays.within(span), *map(still.within, outside)])
 
-    @cached_property
-    def _expired(self) -> dict[str, Stays]:
-        return {}
-
 
 def unmoved(snapshot: Snapshot) -> np.ndarray:
     """A `Move.to` that takes no series anywhere."""
     return np.arange(len(snapshot.series), dtype=np.int32)
 
 
+def cut_at(spans: Iterable[Span], times: set[int]) -> list[Span]:
+    """The union of the spans, in pieces that have none of these times inside them."""
+    pieces: list[Span] = []
+    for start, stop in union(spans):
+        inside = sorted(time for time in times if start < time < stop)
+        pieces += map(Span._make, pairwise([start, *inside, stop]))
+    return pieces
+
+
 class Meeting(NamedTuple):
     """Two readings that a move would give one series and time."""
 
+    measure: str
     series: int
     time: int
     values: tuple[float, float] | None = None
 
-    def refusal(self, after: Snapshot, measure: str) -> StreamCubeError:
-        where = (
-            f"Two readings of {measure!r} would meet in '{after.series.names[self.series]}' at "
-            f"{describe_time(after.schema.zone, self.time)}"
-        )
-        why = "They have expired, and cannot be compared"
-        if self.values is not None:
-            why = "They differ: {!r} and {!r}".format(*self.values)
-        return StreamCubeError(
-            f"{where}. {why}. Nothing was changed. Delete the wrong ones first, or leave out the "
-            "time that both have."
+
+def refuse_meetings(change: Change, meetings: Iterable[Meeting | None]) -> None:
+    for measure, series, time, values in filter(None, meetings):
+        after, why = change.preview(), "They have expired, and cannot be compared"
+        if values is not None:
+            why = "They differ: {!r} and {!r}".format(*values)
+        raise StreamCubeError(
+            f"Two readings of {measure!r} would meet in '{after.series.names[series]}' at "
+            f"{describe_time(after.schema.zone, time)}. {why}. Nothing was changed. Delete the "
+            "wrong ones first, or leave out the time that both have."
         )
 
 

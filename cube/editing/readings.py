@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcube.cube.editing.moves import Meeting, Move
+from streamcube.cube.editing.moves import Meeting, Move, refuse_meetings
 from streamcube.cube.editing.synopses import check_whole_ticks, move_leaves
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
@@ -29,6 +29,7 @@ from streamcube.cube.views.selection import Selection
 class Moved(NamedTuple):
     """What happened in one chunk."""
 
+    measure: str
     spans: Sequence[Span] = ()
     series: np.ndarray = np.empty(0, np.int32)
     unexpired: int = 0
@@ -37,21 +38,17 @@ class Moved(NamedTuple):
 
 def move_readings(change: Change, session: Session, move: Move) -> int:
     """Within each measure. Returns how many there were that have not expired."""
-    base, names, jobs = change.base, [], list[Job[Moved]]()
+    base, jobs = change.base, list[Job[Moved]]()
     measures = [name for name in move.measures if move.is_moving(name).any()]
     for name in measures:
         check_whole_ticks(move, name)
         for file in change.kept(overlapping(base.stored("readings", name), move.selection.span)):
             job = partial(_move, base.schema, file, move.selection, move.to, base.expired_before)
             jobs.append((job, file.rows))
-            names.append(name)
     found = defaultdict(list)
-    for name, moved in zip(
-        names, run_bundled(change, session, jobs, "Moving readings", 0.5), strict=True
-    ):
-        if moved.meeting is not None:
-            raise moved.meeting.refusal(change.preview(), name)
-        found[name].append(moved)
+    for moved in run_bundled(change, session, jobs, "Moving readings", 0.5):
+        refuse_meetings(change, [moved.meeting])
+        found[moved.measure].append(moved)
     for name in measures:
         invalidate(change, name, [span for moved in found[name] for span in moved.spans])
         _move_members(change, move, name, [moved.series for moved in found[name]])
@@ -81,7 +78,7 @@ def selected(readings: Readings, selection: Selection, chosen: np.ndarray) -> np
     return np.asarray(chosen & selection.passes(readings.value) & is_within)
 
 
-def joined_up(readings: Readings, expired_before: int) -> Readings | Meeting:
+def joined_up(measure: str, readings: Readings, expired_before: int) -> Readings | Meeting:
     """In storage order. Equal ones that meet are one, unless cuboids have counted both."""
     if not len(readings):
         return readings
@@ -90,10 +87,8 @@ def joined_up(readings: Readings, expired_before: int) -> Readings | Meeting:
     differs = readings.value[1:] != readings.value[:-1]
     if len(rows := np.flatnonzero(repeats & (differs | (readings.time[1:] < expired_before)))):
         row = rows[readings.time[rows].argmin()]
-        values = (float(readings.value[row]), float(readings.value[row + 1]))
-        return Meeting(
-            int(readings.series[row]), int(readings.time[row]), values if differs[row] else None
-        )
+        values = tuple(readings.value[row : row + 2].tolist()) if differs[row] else None
+        return Meeting(measure, int(readings.series[row]), int(readings.time[row]), values)
     return readings.keeping(np.append(True, ~repeats))
 
 
@@ -101,11 +96,8 @@ def with_members(measure: Measure, series: np.ndarray, joined: np.ndarray) -> Me
     """With these series too, each from its time on at the latest."""
     members = np.union1d(measure.series, series).astype(np.int32)
     since = np.full(len(members), FOREVER)
-    np.minimum.at(
-        since,
-        members.searchsorted(np.append(measure.series, series)),
-        np.append(measure.joined, joined),
-    )
+    since[members.searchsorted(measure.series)] = measure.joined
+    np.minimum.at(since, members.searchsorted(series), joined)
     return replace(measure, series=members, joined=since)
 
 
@@ -120,14 +112,15 @@ def _move(
     readings = read_chunk(workspace.folder, file)
     new = to[readings.series]
     if not (moves := selected(readings, selection, new != readings.series)).any():
-        return Rewritten((), (), Moved())
+        return Rewritten((), (), Moved(file.owner))
     left = replace(readings, series=np.where(moves, new, readings.series))
     left = left.keeping(left.series != NOBODY)
-    if isinstance(joined := joined_up(left, expired_before), Meeting):
-        return Rewritten((), (), Moved(meeting=joined))
+    if isinstance(joined := joined_up(file.owner, left, expired_before), Meeting):
+        return Rewritten((), (), Moved(file.owner, meeting=joined))
     times = readings.time[moves]
     spans = dirty_spans(schema.ticks, schema.ticks.index(times))
-    moved = Moved(spans, np.unique(readings.series[moves]), int((times >= expired_before).sum()))
+    unexpired = int((times >= expired_before).sum())
+    moved = Moved(file.owner, spans, np.unique(readings.series[moves]), unexpired)
     return Rewritten([file], write_chunks(workspace, schema, file.owner, joined), moved)
 
 
@@ -143,9 +136,8 @@ def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndar
         emptied &= ~np.isin(old.series, expired.series[expired.to == expired.series])
         is_leaving = np.isin(old.series, _without_readings(move, name, old.series[emptied]))
     is_given = is_given & (move.to[old.series] != NOBODY)
-    since = np.maximum(
-        old.joined[is_given], change.base.schema.ticks.floor(move.selection.span.start)
-    )
+    first_tick = change.base.schema.ticks.floor(move.selection.span.start)
+    since = np.maximum(old.joined[is_given], first_tick)
     new = replace(old, series=old.series[~is_leaving], joined=old.joined[~is_leaving])
     new = with_members(new, move.to[old.series[is_given]], since)
     if len(reshaped := np.append(old.joined[is_leaving], since)):

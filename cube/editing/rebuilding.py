@@ -54,9 +54,8 @@ class FromTicks(StateSource):
             for table in decoded_ticks(request.folder, request.schema, file, self.span):
                 assert table.slack is not None
                 counts = np.broadcast_to(table.counts, table.values.shape)
-                is_wanted = (table.series != NOBODY) & (
-                    request.aggregation.group_of[table.series] >= 0
-                )
+                group = request.aggregation.group_of[table.series]
+                is_wanted = (table.series != NOBODY) & (group >= 0)
                 is_within = (table.times >= self.span.start) & (table.times < self.span.stop)
                 tick, leaf = np.nonzero((counts > 0) & is_wanted & is_within[:, None])
                 value, count = table.values[tick, leaf], counts[tick, leaf]
@@ -143,10 +142,8 @@ class Rebuilder:
         return replace(self, ways=[sources_within(way, [span]) for way in self.ways])
 
     def states(self) -> States:
-        accumulators, own = (
-            self.request.accumulators,
-            self.request.aggregation.aggregate.accumulator,
-        )
+        accumulators = self.request.accumulators
+        own = self.request.aggregation.aggregate.accumulator
         for way in self.ways[:-1]:
             with suppress(Lost):
                 states = join(self._parts(way), accumulators)

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
-from streamcube.cube.editing.moves import Meeting, Move, unmoved
+from streamcube.cube.editing.moves import Meeting, Move, cut_at, refuse_meetings, unmoved
 from streamcube.cube.editing.readings import check_flushed, invalidate, joined_up, with_members
 from streamcube.cube.editing.settings import check_measure_name
 from streamcube.cube.editing.synopses import join_measures
@@ -18,7 +17,7 @@ from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.last_readings import last_dropped, with_last_dropped
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.views.selection import Selection
 
 
@@ -48,7 +47,7 @@ def rename(change: Change, session: Session, old: Any, new: Any) -> tuple[Move, 
 
 
 def _move_declarations(change: Change, old: str, new: str) -> None:
-    """What was declaration of `new` stands."""
+    """What was declared for `new` takes precedence."""
     base = change.base
     kinds = [base.declarations[name].kind for name in (old, new) if name in base.declarations]
     units = [base.declarations[name].unit for name in (old, new) if name in base.declarations]
@@ -61,9 +60,8 @@ def _move_declarations(change: Change, old: str, new: str) -> None:
     for (name, authority), declaration in base.declared.items():
         if name == old:
             change.declared[old, authority] = None
-            change.declared[new, authority] = base.declared.get((new, authority), declaration).over(
-                declaration
-            )
+            own = base.declared.get((new, authority), declaration)
+            change.declared[new, authority] = own.over(declaration)
 
 
 def _join(change: Change, session: Session, move: Move, old: str, new: str) -> None:
@@ -72,9 +70,8 @@ def _join(change: Change, session: Session, move: Move, old: str, new: str) -> N
     ours, theirs = base.measures[old], base.measures[new]
     both = with_members(theirs, ours.series, ours.joined)
     both = with_last_dropped(both, last_dropped(base, ours), last_dropped(base, theirs))
-    change.measures[new] = replace(
-        both, latest_offset=max(ours.latest_offset, theirs.latest_offset)
-    )
+    latest_offset = max(ours.latest_offset, theirs.latest_offset)
+    change.measures[new] = replace(both, latest_offset=latest_offset)
     _join_chunks(change, session, old, new)
     for name in (old, new):
         invalidate(change, name, [ALWAYS])
@@ -88,15 +85,11 @@ def _join_chunks(change: Change, session: Session, old: str, new: str) -> None:
     files = [file for file in ours if overlapping(theirs, file.span)]
     files += [file for file in theirs if overlapping(ours, file.span)]
     jobs: list[Job[Meeting | None]] = []
-    for run in union(file.span for file in files):
-        for start, stop in pairwise(
-            sorted({run.stop, *(f.span.start for f in overlapping(files, run))})
-        ):
-            own = overlapping(files, span := Span(start, stop))
-            job = partial(_joined, base.schema, new, own, span, base.expired_before)
-            jobs.append((job, sum(file.rows_in(span) for file in own)))
-    for meeting in filter(None, run_bundled(change, session, jobs, "Joining readings", 0.5)):
-        raise meeting.refusal(base, new)
+    for span in cut_at((file.span for file in files), {file.span.start for file in files}):
+        own = overlapping(files, span)
+        job = partial(_joined, base.schema, new, own, span, base.expired_before)
+        jobs.append((job, sum(file.rows_in(span) for file in own)))
+    refuse_meetings(change, run_bundled(change, session, jobs, "Joining readings", 0.5))
 
 
 def _joined(
@@ -108,6 +101,6 @@ def _joined(
     workspace: Workspace,
 ) -> Rewritten[Meeting | None]:
     readings = Readings.concat([read_chunk(workspace.folder, file, span) for file in files])
-    if isinstance(joined := joined_up(readings, expired_before), Meeting):
+    if isinstance(joined := joined_up(measure, readings, expired_before), Meeting):
         return Rewritten((), (), joined)
     return Rewritten(files, write_chunks(workspace, schema, measure, joined), None)

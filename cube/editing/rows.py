@@ -42,12 +42,8 @@ class Names:
     def of(cls, regrouping: Regrouping, stays_of: Callable[[str], Stays]) -> "Names":
         move, old, new = regrouping.move, regrouping.old, regrouping.new
         names, changed, every = cls(move.renamed), [], []
-        suffixes = [
-            len(own.measures or own.measures_in(snapshot)) > 1
-            for own, snapshot in zip(
-                regrouping.selections, (move.before, regrouping.after), strict=True
-            )
-        ]
+        sides = zip(regrouping.selections, (move.before, regrouping.after), strict=True)
+        suffixes = [len(own.measures or own.measures_in(snapshot)) > 1 for own, snapshot in sides]
         for measure, sources in regrouping.sources.items():
             arriving = []
             for source in sources:
@@ -68,19 +64,14 @@ class Names:
                 names.mined |= _renames(*(_mined(*each) for each in both))
                 every.append(paths)
             names.joins |= len(np.unique(np.concatenate(arriving))) < sum(map(len, arriving))
-        for label in set(old.by) & set(new.by) if every else ():
-            sides = ([path[label] for path in side] for side in zip(*every, strict=True))
-            names.labels[label] = _renames(
-                *(
-                    pa.chunked_array([c for own in side for c in own.chunks], pa.string())
-                    for side in sides
-                )
-            )
+        if every:
+            before, after = map(pa.concat_tables, zip(*every, strict=True))
+            for label in set(old.by) & set(new.by):
+                names.labels[label] = _renames(before[label], after[label])
         groups = np.unique(np.concatenate([np.empty(0, np.int64), *changed]))
         labels = new.labels.take(groups)
-        names.new_labels = pa.table(
-            [new.names.take(groups), *labels.columns], ["series", *labels.column_names]
-        )
+        columns = [new.names.take(groups), *labels.columns]
+        names.new_labels = pa.table(columns, ["series", *labels.column_names])
         return names
 
     def in_column(self, column: str) -> Renames:
@@ -125,9 +116,8 @@ class Names:
             keys, renames = old, self.in_column(role)
             if "measure" in rows.column_names and (role == "series" or role in _OF_REGIONS):
                 by_measure = self.series if role == "series" else self.regions
-                keys = pc.binary_join_element_wise(
-                    rows["measure"].take(owner).combine_chunks(), old, "\0"
-                )
+                measures = rows["measure"].take(owner).combine_chunks()
+                keys = pc.binary_join_element_wise(measures, old, "\0")
                 renames = {
                     f"{m}\0{name}": new
                     for m, own in by_measure.items()
@@ -157,24 +147,17 @@ class Names:
 
     def _with_labels(self, rows: pa.Table, is_within: np.ndarray) -> pa.Table:
         """Of a view, which has them as columns, before its values."""
-        assert self.new_labels is not None
-        places = pc.index_in(rows["series"], self.new_labels["series"])
+        labels, nothing = self.new_labels, pa.nulls(len(rows), pa.string())
+        assert labels is not None
+        places = pc.index_in(rows["series"], labels["series"])
         is_known = np.asarray(places.is_valid()) & is_within
         own = rows.column_names[3 : rows.column_names.index("value")]
-        for name in dict.fromkeys([*own, *self.new_labels.column_names[1:]]):
-            nothing = pa.nulls(len(rows), pa.string())
-            new = (
-                self.new_labels[name].take(places)
-                if name in self.new_labels.column_names
-                else nothing
-            )
-            if name in own:
-                column = pc.if_else(is_known, new, rows[name])
-                rows = rows.set_column(rows.column_names.index(name), name, column)
-            else:
-                rows = rows.add_column(
-                    rows.column_names.index("value"), name, pc.if_else(is_known, new, nothing)
-                )
+        for name in dict.fromkeys([*own, *labels.column_names[1:]]):
+            if name not in own:
+                rows = rows.add_column(rows.column_names.index("value"), name, nothing)
+            place = rows.column_names.index(name)
+            new = labels[name].take(places) if name in labels.column_names else nothing
+            rows = rows.set_column(place, name, pc.if_else(is_known, new, rows[place]))
         return rows
 
 
@@ -189,17 +172,12 @@ def _renames(old: pa.Array, new: pa.Array) -> Renames:
 def _regions(old: pa.Table, new: pa.Table, ends: tuple[pa.Array, pa.Array]) -> Renames:
     """A series with no tags has the name of the region above it, which then counts."""
     renames = _renames(*ends)
-    for depth in range(
-        1, min(old.num_columns, new.num_columns) + (old.num_columns != new.num_columns)
-    ):
-        above = names_of(old.select(range(depth)))
-        for name in pc.unique(
-            above.filter(pc.is_in(above, pa.array(renames, pa.string())))
-        ).to_pylist():
-            del renames[name]
-        renames |= _renames(
-            above, pc.if_else(ends[1].is_valid(), names_of(new.select(range(depth))), None)
-        )
+    depths = min(old.num_columns, new.num_columns) + (old.num_columns != new.num_columns)
+    for depth in range(1, depths):
+        above, becomes = (names_of(path.select(range(depth))) for path in (old, new))
+        for name in pc.unique(above).to_pylist():
+            renames.pop(name, None)
+        renames |= _renames(above, pc.if_else(ends[1].is_valid(), becomes, None))
     return renames
 
 

@@ -8,10 +8,11 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from streamcube.cube.editing.moves import Meeting, Move
+from streamcube.cube.editing.moves import Meeting, Move, refuse_meetings
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import synopses
@@ -30,31 +31,25 @@ from streamcube.reduction.hierarchy import keep_leaves
 
 def move_leaves(change: Change, session: Session, move: Move, measures: list[str]) -> None:
     """The change must have the measures' series as they will be."""
-    after, names, jobs = change.preview(), [], list[Job[Meeting | None]]()
+    after, jobs = change.preview(), list[Job[Meeting | None]]()
     for name in measures:
         if name not in after.measures:
             change.swap(after.stored("synopses", name))
             continue
         changed = move.expired_changes(name)
         if move.is_whole:  # a tree also has leaves that had no reading then
-            changed = Span(
-                int(move.before.measures[name].joined[move.is_moving(name)].min()), FOREVER
-            )
+            joined = move.before.measures[name].joined[move.is_moving(name)]
+            changed = Span(int(joined.min()), FOREVER)
         blocks = after.schema.blocks_over(changed) & Span(-FOREVER, after.dropped_before)
         if blocks.empty:
             continue
         files = overlapping(after.stored("synopses", name), blocks)
         change.cut_out(files, [blocks])
-        rewrite = partial(
-            _rewritten, after.schema, name, Leaves.of(after, name), _leeway(after, name)
-        )
+        rewrite, moving = _rewriter(after, name), move.span_in(name)
         for file in files:
             (part,) = file.outside([Span(-FOREVER, blocks.start), Span(blocks.stop, FOREVER)])
-            jobs.append(
-                (partial(rewrite, [part], part.span, move.span_in(name), move.to), part.rows)
-            )
-            names.append(name)
-    _run(change, session, names, jobs)
+            jobs.append((partial(rewrite, [part], part.span, moving, move.to), part.rows))
+    refuse_meetings(change, run_bundled(change, session, jobs, "Rearranging synopses", 0.5))
 
 
 def join_measures(change: Change, session: Session, move: Move, old: str, new: str) -> None:
@@ -62,7 +57,7 @@ def join_measures(change: Change, session: Session, move: Move, old: str, new: s
     after = change.preview()
     ours, theirs = (after.stored("synopses", name) for name in (old, new))
     shared = union(one.span & other.span for one in ours for other in overlapping(theirs, one.span))
-    names, jobs = [], list[Job[Meeting | None]]()
+    jobs: list[Job[Meeting | None]] = []
     for span in shared:
         sides = [overlapping(change.preview().stored("synopses", n), span) for n in (old, new)]
         held = [_ticks_held(after, files, span) for files in sides]
@@ -81,10 +76,9 @@ def join_measures(change: Change, session: Session, move: Move, old: str, new: s
             )
         change.cut_out(files, [span])
         parts = [replace(file, span=file.span & span) for file in files]
-        rewrite = partial(_rewritten, after.schema, new, Leaves.of(after, new), _leeway(after, new))
-        jobs.append((partial(rewrite, parts, span, ALWAYS, move.to), sum(f.rows for f in files)))
-        names.append(new)
-    _run(change, session, names, jobs)
+        job = partial(_rewriter(after, new), parts, span, ALWAYS, move.to)
+        jobs.append((job, sum(file.rows for file in files)))
+    refuse_meetings(change, run_bundled(change, session, jobs, "Rearranging synopses", 0.5))
 
 
 def check_whole_ticks(move: Move, name: str) -> None:
@@ -109,28 +103,18 @@ def check_whole_ticks(move: Move, name: str) -> None:
 
 
 def _moves_in(move: Move, name: str, tick: Span) -> bool:
-    before = move.before
-    return any(
-        ((counts > 0) & (times == tick.start)[:, None] & (series != NOBODY))[
-            :, move.to[series] != series
-        ].any()
-        for file in overlapping(before.stored("synopses", name), tick)
-        for times, series, counts in synopses.read_shapes(before.folder, file)
-    )
+    for file in overlapping(move.before.stored("synopses", name), tick):
+        for times, series, counts in synopses.read_shapes(move.before.folder, file):
+            is_moving = (series != NOBODY) & (move.to[series] != series)
+            if ((counts > 0) & (times == tick.start)[:, None] & is_moving).any():
+                return True
+    return False
 
 
-def _run(
-    change: Change, session: Session, names: list[str], jobs: list[Job[Meeting | None]]
-) -> None:
-    found = run_bundled(change, session, jobs, "Rearranging synopses", 0.5)
-    for name, meeting in zip(names, found, strict=True):
-        if meeting is not None:
-            raise meeting.refusal(change.preview(), name)
-
-
-def _leeway(snapshot: Snapshot, name: str) -> int:
-    """How many ticks two series may share: where one took over, if their times can differ."""
-    return int(snapshot.measures[name].latest_offset > 0)
+def _rewriter(snapshot: Snapshot, name: str) -> partial[Rewritten[Meeting | None]]:
+    # Two series may share the one tick in which one took over, if their times can differ.
+    leeway = int(snapshot.measures[name].latest_offset > 0)
+    return partial(_rewritten, snapshot.schema, name, Leaves.of(snapshot, name), leeway)
 
 
 def _ticks_held(snapshot: Snapshot, files: list[DataFile], span: Span) -> Span:
@@ -152,21 +136,19 @@ def _rewritten(
     folder, first = workspace.folder, files[0]
     if not first.path:
         return Rewritten((), files, None)
-    if meeting := _meeting(workspace, files, moving, to, leeway):
+    if meeting := _meeting(folder, measure, files, moving, to, leeway):
         return Rewritten((), (), meeting)
     if not drops_nothing(first):
         rows = synopses.with_other_leaves(folder, first, moving, to)
         file = DataFile(
             "synopses", measure, "", span, first.rows, 0, "", "", first.variant, first.accuracy
         )
-        return Rewritten(
-            (), [synopses.write_synopses(workspace, file, rows)] if len(rows) else [], None
-        )
+        written = [synopses.write_synopses(workspace, file, rows)] if len(rows) else []
+        return Rewritten((), written, None)
     file_lists = (decoded_ticks(folder, schema, file, span) for file in files)
     tables = heapq.merge(*file_lists, key=lambda table: int(table.times[0]))
-    found = [
-        ticks for run in _overlapping(tables) if (ticks := _rearranged(run, leaves, moving, to))
-    ]
+    rearranged = (_rearranged(run, leaves, moving, to) for run in _overlapping(tables))
+    found = list(filter(None, rearranged))
     return Rewritten((), [synopses.rounded_already(measure, span, found)] if found else [], None)
 
 
@@ -176,16 +158,15 @@ def _moved_cells(
     """The tick, leaf and new series of each value that stays in the cube."""
     tick, leaf = np.nonzero(np.broadcast_to(counts > 0, (len(times), len(series))))
     is_moving = (times >= moving.start) & (times < moving.stop)
-    new = np.where(
-        is_moving[tick], np.where(series == NOBODY, NOBODY, to[series])[leaf], series[leaf]
-    )
+    target = np.where(series == NOBODY, NOBODY, to[series])
+    new = np.where(is_moving[tick], target[leaf], series[leaf])
     return tick[new != NOBODY], leaf[new != NOBODY], new[new != NOBODY]
 
 
 def _meeting(
-    workspace: Workspace, files: list[DataFile], moving: Span, to: np.ndarray, leeway: int
+    folder: Path, measure: str, files: list[DataFile], moving: Span, to: np.ndarray, leeway: int
 ) -> Meeting | None:
-    shapes = [synopses.read_shapes(workspace.folder, file) for file in files]
+    shapes = [synopses.read_shapes(folder, file) for file in files]
     for together in [[s for own in shapes for s in own]] if files[1:] else ([s] for s in shapes[0]):
         cells = []
         for times, series, counts in together:
@@ -198,10 +179,9 @@ def _meeting(
         if not files[1:]:  # leaves of one series have met before
             meets &= old[1:] != old[:-1]
         rows = np.flatnonzero(meets)
-        for row in rows[: len(rows) - leeway][
-            new[rows[leeway:]] == new[rows[: len(rows) - leeway]]
-        ]:
-            return Meeting(int(new[row]), int(time[row]))
+        earlier, later = rows[: len(rows) - leeway], rows[leeway:]
+        for row in earlier[new[earlier] == new[later]]:
+            return Meeting(measure, int(new[row]), int(time[row]))
     return None
 
 
