@@ -1,7 +1,6 @@
 """How objects show themselves in a notebook. All text is escaped, and no HTML runs a query."""
 
 import inspect
-import re
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
@@ -10,6 +9,7 @@ from streamcube.cube.batch import IngestReport
 from streamcube.cube.wording import counted
 
 _MOST_LISTED = 20
+_SPAN = "{first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S}"
 # The styles are inline, since notebooks drop style sheets; and inherit colours, for dark themes.
 _BOX = "border-left:3px solid #2f74d0;padding:2px 12px;margin:4px 0;overflow-wrap:anywhere"
 _ROW = "display:flex;gap:12px"
@@ -19,7 +19,6 @@ _COMMON = {"explain", "materialize", "plot", "schedule", "submit", "to_arrow", "
 
 def cube_html(info: Mapping[str, Any]) -> str:
     """From the result of `cube.info()`."""
-    span = f"{_time(info['first'])} to {_time(info['last'])}" if info["readings"] else ""
     logs = [f"{name} ({log['events']:,})" for name, log in info["events"].items()]
     schedules = [f"{name} (every {own['every']})" for name, own in info["schedules"].items()]
     rules = [f"{name} ({counted(own['alerts'], 'alert')})" for name, own in info["rules"].items()]
@@ -31,7 +30,7 @@ def cube_html(info: Mapping[str, Any]) -> str:
         "unit": f"{info['unit']}, in {info['timezone']}",
         "measures": _listed(_measure(info, name) for name in info["measures"]),
         "holds": f"{held}, in {_size(sum(info['bytes'].values()))}",
-        "time": span,
+        "time": _SPAN.format_map(info) if info["readings"] else "",
         "event logs": _listed(logs),
         "tables": _listed(name for name in info["tables"] if name not in info["schedules"]),
         "schedules": _listed(schedules),
@@ -46,7 +45,7 @@ def query_html(kind: type, description: str) -> str:
     methods = [name for name, _ in inspect.getmembers(kind, callable) if name[0] != "_"]
     about = " ".join((inspect.getdoc(kind) or "").partition("\n\n")[0].split())
     facts = {
-        "gives": re.sub("`", "", about),
+        "gives": about.replace("`", ""),
         "go on with": ", ".join(f".{n}()" for n in methods if n not in _COMMON and n[:3] != "to_"),
         "run it with": ", ".join(f".{n}()" for n in methods if n in _COMMON or n[:3] == "to_"),
     }
@@ -82,9 +81,9 @@ def _box(title: str, heading: str, facts: Mapping[str, str]) -> str:
 
 def _measure(info: Mapping[str, Any], name: str) -> str:
     """With its kind, unless that is the default, and its unit."""
-    said = [info["kinds"][name]] * (info["kinds"][name] != "gauge")
-    said += [info["units"][name]] if name in info["units"] else []
-    return f"{name} ({', '.join(said)})" if said else name
+    kind, unit = info["kinds"][name], info["units"].get(name)
+    details = ", ".join(filter(None, [None if kind == "gauge" else kind, unit]))
+    return f"{name} ({details})" if details else name
 
 
 def _code(text: object) -> str:
@@ -95,10 +94,6 @@ def _listed(items: Iterable[str]) -> str:
     names = list(items)
     more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(names[:_MOST_LISTED]) + more
-
-
-def _time(time: Any) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S}"
 
 
 def _number(value: Any) -> str:

@@ -41,8 +41,7 @@ def sel(
         exclude: A dict like `labels`. A series that matches any entry is left out.
         **labels: A label, a compiled pattern that matches whole labels, or a list of them.
     """
-    selection = spec.selection.narrowed(snapshot, time, exclude, labels)
-    return replace(spec, selection=selection)
+    return replace(spec, selection=spec.selection.narrowed(snapshot, time, exclude, labels))
 
 
 def where(
@@ -51,8 +50,7 @@ def where(
     """Keep readings within these values, both included, before anything is aggregated."""
     if any(isinstance(step, Diff) for step in spec.steps):
         warn(["where() filters readings, not their differences. Put it before diff()."])
-    selection = spec.selection.bounded(min, max)
-    return replace(spec, selection=selection)
+    return replace(spec, selection=spec.selection.bounded(min, max))
 
 
 def rollup(
@@ -99,8 +97,7 @@ def coefficients(snapshot: Snapshot, spec: ViewSpec, /, k: int) -> CoefficientsS
     """The `k` largest differences between neighbouring regions, at each tick."""
     if spec.listed_windows:
         raise StreamCubeError("coefficients() needs one window, not a list of them.")
-    k = whole_number("k", k, least=1)
-    return CoefficientsSpec(spec, k)
+    return CoefficientsSpec(spec, whole_number("k", k, least=1))
 
 
 class View(Query[ViewSpec], spec=ViewSpec):

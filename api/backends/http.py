@@ -132,18 +132,17 @@ class HttpBackend:
         self._client.close()
 
     def request(self, method: str, path: str, body: Any = None, **request: Any) -> dict[str, Any]:
-        response = self._send(method, path, body, TYPED_JSON, request)
-        answer = decode(response.json())
+        answer = decode(self._send(method, path, body, TYPED_JSON, **request).json())
         warn(answer.pop("warnings", []))
         return answer
 
     def request_table(self, method: str, path: str, body: Any = None) -> pa.Table:
-        table, warnings = from_stream(self._send(method, path, body, ARROW, {}).content)
+        table, warnings = from_stream(self._send(method, path, body, ARROW).content)
         warn(warnings)
         return table
 
     def _send(
-        self, method: str, path: str, body: Any, accept: str, request: dict[str, Any]
+        self, method: str, path: str, body: Any, accept: str, **request: Any
     ) -> httpx.Response:
         if self._client.is_closed:
             raise StreamCubeError(f"The cube {self.location} is closed. Open it again.")

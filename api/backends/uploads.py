@@ -108,9 +108,9 @@ def _checked_batch(
     if about["origin"] is not None:
         measurement, field = _texts(about["origin"])
         batch = replace(batch, origin=(measurement, field))
-    if (said := about["declared"]) is not None:
-        declared = Declaration.checked(said["kind"], said["unit"], said["rollover"])
-        batch = replace(batch, declared=replace(declared, authority=Authority(said["authority"])))
+    if (given := about["declared"]) is not None:
+        declared = Declaration.checked(given["kind"], given["unit"], given["rollover"])
+        batch = replace(batch, declared=replace(declared, authority=Authority(given["authority"])))
     return batch
 
 

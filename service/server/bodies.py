@@ -49,7 +49,8 @@ async def body_as_file(request: Request, threads: CapacityLimiter) -> AsyncItera
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamcube-"))
             plain = Path(folder, "upload")  # the name that the history of jobs shows
             sent = plain if encoding == "identity" else Path(folder, "compressed")
-            if int(request.headers.get("Content-Length", 0)) > _room_in(folder):
+            room = shutil.disk_usage(folder).free - _SPARE_DISK_BYTES
+            if int(request.headers.get("Content-Length", 0)) > room:
                 raise OSError(errno.ENOSPC, "No room")
             with sent.open("wb") as file:
                 async for piece in request.stream():
@@ -60,10 +61,6 @@ async def body_as_file(request: Request, threads: CapacityLimiter) -> AsyncItera
             problem = f"The service cannot keep the body in its temporary folder: {error.strerror}."
             raise HTTPException(507, problem) from None
         yield plain
-
-
-def _room_in(folder: str) -> int:
-    return shutil.disk_usage(folder).free - _SPARE_DISK_BYTES
 
 
 def _encoding(request: Request) -> str:

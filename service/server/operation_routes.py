@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
-import pyarrow as pa
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import create_model
 
@@ -94,12 +93,8 @@ def _add_query_routes(routes: APIRouter, engine: Engine, lanes: Lanes) -> None:
     @routes.get("/alerts", responses=TABLE)
     def alerts(request: Request, limit: Annotated[int, Query(ge=0)] = 10_000) -> Response:
         """The latest alerts, oldest first."""
-
-        def latest() -> pa.Table:
-            rows = alerts_table(engine.store.snapshot()).sort_by("id")
-            return rows.slice(max(0, len(rows) - limit))
-
-        return table(request, latest)
+        rows = alerts_table(engine.store.snapshot()).sort_by("id")
+        return table(request, lambda: rows.slice(max(0, len(rows) - limit)))
 
 
 def _endpoint(

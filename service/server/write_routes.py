@@ -72,9 +72,9 @@ def router(intake: Intake, store: Store) -> APIRouter:
             samples, receipt = await write(request, decode, if_quick)
         except HTTPException as error:
             return _error(error, replies.written(0, 0))
-        return (
-            replies.to_remote_write_2(samples, receipt) if version == 2 else replies.plain(receipt)
-        )
+        if version == 2:
+            return replies.to_remote_write_2(samples, receipt)
+        return replies.plain(receipt)
 
     def measures() -> set[str]:
         return set(store.snapshot().measures)
@@ -177,6 +177,5 @@ def _version_of(headers: Mapping[str, str]) -> int | None:
 
 
 def _error(error: HTTPException, headers: Mapping[str, str] | None = None) -> Response:
-    return replies.error(
-        error.status_code, error.detail, {**(error.headers or {}), **(headers or {})}
-    )
+    headers = {**(error.headers or {}), **(headers or {})}
+    return replies.error(error.status_code, error.detail, headers)
