@@ -51,8 +51,9 @@ def move_readings(change: Change, session: Session, move: Move) -> int:
         found[moved.measure].append(moved)
     for name in measures:
         invalidate(change, name, [span for moved in found[name] for span in moved.spans])
+        last = last_dropped(base, change.measures.get(name) or base.measures[name])
         _move_members(change, move, name, [moved.series for moved in found[name]])
-        _move_last_dropped(change, move, name)
+        _move_last_dropped(change, move, name, last)
     move_leaves(change, session, move, measures)
     return sum(moved.unexpired for own in found.values() for moved in own)
 
@@ -145,12 +146,11 @@ def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndar
         invalidate(change, name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)
 
 
-def _move_last_dropped(change: Change, move: Move, name: str) -> None:
+def _move_last_dropped(change: Change, move: Move, name: str, last: Readings) -> None:
     """What lay before a series' last dropped reading is unknown, also to a series that gets it."""
     base, span = change.base, move.selection.span
     if (measure := change.measures.get(name, base.measures[name])) is None:
         return
-    last = last_dropped(base, measure)
     is_touched = (move.to[last.series] != last.series) & (last.time >= span.start)
     if not is_touched.any():
         return
