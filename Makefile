@@ -27,6 +27,7 @@ install-lowest: $(LOWEST)/.installed
 check: $(VENV)/.installed-dev typecheck-tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=build/typecheck $(BIN)/lint-imports --no-cache
 	MYPYPATH=build/typecheck $(BIN)/mypy -p streamcube
 
 # Type checkers cannot follow the package-dir mapping, so they get a tree of links.

@@ -22,7 +22,6 @@ dependencies:
   - jinja2>=3.1
   - llvmlite>=0.45
   - matplotlib-base>=3.9
-  - netcdf4>=1.7.5
   - numba>=0.62
   - numpy>=2.0
   - opentelemetry-proto>=1.30
@@ -32,10 +31,10 @@ dependencies:
   - psutil>=6
   - pyarrow>=23
   - pydantic>=2.9
-  - python-calamine>=0.12
-  - python-duckdb>=2.0.1
+  - python-duckdb>=1.5.1,!=2.0.0
   - python-tzdata
   - python-xxhash>=3.5
+  - pytz>=2024.1
   - pywavelets>=1.8
   - rich>=13
   - scipy>=1.14
@@ -44,3 +43,6 @@ dependencies:
   - uvicorn>=0.34
   - xarray>=2026.1
   - xlsxwriter>=3.2.9
+  - pip:
+    - netcdf4>=1.7.5
+    - python-calamine>=0.12

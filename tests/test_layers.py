@@ -77,7 +77,7 @@ def test_every_subpackage_is_shipped():
 
 
 def test_the_conda_environment_has_every_dependency():
-    listed = re.findall(r"^  - (\S+)", (ROOT / "environment.yml").read_text(), re.MULTILINE)
+    listed = re.findall(r"^ +- (\S+)", (ROOT / "environment.yml").read_text(), re.MULTILINE)
     requirements = (re.fullmatch(r"([^<>=!~]+)(.*)", r) for r in PROJECT["project"]["dependencies"])
     needed = {CONDA_NAMES.get(match[1], match[1].lower()) + match[2] for match in requirements}
     assert needed - set(listed) == set()
