@@ -14,7 +14,7 @@ from streamcube.cubes import Cube
 
 Path = tuple[str, ...]
 """A region's labels, from the top level down. Below the last come a series' tags, in braces."""
-_NO_TAGS = "{}"
+NO_TAGS = "{}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class Regions:
         tags = [name.removeprefix(name_of(path)) for name, path in zip(names, paths, strict=True)]
         if not any(tags):
             return paths
-        return [(*path, own or _NO_TAGS) for path, own in zip(paths, tags, strict=True)]
+        return [(*path, own or NO_TAGS) for path, own in zip(paths, tags, strict=True)]
 
     @cached_property
     def _places(self) -> dict[Path, int]:

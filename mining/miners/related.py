@@ -80,7 +80,7 @@ class RelatedPlan(WholePlan):
         if missing := set(self.spec.to).difference(cells.columns):
             raise unknown("series", min(missing), cells.columns)
         is_given = cells.columns.isin(self.spec.to)
-        line = _mean(cells.to_numpy().T[is_given])
+        line = mean_line(cells.to_numpy().T[is_given])
         found = [_compared(line, own, cells.loc[:, ~is_given])]
         for other in self.view.series.measures:
             if other != own:
@@ -120,13 +120,14 @@ def pearson(line: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _unit_deviations(rows: np.ndarray) -> np.ndarray:
     """Of length 1, with 0 for gaps; all NaN for a row that varies by no more than rounding."""
-    means = _mean(rows.T)[:, None]
+    means = mean_line(rows.T)[:, None]
     deviations = np.nan_to_num(rows - means, copy=False)
     largest = np.abs(deviations).max(axis=1, keepdims=True, initial=0)
     deviations /= np.where(largest > _ROUNDING * np.abs(means), largest, np.nan)
     return deviations / np.linalg.norm(deviations, axis=1, keepdims=True)
 
 
-def _mean(cells: np.ndarray) -> np.ndarray:
+def mean_line(cells: np.ndarray) -> np.ndarray:
+    """The mean of the rows, with NaN where all have a gap."""
     with np.errstate(invalid="ignore"):
         return np.nansum(cells, axis=0) / (~np.isnan(cells)).sum(axis=0)

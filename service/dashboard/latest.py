@@ -35,6 +35,7 @@ class _Piece(NamedTuple):
     """Whether its readings may lie well inside its ends."""
 
 
+@lru_cache(maxsize=8)
 def latest_readings(cube: Cube, summary: CubeSummary, measure: str, series: int) -> Latest:
     """At most about `MOST_READINGS`, and nothing that a long silence sets apart from them."""
     coverage, ticks = cube.coverage(measure), summary.ticks

@@ -3,12 +3,13 @@
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cubes import Cube
-from streamcube.service.dashboard.encoding import Json, packed
+from streamcube.mining.miners.related import mean_line, pearson
+from streamcube.service.dashboard.encoding import Json, micros, packed
 from streamcube.service.dashboard.viewport import Columns, RowsParams, Viewport
+from streamcube.service.regions import NO_TAGS, Path
 
 MOST_CELLS = 16_000_000
 _MOST_COLUMNS = 8000
@@ -24,61 +25,71 @@ def related(cube: Cube, params: BoxParams) -> Json:
     """Ranks the other regions of the level by Pearson's r with the mean of the boxed rows.
 
     A box of single series is compared with the single series of other measures, tagged or not.
+    It ranks as `view.related` does, on cells that it reads itself, since it also draws them.
     """
     port = Viewport(cube, params)
     boxed = port.rows_between(params.first_row, params.last_row)
     if not boxed:
         raise StreamCubeError(f"{port.regions.name(port.region)} has no {port.measure}.")
     columns = port.columns(400, _MOST_COLUMNS)
-    if params.among == "everything":
-        view, sizes = cube.sel(), port.summary.measures["series"]
-        if port.depth < len(port.levels):
-            sizes = sizes.clip(upper=len(port.regions_of(None).sizes(port.depth)))
-        count = sizes.sum()
-    else:
-        within = port.region if params.among == "region" else ()
-        view = cube[port.measure].sel(**port.regions.selecting([within]))
-        count = len(port.regions.sizes(port.depth, within))
-    if count * len(columns) > MOST_CELLS:
+    rows = list(port.regions.sizes(port.depth, port.region if params.among == "region" else ()))
+    others = _other_measures(port) if params.among == "everything" else {}
+    if (count := len(rows) + sum(others.values())) * len(columns) > MOST_CELLS:
         raise StreamCubeError(
             f"{count:,} series over {len(columns):,} windows are too many to compare at once. "
             "Draw a narrower box, choose a higher level, or look in this region only."
         )
-    view = port.rolled_up(view, port.depth, columns)
-    view = view.diff() if params.compare == "changes" else view
-    names = list(map(port.regions.name, boxed))
-    found = view.related(names, measure=port.measure).to_pandas()
-    sides = {"positive": found[found["r"] > 0], "negative": found[found["r"] < 0]}
-    shown = pd.concat(rows.head(_SHOWN) for rows in sides.values())
-    entries: dict[int, Json] = {}
-    for measure, rows in shown.groupby("measure"):
-        entries |= _entries(port, str(measure), rows, columns, params.compare)
-    line = pd.DataFrame(_compared(port.cells(boxed, columns)[0], params.compare)).mean()
+    keys = [(port.measure, port.regions.name(row)) for row in rows]
+    cells = port.cells(rows, columns)[0]
+    if others:
+        other_keys, other_cells = _cells_of(port, list(others), columns)
+        keys, cells = keys + other_keys, np.vstack([cells, other_cells])
+    if params.compare == "changes":
+        cells = np.diff(cells, prepend=np.nan)
+    box = rows.index(boxed[0]) + np.arange(len(boxed))
+    line = mean_line(cells[box])
+    r, n = pearson(line, cells)
+    r[box] = np.nan
+    ranked = np.argsort(-np.abs(r), kind="stable")
+
+    def entry(row: int) -> Json:
+        measure, name = keys[row]
+        found = {"name": name, "measure": measure, "r": float(r[row]), "n": int(n[row])}
+        return found | {"path": _path(port, measure, name), "values": packed(cells[row])}
+
     return {
         **columns.described(),
-        **{side: [entries[row] for row in rows.index[:_SHOWN]] for side, rows in sides.items()},
+        "positive": [entry(row) for row in ranked[r[ranked] > 0][:_SHOWN]],
+        "negative": [entry(row) for row in ranked[r[ranked] < 0][:_SHOWN]],
         "rows": len(boxed),
-        "values": packed(line.to_numpy()),
-        "compared": len(found),
+        "values": packed(line),
+        "compared": int(np.isfinite(r).sum()),
         "notes": port.notes,
     }
 
 
-def _entries(
-    port: Viewport, measure: str, rows: pd.DataFrame, columns: Columns, compare: str
-) -> dict[int, Json]:
-    """These rows of one measure, each with its region and its cells."""
-    own = Viewport(port.cube, port.params.model_copy(update={"measure": measure, "region": []}))
-    depth = len(own.levels) if port.depth == len(port.levels) else port.depth
-    named = {own.regions.name(path): path for path in own.rows(depth)}
-    paths = [named[name] for name in rows["series"]]
-    cells = _compared(own.cells(paths, columns)[0], compare)
-    return {
-        row.Index: {"name": row.series, "measure": measure, "r": row.r, "n": row.n}
-        | {"path": path, "values": packed(values)}
-        for row, path, values in zip(rows.itertuples(), paths, cells, strict=True)
-    }
+def _other_measures(port: Viewport) -> dict[str, int]:
+    """Each with the most rows that it can have at the level of the box."""
+    sizes = port.summary.measures["series"].drop(port.measure)
+    if port.depth < len(port.levels):
+        sizes = sizes.clip(upper=len(port.regions_of(None).sizes(port.depth)))
+    return sizes.to_dict()
 
 
-def _compared(cells: np.ndarray, compare: str) -> np.ndarray:
-    return np.diff(cells, prepend=np.nan) if compare == "changes" else cells
+def _cells_of(
+    port: Viewport, measures: list[str], columns: Columns
+) -> tuple[list[tuple[str, str]], np.ndarray]:
+    """Each row's measure and name, and its cells. A Dataset would give each measure every row."""
+    table = port.rolled_up(port.cube[measures], port.depth, columns).to_arrow()
+    found = table.select(["measure", "series", "time", "value"]).to_pandas()
+    rows = found.groupby(["measure", "series"], sort=False)
+    cells = np.full((rows.ngroups, len(columns)), np.nan)
+    cells[rows.ngroup(), columns.edges.searchsorted(micros(found["time"]))] = found["value"]
+    return list(rows.size().index), cells
+
+
+def _path(port: Viewport, measure: str, name: str) -> Path:
+    regions = port.regions_of(measure)
+    path = regions.by_name[name]
+    is_untagged = port.depth == len(port.levels) and len(path) < len(regions.levels)
+    return (*path, NO_TAGS) if is_untagged else path

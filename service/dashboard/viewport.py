@@ -1,7 +1,7 @@
 """The part of a cube that a request is about, and its cells as a matrix."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -17,7 +17,7 @@ from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.encoding import micros, time_slice
 from streamcube.service.dashboard.latest import Latest, latest_readings
-from streamcube.service.dashboard.summary import summary_of
+from streamcube.service.dashboard.summary import CubeSummary, summary_of
 from streamcube.service.regions import Path, Regions
 from streamcube.service.resolution import window_for
 from streamcube.views import View
@@ -83,7 +83,7 @@ class Viewport:
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
 
     def regions_of(self, measure: str | None) -> Regions:
-        return Regions.of(self.cube, self.summary.info, measure)
+        return _regions(self.cube, self.summary, measure)
 
     @cached_property
     def depth(self) -> int:
@@ -173,10 +173,9 @@ class Viewport:
     def cells(self, rows: list[Path], columns: Columns) -> list[np.ndarray]:
         """Values as (rows, columns) with NaN for gaps; then error bounds, if approximate."""
         dataset = self.view(rows, columns).to_xarray()
-        wanted = {"time": columns.edges[:-1].astype("datetime64[us]")}
-        wanted["series"] = np.array(list(map(self.regions.name, rows)), object)
-        cells = dataset.reset_coords(drop=True).reindex(wanted, copy=False)
-        return [layer.to_numpy().T for layer in cells.data_vars.values()]
+        times, names = columns.edges[:-1].astype("datetime64[us]"), map(self.regions.name, rows)
+        wanted = {"index": times, "columns": list(names)}
+        return [layer.to_pandas().reindex(**wanted).to_numpy().T for layer in dataset.values()]
 
     def with_edges(self, found: pd.DataFrame, window: Duration) -> pd.DataFrame:
         """With `start` and `end` as the edges of the cells, in place of the cells' own times."""
@@ -196,3 +195,9 @@ class Viewport:
                 raise unknown("row", name, places)
         ends = (0 if first is None else places[first], len(rows) if last is None else places[last])
         return rows[min(ends) : max(ends) + 1]
+
+
+@lru_cache(maxsize=8)
+def _regions(cube: Cube, summary: CubeSummary, measure: str | None) -> Regions:
+    """Listed once for each version of the cube."""
+    return Regions.of(cube, summary.info, measure)
