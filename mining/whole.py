@@ -41,14 +41,27 @@ class WholePlan(Plan):
         return self.data.reads_from(-FOREVER)
 
 
-def measure_cells(view: MinedView, measure: str) -> pd.DataFrame:
+def measure_cells(view: MinedView, measure: str, positions: range | None = None) -> pd.DataFrame:
     """One measure's cells, with a row for each time and a column for each of its series."""
-    groups = view.pipeline.members[measure]
+    groups, positions = view.pipeline.members[measure], positions or view.positions
     view.check_dense(len(view.positions))
-    check_fits(len(groups) * len(view.positions), _BYTES_PER_CELL, SMALLER)
-    values = MeasureView(measure, groups, view).stretch(view.positions).read()
+    check_fits(len(groups) * len(positions), _BYTES_PER_CELL, SMALLER)
+    values = MeasureView(measure, groups, view).stretch(positions).read()
     names = view.series.groups.names.take(groups).to_pandas()
-    return pd.DataFrame(values.T, _times(view), names, copy=False)
+    return pd.DataFrame(values.T, _times(view, positions), names, copy=False)
+
+
+def bounded_cells(view: MinedView, measure: str) -> pd.DataFrame:
+    """Like `measure_cells`; but if they are too many to hold, the means of runs of them."""
+    rows = max(1, _CELLS_AT_ONCE // len(view.pipeline.members[measure]))
+    run = -(-len(view.positions) // rows)
+    parts = batches(view.positions, run * max(1, rows // run))
+    return pd.concat(run_means(measure_cells(view, measure, part), run) for part in parts)
+
+
+def run_means(cells: pd.DataFrame, run: int) -> pd.DataFrame:
+    """The mean of every `run` rows, at the time of their first."""
+    return cells.groupby(np.arange(len(cells)) // run).mean().set_axis(cells.index[::run])
 
 
 def series_cells(view: MinedView, names: Sequence[str]) -> pd.DataFrame:
@@ -58,9 +71,9 @@ def series_cells(view: MinedView, names: Sequence[str]) -> pd.DataFrame:
     rows = [view.series.find(name) for name in names]
     parts = batches(view.positions, _CELLS_AT_ONCE // len(view.series))
     values = np.hstack([view.stretch(part).read()[rows] for part in parts])
-    return pd.DataFrame(values.T, _times(view), names)
+    return pd.DataFrame(values.T, _times(view, view.positions), names)
 
 
-def _times(view: MinedView) -> pd.DatetimeIndex:
-    micros = view.axis.time(np.arange(view.positions.start, view.positions.stop))
+def _times(view: MinedView, positions: range) -> pd.DatetimeIndex:
+    micros = view.axis.time(np.arange(positions.start, positions.stop))
     return pd.to_datetime(micros, unit="us", utc=True).tz_convert(view.axis.grid.zone)

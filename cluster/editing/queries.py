@@ -19,6 +19,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.views.selection import Condition, Selection
 from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.mining.miners.related import RelatedSpec
 from streamcube.mining.options import PairOptions
 
 _SELECT = "select "
@@ -48,6 +49,8 @@ class QueryRewriter:
             return replace(
                 new, options=replace(options, of=self._of(options.of, view_in(spec), new.view))
             )
+        if isinstance(spec, RelatedSpec):
+            return self._related(spec, new)
         return new
 
     def condition(self, rule: RuleSpec, view: ViewSpec | None, owner: str) -> str | None:
@@ -137,6 +140,15 @@ class QueryRewriter:
         return tuple(
             (label, values.get(label, self.move.renamed.get(old, old))) for label, old in of
         )
+
+    def _related(self, old: RelatedSpec, new: RelatedSpec) -> RelatedSpec:
+        if self.move.is_whole:
+            names = Names.of(self.regrouping(old.view, new.view), self.move.members)
+            renames = (
+                names.series.get(old.measure, {}) if old.measure else names.in_column("series")
+            )
+            new = replace(new, to=tuple(dict.fromkeys(renames.get(n) or n for n in old.to)))
+        return replace(new, measure=old.measure and self.move.renamed.get(old.measure, old.measure))
 
     def _sql(self, text: str, owner: str, columns: dict[str, str] | None = None) -> str:
         if not (self.move.renamed or (self.move.labels and self.move.is_whole)):

@@ -22,7 +22,7 @@ from streamcube.mining.mined_view import MinedView
 from streamcube.mining.notable.episodes import judge_episodes
 from streamcube.mining.notable.pairs import Ranks, judge_correlations, judge_leads
 from streamcube.mining.notable.patterns import judge_patterns
-from streamcube.mining.whole import WholePlan, measure_cells, series_cells
+from streamcube.mining.whole import WholePlan, bounded_cells, series_cells
 
 
 @specification("notable")
@@ -97,7 +97,7 @@ class NotablePlan(WholePlan):
         view = MinedView(self.session, search.view)
         if isinstance(search, AnomalySpec):
             judged = (
-                judge_episodes(own, measure_cells(view, str(measure)))
+                judge_episodes(own, bounded_cells(view, str(measure)))
                 for measure, own in rows.groupby("measure")
             )
             return pd.concat(judged).sort_index()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.regions import TOTAL
+from streamcube.mining.whole import run_means
 
 _RESTING_SHARE = 0.2
 _FEWEST_WALKED, _MOST_WALKED = 64, 3000
@@ -21,8 +22,11 @@ def judge_episodes(episodes: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
         line = _mean_of(cells, str(region))
         resting = [_is_resting(row, line, limits) for row in own.itertuples()]
         reasons[own.index[resting]] = "rest"
-    moves = episodes[episodes["kind"].isin(["high", "low"])]
-    if len(moves) and _wanders(cells := _coarsened(cells)):
+    if (moves := episodes[episodes["kind"].isin(["high", "low"])]).empty:
+        return reasons
+    # In fine cells, a sensor's noise hides the steps of a walk.
+    cells = run_means(cells, -(-len(cells) // _MOST_WALKED)).dropna(how="all")
+    if _wanders(cells):
         for region, own in moves.groupby("region"):
             is_drift = _are_drift(own, _mean_of(cells, str(region)))
             reasons[own.index[is_drift]] = "drift"
@@ -42,13 +46,6 @@ def _is_resting(episode: Any, line: pd.Series, limits: list[float]) -> bool:
     others = line[(line.index < episode.start_time) | (line.index > episode.end_time)]
     same = np.isclose(others, episode.value, rtol=1e-9, atol=0)
     return len(same) > 0 and same.mean() >= _RESTING_SHARE
-
-
-def _coarsened(cells: pd.DataFrame) -> pd.DataFrame:
-    """In fine cells, a sensor's noise hides the steps of a walk."""
-    size = -(-len(cells) // _MOST_WALKED)
-    means = cells.groupby(np.arange(len(cells)) // size).mean()
-    return means.set_axis(cells.index[::size]).dropna(how="all")
 
 
 def _wanders(cells: pd.DataFrame) -> bool:

@@ -1,5 +1,7 @@
 """`notable` keeps what was planted and says why it leaves out the rest; `related` ranks series."""
 
+from functools import partial
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 
 from logs import busy_log, planted_events
 from streamcube import StreamCubeError
+from streamcube.mining import whole
 
 TIMES = pd.date_range("2024-03-01", periods=1000, freq="10min", tz="UTC")
 
@@ -32,6 +35,10 @@ def reasons(query, *keys, **options):
     kept = rows[rows.reason.isna()].drop(columns="reason").reset_index(drop=True)
     pd.testing.assert_frame_equal(query.notable(**options).to_pandas(), kept)
     return dict(zip(rows[list(keys)].sum(axis=1), rows.reason.fillna(""), strict=True))
+
+
+def check_at_most(most, cells, *_):
+    assert cells <= most
 
 
 def test_each_false_lead_gets_its_reason(cube_of):
@@ -79,7 +86,10 @@ def test_an_hour_of_seconds_has_no_daily_cycle(cube_of):
     assert reasons(pairs, "a", "b") == {"ab": ""}
 
 
-def test_rests_and_drift_are_no_anomalies(cube_of):
+@pytest.mark.parametrize("most_cells", [1 << 22, 50_000])
+def test_rests_and_drift_are_no_anomalies(cube_of, monkeypatch, most_cells):
+    monkeypatch.setattr(whole, "_CELLS_AT_ONCE", most_cells)
+    monkeypatch.setattr(whole, "check_fits", partial(check_at_most, most_cells))
     damp = (99.5 + noise("abcdef")).clip(upper=100)
     damp.iloc[300:600, :2] = 100, 98.5
     found = reasons(cube_of(damp)["value"].anomalies(method="health"), "region", "kind")
@@ -131,3 +141,17 @@ def test_related_ranks_series_as_pandas_does(cube_of):
     ]:
         with pytest.raises(StreamCubeError, match=advice):
             query.to_pandas()
+
+
+@pytest.mark.parametrize("measure", [None, "value"])
+def test_a_table_of_related_series_follows_new_names(cube_of, measure):
+    cube = cube_of(noise("abcd"))
+    cube["value"].related(["a", "b"], measure=measure).materialize("kept")
+    expected = cube.sql("from kept").replace({"value": "heat", "c": "y"})
+    cube.relabel(cube.sel(sensor="a"), sensor="z")
+    cube.relabel(cube.sel(sensor="c"), sensor="y")
+    cube.rename("value", "heat")
+    pd.testing.assert_frame_equal(cube.sql("from kept"), expected)
+    cube.ingest(noise("zbyd").shift(1000, "10min"), columns="sensor", measure="heat")
+    cube.refresh()
+    assert cube.sql("select n from kept")["n"].tolist() == [2000, 2000]
