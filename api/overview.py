@@ -25,7 +25,7 @@ def plot_cube(cube: Any) -> Any:
     ticks = (info["last"] - info["first"]) / pd.Timedelta(unit.nominal, "us")
     window = unit.times(max(1, math.ceil(ticks / _MOST_CELLS)))
     view = cube[measures].rollup(window=str(window))
-    by = _fitting(view.rollup(window=str(window.times(_MOST_CELLS))).to_pandas(), info["levels"])
+    by = _fitting([cube.series(name) for name in measures], info["levels"])
     axes = view.rollup(by=by).plot()
     each = "of each series" if by is None else f"by {by[-1]}" if by else "over all series"
     title = f"Means of {window} {each}"
@@ -35,15 +35,10 @@ def plot_cube(cube: Any) -> Any:
     return axes
 
 
-def _fitting(cells: pd.DataFrame, levels: list[str]) -> list[str] | None:
+def _fitting(series: list[pd.DataFrame], levels: list[str]) -> list[str] | None:
     """The finest grouping at which no measure has too many rows. None keeps the series apart."""
-
-    def fits(labels: list[str]) -> bool:
-        counts = cells.drop_duplicates(["measure", *labels])["measure"].value_counts()
-        return not (counts > _MOST_SERIES).any()
-
-    if fits(["series"]):
+    if max(map(len, series)) <= _MOST_SERIES:
         return None
-    while levels and not fits(levels):
+    while levels and max(len(own.drop_duplicates(levels)) for own in series) > _MOST_SERIES:
         levels = levels[:-1]
     return levels

@@ -24,11 +24,13 @@ from streamcube.mining.notable.pairs import Ranks, judge_correlations, judge_lea
 from streamcube.mining.notable.patterns import judge_patterns
 from streamcube.mining.whole import WholePlan, bounded_cells, series_cells
 
+Search = CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec
+
 
 @specification("notable")
 @dataclass(frozen=True)
 class NotableSpec:
-    search: CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec
+    search: Search
     reasons: bool = False
     limit: int | None = None
 
@@ -40,12 +42,7 @@ class NotableSpec:
 
 @miner(example={"reasons": True})
 def notable(
-    snapshot: Snapshot,
-    search: CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec,
-    /,
-    *,
-    reasons: bool = False,
-    limit: int | None = None,
+    snapshot: Snapshot, search: Search, /, *, reasons: bool = False, limit: int | None = None
 ) -> NotableSpec:
     """Leave out what chance, a cycle or drift explains, as the report and the dashboard do.
 

@@ -58,13 +58,11 @@ def related(
 
 
 class RelatedPlan(WholePlan):
+    columns = _COLUMNS
+
     def __init__(self, spec: RelatedSpec, session: Session) -> None:
         self.spec, self.view = spec, MinedView(session, spec.view)
         super().__init__(self.view.plan)
-
-    @property
-    def columns(self) -> pa.Schema:
-        return _COLUMNS
 
     @property
     def description(self) -> Description:

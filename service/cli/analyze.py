@@ -98,7 +98,7 @@ def analyze(
         cube, remarks = loading.load(recipe, folder, cluster)
     with progress("Searching"):
         scope = Scope(keep(cube), tuning, recipe.pace, recipe.has_dates)
-        report = Report.of(scope, recipe.title, recipe.assumptions, remarks)
+        report = Report(scope, recipe.title, recipe.assumptions, remarks)
     command = f"serve {shlex.quote(str(folder))}"
     page = report.write(page or Path(str(folder).removesuffix(".cube") + ".html"), command)
     _summarize(report)

@@ -71,7 +71,7 @@ def _tour(path: str | None, page: Path, cluster: int | str | None) -> None:
         _show(finding)
     _show(tour.planted(tour.CENTRE))
     with progress("Writing the report"):
-        report = Report.of(Scope(cube, Tuning()), "A simulated data centre")
+        report = Report(Scope(cube, Tuning()), "A simulated data centre")
     page = report.write(page, f"serve {shlex.quote(path)}" if path else "demo --live")
     click.echo(f"\nThe same day with charts: {page}")
     click.echo("To watch it run in a dashboard: streamcube demo --live")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from streamcube.queries import Query
 
-_FORMAT_OF_SUFFIX = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".xlsx": "xlsx"}
+_FORMATS = ("table", "csv", "json", "parquet", "xlsx")
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,19 @@ class Output:
 
     @property
     def format(self) -> str:
-        suffix = self.file.suffix.lower() if self.file else ""
-        return self.given_format or _FORMAT_OF_SUFFIX.get(suffix, "table")
+        suffix = self.file.suffix[1:].lower() if self.file else ""
+        return self.given_format or (suffix if suffix in _FORMATS else "table")
 
     def write(self, frame: "pd.DataFrame") -> None:
         from streamcube.service import formats, workbooks
 
         if self.format == "parquet":
             self.write_parquet(formats.arrow_table(frame))
-            return
-        if self.format == "xlsx":
+        elif self.format == "xlsx":
             with self._opened() as stream:
                 stream.write(workbooks.workbook(frame))
-            return
-        self.write_text(formats.TEXT_FORMATS[self.format](frame))
+        else:
+            self.write_text(formats.TEXT_FORMATS[self.format](frame))
         if self.format == "csv" and (formula := workbooks.first_formula(frame)):
             tell(
                 f"Warning: a spreadsheet would take {formula[:40]!r} for a formula. "
@@ -156,7 +155,7 @@ _OUTPUT = (
     click.option(
         "--format",
         "given_format",
-        type=click.Choice(["table", "csv", "json", "parquet", "xlsx"]),
+        type=click.Choice(_FORMATS),
         help="By default a table, or what the suffix of --output says.",
     ),
     click.option(

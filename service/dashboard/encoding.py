@@ -24,9 +24,8 @@ def time_slice(span: Span) -> slice:
 def packed(values: np.ndarray) -> Json:
     """Base64 of little-endian floats: four bytes each, unless that would show."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    fits = not sizes.size or (sizes.max() < 1e5 and sizes.min() > 1e-30)
-    if fits and sizes.size:
-        fits = not 0 < np.ptp(sizes) < 1e-3 * sizes.max()
+    least, most = sizes.min(initial=np.inf), sizes.max(initial=0)
+    fits = least > 1e-30 and most < 1e5 and not 0 < most - least < 1e-3 * most
     data = np.ascontiguousarray(values, "<f4" if fits else "<f8")
     return {"bytes": data.itemsize, "data": base64.b64encode(data.tobytes()).decode()}
 

@@ -1,5 +1,6 @@
 """Co-occurrence patterns in an event log, or among the anomalies of a cube's measures."""
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
@@ -36,10 +37,9 @@ def patterns(cube: Cube, params: PatternParams) -> Json:
     if params.log is None and len(summary_of(cube).measures) < 2:
         note = "It takes two measures for their anomalies to come together."
         return {"events": 0, "notes": [note], "total": 0, "found": []}
-    notes: list[str] = []
-    usual: Duration | None = None
+    usual = None
     if params.log is None:
-        log, usual = _anomalies(cube, notes)
+        log, notes, usual = _anomalies(cube)
     else:
         log, notes = newest_events(cube, params.log, MOST_EVENTS)
     events = log.to_pandas()
@@ -49,7 +49,8 @@ def patterns(cube: Cube, params: PatternParams) -> Json:
     gap = _usual_gap(events)
     nears = [usual] if usual else [round_duration(gap / _TIGHTER), round_duration(gap)]
     for within in [params.within] if params.within else dict.fromkeys(map(str, nears)):
-        period = params.period or _whole_time(events, within)
+        near = Duration.parse(within, "within", zero=True).nominal
+        period = params.period or str(round_duration(max(np.ptp(micros(events["time"])), near)))
         least, found, by_chance = _search(log, events, params, within, period)
         if len(found):
             break
@@ -103,25 +104,20 @@ def _search(
     return best
 
 
-def _whole_time(events: pd.DataFrame, within: str) -> str:
-    times, near = micros(events["time"]), Duration.parse(within, "within", zero=True)
-    return str(round_duration(max(times.max() - times.min(), near.nominal)))
-
-
 def _usual_gap(events: pd.DataFrame) -> float:
     gaps = events.groupby("stream")["time"].diff() / pd.Timedelta(1, "us")
     return float(gaps[gaps > 0].median()) if (gaps > 0).any() else 0.0
 
 
-def _anomalies(cube: Cube, notes: list[str]) -> tuple[EventLog, Duration]:
-    """An event for each anomaly, seen in its region; and how near is together."""
+def _anomalies(cube: Cube) -> tuple[EventLog, list[str], Duration]:
+    """An event for each anomaly, seen in its region; notes; and how near is together."""
     sizes = summary_of(cube).measures["series"].sort_values(ascending=False, kind="stable")
     taken = sizes.iloc[: max(2, (sizes.cumsum() <= _MOST_SERIES).sum())].head(20)
+    notes = []
     if len(taken) < len(sizes):
         notes.append(f"Only the {len(taken)} largest of {len(sizes)} measures were searched.")
     port = Viewport(cube, ViewParams(measure=taken.index[0]))
-    columns = min(1000, max(96, MOST_CELLS // taken.sum()))
-    window = port.window(int(columns))
+    window = port.window(int(np.clip(MOST_CELLS // taken.sum(), 96, 1000)))
     view = cube[list(taken.index)].sel(time=time_slice(port.span)).rollup(window=str(window))
     log = view.anomalies().events(stream="region", item="measure")
-    return log, round_duration(3 * window.nominal)
+    return log, notes, round_duration(3 * window.nominal)

@@ -36,9 +36,7 @@ class ViewParams(BaseModel):
     level: str | None = None
     start: Time | None = None
     end: Time | None = None
-    last: float | None = Field(
-        default=None, gt=0, le=1e13, description="So long, up to the newest."
-    )
+    last: float | None = Field(default=None, gt=0, le=1e13, description="So long, up to the end.")
     window: str | None = None
     agg: str = "mean"
     accuracy: int | None = Field(default=None, ge=1)
@@ -173,9 +171,9 @@ class Viewport:
     def cells(self, rows: list[Path], columns: Columns) -> list[np.ndarray]:
         """Values as (rows, columns) with NaN for gaps; then error bounds, if approximate."""
         dataset = self.view(rows, columns).to_xarray()
-        times, names = columns.edges[:-1].astype("datetime64[us]"), map(self.regions.name, rows)
-        wanted = {"index": times, "columns": list(names)}
-        return [layer.to_pandas().reindex(**wanted).to_numpy().T for layer in dataset.values()]
+        times, names = columns.edges[:-1].astype("datetime64[us]"), [*map(self.regions.name, rows)]
+        layers: list[pd.DataFrame] = [layer.to_pandas() for layer in dataset.values()]
+        return [layer.reindex(index=times, columns=names).to_numpy().T for layer in layers]
 
     def with_edges(self, found: pd.DataFrame, window: Duration) -> pd.DataFrame:
         """With `start` and `end` as the edges of the cells, in place of the cells' own times."""

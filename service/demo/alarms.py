@@ -36,9 +36,8 @@ def raised_in(centre: DataCentre, outbreak: Outbreak | None = BAD_UPDATE) -> pd.
     kinds = [f"{part}_{trouble}" for part in _PARTS for trouble in _TROUBLES]
     count = round(_STRAY_PER_SERVER_MINUTE * len(servers) * centre.minutes)
     seconds = random.integers(0, 60 * centre.minutes, count)
-    rows = list(
-        zip(seconds, random.choice(servers, count), random.choice(kinds, count), strict=True)
-    )
+    where, what = random.choice(servers, count), random.choice(kinds, count)
+    rows = list(zip(seconds, where, what, strict=True))
     if outbreak is not None:
         struck = random.permutation(servers)[: outbreak.servers]
         for turn, server in enumerate(struck):

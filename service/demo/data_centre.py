@@ -88,9 +88,8 @@ class DataCentre:
 
         minute, sensor = np.nonzero(heard)
         rows = self.sensors.astype("category").take(sensor).reset_index(drop=True)
-        rows.insert(
-            0, "time", pd.date_range(self.time_of(0), periods=self.minutes, freq=UNIT)[minute]
-        )
+        times = pd.date_range(self.time_of(0), periods=self.minutes, freq=UNIT)
+        rows.insert(0, "time", times[minute])
         return rows.assign(
             temperature=temperature[heard].round(2),
             humidity=humidity[heard].clip(0, 100).round(1),
@@ -112,12 +111,12 @@ class DataCentre:
 
     def _temperature(self, random: np.random.Generator, load: np.ndarray) -> np.ndarray:
         """Minutes by sensors."""
-        air = 20 + self._offsets(random, zone=0.3, rack=0.3, sensor=0.3) + self._daily_cycle()
+        air = 20 + self._offsets(random, 0.3) + self._daily_cycle()
         air[:, 1::2] += 4 + _DEGREES_PER_PERCENT_LOAD * load
         return air + random.normal(0, self.noise, air.shape)
 
     def _humidity(self, random: np.random.Generator) -> np.ndarray:
-        air = 45 + self._offsets(random, zone=1, rack=1, sensor=1) - 3 * self._daily_cycle()
+        air = 45 + self._offsets(random, 1) - 3 * self._daily_cycle()
         air[:, 1::2] -= 12  # the same moisture is a lower relative humidity in warm air
         return air + random.normal(0, _HUMIDITY_NOISE, air.shape)
 
@@ -130,14 +129,11 @@ class DataCentre:
             heard[minute : minute + random.integers(2, _LONGEST_OUTAGE + 1), sensor] = False
         return heard
 
-    def _offsets(
-        self, random: np.random.Generator, *, zone: float, rack: float, sensor: float
-    ) -> np.ndarray:
-        """A steady offset for each sensor, from these standard deviations at three levels."""
-        shape = (self.zones, self.racks, 2 * self.servers)
-        offsets = random.normal(0, sensor, shape)
-        offsets += random.normal(0, rack, (self.zones, self.racks, 1))
-        offsets += random.normal(0, zone, (self.zones, 1, 1))
+    def _offsets(self, random: np.random.Generator, deviation: float) -> np.ndarray:
+        """A steady offset for each sensor: its own, its rack's and its zone's."""
+        offsets = random.normal(0, deviation, (self.zones, self.racks, 2 * self.servers))
+        offsets += random.normal(0, deviation, (self.zones, self.racks, 1))
+        offsets += random.normal(0, deviation, (self.zones, 1, 1))
         return offsets.ravel()
 
     def _daily_cycle(self) -> np.ndarray:

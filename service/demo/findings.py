@@ -41,9 +41,7 @@ def zones_by_window(cube: Cube) -> Finding:
 
 def accuracy_against_exact(cube: Cube) -> Finding:
     view = cube["temperature"].rollup(by="rack", window="1h", accuracy=[1, 4, 16, "exact"])
-    cells = view.to_pandas().pivot(
-        index=["time", "series"], columns="accuracy", values=["value", "error"]
-    )
+    cells = view.to_pandas().set_index(["time", "series", "accuracy"])[["value", "error"]].unstack()
     bounds = cells["error"].drop(columns=np.inf)
     errors = cells["value"][bounds.columns].sub(cells["value"][np.inf], axis=0).abs()
     table = pd.DataFrame(
@@ -85,14 +83,9 @@ def missing_readings(cube: Cube) -> Finding:
     view = cube["temperature"].rollup(window="1h", agg="count")
     hours = view.to_pandas(empty=True)
     silent = hours[hours["value"].fillna(0) == 0]
-    table = silent.groupby("series", as_index=False).agg(
-        first=("time", "min"), hours=("time", "size")
-    )
-    return Finding(
-        "Gaps: whole hours without a reading",
-        view.description,
-        table.assign(first=_clock(table["first"])),
-    )
+    table = silent.groupby("series")["time"].agg(first="min", hours="size").reset_index()
+    table["first"] = _clock(table["first"])
+    return Finding("Gaps: whole hours without a reading", view.description, table)
 
 
 def cuboid_and_plan(cube: Cube) -> Finding:
@@ -138,9 +131,8 @@ def alarms_that_come_together(cube: Cube) -> Finding:
     table = rows[["items"]].assign(
         servers=rows["support"], first=_clock(rows["start_time"]), last=_clock(rows["end_time"])
     )
-    return Finding(
-        "Mine: alarms that come together, on server after server", query.description, table
-    )
+    title = "Mine: alarms that come together, on server after server"
+    return Finding(title, query.description, table)
 
 
 def alerts_of_rules(cube: Cube) -> Finding:

@@ -104,9 +104,8 @@ def heat_map(cells: pd.DataFrame, clock: Clock, description: str, caption: str) 
     image = ax.imshow(
         pixels, extent=extent, vmin=low, vmax=high, aspect="auto", interpolation="none"
     )
-    ax.figure.colorbar(image, pad=0.015, fraction=0.08, aspect=6 * height).outline.set_visible(
-        False
-    )
+    bar = ax.figure.colorbar(image, pad=0.015, fraction=0.08, aspect=6 * height)
+    bar.outline.set_visible(False)
     ax.set_yticks(named, names)
     _label_times(ax, clock)
     return Chart(_svg(ax), description, caption)
@@ -128,18 +127,14 @@ def _axes(height: float, left: float, right: float = 0.15) -> Axes:
 
 
 def _svg(ax: Axes) -> str:
-    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    ax.figure.figure.savefig(
-        text := io.StringIO(), format="svg", transparent=True, metadata=metadata
-    )
+    text, metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    ax.figure.figure.savefig(text, format="svg", transparent=True, metadata=metadata)
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
 def _places(times: pd.DatetimeIndex, clock: Clock) -> np.ndarray:
     """Where times lie along the axis: as Matplotlib's dates, or as numbers of rows."""
-    return np.asarray(
-        dates.date2num(times.tz_convert(None)) if clock.has_dates else clock.row(times)
-    )
+    return dates.date2num(times.tz_convert(None)) if clock.has_dates else np.array(clock.row(times))
 
 
 def _label_times(ax: Axes, clock: Clock) -> None:

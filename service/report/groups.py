@@ -11,9 +11,8 @@ from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
 from streamcube.service.searches import notable_rows
 
-FEWEST_CELLS = 20
+_FEWEST_CELLS = 20
 _THRESHOLDS = (0.8, 0.7, 0.6, 0.5)
-_PARTNERS = 8
 _MOST_CARDS = 6
 _MOST_LINES = 4
 _MOST_POINTS = 240
@@ -23,16 +22,15 @@ _MOST_POINTS = 240
 def check_pairs(scope: Scope) -> None:
     if len(scope.keys) < 2:
         raise StreamCubeError("It takes two series that vary, and there is only one.")
-    scope.check_length(FEWEST_CELLS)
+    scope.check_length(_FEWEST_CELLS)
 
 
 def overlap_of(scope: Scope) -> int:
-    return max(FEWEST_CELLS - 4, len(scope.compared) // 10)
+    return max(_FEWEST_CELLS - 4, len(scope.compared) // 10)
 
 
 def compared(scope: Scope) -> str:
-    step = scope.clock.length(scope.paired.window.nominal)
-    return f"{'changes' if scope.differenced else 'values'}, in steps of {step}"
+    return f"{'changes' if scope.differenced else 'values'}, in steps of {scope.paired.step}"
 
 
 def together(scope: Scope) -> Section:
@@ -42,7 +40,7 @@ def together(scope: Scope) -> Section:
         method="spearman",
         threshold=thresholds[-1],
         sign="both",
-        top=_PARTNERS,
+        top=8,
         min_overlap=overlap_of(scope),
     )
     found, left_out = notable_rows(query, has_dates=scope.clock.has_dates)

@@ -79,12 +79,9 @@ def _sentence(scope: Scope, alike: pd.DataFrame) -> str:
     best = alike.iloc[0]
     leader, follower = (described(scope, list(set(alike[s]))) for s in ("leader", "follower"))
     way = "the same way" if best["r"] > 0 else "the other way"
-    strength = f"r = {best['r']:.2f}" + (
-        f" for the best of {len(alike):,} pairs" * (len(alike) > 1)
-    )
-    return (
-        f"{follower} followed {leader} by {_delay(scope, best['lag'])}, moving {way} ({strength})."
-    )
+    among = f" for the best of {len(alike):,} pairs" if len(alike) > 1 else ""
+    delay = _delay(scope, best["lag"])
+    return f"{follower} followed {leader} by {delay}, moving {way} (r = {best['r']:.2f}{among})."
 
 
 def _card(scope: Scope, row: pd.Series, reach: int, sentence: str) -> Card:
@@ -93,13 +90,11 @@ def _card(scope: Scope, row: pd.Series, reach: int, sentence: str) -> Card:
     x, y = (cells[name] - cells[name].mean() for name in pair)
     agreement = np.sign(row["r"]) * x * y.shift(-lag)
     end = int(agreement.fillna(0).rolling(_CELLS_SHOWN // 2, min_periods=1).sum().argmax())
-    end = int(np.clip(end + _CELLS_SHOWN // 4, _CELLS_SHOWN, None))
-    shown = scope.compared.iloc[:end].tail(_CELLS_SHOWN)
     names = [scope.called(*scope.keys[name]) for name in pair]
-    named = dict(zip(names, (shown[name] for name in pair), strict=True))
-    lines = line_chart(
-        named, scope.clock, "Where it is clearest; each on its own scale", scaled=True
-    )
+    shown = scope.compared[pair].head(max(end + _CELLS_SHOWN // 4, _CELLS_SHOWN)).tail(_CELLS_SHOWN)
+    caption = "Where it is clearest; each on its own scale"
+    named = dict(shown.set_axis(names, axis=1).items())
+    lines = line_chart(named, scope.clock, caption, scaled=True)
     strengths = pd.Series({each: x.corr(y.shift(-each)) for each in range(-reach, reach + 1)})
     words = {0: "0" if lag * 5 > reach else "", lag: _delay(scope, lag)}
     return Card(f"{names[0]} leads {names[1]}", sentence, [lines, lag_chart(strengths, lag, words)])

@@ -11,7 +11,6 @@ from streamcube.cube.enrolment import AttributeConflict
 from streamcube.cube.store.repeats import Repeated
 from streamcube.readers.inference.recipe import CubeRecipe, Ingest
 
-EVENT_LOG = "events"
 _EXAMPLES = 3
 
 
@@ -43,7 +42,7 @@ def load(recipe: CubeRecipe, folder: Path, cluster: Any = None) -> tuple[cubes.C
 
 def _ingest(cube: cubes.Cube, recipe: CubeRecipe, ingest: Ingest) -> IngestReport:
     if recipe.of_events:
-        return cube.ingest_events(EVENT_LOG, ingest.paths, **ingest.options)
+        return cube.ingest_events("events", ingest.paths, **ingest.options)
     try:
         return cube.ingest(ingest.paths, **ingest.options)
     except Repeated:

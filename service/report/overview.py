@@ -20,10 +20,8 @@ def measures(scope: Scope) -> Section:
     drawn = [name for name in scope.measures if name in scope.grid]  # a sample may lack some
     section.cards = [_card(scope, name) for name in drawn[:_MOST_CARDS]]
     if section.cards:
-        section.method = (
-            f"Each point is the mean of {scope.clock.length(scope.paired.window.nominal)}."
-        )
-        section.method += " Blank stretches have no readings."
+        step = scope.paired.step
+        section.method = f"Each point is the mean of {step}. Blank stretches have no readings."
     return section
 
 
@@ -35,9 +33,5 @@ def _card(scope: Scope, measure: str) -> Card:
     else:
         chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time", unit)
     most, mean = (scope.with_unit(number(own[column]), measure) for column in ("most", "mean"))
-    text = f"From {number(own['least'])} to {most}, mean {mean}"
-    return Card(
-        measure,
-        text + (f", in {own['series']:,.0f} series." if own["series"] > 1 else "."),
-        [chart],
-    )
+    among = f", in {own['series']:,.0f} series" if own["series"] > 1 else ""
+    return Card(measure, f"From {number(own['least'])} to {most}, mean {mean}{among}.", [chart])

@@ -37,24 +37,19 @@ TOPICS = (
 )
 
 
-@dataclass(frozen=True)
 class Report:
-    title: str
-    scope: Scope
-    sections: dict[Topic, Section]
-    assumptions: list[Assumption]
-    remarks: Sequence[str]
+    """The sections that suit a cube, with what was assumed and remarked on the way to them."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         scope: Scope,
         title: str,
         assumptions: Sequence[Assumption] = (),
         remarks: Sequence[str] = (),
-    ) -> "Report":
-        sections = {topic: _attempt(topic, scope) for topic in TOPICS if scope.info[topic.needs]}
-        return cls(title, scope, sections, [*assumptions, *scope.assumptions], remarks)
+    ) -> None:
+        self.scope, self.title, self.remarks = scope, title, remarks
+        self.sections = {each: _attempt(each, scope) for each in TOPICS if scope.info[each.needs]}
+        self.assumptions = [*assumptions, *scope.assumptions]
 
     @property
     def extent(self) -> str:
@@ -68,11 +63,6 @@ class Report:
         clock = self.scope.clock
         zone = f" ({info['timezone']})" if clock.has_dates and not clock.unit.on_calendar else ""
         return f"{', and '.join(held)}, {clock.between(self.scope.first, self.scope.last)}{zone}."
-
-    @property
-    def headlines(self) -> dict[Topic, list[str]]:
-        found = {topic: own.findings[: topic.headlines] for topic, own in self.sections.items()}
-        return {topic: sentences for topic, sentences in found.items() if sentences}
 
     def html(self, command: str) -> str:
         environment = jinja2.Environment(

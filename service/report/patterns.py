@@ -21,9 +21,8 @@ _BINS = 150
 def patterns(scope: Scope) -> Section:
     logs, tuning = scope.info["events"], scope.tuning
     log, notes = newest_events(scope.cube, max(logs, key=lambda n: logs[n]["events"]), MOST_EVENTS)
-    tries = [
-        (tuning.period or p, tuning.min_streams or n) for p, n in (("1h", 3), ("1d", 3), ("1d", 2))
-    ]
+    usual = ("1h", 3), ("1d", 3), ("1d", 2)
+    tries = [(tuning.period or period, tuning.min_streams or streams) for period, streams in usual]
     events = log.to_pandas()
     for period, streams in dict.fromkeys(tries):
         query = log.cooccurrences(
@@ -36,9 +35,8 @@ def patterns(scope: Scope) -> Section:
         duration(Duration.parse(each, zero=True).nominal) for each in (tuning.within, period)
     )
     beyond = ", more than they would by chance" * (tuning.min_streams is None)
-    section = Section(
-        columns=("Items", "Streams", "Repeats", "One example"), call=query.description
-    )
+    section = Section(columns=("Items", "Streams", "Repeats", "One example"))
+    section.call = query.description
     section.summary = (
         f"{counted(len(rows), 'set')} of items seen together in several streams."
         if len(rows)
@@ -50,9 +48,7 @@ def patterns(scope: Scope) -> Section:
     )
     for row in rows.head(MOST_ROWS).itertuples():
         when = scope.clock.between(row.start_time, row.end_time)
-        section.rows.append(
-            (listing(list(row.items), 10), str(row.support), str(row.repeats), when)
-        )
+        section.rows.append((listing(row.items, 10), str(row.support), str(row.repeats), when))
     for row in rows.head(3).to_dict("records"):
         section.findings.append(sentence := _sentence(scope, row, within, streams))
         chart = _activity(scope, witness_events(events, row))

@@ -64,6 +64,8 @@ class Searched:
 
     view: View
     window: Duration
+    step: str
+    """The window in words."""
     remark: str
     """What was left out to keep within bounds."""
 
@@ -154,7 +156,8 @@ class Scope:
         window = window_for(self.pace, self._length, min(longest, most_cells / count))
         if self.tuning.window is not None:
             window = Duration.parse(self.tuning.window, "window")
-        return Searched(view.rollup(window=str(window)), window, remark)
+        step = self.clock.length(window.nominal)
+        return Searched(view.rollup(window=str(window)), window, step, remark)
 
     def _narrowed(self, view: View, most: int) -> tuple[View, int, str]:
         """The means of a coarser level, or else an even sample. Tagged series are never merged."""

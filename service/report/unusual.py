@@ -42,7 +42,7 @@ def departures(scope: Scope) -> Section:
     )
     section.method = (
         "Each series is compared with its own recent past, after taking out what its neighbours "
-        f"share, in steps of {_step(scope)}. {scope.watched.remark}"
+        f"share, in steps of {scope.watched.step}. {scope.watched.remark}"
     )
     section.call = query.notable().description
     return section
@@ -63,21 +63,16 @@ def health(scope: Scope) -> Section:
     section.method = (
         "These often mean a fault in a sensor or its feed, more than in what it measures. "
         "A series that often rests at zero or at a limit is not stuck there. "
-        f"Judged in steps of {_step(scope)}. {scope.watched.remark}"
+        f"Judged in steps of {scope.watched.step}. {scope.watched.remark}"
     )
     section.call = query.description
     return section
 
 
-def _step(scope: Scope) -> str:
-    return scope.clock.length(scope.watched.window.nominal)
-
-
 def _size(scope: Scope, rows: pd.DataFrame) -> pd.Series:
     """Unlike the score, this is not huge for any stir of a series that is mostly still."""
-    return (rows["value"] - rows["expected"]).abs() / rows["measure"].map(scope.spreads).astype(
-        float
-    )
+    spreads = rows["measure"].map(scope.spreads).astype(float)
+    return (rows["value"] - rows["expected"]).abs() / spreads
 
 
 def _length(scope: Scope, rows: Any) -> Any:

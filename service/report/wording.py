@@ -1,4 +1,4 @@
-"""Numbers, times and lists as people write them."""
+"""Numbers and times as people write them."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import pandas as pd
 
 from streamcube.cube.timeline.durations import SECOND, Duration
 from streamcube.cube.wording import counted, duration
+
+_YEAR = Duration.parse("1y").nominal
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -42,11 +44,7 @@ class Clock:
         if not self.has_dates:
             return f"row {self.row(time):,}"
         if self.unit.kind == "mo":
-            return (
-                f"{time:%Y}"
-                if self.unit.nominal >= Duration.parse("1y").nominal
-                else f"{time:%b %Y}"
-            )
+            return f"{time:%Y}" if self.unit.nominal >= _YEAR else f"{time:%b %Y}"
         day = f"{time.day} {time:%b %Y}"
         return day if self.unit.on_calendar else f"{day}, {self._time_of_day(time)}"
 

@@ -33,7 +33,7 @@ def report_of(new_cube):
     def make(cells, unit="10min", **tuning):
         cube = new_cube(unit=unit)
         cube.ingest(cells, columns="sensor")
-        return Report.of(Scope(cube, Tuning(**tuning)), "test")
+        return Report(Scope(cube, Tuning(**tuning)), "test")
 
     return make
 
@@ -107,10 +107,10 @@ def test_a_dry_spell_is_no_stuck_sensor(report_of):
 def test_a_busy_log_gives_only_its_planted_pattern(new_cube):
     cube = new_cube()
     cube.ingest_events("log", busy_log(), stream="host", item="code")
-    assert sections(Report.of(Scope(cube, Tuning()), "test"))["patterns"].findings == []
-    assert sections(Report.of(Scope(cube, Tuning(min_streams=2)), "test"))["patterns"].findings
+    assert sections(Report(Scope(cube, Tuning()), "test"))["patterns"].findings == []
+    assert sections(Report(Scope(cube, Tuning(min_streams=2)), "test"))["patterns"].findings
     cube.ingest_events("log", planted_events(), stream="host", item="code")
-    found = sections(Report.of(Scope(cube, Tuning()), "test"))["patterns"]
+    found = sections(Report(Scope(cube, Tuning()), "test"))["patterns"]
     assert [row[0] for row in found.rows] == ["e1, e2 and e3"]
 
 

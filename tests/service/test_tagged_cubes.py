@@ -113,7 +113,7 @@ def test_the_report_names_tagged_series(tmp_path, monkeypatch, levels, most):
     with sc.create(tmp_path / "c.cube", levels=levels, unit="1min") as cube:
         load(cube, troubled()).declare("disk", unit="<GB>")
         scope = Scope(cube, Tuning())
-        report = Report.of(scope, "hosts")
+        report = Report(scope, "hosts")
         sections = {part.anchor: section for part, section in report.sections.items()}
         assert not any(section.summary.startswith("Skipped") for section in sections.values())
         assert len(scope.grid.columns) == 26 if most == 1000 else len(scope.grid.columns) <= most
