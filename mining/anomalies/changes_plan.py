@@ -40,20 +40,22 @@ class ChangesPlan(MinerPlan):
             return []
         during, before = self._periods()
         before = [part for run in before for part in self.view.occupied(run)] or before[:1]
-        self.view.check_dense(len(during) + sum(map(len, before)))
-        measures = MeasureView.all_of(self.view) if during and before else []
-        jobs = [[_job(measure, during, before)] for measure in measures]
+        cells = len(during) + sum(map(len, before))
+        self.view.check_dense(cells)
+        measures, jobs = MeasureView.all_of(self.view) if during and before else [], []
+        for measure in measures:
+            usual = list(map(measure.stretch, before))
+            steps = partial(changes.compare, measure.stretch(during), usual)
+            jobs.append([MatrixJob(steps, len(measure.groups) * cells, speed=16)])
         found = [own for (own,) in run_jobs(self.session, jobs, "Comparing")]
         tables = [self.columns.empty_table(), *map(self._rows, measures, found)]
         return [sink(pa.concat_tables(tables).sort_by([("score", "descending")]), ALWAYS)]
 
     def summary(self) -> str:
         during, before = self._periods()
-        sizes = f"{counted(len(during), 'cell')} against {sum(map(len, before)):,}"
-        cells = len(during) + sum(map(len, before))
-        tasks = describe_tasks(
-            len(measure.groups) * cells for measure in MeasureView.all_of(self.view)
-        )
+        usual, measures = sum(map(len, before)), MeasureView.all_of(self.view)
+        sizes = f"{counted(len(during), 'cell')} against {usual:,}"
+        tasks = describe_tasks(len(measure.groups) * (len(during) + usual) for measure in measures)
         return f"{len(self.view.series):,} series, {sizes}: {tasks}"
 
     def stale(self, table: Table) -> list[Span]:
@@ -108,8 +110,3 @@ class ChangesPlan(MinerPlan):
             *(pa.array(column, from_pandas=True) for column in numbers[:, heard]),
         ]
         return pa.table(columns, schema=self.columns)
-
-
-def _job(measure: MeasureView, during: range, before: list[range]) -> MatrixJob[np.ndarray]:
-    steps = partial(changes.compare, measure.stretch(during), list(map(measure.stretch, before)))
-    return MatrixJob(steps, len(measure.groups) * (len(during) + sum(map(len, before))), speed=16)

@@ -32,8 +32,7 @@ def join(parts: Iterable[np.ndarray], pause: int) -> np.ndarray:
 
     The result has the score, value and expectation of the strongest; of equals, the earliest.
     """
-    found, begins = _in_order(parts, pause)
-    return _merged(found, begins, np.zeros(len(found), dtype=bool))
+    return _merged(*_in_order(parts, pause))
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class FlagJoiner:
         is_own = (found["first"] >= self.cells.start) & (found["first"] < self.cells.stop)
         found, begins = _in_order([found[is_own]], self.pause)
         begins[1:] |= np.diff(found["first"] // self.period) != 0
-        return _merged(found, begins, np.zeros(len(found), dtype=bool))
+        return _merged(found, begins)
 
 
 def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int) -> np.ndarray:
@@ -58,16 +57,15 @@ def assemble(pieces: Iterable[np.ndarray], pause: int, period: int, scored: int)
 
     So a long one is extended without reading its past. A piece with no score only extends one.
     """
-    found, begins = _in_order(pieces, pause, may_overlap=True)
+    found, begins = _in_order(pieces, pause)
     periods = found["first"] // period
     is_late = periods - periods[begins][np.cumsum(begins) - 1] >= scored
-    whole = _merged(found, begins, is_late)
+    found["score"][is_late] = np.nan
+    whole = _merged(found, begins)
     return whole[~np.isnan(whole["score"])]
 
 
-def _in_order(
-    parts: Iterable[np.ndarray], pause: int, *, may_overlap: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
+def _in_order(parts: Iterable[np.ndarray], pause: int) -> tuple[np.ndarray, np.ndarray]:
     """Sort pieces, and tell which of them begin an episode."""
     found = concat(parts)
     found = found[np.lexsort((found["first"], found["kind"], found["region"]))]
@@ -76,7 +74,7 @@ def _in_order(
     goes_on &= (later["kind"] != STUCK) | (earlier["value"] == later["value"])
     begins = np.ones(len(found), dtype=bool)
     begins[1:] = ~goes_on
-    reached = _running_maximum(found["last"], begins) if may_overlap else found["last"]
+    reached = _running_maximum(found["last"], begins)  # pieces may overlap
     begins[1:] |= later["first"] - reached[:-1] > pause + 1
     return found, begins
 
@@ -87,12 +85,12 @@ def _running_maximum(values: np.ndarray, restarts: np.ndarray) -> np.ndarray:
     return distinct[np.maximum.accumulate(floors + ranks) - floors]
 
 
-def _merged(found: np.ndarray, begins: np.ndarray, is_late: np.ndarray) -> np.ndarray:
-    """Make one episode of each run of pieces, scored by the strongest that is not late."""
+def _merged(found: np.ndarray, begins: np.ndarray) -> np.ndarray:
+    """Make one episode of each run of pieces, scored by the strongest."""
     if not len(found):
         return found
     heads = np.flatnonzero(begins)
-    joined = found[np.lexsort((-found["score"], is_late, np.cumsum(begins)))[heads]]
+    joined = found[np.lexsort((-found["score"], np.cumsum(begins)))[heads]]
     joined["first"] = found["first"][heads]
     joined["last"] = np.maximum.reduceat(found["last"], heads)
     return joined

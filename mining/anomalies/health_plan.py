@@ -26,23 +26,14 @@ class HealthPlan(AnomalyPlan):
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.
         start = _floor(wanted.start) - (health.PERIOD if seeds is None else 0)
-        pieces = self._seeded(self._pieces(start), seeds, start)
-        return [
-            measure.assemble(own, 0, health.PERIOD, scored=1)
-            for measure, own in zip(self._measures, pieces, strict=True)
-        ]
-
-    def _pieces(self, since: int) -> list[list[np.ndarray]]:
-        windows = self._windows(since)
+        windows = self._windows(start)
         jobs = [[_job(own, *window) for window in windows.items()] for own in self._measures]
         found = run_jobs(self.session, jobs, "Checking health")
-        return [
-            self._without_recurring(measure, list(windows), own)
-            for measure, own in zip(self._measures, found, strict=True)
-        ]
+        pieces = list(map(partial(self._without_recurring, list(windows)), self._measures, found))
+        return self._assemble(self._seeded(pieces, seeds, start), 0, health.PERIOD, scored=1)
 
     def _without_recurring(
-        self, measure: MeasureView, windows: list[range], found: list[Findings]
+        self, windows: list[range], measure: MeasureView, found: list[Findings]
     ) -> list[np.ndarray]:
         outages = episodes.concat(own.outages for own in found)
         counts = [len(own.outages) for own in found]
@@ -130,7 +121,7 @@ class HealthPlan(AnomalyPlan):
 
 
 def _job(measure: MeasureView, window: range, periods: list[range]) -> MatrixJob[Findings]:
-    first_region = int(measure.regions.hierarchy.offsets[-2])
+    first_region = int(measure.hierarchy.offsets[-2])
     steps = partial(health.check, periods, first_region, measure.stretch(window))
     return MatrixJob(steps, len(measure.groups) * len(window))
 

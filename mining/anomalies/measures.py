@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from streamcube.cube.regions import SERIES, TOTAL
+from streamcube.cube.series import names_of
+from streamcube.cube.tags import TAGS
 from streamcube.cube.views.matrix import MatrixRows
-from streamcube.mining.anomalies import episodes
-from streamcube.mining.anomalies.regions import RegionTable
+from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.mined_view import MinedView, ViewStretch
 
 
@@ -28,17 +32,49 @@ class MeasureView:
         ]
 
     @cached_property
-    def regions(self) -> RegionTable:
-        groups = self.view.series.groups
-        return RegionTable.of(groups.path.take(self.groups))
+    def labels(self) -> pa.Table:
+        """A row per series, in natural order, and a column per level. The last may be `TAGS`."""
+        labels = self.view.series.groups.path.take(self.groups)
+        if TAGS in labels.column_names[1:] and labels[TAGS].unique().to_pylist() == [""]:
+            labels = labels.drop_columns(TAGS)
+        return labels if labels.num_columns else pa.table({TOTAL: [TOTAL]})  # `by=[]` gives none
 
-    def assemble(
-        self, pieces: list[np.ndarray], pause: int, period: int, scored: int
-    ) -> np.ndarray:
-        """Join the tasks' pieces into episodes, under the regions that they are reported as."""
-        found = episodes.concat(pieces)
-        found["region"] = self.regions.reported_as[found["region"]]
-        return episodes.assemble([found], pause, period, scored)
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        forks = np.zeros(len(self.labels), np.uint8)
+        for level in reversed(range(self.labels.num_columns)):
+            column = self.labels[level].fill_null("")
+            forks[1:][pc.not_equal(column[1:], column[:-1]).to_numpy()] = level
+        return Hierarchy(forks, self.labels.num_columns, TAGS in self.labels.column_names[1:])
+
+    @cached_property
+    def region_names(self) -> pa.Array:
+        names = [
+            names_of(self.labels.select(range(depth)).take(heads))
+            for depth, heads in enumerate(self.hierarchy.heads)
+            if depth
+        ]
+        return pa.concat_arrays([pa.array([TOTAL]), *names])
+
+    @cached_property
+    def region_levels(self) -> pa.Array:
+        depths = np.arange(self.hierarchy.depth + 1).repeat(np.diff(self.hierarchy.offsets))
+        levels = [SERIES if name == TAGS else name for name in self.labels.column_names]
+        return pa.array([TOTAL, *levels]).take(depths)
+
+    @cached_property
+    def reported_as(self) -> np.ndarray:
+        """The region that each is reported as: itself, or for a series with no tags, its parent.
+
+        So such a series stays what it was when tagged series join it.
+        """
+        hierarchy = self.hierarchy
+        regions = np.arange(hierarchy.offsets[-1])
+        if hierarchy.has_tags:
+            bare = np.flatnonzero(pc.equal(self.labels[TAGS], "").to_numpy())
+            parents = hierarchy.offsets[-3] + hierarchy.owners(bare, hierarchy.depth - 1)
+            regions[hierarchy.offsets[-2] + bare] = parents
+        return regions
 
     def stretch(self, positions: range) -> ViewStretch:
         feeds = [self.view.pipeline.feeds[self.name]]

@@ -161,10 +161,19 @@ class AnomalyPlan(EpisodePlan):
             own.insert(0, earlier)
         return pieces
 
+    def _assemble(
+        self, pieces: list[list[np.ndarray]], pause: int, period: int, scored: int
+    ) -> list[np.ndarray]:
+        """Join each measure's pieces into episodes, of the regions that they are reported as."""
+        found = list(map(episodes.concat, pieces))
+        for measure, own in zip(self._measures, found, strict=True):
+            own["region"] = measure.reported_as[own["region"]]
+        return [episodes.assemble([own], pause, period, scored) for own in found]
+
     def _episodes(self, rows: pa.Table, measure: MeasureView) -> np.ndarray:
         """The inverse of `_rows`, for one measure."""
-        rows, regions = rows.filter(pc.equal(rows["measure"], measure.name)), measure.regions
-        known = pc.binary_join_element_wise(regions.levels, regions.names, "/")
+        rows = rows.filter(pc.equal(rows["measure"], measure.name))
+        known = pc.binary_join_element_wise(measure.region_levels, measure.region_names, "/")
         place = pc.index_in(pc.binary_join_element_wise(rows["level"], rows["region"], "/"), known)
         rows, axis = rows.filter(place.is_valid()), self.view.axis
         return episodes.episodes_of(
@@ -178,10 +187,10 @@ class AnomalyPlan(EpisodePlan):
         """Turn each measure's episodes into rows."""
         tables = [self.columns.empty_table()]
         for measure, own in zip(self._measures, found, strict=True):
-            own, regions = own[np.lexsort((own["kind"], own["region"]))], measure.regions
+            own = own[np.lexsort((own["kind"], own["region"]))]
             columns = [
-                regions.names.take(own["region"]),
-                regions.levels.take(own["region"]),
+                measure.region_names.take(own["region"]),
+                measure.region_levels.take(own["region"]),
                 pa.repeat(measure.name, len(own)),
                 pa.array(episodes.KINDS).take(own["kind"]),
                 *(self.view.axis.time(own[end]) for end in ("first", "last")),
@@ -197,5 +206,4 @@ def _begun_in(found: list[np.ndarray], wanted: range) -> list[np.ndarray]:
 
 def _grown_from(found: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     key = ["region", "kind", "first"]
-    known = set(seeds[key].tolist())
-    return found[np.array([own in known for own in found[key].tolist()], dtype=bool)]
+    return found[np.isin(found[key], seeds[key])]

@@ -5,12 +5,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from streamcube.cube.regions import SERIES, TOTAL
-from streamcube.cube.series import names_of
-from streamcube.cube.tags import TAGS
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,55 +58,3 @@ class Hierarchy:
         heads, offset = self.heads[depth][first : last + 1], int(self.offsets[depth])
         parents = self.owners(heads, max(0, depth - 1))
         return slice(offset + first, offset + last + 1), heads, parents - parents[0]
-
-
-@dataclass(frozen=True, eq=False)
-class RegionTable:
-    """The names and levels of the regions."""
-
-    labels: pa.Table
-    """A row per series, in natural order, and a column per level. The last may be `TAGS`."""
-
-    @classmethod
-    def of(cls, labels: pa.Table) -> "RegionTable":
-        """Make it from the series' labels, of which `by=[]` gives none."""
-        if TAGS in labels.column_names[1:] and labels[TAGS].unique().to_pylist() == [""]:
-            labels = labels.drop_columns(TAGS)
-        return cls(labels if labels.num_columns else pa.table({TOTAL: [TOTAL]}))
-
-    @cached_property
-    def hierarchy(self) -> Hierarchy:
-        forks = np.zeros(len(self.labels), np.uint8)
-        for level in reversed(range(self.labels.num_columns)):
-            column = self.labels[level].fill_null("")
-            forks[1:][pc.not_equal(column[1:], column[:-1]).to_numpy()] = level
-        return Hierarchy(forks, self.labels.num_columns, TAGS in self.labels.column_names[1:])
-
-    @cached_property
-    def names(self) -> pa.Array:
-        names = [
-            names_of(self.labels.select(range(depth)).take(heads))
-            for depth, heads in enumerate(self.hierarchy.heads)
-            if depth
-        ]
-        return pa.concat_arrays([pa.array([TOTAL]), *names])
-
-    @cached_property
-    def levels(self) -> pa.Array:
-        depths = np.arange(self.hierarchy.depth + 1).repeat(np.diff(self.hierarchy.offsets))
-        levels = [SERIES if name == TAGS else name for name in self.labels.column_names]
-        return pa.array([TOTAL, *levels]).take(depths)
-
-    @cached_property
-    def reported_as(self) -> np.ndarray:
-        """The region that each is reported as: itself, or for a series with no tags, its parent.
-
-        So such a series stays what it was when tagged series join it.
-        """
-        hierarchy = self.hierarchy
-        regions = np.arange(hierarchy.offsets[-1])
-        if hierarchy.has_tags:
-            bare = np.flatnonzero(pc.equal(self.labels[TAGS], "").to_numpy())
-            parents = hierarchy.offsets[-3] + hierarchy.owners(bare, hierarchy.depth - 1)
-            regions[hierarchy.offsets[-2] + bare] = parents
-        return regions

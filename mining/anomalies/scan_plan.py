@@ -76,21 +76,15 @@ class ScanPlan(AnomalyPlan):
         start = max(positions.start, wanted.start - pause - 1)
         stop = min(positions.stop, wanted.stop)
         pieces = self._seeded(self._scan(range(start, stop)), seeds, start)
-        found = self._assemble(pieces)
+        found = self._assemble(pieces, pause, PERIOD, _PERIODS_SCORED)
         for more in doubling(range(stop, positions.stop), max(self._method.look_back, pause + 1)):
             begun = episodes.concat(own[own["first"] < wanted.stop] for own in found)
             if not (begun["last"] + pause + 1 >= more.start).any():  # none can go on
                 break
             pieces = [own + later for own, later in zip(pieces, self._scan(more), strict=True)]
-            found = self._assemble(pieces)
+            found = self._assemble(pieces, pause, PERIOD, _PERIODS_SCORED)
         self._warn_if_too_short(found)
         return found
-
-    def _assemble(self, pieces: list[list[np.ndarray]]) -> list[np.ndarray]:
-        return [
-            measure.assemble(own, self._method.pause, PERIOD, _PERIODS_SCORED)
-            for measure, own in zip(self._measures, pieces, strict=True)
-        ]
 
     def _warn_if_too_short(self, found: list[np.ndarray]) -> None:
         """Warn if `history` had too few cells to judge. A schedule just waits for more."""
@@ -125,7 +119,7 @@ class ScanPlan(AnomalyPlan):
 
     def _job(self, measure: MeasureView, cells: range) -> MatrixJob[np.ndarray]:
         joiner, read = FlagJoiner(cells, self._method.pause, PERIOD), self._read_for(cells)
-        find = partial(self._method.find, measure.regions.hierarchy, joiner, measure.stretch(read))
+        find = partial(self._method.find, measure.hierarchy, joiner, measure.stretch(read))
         return MatrixJob(find, len(measure.groups) * len(read), self._method.speed)
 
     def _describe_tasks(self) -> str:
