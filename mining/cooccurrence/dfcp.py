@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import EventIndex
-from streamcube.mining.cooccurrence.limits import FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int
+from streamcube.mining.cooccurrence.spec import FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.reduction.compiling import entry, helper
 
 # An entry is a candidate in one stream: these columns, and then its items.

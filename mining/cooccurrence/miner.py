@@ -17,19 +17,17 @@ from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.scratch import scratch_space
 from streamcube.mining.cooccurrence import dfcp, search
 from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, EventIndex, build_index
-from streamcube.mining.cooccurrence.limits import (
+from streamcube.mining.cooccurrence.neighbours import candidate_items
+from streamcube.mining.cooccurrence.records import in_order
+from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
+from streamcube.mining.cooccurrence.spec import (
     ALL,
-    CLOSED,
-    MAXIMAL,
     NEVER,
     TOO_LONG,
     TOO_MANY,
+    CooccurrenceSpec,
     Limits,
 )
-from streamcube.mining.cooccurrence.neighbours import candidate_items
-from streamcube.mining.cooccurrence.rows import in_order, rows_of
-from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
-from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
@@ -38,7 +36,6 @@ _SCREENED_PER_SEARCHED = 5
 """Searching an event takes at least as long as screening so many."""
 _MOST_PARTS = 16
 _MOST_CANDIDATES = 5e9
-_KEEPS = {"all": ALL, "closed": CLOSED, "maximal": MAXIMAL}
 
 
 class LocalIndex:
@@ -94,7 +91,7 @@ class _Tasks:
             )
         if found.status == TOO_MANY:
             return None
-        rows = rows_of(self.columns, found, items, streams, limits.since)
+        rows = found.rows(self.columns, items, streams, limits.since)
         return MinedRows(rows, Counter(events=self.log.events))
 
     def count_candidates(self, limits: Limits) -> tuple[float, float]:
@@ -111,7 +108,7 @@ class _Tasks:
         found = search.check_sets(index, limits, replay.sets)
         stats = Counter(events=self.log.events, frequent=len(replay.sets))
         stats.update(candidates=replay.candidates, peak_entries=replay.peak)
-        return MinedRows(rows_of(self.columns, found, items, streams, limits.since), stats)
+        return MinedRows(found.rows(self.columns, items, streams, limits.since), stats)
 
 
 @dataclass(frozen=True)
@@ -122,23 +119,23 @@ class PatternMiner:
     columns: pa.Schema
     executor: Executor
     workspace: Workspace | None
-    """Where workers can build one index together."""
+    """Where workers can build one index together, if it can be written."""
 
     def mine(self, pieces: list[EventPiece], since: int = NEVER) -> MinedRows:
         """The patterns whose best spans end at `since` or later."""
-        limits, events = _limits(self.spec, since), sum(piece.rows for piece in pieces)
-        is_exact, tasks_on = self.spec.method == "exact", partial(_Tasks, self.spec, self.columns)
-        if is_exact and self.workspace is not None and parts_for(events) > 1:
+        limits, events = self.spec.limits(since), sum(piece.rows for piece in pieces)
+        tasks_on = partial(_Tasks, self.spec, self.columns)
+        if self.spec.method != "exact":
+            local = LocalIndex(pieces, limits, in_dictionary_order=True)
+            mined = self._replay_sizes(tasks_on(local), limits)
+        elif self.workspace and self.workspace.lease and parts_for(events) > 1:
             with scratch_space(self.workspace) as workspace:
                 shared = shared_index(self.executor, workspace, pieces, limits)
                 load = min(events, shared.candidate_events * _SCREENED_PER_SEARCHED)
                 mined = self._search(tasks_on(shared), limits, parts_for(load), load)
-        elif is_exact:
+        else:
             local = LocalIndex(pieces, limits, in_dictionary_order=False)
             mined = self._search(tasks_on(local), limits, min(parts_for(events), 2), events)
-        else:
-            local = LocalIndex(pieces, limits, in_dictionary_order=True)
-            mined = self._replay_sizes(tasks_on(local), limits)
         return MinedRows(in_order(mined.rows), mined.stats)
 
     def _search(self, tasks: _Tasks, limits: Limits, parts: int, events: int) -> MinedRows:
@@ -198,19 +195,6 @@ def parts_for(events: int) -> int:
 def check_count(spec: CooccurrenceSpec, patterns: int) -> None:
     if patterns > spec.max_patterns:
         raise _too_many(spec)
-
-
-def _limits(spec: CooccurrenceSpec, since: int) -> Limits:
-    return Limits(
-        within=min(spec.within, spec.period),
-        period=spec.period,
-        min_streams=spec.min_streams,
-        size=spec.size or 0,
-        keep=ALL if spec.size else _KEEPS[spec.keep],
-        max_patterns=spec.max_patterns,
-        max_steps=20 * max(spec.max_patterns, 100_000),
-        since=since,
-    )
 
 
 def _advice(spec: CooccurrenceSpec) -> str:

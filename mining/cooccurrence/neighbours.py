@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, STREAM, EventIndex
-from streamcube.mining.cooccurrence.limits import NEVER, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int, order_of
+from streamcube.mining.cooccurrence.spec import NEVER, Limits
 from streamcube.reduction.compiling import entry, helper, worth_compiling
 from streamcube.reduction.simd import prefetch
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, EventIndex
-from streamcube.mining.cooccurrence.limits import NEVER, Limits
+from streamcube.mining.cooccurrence.spec import NEVER, Limits
 from streamcube.reduction.compiling import helper
 
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]

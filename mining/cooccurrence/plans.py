@@ -35,6 +35,7 @@ class _PatternsPlan(Plan):
         self.spec = spec
         self.log = cast(EventsPlan, plan_of(spec.events, session))
         self.warnings = self.log.warnings
+        self.miner = PatternMiner(spec, self.columns, session.executor, session.workspace)
 
     @cached_property
     def columns(self) -> pa.Schema:
@@ -64,18 +65,11 @@ class _PatternsPlan(Plan):
             "dfcp": "indexing every subset of every segment",
             "mdfcp": "indexing every subset of every segment, and dropping unlikely ones (lossy)",
         }
-        plan = f"Finds {sets} by {how[spec.method]}, {self._tasks()}, from"
+        tasks = "in tasks that share out the first items"
+        if spec.by_period:
+            tasks = f"for each period of {Duration.of_micros(spec.period)}"
+        plan = f"Finds {sets} by {how[spec.method]}, {tasks}, from"
         return "\n".join([str(spec), plan, self.log.explain()])
-
-    def _tasks(self) -> str:
-        return "in tasks that share out the first items"
-
-    def _distributed_miner(self) -> PatternMiner:
-        workspace = self.session.workspace
-        can_write = bool(workspace.lease)
-        return PatternMiner(
-            self.spec, self.columns, self.session.executor, workspace if can_write else None
-        )
 
 
 class WholeLogPlan(_PatternsPlan):
@@ -85,7 +79,7 @@ class WholeLogPlan(_PatternsPlan):
         pieces = self.log.pieces(ALWAYS) if spans else []
         if not pieces:
             return []
-        mined = self._distributed_miner().mine(pieces)
+        mined = self.miner.mine(pieces)
         self.stats |= mined.stats
         spans = clip(spans, hull(piece.span for piece in pieces))
         return _sink_by_span(mined.rows, "start_time", spans, sink)
@@ -125,22 +119,20 @@ class ByPeriodPlan(_PatternsPlan):
     def holds_from(self, time: int) -> int:
         return self.log.holds_from(self._needs(self._periods_over(Span(time, FOREVER))).start)
 
-    def _tasks(self) -> str:
-        return f"for each period of {Duration.of_micros(self.spec.period)}"
-
     def _run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T], in_all: bool) -> list[T]:
         """With `in_all`, `max_patterns` bounds a task's rows, and not just each period's."""
         local = PatternMiner(self.spec, self.columns, InPlace(), None)
         results: dict[Span, tuple[list[T], Counter[str]]] = {}
         tasks, work = {}, 0
         for periods, pieces in self._batches(spans):
-            events = _events_in(pieces, self._needs(periods))
-            arguments = pieces, periods, clip(spans, periods), sink
+            events, wanted = sum(piece.rows for piece in pieces), clip(spans, periods)
             is_one = periods.stop - periods.start == self.spec.period
             if is_one and miner.parts_for(events) > _PARTS_WORTH_SHARING:
-                results[periods] = _mine_period(self._distributed_miner(), *arguments)
+                mined = self.miner.mine(pieces, since=periods.start)
+                results[periods] = _sink_by_span(mined.rows, "period", wanted, sink), mined.stats
             else:
-                tasks[periods] = partial(_mine_periods, local, *arguments, in_all)
+                mine = partial(_mine_periods, local, pieces, periods)
+                tasks[periods] = partial(mine, wanted, sink, in_all)
                 work += events * miner.WORK_PER_EVENT
         done = self.session.executor.run(list(tasks.values()), "Mining periods", work=work)
         results |= zip(tasks, done, strict=True)
@@ -153,10 +145,11 @@ class ByPeriodPlan(_PatternsPlan):
         for wanted in union(map(self._periods_over, spans)):
             pieces = self.log.pieces(self._needs(wanted))
             for run in clip(union(self._periods_over(piece.span) for piece in pieces), wanted):
-                tasks = 1 + _events_in(pieces, run) // miner.EVENTS_PER_PART
+                events = sum(piece.rows for piece in pieces_within(pieces, run))
+                tasks = 1 + events // miner.EVENTS_PER_PART
                 for starts in split(range(run.start, run.stop, period), tasks):
                     batch = Span(starts[0], starts[-1] + period) & run
-                    yield batch, [p for p in pieces if p.span.overlaps(self._needs(batch))]
+                    yield batch, pieces_within(pieces, self._needs(batch))
 
     def _periods_over(self, span: Span) -> Span:
         period = self.spec.period
@@ -167,22 +160,6 @@ class ByPeriodPlan(_PatternsPlan):
         return Span(periods.start - self.spec.period, periods.stop) & ALWAYS
 
 
-def _events_in(pieces: list[EventPiece], span: Span) -> int:
-    return sum(piece.rows for piece in pieces_within(pieces, span))
-
-
-def _mine_period(
-    patterns: PatternMiner,
-    pieces: list[EventPiece],
-    period: Span,
-    spans: list[Span],
-    sink: Callable[[pa.Table, Span], T],
-) -> tuple[list[T], Counter[str]]:
-    needed = Span(period.start - patterns.spec.period, period.stop)
-    mined = patterns.mine(pieces_within(pieces, needed), since=period.start)
-    return _sink_by_span(mined.rows, "period", spans, sink), mined.stats
-
-
 def _mine_periods(
     local: PatternMiner,
     pieces: list[EventPiece],
@@ -191,8 +168,7 @@ def _mine_periods(
     sink: Callable[[pa.Table, Span], T],
     in_all: bool,
 ) -> tuple[list[T], Counter[str]]:
-    length = local.spec.period
-    events = read_pieces(pieces_within(pieces, Span(periods.start - length, periods.stop)))
+    length, events = local.spec.period, read_pieces(pieces)
     events = events[np.argsort(events.time, kind="stable")]
     tables, stats, rows = [local.columns.empty_table()], Counter[str](), 0
     for start in np.unique(events.time[events.time >= periods.start] // length * length).tolist():

@@ -1,15 +1,20 @@
 """Measures a frequent set: its support, its repeats, and the best span, which has that support.
 
-A record is a pattern's items and streams, and then its facts. Kernels put records end to end.
+A record is a pattern's items and streams, and then its facts. Kernels put records end to end,
+and `FoundPatterns` turns them into the rows that users see.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from streamcube.cube.store.events import in_sorted_order
 from streamcube.mining.cooccurrence.index import EventIndex
-from streamcube.mining.cooccurrence.limits import NEVER, Limits
 from streamcube.mining.cooccurrence.occurrences import as_int, order_of
+from streamcube.mining.cooccurrence.shuffle import Names
+from streamcube.mining.cooccurrence.spec import NEVER, Limits
 from streamcube.reduction.compiling import helper
 
 _FACTS = 5
@@ -34,6 +39,30 @@ class FoundPatterns(NamedTuple):
         lengths = np.column_stack([facts[:, :2], np.full(len(facts), _FACTS)])
         role = np.repeat(np.tile(np.arange(3, dtype=np.int8), len(facts)), lengths.ravel())
         return cls(status, facts, records[role == 0], records[role == 1])
+
+    def rows(self, columns: pa.Schema, items: Names, streams: Names, since: int) -> pa.Table:
+        size, support, repeats, start, end = self.facts.T
+        members = _sorted_lists(self.items, size, items)
+        seen_in = _sorted_lists(self.streams, support, streams)
+        period = [np.full(len(size), since)] if "period" in columns.names else []
+        values = [*period, members, size, support, repeats, seen_in, start, end]
+        return pa.table(values, schema=columns)
+
+
+def in_order(rows: pa.Table) -> pa.Table:
+    """Most repeated first; then the strongest, the largest, the earliest, and by items."""
+    keys = rows.append_column("text", pc.binary_join(rows["items"], "\0"))
+    most = [(name, "descending") for name in ("repeats", "support", "size")]
+    least = [(name, "ascending") for name in ("end_time", "text")]
+    return rows.take(pc.sort_indices(keys, most + least))
+
+
+def _sorted_lists(codes: np.ndarray, lengths: np.ndarray, names: Names) -> pa.Array:
+    used, codes = np.unique(codes, return_inverse=True)
+    places, in_use = in_sorted_order(codes, names.take(used))
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    places = np.sort(owners << 32 | places) & 0xFFFFFFFF
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), in_use.take(places))
 
 
 @helper(allocates=True)

@@ -8,7 +8,6 @@ import sys
 import numpy as np
 
 from streamcube.mining.cooccurrence.index import FIRST, LAST, PLACE, EventIndex
-from streamcube.mining.cooccurrence.limits import ALL, CLOSED, FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.mining.cooccurrence.neighbours import NeighbourLists, neighbours_of
 from streamcube.mining.cooccurrence.occurrences import (
     as_int,
@@ -19,6 +18,7 @@ from streamcube.mining.cooccurrence.occurrences import (
     support_of,
 )
 from streamcube.mining.cooccurrence.records import FoundPatterns, add_record
+from streamcube.mining.cooccurrence.spec import ALL, CLOSED, FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.reduction.compiling import entry, helper, worth_compiling
 
 _SECONDS_PER_EVENT = 2e-5

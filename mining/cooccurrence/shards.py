@@ -14,6 +14,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ from streamcube.cube.events.plan import EventPiece, read_pieces
 from streamcube.cube.executor import Executor
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.scratch import SharedArray
+from streamcube.cube.store.scratch import SharedArray, write_columns
 from streamcube.cube.tasks import grouped
+from streamcube.mining.cooccurrence import shuffle
 from streamcube.mining.cooccurrence.index import (
     BYTES_PER_EVENT,
     PLACE,
@@ -33,14 +35,9 @@ from streamcube.mining.cooccurrence.index import (
     lay_out,
     offsets_of,
 )
-from streamcube.mining.cooccurrence.limits import Limits
 from streamcube.mining.cooccurrence.neighbours import candidate_items
-from streamcube.mining.cooccurrence.shuffle import (
-    ShardedArray,
-    ShardedNames,
-    ShuffleFile,
-    shards_of,
-)
+from streamcube.mining.cooccurrence.shuffle import ShardedArray, ShardedNames, read_shard
+from streamcube.mining.cooccurrence.spec import Limits
 from streamcube.reduction.compiling import entry
 
 EVENTS_PER_SHARD = 1 << 20
@@ -74,7 +71,7 @@ class SharedIndex:
 class _Partitioned(NamedTuple):
     """One stretch of the log, grouped by shard."""
 
-    file: ShuffleFile
+    file: Path
     events: int
     by_stream: np.ndarray
     """For each shard of streams, its events; or its names, if a selection has left more."""
@@ -89,7 +86,7 @@ class _IndexBuilder:
 
     workspace: Workspace
     limits: Limits
-    partitioned: list[ShuffleFile]
+    partitioned: list[Path]
     numbers: ShardedArray
     """For each name of each stretch, its number within its shard."""
     slots: np.ndarray
@@ -115,16 +112,17 @@ class _IndexBuilder:
         postings = ShardedArray.create(workspace, by_item, np.int32, 4)
         return cls(workspace, limits, list(files), numbers, slots, time, stream, item, postings)
 
-    def number(self, shard: int) -> tuple[ShuffleFile, int]:
+    def number(self, shard: int) -> tuple[Path, int]:
         """Give a shard's items their codes. Returns their names, and how many there are."""
-        names = pa.concat_arrays([file.read(shard)["items"] for file in self.partitioned])
+        names = pa.concat_arrays([read_shard(file, shard)["items"] for file in self.partitioned])
         coded = names.dictionary_encode()
         self.numbers.write(shard, coded.indices.to_numpy())
-        return ShuffleFile.of_names(self.workspace, coded.dictionary), len(coded.dictionary)
+        return write_columns(self.workspace, {"names": coded.dictionary}), len(coded.dictionary)
 
-    def place(self, width: int, shard: int) -> tuple[ShuffleFile, ShuffleFile]:
+    def place(self, width: int, shard: int) -> tuple[Path, Path]:
         """Lay out a shard's streams. Each shard's item codes begin at a multiple of `width`."""
-        parts, numbers = [file.read(shard) for file in self.partitioned], self.numbers.array.read()
+        parts = [read_shard(file, shard) for file in self.partitioned]
+        numbers = self.numbers.array.read()
         streams = pa.concat_arrays([part["streams"] for part in parts]).dictionary_encode()
         codes, columns = streams.indices.to_numpy(), []
         for part, slots in zip(parts, self.slots, strict=True):
@@ -140,14 +138,14 @@ class _IndexBuilder:
         self.item.write(shard, index.item)
         postings = np.add(index.postings, start, out=index.postings)
         sent = {"postings": (4 * index.offsets, postings.ravel())}
-        names = ShuffleFile.of_names(self.workspace, streams.dictionary)
-        return ShuffleFile.write(self.workspace, sent), names
+        names = write_columns(self.workspace, {"names": streams.dictionary})
+        return shuffle.write_shards(self.workspace, sent), names
 
     def gather(
-        self, placed: list[ShuffleFile], offsets: ShardedArray, items: int, shard: int
+        self, placed: list[Path], offsets: ShardedArray, items: int, shard: int
     ) -> tuple[SharedArray, int]:
         """Sort a shard's postings. Returns its candidate items, and the number of their events."""
-        given = np.concatenate([file.read(shard)["postings"].to_numpy() for file in placed])
+        given = np.concatenate([read_shard(file, shard)["postings"].to_numpy() for file in placed])
         given, first = given.reshape(-1, 4), int(offsets.starts[shard])
         time, stream, item = (part.array.read() for part in (self.time, self.stream, self.item))
         own = item.take(given[:, PLACE]) - np.int32(first)
@@ -179,13 +177,13 @@ def shared_index(
     placed = run([partial(build.place, width, shard) for shard in shards], "Placing events")
     build.numbers.array.remove()
     for file in build.partitioned:
-        file.remove()
+        file.unlink(missing_ok=True)
 
     gather = partial(build.gather, [postings for postings, _ in placed], offsets)
     tasks = [partial(gather, numbered[shard][1], shard) for shard in shards]
     gathered = run(tasks, "Screening items", share=0.6)
     for postings, _ in placed:
-        postings.remove()
+        postings.unlink(missing_ok=True)
 
     arrays = (build.time, build.stream, build.item, build.postings, offsets)
     return SharedIndex(
@@ -213,7 +211,7 @@ def _partition(workspace: Workspace, shards: int, pieces: list[EventPiece]) -> _
     stream, item = stream_places.take(events.stream), item_places.take(events.item)
     columns = events.time, stream, item, shard_of
     arrays = {name: (rows, column) for name, column in zip(_COLUMNS, columns, strict=True)}
-    file = ShuffleFile.write(workspace, arrays | {"streams": streams, "items": items})
+    file = shuffle.write_shards(workspace, arrays | {"streams": streams, "items": items})
     by_stream = np.maximum(np.diff(rows), np.diff(streams[0]))
     by_item = np.bincount(shard_of, minlength=shards)
     return _Partitioned(file, len(events), by_stream, by_item, np.diff(items[0]))
@@ -223,7 +221,7 @@ def _partition_names(
     names: pa.Array, shards: int
 ) -> tuple[tuple[np.ndarray, pa.Array], np.ndarray, np.ndarray]:
     """The names cut into shards, each one's shard, and its place there."""
-    shard_of = shards_of(names, shards)
+    shard_of = shuffle.shards_of(names, shards)
     order, offsets = np.argsort(shard_of, kind="stable"), offsets_of(shard_of, shards)
     places = np.empty(len(names), np.int32)
     places[order] = np.arange(len(names)) - np.repeat(offsets[:-1], np.diff(offsets))

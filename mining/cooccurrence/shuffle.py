@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,30 +18,17 @@ _ALIGNMENT = 1 << 14
 """In rows. No two writers may share a page, which a network file system sends whole."""
 
 
-@dataclass(frozen=True)
-class ShuffleFile:
-    """One task's file, with some named arrays for each shard."""
+def write_shards(
+    workspace: Workspace, arrays: Mapping[str, tuple[np.ndarray, np.ndarray | pa.Array]]
+) -> Path:
+    """Write one task's named arrays. Each comes after the offsets at which its shards begin."""
+    lists = {name: pa.LargeListArray.from_arrays(*cut) for name, cut in arrays.items()}
+    return write_columns(workspace, lists)
 
-    path: Path
 
-    @classmethod
-    def write(
-        cls, workspace: Workspace, arrays: Mapping[str, tuple[np.ndarray, np.ndarray | pa.Array]]
-    ) -> "ShuffleFile":
-        """Each array comes after the offsets at which its shards begin."""
-        lists = {name: pa.LargeListArray.from_arrays(*cut) for name, cut in arrays.items()}
-        return cls(write_columns(workspace, lists))
-
-    @classmethod
-    def of_names(cls, workspace: Workspace, names: pa.Array) -> "ShuffleFile":
-        return cls.write(workspace, {"names": (np.array([0, len(names)]), names)})
-
-    def read(self, shard: int) -> dict[str, pa.Array]:
-        batch = read_columns(self.path)
-        return {name: batch[name][shard].values for name in batch.schema.names}
-
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+def read_shard(file: Path, shard: int) -> dict[str, pa.Array]:
+    batch = read_columns(file)
+    return {name: batch[name][shard].values for name in batch.schema.names}
 
 
 @dataclass(frozen=True)
@@ -68,7 +56,7 @@ class ShardedArray:
 class ShardedNames:
     """The names of streams or items, in a file for each shard."""
 
-    files: list[ShuffleFile]
+    files: list[Path]
     starts: np.ndarray
     """The code of each file's first name."""
 
@@ -76,11 +64,14 @@ class ShardedNames:
         """The names of some ascending codes."""
         shares = np.split(codes, np.searchsorted(codes, self.starts[1:]))
         found = [
-            file.read(0)["names"].take(own - start)
+            read_columns(file)["names"].take(own - start)
             for file, start, own in zip(self.files, self.starts, shares, strict=True)
             if len(own)
         ]
         return pa.concat_arrays([pa.array([], pa.string()), *found])
+
+
+Names: TypeAlias = pa.Array | ShardedNames
 
 
 def shards_of(names: pa.Array, shards: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import streamcube as sc
 from naive import cooccurrence as naive
 from streamcube.mining.cooccurrence import miner, shards
+from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.service.cli import main
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
@@ -114,8 +115,10 @@ def test_an_explosion_is_an_error_that_says_what_to_change(new_cube, options, ad
 
 
 def limit_steps(monkeypatch, steps):
-    rules = miner._limits
-    monkeypatch.setattr(miner, "_limits", lambda *given: rules(*given)._replace(max_steps=steps))
+    limits = CooccurrenceSpec.limits
+    monkeypatch.setattr(
+        CooccurrenceSpec, "limits", lambda *given: limits(*given)._replace(max_steps=steps)
+    )
 
 
 def test_a_search_that_visits_too_many_sets_is_an_error(new_cube, monkeypatch):

@@ -19,9 +19,8 @@ from streamcube.cube.store.files import SCRATCH, Workspace
 from streamcube.cube.timeline.spans import Span
 from streamcube.mining.cooccurrence import dfcp, miner, neighbours, search, shards, shuffle
 from streamcube.mining.cooccurrence.index import build_index
-from streamcube.mining.cooccurrence.limits import ALL, NEVER, Limits
 from streamcube.mining.cooccurrence.miner import PatternMiner
-from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
+from streamcube.mining.cooccurrence.spec import ALL, NEVER, CooccurrenceSpec, Limits
 
 ASKED = [(None, "closed"), (None, "maximal"), (None, "all"), (2, "closed"), (3, "closed")]
 COLUMNS = pa.schema(
