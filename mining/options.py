@@ -10,11 +10,13 @@ from streamcube.cube.arguments import listed, number, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import specification
 from streamcube.cube.store.snapshot import Snapshot
+from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.views import planner
 from streamcube.cube.views.selection import label_text
-from streamcube.cube.views.spec import ViewSpec
+from streamcube.cube.views.spec import Rollup, ViewSpec
+from streamcube.cube.views.transforms.compact import Compact
 from streamcube.mining.series import MinedSeries
-from streamcube.mining.windows import cell_count
 
 _SIDES = {"positive": (1,), "negative": (-1,), "both": (1, -1)}
 LEAST_OVERLAP = 4
@@ -102,6 +104,45 @@ def window_cells(
         return None, None
     cells = cell_count("length", length, view, snapshot.schema.ticks, least=least)
     return cells, cells if step is None else cell_count("step", step, view, snapshot.schema.ticks)
+
+
+def cell_count(name: str, given: Any, view: ViewSpec, ticks: Grid, *, least: int = 1) -> int:
+    """The argument `name`, a number of the view's cells or a duration, as a number of cells."""
+    if isinstance(given, int | float | np.integer | np.floating) and not isinstance(
+        given, np.timedelta64
+    ):
+        return whole_number(name, given, least=least)
+    duration, cell = Duration.parse(given, name, zero=least == 0), _cell_step(view, ticks)
+    if not duration.amount:
+        return 0
+    if cell is None:
+        raise StreamCubeError(
+            f"After compact(), {duration} is no fixed number of cells. Give {name} in cells."
+        )
+    count, rest = divmod(duration.nominal, cell.nominal)
+    if rest or (duration.kind == "mo") != (cell.kind == "mo"):
+        nearest = max(least, round(duration.nominal / cell.nominal))
+        raise StreamCubeError(
+            f"{name}='{duration}' is no fixed, whole number of this view's cells of {cell}. "
+            f"The nearest that works is {name}={nearest}, or '{cell.times(nearest)}'."
+        )
+    if count < least:
+        raise StreamCubeError(
+            f"{name} must be at least {least} cells of {cell}, and '{duration}' is {count}."
+        )
+    return whole_number(name, count)
+
+
+def _cell_step(view: ViewSpec, ticks: Grid) -> Duration | None:
+    """How far apart the view's cells start; None if some are skipped."""
+    grid, is_even = ticks, True
+    for step in view.steps:
+        if isinstance(step, Rollup):
+            windows = step.windows(grid)
+            is_even |= not (windows.grid == grid and windows.is_tumbling)
+            grid = windows.grid
+        is_even &= not isinstance(step, Compact)
+    return grid.step if is_even else None
 
 
 def _series(given: Any) -> str | tuple[tuple[str, str], ...]:

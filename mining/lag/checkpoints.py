@@ -15,7 +15,7 @@ from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.mining.lag.episodes import RUN, members
-from streamcube.mining.windows import WindowGrid
+from streamcube.mining.window_plan import WindowGrid
 
 CELLS_APART = 512
 LEAST_WINDOWS_APART = 16

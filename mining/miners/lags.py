@@ -12,8 +12,7 @@ from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.declaration import miner
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.mining.options import LEAST_OVERLAP, PairOptions, checked_threshold
-from streamcube.mining.windows import cell_count
+from streamcube.mining.options import LEAST_OVERLAP, PairOptions, cell_count, checked_threshold
 
 
 @miner(command="lags", example={"length": "1h", "max_lag": 5, "step": 10, "threshold": 0.6})
