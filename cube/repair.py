@@ -1,19 +1,24 @@
-"""Rebuilds derived files that are missing or damaged: synopses, cuboids' states, and rows."""
+"""Finds and rebuilds derived files that are missing or damaged: synopses, states and rows."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from streamcube.cube import tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import plan_of
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.files import DamagedFile, DataFile
-from streamcube.cube.store.inspection import damaged_derived_files
-from streamcube.cube.store.snapshot import Dirty
+from streamcube.cube.store.files import DERIVED, LAST_INSPECTION, DamagedFile, DataFile
+from streamcube.cube.store.snapshot import Dirty, Snapshot
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, lock_of
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.spans import ALWAYS, describe_time, is_finite, union
+
+_CLOCK_NANOSECONDS = 2 * 10**9
+"""The times of files may be this coarse."""
 
 
 def repair(store: Store, session: Session) -> list[str]:
@@ -85,3 +90,26 @@ def _rebuild_rows(store: Store, session: Session, name: str) -> None:
     with store.locked(session, TABLES_LOCK):
         if store.snapshot().files_of("tables", name) == files:  # or it was replaced meanwhile
             store.commit(change)
+
+
+def damaged_derived_files(snapshot: Snapshot) -> list[DataFile]:
+    """Damage that leaves a file's times alone is found once a query or `verify` has met it."""
+    note, began = snapshot.folder / LAST_INSPECTION, time.time_ns() - _CLOCK_NANOSECONDS
+    sound_at = 0
+    with suppress(OSError, ValueError):
+        sound_at = noted if (noted := int(note.read_bytes())) <= began else 0
+    derived = (file for file in snapshot.files if file.kind in DERIVED and file.path)
+    changed = [file for file in derived if not _is_untouched(snapshot.folder, file, sound_at)]
+    damaged = snapshot.damaged(changed)
+    if changed and not damaged:
+        with suppress(OSError):  # a note that is lost or cut short only costs time
+            note.write_bytes(b"%d" % began)
+    return damaged
+
+
+def _is_untouched(folder: Path, file: DataFile, since: int) -> bool:
+    try:
+        status = (folder / file.path).stat()
+    except OSError:
+        return False
+    return status.st_size == file.size and max(status.st_mtime_ns, status.st_ctime_ns) < since

@@ -21,7 +21,7 @@ from streamcube.cube.store.snapshot import Measure, Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.tail import measures_in
-from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
 from streamcube.cube.views.selection import Selection
 

@@ -27,8 +27,8 @@ from streamcube.cube.store.staging import Run, Staging
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.tables import check_name
 from streamcube.cube.timeline.clock import newest_by, now
-from streamcube.cube.timeline.dirty import dirty_spans
 from streamcube.cube.timeline.durations import Duration
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 
 MOST_NAMES_SENT = 10_000

@@ -15,7 +15,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
 from streamcube.cube.timeline.clock import newest_by, now
-from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.arrays import run_starts
 

@@ -17,7 +17,7 @@ from streamcube.cube.store.snapshot import Dirty, Snapshot
 from streamcube.cube.store.staging import Run
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
-from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.reduction.arrays import run_starts
 

@@ -18,7 +18,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.staging import Run
 from streamcube.cube.timeline.clock import newest_by
-from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
 from streamcube.reduction.arrays import read_only, run_starts
 from streamcube.reduction.compiling import entry

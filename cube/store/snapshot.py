@@ -16,7 +16,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile, Kind
 from streamcube.cube.store.tail import Tail, measures_in, series_in, streams_of
-from streamcube.cube.timeline.dirty import dirty_spans
+from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
 
 

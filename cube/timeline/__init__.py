@@ -6,6 +6,7 @@ Each module builds on those above it.
     zones       local days, and where they begin
     spans       stretches of time, and sets of them
     slices      the span that a user's time slice means
+    clock       the time by the clock
     grid        numbered steps of one duration: ticks, and the starts of cells
     windows     tumbling, sliding and landmark cells on a grid
 """

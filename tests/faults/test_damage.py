@@ -192,7 +192,7 @@ def test_repair_reads_no_file_again_until_damage_is_found(cube, monkeypatch):
         return hashed
 
     path = files(cube, "synopses")[0]
-    monkeypatch.setattr("streamcube.cube.store.inspection._CLOCK_NANOSECONDS", 0)
+    monkeypatch.setattr("streamcube.cube.repair._CLOCK_NANOSECONDS", 0)
     with path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[100] = mapped[100]
         assert path in read_by_a_new_process()
