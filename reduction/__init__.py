@@ -4,8 +4,8 @@ Readings become a synopsis in this order: `hierarchy` makes a binary tree of the
 `tiling` orders its nodes for the cache, `transform` computes the coefficients, and `top_k` keeps
 the largest (`top_k_numpy` for small inputs). `tree` is the interface to these.
 
-`synopsis` turns a synopsis back into sums, through `group_sums` or `leaf_sums`, with the guarantee
-of `error_bounds`. `segments` reduces one series to straight lines.
+`group_sums` turns a synopsis back into sums (`leaf_sums` for single series), with the guarantee
+that `synopsis` states. `segments` reduces one series to straight lines.
 
 `compiling`, `simd`, `summation` and `arrays` serve the kernels of every folder.
 """

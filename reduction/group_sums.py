@@ -1,7 +1,7 @@
 """Sums any groups of leaves from a synopsis, without rebuilding the leaves.
 
 A *link* joins a node of the tree to a group that has leaves under it. It carries the node's effect
-on that group's sum, as defined in `error_bounds`.
+on that group's sum, as defined in `synopsis`.
 """
 
 import math
@@ -9,15 +9,54 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcube.reduction.arrays import kernel_input
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.error_bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.leaf_sums import leaf_buffers, sum_leaves
 from streamcube.reduction.summation import two_sum
+from streamcube.reduction.synopsis import EPSILON, MISMATCH, SynopsisArrays, dropped_error
 
 _CANCELLED = 2.0**-10  # A difference this much smaller than its terms is summed afresh.
 # Columns of the table of links, and of the table of groups.
 NODE, GROUP, LEFT, RIGHT, NEXT = range(5)
 _READINGS, _BASE, _BASE_LOST, _BASE_SCALE, _REPEATS, _NORM1, _NORM2, _TERMS = range(8)
+
+
+class GroupSummer:
+    """Sums synopses by groups of leaves. `groups` (leaves,) holds each leaf's, or -1 for none.
+
+    It has scratch space that one synopsis after another reuses, so it serves one thread.
+    """
+
+    def __init__(self, tree: Tree, groups: np.ndarray, group_count: int) -> None:
+        self._tree, self._group_count = tree, group_count
+        self._groups = kernel_input("groups", groups, np.int32, (tree.leaves,))
+        members = np.bincount(self._groups + 1, minlength=group_count + 1)[1:]
+        if len(members) > group_count:
+            raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
+        self._links = _links_of(tree, self._groups, group_count) if (members > 1).any() else None
+        if self._links is None:
+            self._leaf_buffers = leaf_buffers(tree)
+        else:
+            self._orders = _link_orders(tree, self._groups, self._links)
+            self._buffers = _group_buffers(tree, len(self._links.table), group_count)
+
+    def sums(self, synopsis: SynopsisArrays) -> np.ndarray:
+        """Each group's sum of readings, their number, and a bound on the sum's error.
+
+        The result is (3, ticks, groups), and 0 where a group has no reading.
+        """
+        tree = self._tree
+        if len(synopsis.baseline) != tree.leaves:
+            raise ValueError(f"the synopsis is not of a tree with {tree.leaves} leaves")
+        results = np.zeros((3, len(synopsis.mean), self._group_count))
+        if self._links is None:
+            sum_leaves(tree.children, self._leaf_buffers, synopsis, self._groups, results)
+        else:
+            for marks in (self._buffers.found_at, self._buffers.moved, self._buffers.kept_at):
+                marks.fill(0)
+            _sum_groups(self._links, *self._orders, self._buffers, synopsis, self._groups, results)
+        return results
 
 
 class Links(NamedTuple):
@@ -41,19 +80,16 @@ class LinkOrder(NamedTuple):
     """(n, 3): the links just beneath those, each with its first leaf and the one after its last."""
 
 
-def links_of(tree: Tree, groups: np.ndarray, group_count: int) -> tuple[Links, int]:
-    """The links, and the number of their rows."""
+def _links_of(tree: Tree, groups: np.ndarray, group_count: int) -> Links:
     most_links = int(np.minimum(tree.stop - tree.start, group_count).sum())
     table = np.empty((tree.leaves + 1 + most_links, 5), np.uint32)
     spans = np.zeros((2 * tree.leaves - 1, 2), np.int64)
-    used = _link(tree.children, groups, table, spans)
+    table = table[: _link(tree.children, groups, table, spans)]
     runs = np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [tree.leaves]])
-    return Links(table, spans, runs, tree.start, tree.middle, tree.stop), used
+    return Links(table, spans, runs, tree.start, tree.middle, tree.stop)
 
 
-def link_orders(
-    tree: Tree, groups: np.ndarray, links: Links, used: int
-) -> tuple[LinkOrder, LinkOrder]:
+def _link_orders(tree: Tree, groups: np.ndarray, links: Links) -> tuple[LinkOrder, LinkOrder]:
     """The links of the nodes that span several runs, and all links.
 
     Within a run whose series have equally many readings, every effect is 0. So gaps, which change
@@ -65,9 +101,9 @@ def link_orders(
     is_mixed = run_of[start] != run_of[stop - 1]
     slots = tree.children[is_mixed[: tree.leaves - 1]].ravel()
     slots = slots[~is_mixed[slots] & (groups[start[slots]] >= 0)]
-    every = np.arange(tree.leaves + 1, used)
+    every = np.arange(tree.leaves + 1, len(links.table))
     beneath = np.column_stack([links.spans[slots, 0], start[slots], stop[slots]])
-    upper = LinkOrder(every[is_mixed[links.table[tree.leaves + 1 : used, NODE]]], beneath)
+    upper = LinkOrder(every[is_mixed[links.table[tree.leaves + 1 :, NODE]]], beneath)
     return upper, LinkOrder(every, np.column_stack([leaves + 1, leaves, leaves + 1]))
 
 
@@ -99,7 +135,7 @@ def _link(children: np.ndarray, groups: np.ndarray, links: np.ndarray, spans: np
 
 
 class GroupBuffers(NamedTuple):
-    """Scratch space of `sum_groups`."""
+    """Scratch space of `_sum_groups`."""
 
     before: np.ndarray
     """(leaves + 1, 2): the series present, and the readings, before each leaf."""
@@ -113,7 +149,7 @@ class GroupBuffers(NamedTuple):
     kept_at: np.ndarray
 
 
-def group_buffers(tree: Tree, links: int, group_count: int) -> GroupBuffers:
+def _group_buffers(tree: Tree, links: int, group_count: int) -> GroupBuffers:
     readings, effects, found_at = np.zeros((3, links))
     return GroupBuffers(
         np.zeros((tree.leaves + 1, 2), np.int64),
@@ -202,21 +238,17 @@ def _has_changed(rows: np.ndarray, tick: int) -> bool:
 
 
 @entry
-def sum_groups(
+def _sum_groups(
     linked: Links,
     upper: LinkOrder,
     whole: LinkOrder,
     work: GroupBuffers,
-    mean: np.ndarray,
-    kept: np.ndarray,
-    values: np.ndarray,
-    limits: np.ndarray,
-    counts: np.ndarray,
-    baseline: np.ndarray,
+    synopsis: SynopsisArrays,
     groups: np.ndarray,
     results: np.ndarray,
 ) -> None:
     """Fill `results`. While the counts stay the same, a tick visits only its kept nodes."""
+    mean, kept, values, limits, counts, baseline = synopsis
     links, spans, mark = linked.table, linked.spans, 0.0
     before, _, effects, found_at, chains, totals, moved, kept_at = work
     for tick in range(len(mean)):

@@ -13,7 +13,7 @@ from streamcube.reduction.compiling import compiled_or_plain, entry
 _DIGIT_RUN = re.compile("([0-9]+)")
 _WIDEST_PADDING = 24
 _MAX_LEVELS = 256  # A fork is one byte.
-SECONDS_PER_NODE = 1e-4  # To split and tile a tree, uncompiled, with room to spare.
+_SECONDS_PER_NODE = 1e-4  # To split a tree, uncompiled, with room to spare.
 
 
 def natural_key(label: str) -> tuple[str, str]:
@@ -110,7 +110,7 @@ class Tree:
         nodes = len(forks) - 1
         spans = np.empty((4, nodes), np.int32)
         children = np.empty((nodes, 2), np.uint32)
-        split = compiled_or_plain(_split, nodes * SECONDS_PER_NODE)
+        split = compiled_or_plain(_split, nodes * _SECONDS_PER_NODE)
         depth = int(split(forks, spans, children, np.empty((4, nodes), np.int32)))
         spans.flags.writeable = children.flags.writeable = False
         return cls(len(forks), depth, spans[0], spans[1], spans[2], spans[3], children)

@@ -6,32 +6,34 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.error_bounds import EPSILON, MISMATCH, dropped_error
 from streamcube.reduction.hierarchy import Tree
+from streamcube.reduction.synopsis import EPSILON, MISMATCH, SynopsisArrays, dropped_error
 
 
-class NodeWeights(NamedTuple):
-    """Each node's sizes and steps, kept for as long as the same series are present."""
+class LeafBuffers(NamedTuple):
+    """Scratch space of `sum_leaves`."""
 
     counts: np.ndarray
-    """The readings of each leaf that the rest was found for."""
+    """The readings of each leaf that `sizes` and `steps` were found for."""
     sizes: np.ndarray
     steps: np.ndarray
-    kept_at: np.ndarray
-    """For each node, 1 + the last tick that kept it."""
+    kept: np.ndarray
+    """Per node: its coefficient, and 1 if it is kept. All 0 between ticks."""
+    paths: np.ndarray
+    """Per slot: its mean, and the sums of the dropped steps above it and of their squares."""
 
 
-def empty_weights(tree: Tree) -> NodeWeights:
-    nodes = tree.leaves - 1
-    counts = np.full(tree.leaves, -1, np.int32)
-    return NodeWeights(counts, np.zeros(2 * nodes + 1), np.zeros((nodes, 2)), np.zeros(nodes))
+def leaf_buffers(tree: Tree) -> LeafBuffers:
+    slots, counts = 2 * tree.leaves - 1, np.full(tree.leaves, -1, np.int32)
+    steps, kept = np.zeros((2, tree.leaves - 1, 2))
+    return LeafBuffers(counts, np.zeros(slots), steps, kept, np.zeros((slots, 3)))
 
 
 @helper
-def _weigh(children: np.ndarray, row: np.ndarray, weights: NodeWeights) -> None:
+def _weigh(children: np.ndarray, row: np.ndarray, work: LeafBuffers) -> None:
     """Count the series present under each slot, and find how far a coefficient of 1 moves
     those on each side of its node: `steps` (nodes, 2), 0 for a node with an empty side."""
-    counts, sizes, steps, _ = weights
+    counts, sizes, steps, _, _ = work
     nodes, differs = len(children), False
     for leaf in range(nodes + 1):
         differs |= row[leaf] != counts[leaf]
@@ -49,66 +51,50 @@ def _weigh(children: np.ndarray, row: np.ndarray, weights: NodeWeights) -> None:
 
 @helper
 def _descend(
-    children: np.ndarray,
-    steps: np.ndarray,
-    mean: float,
-    kept: np.ndarray,
-    values: np.ndarray,
-    own: np.ndarray,
-    means: np.ndarray,
+    children: np.ndarray, chosen: np.ndarray, values: np.ndarray, work: LeafBuffers
 ) -> None:
-    """Rebuild the mean of every slot. `own` is all 0, before and after."""
-    for rank in range(len(kept)):
-        if kept[rank] >= 0:
-            if steps[kept[rank], 0] == 0:
+    """Fill in `paths` from the root down, given one tick's kept nodes and their coefficients."""
+    _, _, steps, kept, paths = work
+    for rank, node in enumerate(chosen):
+        if node >= 0:
+            if steps[node, 0] == 0:
+                kept.fill(0.0)
                 raise ValueError(MISMATCH)
-            own[kept[rank]] = values[rank]
-    means[0] = mean
+            kept[node, 0], kept[node, 1] = values[rank], 1.0
     for node in range(len(children)):
-        above = means[node]
-        means[children[node, 0]] = above + own[node] * steps[node, 0]
-        means[children[node, 1]] = above - own[node] * steps[node, 1]
-        own[node] = 0.0
+        mean, norm1, norm2 = paths[node, 0], paths[node, 1], paths[node, 2]
+        coefficient, is_dropped = kept[node, 0], kept[node, 1] == 0
+        kept[node, 0] = kept[node, 1] = 0.0
+        for side in range(2):
+            child, step = children[node, side], steps[node, side]
+            paths[child, 0] = mean - coefficient * step if side else mean + coefficient * step
+            step *= is_dropped
+            paths[child, 1], paths[child, 2] = norm1 + step, norm2 + step * step
 
 
 @entry
 def sum_leaves(
     children: np.ndarray,
-    weights: NodeWeights,
-    mean: np.ndarray,
-    kept: np.ndarray,
-    values: np.ndarray,
-    limits: np.ndarray,
-    counts: np.ndarray,
-    baseline: np.ndarray,
+    work: LeafBuffers,
+    synopsis: SynopsisArrays,
     groups: np.ndarray,
     results: np.ndarray,
-    own: np.ndarray,
-    means: np.ndarray,
-    norms: np.ndarray,
 ) -> None:
     """Groups of one leaf: a leaf's effects are the steps on its path, summed on the way down."""
-    nodes, steps, kept_at = len(children), weights.steps, weights.kept_at
+    mean, kept, values, limits, counts, baseline = synopsis
+    nodes, paths = len(children), work.paths
     for tick in range(len(mean)):
         row = counts[tick % len(counts)]
         if tick < len(counts):
-            _weigh(children, row, weights)
-        _descend(children, steps, mean[tick], kept[tick], values[tick], own, means)
-        for rank in range(kept.shape[1]):
-            if kept[tick, rank] >= 0:
-                kept_at[kept[tick, rank]] = tick + 1
-        for node in range(nodes):
-            dropped = kept_at[node] != tick + 1
-            norm1, norm2 = norms[node, 0], norms[node, 1]
-            for side in range(2):
-                step, child = steps[node, side] * dropped, children[node, side]
-                norms[child, 0], norms[child, 1] = norm1 + step, norm2 + step * step
+            _weigh(children, row, work)
+        paths[0, 0] = mean[tick]
+        _descend(children, kept[tick], values[tick], work)
         for leaf in range(nodes + 1):
             group, count, slot = groups[leaf], row[leaf], nodes + leaf
             if group >= 0 and count > 0:
                 scale = limits[2, tick] + EPSILON * abs(baseline[leaf])
                 rounding = limits[3, tick] + (count + 4.0) * scale
-                error = dropped_error(limits, tick, norms[slot, 0], norms[slot, 1])
-                results[0, tick, group] = count * (means[slot] + baseline[leaf])
+                error = dropped_error(limits, tick, paths[slot, 1], paths[slot, 2])
+                results[0, tick, group] = count * (paths[slot, 0] + baseline[leaf])
                 results[1, tick, group] = count
                 results[2, tick, group] = count * (error + rounding)

@@ -85,25 +85,13 @@ def _longest_line(values: np.ndarray, max_error: float) -> int:
 @helper(allocates=True)
 def _first_of_bottom_up(values: np.ndarray, max_error: float) -> int:
     """From pairs of cells, merge the cheapest neighbours while they stay within the error."""
-    count = (len(values) + 1) // 2
-    edges, costs = np.empty(count + 1, np.int64), np.empty(count)
-    for place in range(count + 1):
-        edges[place] = min(2 * place, len(values))
-    for place in range(count - 1):
-        costs[place] = _fit(values[edges[place] : edges[place + 2]])[1]
-    while count > 1:
-        best = 0
-        for place in range(1, count - 1):
-            if costs[place] < costs[best]:
-                best = place
-        if costs[best] > max_error:
-            break
-        count -= 1
-        for place in range(best + 1, count + 1):
-            edges[place] = edges[place + 1]
-        for place in range(best + 1, count - 1):
-            costs[place] = costs[place + 1]
-        for place in range(max(0, best - 1), min(best + 1, count - 1)):
+    edges = list(range(0, len(values) + 2, 2))
+    edges[-1] = len(values)
+    costs = [_fit(values[edge : edge + 4])[1] for edge in edges[:-2]]
+    while len(costs) and min(costs) <= max_error:
+        best = costs.index(min(costs))
+        del edges[best + 1], costs[best]
+        for place in range(max(0, best - 1), min(best + 1, len(costs))):
             costs[place] = _fit(values[edges[place] : edges[place + 2]])[1]
     return edges[1]
 

@@ -1,15 +1,27 @@
-"""Answers from a synopsis: the sums of groups of series, each with a guaranteed error bound."""
+"""A synopsis as kernels take it, and the guaranteed bound on the error of a sum from it.
 
+A coefficient c at a node moves a group's sum by c * a, where the node's *effect* on the group is
+
+    a = sqrt(n nL nR / (nL + nR)) * (WL / nL - WR / nR)
+
+for nL and nR series present, and WL and WR readings of the group, under its two sides. So the
+dropped nodes move it by at most min(max |c| * |a|_1, |c|_2 * |a|_2).
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from streamcube.reduction.arrays import baseline_input, kernel_input
-from streamcube.reduction.error_bounds import limits_of
-from streamcube.reduction.group_sums import group_buffers, link_orders, links_of, sum_groups
+from streamcube.reduction.compiling import helper
 from streamcube.reduction.hierarchy import Tree
-from streamcube.reduction.leaf_sums import empty_weights, sum_leaves
+from streamcube.reduction.top_k import UNDERFLOW
 from streamcube.reduction.tree import TopK
+
+EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDINGS_PER_LEVEL = 16  # A level of the tree, up and back down, costs about 11 epsilons.
+MISMATCH = "the synopsis keeps a node that has no coefficient with these series present"
 
 
 class SynopsisArrays(NamedTuple):
@@ -32,61 +44,35 @@ class SynopsisArrays(NamedTuple):
         Readings that cancel within a tick (1e13 and -1e13) hide their size from the tree. To cover
         the rounding of their mean, raise `top.magnitude` to the largest |reading - baseline|.
         """
-        mean, nodes, values = _kept(tree, top)
-        counts = _per_tick("counts", counts, np.int32, len(mean), tree.leaves)
+        mean = kernel_input("mean", top.mean, np.float64, (None,))
+        nodes = kernel_input("nodes", top.nodes, np.int32, (len(mean), None))
+        if nodes.max(initial=-1) >= tree.leaves - 1:
+            raise ValueError(f"the synopsis is of a tree with more than {tree.leaves} leaves")
+        values = kernel_input("values", top.values, np.float64, nodes.shape)
+        is_one_row = len(counts) == 1 or (len(counts) == len(mean) > 0 and counts.strides[0] == 0)
+        counts, rows = (counts[:1], 1) if is_one_row else (counts, len(mean))
+        counts = kernel_input("counts", counts, np.int32, (rows, tree.leaves))
         baseline = baseline_input(baseline, tree.leaves)
-        return cls(mean, nodes, values, limits_of(tree, top), counts, baseline)
+        return cls(mean, nodes, values, _limits_of(tree, top), counts, baseline)
 
 
-class GroupSummer:
-    """Sums synopses by groups of leaves. `groups` (leaves,) holds each leaf's, or -1 for none.
-
-    It has scratch space that one synopsis after another reuses, so it serves one thread.
-    """
-
-    def __init__(self, tree: Tree, groups: np.ndarray, group_count: int) -> None:
-        self._tree, self._group_count = tree, group_count
-        self._groups = kernel_input("groups", groups, np.int32, (tree.leaves,))
-        members = np.bincount(self._groups + 1, minlength=group_count + 1)[1:]
-        if len(members) > group_count:
-            raise ValueError(f"there is no group {len(members) - 1} among {group_count}")
-        self._weights = empty_weights(tree) if members.max(initial=0) <= 1 else None
-        if self._weights is None:
-            self._links, used = links_of(tree, self._groups, group_count)
-            self._orders = link_orders(tree, self._groups, self._links, used)
-            self._buffers = group_buffers(tree, used, group_count)
-
-    def sums(self, synopsis: SynopsisArrays) -> np.ndarray:
-        """Each group's sum of readings, their number, and a bound on the sum's error.
-
-        The result is (3, ticks, groups), and 0 where a group has no reading.
-        """
-        tree = self._tree
-        if len(synopsis.baseline) != tree.leaves:
-            raise ValueError(f"the synopsis is not of a tree with {tree.leaves} leaves")
-        results = np.zeros((3, len(synopsis.mean), self._group_count))
-        given = (*synopsis, self._groups, results)
-        if self._weights is None:
-            for marks in (self._buffers.found_at, self._buffers.moved, self._buffers.kept_at):
-                marks.fill(0)
-            sum_groups(self._links, *self._orders, self._buffers, *given)
-        else:
-            self._weights.kept_at.fill(0)
-            means, norms = np.zeros(2 * tree.leaves - 1), np.zeros((2 * tree.leaves - 1, 2))
-            sum_leaves(tree.children, self._weights, *given, np.zeros(tree.leaves), means, norms)
-        return results
+def _limits_of(tree: Tree, top: TopK) -> np.ndarray:
+    """Per tick: the dropped coefficients' two norms, and the two scales of rounding."""
+    limits = np.empty((4, len(top.mean)))
+    # Summing n terms, here and in the effects' norms, may come out this much too low.
+    margin = 1 + 2 * (tree.leaves + 8) * EPSILON
+    limits[0] = top.dropped_max * margin
+    limits[1] = np.sqrt(top.dropped_squares + UNDERFLOW) * margin
+    limits[2] = EPSILON * (top.magnitude + UNDERFLOW * (top.magnitude > 0))
+    limits[3] = limits[2] * (_ROUNDINGS_PER_LEVEL * (tree.depth + 1))
+    return limits
 
 
-def _kept(tree: Tree, top: TopK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    mean = kernel_input("mean", top.mean, np.float64, (None,))
-    nodes = kernel_input("nodes", top.nodes, np.int32, (len(mean), None))
-    if nodes.max(initial=-1) >= tree.leaves - 1:
-        raise ValueError(f"the synopsis is of a tree with more than {tree.leaves} leaves")
-    return mean, nodes, kernel_input("values", top.values, np.float64, nodes.shape)
-
-
-def _per_tick(name: str, rows: np.ndarray, dtype: type, ticks: int, leaves: int) -> np.ndarray:
-    """A row per tick, or a single row if all are the same by broadcasting."""
-    if len(rows) == 1 or (len(rows) == ticks > 0 and rows.strides[0] == 0):
-        return kernel_input(name, rows[:1], dtype, (1, leaves))
-    return kernel_input(name, rows, dtype, (ticks, leaves))
+@helper
+def dropped_error(limits: np.ndarray, tick: int, norm1: float, norm2: float) -> float:
+    """The most that the dropped nodes add, given the sums of their |effects| and effects^2."""
+    if norm1 == 0:
+        return 0.0
+    by_largest = limits[0, tick] * norm1
+    by_squares = limits[1, tick] * math.sqrt(norm2)  # Infinite if the squares overflowed.
+    return by_squares if by_squares < by_largest else by_largest

@@ -29,7 +29,7 @@ _load_flags, _, _spread_flags = vectors(np.int8, 64, step=64)
 
 
 class SortBuffers(NamedTuple):
-    """GroupBuffers space for ranking one tick's candidates."""
+    """Scratch space for ranking one tick's candidates."""
 
     keys: np.ndarray
     """The bits of each |coefficient|, which sort as the numbers do."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
 from streamcube.reduction.simd import Vector, bits, larger, pack, sqrt, vectors, where
-from streamcube.reduction.tiling import EXPORT, LEAF, PAIRS, ROW, TASK, TILE, Tiling
+from streamcube.reduction.tiling import EXPORT, PAIRS, ROW, SINGLE, TASK, TILE, Tiling
 
 LANES = 4
 load, store, spread = vectors(np.float64, LANES, step=LANES)
@@ -20,7 +20,7 @@ _Rows = tuple[np.ndarray, ...]  # A tile of each lane's values, and of the basel
 
 
 class TransformBuffers(NamedTuple):
-    """GroupBuffers space for the transform. All but `flags` have a column per lane."""
+    """Scratch space for the transform. All but `flags` have a column per lane."""
 
     found: np.ndarray
     """Each task's coefficient times the square root of the number of series present."""
@@ -66,7 +66,7 @@ def _read_and_merge_pairs(
     """Read a tile's leaves, and do the tasks of its pairs without storing their leaves."""
     first, pairs = tiling.tiles[tile, TASK], tiling.tiles[tile, PAIRS]
     means = work.means
-    for leaf in tiling.singles[tiling.tiles[tile, LEAF] :][: len(rows[0]) - 2 * pairs]:
+    for leaf in tiling.singles[tiling.tiles[tile, SINGLE] : tiling.tiles[tile + 1, SINGLE]]:
         store(means, leaf, _read(rows, leaf))
     left, node_of, found = tiling.left[first:], tiling.node_of[first:], work.found[first:]
     half, scale, floors = spread(0.5), spread(math.sqrt(0.5)), spread(floor)
@@ -84,11 +84,7 @@ def _merge(
     tiling: Tiling, work: TransformBuffers, first: int, stop: int, row: int, floor: float
 ) -> None:
     """Do a tile's tasks, and flag those whose |coefficient| exceeds `floor` in some lane."""
-    left, right, node_of = (
-        tiling.left[first:stop],
-        tiling.right[first:stop],
-        tiling.node_of[first:stop],
-    )
+    left, right, node_of = tiling.left[first:stop], tiling.right[first:], tiling.node_of[first:]
     share, scale = tiling.share[first:stop], tiling.scale[first:stop]
     means, floors = work.means, spread(floor)
     for task in range(len(left)):
@@ -106,11 +102,7 @@ def _merge_with_gaps(
     tiling: Tiling, work: TransformBuffers, first: int, stop: int, row: int, floor: float
 ) -> None:
     """The same, with each lane weighed by the series that it has."""
-    left, right, node_of = (
-        tiling.left[first:stop],
-        tiling.right[first:stop],
-        tiling.node_of[first:stop],
-    )
+    left, right, node_of = tiling.left[first:stop], tiling.right[first:], tiling.node_of[first:]
     means, sizes = work.means, work.sizes
     zero, one, nan, floors = spread(0.0), spread(1.0), spread(math.nan), spread(floor)
     for task in range(len(left)):
@@ -146,7 +138,7 @@ def transform(
     gaps, root = tick > 0 and bits(leaves > load(totals, PRESENT)) != 0, len(means) - 1
     while True:
         for tile in range(len(tiles) - 1):
-            span = slice(tiles[tile, LEAF], tiles[tile + 1, LEAF])
+            span = slice(tile * TILE, (tile + 1) * TILE)
             rows = (a[span], b[span], c[span], d[span], baseline[span])
             first, stop, row = tiles[tile, TASK], tiles[tile + 1, TASK], tiles[tile, ROW]
             if gaps:

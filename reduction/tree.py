@@ -1,6 +1,6 @@
 """The difference tree's coefficients, and the top k of them at each tick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,13 +39,12 @@ class TopK:
         cut = self.values[:, k:]
         with np.errstate(over="ignore"):
             squares = self.dropped_squares + np.einsum("tk,tk->t", cut, cut)
-        return TopK(
-            mean=self.mean,
+        return replace(
+            self,
             nodes=np.ascontiguousarray(self.nodes[:, :k]),
             values=np.ascontiguousarray(self.values[:, :k]),
             dropped_max=np.abs(cut[:, 0]),
             dropped_squares=squares,
-            magnitude=self.magnitude,
         )
 
 

@@ -10,7 +10,8 @@ from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.synopses import Form, read_synopses, read_ticks
 from streamcube.cube.store.trees import Synopsis, TickTable, tree_of
 from streamcube.cube.timeline.spans import Span
-from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
+from streamcube.reduction.group_sums import GroupSummer
+from streamcube.reduction.synopsis import SynopsisArrays
 
 _EVERY_RANK = 1 << 30
 _SPARE_DIGITS = 2

@@ -17,7 +17,8 @@ from streamcube.cube.views.aggregates.basic import Sum
 from streamcube.cube.views.aggregation import Aggregation
 from streamcube.cube.views.states import States, of_grid
 from streamcube.reduction.arrays import read_only
-from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
+from streamcube.reduction.group_sums import GroupSummer
+from streamcube.reduction.synopsis import SynopsisArrays
 
 _CELLS_AT_ONCE = 1 << 15
 

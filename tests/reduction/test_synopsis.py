@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from naive import tree as naive
+from streamcube.reduction.group_sums import GroupSummer
 from streamcube.reduction.hierarchy import Tree, arrange
-from streamcube.reduction.synopsis import GroupSummer, SynopsisArrays
+from streamcube.reduction.synopsis import SynopsisArrays
 from streamcube.reduction.tree import top_coefficients
 
 TICKS = 6
