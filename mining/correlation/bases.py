@@ -10,10 +10,9 @@ from streamcube.cube.tasks import batch_slices
 from streamcube.mining.correlation.spec import BASES
 
 _WIDTHS = (7, 15, 23, 31, 47, 63)
-_TRAINING_ROWS = 384
+_SAMPLED_ROWS = 512
 _TRIAL_ROWS = 128
 _CACHED_VALUES = 1 << 16
-SAMPLE_ROWS = _TRAINING_ROWS + _TRIAL_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Basis:
         return sketch
 
 
-def sample_of(rows: np.ndarray, size: int) -> np.ndarray:
+def sample_of(rows: np.ndarray, size: int = _SAMPLED_ROWS) -> np.ndarray:
     """Draw rows at random, the same on every run."""
     return np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False)
 

@@ -49,19 +49,16 @@ class Boxes(NamedTuple):
         reach = 1 + 1e-5 - 2 * panels[:, -1].min(axis=1)
         return cls(panels, ids[order], lanes.min(axis=0), lanes.max(axis=0), reach)
 
-    def negated(self) -> "Boxes":
-        panels = self.panels.copy()
-        panels[:, :-2] *= -1
-        return self._replace(panels=panels, low=-self.high, high=-self.low)
 
+def passing_keys(rows: Boxes, columns: Boxes, side: int, *, oriented: bool) -> Iterator[np.ndarray]:
+    """The pairs that may pass with the sign of `side`, in sorted batches.
 
-def passing_keys(
-    rows: Boxes, columns: Boxes, *, mirrored: bool, oriented: bool
-) -> Iterator[np.ndarray]:
-    """The pairs that may pass, in sorted batches.
-
-    If `mirrored`, both sides hold the same series. Unless `oriented`, the lower one comes first.
+    `rows` may be `columns` itself. Unless `oriented`, a pair's lower series comes first.
     """
+    mirrored = rows is columns
+    if side < 0:
+        rows = rows._replace(panels=rows.panels.copy(), low=-rows.high, high=-rows.low)
+        rows.panels[:, :-2] *= -1
     distances = np.empty(len(columns.ids), np.float32)
     chosen, box = np.empty(_ROWS_AT_ONCE, np.int64), 0
     while box < len(rows.ids):

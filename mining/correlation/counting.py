@@ -12,7 +12,6 @@ from streamcube.mining.series import count_pairs
 from streamcube.reduction.arrays import run_starts
 
 _SAMPLED_PAIRS = 4096
-_SAMPLED_SERIES = 512
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
@@ -35,34 +34,33 @@ def select_pairs(
 def _count_tests(criteria: Criteria, counts: np.ndarray, gaps: np.ndarray) -> int:
     """Count the pairs that are asked for, of series that vary and share enough cells."""
     ids, classes = np.flatnonzero(counts), criteria.classes
-    most_missing = criteria.length - criteria.min_overlap
     if criteria.of is not None:
-        ids = ids[(classes[ids] == classes[criteria.of]) & (ids != criteria.of)]
-        missing = np.bitwise_count((gaps[ids] | gaps[criteria.of]).view(np.uint64)).sum(axis=1)
-        return int(np.count_nonzero(missing <= most_missing))
+        return len(_tested_with(criteria, gaps, criteria.of, ids[ids != criteria.of]))
     tests = count_pairs(classes[ids])
     # Only these can be left with too few cells.
     lacking = criteria.length - counts[ids]
-    ids = ids[lacking + lacking.max(initial=0) > most_missing]
+    ids = ids[lacking + lacking.max(initial=0) > criteria.length - criteria.min_overlap]
     ids = ids[np.argsort(classes[ids], kind="stable")]
     for members in np.split(ids, run_starts(classes[ids])[1:]):
         tests -= _count_too_short(criteria, gaps[members]) if len(members) > 1 else 0
     return tests
 
 
+def _tested_with(criteria: Criteria, gaps: np.ndarray, series: int, ids: np.ndarray) -> np.ndarray:
+    """Those of `ids` that are of the class of a series, and share enough cells with it."""
+    ids = ids[criteria.classes[ids] == criteria.classes[series]]
+    missing = np.bitwise_count((gaps[ids] | gaps[series]).view(np.uint64)).sum(axis=1)
+    return ids[missing <= criteria.length - criteria.min_overlap]
+
+
 def expected_pairs(criteria: Criteria, values: np.ndarray, ids: np.ndarray) -> float:
-    """About how many pairs a window has before `fdr`, from the rows of `sampled_series`."""
+    """About how many pairs a window has before `fdr`, from the `values` of a sample of series."""
     a, b = np.random.default_rng(0).integers(len(ids), size=(2, _SAMPLED_PAIRS))
     window = Window.of(criteria, values)
     is_asked = (a != b) & (criteria.classes[ids[a]] == criteria.classes[ids[b]])
     passing = window.verified(keys_of(a, b)[is_asked & (window.counts[a] * window.counts[b] > 0)])
     expected = criteria.possible_pairs * len(passing) / max(1, int(is_asked.sum()))
     return min(expected, most_pairs(criteria))
-
-
-def sampled_series(criteria: Criteria) -> np.ndarray:
-    size = min(criteria.series, _SAMPLED_SERIES)
-    return np.random.default_rng(0).choice(criteria.series, size, replace=False)
 
 
 def most_pairs(criteria: Criteria) -> int:
@@ -81,15 +79,12 @@ def _count_flat(
     if not len(gappy):
         return 0
     most_hidden = criteria.length - int(counts[gappy].min())
-    most_missing = criteria.length - criteria.min_overlap
-    classes, their_gaps, keys = criteria.classes, gaps[gappy], [np.empty(0, np.int64)]
+    their_gaps, keys = gaps[gappy], [np.empty(0, np.int64)]
     for series, cells in _departures(blocks, counts, criteria.min_overlap, most_hidden):
         hides = np.ones(len(gappy), dtype=bool)
         for cell in cells:
             hides &= (their_gaps[:, cell >> 6] >> (cell & 63) & 1).astype(bool)
-        others = gappy[hides]
-        missing = np.bitwise_count((gaps[others] | gaps[series]).view(np.uint64)).sum(axis=1)
-        others = others[(missing <= most_missing) & (classes[others] == classes[series])]
+        others = _tested_with(criteria, gaps, series, gappy[hides])
         if criteria.of not in (None, series):
             others = others[others == criteria.of]
         keys.append(keys_of(np.minimum(others, series), np.maximum(others, series)))

@@ -1,7 +1,7 @@
 """Found pairs as arrays, and the choices that take a window's other pairs into account."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Pairs:
     def distinct(self) -> "Pairs":
         """Sort, and keep each pair once, with `a` before `b`."""
         a, b = np.minimum(self.a, self.b), np.maximum(self.a, self.b)
-        pairs = Pairs(**vars(self) | {"a": a, "b": b}).ordered()
+        pairs = replace(self, a=a, b=b).ordered()
         return pairs[run_starts(pairs.start, pairs.a, pairs.b)]
 
 
@@ -81,7 +81,7 @@ def strongest(pairs: Pairs, options: PairOptions) -> Pairs:
     if options.of is not None:
         return pairs[partner_ranks(pairs, options) < options.top]
     pairs = pairs.distinct()
-    both_ways = Pairs.concat([pairs, Pairs(**vars(pairs) | {"a": pairs.b, "b": pairs.a})])
+    both_ways = Pairs.concat([pairs, replace(pairs, a=pairs.b, b=pairs.a)])
     return pairs[partner_ranks(both_ways, options).reshape(2, -1).min(axis=0) < options.top]
 
 

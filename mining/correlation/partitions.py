@@ -19,7 +19,7 @@ from streamcube.cube.plan import check_fits
 from streamcube.cube.store.scratch import SharedArray
 from streamcube.cube.tasks import batches, even_slices
 from streamcube.mining.correlation import counting, transfer
-from streamcube.mining.correlation.bases import Basis, choose_basis
+from streamcube.mining.correlation.bases import Basis, choose_basis, sample_of
 from streamcube.mining.correlation.boxes import LEADING
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs
@@ -73,7 +73,8 @@ def search_partitioned(
     """Hand one window's pairs to `use`, unless those of `held_windows` would not fit in memory."""
     began, count = time.perf_counter(), partition_count(criteria)
     parts = steps.map_to_parts(ViewStretch.read, stretch.pieces())
-    basis, expected = steps.run([partial(task, criteria, parts) for task in (_basis, _expected)])
+    ids = sample_of(np.arange(criteria.series))
+    basis, expected = steps.run([partial(own, criteria, parts, ids) for own in (_basis, _expected)])
     check_fits(round(expected * max(held_windows, criteria.spec.fdr)), BYTES_PER_PAIR, FEWER)
     bands = even_slices(criteria.series, count)
     summary = SeriesSummary.concat(steps.map(partial(_summarize, criteria, basis, parts), bands))
@@ -157,13 +158,12 @@ def _apart(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     return (outside * outside).sum(axis=0)
 
 
-def _expected(criteria: Criteria, parts: list[SharedArray]) -> float:
-    ids = counting.sampled_series(criteria)
+def _expected(criteria: Criteria, parts: list[SharedArray], ids: np.ndarray) -> float:
     return counting.expected_pairs(criteria, gather(parts, ids), ids)
 
 
-def _basis(criteria: Criteria, parts: list[SharedArray]) -> Basis:
-    window = Window.of(criteria, gather(parts, counting.sampled_series(criteria)))
+def _basis(criteria: Criteria, parts: list[SharedArray], ids: np.ndarray) -> Basis:
+    window = Window.of(criteria, gather(parts, ids))
     if not len(window.usable):
         return Basis("products", None)
     sample, cut = window.unit[window.usable], criteria.cuts[window.counts.max()]

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from streamcube.cube.tasks import batches
-from streamcube.mining.correlation.bases import SAMPLE_ROWS, Basis, choose_basis, sample_of
+from streamcube.mining.correlation.bases import Basis, choose_basis, sample_of
 from streamcube.mining.correlation.boxes import BATCH, Boxes, passing_keys
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.masked import masked_keys
@@ -70,7 +71,7 @@ class WindowSearch:
     def basis_for(self, window: Window, ids: np.ndarray, cut: float, partners: int) -> Basis:
         key = (window.length, round(cut, 1), partners.bit_length() // 2)
         if self._given is None and key not in self._chosen:
-            sample = window.unit[sample_of(ids, SAMPLE_ROWS)]
+            sample = window.unit[sample_of(ids)]
             sides = self.criteria.options.sides
             self._chosen[key] = choose_basis(sample, self.criteria.spec.basis, cut, sides, partners)
         basis = self._given or self._chosen[key]
@@ -140,14 +141,10 @@ class WindowSearch:
         own = boxes(rows, cuts - share)
         targets = [own] * mirrored + ([boxes(columns, share)] if len(columns) else [])
         self.tally["computed"] += pairs if basis.columns is None else 0
-        for side in self.criteria.options.sides:
-            signed = own if side > 0 else own.negated()
-            for target in targets:
-                for keys in passing_keys(
-                    signed, target, mirrored=target is own, oriented=not mirrored
-                ):
-                    self.tally["computed"] += 0 if basis.columns is None else len(keys)
-                    yield keys, side
+        for side, target in product(self.criteria.options.sides, targets):
+            for keys in passing_keys(own, target, side, oriented=not mirrored):
+                self.tally["computed"] += 0 if basis.columns is None else len(keys)
+                yield keys, side
 
 
 def _pairs_within(firsts: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -26,7 +26,8 @@ def p_values(
 ) -> np.ndarray:
     """Compute a row of p-values with n, and one with the effective n, from a, b, r and n."""
     both = np.empty((2, len(found[0])))
-    _scores(found, memory, side, threshold, both)
+    with np.errstate(divide="ignore", invalid="ignore"):  # z is infinite where |r| is 1
+        _scores(found, memory, side, threshold, both)
     to_tails(both.reshape(-1))
     return both
 
@@ -45,7 +46,7 @@ def _scores(
     odds = (1 - threshold) / (1 + threshold)
     for pair in range(len(rs)):
         strength = rs[pair] * side if side else abs(rs[pair])
-        excess = 0.5 * math.log(odds * (1 + strength) / (1 - strength))
+        excess = 0.5 * np.log(odds * (1 + strength) / (1 - strength))
         product, n = memory[firsts[pair]] * memory[seconds[pair]], ns[pair]
         fewer = n * (1 - product) / (1 + product) if product > 0 else n
         both[0, pair] = excess * math.sqrt((n - 3) / 2) if n > 3 else -np.inf

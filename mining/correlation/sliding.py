@@ -55,8 +55,7 @@ class Shortlist:
         boxes = Boxes.of(basis.sketch(core.unit, ids), ids, floors)
         batches: list[np.ndarray] = []
         for side in criteria.options.sides:
-            signed = boxes if side > 0 else boxes.negated()
-            for keys in passing_keys(signed, boxes, mirrored=True, oriented=False):
+            for keys in passing_keys(boxes, boxes, side, oriented=False):
                 batches.append(keys)
                 if sum(map(len, batches)) > _MOST_CANDIDATES_PER_SERIES * len(ids):
                     return None

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamcube.cube.plan import check_fits
 from streamcube.cube.tasks import batch_slices, batches, grouped
 from streamcube.mining.correlation import counting
+from streamcube.mining.correlation.bases import sample_of
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import BYTES_PER_PAIR, FEWER, Pairs, strongest
 from streamcube.mining.correlation.search import WindowSearch, has_few_pairs
@@ -65,7 +66,7 @@ def count_window(tally: Counter[str], counts: np.ndarray, classes: np.ndarray) -
 
 
 def _expected(criteria: Criteria, values: np.ndarray, starts: range) -> float:
-    ids, sampled = counting.sampled_series(criteria), starts[:: -(-len(starts) // _SAMPLED_WINDOWS)]
+    ids, sampled = sample_of(np.arange(len(values))), starts[:: -(-len(starts) // _SAMPLED_WINDOWS)]
     windows = (values[ids, start - starts[0] :][:, : criteria.length] for start in sampled)
     total = sum(counting.expected_pairs(criteria, window, ids) for window in windows)
     return total * len(starts) / len(sampled)

@@ -7,9 +7,9 @@ included, so the lags that can still win are then summed directly.
 import numpy as np
 
 from streamcube.cube.tasks import batch_slices
-from streamcube.mining.lag.direct import bounded_scores
+from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.search import Candidates, LagSearch, Scores
-from streamcube.reduction.compiling import entry, helper, inlined, summing, worth_compiling
+from streamcube.reduction.compiling import entry, inlined, summing, worth_compiling
 
 _CELLS_AT_ONCE = 1 << 15
 _VECTOR = 32
@@ -28,13 +28,13 @@ def fourier_scores(
 
     size = next_fast_len(search.width + search.max_lag, real=True)
     scores = Scores.failing(len(pairs), len(starts))
-    columns = np.arange(starts.start, starts.stop, starts.step)
     items = max(4, _CELLS_AT_ONCE // size)
     for rows in batch_slices(len(pairs), items // len(starts)):
         for some in batch_slices(len(starts), items):
-            bounds = _fourier_bounds(values, pairs[rows], columns[some], search, size)
-            found = bounded_scores(values, pairs[rows], columns[some], search, bounds)
-            scores.put((rows, some), found)
+            bounds = _fourier_bounds(values, pairs[rows], starts[some], search, size)
+            scores.put(
+                (rows, some), direct_scores(values, pairs[rows], starts[some], search, bounds)
+            )
     return scores
 
 
@@ -47,17 +47,15 @@ def float32_scores(
     ends = np.empty((len(values), 4, search.max_lag + 1))
     # Zeros at the end let every sum be a whole number of vectors long.
     short = np.zeros((len(values), search.width + _VECTOR), np.float32)
-    for window, start in enumerate(starts):
-        column = np.array([start])
-        _standardize(values, rows, column, search.width, windows)
-        _sum_all_overlaps(windows, ends)
+    for window in batch_slices(len(starts), 1):
+        _standardize(values, rows, np.array(starts[window]), search.width, windows)
+        _sum_overlaps(windows, search.width, ends)
         short[:, : search.width] = windows
         for part in batch_slices(len(pairs), _CELLS_AT_ONCE // (search.max_lag + 1)):
             some = pairs[part]
             bounds = np.full((len(some), 2, search.max_lag + 1), -1.0)
             _bound_listed(short, ends, some.arrays, search, bounds)
-            found = bounded_scores(values, some, column, search, bounds)
-            scores.put((part, slice(window, window + 1)), found)
+            scores.put((part, window), direct_scores(values, some, starts[window], search, bounds))
     return scores
 
 
@@ -72,9 +70,9 @@ def cross_sums(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
 
 
 def _fourier_bounds(
-    values: np.ndarray, pairs: Candidates, columns: np.ndarray, search: LagSearch, size: int
+    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch, size: int
 ) -> np.ndarray:
-    items = len(pairs) * len(columns)
+    items, columns = len(pairs) * len(starts), np.array(starts)
     x, y = np.zeros((2, items, size))
     _standardize(values, pairs.a, columns, search.width, x)
     _standardize(values, pairs.b, columns, search.width, y)
@@ -82,8 +80,10 @@ def _fourier_bounds(
     if np.isnan(x.sum() + y.sum()):
         _bound_with_gaps(_shared_sums(x, y, search.width), search, bounds)
     else:
-        ends = np.empty((2, 4, search.max_lag + 1))
-        _bound_whole(x, y, cross_sums(x, y, size), search, ends, bounds)
+        ends = np.empty((2, items, 4, search.max_lag + 1))
+        _sum_overlaps(x, search.width, ends[0])
+        _sum_overlaps(y, search.width, ends[1])
+        _bound_whole(ends, cross_sums(x, y, size), search, bounds)
     return bounds
 
 
@@ -130,19 +130,12 @@ def mean_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 @entry
 def _bound_whole(
-    x: np.ndarray,
-    y: np.ndarray,
-    cross: np.ndarray,
-    search: LagSearch,
-    ends: np.ndarray,
-    bounds: np.ndarray,
+    ends: np.ndarray, cross: np.ndarray, search: LagSearch, bounds: np.ndarray
 ) -> None:
     width = search.length + search.max_lag
-    for item in range(len(x)):
-        _sum_overlaps(x[item, :width], ends[0])
-        _sum_overlaps(y[item, :width], ends[1])
+    for item in range(len(bounds)):
         for leader in range(2):
-            head, tail, own = ends[leader], ends[1 - leader], bounds[item, leader]
+            head, tail, own = ends[leader, item], ends[1 - leader, item], bounds[item, leader]
             for lag in range(len(own)):
                 own[lag] = cross[item, -lag if leader else lag]
             for lag in range(len(own)):
@@ -181,22 +174,17 @@ def _dot(x: np.ndarray, y: np.ndarray) -> float:
 
 
 @entry
-def _sum_all_overlaps(windows: np.ndarray, ends: np.ndarray) -> None:
+def _sum_overlaps(windows: np.ndarray, width: int, ends: np.ndarray) -> None:
+    """Per window and lag: the sum and squares without its last `lag` cells, then its first."""
     for row in range(len(windows)):
-        _sum_overlaps(windows[row], ends[row])
-
-
-@helper
-def _sum_overlaps(window: np.ndarray, sums: np.ndarray) -> None:
-    """Per lag: the sum and squares without the last `lag` cells, then without the first."""
-    total, squares = _totals(window)
-    head, head_squares, tail, tail_squares = total, squares, total, squares
-    for lag in range(sums.shape[1]):
-        sums[0, lag], sums[1, lag] = head, head_squares
-        sums[2, lag], sums[3, lag] = tail, tail_squares
-        first, last = window[lag], window[len(window) - 1 - lag]
-        head, head_squares = head - last, head_squares - last * last
-        tail, tail_squares = tail - first, tail_squares - first * first
+        window, sums = windows[row, :width], ends[row]
+        head, head_squares = tail, tail_squares = _totals(window)
+        for lag in range(sums.shape[1]):
+            sums[0, lag], sums[1, lag] = head, head_squares
+            sums[2, lag], sums[3, lag] = tail, tail_squares
+            first, last = window[lag], window[width - 1 - lag]
+            head, head_squares = head - last, head_squares - last * last
+            tail, tail_squares = tail - first, tail_squares - first * first
 
 
 @summing

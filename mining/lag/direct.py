@@ -5,23 +5,21 @@ import numpy as np
 from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import entry, helper, summing
 
+_NO_BOUNDS = np.empty((0, 2, 0))
+
 
 def direct_scores(
-    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
-) -> Scores:
-    """Score the windows of (series, cells) that begin at the columns `starts`."""
-    columns = np.arange(starts.start, starts.stop, starts.step)
-    return bounded_scores(values, pairs, columns, search, np.empty((0, 2, 0)))
-
-
-def bounded_scores(
     values: np.ndarray,
     pairs: Candidates,
-    columns: np.ndarray,
+    starts: range,
     search: LagSearch,
-    bounds: np.ndarray,
+    bounds: np.ndarray = _NO_BOUNDS,
 ) -> Scores:
-    """Likewise, skipping the lags that `bounds` rule out: (pairs * windows, leader, lag)."""
+    """Score the windows of (series, cells) that begin at the columns `starts`.
+
+    `bounds` (pairs * windows, leader, lag) holds the most that each strength can be.
+    """
+    columns = np.arange(starts.start, starts.stop, starts.step)
     scores = Scores.failing(len(pairs), len(columns))
     _score_directly(values, pairs.arrays, columns, search, bounds, scores)
     return scores

@@ -42,7 +42,7 @@ def runs_of(scores: Scores, pairs: Candidates, starts: range, *, singly: bool) -
     """A run for each passing window, or for each stretch of them with one sign and one lead."""
     runs = np.empty(scores.r.size - np.isnan(scores.r).sum(), RUN)
     keys = pairs.a.astype(np.int64) << 32 | pairs.b
-    count = _gather(*scores, keys, starts.start, starts.step, singly, runs)
+    count = _gather(scores, keys, starts.start, starts.step, singly, runs)
     return concat([runs[:count]])
 
 
@@ -83,15 +83,9 @@ def strongest(windows: np.ndarray, top: int, of: int | None) -> np.ndarray:
 
 @entry
 def _gather(
-    r: np.ndarray,
-    lag: np.ndarray,
-    n: np.ndarray,
-    keys: np.ndarray,
-    first: int,
-    step: int,
-    singly: bool,
-    runs: np.ndarray,
+    scores: Scores, keys: np.ndarray, first: int, step: int, singly: bool, runs: np.ndarray
 ) -> int:
+    r, lag, n = scores
     count = 0
     for pair in range(len(keys)):
         for window in range(r.shape[1]):

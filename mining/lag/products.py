@@ -102,7 +102,7 @@ def _project(
     totals, squares, changes = sums[0], sums[1], sums[2]
     means, scales, energies = spare[0], spare[1], spare[2]
     stop, first, reach = start + cut[2], start + cut[3], cut[4]
-    series = min(len(norms), sums.shape[2])
+    series = sums.shape[2]
     for row in range(series):
         total = totals[stop, row] - totals[start, row]
         spread = squares[stop, row] - squares[start, row] - total * total / (stop - start)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import entry, helper, summing
 
@@ -14,13 +15,11 @@ def rank_scores(values: np.ndarray, pairs: Candidates, starts: range, search: La
     series, places = np.unique(np.stack([pairs.a, pairs.b]), return_inverse=True)
     a, b = places.reshape(2, -1)
     windows = np.lib.stride_tricks.sliding_window_view(values, search.width, axis=1)
-    at_once = max(1, _CELLS_AT_ONCE // (len(series) * search.width))
     ranks = np.empty((2, search.width))
-    for first in range(0, len(starts), at_once):
-        some = np.ascontiguousarray(
-            windows[series[:, None], np.array(starts[first : first + at_once])]
-        )
-        _score_by_ranks(some, np.argsort(some), a, b, pairs.bands, first, search, ranks, *scores)
+    for part in batch_slices(len(starts), _CELLS_AT_ONCE // (len(series) * search.width)):
+        some = np.ascontiguousarray(windows[series[:, None], np.array(starts[part])])
+        order = np.argsort(some)
+        _score_by_ranks(some, order, (a, b, pairs.bands), part.start, search, ranks, scores)
     return scores
 
 
@@ -28,16 +27,13 @@ def rank_scores(values: np.ndarray, pairs: Candidates, starts: range, search: La
 def _score_by_ranks(
     windows: np.ndarray,
     order: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    bands: np.ndarray,
+    pairs: tuple[np.ndarray, ...],
     first: int,
     search: LagSearch,
     ranks: np.ndarray,
-    best_r: np.ndarray,
-    best_lag: np.ndarray,
-    best_n: np.ndarray,
+    scores: Scores,
 ) -> None:
+    a, b, bands = pairs
     for pair in range(len(a)):
         for window in range(windows.shape[1]):
             x, y = windows[a[pair], window], windows[b[pair], window]
@@ -56,7 +52,7 @@ def _score_by_ranks(
                     strength = max(search.side * r, search.other_side * r)
                     if strength >= search.threshold - TIE and strength > best + TIE:
                         best, at = strength, (pair, first + window)
-                        best_r[at], best_lag[at], best_n[at] = r, lag, n
+                        scores.r[at], scores.lag[at], scores.n[at] = r, lag, n
 
 
 @helper

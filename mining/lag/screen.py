@@ -8,7 +8,7 @@ Let u and v be a leader's and a follower's overlap, centred and of norm 1, so th
 P keeps the means of a few panes of cells, less their common mean. It uses only the core, the cells
 that all of several consecutive windows hold, and each series is scaled by its norm over all their
 cells, which is no smaller than in any one. So one product per lag serves all those windows.
-Series with gaps in different places need another P, which `gaps` has.
+Series with gaps in different places need another P, which `gap_screen` has.
 """
 
 from functools import cached_property
@@ -92,9 +92,15 @@ class _SeriesGroup:
     def sums(self) -> np.ndarray:
         return cumulative(self.values)
 
-    def sums_of(self, cells: np.ndarray, most: int | None) -> np.ndarray:
-        """The cumulative sums of just these cells, or their ranks, in the first `most` series."""
-        values = self.values[:most, cells]
+    @cached_property
+    def sample(self) -> "_SeriesGroup":
+        """Its first series, on which the settings of the products are tried."""
+        rows = np.arange(min(len(self), _TRIAL_SERIES))
+        return _SeriesGroup(self.values, rows, self.used, self.search)
+
+    def sums_of(self, cells: np.ndarray) -> np.ndarray:
+        """The cumulative sums of just these cells, or of their ranks."""
+        values = self.values[:, cells]
         if self.search.ranked:
             from scipy.stats import rankdata
 
@@ -123,13 +129,9 @@ def _bands(
 
 
 def _whole_bands(
-    leaders: _SeriesGroup,
-    followers: _SeriesGroup,
-    panes: _Panes,
-    lags: range,
-    most: int | None = None,
+    leaders: _SeriesGroup, followers: _SeriesGroup, panes: _Panes, lags: range
 ) -> np.ndarray:
-    search, rows, columns = leaders.search, len(leaders.rows[:most]), len(followers.rows[:most])
+    search, rows, columns = leaders.search, len(leaders), len(followers)
     bands = np.zeros((rows + -rows % LANES, columns + -columns % LANES), np.uint32)
     used, start = leaders.used, leaders.spread
     if used.all() and not search.ranked:
@@ -141,7 +143,7 @@ def _whole_bands(
         shared = np.flatnonzero(used[: len(used) - lag] & used[lag:])
         if len(shared) < search.min_overlap:
             continue
-        sums = [leaders.sums_of(shared, most), followers.sums_of(shared + lag, most)]
+        sums = [leaders.sums_of(shared), followers.sums_of(shared + lag)]
         first, stop = np.searchsorted(shared, [start, search.width - lag]).tolist()
         cut = lag, 0, len(shared), first, round(panes.share * (stop - first))
         mark_close(sums, np.array([cut]), panes.number, search, bands)
@@ -161,7 +163,7 @@ def _choose_panes(leaders: _SeriesGroup, followers: _SeriesGroup) -> _Panes:
     counts += [core * eighths // 8 for eighths in range(2, 8) if core * eighths > 8 * 128]
 
     def cost(panes: _Panes) -> float:
-        bands = _whole_bands(leaders, followers, panes, _middle(search.lags), _TRIAL_SERIES)
+        bands = _whole_bands(leaders.sample, followers.sample, panes, _middle(search.lags))
         return panes.number + _PANES_PER_SURVIVOR * np.count_nonzero(bands) / bands.size
 
     least = cost(best)
@@ -179,8 +181,7 @@ def _choose_share(leaders: _SeriesBlock, followers: _SeriesBlock) -> float:
     pairs = len(leaders.gappy) * len(followers.values) + len(leaders.whole) * len(followers.gappy)
     if search.ranked or pairs < 2 * _TRIAL_SERIES**2:
         return 1.0
-    samples = ((side.gappy or side.whole).values[:_TRIAL_SERIES] for side in (leaders, followers))
-    u, v = map(Standardized, samples)
+    u, v = ((side.gappy or side.whole).sample.standardized for side in (leaders, followers))
 
     def cost(share: float) -> float:
         bands = gappy_bands(u, v, share, search, _middle(search.lags))

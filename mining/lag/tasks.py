@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from streamcube.cube.tasks import batches
+from streamcube.cube.tasks import batches, grouped
 from streamcube.mining.drift import are_drifting, autocorrelation
 from streamcube.mining.episodes import begin_in
 from streamcube.mining.lag import episodes, screen
@@ -119,7 +119,13 @@ class LagTask(Generic[T]):
             episodes.runs_of(score(pairs, group), pairs, group, singly=singly)
             for pairs in self._candidates(scorer, group, tally)
         )
-        return found if settings.top is None else [_strongest(found, settings.top, settings.of)]
+        if settings.top is None:
+            return found
+        # Thin the windows as they come, so that memory is bounded.
+        best, owners = episodes.concat([]), len(scorer.values) if settings.of is None else 1
+        for more in grouped(found, len, RUNS_HELD + len(group) * owners * settings.top):
+            best = episodes.strongest(episodes.concat([best, *more]), settings.top, settings.of)
+        return [best]
 
     def _candidates(
         self, scorer: Scorer, group: range, tally: Counter[str]
@@ -175,15 +181,3 @@ def pass_rates(
     goes_on = (r[:, 1:] * r[:, :-1] > 0) & (np.sign(lag[:, 1:]) * lag[:, :-1] >= 0)
     begins = passes[:, 1:] & (settings.by_window | ~goes_on)
     return passes.sum() / max(1, passes.size), begins.sum() / max(1, begins.size)
-
-
-def _strongest(found: Iterable[np.ndarray], top: int, of: int | None) -> np.ndarray:
-    """Keep each window's `top` pairs, thinning them as they come so that memory is bounded."""
-    held: list[np.ndarray] = []
-    count, limit = 0, RUNS_HELD
-    for windows in found:
-        held.append(windows)
-        if (count := count + len(windows)) > limit:
-            held = [episodes.strongest(episodes.concat(held), top, of)]
-            count, limit = len(held[0]), 2 * len(held[0]) + RUNS_HELD
-    return episodes.strongest(episodes.concat(held), top, of)

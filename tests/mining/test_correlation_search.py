@@ -129,6 +129,14 @@ def test_normal_tails_are_those_of_the_c_library():
     assert tails[-1] == 0.5
 
 
+@pytest.mark.filterwarnings("error")
+def test_perfect_correlations_have_p_values_without_the_compiler(monkeypatch):
+    scores = significance._scores
+    monkeypatch.setattr(significance, "_scores", getattr(scores, "py_func", scores))
+    found = np.int32([0, 0]), np.int32([1, 1]), np.array([1.0, -1.0]), np.int32([20, 20])
+    assert significance.p_values(found, np.zeros(2), 1, 0.5).tolist() == [[0, 1], [0, 1]]
+
+
 OPTIONS = [
     {"threshold": 0.0, "test": "none", "sign": "both"},
     {"threshold": 0.2, "test": "effective", "sign": "both"},
