@@ -21,11 +21,11 @@ from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush, flushed
-from streamcube.cube.store.merge import Arrival, Changes, merge, portions
+from streamcube.cube.store.merge import Arrival, ChangedReadings, merge, portions
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, check_loss
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.staging import Named, Run, Staging
+from streamcube.cube.store.staging import SentMeasure, SortedRun, Staging
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
@@ -150,7 +150,7 @@ def _measure_names(change: Change, staging: Staging, tally: Tally) -> list[str]:
     return list(names.values())
 
 
-def _names_chosen_earlier(change: Change, sent: list[Named]) -> dict[Named, str]:
+def _names_chosen_earlier(change: Change, sent: list[SentMeasure]) -> dict[SentMeasure, str]:
     """Earlier formats named a measure after the bare field. The first to send it keeps that."""
     fields, names = dict(change.base.fields), {}
     chosen = {origin: name for name, origin in fields.items()}
@@ -211,7 +211,7 @@ def _merge(
     series_ids: np.ndarray,
     repeats: str | None,
 ) -> Replaced:
-    base, runs_of = change.base, defaultdict[str, list[Run]](list)
+    base, runs_of = change.base, defaultdict[str, list[SortedRun]](list)
     for number, runs in staging.runs.items():
         runs_of[names[number]] += runs
     arrival = Arrival(series_ids, Span(base.expired_before, FOREVER), repeats, now())
@@ -224,7 +224,7 @@ def _merge(
             measures.append(name)
     found = run_bundled(change, session, jobs, "Storing readings", 0.5)
 
-    changes: dict[str, list[Changes]] = defaultdict(list)
+    changes: dict[str, list[ChangedReadings]] = defaultdict(list)
     for name, (changed, _) in zip(measures, found, strict=True):
         if changed is not None:
             changes[name].append(changed)
@@ -238,7 +238,7 @@ def _merge(
     return Replaced.total(replaced for _, replaced in found)
 
 
-def _admit(change: Change, name: str, ids: Mapping[str, int], parts: list[Changes]) -> None:
+def _admit(change: Change, name: str, ids: Mapping[str, int], parts: list[ChangedReadings]) -> None:
     """The parts come in time order, so a series' first is its earliest."""
     series = np.concatenate([part.series for part in parts])
     order = np.argsort(series, kind="stable")

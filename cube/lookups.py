@@ -15,7 +15,7 @@ from streamcube.cube.series import SeriesTable
 from streamcube.cube.tags import packed_columns
 
 
-class Cell(NamedTuple):
+class LookUpEntry(NamedTuple):
     labels: str
     """The names of the key's labels, as JSON."""
     key: str
@@ -26,7 +26,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LookUp:
-    cells: tuple[Cell, ...] = ()
+    cells: tuple[LookUpEntry, ...] = ()
     """Where two apply to one series, the later wins."""
 
     def followed_by(self, later: "LookUp") -> "LookUp":

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streamcube.cube.editing.moves import Move, unmoved
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import MOST_TAGS, check_labels
-from streamcube.cube.lookups import Cell, LookUp, keys_in
+from streamcube.cube.lookups import LookUp, LookUpEntry, keys_in
 from streamcube.cube.names import folded, respelled
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, differing, label_schema, with_values
@@ -99,7 +99,7 @@ def _as_lookup(table: pa.Table, keys: list[str], names: list[str]) -> LookUp:
                     f"The table gives {_shown(table.select(keys), row)} both {name}="
                     f"{values[key]!r} and {name}={value!r}. Keep one."
                 )
-        cells += [Cell(labels, key, name, value) for key, value in values.items()]
+        cells += [LookUpEntry(labels, key, name, value) for key, value in values.items()]
     return LookUp(tuple(cells))
 
 

@@ -101,7 +101,7 @@ class Regrouping:
         return hull(spans)
 
 
-class _Stretch(NamedTuple):
+class _PaneRange(NamedTuple):
     """Whole panes, in which each old group's states go one way."""
 
     span: Span
@@ -164,7 +164,7 @@ class Regrouper:
         files = self._move.before.files.states.get((self._cuboid.table.name, measure), [])
         return [file for file in files if file.variant == self._cuboid.variant]
 
-    def _plan(self, measure: str) -> list[_Stretch]:
+    def _plan(self, measure: str) -> list[_PaneRange]:
         regrouping, move, windows = self._regrouping, self._move, self._cuboid.windows
         changed = regrouping.expired_changes(measure)
         if changed.empty or measure not in regrouping.after.measures:
@@ -180,7 +180,7 @@ class Regrouper:
         edges = {*map(windows.pane_floor, ends), *map(windows.pane_ceil, ends)}
         return [self._stretch(span, stays) for span in cut_at([region], edges)]
 
-    def _stretch(self, span: Span, stays: dict[str, Stays]) -> _Stretch:
+    def _stretch(self, span: Span, stays: dict[str, Stays]) -> _PaneRange:
         keys, redone, groups, ways = {}, list[Span](), set[int](), []
         for source, own in stays.items():
             own = own.within(span)
@@ -203,13 +203,13 @@ class Regrouper:
                     groups.add(group)
         redone = clip(union(map(self._cuboid.windows.panes_over, union(redone))), span)
         groups.discard(-1)
-        return _Stretch(span, keys, redone if groups else [], np.array(sorted(groups), np.int64))
+        return _PaneRange(span, keys, redone if groups else [], np.array(sorted(groups), np.int64))
 
     def _tasks(
         self,
         session: Session,
         measure: str,
-        stretch: _Stretch,
+        stretch: _PaneRange,
         files: list[DataFile],
         breakdown: list[DataFile],
     ) -> list[partial[DataFile | None]]:
@@ -268,7 +268,7 @@ class _Ways(NamedTuple):
 class _Rekeyer:
     cuboid: Cuboid
     measure: str
-    stretch: _Stretch
+    stretch: _PaneRange
     old_group_of: np.ndarray
     groups: Groups
     to: np.ndarray

@@ -26,7 +26,7 @@ from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
 from streamcube.cube.views.selection import Selection
 
 
-class Moved(NamedTuple):
+class MovedReadings(NamedTuple):
     """What happened in one chunk."""
 
     measure: str
@@ -38,7 +38,7 @@ class Moved(NamedTuple):
 
 def move_readings(change: Change, session: Session, move: Move) -> int:
     """Within each measure. Returns how many there were that have not expired."""
-    base, jobs = change.base, list[Job[Moved]]()
+    base, jobs = change.base, list[Job[MovedReadings]]()
     measures = [name for name in move.measures if move.is_moving(name).any()]
     for name in measures:
         check_whole_ticks(move, name)
@@ -109,19 +109,19 @@ def _move(
     to: np.ndarray,
     expired_before: int,
     workspace: Workspace,
-) -> Rewritten[Moved]:
+) -> Rewritten[MovedReadings]:
     readings = read_chunk(workspace.folder, file)
     new = to[readings.series]
     if not (moves := selected(readings, selection, new != readings.series)).any():
-        return Rewritten((), (), Moved(file.owner))
+        return Rewritten((), (), MovedReadings(file.owner))
     left = replace(readings, series=np.where(moves, new, readings.series))
     left = left.keeping(left.series != NOBODY)
     if isinstance(joined := joined_up(file.owner, left, expired_before), Meeting):
-        return Rewritten((), (), Moved(file.owner, meeting=joined))
+        return Rewritten((), (), MovedReadings(file.owner, meeting=joined))
     times = readings.time[moves]
     spans = dirty_spans(schema.ticks, schema.ticks.index(times))
     unexpired = int((times >= expired_before).sum())
-    moved = Moved(file.owner, spans, np.unique(readings.series[moves]), unexpired)
+    moved = MovedReadings(file.owner, spans, np.unique(readings.series[moves]), unexpired)
     return Rewritten([file], write_chunks(workspace, schema, file.owner, joined), moved)
 
 

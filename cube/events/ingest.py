@@ -23,7 +23,7 @@ from streamcube.cube.store.merge import Portion, portions
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.store.snapshot import Log
-from streamcube.cube.store.staging import Run, Staging
+from streamcube.cube.store.staging import SortedRun, Staging
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.tables import check_name
 from streamcube.cube.timeline.clock import newest_by, now
@@ -38,7 +38,7 @@ MOST_NAMES_SENT = 10_000
 class _Staged:
     """Each event is held as a reading whose series is its stream, and whose value its item."""
 
-    runs: list[Run]
+    runs: list[SortedRun]
     streams: pa.Array | Path
     """Many names wait in a scratch file, and do not travel with every task."""
     items: pa.Array | Path

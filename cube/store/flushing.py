@@ -14,7 +14,7 @@ from streamcube.cube.store.files import DamagedFile, DataFile, Workspace
 from streamcube.cube.store.merge import Portion, portions, rewrite
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Dirty, Snapshot
-from streamcube.cube.store.staging import Run
+from streamcube.cube.store.staging import SortedRun
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
 from streamcube.cube.store.tail import Part, measures_in, series_in, streams_of
 from streamcube.cube.timeline.grid import dirty_spans
@@ -61,7 +61,7 @@ def _portions(schema: Schema, stored: list[DataFile], readings: Readings) -> lis
     if not stored or stored[-1].span.stop <= span.start:
         return [Portion(span, (), len(readings))]
     by_time = readings[np.argsort(readings.time, kind="stable")]
-    return portions(schema, stored, [Run(by_time, span)], -FOREVER)
+    return portions(schema, stored, [SortedRun(by_time, span)], -FOREVER)
 
 
 def _flush(

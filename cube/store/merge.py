@@ -16,7 +16,7 @@ from streamcube.cube.store.chunks import nearby_edge, read_chunk, write_chunks
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
-from streamcube.cube.store.staging import Run
+from streamcube.cube.store.staging import SortedRun
 from streamcube.cube.timeline.clock import newest_by
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
@@ -36,7 +36,7 @@ class Portion:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangedReadings:
     """What the store must know about one measure's readings that were new or different."""
 
     spans: list[Span]
@@ -57,7 +57,9 @@ class Arrival:
     clock: int
 
 
-def portions(schema: Schema, old: list[DataFile], runs: list[Run], since: int) -> list[Portion]:
+def portions(
+    schema: Schema, old: list[DataFile], runs: list[SortedRun], since: int
+) -> list[Portion]:
     """Cut the time from `since` on into portions that each fit in memory."""
     old = overlapping(old, hull(run.span for run in runs) & Span(since, FOREVER))
     edges = np.array([since, *(max(edge, since) for file in old for edge in file.span), FOREVER])
@@ -86,7 +88,7 @@ def portions(schema: Schema, old: list[DataFile], runs: list[Run], since: int) -
     return found
 
 
-def _split(schema: Schema, portion: Portion, runs: list[Run], since: int) -> list[Portion]:
+def _split(schema: Schema, portion: Portion, runs: list[SortedRun], since: int) -> list[Portion]:
     stride = max(1, chunks.CHUNK_ROWS // 1024)
     span = portion.span & Span(since, FOREVER)
     sample = np.sort(np.concatenate([run.read(span).time[::stride].copy() for run in runs]))
@@ -104,10 +106,10 @@ def merge(
     schema: Schema,
     measure: str,
     portion: Portion,
-    runs: list[Run],
+    runs: list[SortedRun],
     arrival: Arrival,
     workspace: Workspace,
-) -> Rewritten[tuple[Changes | None, Replaced]]:
+) -> Rewritten[tuple[ChangedReadings | None, Replaced]]:
     parts = [run.read(portion.span & arrival.accepted) for run in runs]
     sent, replaced = without_repeats(_in_storage_order(parts, arrival.ids), arrival.repeats)
     old, files, (changed, overwritten) = rewrite(schema, measure, portion, sent, workspace)
@@ -156,11 +158,11 @@ def _apart_from_settled(merged: Readings, changed: Readings) -> list[Readings]:
     return [merged]
 
 
-def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) -> Changes:
+def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) -> ChangedReadings:
     """`times` holds each time of the `changed` readings at least once."""
     grid = schema.ticks
     ticks, firsts = grid.index(times), run_starts(changed.series)
-    return Changes(
+    return ChangedReadings(
         spans=dirty_spans(grid, ticks),
         series=changed.series[firsts],
         first_times=changed.time[firsts],

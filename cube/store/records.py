@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.kinds import Authority, Declaration
-from streamcube.cube.lookups import Cell, LookUp
+from streamcube.cube.lookups import LookUp, LookUpEntry
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.change import Change
@@ -127,7 +127,7 @@ def fields_of(rows: list[Row]) -> dict[str, tuple[str, str] | None]:
 
 
 def lookup_of(rows: list[Row]) -> LookUp:
-    return LookUp(tuple(map(Cell._make, rows)))
+    return LookUp(tuple(map(LookUpEntry._make, rows)))
 
 
 def files_of(rows: list[Row]) -> Files:

@@ -25,7 +25,7 @@ from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
     """Readings sorted by time, in memory or in an Arrow file. Series are rows of staged labels."""
 
     source: Readings | Path
@@ -42,12 +42,12 @@ class Run:
         readings = self.open()
         return readings[slice(*np.searchsorted(readings.time, span))]
 
-    def narrowed(self, span: Span) -> "Run":
+    def narrowed(self, span: Span) -> "SortedRun":
         """What a task for `span` has to be sent."""
         return self if isinstance(self.source, Path) else replace(self, source=self.read(span))
 
 
-class Named(NamedTuple):
+class SentMeasure(NamedTuple):
     """A measure as it was sent."""
 
     measure: str
@@ -60,9 +60,9 @@ class Staging:
         self.from_sender = np.empty(0, bool)
         self.latest = np.empty(0, np.int64)
         """For each row of `labels`, the time of its last reading; known once they are taken."""
-        self.measures: dict[Named, int] = {}
-        self.declared: list[tuple[Named, Declaration]] = []
-        self.runs: dict[int, list[Run]] = defaultdict(list)
+        self.measures: dict[SentMeasure, int] = {}
+        self.declared: list[tuple[SentMeasure, Declaration]] = []
+        self.runs: dict[int, list[SortedRun]] = defaultdict(list)
         """For each of `measures`, in the order sent."""
         self.readings = 0
         self._schema, self._workspace = schema, workspace
@@ -74,7 +74,7 @@ class Staging:
     def add(self, batch: Batch) -> None:
         if not len(batch.time):
             return
-        named = Named(batch.measure, batch.origin)
+        named = SentMeasure(batch.measure, batch.origin)
         if named not in self.measures:
             self.measures[named] = len(self.measures)
             if len(self.measures) > 2 * limits.MOST_MEASURES:  # two may come to share a name
@@ -85,7 +85,11 @@ class Staging:
         self._hold(self.measures[named], Readings(rows, batch.time, batch.value, batch.nanos))
 
     def add_mixed(
-        self, names: Sequence[Named], measure: np.ndarray, labels: pa.Table, readings: Readings
+        self,
+        names: Sequence[SentMeasure],
+        measure: np.ndarray,
+        labels: pa.Table,
+        readings: Readings,
     ) -> None:
         """A sender's readings of any measures. Each has its place in `names` and in `labels`."""
         numbers = [self.measures.setdefault(named, len(self.measures)) for named in names]
@@ -182,7 +186,7 @@ class Staging:
         start = 0
         for measure, readings in runs.items():
             rows = start, (start := start + len(readings))
-            self.runs[measure].append(Run(path or readings, readings.span, rows))
+            self.runs[measure].append(SortedRun(path or readings, readings.span, rows))
 
     def _spill(self, readings: Readings) -> Path:
         table = readings.to_arrow()

@@ -86,14 +86,16 @@ class Flags:
 
 def judge(batch: RegionBatch) -> Flags:
     """Flag the cells that stand out. Only regions that come near the bar are scored in full."""
-    judged, found = _Scorer(batch), Flags.none()
+    judged, found = _RegionScorer(batch), Flags.none()
     if len(rows := judged.suspects()):
-        found = (judged if len(rows) == len(batch.residual) else _Scorer(batch.only(rows))).flags()
+        found = (
+            judged if len(rows) == len(batch.residual) else _RegionScorer(batch.only(rows))
+        ).flags()
         found = replace(found, row=rows[found.row])
     return found if batch.shift is not None else found + judged.leaps(found)
 
 
-class _Scorer:
+class _RegionScorer:
     def __init__(self, batch: RegionBatch) -> None:
         self._batch, parents = batch, batch.parents
         self._inherited = parents.shift[batch.parent]

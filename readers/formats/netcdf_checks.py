@@ -26,7 +26,7 @@ def refuse_truncated(file: File) -> None:
     size = file.stored.stat().st_size
     with file.stored.open("rb") as opened:
         try:
-            is_whole = _Header(opened, size).needed_bytes() <= size
+            is_whole = _ClassicHeader(opened, size).needed_bytes() <= size
         except (EOFError, LookupError):
             is_whole = False
     if not is_whole:
@@ -36,7 +36,7 @@ def refuse_truncated(file: File) -> None:
         )
 
 
-class _Header:
+class _ClassicHeader:
     """Of the classic format, in its versions 1, 2 and 5."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:

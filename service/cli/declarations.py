@@ -29,7 +29,7 @@ class Argument(NamedTuple):
     help: str
 
 
-class Declaration(NamedTuple):
+class StepSource(NamedTuple):
     name: str
     arguments: list[Argument]
     description: str
@@ -43,8 +43,8 @@ class Declaration(NamedTuple):
 class Declarations:
     def __init__(self, files: Iterable[Path]) -> None:
         self.aggregates: list[str] = []
-        self.transforms: list[Declaration] = []
-        self.miners: list[Declaration] = []
+        self.transforms: list[StepSource] = []
+        self.miners: list[StepSource] = []
         for file in files:
             body = ast.parse(file.read_bytes()).body
             aliases = {ast.unparse(n.targets[0]): n.value for n in body if type(n) is ast.Assign}
@@ -62,7 +62,7 @@ class Declarations:
                 self.miners.append(_miner(given[0] if given else node.name, node, aliases))
 
 
-def _transform(name: str, node: ast.ClassDef, aliases: Aliases) -> Declaration:
+def _transform(name: str, node: ast.ClassDef, aliases: Aliases) -> StepSource:
     fields = [
         (ast.unparse(each.target), each.annotation, each.value)
         for each in node.body
@@ -71,7 +71,7 @@ def _transform(name: str, node: ast.ClassDef, aliases: Aliases) -> Declaration:
     return _documented(name, node, fields, aliases)
 
 
-def _miner(command: str, node: ast.FunctionDef, aliases: Aliases) -> Declaration:
+def _miner(command: str, node: ast.FunctionDef, aliases: Aliases) -> StepSource:
     given = node.args
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults + given.kw_defaults
     fields = [
@@ -89,7 +89,7 @@ def _documented(
     node: ast.FunctionDef | ast.ClassDef,
     fields: Iterable[tuple[str, ast.expr | None, ast.expr | None]],
     aliases: Aliases,
-) -> Declaration:
+) -> StepSource:
     """Join each field's name, annotation and default with its help, in Google's style."""
     text, _, examples = (ast.get_docstring(node) or "").partition("\nExamples:\n")
     description, _, listed = text.partition("\nArgs:\n")
@@ -104,7 +104,7 @@ def _documented(
         for field, annotation, default in fields
     ]
     lines = [line.strip() for line in examples.splitlines()]
-    return Declaration(name, arguments, description.strip(), lines)
+    return StepSource(name, arguments, description.strip(), lines)
 
 
 def _read_type(annotation: ast.expr | None, aliases: Aliases) -> tuple[set[str], list[str]]:

@@ -97,7 +97,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Result(Output):
+class QueryOutput(Output):
     explain: bool
     materialize: str | None
     schedule: str | None
@@ -181,4 +181,4 @@ _RESULT = (
 )
 
 output_options = bundled("output", Output, *_OUTPUT)
-result_options = bundled("result", Result, *_RESULT, *_OUTPUT)
+result_options = bundled("result", QueryOutput, *_RESULT, *_OUTPUT)

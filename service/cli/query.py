@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from streamcube.service.cli.declarations import Declaration, Declarations
+from streamcube.service.cli.declarations import Declarations, StepSource
 from streamcube.service.cli.flags import Decorator, stacked
-from streamcube.service.cli.output import Result, result_options
+from streamcube.service.cli.output import QueryOutput, result_options
 from streamcube.service.cli.program import cube_command, open_cube
 from streamcube.service.cli.progress import progress
 from streamcube.service.cli.step_flags import CommandFlags, OptionalFlags
@@ -46,7 +46,7 @@ def add_query_commands(group: click.Group, files: Iterable[Path]) -> None:
     @click.option("--empty", is_flag=True, help="Also give the cells that have no reading.")
     @result_options
     def query(
-        path: str, coefficients: int | None, empty: bool, result: Result, **given: Any
+        path: str, coefficients: int | None, empty: bool, result: QueryOutput, **given: Any
     ) -> None:
         """Slice and roll up some measures, or all.
 
@@ -66,12 +66,12 @@ def add_query_commands(group: click.Group, files: Iterable[Path]) -> None:
         else:
             result.deliver(source(path, given).coefficients(coefficients))
 
-    def add_miner(miner: Declaration, source_options: Decorator) -> None:
+    def add_miner(miner: StepSource, source_options: Decorator) -> None:
         followers = [OptionalFlags(each) for each in declared.miners if miner.gives in each.on]
 
         @cube_command(miner.command, group=group)
         @stacked(source_options, *(each.options for each in followers), result_options)
-        def mine(path: str, result: Result, **given: Any) -> None:
+        def mine(path: str, result: QueryOutput, **given: Any) -> None:
             if len(chosen := [each for each in followers if each.is_on(given)]) > 1:
                 raise click.UsageError(f"Give {chosen[0].flag} or {chosen[1].flag}, not both.")
             if "--slide" in own.flags.values() and given["step"] and not given["window"]:
@@ -92,7 +92,7 @@ def add_query_commands(group: click.Group, files: Iterable[Path]) -> None:
 @cube_command()
 @click.argument("text")
 @result_options
-def sql(path: str, text: str, result: Result) -> None:
+def sql(path: str, text: str, result: QueryOutput) -> None:
     """Run a query in DuckDB's SQL.
 
     The tables are readings, series, coefficients, alerts, each event log, and those that were

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from streamcube.service.cli.declarations import Argument, Declaration
+from streamcube.service.cli.declarations import Argument, StepSource
 from streamcube.service.cli.flags import Decorator, cells_option, list_option, stacked, time_option
 
 
 class StepFlags:
     """The flags of one step. click passes their values under `keys`, which no other flag has."""
 
-    def __init__(self, step: Declaration, flags: Mapping[str, str]) -> None:
+    def __init__(self, step: StepSource, flags: Mapping[str, str]) -> None:
         self.step = step
         self.flags = flags
         self.keys = {name: f"{step.name}__{name}" for name in flags}
@@ -56,7 +56,7 @@ class StepFlags:
 class CommandFlags(StepFlags):
     """Gives a miner's command its help, and ahead of its other flags one for each argument."""
 
-    def __init__(self, step: Declaration, command: click.Command) -> None:
+    def __init__(self, step: StepSource, command: click.Command) -> None:
         taken = {flag for other in command.params for flag in other.opts}
         flags = {each.name: _flag(each.name) for each in step.arguments}
         for name, flag in flags.items():
@@ -78,7 +78,7 @@ class OptionalFlags(StepFlags):
     which turn the step on too.
     """
 
-    def __init__(self, step: Declaration) -> None:
+    def __init__(self, step: StepSource) -> None:
         self.flag, self._key = _flag(step.name), f"{step.name}__"
         flags = {each.name: _flag(step.name, each.name) for each in step.arguments}
         if step.arguments and step.arguments[0].default is None:

@@ -27,7 +27,7 @@ class Latest(NamedTuple):
     """All of the measure's time, also before these readings."""
 
 
-class _Piece(NamedTuple):
+class _TimeRange(NamedTuple):
     start: int
     stop: int
     readings: int
@@ -48,7 +48,7 @@ def latest_readings(cube: Cube, summary: CubeSummary, measure: str, series: int)
     long_gap = min(_LONG_GAP_TICKS * ticks.step.nominal, 366 * DAY)
     for _ in range(_MOST_ROUNDS):
         least = max(long_gap, (pieces[-1].stop - pieces[0].start) // 4)
-        finer: list[_Piece] = []
+        finer: list[_TimeRange] = []
         for piece in pieces:
             may_hide_gap = piece.stop - piece.start > least
             finer += _parts(cube, ticks, measure, piece) if may_hide_gap else [piece]
@@ -65,22 +65,22 @@ def latest_readings(cube: Cube, summary: CubeSummary, measure: str, series: int)
     return Latest(span, (span.stop - span.start) / each, extent)
 
 
-def _newest_chunks(summary: CubeSummary, spans: list[Span], counts: list[int]) -> list[_Piece]:
+def _newest_chunks(summary: CubeSummary, spans: list[Span], counts: list[int]) -> list[_TimeRange]:
     """Readings far ahead of the clock count only where there are no others."""
     kept = hull(spans) & Span(summary.expired_before, FOREVER)
     plausible = kept & Span(-FOREVER, summary.newest + 1)
-    pieces: list[_Piece] = []
+    pieces: list[_TimeRange] = []
     total = 0
     for span, count in zip(reversed(spans), reversed(counts), strict=True):
         span &= kept if plausible.empty else plausible
         if not span.empty and (not pieces or total + count <= MOST_READINGS):
-            pieces.append(_Piece(*span, count))
+            pieces.append(_TimeRange(*span, count))
         total += 0 if span.empty else count
     return pieces[::-1]
 
 
 @lru_cache(maxsize=64)
-def _parts(cube: Cube, ticks: Grid, measure: str, piece: _Piece) -> list[_Piece]:
+def _parts(cube: Cube, ticks: Grid, measure: str, piece: _TimeRange) -> list[_TimeRange]:
     """Where in a chunk's span its readings lie. Remembered, since a live map asks again."""
     window = window_for(ticks.step, piece.stop - piece.start, _PARTS)
     view = cube[measure].sel(time=time_slice(Span(piece.start, piece.stop)))
@@ -88,12 +88,12 @@ def _parts(cube: Cube, ticks: Grid, measure: str, piece: _Piece) -> list[_Piece]
     grid, starts = Grid(window, ticks.zone), micros(counts["time"])
     stops = grid.start(grid.index(starts) + 1)
     return [
-        _Piece(max(int(start), piece.start), min(int(stop), piece.stop), int(count), True)
+        _TimeRange(max(int(start), piece.start), min(int(stop), piece.stop), int(count), True)
         for start, stop, count in zip(starts, stops, counts["value"], strict=True)
     ]
 
 
-def _beside_gap(pieces: list[_Piece], least: int) -> list[_Piece]:
+def _beside_gap(pieces: list[_TimeRange], least: int) -> list[_TimeRange]:
     """What follows the last gap of this length, unless that is just a few strays."""
     cuts = [
         place + 1

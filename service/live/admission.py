@@ -17,7 +17,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import label_table
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.store.staging import Named, Staging
+from streamcube.cube.store.staging import SentMeasure, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.readers.times.local_times import TimeFault
 from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
@@ -52,7 +52,7 @@ class Admission:
         self._sources = np.empty((0, 3), np.int32)
         """Each one's refusal, measure and row of labels."""
         self._active = np.empty(0, bool)
-        self._measures: dict[Named, int] = {}
+        self._measures: dict[SentMeasure, int] = {}
         self._rows: dict[tuple[tuple[str, str], ...], int] = {}
         self._labels = label_table(schema, [])
 
@@ -96,7 +96,7 @@ class Admission:
             old = snapshot.declared.get((name, new.authority))
             is_wanted = old is not None or name in snapshot.measures or (room := room - 1) >= 0
             if is_wanted and _is_name(name) and (old is None or new.over(old) != old):
-                staging.declared.append((Named(name), new))
+                staging.declared.append((SentMeasure(name), new))
 
     def count_idle(self) -> tuple[int, int]:
         """How many sources have sent nothing since the last call, and how many are active."""
@@ -135,12 +135,12 @@ class Admission:
         measure = self._measures.setdefault(named, len(self._measures))
         return _NONE, measure, self._rows.setdefault(tuple(sorted(labels.items())), len(self._rows))
 
-    def _named(self, sent: Labelled) -> tuple[Named, dict[str, str]]:
+    def _named(self, sent: Labelled) -> tuple[SentMeasure, dict[str, str]]:
         if sent.measurement is None:
-            return Named(sent.name), sent.labels
+            return SentMeasure(sent.name), sent.labels
         origin = sent.measurement, sent.name
         own = {MEASUREMENT: sent.measurement} if MEASUREMENT in self.schema.labels else {}
-        return Named(field_measure(self.schema, *origin), origin), own | sent.labels
+        return SentMeasure(field_measure(self.schema, *origin), origin), own | sent.labels
 
 
 def _is_name(text: str) -> bool:

@@ -34,7 +34,7 @@ _log = logging.getLogger("streamcube")
 
 
 @dataclass
-class _File:
+class _WatchedFile:
     state: list[int]
     """Its size and the time of its last change."""
     changed_at: float
@@ -60,7 +60,7 @@ class WatchedFolder:
         Options.checked(options)
         self._cube, self._options, self._count = cube, dict(options), count
         self._ledger = Ledger(engine_of(cube).store, "files")
-        self._files: dict[Path, _File] = {}
+        self._files: dict[Path, _WatchedFile] = {}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="streamcube-folder", daemon=True)
 
@@ -100,15 +100,17 @@ class WatchedFolder:
         if self._stop.is_set():
             raise Cancelled
 
-    def _seen(self, path: Path, state: list[int], now: float) -> _File:
+    def _seen(self, path: Path, state: list[int], now: float) -> _WatchedFile:
         file = self._files.get(path)
         if file is None:
-            return _File(state, now, None if self._ledger.get(path.as_uri()) == state else now)
+            return _WatchedFile(
+                state, now, None if self._ledger.get(path.as_uri()) == state else now
+            )
         if file.state == state:
             return file
-        return _File(state, now, now if file.pending_since is None else file.pending_since)
+        return _WatchedFile(state, now, now if file.pending_since is None else file.pending_since)
 
-    def _try(self, path: Path, file: _File, now: float) -> None:
+    def _try(self, path: Path, file: _WatchedFile, now: float) -> None:
         try:
             self._take_if_ready(path, file, now)
         except Exception as error:  # no file may end the watch
@@ -121,7 +123,7 @@ class WatchedFolder:
             if file.failures >= _MOST_ATTEMPTS:
                 file.pending_since = None
 
-    def _take_if_ready(self, path: Path, file: _File, now: float) -> None:
+    def _take_if_ready(self, path: Path, file: _WatchedFile, now: float) -> None:
         quiet_for, format = now - file.changed_at, format_by_suffix(path.name)
         has_lines = format is not None and format.by_lines
         if quiet_for >= QUIET_SECONDS:

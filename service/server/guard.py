@@ -65,7 +65,7 @@ class Guard:
         except HTTPException as error:
             return await refusal_for(scope, error)(scope, receive, send_guarded)
         scope.setdefault("state", {})["most_bytes"] = most
-        body = _Body(receive, most, self._room_for(scope["path"]))
+        body = _LimitedBody(receive, most, self._room_for(scope["path"]))
         try:
             with watching(self._watcher):
                 await self._app(scope, body.receive, send_guarded)
@@ -143,7 +143,7 @@ class _Room:
         self.free -= size
 
 
-class _Body:
+class _LimitedBody:
     """Counts a body as it arrives, since one that is sent in chunks has no length ahead."""
 
     def __init__(self, receive: Receive, most: int, room: _Room) -> None:
