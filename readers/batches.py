@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -109,10 +110,9 @@ class BatchBuilder:
             series, time, value = series[kept], time[kept], value[kept]
             ends = kept.searchsorted(ends)
             nanos = None if nanos is None else nanos[kept]
-        begin = 0
-        for measure, end in zip(measures, ends.tolist(), strict=True):
-            part, begin = slice(begin, end), end
-            if part.start < end:
+        for measure, (begin, end) in zip(measures, pairwise([0, *ends.tolist()]), strict=True):
+            if begin < end:
+                part = slice(begin, end)
                 fine = None if nanos is None else nanos[part]
                 yield Batch(measure, labelled.table, series[part], time[part], value[part], fine)
 

@@ -23,8 +23,9 @@ def sources_of(
     data: Any, options: Options, label_names: Collection[str], tally: Tally
 ) -> Iterator[tuple[Source, float]]:
     """Each table in `data`, with its share of the whole. Files are opened one at a time."""
-    if _is_paths(data):
-        yield from _of_paths(data, options, label_names, tally)
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        yield from _of_paths(paths, options, label_names, tally)
         return
     if options.header:
         raise StreamCubeError("header= is for text files. Rename the data's columns instead.")
@@ -37,11 +38,9 @@ def sources_of(
 
 
 def _of_paths(
-    data: Any, options: Options, label_names: Collection[str], tally: Tally
+    paths: list[Any], options: Options, label_names: Collection[str], tally: Tally
 ) -> Iterator[tuple[Source, float]]:
-    files = expand(
-        [data] if isinstance(data, str | os.PathLike) else list(data), label_names, tally
-    )
+    files = expand(paths, label_names, tally)
     if isinstance(options.labels, str | os.PathLike) and len(files) > 1:
         table = Path(options.labels).expanduser().resolve()
         files = [file for file in files if file.path.resolve() != table]
@@ -60,12 +59,6 @@ def _columns_of(labels: Any) -> list[str]:
         return []
     table, _ = next(sources_of(labels, Options(is_lookup=True), (), Tally()))
     return [name for name in table.names if name]
-
-
-def _is_paths(data: Any) -> bool:
-    if isinstance(data, list | tuple):
-        return all(isinstance(each, str | os.PathLike) for each in data)
-    return isinstance(data, str | os.PathLike)
 
 
 def _library(data: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,11 @@ class Labels:
         self._tags = tags
         self._unseen = dict.fromkeys(tags)
         self._columns_seen: dict[str, None] = {}
-        self._given = given
+        # A function is asked once for each file, however many tables that holds.
+        self._given = lru_cache(maxsize=1)(given) if callable(given) else given
         self._schema = schema
         self._tally = tally
         self._table: Columns = {}
-        self._last_called: tuple[Path, Any] | None = None
         if given is not None and not isinstance(given, Mapping) and not callable(given):
             if not is_table(given):
                 raise StreamCubeError(
@@ -134,9 +134,7 @@ class Labels:
                 raise StreamCubeError(
                     "labels= can be a function only for files. Pass a dict or a table."
                 )
-            if self._last_called is None or self._last_called[0] != source.path:
-                self._last_called = source.path, given(source.path)
-            given = self._last_called[1]
+            given = given(source.path)
             if not isinstance(given, Mapping):
                 raise StreamCubeError(
                     f"The labels function gave {given!r} for {source.path}. It must return a dict."

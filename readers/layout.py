@@ -1,7 +1,7 @@
 """Decides which columns of a source hold readings, and of which measures."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -63,8 +63,9 @@ def header_labels(source: Source, options: Options, labels: Collection[str]) -> 
 
 def holds_words(source: Source, column: int) -> bool:
     """Whether its first cells have text, and no number however written."""
-    values, words = parse_numbers(as_text(source.sample(column)), Sentinels())
-    texts = as_text(source.sample(column)).filter(words).to_pylist()
+    cells = as_text(source.sample(column))
+    values, words = parse_numbers(cells, Sentinels())
+    texts = cells.filter(words).to_pylist()
     spelled = source.is_text and any(number_format(text.strip()) for text in texts)
     return bool(words.any() and np.isnan(values).all() and not spelled)
 
@@ -93,7 +94,7 @@ class LayoutFinder:
     def find(self) -> Layout:
         for column in sorted(self._source.index.difference(self._taken)):
             if self._names[column] not in ("", "measure", "series", *self._options.measures):
-                self._tally.note(f"Passed over the index {self._names[column]!r}.")
+                self._tally.note(f"Skipped the index {self._names[column]!r}.")
         return self._wide() or self._long() or self._column_per_measure()
 
     def _wide(self) -> Layout | None:
@@ -109,7 +110,7 @@ class LayoutFinder:
         if self._options.measures and naming is None:
             free = self._chosen(free, rows.get("measure") or [measure] * len(self._names))
         elif free[:1] == [0] and self._starts_with_row_numbers():
-            self._tally.note(f"Passed over column {self._names[0]!r}, which numbers the rows.")
+            self._tally.note(f"Skipped column {self._names[0]!r}, which numbers the rows.")
             del free[0]
         self._refuse_repeats(free)
         columns = np.array(free, dtype=np.intp)
@@ -118,9 +119,9 @@ class LayoutFinder:
             return Layout(columns, {}, header, measure_column=naming)
         if "measure" not in header:
             return Layout(columns, {measure: range(len(columns))}, header)
-        positions: dict[str, list[int]] = {}
+        positions = defaultdict(list)
         for position, name in enumerate(header.pop("measure").to_pylist()):
-            positions.setdefault(name or "", []).append(position)
+            positions[name or ""].append(position)
         return Layout(columns, dict(positions), header)
 
     def _chosen(self, columns: list[int], measures: list[str]) -> list[int]:
@@ -146,7 +147,7 @@ class LayoutFinder:
         for column in self._free:
             if column not in found and names[column] not in ("", "series"):
                 self._tally.note(
-                    f"Passed over column {names[column]!r}: the readings are in {names[values]!r}."
+                    f"Skipped column {names[column]!r}: the readings are in {names[values]!r}."
                 )
         ours = ("window", "accuracy") if names[naming] == "measure" else ()
         axes = tuple(self._source.find(name) for name in ours if name in names)
@@ -209,7 +210,7 @@ class LayoutFinder:
         else:
             unnamed = {c for c in self._free if _UNNAMED.fullmatch(self._names[c].strip())}
             for column in sorted(unnamed):
-                self._tally.note(f"Passed over column {column + 1}, which has no name.")
+                self._tally.note(f"Skipped column {column + 1}, which has no name.")
             columns = [column for column in self._free if column not in unnamed]
             self._refuse_repeats(columns)
         if self._measure is not None:

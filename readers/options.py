@@ -4,13 +4,13 @@ import codecs
 import datetime as dt
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from streamcube.cube.arguments import one_of
+from streamcube.cube.arguments import listed, one_of
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.store.repeats import REPEATS
 from streamcube.cube.timeline.zones import parse_zone
@@ -54,7 +54,7 @@ class Options:
             if name not in known:
                 raise unknown("ingest option", name, known)
         values = {name: value for name, value in given.items() if value is not None}
-        if not _listed(values.get("tags", ())):
+        if not listed(values.get("tags", ())):
             values.pop("tags", None)
         for name in ("time", "measures", "columns", "header", "tags"):
             if name in values:
@@ -84,11 +84,6 @@ class Options:
             )
 
 
-def _listed(value: Any) -> list[Any]:
-    single = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
-    return [value] if single else list(value)
-
-
 def _names(option: str, value: Any) -> tuple[str, ...]:
     if option == "header" and isinstance(value, str | numbers.Number | np.bool_ | set):
         raise StreamCubeError(
@@ -96,7 +91,7 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
             "Leave it out if the file has a header."
         )
     names = []
-    for each in _listed(value):
+    for each in listed(value):
         if isinstance(each, bool) or not isinstance(each, str | numbers.Real):
             raise StreamCubeError(f"{option}= takes a name or a list of names, not {each!r}.")
         names.append(text_of(each) or "")
@@ -110,7 +105,7 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
 
 def _sentinels(value: Any) -> Sentinels:
     values, texts = [], []
-    for each in _listed(value):
+    for each in listed(value):
         if isinstance(each, str):
             texts.append(each.strip())
             if is_number(each.strip()):

@@ -33,7 +33,7 @@ def read_readings(
     schema: Schema,
     tally: Tally,
     options: Mapping[str, Any],
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[Batch]:
     """The readings in `data`, a piece at a time. What is left out goes into `tally`.
 
@@ -41,9 +41,8 @@ def read_readings(
     """
     checked = Options.checked(options)
     columns = tuple(respelled(checked.columns, [*schema.labels, *checked.tags, "measure"]))
-    return _ReadingsReader(schema, replace(checked, columns=columns), tally).batches(
-        data, on_progress
-    )
+    reader = _ReadingsReader(schema, replace(checked, columns=columns), tally)
+    return reader.batches(data, on_progress)
 
 
 class _ReadingsReader:
@@ -57,8 +56,7 @@ class _ReadingsReader:
         self._measures_in_rows: set[str] = set()
         self._tick_clocks: dict[object, TickClock] = {}
 
-    def batches(self, data: Any, on_progress: Callable[[float], None] | None) -> Iterator[Batch]:
-        report = on_progress or (lambda share: None)
+    def batches(self, data: Any, report: Callable[[float], None]) -> Iterator[Batch]:
         done = 0.0
         for source, weight in sources_of(data, self._options, self._labels.names, self._tally):
             for batches, share in self._read(source, is_alone=weight == 1):

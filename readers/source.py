@@ -11,7 +11,14 @@ import pyarrow as pa
 
 from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.readers.cells import Sentinels, as_text, parse_numbers, plain, typed_numbers
+from streamcube.readers.cells import (
+    GAP_SPELLINGS,
+    Sentinels,
+    as_text,
+    parse_numbers,
+    plain,
+    typed_numbers,
+)
 
 PIECE_CELLS = 1_000_000
 SAMPLE_ROWS = 50
@@ -163,6 +170,11 @@ class Source:
     def sample_numbers(self, column: int) -> np.ndarray:
         """The first few cells of a column, NaN where they are no plain number."""
         return parse_numbers(as_text(self.sample(column)), Sentinels())[0]
+
+    def sample_texts(self, column: int) -> list[str]:
+        """The first few cells of a column, trimmed, without the gaps."""
+        texts = (text.strip() for text in as_text(self.sample(column)).drop_null().to_pylist())
+        return [text for text in texts if text.lower() not in GAP_SPELLINGS]
 
     def find(self, name: str) -> int:
         """The position of the one column with this name."""

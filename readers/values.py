@@ -99,11 +99,11 @@ class Values:
         for name, words in self._words.items():
             numbers = self._numbers[name]
             if name in self._prose and numbers <= words.count:
-                tally.note(f"Passed over column {name!r}, which holds mostly text.")
+                tally.note(f"Skipped column {name!r}, which holds mostly text.")
             elif not numbers and not words.must_be_numeric:
                 if not self._numbers.total():
                     raise StreamCubeError(f"No column holds numbers. {words.error()}")
-                tally.note(f"Passed over column {name!r}, which holds no numbers.")
+                tally.note(f"Skipped column {name!r}, which holds no numbers.")
             elif words.is_strict or name in self._prose:
                 raise words.error()
             elif words.count > numbers:

@@ -9,7 +9,7 @@ from streamcube.readers.files.decoding import TextFile
 from streamcube.readers.options import Options
 from streamcube.readers.text.cell_types import CellType, is_comment, is_remark
 from streamcube.readers.text.data_rows import Row
-from streamcube.readers.text.headers import Header, find_header
+from streamcube.readers.text.headers import Header, HeaderFinder
 from streamcube.readers.text.separators import choose_splitter
 from streamcube.readers.text.split_numbers import doubt_about
 from streamcube.readers.text.splitting import Splitter
@@ -49,16 +49,15 @@ def sniff(file: TextFile, options: Options) -> Dialect:
     rows = _rows(splitter, lines, skip + 1)
     if not rows:
         raise StreamCubeError(f"{file.name} is empty{', after skip=' if options.skip else ''}.")
-    head = find_header(file.name, rows, options, spaced=splitter.cutter is not None)
+    spaced = splitter.cutter is not None
+    head = HeaderFinder(file.name, rows, options, spaced).find()
     data = [row for row in rows[len(head.above) :] if not _is_aside(row, head)]
     _name_row_numbers(head, data)
     doubt = doubt_about(file.name, head, data, options) if splitter.separator == "," else None
-    width, other_widths = _widths(head, data, options, spaced=splitter.cutter is not None)
+    width, other_widths = _widths(head, data, options, spaced)
     head.rows = [row[:width] + [""] * (width - len(row)) for row in head.rows]
     counts = Counter(len(row.cells) for row in data)
-    other_widths |= {
-        n for n, count in counts.items() if n > width and 4 * count >= max(8, len(data))
-    }
+    other_widths |= {n for n in counts if n > width and 4 * counts[n] >= max(8, len(data))}
     sample = [
         (row.cells + [""] * (width - len(row.cells)))[:width]
         for row in data

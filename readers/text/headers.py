@@ -49,13 +49,9 @@ class _Rank(NamedTuple):
     fewness_of_units: int
 
 
-def find_header(name: str, rows: list[Row], options: Options, spaced: bool) -> Header:
-    """`rows` are the first that are not blank. `spaced` says that spaces set their cells apart."""
-    return _HeaderSearch(name, rows, options, spaced).head()
-
-
-class _HeaderSearch:
+class HeaderFinder:
     def __init__(self, name: str, rows: list[Row], options: Options, spaced: bool) -> None:
+        """`rows` are the first that are not blank. `spaced` says that spaces part their cells."""
         self._name = name
         self._rows = rows
         self._options = options
@@ -64,7 +60,7 @@ class _HeaderSearch:
         self._start = self._first_sure_row()
         self._asked = {folded(name) for name in (*options.time, *options.measures)}
 
-    def head(self) -> Header:
+    def find(self) -> Header:
         if self._options.header:
             return self._under_given_names()
         if self._options.is_lookup:
@@ -164,9 +160,10 @@ class _HeaderSearch:
 
     def _likeliest(self) -> list[int]:
         body, rows, options = self._body, self._rows, self._options
+        several = self._from_pandas()
         if options.skip is not None:
-            return self._from_pandas() if self._from_pandas()[:1] == [0] else [0]
-        if several := self._from_pandas():
+            return several if several[:1] == [0] else [0]
+        if several:
             return several
         candidates = self._candidates(self._start)
         if body.time is None and self._start is None:

@@ -23,7 +23,7 @@ _GROUPED = re.compile(
     r"(?:(?!(?P=grouper))(?P<mark>[.,])\d+)?"
 )
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
-_OTHER = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}
 _LONGEST = 64
 
 
@@ -77,12 +77,13 @@ _UNSCALED = re.compile(
 )
 
 
-def unit_named(name: str) -> Unit | None:
-    return _UNITS.get(name) or (Unit(name, 1) if _UNSCALED.fullmatch(name) else None)
+def unit_named(name: str) -> Unit:
+    """One that takes no prefix, or is unknown, is its own base."""
+    return _UNITS.get(name) or Unit(name, 1)
 
 
 def is_unit(name: str) -> bool:
-    return unit_named(name) is not None
+    return name in _UNITS or _UNSCALED.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,6 @@ class NumberFormat:
     grouper: str = ""
     either: str = ""
     """A mark that may be decimal or set off thousands, as in 1.234."""
-
-
-def other_mark(mark: str) -> str:
-    return _OTHER[mark]
 
 
 def number_format(text: str, any_unit: bool = False) -> NumberFormat | None:
@@ -123,7 +120,7 @@ def number_format(text: str, any_unit: bool = False) -> NumberFormat | None:
     if (grouped := _GROUPED.fullmatch(digits)) and not _ADDRESS.fullmatch(digits):
         grouper = grouped["grouper"]
         if grouper == "," or not re.match(r"\d+,\d\d,", digits):
-            return NumberFormat(*around, grouped["mark"] or _OTHER.get(grouper, ""), grouper)
+            return NumberFormat(*around, grouped["mark"] or OTHER_MARK.get(grouper, ""), grouper)
     return None
 
 

@@ -21,12 +21,11 @@ from streamcube.readers.source import Source
 from streamcube.readers.text.number_formats import (
     COUNT,
     DATA_SIZES,
+    OTHER_MARK,
     NumberFormat,
-    Unit,
     is_unit,
     number_format,
     numbers_in,
-    other_mark,
     shapes_of,
     trimmed,
     unit_named,
@@ -126,14 +125,11 @@ class NumberReader:
     @functools.cached_property
     def _survey(self) -> _Survey:
         survey = _Survey(self._everything(), self._options)
-        if self.mark and not self._options.decimal:
+        if (mark := self.mark) and not self._options.decimal:
             # Cells may have been read on the word of the first rows. That must hold for them all.
             for column, own in list(survey.columns.items()):
-                if (
-                    self.mark in own.either
-                    and self._verdict(survey, column, self.mark) != self.mark
-                ):
-                    raise self._ambiguous(column, f"1{self.mark}234")
+                if mark in own.either and self._verdict(survey, column, mark) != mark:
+                    raise self._ambiguous(column, f"1{mark}234")
         return survey
 
     def _mark_of(self, column: int, form: NumberFormat, example: str) -> str:
@@ -150,7 +146,7 @@ class NumberReader:
         if not survey.file.marks:
             self._source.tally.note(
                 f"No number in {self._source.name} shows its decimal mark, so {mark!r} was taken "
-                f"for it. If that sets off thousands, say decimal={other_mark(mark)!r}."
+                f"for it. If that sets off thousands, say decimal={OTHER_MARK[mark]!r}."
             )
         return mark
 
@@ -160,9 +156,9 @@ class NumberReader:
         marks = own.marks or file.marks
         if marks == {either}:
             return either
-        if marks == {other_mark(either)}:
+        if marks == {OTHER_MARK[either]}:
             usual = either == "," and not self._semicolons
-            return other_mark(either) if usual or either in file.groupers else None
+            return OTHER_MARK[either] if usual or either in file.groupers else None
         if marks or len(file.either) > 1:
             return None
         if self._semicolons:
@@ -178,11 +174,11 @@ class NumberReader:
 
     def _scale(self, column: int, written: str) -> float:
         """What a number in this unit is multiplied by; NaN if the unit is a stranger here."""
-        own, file, unit = self._survey.columns[column], self._survey.file, _unit(written)
+        own, file, unit = self._survey.columns[column], self._survey.file, unit_named(written)
         name = self._source.names[column]
         bases: Counter[str] = Counter()
         for each, count in own.units.items():
-            bases[_unit(each).base] += count
+            bases[unit_named(each).base] += count
         # The values of a long table are of several measures.
         is_mixed = folded(name) == "value" and len(bases) > 1 and self._has_measure_column
         if not is_unit(written) and (set(own.units) != {written} or not own.marks):
@@ -195,7 +191,7 @@ class NumberReader:
             # K alone may be kelvin.
             converted = set(own.units) != {"K"} or bool({"Mil", "Bil"} & set(file.units))
         else:
-            kin = {_unit(each) for each in file.units if _unit(each).base == unit.base}
+            kin = {unit_named(each) for each in file.units if unit_named(each).base == unit.base}
             converted = len(kin) > 1 or unit.base in DATA_SIZES or is_mixed
             if converted and own.units[""] and not is_mixed:
                 raise StreamCubeError(
@@ -209,7 +205,3 @@ class NumberReader:
     @functools.cached_property
     def _has_measure_column(self) -> bool:
         return any(map(is_measure_name, self._source.names))
-
-
-def _unit(name: str) -> Unit:
-    return unit_named(name) or Unit(name, 1.0)

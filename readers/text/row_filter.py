@@ -55,10 +55,10 @@ class RowFilter:
         self._sections = Sections(name, dialect.head, keys)
         head = dialect.head
         self._above = {_key(row.cells) for row in head.above} | set(map(_key, head.rows))
-        self._anchor = (
-            next(iter(head.body.numeric), 0) if head.body.time is None else head.body.time
-        )
-        self._anchor = min(self._anchor, dialect.width - 1)
+        self._has_time = head.body.time is not None
+        anchor = next(iter(head.body.numeric), 0) if head.body.time is None else head.body.time
+        self._anchor = min(anchor, dialect.width - 1)
+        """The column of the time, or failing that the first of numbers."""
         self._openings = {row[0] for row in dialect.sample if row[0]}
         self._doubtful: list[tuple[int, str, str]] = []
         """Odd lines that are a footer unless a row follows them."""
@@ -116,7 +116,7 @@ class RowFilter:
         if self._skipped:
             shown = "; ".join(f"line {line}, {excerpt(text)}" for line, text in sorted(self._shown))
             self._tally.note(
-                f"Passed over {counted(self._skipped, 'line')} of {self._name} outside its "
+                f"Skipped {counted(self._skipped, 'line')} of {self._name} outside its "
                 f"table: {shown}{'; ...' * (self._skipped > len(self._shown))}"
             )
         return self._tally
@@ -195,11 +195,13 @@ class RowFilter:
         """The rows that have no time, or with no clock a word, where others do."""
         suspect = np.zeros(len(piece), dtype=bool)
         if piece.kinds[self._anchor] == Kind.OTHER:
-            suspect = ~_start_with_digits(piece.column(self._anchor))
+            cells = piece.column(self._anchor)
+            # Those that start with a digit are ruled out first, which is quicker than a pattern.
+            suspect = ~as_mask(pc.and_(pc.greater_equal(cells, "0"), pc.less(cells, ":")))
             if suspect.any():
                 timed = r"^\s*([-+.]?\d|[A-Za-z]{3,9}\.?,? +([A-Za-z]{3} +)?\d)"
-                suspect &= ~as_mask(pc.match_substring_regex(piece.column(self._anchor), timed))
-        elif self._dialect.head.body.time is not None:
+                suspect &= ~_matching([cells], timed)
+        elif self._has_time:
             suspect = as_mask(piece.column(self._anchor).is_null())
         return np.flatnonzero(suspect)
 
@@ -210,16 +212,17 @@ class RowFilter:
         filled = np.sum([as_mask(pc.not_equal(cells, "")) for cells in texts], axis=0)
         stray, lines = self._remarks(texts, filled), suspects.positions()
         for row in np.flatnonzero(stray | self._may_be_headers(texts)).tolist():
-            cells = [each[row].as_py() for each in texts]
+            line, cells = int(lines[row]), [each[row].as_py() for each in texts]
+            text = " ".join(filter(None, cells))
             if _key(cells) in self._above:
                 stray[row] = True
             else:
-                self._watch_for_header(int(lines[row]), cells)
-                self._sections.may_start(int(lines[row]), " ".join(filter(None, cells)))
+                self._watch_for_header(line, cells)
+                self._sections.may_start(line, text)
             if stray[row]:
-                self._skip(int(lines[row]), " ".join(filter(None, cells)))
+                self._skip(line, text)
             else:
-                self._refuse_other_header(int(lines[row]), cells)
+                self._refuse_other_header(line, cells)
         is_blank = (filled == 0) & (len(texts) == width)
         return stray if self._ticking else stray | is_blank
 
@@ -250,13 +253,11 @@ class RowFilter:
         return repeats | as_mask(pc.is_in(over_time, called))
 
     def _watch_for_header(self, line: int, cells: list[str]) -> None:
-        if self._other_header or self._dialect.head.body.time is None:
+        if self._other_header or not self._has_time:
             return
         cells = [cell.strip() for cell in cells[:_COLUMNS_COMPARED]]
-        over_time = "".join(cells[self._anchor : self._anchor + 1])
-        is_named = is_time_name(over_time) or _key([over_time]) == _key(
-            self._dialect.head.rows[-1][self._anchor : self._anchor + 1]
-        )
+        place, names = slice(self._anchor, self._anchor + 1), self._dialect.head.rows[-1]
+        is_named = is_time_name("".join(cells[place])) or _key(cells[place]) == _key(names[place])
         types = [type_of(cell) for cell in cells if cell]
         if is_named and len(types) > 1 and set(types) == {CellType.WORD}:
             self._other_header = line, cells
@@ -266,7 +267,7 @@ class RowFilter:
         own, names = _key(cells), _key(self._dialect.head.rows[-1])
         place = slice(self._anchor, self._anchor + 1)
         anchor, shared = "".join(names[place]), len(set(own) & set(names) - {""})
-        in_place = own[place] == names[place] and self._dialect.head.body.time is not None
+        in_place = own[place] == names[place] and self._has_time
         is_worded = not any(type_of(cell.strip()).is_value for cell in cells[:2]) or shared > 1
         if len(own) > 1 and anchor and anchor in own and (in_place or shared > 1) and is_worded:
             raise self._another_table(line, cells)
@@ -287,12 +288,3 @@ def _key(cells: Sequence[str]) -> tuple[str, ...]:
 
 def _matching(columns: list[pa.Array], pattern: str) -> np.ndarray:
     return np.any([as_mask(pc.match_substring_regex(cells, pattern)) for cells in columns], axis=0)
-
-
-def _start_with_digits(cells: pa.Array) -> np.ndarray:
-    _, offsets, data = cells.buffers()
-    if not data:
-        return np.zeros(len(cells), dtype=bool)
-    starts = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
-    first = np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
-    return (first >= ord("0")) & (first <= ord("9")) & (starts[1:] > starts[:-1])

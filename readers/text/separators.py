@@ -156,14 +156,11 @@ def _with_quote(splitter: Splitter, lines: list[str]) -> Splitter:
 
 
 def _spaced(lines: list[str], options: Options) -> _Candidate:
-    best = None
-    for cutter in _cutters(lines):
-        candidate = _Candidate.of(Splitter("\t", cutter=cutter), lines, options)
-        if best is None or candidate.improves_on(best):
+    candidates = (_Candidate.of(Splitter("\t", cutter=c), lines, options) for c in _cutters(lines))
+    best = next(candidates)
+    while not (best.headed and best.agreeing == 1) and (candidate := next(candidates, None)):
+        if candidate.improves_on(best):
             best = candidate
-        if best.headed and best.agreeing == 1:
-            break
-    assert best is not None
     return best
 
 

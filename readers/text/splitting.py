@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from streamcube.readers.text.cell_types import CellType, type_of
 
@@ -43,6 +44,13 @@ class Quoting(Enum):
     """A quote opens on this line and is not properly closed."""
     PENDING = 2
     """A quote may yet be closed in the text that follows. The record is all that was left."""
+
+
+class _Patterns(NamedTuple):
+    cell: re.Pattern[str]
+    closed: re.Pattern[str]
+    """A record as lenient as Arrow: text may follow a closing quote."""
+    strict: re.Pattern[str]
 
 
 @dataclass(frozen=True)
@@ -125,30 +133,17 @@ class Splitter:
         cells = last.split(self.separator)
         return any(type_of(cell.strip()) in (CellType.DATE, CellType.NUMBER) for cell in cells[:-1])
 
-    @property
-    def _patterns(self) -> "_Patterns":
-        return _patterns(self.separator, self.quote)
-
-
-@dataclass(frozen=True)
-class _Patterns:
-    cell: re.Pattern[str]
-    closed: re.Pattern[str]
-    """A record as lenient as Arrow: text may follow a closing quote."""
-    strict: re.Pattern[str]
-
-
-@functools.cache
-def _patterns(separator: str, quote: str) -> _Patterns:
-    between = re.escape(separator)
-    inside = f"(?:[^{quote}]++|{quote}{quote})*+"
-    lenient = f"(?:{quote}{inside}{quote}|(?!{quote}))[^{between}]*+"
-    strict = f"(?:{quote}{inside}{quote} *+|(?!{quote})[^{between}\n]*+)"
-    return _Patterns(
-        re.compile(f"(?:{quote}({inside}){quote})?([^{between}]*+){between}"),
-        re.compile(f"{lenient}(?:{between}{lenient})*+"),
-        re.compile(f"{strict}(?:{between}{strict})*+"),
-    )
+    @functools.cached_property
+    def _patterns(self) -> _Patterns:
+        quote, between = self.quote, re.escape(self.separator)
+        inside = f"(?:[^{quote}]++|{quote}{quote})*+"
+        lenient = f"(?:{quote}{inside}{quote}|(?!{quote}))[^{between}]*+"
+        strict = f"(?:{quote}{inside}{quote} *+|(?!{quote})[^{between}\n]*+)"
+        return _Patterns(
+            re.compile(f"(?:{quote}({inside}){quote})?([^{between}]*+){between}"),
+            re.compile(f"{lenient}(?:{between}{lenient})*+"),
+            re.compile(f"{strict}(?:{between}{strict})*+"),
+        )
 
 
 def is_quoted_whole(line: str) -> bool:

@@ -67,15 +67,13 @@ class ColumnClock:
         self._missing = options.missing
         self._written_as_numbers: bool | None = None
         names = " ".join(source.names[column] for column in columns)
-        self._numbered = NumericTimes(
-            bool(re.search("(?i)epoch|unix", names)), names, source.is_file
-        )
-        said = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
-        known = options.timezone or zone_in(said, zone, tally)
+        self._numbered = NumericTimes(names, may_be_cut=source.is_file)
+        heading = " ".join([names, *(source.units[c] for c in columns if c < len(source.units))])
+        known = options.timezone or zone_in(heading, zone, tally)
         self._zone = known or zone_stated(source.stated_zone, zone, tally)
         self._qualifiers = Qualifiers(source, columns, known is not None, tally)
         self.columns = [*self._own, *self._qualifiers.columns]
-        dayfirst = dayfirst_in(said) if options.dayfirst is None else options.dayfirst
+        dayfirst = dayfirst_in(heading) if options.dayfirst is None else options.dayfirst
         self._order = DateOrder(source, self._own[0], dayfirst, tally)
         self.first_error = ""
         """What is wrong with the first time that could not be read."""
@@ -135,10 +133,8 @@ class ColumnClock:
         if empty.all():
             return Timestamps(np.zeros(len(empty), dtype=np.int64), empty, False)
         if self._written_as_numbers is None:
-            first = [
-                *self._source.sample(self._own[0]).to_pylist(),
-                texts[empty.argmin()].as_py(),
-            ]
+            first = self._source.sample(self._own[0]).to_pylist()
+            first.append(texts[empty.argmin()].as_py())
             self._written_as_numbers = are_numbers([text_of(each) or "" for each in first])
         if self._written_as_numbers:
             return self._from_numbers(numbers_in(texts))
@@ -189,11 +185,7 @@ class ColumnClock:
         if not pc.match_substring(texts, ":").true_count:
             texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
             texts = pc.replace_substring_regex(texts, r"^(\d\d)(\d\d)$", r"\1:\2")
-        try:
-            return dates.read_clocks(texts, empty)
-        except UnreadableTime as fault:
-            fault.part = position
-            raise
+        return dates.read_clocks(texts, empty, position)
 
     def _part(self, cells: pa.Array, position: int) -> np.ndarray:
         """A year, month and so on, NaN where empty."""

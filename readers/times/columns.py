@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import quoted
-from streamcube.readers.cells import Sentinels, as_text, is_number, is_text, plain
+from streamcube.readers.cells import as_text, is_number, is_text, plain
 from streamcube.readers.source import Kind, Source
 from streamcube.readers.times.dates import NO_DATE, looks_like_clock, looks_like_date
-from streamcube.readers.times.numeric import SERIAL, form_of
+from streamcube.readers.times.numeric import SERIAL, form_of, is_decimal
 
 _PARTS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),
@@ -59,11 +59,10 @@ def is_time_name(name: str) -> bool:
     return _PLAIN_NAME.fullmatch(re.sub(r"(?<=\w{3}) ?[,(\[].*", "", name)) is not None
 
 
-def _likely_times(cells: pa.Array) -> list[str]:
-    """A sample's cells, without gaps, and without the odd ones if most are times."""
-    gaps = Sentinels().are_gaps(pc.utf8_trim_whitespace(cells))
-    texts = [text.strip() for text, gap in zip(cells.to_pylist(), gaps, strict=True) if not gap]
-    for test in (looks_like_date, looks_like_clock, _is_number):
+def _likely_times(source: Source, column: int) -> list[str]:
+    """A column's first cells, without gaps, and without the odd ones if most are times."""
+    texts = source.sample_texts(column)
+    for test in (looks_like_date, looks_like_clock, is_decimal):
         if 2 * sum(map(test, texts[:_CELLS_TRIED])) >= len(texts[:_CELLS_TRIED]):
             return texts[next((at for at, text in enumerate(texts) if test(text)), 0) :]
     return texts
@@ -90,10 +89,6 @@ def _are_packed_clocks(texts: list[str]) -> bool:
 
 def _are_undated(texts: list[str]) -> bool:
     return bool(texts) and all(re.match(NO_DATE, text) for text in texts)
-
-
-def _is_number(text: str) -> bool:
-    return is_number(text.replace(",", "."))
 
 
 def part_named(name: str) -> str | None:
@@ -182,7 +177,7 @@ def _is_clock_in_disguise(source: Source, column: int, content: str | None) -> b
     is_called = content is None and len(name := source.names[column]) > 1 and is_time_name(name)
     if not (is_called or content == "time"):
         return False
-    texts = _likely_times(as_text(source.sample(column)))
+    texts = _likely_times(source, column)
     if is_called:  # With no leading zero, it may be a duration.
         return _are_packed_clocks(texts) and any(text.startswith("0") for text in texts)
     return _are_undated(texts)
@@ -194,14 +189,11 @@ def _hinted(source: Source) -> set[int]:
     if source.header_rows or source.names[:1] == [""]:
         hinted.add(0)
     for column, name in enumerate(source.names):
-        if _HINT.search(name) or (_may_be_time_name(name) and is_time_name(name)):
+        # T is a temperature. Names that end in a digit, as in wide data, are ruled out quickly.
+        may_be_time = name != "T" and not name[-1:].isdigit()
+        if _HINT.search(name) or (may_be_time and is_time_name(name)):
             hinted.add(column)
     return hinted
-
-
-def _may_be_time_name(name: str) -> bool:
-    """T is a temperature. Names that end in a digit, as in wide data, are ruled out quickly."""
-    return name != "T" and not name[-1:].isdigit()
 
 
 def _content(source: Source, column: int, hinted: bool) -> str | None:
@@ -218,15 +210,15 @@ def _content(source: Source, column: int, hinted: bool) -> str | None:
         return "clock"
     if not (is_text(kind) or hinted):
         return None
-    texts = _likely_times(as_text(cells))
+    texts = _likely_times(source, column)
     if not texts:
         return None
     if _holds_clocks(source, column, texts):
         return "clock"
     if looks_like_date(texts[0]):
         return "date" if all(_at_midnight(text) for text in texts) else "time"
-    if hinted and _is_number(texts[0]):
-        numbers = np.array([float(text.replace(",", ".")) for text in texts if _is_number(text)])
+    if hinted and is_decimal(texts[0]):
+        numbers = np.array([float(text.replace(",", ".")) for text in texts if is_decimal(text)])
         form = form_of(numbers, name=source.names[column])
         if form == SERIAL and not is_time_name(source.names[column]):
             return None
@@ -273,12 +265,7 @@ def _named_parts(source: Source, taken: Collection[int]) -> dict[str, int]:
 
 def _run_of(parts: dict[str, int], order: list[str]) -> list[int]:
     """The columns of the leading parts in `order` that the table has."""
-    run = []
-    for part in order:
-        if part not in parts:
-            break
-        run.append(parts[part])
-    return run
+    return [parts[part] for part in takewhile(parts.__contains__, order)]
 
 
 def _clock_beside(source: Source, clocks: list[int], parts: dict[str, int]) -> list[int]:
@@ -289,8 +276,8 @@ def _clock_beside(source: Source, clocks: list[int], parts: dict[str, int]) -> l
         return named
     run = _run_of(parts, ["hour", "minute", "second"])
     # "min" may be a minimum, and "sunrise" is a clock that is not the row's.
-    doubtful = [column for column in run if source.names[column].lower() == "min"]
-    doubtful = [] if "max" not in map(str.lower, source.names) else doubtful
+    has_max = "max" in map(str.lower, source.names)
+    doubtful = [column for column in run if has_max and source.names[column].lower() == "min"]
     if doubtful or (clocks and not run):
         raise _doubt(source, (doubtful or clocks)[0])
     return run
@@ -309,11 +296,9 @@ def parts_of(source: Source, columns: Sequence[int]) -> list[str]:
     for column in columns:
         name, cells = source.names[column], plain(source.sample(column))
         part = part_named(name)
-        if part == "year" and len(columns) == 1 and not pa.types.is_temporal(cells.type):
-            return [part]
         if len(columns) == 1:
-            return ["date"]
-        texts = _likely_times(as_text(cells))
+            return ["year" if part == "year" and not pa.types.is_temporal(cells.type) else "date"]
+        texts = _likely_times(source, column)
         text = next(iter(texts), "")
         is_packed = bool(parts) and part is None and _are_packed_clocks(texts)
         is_clock = pa.types.is_duration(cells.type) or (bool(parts) and _are_undated(texts))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +25,12 @@ class DateOrder:
 
     def day_comes_first(self, date: str) -> bool:
         """By the first date anywhere in the source that can tell."""
-        source = self._source
         if re.search(r"\D\d\d$", date):
             if self._dayfirst is None and re.fullmatch(r"\d\d-\d\d-\d\d", date):
-                raise _open_order(source, date, "Its year may even come first")
+                raise self._ambiguous(date, "Its year may even come first")
             self._tally.note("Two-digit years were read as the last part of a date, 1969 to 2068.")
         if self._dayfirst is None:
-            self._dayfirst = _order_of(source, self._column, date)
+            self._dayfirst = self._order_in_source(date)
         return self._dayfirst
 
     def year_comes_first(self, texts: pa.Array, has_clock_beside: bool) -> bool:
@@ -39,13 +39,13 @@ class DateOrder:
             cells = texts.drop_null()
             seems = _advance_in_last_part(cells)
             if seems is None and self._source.repeatable:
-                seems = _year_first_in(self._source, self._column, cells[:1])
+                seems = self._year_first_in_source(cells[:1])
             self._year_first = bool(seems) and (has_clock_beside or self._is_sub_daily(cells))
             if self._year_first:
                 self._tally.note("Two-digit years were read as the first part of a date.")
             elif seems and self._dayfirst is None:
                 why = "If its year comes first, write that in full; if not"
-                raise _open_order(self._source, cells[0].as_py(), why)
+                raise self._ambiguous(cells[0].as_py(), why)
         return self._year_first
 
     def _is_sub_daily(self, cells: pa.Array) -> bool:
@@ -53,36 +53,38 @@ class DateOrder:
         distinct = pa.concat_arrays([sample, cells]).unique()
         return len(pc.utf8_slice_codeunits(distinct, 0, 8).unique()) < len(distinct)
 
+    def _whole_column(self) -> Iterator[pa.Array]:
+        for piece in self._source.pieces(range(len(self._source.names))):
+            yield piece.column(self._column)
 
-def _year_first_in(source: Source, column: int, first: pa.Array) -> bool:
-    for piece in source.pieces(range(len(source.names))):
-        shown = _advance_in_last_part(pa.concat_arrays([first, as_text(piece.column(column))]))
+    def _year_first_in_source(self, first: pa.Array) -> bool:
+        for cells in self._whole_column():
+            shown = _advance_in_last_part(pa.concat_arrays([first, as_text(cells)]))
+            if shown is not None:
+                return shown
+        return False
+
+    def _order_in_source(self, date: str) -> bool:
+        sample = as_text(self._source.sample(self._column))
+        shown, matters = _order_shown(pa.concat_arrays([sample, pa.array([date])]))
         if shown is not None:
             return shown
-    return False
+        if not self._source.repeatable:
+            raise self._ambiguous(date, "A stream cannot be searched for a date that tells")
+        for cells in self._whole_column():
+            shown, matters_here = _order_shown(distinct_texts(plain(cells))[1])
+            if shown is not None:
+                return shown
+            matters |= matters_here
+        if matters:
+            raise self._ambiguous(date, "No date in it tells")
+        return False
 
-
-def _order_of(source: Source, column: int, date: str) -> bool:
-    shown, matters = _order_shown(
-        pa.concat_arrays([as_text(source.sample(column)), pa.array([date])])
-    )
-    if shown is None and not source.repeatable:
-        raise _open_order(source, date, "A stream cannot be searched for a date that tells")
-    for piece in source.pieces(range(len(source.names))) if shown is None else []:
-        shown, matters_here = _order_shown(distinct_texts(plain(piece.column(column)))[1])
-        matters |= matters_here
-        if shown is not None:
-            break
-    if shown is None and matters:
-        raise _open_order(source, date, "No date in it tells")
-    return bool(shown)
-
-
-def _open_order(source: Source, date: str, why: str) -> AmbiguousDates:
-    return AmbiguousDates(
-        f"In {source.name}, dates such as {date!r} may have the day or the month first. {why}: "
-        "say dayfirst=True or dayfirst=False."
-    )
+    def _ambiguous(self, date: str, why: str) -> AmbiguousDates:
+        return AmbiguousDates(
+            f"In {self._source.name}, dates such as {date!r} may have the day or the month first. "
+            f"{why}: say dayfirst=True or dayfirst=False."
+        )
 
 
 def _order_shown(texts: pa.Array) -> tuple[bool | None, bool]:

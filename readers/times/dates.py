@@ -21,25 +21,25 @@ _CLOCK = (
 )
 _DATE_AND_CLOCK = rf"(?i)^(?P<date>.+?)(?:(?:t|_|,?\s+(?:at\s+|-\s+)?){_CLOCK})?$"
 _CLOCK_ALONE = rf"(?i)^{_CLOCK}$"
+_CLOCK_START = re.compile(r"(?:t|_|,?\s+(?:at\s+|-\s+)?)\d\d?[:.]?\d\d(?!\d\d\b)|t\d")
+_DATE_DIGITS = re.compile(r"\d{4}|\d\d?\W.*\d\d")
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d[:\d]*(\.(?P<digits>\d+))?(?P<zone>Z|[+-][\d:]+)?)?"
 )
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
-_MONTHS += ["september", "october", "november", "december"]
-_FOREIGN_MONTHS = [
-    "januar jänner janvier enero gennaio januari janeiro",
-    "februar février fevrier febrero febbraio februari fevereiro",
-    "märz mrz mars marzo maart mrt março",
-    "avril abril aprile",
-    "mai mayo maggio mei maio maj",
-    "juni juin junio giugno junho",
-    "juli juillet julio luglio julho",
-    "août aout agosto augustus augusti",
-    "septembre septiembre settembre setembro",
-    "oktober octobre octubre ottobre outubro",
-    "novembre noviembre novembro",
-    "dezember décembre decembre diciembre dicembre dezembro",
+_MONTHS = [
+    "january januar jänner janvier enero gennaio januari janeiro",
+    "february februar février fevrier febrero febbraio februari fevereiro",
+    "march märz mrz mars marzo maart mrt março",
+    "april avril abril aprile",
+    "may mai mayo maggio mei maio maj",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august août aout agosto augustus augusti",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember décembre decembre diciembre dicembre dezembro",
 ]
 HOURS_AHEAD = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 HOURS_AHEAD |= {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3}
@@ -94,9 +94,10 @@ _ADVICE = (
 def looks_like_date(text: str) -> bool:
     """Whether it starts with a date. Bare numbers do not count."""
     text = text.strip()
-    if not 6 <= len(text) <= 80 or text.isdigit() or not _could_be_date(text):
+    if not 6 <= len(text) <= 80 or text.isdigit() or not _DATE_DIGITS.search(text):
         return False
-    return _starts_with_date(text.lower()) or is_just_a_date(text)
+    date = _CLOCK_START.split(text.lower())[0]
+    return _is_date(text) or _is_date(date) or is_just_a_date(text)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -106,15 +107,11 @@ def is_just_a_date(text: str) -> bool:
         return True
     text = _respelled_text(_ZONE_NAME.sub("", text))
     found = re.match(_DATE_AND_CLOCK, text)
-    return found is not None and any(_days(found["date"], o) is not None for o in (True, False))
+    return found is not None and _is_date(found["date"])
 
 
-def _starts_with_date(text: str) -> bool:
-    date = re.split(r"(?:t|_|,?\s+(?:at\s+|-\s+)?)\d\d?[:.]?\d\d(?!\d\d\b)|t\d", text)[0]
-    return any(_days(each, order) is not None for each in (text, date) for order in (True, False))
-
-
-_could_be_date = re.compile(r"\d{4}|\d\d?\W.*\d\d").search
+def _is_date(text: str) -> bool:
+    return any(_days(text, dayfirst) is not None for dayfirst in (True, False))
 
 
 def looks_like_clock(text: str) -> bool:
@@ -208,15 +205,15 @@ def _read_dates(texts: pa.Array, empty: np.ndarray, dayfirst: Callable[[str], bo
     return stamps
 
 
-def read_clocks(texts: pa.Array, empty: np.ndarray) -> Timestamps:
-    """Trimmed times of day, as times on 1970-01-01."""
+def read_clocks(texts: pa.Array, empty: np.ndarray, part: int) -> Timestamps:
+    """Trimmed times of day, as times on 1970-01-01. They are that `part` of their rows' time."""
     parts = pc.extract_regex(texts, _CLOCK_ALONE)
     if parts.null_count > texts.null_count:
         parts = pc.extract_regex(_respelled(texts), _CLOCK_ALONE)
     stamps, real = _clocks(parts, empty)
     bad = ~(real & as_mask(parts.is_valid())) & ~empty
     if bad.any():
-        raise UnreadableTime(bad, "Write a time of day as in 14:30:00.")
+        raise UnreadableTime(bad, "Write a time of day as in 14:30:00.", part)
     return stamps
 
 
@@ -257,8 +254,8 @@ def month_number(month: str) -> int:
         return int(month)
     named = {
         number
-        for number, (english, others) in enumerate(zip(_MONTHS, _FOREIGN_MONTHS, strict=True), 1)
-        if any(name.startswith(month.lower()) for name in (english, *others.split()))
+        for number, names in enumerate(_MONTHS, 1)
+        if any(name.startswith(month.lower()) for name in names.split())
     }
     return named.pop() if len(month) >= 3 and len(named) == 1 else 0
 

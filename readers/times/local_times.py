@@ -194,9 +194,8 @@ class RepeatedTimes:
         self._seen.append(seen[(seen["side"] == 0) | ~same_side])
         rows = near.rows[near.side == 0]
         if len(rows):
-            self._held.append(
-                (piece.take(rows), None if times.nanos is None else times.nanos[rows])
-            )
+            nanos = None if times.nanos is None else times.nanos[rows]
+            self._held.append((piece.take(rows), nanos))
 
     def settle(self) -> Iterator[tuple[Piece, UtcTimes]]:
         if not self._held:

@@ -34,10 +34,10 @@ _ROUNDED_EPOCH = r"^\d([.,]\d{1,5})?E\+(09|1\d)$"
 class NumericTimes:
     """Reads epoch numbers, or packed dates such as 20240301, in one way throughout a source."""
 
-    def __init__(self, called_epoch: bool, name: str = "", may_be_cut: bool = False) -> None:
+    def __init__(self, name: str, may_be_cut: bool) -> None:
         """Numbers in a file `may_be_cut` short, and must not then pass for times in 1970."""
         self._may_be_cut = may_be_cut
-        self._called_epoch = called_epoch
+        self._called_epoch = bool(re.search("(?i)epoch|unix", name))
         self._name = name
         self._form: str | int | None = None
         self._recent = np.empty(0)
@@ -150,9 +150,14 @@ def numbers_in(texts: pa.Array) -> pa.Array:
     raise UnreadableTime(bad, "Other rows hold epoch numbers. Use one form throughout.")
 
 
+def is_decimal(text: str) -> bool:
+    """Whether it is a number, with either decimal mark."""
+    return is_number(text.replace(",", "."))
+
+
 def are_numbers(texts: list[str]) -> bool:
     """Rather than dates; what is neither has no say."""
-    numbers = sum(is_number(text.strip().replace(",", ".")) for text in texts)
+    numbers = sum(is_decimal(text.strip()) for text in texts)
     return numbers > 0 and (
         2 * numbers > len(texts) or numbers > sum(map(dates.looks_like_date, texts))
     )

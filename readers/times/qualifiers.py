@@ -39,7 +39,7 @@ class Qualifiers:
         self, source: Source, time: Sequence[int], zone_is_known: bool, tally: Tally
     ) -> None:
         """`time` are the time's own columns."""
-        self._source = source
+        self._source, self._sample = source, source.sample_texts
         self._tally = tally
         self._refuse_intervals(time[-1])
         others = [c for c in range(min(len(source.names), _COLUMNS_SEARCHED)) if c not in time]
@@ -116,7 +116,3 @@ class Qualifiers:
 
     def _is_words(self, column: int) -> bool:
         return any(not is_number(t) or _PACKED_OFFSET.fullmatch(t) for t in self._sample(column))
-
-    def _sample(self, column: int) -> list[str]:
-        texts = (text.strip() for text in as_text(self._source.sample(column)).drop_null().tolist())
-        return [text for text in texts if text.lower() not in GAP_SPELLINGS]

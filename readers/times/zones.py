@@ -65,8 +65,8 @@ def zone_stated(stated: str, default: dt.tzinfo, tally: Tally) -> dt.tzinfo:
 
 def zone_among(fields: Iterable[tuple[str, str]], remarks: Iterable[str] = ()) -> str:
     """What named values, or failing those lines of text, say of the zone. An offset comes first."""
-    said = [(name, text) for name, text in fields if is_zone_field(name, [text].copy)]
-    for name, text in sorted(said, key=lambda field: "offset" not in field[0].lower()):
+    stated = [(name, text) for name, text in fields if is_zone_field(name, [text].copy)]
+    for name, text in sorted(stated, key=lambda field: "offset" not in field[0].lower()):
         return str(_offset_in(text, name) or text)
     found = (pattern.search(line) for line in remarks for pattern in _ZONE_REMARKS)
     return next((each[1] for each in found if each), "")
