@@ -11,7 +11,7 @@ from typing import Any
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.specs import from_json, parts_of, to_json
 from streamcube.cube.store.snapshot import Snapshot, Table
-from streamcube.cube.store.store import Store, storage_errors
+from streamcube.cube.store.store import Store
 from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.views import cuboids, planner
 from streamcube.cube.views.aggregates.basic import BASIC
@@ -67,12 +67,11 @@ def _advice(snapshot: Snapshot, views: list[ViewSpec], demands: list[_Demand]) -
 
 
 def _demands(store: Store, snapshot: Snapshot) -> list[_Demand]:
-    with storage_errors(store.folder), store.catalog.reading() as database:
-        logged = database.execute(
-            "select spec from jobs where kind = 'query' and status = 'finished' and spec not null"
-            " order by id desc limit ?",
-            (_QUERIES_READ,),
-        ).fetchall()
+    logged = store.select(
+        "select spec from jobs where kind = 'query' and status = 'finished' and spec not null"
+        " order by id desc limit ?",
+        _QUERIES_READ,
+    )
     asked = Counter[ViewSpec]()
     for (spec,), times in Counter(logged).items():
         with suppress(StreamCubeError):  # logged by a newer version

@@ -72,16 +72,10 @@ def logged(store: Store, lease: str, entry: Entry) -> Iterator[None]:
 
 def read_history(store: Store) -> pd.DataFrame:
     """The logged jobs, oldest first. A job whose process died while it ran is `lost`."""
+    running = store.select("select id, lease from jobs where status = 'running'")
     with storage_errors(store.folder):
-        with store.catalog.reading() as database:
-            running = database.execute(
-                "select id, lease from jobs where status = 'running'"
-            ).fetchall()
         live = live_leases(store.folder, reap=False)[0] if running and store.writable else None
-        with store.catalog.reading() as database:
-            rows = database.execute(
-                f"select {', '.join(_COLUMNS)} from jobs order by id"
-            ).fetchall()
+    rows = store.select(f"select {', '.join(_COLUMNS)} from jobs order by id")
     jobs = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     abandoned = [job for job, lease in running if live is not None and lease not in live]
     jobs.loc[jobs["id"].isin(abandoned) & (jobs["status"] == "running"), "status"] = "lost"

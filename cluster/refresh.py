@@ -27,7 +27,8 @@ def refresh(engine: Engine) -> list[str]:
         advance_watermark(store, session)
         names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
         warnings, failures = _update_tables(store, session, [n for n in names if n not in last])
-        if _is_any_watched(store, last):  # they run twice, and the second run reports
+        watched = {read for rule in store.snapshot().rules.values() for read in rule.reads}
+        if watched.intersection(map(str.casefold, last)):  # they run twice; the second run reports
             _update_tables(store, session, last)
         warnings += _evaluate_rules(store, session)
         more_warnings, more_failures = _update_tables(store, session, last)
@@ -58,11 +59,6 @@ def _fed_by_rules(store: Store) -> list[str]:
             fed.append(name)
             sources.add(name.casefold())
     return fed
-
-
-def _is_any_watched(store: Store, names: list[str]) -> bool:
-    watched = {read for rule in store.snapshot().rules.values() for read in rule.reads}
-    return any(name.casefold() in watched for name in names)
 
 
 def _update_tables(store: Store, session: Session, names: list[str]) -> tuple[list[str], list[str]]:

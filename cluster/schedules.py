@@ -1,6 +1,7 @@
 """Schedules: tables that run again and again, and what is known of their last runs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from streamcube.cluster.engine import Engine
@@ -10,11 +11,10 @@ from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Query
 from streamcube.cube.specs import from_json, to_json
-from streamcube.cube.store.snapshot import Schedule, Table
+from streamcube.cube.store.snapshot import Schedule
 from streamcube.cube.store.store import Session, Store, storage_errors
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.durations import SECOND, Duration
-from streamcube.cube.timeline.spans import ALWAYS
 from streamcube.cube.timeline.zones import timestamp
 from streamcube.cube.views.spec import ViewSpec
 
@@ -47,7 +47,7 @@ def add_schedule(
         warnings = tables.materialize(engine.store, session, name, query, schedule)
         # The first run takes all of history, so its length says nothing about keeping up.
         first = LastRun(began + interval.nominal, (now() - began) / SECOND)
-        _record(engine.store, Table(name, to_json(query), 0, ALWAYS, schedule), first)
+        _record(engine.store, name, to_json(query), schedule.every, first)
     return warnings
 
 
@@ -57,7 +57,8 @@ def run_schedule(store: Store, session: Session, name: str) -> list[str]:
     if (table := base.tables.get(name)) is None or table.schedule is None:
         return []  # it was dropped or replaced while it waited
     every, began = Duration.parse(table.schedule.every).nominal, now()
-    last = last_runs(store).get(table.name, LastRun())
+    last = last_runs(store).get(name, LastRun())
+    record = partial(_record, store, name, table.spec, table.schedule.every)
     try:
         query = from_json(table.spec)
         if last.behind and table.schedule.fallback_accuracy is not None:
@@ -67,12 +68,11 @@ def run_schedule(store: Store, session: Session, name: str) -> list[str]:
             warnings = tables.update(store, session, base, name, query)
     except Exception as error:  # whatever is wrong with one schedule must not stop the others
         wait = min(_FIRST_RETRY << min(last.failures, 20), max(every, _LONGEST_RETRY))
-        failed = replace(last, due=now() + wait, failures=last.failures + 1, error=str(error))
-        _record(store, table, failed)
+        record(replace(last, due=now() + wait, failures=last.failures + 1, error=str(error)))
         return [f"The schedule {table.name!r} failed, and will be tried again. {error}"]
     took = now() - began
     # A late run is followed by one run, which does all that was missed, and not by several.
-    _record(store, table, LastRun(max(began + every, now()), took / SECOND, took > every))
+    record(LastRun(max(began + every, now()), took / SECOND, took > every))
     if took > every:
         warnings.append(
             f"The schedule {table.name!r} is falling behind: it runs every {table.schedule.every}, "
@@ -93,8 +93,7 @@ def update_table(store: Store, session: Session, name: str) -> tuple[list[str], 
 
 
 def last_runs(store: Store) -> dict[str, LastRun]:
-    with storage_errors(store.folder), store.catalog.reading() as database:
-        rows = database.execute("select * from runs").fetchall()
+    rows = store.select("select * from runs")
     return {
         name: LastRun(due, took, bool(behind), *rest) for name, due, took, behind, *rest in rows
     }
@@ -121,13 +120,10 @@ def _allowing(store: Store, query: Query, accuracy: int) -> ViewSpec:
     return replace(query, shows_accuracy=True)
 
 
-def _record(store: Store, table: Table, run: LastRun) -> None:
+def _record(store: Store, name: str, spec: object, every: str, run: LastRun) -> None:
     """Unless the schedule has been dropped or replaced meanwhile."""
-    assert table.schedule is not None
-    stored = store.snapshot().tables.get(table.name)
-    if stored is None or stored.schedule is None:
-        return
-    if (stored.spec, stored.schedule.every) == (table.spec, table.schedule.every):
+    stored = store.snapshot().tables.get(name)
+    if stored and stored.schedule and (stored.spec, stored.schedule.every) == (spec, every):
         with store.catalog.writing(durable=False) as database:
-            values = table.name, *vars(run).values()
+            values = name, *vars(run).values()
             database.execute("replace into runs values (?, ?, ?, ?, ?, ?)", values)

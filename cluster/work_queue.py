@@ -110,10 +110,10 @@ class WorkQueue:
                 return []
             with self._store.writing(runner) as session:
                 failures = operations.evaluate(self._store, session, names)
-        if not failures:  # else it is tried again, though nothing may have changed
-            self._read[key] = version
-        else:
+        if failures:  # it is tried again, though nothing may have changed
             self.postpone(key, 1)
+        else:
+            self._read[key] = version
         return failures
 
     def _deliver(self, action: str, runner: Runner) -> list[str]:

@@ -109,7 +109,8 @@ def _check_fits_in(snapshot: Snapshot, table: Table) -> None:
         kind = "a rule" if table.name in snapshot.rules else "an event log"
         raise StreamCubeError(f"{table.name!r} is {kind}. Give the table another name.")
     old = find_table(snapshot, table.name)
-    in_order_of_need({**snapshot.tables, **({old.name: None} if old else {}), table.name: table})
+    others = {name: other for name, other in snapshot.tables.items() if other is not old}
+    in_order_of_need(others | {table.name: table})  # refuses a circle
 
 
 def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
@@ -163,7 +164,7 @@ def _update(
         update_breakdown(change, session.seeing(snapshot), cuboid)
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)
     change.cut_out(states, resumed.stale_states)
-    change.swap([], [file for file in resumed.files if file is not None])
+    change.swap([], filter(None, resumed.files))
     change.tables[table.name] = table = replace(table, version=snapshot.version)
     session = session.seeing(as_seen_by(table, session.seeing(change.preview())))
     warnings = warnings + run_query(change, session, table, query or own_query, left)
@@ -203,13 +204,12 @@ def tables_read(table: Table) -> list[str]:
     return table.spec.get("tables", [])
 
 
-def in_order_of_need(tables: Mapping[str, Table | None]) -> list[str]:
+def in_order_of_need(tables: Mapping[str, Table]) -> list[str]:
     """The tables' names, each table of SQL after those that it reads."""
-    present = {name: table for name, table in tables.items() if table is not None}
-    names = {name.casefold(): name for name in present}
+    names = {name.casefold(): name for name in tables}
     reads = {
         name: [names[read] for read in tables_read(table) if read in names]
-        for name, table in present.items()
+        for name, table in tables.items()
     }
     try:
         return list(TopologicalSorter(reads).static_order())
@@ -306,7 +306,7 @@ def run_query(
         table = replace(table, schedule=schedule)
     plan = plan_of(query, session)
     written = plan.run(spans, partial(write_rows, session.workspace, table.name))
-    change.swap([], [file for file in written if file is not None])
+    change.swap([], filter(None, written))
     change.tables[table.name] = replace(
         table, extent=plan.extent, naming=naming_of(snapshot, query)
     )

@@ -58,11 +58,11 @@ class _Moved:
     def __init__(self, change: Change, rewriter: QueryRewriter, old: Table, new: Table) -> None:
         self._change, self._move, self._table, self.name = change, rewriter.move, new, new.name
         self._query = from_json(new.spec)
-        views = view_in(from_json(old.spec)), view_in(self._query)
-        assert views[0] is not None and views[1] is not None
-        self._views = views[0], views[1]
-        self.first = rewriter.regrouping(*self._views, first=True)
-        self._last = rewriter.regrouping(*self._views)
+        old_view, new_view = view_in(from_json(old.spec)), view_in(self._query)
+        assert old_view is not None and new_view is not None
+        self._old_view = old_view
+        self.first = rewriter.regrouping(old_view, new_view, first=True)
+        self._last = rewriter.regrouping(old_view, new_view)
         self._cuboids = list(cuboids.of(rewriter.after, new))
         self._regroupers = [Regrouper(self.first, cuboid) for cuboid in self._cuboids]
         self._changed = hull(self._last.expired_changes(name) for name in self._last.sources)
@@ -74,13 +74,12 @@ class _Moved:
 
     def mark_dirty(self) -> None:
         """Where readings have not changed, but what the table makes of them has."""
+        unexpired = Span(self._move.before.expired_before, FOREVER)
         for regrouping in (self.first, self._last):
             for measure in regrouping.sources:
                 is_gained = bool(self._move.renamed) and not regrouping.is_only_renamed(measure)
                 if regrouping.is_reshaped or is_gained:
-                    self._change.mark_dirty(
-                        measure, [Span(self._move.before.expired_before, FOREVER)]
-                    )
+                    self._change.mark_dirty(measure, [unexpired])
 
     def move_states(self, session: Session) -> None:
         try:
@@ -128,17 +127,17 @@ class _Moved:
             )
             change.swap([*files, *after.files_of("states", self.name)])
             return
-        earlier = ViewPlan(session.seeing(self._move.before), self._views[0])
+        earlier = ViewPlan(session.seeing(self._move.before), self._old_view)
         is_all = self._move.renamed or naming_of(after, self._query) != table.naming
         changed = ALWAYS if is_all else self._changed
         spans = union([*earlier.affected(changed), *plan.affected(changed)])
         written = plan.run(spans, partial(tables.write_rows, session.workspace, self.name))
         change.cut_out(files, spans)
-        change.swap([], [file for file in written if file is not None])
+        change.swap([], filter(None, written))
 
     def _moving(self, measure: str) -> Stays:
         return self._move.expired(measure).within(
-            self._move.span_in(measure) & self._views[0].selection.span
+            self._move.span_in(measure) & self._old_view.selection.span
         )
 
     def _is_true_once_renamed(self, names: Names) -> bool:
@@ -180,11 +179,8 @@ class _Moved:
 
     def _refusal(self, error: StreamCubeError) -> StreamCubeError:
         zone = self._move.before.schema.zone
-        why = (
-            str(error)
-            if type(error) is not StreamCubeError
-            else "Nothing that is left can give them again."
-        )
+        is_general = type(error) is StreamCubeError
+        why = "Nothing that is left can give them again." if is_general else str(error)
         windows = self._cuboids[0].windows if self._cuboids else None
         ends = [end for end in self._move.selection.span if is_finite(end)]
         if windows and any(end != windows.pane_floor(end) for end in ends):

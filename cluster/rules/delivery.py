@@ -20,9 +20,8 @@ _DELIVERIES_PER_TURN = 500
 
 def waiting_actions(store: Store, due_by: int) -> list[str]:
     """The actions that have a delivery due by this time."""
-    with storage_errors(store.folder), store.catalog.reading() as database:
-        rows = database.execute("select distinct action from deliveries where due <= ?", (due_by,))
-        return [action for (action,) in rows]
+    rows = store.select("select distinct action from deliveries where due <= ?", due_by)
+    return [action for (action,) in rows]
 
 
 def deliver(store: Store, actions: list[str], due_by: int, executor: Executor) -> list[str]:
@@ -32,13 +31,13 @@ def deliver(store: Store, actions: list[str], due_by: int, executor: Executor) -
     """
     with storage_errors(store.folder), ExitStack() as held:
         free = [a for a in actions if held.enter_context(store.if_free([lock_of("action", a)]))]
-        with store.catalog.reading() as database:
-            pending = database.execute(
-                "select id, rule, action from deliveries"
-                " where due <= ? and action in (select value from json_each(?))"
-                " order by priority desc, id",
-                (due_by, json.dumps(free)),
-            ).fetchall()
+        pending = store.select(
+            "select id, rule, action from deliveries"
+            " where due <= ? and action in (select value from json_each(?))"
+            " order by priority desc, id",
+            due_by,
+            json.dumps(free),
+        )
         most = len(pending) if due_by == FOREVER else _DELIVERIES_PER_TURN
         return _deliver(store, pending, most, executor)
 
@@ -88,16 +87,15 @@ def _put_off(store: Store, deliveries: list[int]) -> None:
 
 def _message(store: Store, delivery: int) -> dict[str, Any] | None:
     """The alert as an action gets it, or None if its rule has been dropped since."""
-    with store.catalog.reading() as database:
-        alert = database.execute(
-            "select alerts.id, alerts.rule, series, time, end_time, priority, labels, row"
-            " from deliveries join alerts on alerts.id = alert where deliveries.id = ?",
-            (delivery,),
-        ).fetchone()
-    if alert is None:
+    alerts = store.select(
+        "select alerts.id, alerts.rule, series, time, end_time, priority, labels, row"
+        " from deliveries join alerts on alerts.id = alert where deliveries.id = ?",
+        delivery,
+    )
+    if not alerts:
         return None
     names = ("id", "rule", "series", "time", "end_time", "priority", "labels", "row")
-    message = dict(zip(names, alert, strict=True))
+    message = dict(zip(names, alerts[0], strict=True))
     for name in ("time", "end_time"):
         message[name] = timestamp(store.schema.zone, message[name]).isoformat()
     return message | {name: json.loads(message[name]) for name in ("labels", "row")}

@@ -122,7 +122,7 @@ class Evaluator:
         return progress
 
     def progress_if_any(self, name: str) -> Progress | None:
-        rows = self._select("select progress from rules where name = ?", name)
+        rows = self.store.select("select progress from rules where name = ?", name)
         return Progress.from_json(json.loads(rows[0][0])) if rows else None
 
     def decided(self, name: str) -> int:
@@ -133,7 +133,7 @@ class Evaluator:
 
     def alerts(self, name: str, ending_from: int, changed_after: int | None = None) -> list[Alert]:
         index = "alerts_by_change" if changed_after else "alerts_by_end"
-        rows = self._select(
+        rows = self.store.select(
             f"select series, time, end_time, labels, id from alerts indexed by {index}"
             " where rule = ? and end_time >= ? and changed > ? order by time, id",
             self._rule(name),
@@ -147,7 +147,7 @@ class Evaluator:
         return own + source.cells_revised * source.cell.nominal + source.reach
 
     def changed_from(self, name: str, version: int, grown_from: int) -> int:
-        ((first,),) = self._select(
+        ((first,),) = self.store.select(
             "select min(iif(created > ?2, time, max(time, ?3))) from alerts"
             " indexed by alerts_by_change where rule = ?1 and changed > ?2",
             self._rule(name),
@@ -162,10 +162,6 @@ class Evaluator:
     def _rank(self, name: str) -> tuple[bool, int, str]:
         """A query of `alerts` may read any other rule, so it comes last."""
         return "alerts" in self.specs[name].reads, -self.specs[name].priority, name
-
-    def _select(self, statement: str, *values: object) -> list[tuple]:
-        with self.store.catalog.reading() as database:
-            return database.execute(statement, values).fetchall()
 
     def _rule(self, name: str) -> str:
         if name.casefold() not in self._names:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -57,16 +58,14 @@ def try_rules(store: Store, session: Session, drafts: Mapping[str, RuleSpec]) ->
     """The alerts that they would have raised, from `since` or from the first reading."""
     replay = Replay(store, session, drafts)
     found = [
-        (a.time, name, a.series, a.end_time)
+        {"rule": name, "series": alert.series, "time": alert.time, "end_time": alert.end_time}
         for name in drafts
-        for a in replay.alerts(name, -FOREVER)
+        for alert in replay.alerts(name, -FOREVER)
     ]
-    found.sort()
-    time = pa.timestamp("us", store.schema.timezone)
-    columns = pa.schema(
-        {"rule": pa.string(), "series": pa.string(), "time": time, "end_time": time}
-    )
-    return pa.table([[row[place] for row in found] for place in (1, 2, 0, 3)], schema=columns)
+    found.sort(key=itemgetter("time", "rule", "series"))
+    text, time = pa.string(), pa.timestamp("us", store.schema.timezone)
+    columns = pa.schema({"rule": text, "series": text, "time": time, "end_time": time})
+    return pa.Table.from_pylist(found, columns)
 
 
 def evaluate(store: Store, session: Session, names: list[str]) -> list[str]:
@@ -93,11 +92,8 @@ def needed_from(store: Store, session: Session) -> int:
 
 
 def describe_rules(store: Store) -> dict[str, dict[str, Any]]:
-    with storage_errors(store.folder), store.catalog.reading() as database:
-        alerts, pending = (
-            dict(database.execute(f"select rule, count(*) from {table} group by rule"))
-            for table in ("alerts", "deliveries")
-        )
+    alerts = dict(store.select("select rule, count(*) from alerts group by rule"))
+    pending = dict(store.select("select rule, count(*) from deliveries group by rule"))
     described = {}
     for name, rule in store.snapshot().rules.items():
         spec = from_json(rule.spec)

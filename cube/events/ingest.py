@@ -25,7 +25,7 @@ from streamcube.cube.store.scratch import read_columns, write_columns
 from streamcube.cube.store.snapshot import Log
 from streamcube.cube.store.staging import SortedRun, Staging
 from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
-from streamcube.cube.tables import check_name
+from streamcube.cube.tables import check_name, find_table
 from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.durations import Duration
 from streamcube.cube.timeline.grid import dirty_spans
@@ -87,17 +87,16 @@ def ingest_events(
 def _stage(workspace: Workspace, staging: Staging, batches: Iterable[Events]) -> _Staged:
     items = pa.array([], pa.string())
     for events in batches:
-        check_labels(pa.table({"stream": events.streams}))
+        streams = pa.table({"stream": events.streams})
+        check_labels(streams)
         check_labels(pa.table({"item": events.items}))
         ids, new = enrol(items, events.items)
         items = pa.concat_arrays([items, events.items.take(new)])
-        streams, values = pa.table({"stream": events.streams}), ids[events.item].astype(np.float64)
+        values = ids[events.item].astype(np.float64)
         staging.add(Batch("", streams, events.stream, events.time, values))
     staging.finish()
-    streams = staging.labels["stream"].combine_chunks()
-    return _Staged(
-        staging.runs.get(0, []), _set_aside(workspace, streams), _set_aside(workspace, items)
-    )
+    runs, names = staging.runs.get(0, []), staging.labels["stream"].combine_chunks()
+    return _Staged(runs, _set_aside(workspace, names), _set_aside(workspace, items))
 
 
 def _set_aside(workspace: Workspace, names: pa.Array) -> pa.Array | Path:
@@ -111,7 +110,7 @@ def _fetched(names: pa.Array | Path) -> pa.Array:
 
 
 def _begin_log(change: Change, name: str) -> Log:
-    if any(name.casefold() == table.casefold() for table in change.base.tables):
+    if find_table(change.base, name):
         raise StreamCubeError(f"{name!r} is a table. Drop it, or give the log another name.")
     log = change.logs[name] = Log(name, -FOREVER)
     change.mark_log_dirty(name, [ALWAYS])  # tables may remain from a dropped log of this name

@@ -22,7 +22,7 @@ from streamcube.cube.events.spec import (
 from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.regions import TOTAL, Naming
 from streamcube.cube.store.events import Events, read_events
-from streamcube.cube.store.files import DataFile, overlapping
+from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull
@@ -105,11 +105,14 @@ class _Stored(EventsPlan):
         )
 
     def pieces(self, span: Span) -> list[EventPiece]:
-        span, folder = span & self.spec.span, self.session.snapshot.folder
-        span &= self.session.snapshot.log_span(self._log) if self._log else ALWAYS
+        snapshot, folder = self.session.snapshot, self.session.snapshot.folder
+        if self._log is None:
+            raise unknown("event log", self._name, snapshot.logs)
+        span &= self.spec.span & snapshot.log_span(self._log)
+        files = [] if span.empty else overlapping(snapshot.files_of("events", self._log.name), span)
         return [
             EventPiece(file.span & span, file.rows_in(span), partial(read_events, folder, file))
-            for file in self._files(span)
+            for file in files
         ]
 
     def collect(self) -> pa.Table:
@@ -131,12 +134,6 @@ class _Stored(EventsPlan):
 
     def holds_from(self, time: int) -> int:
         return FOREVER
-
-    def _files(self, span: Span) -> list[DataFile]:
-        snapshot = self.session.snapshot
-        if self._log is None:
-            raise unknown("event log", self._name, snapshot.logs)
-        return [] if span.empty else overlapping(snapshot.files_of("events", self._log.name), span)
 
 
 class _Derived(EventsPlan):

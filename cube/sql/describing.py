@@ -29,9 +29,10 @@ _SIDES = ("left_region", "right_region")
 def describe(session: Session, text: str, reads: tuple[str, ...], rows: pa.Schema) -> Description:
     """Its cell is the longest that it reads or makes, and it waits for its slowest table."""
     snapshot, ticks = session.snapshot, session.snapshot.schema.ticks
-    tables = [_as_last_run(session, t) for t in snapshot.tables.values() if _is_in(t.name, reads)]
+    kept = [table for name, table in snapshot.tables.items() if name.casefold() in reads]
+    tables = [_as_last_run(session, table) for table in kept]
     logs = [log for name, log in snapshot.logs.items() if name not in snapshot.rules]
-    log_stops = [snapshot.log_span(log).stop for log in logs if _is_in(log.name, reads)]
+    log_stops = [snapshot.log_span(log).stop for log in logs if log.name.casefold() in reads]
     has_readings = "readings" in reads or "coefficients" in reads
     stops = [table.settled_before for table in tables]
     stops += [ticks.floor(snapshot.until)] * has_readings
@@ -61,10 +62,6 @@ def describe(session: Session, text: str, reads: tuple[str, ...], rows: pa.Schem
         settled_before=settled,
         reach=None,
     )
-
-
-def _is_in(name: str, reads: tuple[str, ...]) -> bool:
-    return name.casefold() in reads
 
 
 def _as_last_run(session: Session, table: Table) -> Description:

@@ -56,13 +56,10 @@ def _mentions(tree: Node, text: bytes) -> Iterator[Mention]:
         if isinstance(kind, str) and kind in _COMPARISONS:
             sides = node.get("children", [])[:1] or [node["left"], node["right"]]
             columns = [side["column_names"][-1] for side in sides if side["type"] == "COLUMN_REF"]
-            column, is_negated = (
-                columns[0].casefold() if columns else None,
-                is_negated != _COMPARISONS[kind],
-            )
-        waiting += [
-            (each, column, is_negated != (kind == "OPERATOR_NOT")) for each in node.values()
-        ]
+            column = columns[0].casefold() if columns else None
+            is_negated ^= _COMPARISONS[kind]
+        is_negated ^= kind == "OPERATOR_NOT"
+        waiting += [(each, column, is_negated) for each in node.values()]
 
 
 def _written(text: bytes, node: Node, spelling: str) -> list[tuple[int, int]]:

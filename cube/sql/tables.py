@@ -3,7 +3,6 @@
 import glob
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,26 +25,17 @@ from streamcube.cube.views.spec import ViewSpec
 
 def setup_of(session: Session, wanted: Callable[[str], bool], connection: Connection) -> Setup:
     """Define just the `wanted` tables, since defining one checks or computes its data."""
-    setup = Setup(statements=[f"set timezone = {literal(session.snapshot.schema.timezone)}"])
-    for name, define in _definitions(session, connection).items():
-        if wanted(name):
-            query = define(setup)
-            setup.statements.append(f"create temp view {identifier(name)} as {query}")
-    return setup
-
-
-def _definitions(session: Session, connection: Connection) -> dict[str, Callable[[Setup], str]]:
-    """For each table, what adds its needs to a setup and gives its query."""
-    definitions: dict[str, Callable[[Setup], str]] = {
-        name: partial(define, session) for name, define in BUILT_IN.items()
-    }
-    for place, table in enumerate(session.snapshot.tables.values()):
+    snapshot = session.snapshot
+    setup = Setup(statements=[f"set timezone = {literal(snapshot.schema.timezone)}"])
+    queries = {name: define(session, setup) for name, define in BUILT_IN.items() if wanted(name)}
+    for place, (name, table) in enumerate(snapshot.tables.items()):
         # A table of SQL has no files, and so no columns to show, while it is being written.
-        if table.spec["type"] != "sql" or session.snapshot.files_of("tables", table.name):
-            definitions[table.name] = partial(_kept, session, connection, table, f"_part_{place}")
-    for log in session.snapshot.logs:
-        definitions[log] = partial(_log, session, log)
-    return definitions
+        if wanted(name) and (table.spec["type"] != "sql" or snapshot.files_of("tables", name)):
+            queries[name] = _kept(session, connection, table, f"_part_{place}", setup)
+    queries |= {name: _log(session, name, setup) for name in snapshot.logs if wanted(name)}
+    for name, query in queries.items():
+        setup.statements.append(f"create temp view {identifier(name)} as {query}")
+    return setup
 
 
 def _series(session: Session, setup: Setup) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import Timeout
 
@@ -84,6 +85,11 @@ class Store:
         """The last commit. Read its files only under a lease that was taken before it."""
         with storage_errors(self.folder):
             return self.catalog.snapshot()
+
+    def select(self, statement: str, *values: object) -> list[Any]:
+        """Rows of the catalog that are no part of a snapshot, such as jobs and deliveries."""
+        with storage_errors(self.folder), self.catalog.reading() as database:
+            return database.execute(statement, values).fetchall()
 
     def lease(self) -> Lease | None:
         with storage_errors(self.folder):
