@@ -258,6 +258,11 @@ def test_encodings(read, write, encoding, room):
     assert read(write((HEADER + f"{DAY},{room},1\n" * 3).encode(encoding))).series == [room] * 3
 
 
+def test_a_guessed_encoding_is_noted(read, write):
+    (note,) = read(write(f"{HEADER}{DAY},Küche,1\n".encode("cp1252"))).notes
+    assert note.endswith("read as Windows-1252. If its labels look wrong, give encoding=.")
+
+
 def test_lines_of_two_encodings_name_one_series(read, write):
     lines = [f"{DAY},Küche,1\n".encode(encoding) for encoding in ("utf-8", "cp1252", "utf-8")]
     assert read(write(HEADER.encode() + b"".join(lines))).series == ["Küche"] * 3
