@@ -16,7 +16,7 @@ from streamcube.cluster.history import Entry, logged
 from streamcube.cluster.jobs import BackgroundQuery
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.workers import Workers
-from streamcube.cube.plan import Plan, Query, plan_of
+from streamcube.cube.plan import Plan, QuerySpec, plan_of
 from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.layout import CATALOG
 from streamcube.cube.store.store import Session, Store
@@ -59,7 +59,7 @@ class Engine:
             yield session
 
     def collect(
-        self, query: Query, runner: Runner | None = None, **options: Any
+        self, query: QuerySpec, runner: Runner | None = None, **options: Any
     ) -> tuple[pa.Table, Plan]:
         entry = Entry("query", query=query)
         with self.reading(entry, runner) as session:
@@ -75,7 +75,7 @@ class Engine:
             entry.rows = len(table)
             return table, plan
 
-    def submit(self, query: Query) -> BackgroundQuery:
+    def submit(self, query: QuerySpec) -> BackgroundQuery:
         self.store.snapshot()  # a closed cube is refused now, not in the background
         runner = Runner(self.workers, in_background=True)
         job = BackgroundQuery(runner, partial(self._frame, query, runner))
@@ -83,7 +83,7 @@ class Engine:
             self._jobs.add(job)
         return job
 
-    def _frame(self, query: Query, runner: Runner) -> tuple[pd.DataFrame, Plan]:
+    def _frame(self, query: QuerySpec, runner: Runner) -> tuple[pd.DataFrame, Plan]:
         table, plan = self.collect(query, runner)
         return to_frame(table), plan
 

@@ -9,7 +9,7 @@ from streamcube.cluster.history import Entry, logged
 from streamcube.cube import tables
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.plan import Query
+from streamcube.cube.plan import QuerySpec
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.snapshot import Schedule
 from streamcube.cube.store.store import Session, Store, storage_errors
@@ -35,7 +35,7 @@ class LastRun:
 
 
 def add_schedule(
-    engine: Engine, name: str, query: Query, every: Any, fallback_accuracy: Any
+    engine: Engine, name: str, query: QuerySpec, every: Any, fallback_accuracy: Any
 ) -> list[str]:
     """Run it for the first time, and keep it only if that works. Returns warnings."""
     interval = Duration.parse(every, "every")
@@ -111,7 +111,7 @@ def describe_schedules(store: Store) -> dict[str, dict[str, Any]]:
     return described
 
 
-def _allowing(store: Store, query: Query, accuracy: int) -> ViewSpec:
+def _allowing(store: Store, query: QuerySpec, accuracy: int) -> ViewSpec:
     if not isinstance(query, ViewSpec) or query.listed_accuracies or query.max_error is not None:
         raise StreamCubeError("fallback_accuracy needs a view of one accuracy, and no max_error.")
     if isinstance(query.accuracy, int) and accuracy >= query.accuracy:

@@ -29,7 +29,7 @@ class Resumed:
     stale_states: list[Span] = field(default_factory=list)
 
 
-class Query(Protocol):
+class QuerySpec(Protocol):
     """A registered specification (see `specs`). `str` gives the calls that make it."""
 
 

@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Query, Resumed, plan_of
+from streamcube.cube.plan import QuerySpec, Resumed, plan_of
 from streamcube.cube.specs import from_json, to_json
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
@@ -35,7 +35,7 @@ BUILT_IN = ("readings", "series", "coefficients", "alerts")
 
 
 def materialize(
-    store: Store, session: Session, name: str, query: Query, schedule: Schedule | None = None
+    store: Store, session: Session, name: str, query: QuerySpec, schedule: Schedule | None = None
 ) -> list[str]:
     """Keep the query's result under `name`, replacing any table of that name. Returns warnings."""
     check_name(name, "A table")
@@ -63,7 +63,7 @@ def materialize(
 
 
 def update(
-    store: Store, session: Session, base: Snapshot, name: str, query: Query | None = None
+    store: Store, session: Session, base: Snapshot, name: str, query: QuerySpec | None = None
 ) -> list[str]:
     """Bring a table of `base` up to date, under its own lock. Returns warnings.
 
@@ -120,7 +120,7 @@ def _check_sources_remain(then: Snapshot, now: Snapshot, table: Table) -> None:
             raise StreamCubeError(f"{name!r} was dropped while {table.name!r} was made from it.")
 
 
-def _build(change: Change, session: Session, table: Table, query: Query) -> list[str]:
+def _build(change: Change, session: Session, table: Table, query: QuerySpec) -> list[str]:
     # The old table may be the best source of the new one's states, so it goes only afterwards.
     states = [write_states(session, cuboid, None) for cuboid in cuboids.of(change.base, table)]
     if old := find_table(change.base, table.name):
@@ -134,7 +134,7 @@ def _build(change: Change, session: Session, table: Table, query: Query) -> list
 
 
 def _update(
-    change: Change, session: Session, table: Table, old: Table, query: Query | None = None
+    change: Change, session: Session, table: Table, old: Table, query: QuerySpec | None = None
 ) -> list[str]:
     """Redo just the states and rows that changes since its last run, as `old`, have touched."""
     own_query = from_json(table.spec)
@@ -295,7 +295,7 @@ def _between(one: int, other: int) -> Span:
 
 
 def run_query(
-    change: Change, session: Session, table: Table, query: Query, spans: list[Span]
+    change: Change, session: Session, table: Table, query: QuerySpec, spans: list[Span]
 ) -> list[str]:
     """Write a table's rows in `spans`. The session must see its new states, which a view reads."""
     snapshot = session.snapshot

@@ -14,7 +14,7 @@ from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cluster.rules.spec import Pattern, RuleSpec, Silence, micros
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.spec import EventsSpec, StoredEvents
-from streamcube.cube.plan import Query
+from streamcube.cube.plan import QuerySpec
 from streamcube.cube.specs import from_json
 from streamcube.cube.sql.spec import SqlSpec
 from streamcube.cube.store.alerts import Alert
@@ -168,7 +168,7 @@ class Evaluator:
             raise unknown("rule", name, self.specs)
         return self._names[name.casefold()]
 
-    def _named_query(self, name: str) -> Query:
+    def _named_query(self, name: str) -> QuerySpec:
         """The query behind a table or log. Watching that, no rule waits for a table's next run."""
         snapshot = self.snapshot
         if (own := name.casefold()) in BUILT_IN:

@@ -11,7 +11,7 @@ from streamcube.cluster.rules.episodes import Matches
 from streamcube.cluster.rules.rows import RowReader
 from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cube.description import RECENT_CELLS
-from streamcube.cube.plan import Plan, Query, as_it_is, plan_of
+from streamcube.cube.plan import Plan, QuerySpec, as_it_is, plan_of
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 
@@ -20,7 +20,7 @@ _LONGEST_REREAD = 2048
 """The cells of an open episode that are read again. A condition sees a longer one as cut there."""
 
 
-def source_of(session: Session, query: Query, condition: Condition) -> RuleSource:
+def source_of(session: Session, query: QuerySpec, condition: Condition) -> RuleSource:
     plan = plan_of(query, session)
     if plan.holds_readings:  # retention has held back what the rule still needs
         snapshot = session.snapshot.from_seam()

@@ -9,7 +9,7 @@ from streamcube.cluster.rules.conditions import Condition
 from streamcube.cube.arguments import is_list, listed, whole_number
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.events.spec import StoredEvents
-from streamcube.cube.plan import Query
+from streamcube.cube.plan import QuerySpec
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import parts_of, specification
 from streamcube.cube.sql.spec import SqlSpec
@@ -50,7 +50,7 @@ class Silence:
 @specification("rule")
 @dataclass(frozen=True)
 class RuleSpec:
-    on: Query | Pattern | Silence | str
+    on: QuerySpec | Pattern | Silence | str
     where: str | None = None
     hold: str | None = None
     clear: str | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.plan import Query
+from streamcube.cube.plan import QuerySpec
 from streamcube.cube.regions import tag_column
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
@@ -29,7 +29,7 @@ class StoredEvents:
 class DerivedEvents:
     """Each row of `query` is an event, at its first time; one for each region, if they are used."""
 
-    query: Query
+    query: QuerySpec
     stream: str
     item: str
     levels: tuple[str, ...]
