@@ -11,11 +11,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from streamcube.cube.batch import IngestReport
 from streamcube.cube.errors import unknown
-from streamcube.service.demo.faults import FAULTS, Fault
+from streamcube.cubes import Cube
 
 LEVELS = ("zone", "rack", "server", "sensor")
 UNIT = "1min"
+LOG = "alarms"
 
 _DAY = 24 * 60
 _WARMEST_MINUTE = 15 * 60
@@ -24,6 +26,70 @@ _HUMIDITY_NOISE = 0.5
 _SHARE_LOST = 0.002
 _OUTAGES_PER_SENSOR_DAY = 0.05
 _LONGEST_OUTAGE = 5
+_PARTS = ("disk", "fan", "memory", "network", "power", "raid")
+_TROUBLES = ("error", "reset", "slow", "timeout", "warning")
+_STRAY_PER_SERVER_MINUTE = 0.008
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that happens to every sensor of a region, for a while. Load is never affected."""
+
+    kind: str
+    region: str
+    """Named as a series is: "zone1", or "zone1/rack2/server3/inlet"."""
+    start: int
+    """Minutes into the simulation."""
+    minutes: int
+    temperature: float = 0.0
+    """Degrees added at full strength."""
+    humidity: float = 0.0
+    """Percentage points added at full strength."""
+    ramp: int = 1
+    """Minutes to reach full strength. A fault ends at once."""
+    silent: bool = False
+
+    def strength(self, minutes: int) -> np.ndarray:
+        """From 0 to 1, for each minute of the simulation."""
+        elapsed = np.arange(minutes) - self.start
+        rising = np.clip((elapsed + 1) / self.ramp, 0, 1)
+        return np.where(elapsed < self.minutes, rising, 0.0)
+
+    @property
+    def effect(self) -> str:
+        if self.silent:
+            return "no readings"
+        sizes = ((self.temperature, "C"), (self.humidity, "% humidity"))
+        changes = ", ".join(f"{size:+g} {unit}" for size, unit in sizes if size)
+        return changes + (f" over {self.ramp} min" if self.ramp > 1 else "")
+
+
+# Use `dataclasses.replace` for the same fault at another place, time or size.
+FAULTY_SENSOR = Fault("faulty sensor", "zone1/rack2/server5/outlet", 3 * 60, 120, temperature=25)
+BROKEN_PIPE = Fault(
+    "broken hot-water pipe", "zone4/rack1", 8 * 60 + 30, 60, temperature=7, humidity=30
+)
+OVERHEATING_SERVER = Fault(
+    "overheating server", "zone2/rack3/server7", 12 * 60, 150, temperature=30, ramp=150
+)
+FAILED_COOLING = Fault("failed cooling unit", "zone3", 17 * 60, 120, temperature=8, ramp=20)
+SILENT_SENSOR = Fault("silent sensor", "zone1/rack4/server2/inlet", 21 * 60, 180, silent=True)
+
+FAULTS = (FAULTY_SENSOR, BROKEN_PIPE, OVERHEATING_SERVER, FAILED_COOLING, SILENT_SENSOR)
+
+
+@dataclass(frozen=True)
+class Outbreak:
+    """Some servers, one after another, each raise the same alarms within seconds."""
+
+    alarms: tuple[str, ...]
+    start: int
+    """Minutes into the simulation."""
+    servers: int
+    minutes: int = 45
+
+
+BAD_UPDATE = Outbreak(("disk_timeout", "network_reset", "raid_error"), 10 * 60, servers=9)
 
 
 @dataclass(frozen=True)
@@ -96,6 +162,24 @@ class DataCentre:
             load=load_by_sensor[heard].round(1),
         )
 
+    def alarms(self, outbreak: Outbreak | None = BAD_UPDATE) -> pd.DataFrame:
+        """Time, server and alarm, in order of time: stray ones, and those of the outbreak."""
+        random = np.random.default_rng([self.seed, 1])
+        servers = self.sensors[["zone", "rack", "server"]].agg("/".join, axis=1).unique().to_numpy()
+        kinds = [f"{part}_{trouble}" for part in _PARTS for trouble in _TROUBLES]
+        count = round(_STRAY_PER_SERVER_MINUTE * len(servers) * self.minutes)
+        seconds = random.integers(0, 60 * self.minutes, count)
+        where, what = random.choice(servers, count), random.choice(kinds, count)
+        rows = list(zip(seconds, where, what, strict=True))
+        if outbreak is not None:
+            struck = random.permutation(servers)[: outbreak.servers]
+            for turn, server in enumerate(struck):
+                second = 60 * (outbreak.start + outbreak.minutes * turn // len(struck))
+                rows += [(second + random.integers(30), server, alarm) for alarm in outbreak.alarms]
+        log = pd.DataFrame(sorted(rows), columns=["time", "server", "alarm"])
+        log = log[log["time"] < 60 * self.minutes]
+        return log.assign(time=self.time_of(0) + pd.to_timedelta(log["time"], unit="s"))
+
     def _load(self, random: np.random.Generator) -> np.ndarray:
         """Minutes by servers."""
         servers = len(self.sensors) // 2
@@ -141,6 +225,10 @@ class DataCentre:
         first = self.time_of(0)
         minute_of_day = 60 * first.hour + first.minute + np.arange(self.minutes)
         return np.cos(2 * np.pi * (minute_of_day - _WARMEST_MINUTE) / _DAY)[:, None]
+
+
+def ingest_alarms(cube: Cube, alarms: pd.DataFrame) -> IngestReport:
+    return cube.ingest_events(LOG, alarms, time="time", stream="server", item="alarm")
 
 
 def _wander(random: np.random.Generator, minutes: int, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cubes import Cube
-from streamcube.service.demo.alarms import LOG
+from streamcube.service.demo.data_centre import LOG
 
 TABLES = ("racks_5min", "linked_racks")
 """The tables that findings leave in the cube."""

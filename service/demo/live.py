@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cubes import Cube
-from streamcube.service.demo import alarms
-from streamcube.service.demo.data_centre import DataCentre
-from streamcube.service.demo.faults import Fault
+from streamcube.service.demo.data_centre import DataCentre, Fault, ingest_alarms
 from streamcube.service.demo.findings import RULES
 
 _FIRST_FAULT = 15
@@ -47,7 +45,7 @@ def later_days(centre: DataCentre) -> Iterator[DataCentre]:
 def feed(cube: Cube, centre: DataCentre, stop: threading.Event, pause: float = 1.0) -> None:
     """Carries on from the end of `centre`, a minute for each `pause` seconds, until `stop`."""
     for day in later_days(centre):
-        readings, raised = day.readings(), alarms.raised_in(day)
+        readings, raised = day.readings(), day.alarms()
         began, sent = time.monotonic(), 0
         while sent < day.minutes:
             if stop.wait(max(0.0, began + (sent + 1) * pause - time.monotonic())):
@@ -57,7 +55,7 @@ def feed(cube: Cube, centre: DataCentre, stop: threading.Event, pause: float = 1
             until = min(max(due, sent + 1), sent + _MOST_MINUTES_AT_ONCE, day.minutes)
             cube.ingest(_between(readings, day.time_of(sent), day.time_of(until)))
             if len(new := _between(raised, day.time_of(sent), day.time_of(until))):
-                alarms.ingest(cube, new)
+                ingest_alarms(cube, new)
             sent = until
 
 

@@ -7,8 +7,7 @@ import pandas as pd
 
 from streamcube import cubes
 from streamcube.cube.errors import StreamCubeError
-from streamcube.service.demo import alarms
-from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
+from streamcube.service.demo.data_centre import BAD_UPDATE, LEVELS, UNIT, DataCentre, ingest_alarms
 from streamcube.service.demo.findings import TABLES, Finding
 from streamcube.service.formats import table_lines
 
@@ -36,7 +35,7 @@ def demo_cube(folder: Path, cluster: int | str | None) -> cubes.Cube:
 def fill(cube: cubes.Cube, centre: DataCentre) -> str:
     """Ingests the readings and alarms, and says how many there were."""
     readings = cube.ingest(centre.readings())
-    raised = alarms.ingest(cube, alarms.raised_in(centre))
+    raised = ingest_alarms(cube, centre.alarms())
     return f"Ingested {readings.accepted:,} readings and {raised.accepted:,} alarms."
 
 
@@ -62,10 +61,9 @@ def planted(centre: DataCentre) -> Finding:
     remarks = [f"Also, {', '.join(centre.shared_job)} run the same job."] * bool(centre.shared_job)
     if centre.next_stage:
         remarks.append(f"{centre.next_stage} takes up their output {centre.delay} minutes later.")
-    update = alarms.BAD_UPDATE
     remarks.append(
-        f"From {centre.time_of(update.start):%H:%M}, a bad update raises "
-        f"{', '.join(update.alarms)} on {update.servers} servers."
+        f"From {centre.time_of(BAD_UPDATE.start):%H:%M}, a bad update raises "
+        f"{', '.join(BAD_UPDATE.alarms)} on {BAD_UPDATE.servers} servers."
     )
     title = "What was planted, unknown to the queries above"
     return Finding(title, "", pd.DataFrame(rows), "\n".join(remarks))

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import streamcube as sc
 from streamcube.cluster.rules import actions, delivery
 from streamcube.service.cli import main
-from streamcube.service.demo import faults, findings
+from streamcube.service.demo import data_centre, findings
 from streamcube.service.demo.data_centre import LEVELS, DataCentre
 
 
@@ -137,10 +137,12 @@ def test_a_file_is_tried_added_and_listed(cube, tmp_path):
 
 
 SCENARIOS = {
-    "faulty_sensor": replace(faults.FAULTY_SENSOR, start=60, region="zone2/rack1/server3/inlet"),
-    "overheating_server": replace(faults.OVERHEATING_SERVER, start=30),
-    "failed_cooling": replace(faults.FAILED_COOLING, start=50),
-    "broken_pipe": replace(faults.BROKEN_PIPE, start=70),
+    "faulty_sensor": replace(
+        data_centre.FAULTY_SENSOR, start=60, region="zone2/rack1/server3/inlet"
+    ),
+    "overheating_server": replace(data_centre.OVERHEATING_SERVER, start=30),
+    "failed_cooling": replace(data_centre.FAILED_COOLING, start=50),
+    "broken_pipe": replace(data_centre.BROKEN_PIPE, start=70),
 }
 
 

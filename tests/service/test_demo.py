@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.service.demo import alarms, faults, findings, live, tour
+from streamcube.service.demo import data_centre, findings, live, tour
 from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
 
 MEASURES = ["temperature", "humidity", "load"]
@@ -57,7 +57,7 @@ def test_a_healthy_day_has_offsets_a_cycle_noise_and_a_few_gaps(healthy):
     assert outlets["temperature"].corr(outlets["load"]) > 0.7
 
 
-@pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.kind)
+@pytest.mark.parametrize("fault", data_centre.FAULTS, ids=lambda fault: fault.kind)
 def test_a_fault_changes_its_region_and_time_and_nothing_else(healthy, fault):
     change = by_sensor(replace(HEALTHY, faults=(fault,))).reindex(healthy.index) - healthy
     minute = (healthy.index.get_level_values("time") - HEALTHY.time_of(0)).total_seconds() // 60
@@ -77,14 +77,16 @@ def test_a_fault_changes_its_region_and_time_and_nothing_else(healthy, fault):
 
 def test_a_fault_in_no_region_is_refused():
     with pytest.raises(sc.StreamCubeError, match="Unknown zone 'zone3'"):
-        DataCentre(zones=2, shared_job=(), faults=(faults.FAILED_COOLING,)).readings()
+        DataCentre(zones=2, shared_job=(), faults=(data_centre.FAILED_COOLING,)).readings()
 
 
 def test_findings_follow_the_faults_to_other_places(tmp_path):
     planted = (
-        replace(faults.FAULTY_SENSOR, region="zone4/rack4/server1/outlet", start=600, minutes=30),
-        replace(faults.FAILED_COOLING, region="zone2", start=700, ramp=1),
-        replace(faults.SILENT_SENSOR, region="zone3/rack1/server8/outlet", start=60),
+        replace(
+            data_centre.FAULTY_SENSOR, region="zone4/rack4/server1/outlet", start=600, minutes=30
+        ),
+        replace(data_centre.FAILED_COOLING, region="zone2", start=700, ramp=1),
+        replace(data_centre.SILENT_SENSOR, region="zone3/rack1/server8/outlet", start=60),
     )
     centre = DataCentre(faults=planted, shared_job=("zone1/rack3", "zone3/rack2"), seed=5)
     centre = replace(centre, next_stage="zone4/rack2", delay=25)
@@ -106,7 +108,10 @@ def test_findings_follow_the_faults_to_other_places(tmp_path):
         [leader, "zone4/rack2", 25] for leader in centre.shared_job
     ]
     ((items, servers, *_),) = bodies[findings.alarms_that_come_together].values
-    assert (tuple(items), servers) == (alarms.BAD_UPDATE.alarms, alarms.BAD_UPDATE.servers)
+    assert (tuple(items), servers) == (
+        data_centre.BAD_UPDATE.alarms,
+        data_centre.BAD_UPDATE.servers,
+    )
 
 
 def test_a_healthy_day_has_no_findings(tmp_path):
@@ -115,7 +120,7 @@ def test_a_healthy_day_has_no_findings(tmp_path):
     centre = replace(HEALTHY, shared_job=())
     with sc.create(tmp_path, levels=LEVELS, unit=UNIT) as cube:
         cube.ingest(centre.readings())
-        alarms.ingest(cube, alarms.raised_in(centre, outbreak=None))
+        data_centre.ingest_alarms(cube, centre.alarms(outbreak=None))
         for find in [*searches, findings.racks_that_move_together]:
             assert "Nothing." in tour.worded(find(cube))
 
@@ -123,18 +128,20 @@ def test_a_healthy_day_has_no_findings(tmp_path):
 def test_the_demo_finds_every_fault_and_leaves_only_its_report(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     found, planted = cli("demo").stdout.split("What was planted")
-    for fault in faults.FAULTS:
+    for fault in data_centre.FAULTS:
         assert f"  {fault.region}  " in found and f"  {fault.region}  " in planted
     left = {path.name for path in tmp_path.iterdir()}
     assert left - {"dask-scratch-space"} == {"demo-report.html"}
     findings = Path("demo-report.html").read_text().partition('<section id="unusual">')[0]
-    assert [fault.region for fault in faults.FAULTS if f" {fault.region} " not in findings] == []
+    assert [
+        fault.region for fault in data_centre.FAULTS if f" {fault.region} " not in findings
+    ] == []
     assert "in zone2/rack1 followed" in findings and "by 15 minutes" in findings
     assert "disk_timeout, network_reset and raid_error turned up" in findings
 
 
 def test_the_demo_can_run_twice_in_one_folder_and_its_hint_works(cli, monkeypatch):
-    small = replace(tour.CENTRE, servers=1, minutes=720, faults=(faults.BROKEN_PIPE,))
+    small = replace(tour.CENTRE, servers=1, minutes=720, faults=(data_centre.BROKEN_PIPE,))
     monkeypatch.setattr(tour, "CENTRE", small)
     first = cli("demo", "my demo").stdout
     assert cli("demo", "my demo").stdout == first
@@ -154,7 +161,7 @@ def test_later_days_follow_on_with_faults_elsewhere():
     days = live.later_days(tour.CENTRE)
     second, third = next(days), next(days)
     assert second.time_of(0) == tour.CENTRE.time_of(1440) == third.time_of(-1440)
-    assert {fault.kind for fault in second.faults} == {fault.kind for fault in faults.FAULTS}
+    assert {fault.kind for fault in second.faults} == {fault.kind for fault in data_centre.FAULTS}
     assert [fault.region for fault in second.faults] != [fault.region for fault in third.faults]
 
 
