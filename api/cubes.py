@@ -24,7 +24,6 @@ from streamcube.cube.store.store import Store
 from streamcube.cube.tables import check_name
 from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html
-from streamcube.overview import plot_cube
 from streamcube.queries import Query, SqlQuery
 from streamcube.readers.events import read_event_batches
 from streamcube.readers.lookups import read_attributes
@@ -315,6 +314,8 @@ class Cube(Checked):
 
     def plot(self) -> Any:
         """A first picture: the means of its measures over time. Gives Matplotlib axes."""
+        from streamcube.plots.views import plot_cube
+
         return plot_cube(self)
 
     def close(self) -> None:

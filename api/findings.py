@@ -45,7 +45,7 @@ class Anomalies(Query[AnomalySpec], spec=AnomalySpec):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The episodes against time, a line for each region and a colour for each kind."""
-        from streamcube.plots.anomalies import plot_episodes
+        from streamcube.plots.findings import plot_episodes
 
         return plot_episodes(self.to_pandas(), ax)
 
@@ -55,7 +55,7 @@ class Changes(Query[ChangesSpec], spec=ChangesSpec):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Bars for the series that changed most."""
-        from streamcube.plots.anomalies import plot_changes
+        from streamcube.plots.findings import plot_changes
 
         return plot_changes(self.to_pandas(), self._units(), ax)
 
@@ -65,7 +65,7 @@ class CorrelatedGroups(Query[GroupsSpec], spec=GroupsSpec):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The size of the group that each series is in, over time."""
-        from streamcube.plots.correlations import plot_groups
+        from streamcube.plots.findings import plot_groups
 
         return plot_groups(self.to_pandas(), ax)
 
@@ -78,7 +78,7 @@ class Transitions(Query[TransitionsSpec], spec=TransitionsSpec):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """How many pairs appear and vanish in each window."""
-        from streamcube.plots.correlations import plot_transitions
+        from streamcube.plots.findings import plot_transitions
 
         return plot_transitions(self.to_pandas(), ax)
 
@@ -92,7 +92,7 @@ class Correlations(Query[CorrelationSpec], spec=CorrelationSpec):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A matrix of r for one window; for several, each pair's r over time."""
-        from streamcube.plots.correlations import plot_pairs
+        from streamcube.plots.findings import plot_pairs
 
         return plot_pairs(self.to_pandas(), ax)
 
@@ -110,7 +110,7 @@ class LagCorrelations(Query[LagSpec], spec=LagSpec):
             pair: Their names, in either order. By default, the pair with the strongest row.
         """
         from streamcube.plots.axes import empty_plot
-        from streamcube.plots.correlations import plot_lag
+        from streamcube.plots.findings import plot_lag
 
         rows = self.to_pandas()
         if pair is None and rows.empty:

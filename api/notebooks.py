@@ -1,12 +1,14 @@
 """How objects show themselves in a notebook. All text is escaped, and no HTML runs a query."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from html import escape
 from typing import Any
 
+from rich import filesize
+
 from streamcube.cube.batch import IngestReport
-from streamcube.cube.wording import counted
+from streamcube.cube.wording import counted, listing, number
 
 _MOST_LISTED = 20
 _SPAN = "{first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S}"
@@ -25,16 +27,16 @@ def cube_html(info: Mapping[str, Any]) -> str:
     held = f"{counted(info['readings'], 'reading')} of {info['series']:,} series"
     facts = {
         "levels": " > ".join(info["levels"]),
-        "attributes": _listed(info["attributes"]),
-        "tags": _listed(info["tags"]),
+        "attributes": ", ".join(info["attributes"]),
+        "tags": ", ".join(info["tags"]),
         "unit": f"{info['unit']}, in {info['timezone']}",
-        "measures": _listed(_measure(info, name) for name in info["measures"]),
-        "holds": f"{held}, in {_size(sum(info['bytes'].values()))}",
+        "measures": listing([_measure(info, name) for name in info["measures"]], _MOST_LISTED),
+        "holds": f"{held}, in {filesize.decimal(sum(info['bytes'].values()))}",
         "time": _SPAN.format_map(info) if info["readings"] else "",
-        "event logs": _listed(logs),
-        "tables": _listed(name for name in info["tables"] if name not in info["schedules"]),
-        "schedules": _listed(schedules),
-        "rules": _listed(rules),
+        "event logs": listing(logs, _MOST_LISTED),
+        "tables": listing([n for n in info["tables"] if n not in info["schedules"]], _MOST_LISTED),
+        "schedules": listing(schedules, _MOST_LISTED),
+        "rules": listing(rules, _MOST_LISTED),
         "advice": " ".join(info["advice"]),
     }
     return _box("Cube", _code(info["path"]), facts)
@@ -56,7 +58,10 @@ def job_html(state: Mapping[str, Any]) -> str:
     """From a job's `status`, `progress` and `stats`."""
     status, share = state["status"], state["progress"]
     bar = f'{escape(status)} <progress max="1" value="{share:.3f}"></progress> {share:.0%}'
-    facts = {name.replace("_", " "): _number(value) for name, value in state["stats"].items()}
+    facts = {
+        name.replace("_", " "): number(value) if isinstance(value, int | float) else str(value)
+        for name, value in state["stats"].items()
+    }
     return _box("Job", bar, facts)
 
 
@@ -88,20 +93,3 @@ def _measure(info: Mapping[str, Any], name: str) -> str:
 
 def _code(text: object) -> str:
     return f'<code style="white-space:pre-wrap">{escape(str(text))}</code>'
-
-
-def _listed(items: Iterable[str]) -> str:
-    names = list(items)
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
-
-
-def _number(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def _size(count: int) -> str:
-    scale, unit = next((s, u) for s, u in ((1e9, "GB"), (1e6, "MB"), (0, "kB")) if count >= s)
-    return f"{count / (scale or 1e3):,.1f} {unit}"

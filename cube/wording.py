@@ -1,5 +1,6 @@
 """Small help with text that users read."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from streamcube.cube.timeline.durations import DAY, SECOND, Duration
@@ -19,6 +20,17 @@ _UNITS = {
 def counted(number: int, noun: str) -> str:
     """Such as "1 task" or "1,024 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def number(value: float, digits: int = 3, *, least_decimals: int = 0, thousands: str = ",") -> str:
+    """Rounded to so many significant digits, but with all of its whole part. NaN is blank."""
+    if math.isnan(value):
+        return ""
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value + 0:.{digits}g}"
+    decimals = max(least_decimals, digits - 1 - math.floor(math.log10(abs(value))))
+    text = f"{value:{thousands}.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def listing(items: Sequence[str], most: int = 6) -> str:

@@ -15,10 +15,9 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.wording import number
 
 _BATCH_ROWS = 20_000
-_SIGNIFICANT_DIGITS = 6
-_LEAST_DECIMALS = 3
 
 
 def table_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -148,7 +147,7 @@ def _table_column(name: str, column: pd.Series) -> list[str]:
 def _shown(value: Any) -> str:
     """On one line, and with nothing in it that a terminal would act on."""
     if isinstance(value, float):
-        return _rounded(value)
+        return number(value, digits=6, least_decimals=3, thousands="")
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value))}]"
     is_time = isinstance(value, datetime.datetime | datetime.timedelta) and value is not pd.NaT
@@ -159,16 +158,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _rounded(number: float) -> str:
-    if math.isnan(number):
-        return ""
-    if not 1e-4 <= abs(number) < 1e15:
-        return f"{number:.{_SIGNIFICANT_DIGITS}g}"
-    whole_digits = math.floor(math.log10(abs(number))) + 1
-    decimals = max(_LEAST_DECIMALS, _SIGNIFICANT_DIGITS - whole_digits)
-    return f"{number:.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def _fact(value: Any) -> str:

@@ -69,8 +69,8 @@ def test_large_sql_results_stay_legible(new_cube):
 
 
 def test_a_cube_is_drawn_at_a_level_and_window_that_fit(new_cube, monkeypatch):
-    monkeypatch.setattr("streamcube.overview._MOST_SERIES", 10)
-    monkeypatch.setattr("streamcube.overview._MOST_CELLS", 30)
+    monkeypatch.setattr("streamcube.plots.views._MOST_SERIES", 10)
+    monkeypatch.setattr("streamcube.plots.views._MOST_CELLS", 30)
     cube = new_cube(["rack", "sensor"])
     with pytest.raises(sc.StreamCubeError, match="nothing to plot"):
         cube.plot()

@@ -50,6 +50,6 @@ def label_times(ax: Axes, zone: Any) -> None:
 
 def add_legend(ax: Axes, *entries: Any, **style: Any) -> None:
     """Beside the picture, unless `style` says where. A dollar sign in a label stays one."""
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
     for text in ax.legend(*entries, **beside | style).get_texts():
         text.set_parse_math(False)

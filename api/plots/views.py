@@ -1,15 +1,16 @@
-"""Pictures of views and of their coefficients."""
+"""Pictures of cells: of a view, of its coefficients, of any table, and of a whole cube."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import AutoLocator, ScalarFormatter
 
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.timeline.durations import Duration
 from streamcube.plots.axes import (
     add_legend,
     colour_range,
@@ -22,32 +23,19 @@ from streamcube.plots.axes import (
 _MOST_LINES = 10
 _MOST_NAMED_ROWS = 16
 _MOST_BARS = 40
+_MOST_MEASURES = 6
+_MOST_SERIES = 500
+_MOST_CELLS = 600
 
 
 def plot_cells(cells: pd.DataFrame, units: Mapping[str, str]) -> Any:
     """`cells` must include the empty ones, so that gaps show as gaps."""
     by = [name for name in ("measure", "window", "accuracy") if name in cells]
-    panels = _panels(cells, by, units)
-    for axes, own in panels:
-        _draw(axes, own, bars=cells["time"].nunique() == 1)
-    return _one_or_all(panels)
+    return _panels(cells, by, units, _draw_cells if cells["time"].nunique() > 1 else _draw_instant)
 
 
 def plot_coefficients(rows: pd.DataFrame, units: Mapping[str, str]) -> Any:
-    """The nodes that weigh most get a colour each."""
-    panels = _panels(rows, ["measure"], units)
-    for axes, own in panels:
-        node = own["left_region"].map(_region) + " against " + own["right_region"].map(_region)
-        heaviest = own["value"].pow(2).groupby(node).sum().nlargest(6).index
-        others = own[~node.isin(heaviest)]
-        axes.plot(others["time"], others["value"], ".", color="0.8", markersize=2)
-        for name in heaviest:
-            chosen = own[node == name]
-            axes.plot(chosen["time"], chosen["value"], ".", markersize=3, label=name)
-        axes.set_ylabel("coefficient")
-        _heighten(axes, 1.2)
-        _add_legend(axes, anchor=(0, -0.15))
-    return _one_or_all(panels)
+    return _panels(rows, ["measure"], units, _draw_coefficients)
 
 
 def plot_table(rows: pd.DataFrame) -> Any:
@@ -65,23 +53,45 @@ def plot_table(rows: pd.DataFrame) -> Any:
         axes = given_or_new(None, 10, 3.8)
         _draw_bars(axes, rows[numbers].set_index(names))
         return axes
-    cells = (
-        rows[numbers]
-        .assign(_time=rows[times[0]], _series=names)
-        .dropna(subset="_time")
-        .sort_values("_time")
-    )
-    cells = cells.melt(["_time", "_series"], var_name="_measure", value_name="_value")
-    panels = _panels(cells.rename(columns=lambda name: name[1:]), ["measure"], {})
-    for axes, own in panels:
-        own = own.assign(series=own["series"].replace("", "all"))
-        _draw(axes, own, bars=len(own) == own["series"].nunique() and cells["_time"].nunique() == 1)
-    return _one_or_all(panels)
+    keys = pd.DataFrame({"time": rows[times[0]], "series": names.replace("", "all")})
+    cells = pd.concat(keys.assign(measure=name, value=own) for name, own in rows[numbers].items())
+    return plot_cells(cells.dropna(subset="time").sort_values("time", kind="stable"), {})
+
+
+def plot_cube(cube: Any) -> Any:
+    """A panel for each of the first measures, at a level and window that a figure can show."""
+    info = cube.info()
+    if not info["readings"]:
+        if info["events"]:
+            return cube.events(next(iter(info["events"]))).plot()
+        raise StreamCubeError("There is nothing to plot: the cube has no readings. Ingest some.")
+    unit, measures = Duration.parse(info["unit"]), info["measures"][:_MOST_MEASURES]
+    ticks = (info["last"] - info["first"]) / pd.Timedelta(unit.nominal, "us")
+    window = unit.times(max(1, math.ceil(ticks / _MOST_CELLS)))
+    view = cube[measures].rollup(window=str(window))
+    by = _fitting([cube.series(name) for name in measures], info["levels"])
+    axes = view.rollup(by=by).plot()
+    each = "of each series" if by is None else f"by {by[-1]}" if by else "over all series"
+    title = f"Means of {window} {each}"
+    if len(measures) < len(info["measures"]):
+        title += f", for {len(measures)} of {len(info['measures']):,} measures"
+    np.ravel(axes)[0].figure.suptitle(title, parse_math=False)
+    return axes
+
+
+def _fitting(series: list[pd.DataFrame], levels: list[str]) -> list[str] | None:
+    """The finest grouping at which no measure has too many rows. None keeps the series apart."""
+    if max(map(len, series)) <= _MOST_SERIES:
+        return None
+    while levels and max(len(own.drop_duplicates(levels)) for own in series) > _MOST_SERIES:
+        levels = levels[:-1]
+    return levels
 
 
 def _panels(
-    rows: pd.DataFrame, by: list[str], units: Mapping[str, str]
-) -> list[tuple[Axes, pd.DataFrame]]:
+    rows: pd.DataFrame, by: list[str], units: Mapping[str, str], draw: Callable[..., None]
+) -> Any:
+    """Calls `draw` with the axes and rows of each group. Gives the axes, or a list of several."""
     if rows.empty:
         raise StreamCubeError("There is nothing to plot: the result has no rows. Select more.")
     groups = list(rows.groupby(by, sort=False))
@@ -91,23 +101,39 @@ def _panels(
     _, grid = plt.subplots(
         len(groups), sharex=is_over_time, squeeze=False, figsize=size, layout="constrained"
     )
-    for axes, (keys, _) in zip(grid[:, 0], groups, strict=True):
+    for axes, (keys, own) in zip(grid[:, 0], groups, strict=True):
         parts = [f"{name} {_shown(key)}" for name, key in zip(by[1:], keys[1:], strict=True)]
         measure = f"{keys[0]} ({units[keys[0]]})" if keys[0] in units else keys[0]
         axes.set_title(", ".join([measure, *parts]), loc="left", parse_math=False)
-        label_times(axes, rows["time"].dt.tz)
-    return [(axes, own) for axes, (_, own) in zip(grid[:, 0], groups, strict=True)]
+        if is_over_time:
+            label_times(axes, rows["time"].dt.tz)
+        draw(axes, own)
+    return grid[0, 0] if len(groups) == 1 else list(grid[:, 0])
 
 
-def _draw(axes: Axes, cells: pd.DataFrame, *, bars: bool) -> None:
-    """Cells that are all at one time get `bars`, since a line needs two."""
-    if bars:
-        _draw_bars(axes, cells.set_index("series")[["value"]], cells.get("error"))
-        axes.set_xlabel(f"at {cells['time'].iloc[0]}")
-    elif cells["series"].nunique() <= _MOST_LINES:
-        _draw_lines(axes, cells)
-    else:
-        _draw_heat_map(axes, cells)
+def _draw_coefficients(axes: Axes, rows: pd.DataFrame) -> None:
+    """The nodes that weigh most get a colour each."""
+    node = rows["left_region"].map(_region) + " against " + rows["right_region"].map(_region)
+    heaviest = rows["value"].pow(2).groupby(node).sum().nlargest(6).index
+    others = rows[~node.isin(heaviest)]
+    axes.plot(others["time"], others["value"], ".", color="0.8", markersize=2)
+    for name in heaviest:
+        chosen = rows[node == name]
+        axes.plot(chosen["time"], chosen["value"], ".", markersize=3, label=name)
+    axes.set_ylabel("coefficient")
+    _heighten(axes, 1.2)
+    add_legend(axes, bbox_to_anchor=(0, -0.15), markerscale=2)
+
+
+def _draw_cells(axes: Axes, cells: pd.DataFrame) -> None:
+    draw = _draw_lines if cells["series"].nunique() <= _MOST_LINES else _draw_heat_map
+    draw(axes, cells)
+
+
+def _draw_instant(axes: Axes, cells: pd.DataFrame) -> None:
+    """Cells that are all at one time get bars, since a line needs two."""
+    _draw_bars(axes, cells.set_index("series")[["value"]], cells.get("error"))
+    axes.set_xlabel(f"at {cells['time'].iloc[0]}")
 
 
 def _draw_bars(axes: Axes, rows: pd.DataFrame, errors: pd.Series | None = None) -> None:
@@ -117,14 +143,12 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, errors: pd.Series | None = None) 
     reach = None if errors is None else errors.head(_MOST_BARS).fillna(0)
     for turn, (name, values) in enumerate(shown.items()):
         axes.barh(places - 0.4 + each * (turn + 0.5), values, each, xerr=reach, label=str(name))
-    axes.xaxis.set_major_locator(AutoLocator())
-    axes.xaxis.set_major_formatter(ScalarFormatter())
     label_rows(axes, shown.index)
     _heighten(axes, max(0, 0.18 * len(shown) - 2.8))
     if len(shown) < len(rows):
         axes.set_title(f"The first {len(shown)} of {len(rows):,}", loc="right")
     if list(rows.columns) != ["value"]:
-        _add_legend(axes)
+        add_legend(axes)
 
 
 def _heighten(axes: Axes, inches: float) -> None:
@@ -142,7 +166,7 @@ def _draw_lines(axes: Axes, cells: pd.DataFrame) -> None:
             axes.fill_between(
                 own["time"], low, high, color=line.get_color(), alpha=0.2, linewidth=0
             )
-    _add_legend(axes)
+    add_legend(axes)
 
 
 def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
@@ -158,17 +182,9 @@ def _draw_heat_map(axes: Axes, cells: pd.DataFrame) -> None:
     axes.figure.colorbar(mesh, ax=axes, extend="both", pad=0.01)
 
 
-def _add_legend(axes: Axes, anchor: tuple[float, float] = (1, 1)) -> None:
-    add_legend(axes, bbox_to_anchor=anchor, fontsize="small", markerscale=2)
-
-
 def _region(children: list[str]) -> str:
     return children[0] if len(children) == 1 else f"{children[0]} to {children[-1]}"
 
 
 def _shown(key: object) -> str:
     return "exact" if key == np.inf else f"{key:g}" if isinstance(key, float) else str(key)
-
-
-def _one_or_all(panels: list[tuple[Axes, pd.DataFrame]]) -> Any:
-    return panels[0][0] if len(panels) == 1 else [axes for axes, _ in panels]

@@ -2,5 +2,5 @@
 
 A request goes from `routes` to the function of its page: `heat_map`, `related`, `anomalies`,
 `pairs`, `patterns` or `activity`. `viewport` turns its parameters into a view, with the facts
-of `summary` and the default time of `latest`, and `encoding` turns the result into JSON.
+of `summary`, and `encoding` turns the result into JSON.
 """

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from streamcube.cube.timeline.spans import Span
+from streamcube.service.formats import plain
 
 Json = dict[str, Any]
 
@@ -40,12 +41,6 @@ def jsonable(value: Any) -> Any:
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [jsonable(item) for item in value]
-    if isinstance(value, np.generic):
-        return jsonable(value.item())
     if isinstance(value, pd.Timestamp | pd.Timedelta):
         return int(value.as_unit("us").asm8.view("i8")) / 1000
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or value is pd.NA or value is pd.NaT:
-        return None
-    return value if isinstance(value, str | int) else str(value)
+    return None if isinstance(value, float) and math.isinf(value) else plain(value)

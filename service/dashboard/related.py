@@ -72,7 +72,7 @@ def _other_measures(port: Viewport) -> dict[str, int]:
     """Each with the most rows that it can have at the level of the box."""
     sizes = port.summary.measures["series"].drop(port.measure)
     if port.depth < len(port.levels):
-        sizes = sizes.clip(upper=len(port.regions_of(None).sizes(port.depth)))
+        sizes = sizes.clip(upper=len(port.summary.regions(None).sizes(port.depth)))
     return sizes.to_dict()
 
 
@@ -89,7 +89,7 @@ def _cells_of(
 
 
 def _path(port: Viewport, measure: str, name: str) -> Path:
-    regions = port.regions_of(measure)
+    regions = port.summary.regions(measure)
     path = regions.by_name[name]
     is_untagged = port.depth == len(port.levels) and len(path) < len(regions.levels)
     return (*path, NO_TAGS) if is_untagged else path

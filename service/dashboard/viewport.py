@@ -1,7 +1,7 @@
 """The part of a cube that a request is about, and its cells as a matrix."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -16,9 +16,8 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.cubes import Cube
 from streamcube.service.dashboard.encoding import micros, time_slice
-from streamcube.service.dashboard.latest import Latest, latest_readings
-from streamcube.service.dashboard.summary import CubeSummary, summary_of
-from streamcube.service.regions import Path, Regions
+from streamcube.service.dashboard.summary import Latest, latest_readings, summary_of
+from streamcube.service.regions import Path
 from streamcube.service.resolution import window_for
 from streamcube.views import View
 
@@ -71,7 +70,7 @@ class Viewport:
     def __init__(self, cube: Cube, params: ViewParams) -> None:
         self.cube, self.params = cube, params
         self.summary = summary_of(cube)
-        self.measure, self.regions = params.measure, self.regions_of(params.measure)
+        self.measure, self.regions = params.measure, self.summary.regions(params.measure)
         self.levels, self.notes = self.regions.levels, list[str]()
         # A link may come from a measure that has tags, to one whose series are its last level.
         if params.level not in (None, SERIES, *self.levels):
@@ -79,9 +78,6 @@ class Viewport:
         self.region = tuple(params.region[: len(self.levels)])
         if not all(label.startswith("{") for label in params.region[len(self.levels) :]):
             raise StreamCubeError(f"A region has at most a label for each of {self.levels}.")
-
-    def regions_of(self, measure: str | None) -> Regions:
-        return _regions(self.cube, self.summary, measure)
 
     @cached_property
     def depth(self) -> int:
@@ -193,9 +189,3 @@ class Viewport:
                 raise unknown("row", name, places)
         ends = (0 if first is None else places[first], len(rows) if last is None else places[last])
         return rows[min(ends) : max(ends) + 1]
-
-
-@lru_cache(maxsize=8)
-def _regions(cube: Cube, summary: CubeSummary, measure: str | None) -> Regions:
-    """Listed once for each version of the cube."""
-    return Regions.of(cube, summary.info, measure)

@@ -1,6 +1,5 @@
 """From a cube to one HTML page of what stands out in it, through the calls that users have.
 
-`loading` makes a cube of a user's files. `scope` chooses the cells to search. `unusual`, `groups`,
-`leads`, `patterns` and `overview` each make `sections` of sentences and `charts`, which `page`
-puts together.
+`loading` makes a cube of a user's files. `scope` chooses the cells to search. `unusual`, `pairs`,
+`patterns` and `overview` make `sections` of sentences and `charts`, which `page` puts together.
 """

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from streamcube.plots.axes import colour_range, label_times, shortened
-from streamcube.service.report.wording import Clock
+from streamcube.service.report.clock import Clock
 
 COLOURS = ("#2f74d0", "#e6832a", "#1f9e7a", "#c352a0", "#8a7a1f", "#7a8799")
 """Of a chart's lines, which can be no more than these."""

@@ -1,10 +1,9 @@
 """Each measure at a glance."""
 
-from streamcube.cube.wording import counted
-from streamcube.service.report import charts
+from streamcube.cube.wording import counted, number
+from streamcube.service.report.charts import COLOURS, heat_map, line_chart
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Card, Section
-from streamcube.service.report.wording import number
 
 _MOST_CARDS = 12
 _MOST_MEASURES = 200
@@ -28,10 +27,10 @@ def measures(scope: Scope) -> Section:
 def _card(scope: Scope, measure: str) -> Card:
     cells, own = scope.grid[measure], scope.totals.loc[measure]
     unit = scope.info["units"].get(measure, "")
-    if len(cells.columns) <= len(charts.COLOURS):
-        chart = charts.line_chart(dict(cells.items()), scope.clock, unit)
+    if len(cells.columns) <= len(COLOURS):
+        chart = line_chart(dict(cells.items()), scope.clock, unit)
     else:
-        chart = charts.heat_map(cells, scope.clock, f"{measure} of each series over time", unit)
+        chart = heat_map(cells, scope.clock, f"{measure} of each series over time", unit)
     most, mean = (scope.with_unit(number(own[column]), measure) for column in ("most", "mean"))
     among = f", in {own['series']:,.0f} series" if own["series"] > 1 else ""
     return Card(measure, f"From {number(own['least'])} to {most}, mean {mean}{among}.", [chart])

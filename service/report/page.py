@@ -11,7 +11,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.wording import counted
 from streamcube.readers.inference.recipe import Assumption
 from streamcube.service.files import replacing, unused
-from streamcube.service.report import groups, leads, overview, patterns, unusual
+from streamcube.service.report import overview, pairs, patterns, unusual
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import Section
 
@@ -30,8 +30,8 @@ class Topic:
 TOPICS = (
     Topic("unusual", "Unusual episodes", unusual.departures, headlines=4),
     Topic("health", "Sensor health", unusual.health, headlines=4),
-    Topic("groups", "Moving together", groups.together),
-    Topic("leads", "Leads and lags", leads.leads),
+    Topic("groups", "Moving together", pairs.together),
+    Topic("leads", "Leads and lags", pairs.leads),
     Topic("patterns", "Event patterns", patterns.patterns, needs="events"),
     Topic("measures", "The data", overview.measures, headlines=0),
 )

@@ -15,7 +15,7 @@ from streamcube.mining.drift import autocorrelation
 from streamcube.readers.inference.recipe import Assumption
 from streamcube.reduction.hierarchy import natural_key
 from streamcube.service.regions import Path, Regions
-from streamcube.service.report.wording import Clock
+from streamcube.service.report.clock import Clock
 from streamcube.service.resolution import window_for
 from streamcube.views import View
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from streamcube.cube.wording import counted, listing
+from streamcube.cube.wording import counted, listing, number
 from streamcube.service.report.charts import line_chart
 from streamcube.service.report.scope import Scope
 from streamcube.service.report.sections import MOST_ROWS, Card, Section
-from streamcube.service.report.wording import contrasted, number
 from streamcube.service.resolution import window_for
 from streamcube.service.searches import notable_rows
 
@@ -103,7 +102,7 @@ def _section(scope: Scope, rows: pd.DataFrame, varied: str) -> Section:
     spare = spare.loc[spare.groupby(varied).cumcount().sort_values(kind="stable").index]
     for _, row in pd.concat([chosen, spare]).head(MOST_ROWS).iterrows():
         when, lasted = scope.clock.at(row["start_time"]), scope.clock.length(_length(scope, row))
-        what, values = row["kind"].replace("_", " "), contrasted(row["value"], row["expected"])
+        what, values = row["kind"].replace("_", " "), _contrasted(row["value"], row["expected"])
         shown = (scope.with_unit(value, row["measure"]) for value in values)
         section.rows.append((_subject(scope, row), what, when, lasted, *shown))
     return section
@@ -116,7 +115,7 @@ def _subject(scope: Scope, row: pd.Series) -> str:
 def _sentence(scope: Scope, row: pd.Series) -> str:
     when = scope.clock.between(row["start_time"], row["end_time"])
     lasted = scope.clock.length(_length(scope, row))
-    texts = *contrasted(row["value"], row["expected"]), number(row["value"])
+    texts = *_contrasted(row["value"], row["expected"]), number(row["value"])
     value, usual, level = (scope.with_unit(text, row["measure"]) for text in texts)
     # The values are of one measure alone.
     subject = scope.called(row["measure"], row["region"])
@@ -130,6 +129,12 @@ def _sentence(scope: Scope, row: pd.Series) -> str:
         "spike": f"{subject} jumped briefly to {value}, against about {usual}, {when}.",
         "unlike_peers": f"{subject} read {value} where its peers read {usual}, {when}.",
     }[row["kind"]] + also
+
+
+def _contrasted(first: float, second: float) -> tuple[str, str]:
+    """With as many digits as tell them apart."""
+    digits = next((n for n in range(3, 12) if number(first, n - 1) != number(second, n - 1)), 3)
+    return number(first, digits), number(second, digits)
 
 
 def _card(scope: Scope, row: pd.Series, sentence: str) -> Card:

@@ -100,7 +100,7 @@ def test_stray_times_do_not_stretch_the_default_view(new_cube, routes, strays):
 
 
 def test_the_default_view_of_a_long_history_is_its_end(new_cube, routes, monkeypatch, small_chunks):
-    monkeypatch.setattr("streamcube.service.dashboard.latest.MOST_READINGS", 200)
+    monkeypatch.setattr("streamcube.service.dashboard.summary.MOST_READINGS", 200)
     cube = new_cube(RACKS)
     cube.ingest(regular(2, 600))
     edges = routes(cube)("map", measure="value")["edges"]

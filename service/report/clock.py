@@ -1,6 +1,5 @@
-"""Numbers and times as people write them."""
+"""Times as people write them."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,22 +9,6 @@ from streamcube.cube.timeline.durations import SECOND, Duration
 from streamcube.cube.wording import counted, duration
 
 _YEAR = Duration.parse("1y").nominal
-
-
-def number(value: float, digits: int = 3) -> str:
-    if not math.isfinite(value):
-        return ""
-    if not 1e-4 <= abs(value) < 1e15:
-        return f"{value + 0:.{digits}g}"
-    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
-    text = f"{value:,.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
-
-
-def contrasted(first: float, second: float) -> tuple[str, str]:
-    """With as many digits as tell them apart."""
-    digits = next((n for n in range(3, 12) if number(first, n - 1) != number(second, n - 1)), 3)
-    return number(first, digits), number(second, digits)
 
 
 @dataclass(frozen=True)
