@@ -1,7 +1,7 @@
 """One ingest: read and check everything, then commit once, to the tail or to chunks."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -31,7 +31,6 @@ from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER, Span
-from streamcube.reduction.arrays import run_starts
 
 EXPIRED = "expired: older than keep_raw allows"
 _MOST_BATCHES_AHEAD = 8
@@ -231,18 +230,11 @@ def _merge(
     ids = base.measures.ids_for(list(changes))
     for name, parts in changes.items():
         change.invalidate(name, [span for part in parts for span in part.spans])
-        _admit(change, name, ids, parts)
+        series = np.concatenate([part.series for part in parts])
+        first_ticks = np.concatenate([part.first_ticks for part in parts])
+        offset = max(part.latest_offset for part in parts)
+        change.admit(name, ids[name], series, first_ticks, offset)
     newest = max((part.newest for parts in changes.values() for part in parts), default=-FOREVER)
     if newest > base.newest:
         change.marks["newest"] = newest
     return Replaced.total(replaced for _, replaced in found)
-
-
-def _admit(change: Change, name: str, ids: Mapping[str, int], parts: list[ChangedReadings]) -> None:
-    """The parts come in time order, so a series' first is its earliest."""
-    series = np.concatenate([part.series for part in parts])
-    order = np.argsort(series, kind="stable")
-    firsts = order[run_starts(series[order])]
-    grid, times = change.base.schema.ticks, np.concatenate([part.first_times for part in parts])
-    offset = max(part.latest_offset for part in parts)
-    change.admit(name, ids, series[firsts], grid.start(grid.index(times[firsts])), offset)

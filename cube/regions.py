@@ -1,7 +1,7 @@
 """The name of one series or region, and the labels in it."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,20 +15,9 @@ JOINT = " & "
 _VALUE = r'"((?:[^"\\]|\\.)*)"'
 
 
-def name_of(labels: Sequence[str], tags: Mapping[str, str] | None = None) -> str:
-    """Such as node/web1{cpu="0",mode="idle"}. Without `tags`, it names a region."""
-    path = "/".join(label.replace("/", "\\/") for label in labels)
-    if tags is None or (labels and not tags):
-        return path if labels else TOTAL
-    pairs = (f'{_escaped(name)}="{_escaped(value)}"' for name, value in sorted(tags.items()))
-    return f"{path}{{{','.join(pairs)}}}"
-
-
-def tag_column(name: str, taken: Collection[str]) -> str:
-    """What a tag is called beside these other columns, which are in lower case."""
-    while name.casefold() in taken:
-        name = "tag_" + name
-    return name
+def name_of(labels: Sequence[str]) -> str:
+    """A region's name, such as node/web1."""
+    return "/".join(label.replace("/", "\\/") for label in labels) if labels else TOTAL
 
 
 @dataclass(frozen=True)

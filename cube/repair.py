@@ -87,9 +87,7 @@ def _rebuild_rows(store: Store, session: Session, name: str) -> None:
     written = plan.run(spans, partial(tables.write_rows, session.workspace, name))
     change.cut_out(files, spans)
     change.swap([], [file for file in written if file is not None])
-    with store.locked(session, TABLES_LOCK):
-        if store.snapshot().files_of("tables", name) == files:  # or it was replaced meanwhile
-            store.commit(change)
+    tables.commit_update(store, session, change, name)
 
 
 def damaged_derived_files(snapshot: Snapshot) -> list[DataFile]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamcube.cube.errors import unknown
 from streamcube.cube.schema import RESERVED_NAMES, Schema
-from streamcube.cube.tags import TAGS, TagIndex, packed, shown
+from streamcube.cube.tags import TAGS, TagIndex, packed, shown, tag_column
 from streamcube.reduction.hierarchy import arrange, natural_ranks
 
 
@@ -146,9 +146,7 @@ class SeriesTable:
         taken = {name.casefold() for name in (*columns, *RESERVED_NAMES)}  # SQL ignores case
         for name in self.tags.names if TAGS in self.path.column_names else ():
             if name not in columns:
-                columns[name] = name
-                while columns[name].casefold() in taken:
-                    columns[name] = "tag_" + columns[name]
+                columns[name] = tag_column(name, taken)
                 taken.add(columns[name].casefold())
         return columns
 

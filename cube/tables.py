@@ -46,7 +46,7 @@ def materialize(
                 change = Change(store.snapshot())
                 if old := change.base.tables.get(name):
                     warnings = _update(change, session, replace(old, schedule=schedule), old)
-                    _commit_update(store, session, change, name)
+                    commit_update(store, session, change, name)
                     return warnings
         draft = Change(store.snapshot())
         table = Table(name, spec, draft.base.version, ALWAYS, schedule)
@@ -71,29 +71,28 @@ def update(
     """
     change, table = Change(base), base.tables[name]
     warnings = _update(change, session, table, table, query)
-    _commit_update(store, session, change, name)
+    commit_update(store, session, change, name)
     return warnings
 
 
-def update_within(change: Change, session: Session, name: str) -> list[str]:
+def update_within(change: Change, session: Session, name: str) -> None:
     """Like `update`, as part of a change that holds every lock, and so is the next commit."""
     own = Change(replace(change.preview(), version=change.base.version + 1))
     table = own.base.tables[name]
-    warnings = _update(own, session, table, table)
+    _update(own, session, table, table)
     change.swap(own.removed, own.added)
     change.discarded |= own.discarded
     change.tables |= own.tables
-    return warnings
 
 
 def join_parts(store: Store, session: Session, name: str) -> None:
     """Join a table's small files. The caller holds its lock."""
     change = Change(store.snapshot())
     _compact(change, session, name, eager=True)
-    _commit_update(store, session, change, name)
+    commit_update(store, session, change, name)
 
 
-def _commit_update(store: Store, session: Session, change: Change, name: str) -> None:
+def commit_update(store: Store, session: Session, change: Change, name: str) -> None:
     """Commit an update, or throw it away if the table was dropped or replaced meanwhile."""
     if change.empty:
         return
@@ -157,9 +156,7 @@ def _update(
         measures = {*snapshot.measures, *(file.measure for file in states)}
         stale = {measure: cuboid.panes_to_redo(snapshot, measure) for measure in measures}
         for measure, spans in stale.items():
-            stored = snapshot.files.states.get((old.name, measure), []) if spans else []
-            own = [file for file in stored if file.variant == cuboid.variant]
-            change.cut_out(own, spans)
+            change.cut_out(cuboid.states_of(snapshot, measure) if spans else [], spans)
         change.swap([], write_states(session.seeing(snapshot), cuboid, stale))
         update_breakdown(change, session.seeing(snapshot), cuboid)
     change.cut_out(snapshot.files_of("tables", old.name), stale_rows)

@@ -52,6 +52,13 @@ def shown(tags: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(tags, ""), "", pc.binary_join_element_wise("{", text, '"}', ""))
 
 
+def tag_column(name: str, taken: Collection[str]) -> str:
+    """What a tag is called beside these other columns, which are in lower case."""
+    while name.casefold() in taken:
+        name = "tag_" + name
+    return name
+
+
 class TagIndex:
     """The packed tags of many series, taken apart. Each distinct set is handled once."""
 

@@ -1,9 +1,8 @@
 """Carries rules through an edit. An episode that is under way goes on under its new name."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from streamcube.cluster.editing.queries import QueryRewriter, view_in
 from streamcube.cluster.rules.episodes import Episode
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import RuleSpec
-from streamcube.cube.editing.moves import Move
 from streamcube.cube.editing.rows import Names, Renames
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.spec import DerivedEvents
@@ -39,7 +37,7 @@ def move_rules(store: Store, change: Change, session: Session, rewriter: QueryRe
         where = rewriter.condition(spec, query if isinstance(query, ViewSpec) else None, owner)
         new = replace(spec, on=rewriter.rewrite(spec.on, owner), where=where)
         parents = [renamers[parent] for parent in evaluator.parents(name)]
-        renamers[name] = renamer = _Renamer.of(evaluator.session, rewriter, query, owner, parents)
+        renamers[name] = renamer = _Renamer(evaluator.session, rewriter, query, owner, parents)
         progress = evaluator.progress(name)
         latest = renamer.episodes(progress.latest)
         alerts = renamer.alerts(evaluator.alerts(name, -FOREVER) if renamer.renames else [])
@@ -55,24 +53,15 @@ def _watched(evaluator: Evaluator, spec: RuleSpec) -> object:
     return table and from_json(table.spec)
 
 
-@dataclass(frozen=True, eq=False)
 class _Renamer:
-    session: Session
-    move: Move
-    query: Any
-    renames: Renames
-    remaining: set[str]
-    """Old names that keep some of their readings, even within the move's time."""
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         session: Session,
         rewriter: QueryRewriter,
         query: object,
         owner: str,
         parents: list["_Renamer"],
-    ) -> "_Renamer":
+    ) -> None:
         move, view = rewriter.move, view_in(query) or ViewSpec(Selection())
         regrouping = rewriter.regrouping(view, rewriter.rewrite(view, owner))
         names, columns = Names.of(regrouping, move.members), ["region", "series", "a"]
@@ -87,7 +76,10 @@ class _Renamer:
         if parents:  # then its names are theirs
             renames |= {old: new for parent in parents for old, new in parent.renames.items()}
             remaining = set().union(*(parent.remaining for parent in parents))
-        return cls(session, move, query, renames, remaining)
+        self.session, self.move, self.query = session, move, query
+        self.renames: Renames = renames
+        self.remaining: set[str] = remaining
+        """Old names that keep some of their readings, even within the move's time."""
 
     def episodes(self, old: dict[str, Episode]) -> dict[str, Episode]:
         """The new name knows how far the old one had come, so that nothing fires again."""

@@ -16,9 +16,10 @@ from streamcube.cluster.rules.sources import Progress, RuleSource
 from streamcube.cluster.rules.spec import Pattern, micros
 from streamcube.cube.description import Cell, Description
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.regions import name_of, tag_column
+from streamcube.cube.regions import name_of
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import Alert
+from streamcube.cube.tags import tag_column
 from streamcube.cube.timeline.spans import FOREVER, is_finite
 
 Key = tuple[str | None, ...]

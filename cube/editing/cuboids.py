@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcube.cube.editing.moves import Move, Stays, cut_at
+from streamcube.cube.editing.moves import Move, Stays
 from streamcube.cube.editing.rebuilding import Lost, Rebuilder
 from streamcube.cube.series import first_rows
 from streamcube.cube.store.change import Change
@@ -21,7 +21,7 @@ from streamcube.cube.store.parts import read_part, write_part
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
-from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, clip, hull, union
+from streamcube.cube.timeline.spans import FOREVER, NEVER, Span, clip, cut_at, hull, union
 from streamcube.cube.views import cuboids
 from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Grouping, Groups
@@ -139,12 +139,12 @@ class Regrouper:
         return breakdown.files(change.preview()) if files else []
 
     def _rewrite(self, change: Change, session: Session, breakdown: list[DataFile]) -> None:
-        tasks, work = [], 0
+        tasks, work, states_of = [], 0, partial(self._cuboid.states_of, self._move.before)
         for measure, stretches in self._stretches.items():
-            file_lists = {name: self._states_of(name) for name in self._regrouping.sources[measure]}
+            file_lists = {name: states_of(name) for name in self._regrouping.sources[measure]}
             files = [file for listed in file_lists.values() for file in listed]
             if measure not in file_lists:  # left by a namesake that was deleted
-                change.swap(self._states_of(measure))
+                change.swap(states_of(measure))
             if self._regrouping.is_only_renamed(measure):
                 change.swap(files, [replace(file, measure=measure) for file in files])
                 continue
@@ -159,10 +159,6 @@ class Regrouper:
                 work += sum(file.rows_in(stretch.span) for file in own)
         written = session.executor.run(tasks, "Regrouping cuboids", work=work, share=0.3)
         change.swap([], [file for file in written if file is not None])
-
-    def _states_of(self, measure: str) -> list[DataFile]:
-        files = self._move.before.files.states.get((self._cuboid.table.name, measure), [])
-        return [file for file in files if file.variant == self._cuboid.variant]
 
     def _plan(self, measure: str) -> list[_PaneRange]:
         regrouping, move, windows = self._regrouping, self._move, self._cuboid.windows
@@ -305,8 +301,7 @@ class _Rekeyer:
         columns = {"series": pa.array(self.groups.member[group[stays]])}
         for end in ("first", "last") if "first" in states.column_names else ():
             series = states[f"{end}_series"].fill_null(0).to_numpy()
-            when = states[f"{end}_time"].fill_null(0).to_numpy()
-            has_moved = (when >= self.moving.start) & (when < self.moving.stop)
+            has_moved = self.moving.holds(states[f"{end}_time"].fill_null(0).to_numpy())
             moved = np.where(has_moved & (self.to[series] != NOBODY), self.to[series], series)
             columns[f"{end}_series"] = pa.array(moved, mask=states[end].is_null().to_numpy())
         for name, column in columns.items():

@@ -7,7 +7,6 @@ the chunks, the synopses, the tables and the rules along.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, overlapping
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.synopses import NOBODY, read_shapes
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, NEVER, Span, describe_time, hull
 from streamcube.cube.views.selection import Selection
 
 
@@ -116,15 +115,6 @@ class Move:
 def unmoved(snapshot: Snapshot) -> np.ndarray:
     """A `Move.to` that takes no series anywhere."""
     return np.arange(len(snapshot.series), dtype=np.int32)
-
-
-def cut_at(spans: Iterable[Span], times: set[int]) -> list[Span]:
-    """The union of the spans, in pieces that have none of these times inside them."""
-    pieces: list[Span] = []
-    for start, stop in union(spans):
-        inside = sorted(time for time in times if start < time < stop)
-        pieces += map(Span._make, pairwise([start, *inside, stop]))
-    return pieces
 
 
 class Meeting(NamedTuple):

@@ -17,12 +17,12 @@ from streamcube.cube.store.chunks import read_chunk, write_chunks
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
 from streamcube.cube.store.last_readings import last_dropped, with_last_dropped
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.store.snapshot import Measure, Snapshot
+from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import NOBODY
 from streamcube.cube.store.tail import measures_in
 from streamcube.cube.timeline.grid import dirty_spans
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
+from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.cube.views.selection import Selection
 
 
@@ -50,19 +50,12 @@ def move_readings(change: Change, session: Session, move: Move) -> int:
         refuse_meetings(change, [moved.meeting])
         found[moved.measure].append(moved)
     for name in measures:
-        invalidate(change, name, [span for moved in found[name] for span in moved.spans])
+        change.invalidate(name, [span for moved in found[name] for span in moved.spans])
         last = last_dropped(base, change.measures.get(name) or base.measures[name])
         _move_members(change, move, name, [moved.series for moved in found[name]])
         _move_last_dropped(change, move, name, last)
     move_leaves(change, session, move, measures)
     return sum(moved.unexpired for own in found.values() for moved in own)
-
-
-def invalidate(change: Change, name: str, spans: list[Span], *, shape_only: bool = False) -> None:
-    """A table cannot redo what has expired, so it is told only of the rest."""
-    unexpired = Span(change.base.expired_before, FOREVER)
-    change.mark_dirty(name, clip(union(spans), unexpired), shape_only=shape_only)
-    change.withdraw_blocks(name, spans)
 
 
 def check_flushed(snapshot: Snapshot, names: Sequence[str]) -> None:
@@ -75,7 +68,7 @@ def check_flushed(snapshot: Snapshot, names: Sequence[str]) -> None:
 
 
 def selected(readings: Readings, selection: Selection, chosen: np.ndarray) -> np.ndarray:
-    is_within = (readings.time >= selection.span.start) & (readings.time < selection.span.stop)
+    is_within = selection.span.holds(readings.time)
     return np.asarray(chosen & selection.passes(readings.value) & is_within)
 
 
@@ -91,15 +84,6 @@ def joined_up(measure: str, readings: Readings, expired_before: int) -> Readings
         values = tuple(readings.value[row : row + 2].tolist()) if differs[row] else None
         return Meeting(measure, int(readings.series[row]), int(readings.time[row]), values)
     return readings.keeping(np.append(True, ~repeats))
-
-
-def with_members(measure: Measure, series: np.ndarray, joined: np.ndarray) -> Measure:
-    """With these series too, each from its time on at the latest."""
-    members = np.union1d(measure.series, series).astype(np.int32)
-    since = np.full(len(members), FOREVER)
-    since[members.searchsorted(measure.series)] = measure.joined
-    np.minimum.at(since, members.searchsorted(series), joined)
-    return replace(measure, series=members, joined=since)
 
 
 def _move(
@@ -140,10 +124,10 @@ def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndar
     first_tick = change.base.schema.ticks.floor(move.selection.span.start)
     since = np.maximum(old.joined[is_given], first_tick)
     new = replace(old, series=old.series[~is_leaving], joined=old.joined[~is_leaving])
-    new = with_members(new, move.to[old.series[is_given]], since)
+    new = new.with_members(move.to[old.series[is_given]], since)
     if len(reshaped := np.append(old.joined[is_leaving], since)):
         change.measures[name] = new if len(new.series) else None
-        invalidate(change, name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)
+        change.invalidate(name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)
 
 
 def _move_last_dropped(change: Change, move: Move, name: str, last: Readings) -> None:

@@ -56,7 +56,7 @@ class FromTicks(StateSource):
                 counts = np.broadcast_to(table.counts, table.values.shape)
                 group = request.aggregation.group_of[table.series]
                 is_wanted = (table.series != NOBODY) & (group >= 0)
-                is_within = (table.times >= self.span.start) & (table.times < self.span.stop)
+                is_within = self.span.holds(table.times)
                 tick, leaf = np.nonzero((counts > 0) & is_wanted & is_within[:, None])
                 value, count = table.values[tick, leaf], counts[tick, leaf]
                 scale = np.abs(value).max(initial=0) or 1.0

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from streamcube.cube.editing.moves import Meeting, Move, cut_at, refuse_meetings, unmoved
-from streamcube.cube.editing.readings import check_flushed, invalidate, joined_up, with_members
+from streamcube.cube.editing.moves import Meeting, Move, refuse_meetings, unmoved
+from streamcube.cube.editing.readings import check_flushed, joined_up
 from streamcube.cube.editing.settings import check_measure_name
 from streamcube.cube.editing.synopses import join_measures
 from streamcube.cube.errors import StreamCubeError
@@ -17,7 +17,7 @@ from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.last_readings import last_dropped, with_last_dropped
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.store import Session
-from streamcube.cube.timeline.spans import ALWAYS, Span
+from streamcube.cube.timeline.spans import ALWAYS, Span, cut_at
 from streamcube.cube.views.selection import Selection
 
 
@@ -68,13 +68,13 @@ def _join(change: Change, session: Session, move: Move, old: str, new: str) -> N
     base = change.base
     check_flushed(base, [old, new])
     ours, theirs = base.measures[old], base.measures[new]
-    both = with_members(theirs, ours.series, ours.joined)
+    both = theirs.with_members(ours.series, ours.joined)
     both = with_last_dropped(both, last_dropped(base, ours), last_dropped(base, theirs))
     latest_offset = max(ours.latest_offset, theirs.latest_offset)
     change.measures[new] = replace(both, latest_offset=latest_offset)
     _join_chunks(change, session, old, new)
     for name in (old, new):
-        invalidate(change, name, [ALWAYS])
+        change.invalidate(name, [ALWAYS])
     join_measures(change, session, move, old, new)
 
 

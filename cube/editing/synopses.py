@@ -157,9 +157,8 @@ def _moved_cells(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The tick, leaf and new series of each value that stays in the cube."""
     tick, leaf = np.nonzero(np.broadcast_to(counts > 0, (len(times), len(series))))
-    is_moving = (times >= moving.start) & (times < moving.stop)
     target = np.where(series == NOBODY, NOBODY, to[series])
-    new = np.where(is_moving[tick], target[leaf], series[leaf])
+    new = np.where(moving.holds(times)[tick], target[leaf], series[leaf])
     return tick[new != NOBODY], leaf[new != NOBODY], new[new != NOBODY]
 
 

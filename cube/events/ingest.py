@@ -15,10 +15,11 @@ from streamcube.cube.limits import check_labels
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import enrol
 from streamcube.cube.store import chunks
+from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.events import Events, read_events, write_events
-from streamcube.cube.store.files import DataFile, Workspace
+from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.merge import Portion, portions
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import read_columns, write_columns
@@ -50,14 +51,6 @@ class _Staged:
         held = Readings.concat([run.read(span) for run in self.runs])
         streams, items = _fetched(self.streams), _fetched(self.items)
         return Events(held.time, held.series, held.value.astype(np.int32), streams, items)
-
-
-@dataclass(frozen=True)
-class _Merged:
-    old: tuple[DataFile, ...]
-    new: list[DataFile]
-    dirty: list[Span]
-    newest: int
 
 
 def ingest_events(
@@ -121,39 +114,29 @@ def _merge_staged(
     change: Change, session: Session, schema: Schema, log: Log, staged: _Staged
 ) -> None:
     cut = portions(schema, change.base.files_of("events", log.name), staged.runs, -FOREVER)
-    merge = partial(_merge, session.workspace, schema, log.name, now())
-    tasks = [partial(merge, portion, staged.narrowed(portion.span)) for portion in cut]
-    work = sum(portion.rows for portion in cut)
-    results = session.executor.run(tasks, "Storing events", work=work, share=0.8)
-    for merged in results:
-        change.swap(merged.old, merged.new)
-        change.mark_log_dirty(log.name, merged.dirty)
-    if (newest := max(merged.newest for merged in results)) > log.newest:
+    merge = partial(_merge, schema, log.name, now())
+    jobs = [(partial(merge, each, staged.narrowed(each.span)), each.rows) for each in cut]
+    found = run_bundled(change, session, jobs, "Storing events", 0.8)
+    change.mark_log_dirty(log.name, [span for spans, _ in found for span in spans])
+    if (newest := max(time for _, time in found)) > log.newest:
         change.logs[log.name] = replace(log, newest=newest)
 
 
 def _merge(
-    workspace: Workspace,
-    schema: Schema,
-    log: str,
-    clock: int,
-    portion: Portion,
-    staged: _Staged,
-) -> _Merged:
+    schema: Schema, log: str, clock: int, portion: Portion, staged: _Staged, workspace: Workspace
+) -> Rewritten[tuple[list[Span], int]]:
+    """Finds where events were added, and the time of the newest."""
     old = [read_events(workspace.folder, file, portion.span) for file in portion.old]
     both = Events.concat([*old, staged.read(portion.span)])
     rows = both.distinct_rows()
     added = both.time[rows[rows >= sum(map(len, old))]]
     if not len(added) and not portion.shares_old:
-        return _Merged((), [], [], -FOREVER)
+        return Rewritten((), (), ([], -FOREVER))
     merged = both[rows]
     # A long unchanged start is split off, so that a feed that runs a little late rewrites little.
     settled = merged.time < added.min(initial=FOREVER)
     is_long = np.count_nonzero(settled) > max(chunks.CHUNK_ROWS // 16, len(merged) * 7 // 8)
     parts = [merged[settled], merged[~settled]] if is_long else [merged]
-    return _Merged(
-        portion.old,
-        [file for part in parts for file in write_events(workspace, log, part)],
-        dirty_spans(schema.ticks, schema.ticks.index(added)) if len(added) else [],
-        newest_by(clock, added),
-    )
+    files = [file for part in parts for file in write_events(workspace, log, part)]
+    dirty = dirty_spans(schema.ticks, schema.ticks.index(added)) if len(added) else []
+    return Rewritten(portion.old, files, (dirty, newest_by(clock, added)))

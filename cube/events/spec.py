@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.plan import QuerySpec
-from streamcube.cube.regions import tag_column
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import specification
+from streamcube.cube.tags import tag_column
 from streamcube.cube.timeline.slices import slice_text
 from streamcube.cube.timeline.spans import ALWAYS, Span
 

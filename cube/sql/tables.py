@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.contents import list_series
 from streamcube.cube.database import Connection, Setup
 from streamcube.cube.plan import plan_of
-from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.alerts import alerts_table
 from streamcube.cube.store.files import DataFile
@@ -39,20 +39,14 @@ def setup_of(session: Session, wanted: Callable[[str], bool], connection: Connec
 
 
 def _series(session: Session, setup: Setup) -> str:
-    series, in_use = session.snapshot.series, session.snapshot.in_use
-    order = series.hierarchy[0]
-    return setup.give("_series", _with_labels(series, order[in_use[order]], series.names))
-
-
-def _with_labels(series: SeriesTable, ids: np.ndarray, first: pa.Array) -> pa.Table:
-    labels = series.table(ids)
-    return pa.table([first.take(ids), *labels.columns], ["series", *labels.column_names])
+    return setup.give("_series", list_series(session.snapshot))
 
 
 def _readings(session: Session, setup: Setup) -> str:
     snapshot = session.snapshot
-    ids = np.arange(len(snapshot.series), dtype=np.int32)
-    rows = _with_labels(snapshot.series, ids[snapshot.in_use], pa.array(ids))
+    ids = np.flatnonzero(snapshot.in_use).astype(np.int32)
+    own = snapshot.series.table(ids)
+    rows = pa.table([ids, *own.columns], ["series", *own.column_names])
     labels = setup.give("_labels", rows)
     measures = ["select 0 as series, now() as time, '' as measure, 0::double as value where false"]
     others: list[DataFile] = []

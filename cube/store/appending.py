@@ -56,10 +56,8 @@ def _stored_near(change: Change, names: Mapping[int, str], sent: Readings) -> li
             times, own = sent.time[start:stop], series[start:stop]
             span = Span(first, int(times.max()) + 1)
             for file in overlapping(stored, span):
-                is_inside = (times >= file.span.start) & (times < file.span.stop)
-                if is_inside.any() and _may_hold(
-                    base.folder, file, own[is_inside], times[is_inside]
-                ):
+                inside = file.span.holds(times)
+                if inside.any() and _may_hold(base.folder, file, own[inside], times[inside]):
                     wanted = np.zeros(len(change.series or base.series), bool)
                     wanted[own] = True
                     part = read_chunk(base.folder, file, span, wanted)
@@ -106,7 +104,7 @@ def _admit(
     for place, (name, has_new, offset, first) in enumerate(each):
         if has_new or offset > base.measures[name].latest_offset:
             own = slice(head_bounds[place], head_bounds[place + 1])
-            change.admit(name, ids, series[own], first_ticks[own], offset)
+            change.admit(name, ids[name], series[own], first_ticks[own], offset)
         if (synopses := base.stored("synopses", name)) and first < synopses[-1].span.stop:
             spans = dirty_spans(grid, ticks[bounds[place] : bounds[place + 1]])
             change.withdraw_blocks(name, spans)

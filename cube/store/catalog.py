@@ -127,12 +127,6 @@ class Catalog:
                 (rows,) = database.execute("select tail_rows from cube").fetchone()
                 read_tail(database, Tail(), rows)
 
-    def retired(self, up_to: int) -> list[str]:
-        """The files that were replaced by the commit `up_to`, or an earlier one."""
-        with self.reading() as database:
-            rows = database.execute("select path from retired where version <= ?", (up_to,))
-            return [path for (path,) in rows]
-
     def known_paths(self) -> set[str]:
         """Checked against the checksum, since a file that is not named here is removed."""
         with self.reading() as database:
@@ -167,7 +161,7 @@ class Catalog:
         is_current = format_version == FORMAT_VERSION
         rows = checked_rows(database, "cube", checksums.get("cube"))
         (head,) = rows if is_current else migration.upgraded("cube", rows)
-        settings, version, series_version, newest, expired, dropped, forgotten, tail_rows = head
+        settings, version, _, newest, expired, dropped, forgotten, tail_rows = head
         if (schema := _schema_of(settings)) != self.schema:
             self.schema, self._parsed = schema, {}
         dirty = part("dirty", records.dirty_of)
@@ -181,7 +175,7 @@ class Catalog:
             schema,
             format_version,
             version,
-            part("series", upgraded("series", partial(records.series_of, schema)), series_version),
+            part("series", upgraded("series", partial(records.series_of, schema))),
             part("measures", upgraded("measures", records.measures_of)),
             part("files", records.files_of),
             tuple(entry for entry in dirty if not entry.of_log),
@@ -205,12 +199,11 @@ class Catalog:
         checksums: dict[str, int],
         table: str,
         parse: Callable[[list[Row]], T],
-        fallback_key: int | None = None,
     ) -> T:
         """A table is read again only if its checksum has changed."""
-        key = checksums.get(table, fallback_key)
+        key = checksums.get(table)
         if key is None or table not in self._parsed or self._parsed[table][0] != key:
-            self._parsed[table] = key, parse(checked_rows(database, table, checksums.get(table)))
+            self._parsed[table] = key, parse(checked_rows(database, table, key))
         return cast(T, self._parsed[table][1])
 
     def _carry_over(self, change: Change, before: dict[str, int], after: dict[str, int]) -> None:

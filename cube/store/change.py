@@ -1,6 +1,6 @@
 """Everything that one commit does, gathered first so that it can be applied whole."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -70,7 +70,8 @@ class Change:
 
     def invalidate(self, measure: str, spans: list[Span], *, shape_only: bool = False) -> None:
         """Record that readings, or just the tree's shape, changed, and withdraw synopses there."""
-        self.mark_dirty(measure, union(spans), shape_only=shape_only)
+        unexpired = Span(self.base.expired_before, FOREVER)  # all that a table can redo
+        self.mark_dirty(measure, clip(union(spans), unexpired), shape_only=shape_only)
         self.withdraw_blocks(measure, spans)
 
     def withdraw_blocks(self, measure: str, spans: list[Span]) -> None:
@@ -92,26 +93,19 @@ class Change:
         return [file for file in files if file.path not in paths or file not in self.removed]
 
     def admit(
-        self,
-        name: str,
-        ids: Mapping[str, int],
-        series: np.ndarray,
-        first_ticks: np.ndarray,
-        latest_offset: int,
+        self, name: str, id: int, series: np.ndarray, first_ticks: np.ndarray, latest_offset: int
     ) -> None:
-        """Add these series, ascending, to a measure, from the ticks that start at these times.
+        """Add these series to a measure, from the ticks that start at these times.
 
         A new series joins the tree after the ticks already stored, or at its own first reading.
         """
         if (old := self.measures.get(name) or self.base.measures.get(name)) is None:
-            joined = np.full(len(series), -FOREVER)
-            self.measures[name] = Measure(name, series, joined, latest_offset, ids[name])
+            empty = Measure(name, series[:0], first_ticks[:0], latest_offset, id)
+            self.measures[name] = empty.with_members(series, np.full(len(series), -FOREVER))
             return
-        members = np.union1d(old.series, series).astype(np.int32)
-        before = np.full(len(members), FOREVER)
-        before[members.searchsorted(old.series)] = old.joined
-        joined, places = before.copy(), members.searchsorted(series)
-        joined[places] = np.minimum(joined[places], first_ticks)
+        new = old.with_members(series, first_ticks)
+        joined, before = new.joined, np.full(len(new.series), FOREVER)
+        before[new.series.searchsorted(old.series)] = old.joined
         if (moved := joined < before).any():
             stored_until = self.base.schema.ticks.ceil(self.base.extent(name).stop)
             joined[(before == FOREVER) & (joined > stored_until)] = stored_until
@@ -119,7 +113,7 @@ class Change:
             self.invalidate(name, [reshaped], shape_only=True)
         if moved.any() or latest_offset > old.latest_offset:
             offset = max(latest_offset, old.latest_offset)
-            self.measures[name] = replace(old, series=members, joined=joined, latest_offset=offset)
+            self.measures[name] = replace(new, joined=joined, latest_offset=offset)
 
     def measures_after(self) -> Measures:
         if not self.measures:

@@ -62,7 +62,7 @@ class Events:
         return Span(int(self.time.min()), int(self.time.max()) + 1)
 
     def within(self, span: Span) -> "Events":
-        return self[(self.time >= span.start) & (self.time < span.stop)]
+        return self[span.holds(self.time)]
 
     def renumbered(self) -> "Events":
         """With only the names that are used, numbered in their sorted order."""

@@ -41,7 +41,7 @@ class ChangedReadings:
 
     spans: list[Span]
     series: np.ndarray
-    first_times: np.ndarray
+    first_ticks: np.ndarray
     latest_offset: int
     newest: int
 
@@ -165,7 +165,7 @@ def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) 
     return ChangedReadings(
         spans=dirty_spans(grid, ticks),
         series=changed.series[firsts],
-        first_times=changed.time[firsts],
+        first_ticks=grid.start(grid.index(changed.time[firsts])),
         latest_offset=int((times - grid.start(ticks)).max()),
         newest=newest_by(clock, times),
     )

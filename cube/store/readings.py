@@ -70,7 +70,7 @@ class Readings:
         return self if keep.all() else self[keep]
 
     def within(self, span: Span) -> "Readings":
-        return self.keeping((self.time >= span.start) & (self.time < span.stop))
+        return self.keeping(span.holds(self.time))
 
     def storage_order(self) -> np.ndarray:
         """The stable order by series and time. It is quick on runs that are sorted already."""

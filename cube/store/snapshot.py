@@ -18,6 +18,7 @@ from streamcube.cube.store.files import DataFile, Kind
 from streamcube.cube.store.tail import Tail, measures_in, series_in, streams_of
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
+from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,15 @@ class Measure:
     """What the tail knows it by."""
     last_dropped: bytes | None = b""
     """See `last_readings`. None if an earlier format, which kept none, may have dropped some."""
+
+    def with_members(self, series: np.ndarray, joined: np.ndarray) -> "Measure":
+        """With these series too, each from its earliest time on at the latest."""
+        members = np.sort(np.append(self.series, series)).astype(np.int32)
+        members = members[run_starts(members)]  # far quicker than `union1d`, which hashes
+        since = np.full(len(members), FOREVER)
+        since[members.searchsorted(self.series)] = self.joined
+        np.minimum.at(since, members.searchsorted(series), joined)
+        return replace(self, series=members, joined=since)
 
 
 class Measures(dict[str, Measure]):

@@ -254,8 +254,8 @@ class Store:
         return {file.path for file in self.snapshot().files}
 
     def _remove_retired(self, oldest_read: int) -> None:
-        if retired := self.catalog.retired(oldest_read):
-            for path in set(retired) - self._current_paths():
+        if retired := self.select("select path from retired where version <= ?", oldest_read):
+            for path in {path for (path,) in retired} - self._current_paths():
                 (self.folder / path).unlink(missing_ok=True)
 
     def _remove_orphans(self) -> None:

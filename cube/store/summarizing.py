@@ -6,31 +6,97 @@ has all that are due, or else the ticks themselves, rounded.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, compress
 from pathlib import Path
 
-from streamcube.cube.schema import Schema
+import numpy as np
+import pyarrow.compute as pc
+
+from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store import synopses
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
+from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.decoding import decoded_ticks
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
+from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.rounding import Ticks
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
-from streamcube.cube.store.stretches import Stretch, bare_stretches
 from streamcube.cube.store.synopses import NOBODY, NONE_KEPT, Form
 from streamcube.cube.store.trees import Leaves, tick_tables
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, cut_at, subtract, union
 
 _SHARE_AIMED_AT, _MOST_SHARE = 0.28, 0.32
 _SMALL_CUBE_READINGS, _SMALL_CUBE_MEASURES = 1 << 16, 16
 """Up to this size, synopses are not worth cutting down."""
 _LEAST_FILE_BYTES = 6000
 _BYTES_PER_COEFFICIENT, _BYTES_PER_TICK = 8.5, 18
+# Up to either of these, trees are built in about a second however few the readings.
+_MOST_SPARSE_CELLS = 20_000_000
+_MOST_SPARSE_BLOCKS = 1000
+_MOST_CELLS_PER_READING = 32
+_LEAST_READINGS_PER_BLOCK = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Whole blocks of one measure, with about a chunk of readings."""
+
+    measure: str
+    span: Span
+    files: list[DataFile]
+    width: int
+    """The series in its widest tree."""
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows_in(self.span) for file in self.files)
+
+    def chunks(self, folder: Path) -> Iterator[Readings]:
+        return (read_chunk(folder, file, self.span) for file in self.files)
+
+    def may_be_sparse(self, schema: Schema) -> bool:
+        """As far as the catalog can tell."""
+        at_least = sum(file.rows for file in self.files if self.span.covers(file.span))
+        ticks = len(schema.ticks.starting_in(self.span))
+        return self._is_costly(at_least, ticks, ticks // BLOCK_TICKS)
+
+    def is_sparse(self, folder: Path, schema: Schema) -> bool:
+        readings, found = 0, []
+        try:
+            for chunk in self.chunks(folder):
+                readings += len(chunk)
+                found.append(pc.unique(schema.ticks.index(chunk.time)).to_numpy())
+        except DamagedFile:
+            return False  # and no trees are built either
+        ticks = np.concatenate(found)
+        return self._is_costly(readings, len(ticks), len(pc.unique(ticks // BLOCK_TICKS)))
+
+    def _is_costly(self, readings: int, ticks: int, blocks: int) -> bool:
+        """Trees take a cell for every series at each tick with a reading, and a step per block."""
+        is_wide = ticks * self.width > max(_MOST_SPARSE_CELLS, _MOST_CELLS_PER_READING * readings)
+        return is_wide or blocks > max(_MOST_SPARSE_BLOCKS, readings // _LEAST_READINGS_PER_BLOCK)
+
+
+def _bare_stretches(snapshot: Snapshot, horizon: int) -> Iterator[Stretch]:
+    """Each lies on one side of `horizon`. Blocks that the tail reaches into wait for a flush."""
+    schema, since = snapshot.schema, max(snapshot.dropped_before, snapshot.forgotten_before)
+    finished = Span(since, max(horizon, schema.block_floor(snapshot.watermark)))
+    waiting = [schema.blocks_over(span) for span in union(p.span for p in snapshot.tail.parts)]
+    ready = subtract([finished], waiting)
+    for name, measure in snapshot.measures.items() if ready else ():
+        files = snapshot.stored("readings", name)
+        for gap in subtract(ready, (file.span for file in snapshot.stored("synopses", name))):
+            bare = (schema.blocks_over(file.span & gap) & gap for file in overlapping(files, gap))
+            for run in union(bare):
+                cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
+                for span in cut_at([run], {*cuts, horizon}):
+                    if own := overlapping(files, span):
+                        yield Stretch(name, span, own, int((measure.joined < span.stop).sum()))
 
 
 def build_missing(change: Change, session: Session, expiring_before: int = -FOREVER) -> None:
@@ -47,7 +113,7 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
     _withdraw_unfit(change, snapshot, k, horizon, is_limited=is_limited)
 
     snapshot = change.preview()
-    stretches = list(bare_stretches(snapshot, horizon))
+    stretches = list(_bare_stretches(snapshot, horizon))
     room = {s: _SHARE_AIMED_AT * _bytes_in(s.files, s.span) for s in stretches if is_limited}
     optional = [stretch for stretch in stretches if stretch.span.start >= horizon]
     left_out = {s for s in optional if room.get(s, FOREVER) < _LEAST_FILE_BYTES}

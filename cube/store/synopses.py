@@ -95,7 +95,7 @@ def ticks_in(folder: Path, file: DataFile, span: Span) -> np.ndarray:
     if not file.path:
         return np.empty(0, np.int64)
     times = pc.list_flatten(_current_rows(folder, file, ["times"])["times"]).to_numpy()
-    return np.asarray(times[(times >= span.start) & (times < span.stop)])
+    return np.asarray(times[span.holds(times)])
 
 
 def read_shapes(folder: Path, file: DataFile) -> Iterator[tuple[np.ndarray, ...]]:
@@ -333,6 +333,5 @@ def _current_rows(folder: Path, file: DataFile, columns: list[str] | None) -> pa
         pack = DECODED.value(key, read, pa.Table.get_total_buffer_size)
         first, stop = pack[SEGMENT].to_numpy().searchsorted([file.segment, file.segment + 1])
         table = pack.drop_columns(SEGMENT)[first:stop]
-    start = table["start"].to_numpy()
-    current = (start >= file.span.start) & (start < file.span.stop)
+    current = file.span.holds(table["start"].to_numpy())
     return table if current.all() else table.filter(current)

@@ -71,8 +71,9 @@ class Grid:
         )
 
     def starting_in(self, span: Span) -> range:
-        """The numbers of the steps that start in a finite span."""
-        return range(int(self.index(span.start - 1)) + 1, int(self.index(span.stop - 1)) + 1)
+        """The numbers of the steps that start in a span, which may be endless."""
+        start, stop = (int(self.index(end - 1)) + 1 if is_finite(end) else end for end in span)
+        return range(start, max(start, stop))
 
     def span_of(self, indices: range) -> Span:
         return Span(int(self.start(indices.start)), int(self.start(indices.stop)))

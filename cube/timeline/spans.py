@@ -2,7 +2,10 @@
 
 import datetime
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from streamcube.cube.timeline.zones import timestamp
 
@@ -29,6 +32,9 @@ class Span(NamedTuple):
 
     def covers(self, other: "Span") -> bool:
         return self.start <= other.start and other.stop <= self.stop
+
+    def holds(self, times: np.ndarray) -> np.ndarray:
+        return (times >= self.start) & (times < self.stop)
 
     def describe(self, zone: datetime.tzinfo) -> str:
         start, stop = (describe_time(zone, time) if is_finite(time) else "..." for time in self)
@@ -63,6 +69,15 @@ def union(spans: Iterable[Span]) -> list[Span]:
 
 def clip(spans: Iterable[Span], bounds: Span) -> list[Span]:
     return [span & bounds for span in spans if span.overlaps(bounds)]
+
+
+def cut_at(spans: Iterable[Span], times: set[int]) -> list[Span]:
+    """The union of the spans, in pieces that have none of these times inside them."""
+    pieces: list[Span] = []
+    for start, stop in union(spans):
+        inside = sorted(time for time in times if start < time < stop)
+        pieces += map(Span._make, pairwise([start, *inside, stop]))
+    return pieces
 
 
 def subtract(spans: Iterable[Span], removed: Iterable[Span]) -> list[Span]:

@@ -14,7 +14,7 @@ from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import Accumulator, Aggregate, SlottedValues
 from streamcube.cube.views.aggregates.basic import First, Last
-from streamcube.cube.views.cells import Axis, CellContext, Cells, Errors, padded
+from streamcube.cube.views.cells import CellContext, Cells, Errors, padded
 from streamcube.cube.views.neighbours import NeighbourSearch, nearest, points
 from streamcube.cube.views.states import States, gather, of_grid
 
@@ -163,7 +163,7 @@ class Aggregation:
 
     def _cells_between(self, known: pd.DataFrame, span: Span) -> tuple[np.ndarray, np.ndarray]:
         """The index and group of each cell in `span` from its group's first point to its last."""
-        wanted, times = Axis(self.windows.grid).indices(span), known.groupby("group")["time"]
+        wanted, times = self.windows.grid.starting_in(span), known.groupby("group")["time"]
         first = np.maximum(self.windows.first_open(times.min()), wanted.start)
         stop = np.minimum(self.windows.grid.index(times.max()) + 1, wanted.stop)
         counts = np.maximum(stop - first, 0)
@@ -175,7 +175,7 @@ class Aggregation:
 
         Returns that order, and each cell's index, group, start and stop.
         """
-        wanted = Axis(self.windows.grid).indices(span)
+        wanted = self.windows.grid.starting_in(span)
         first, last = self.windows.first_open(time), self.windows.grid.index(time)
         if self.windows.is_landmark and len(last):
             last = np.full_like(last, last.max())

@@ -109,13 +109,8 @@ class Axis:
     def time(self, positions: np.ndarray) -> np.ndarray:
         return self.grid.start(self.index(positions))
 
-    def indices(self, span: Span) -> range:
-        """The steps that start in a span, which may be endless."""
-        start, stop = (int(self.grid.index(end - 1)) + 1 if is_finite(end) else end for end in span)
-        return range(start, max(start, stop))
-
     def positions(self, span: Span) -> range:
-        indices = self.indices(span)
+        indices = self.grid.starting_in(span)
         return range(*self.position(np.array([indices.start, indices.stop])).tolist())
 
     def span(self, positions: range) -> Span:

@@ -97,8 +97,7 @@ class _CoefficientRows(Generic[T]):
         is_deleted = synopsis.series == NOBODY
         is_shown = _has_any(tree, self.selected[synopsis.series]) & ~_has_any(tree, is_deleted)
         has_selected = np.append(is_shown, False)
-        in_span = (synopsis.times >= span.start) & (synopsis.times < span.stop)
-        tick, rank = np.nonzero(has_selected[top.nodes] & in_span[:, None])
+        tick, rank = np.nonzero(has_selected[top.nodes] & span.holds(synopsis.times)[:, None])
         node = top.nodes[tick, rank]
         level, middle = tree.level[node], tree.middle[node]
         if not self._is_as_labelled(synopsis):  # its sides are no regions now: name their series

@@ -84,6 +84,11 @@ class Cuboid:
         base = self.view.base
         return not self.holds_own_cells or (base.is_mergeable and not base.aggregate.across)
 
+    def states_of(self, snapshot: Snapshot, measure: str) -> list[DataFile]:
+        """Its files for one measure, in time order."""
+        files = snapshot.files.states.get((self.table.name, measure), [])
+        return [file for file in files if file.variant == self.variant]
+
     def stale(self, snapshot: Snapshot, measure: str) -> list[Span]:
         """Where its readings, or the trees over them, have changed since it was computed."""
         approximate = self.view.accuracy is not None

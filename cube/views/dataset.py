@@ -11,7 +11,7 @@ import numpy as np
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.limits import is_too_sparse
 from streamcube.cube.plan import check_fits
-from streamcube.cube.regions import tag_column
+from streamcube.cube.tags import tag_column
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.views.cells import Cells

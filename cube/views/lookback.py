@@ -6,7 +6,6 @@ those have expired, it takes the last reading that expiry has kept of each serie
 
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from streamcube.cube.store.last_readings import last_dropped
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, subtract, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, cut_at, subtract, union
 from streamcube.cube.views.aggregates.basic import First, Last
 from streamcube.cube.views.aggregation import ends_of
 from streamcube.cube.views.groups import Groups
@@ -103,8 +102,7 @@ class _SearchPlanner:
         lost = clip(union(map(feed.cells_over, expired)), span)
         pieces = [SearchPiece(part, self._in_place_of_cells(feed, step), FOREVER) for part in lost]
         held = span & feed.cells_from(feed.extent)
-        edges = sorted({*ALWAYS, *(piece.span.start for piece in self._pieces)})
-        for part in (p for ends in pairwise(edges) for p in subtract([Span(*ends) & held], lost)):
+        for part in cut_at(subtract([held], lost), {piece.span.start for piece in self._pieces}):
             pieces.append(SearchPiece(part, partial(_in_cells, feed), feed.needs(part).stop))
         return pieces
 

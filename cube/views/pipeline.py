@@ -67,7 +67,7 @@ class TransformStage:
             found = self.transform.apply(cells, self.axis)
         if found.error is None and cells.error is not None:
             found = replace(found, error=np.full(len(found), np.inf))
-        return found.without_gaps().within(self.axis.indices(span))
+        return found.without_gaps().within(self.axis.grid.starting_in(span))
 
 
 Stage = RollupStage | TransformStage

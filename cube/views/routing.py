@@ -171,8 +171,7 @@ def _by_density(
     """The cuboids that serve a measure, the one with the fewest states for its time first."""
     found = []
     for cuboid, group_of in (each for each in serving if measure in each[1]):
-        stored = snapshot.files.states.get((cuboid.table.name, measure), ())
-        files = tuple(file for file in stored if file.variant == cuboid.variant)
+        files = tuple(cuboid.states_of(snapshot, measure))
         shape = cuboid.windows, group_of[measure], snapshot.seam
         whole = FromCuboid(ALWAYS, files, cuboid.table.name, *shape)
         covered = cuboid.view.selection.span & snapshot.extent(measure)

@@ -21,7 +21,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.store.synopses import read_synopses
 from streamcube.cube.store.trees import Leaves, Synopsis, tick_tables
-from streamcube.cube.timeline.spans import Span, hull, union
+from streamcube.cube.timeline.spans import Span, cut_at, hull, union
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views import approximation, cuboids
 from streamcube.cube.views.aggregates import Accumulator
@@ -73,8 +73,7 @@ class StateSource(ABC):
             if (held := held + before.rows) >= rows:
                 cuts.add(self._cut_before(file))
                 held %= max(1, rows)  # carried over, so that the last is no remnant
-        inner = (cut for cut in cuts if self.span.start < cut < self.span.stop)
-        return [self.within(Span(*ends)) for ends in pairwise(sorted({*self.span, *inner}))]
+        return [self.within(span) for span in cut_at([self.span], cuts)]
 
     @property
     def rows(self) -> int:

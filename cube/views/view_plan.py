@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.store.snapshot import Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
-from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, union
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, cut_at, hull, union
 from streamcube.cube.views import planner, tasks
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.groups import Groups
@@ -186,7 +185,7 @@ class ViewPlan(Plan):
         count = -(-cells // _CELLS_PER_BATCH)
         held = span & hull(feed.extent for feed in pipeline.feeds.values())
         inner = [held.start + (held.stop - held.start) * n // count for n in range(1, count)]
-        return [Span(*ends) for ends in pairwise(sorted({*span, *(() if held.empty else inner)}))]
+        return cut_at([span], set() if held.empty else set(inner))
 
     def affected(self, readings: Span) -> list[Span]:
         """The cells that a change to these readings can touch."""

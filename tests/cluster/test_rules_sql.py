@@ -59,7 +59,7 @@ def test_a_rule_that_took_a_comment_for_its_cell_repeats_no_alert(new_cube, monk
     cube = new_cube()
     send(cube, np.arange(1500) % 600 < 3)
     with monkeypatch.context() as patch:  # as version 0.2 read it
-        patch.setattr("streamcube.cube.sql.describing.time_buckets", lambda _: [Duration(1, "d")])
+        patch.setattr("streamcube.cube.sql.plan.time_buckets", lambda _: [Duration(1, "d")])
         cube.add_rule("on", on=cube.query(f"{PLAIN} {COMMENT}"), where="value > 0", since=START)
         cube.refresh()
     assert minutes(cube.sql("from alerts")) == [0]

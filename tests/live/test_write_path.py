@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcube.cube.store import chunks, stretches, trees
+from streamcube.cube.store import chunks, summarizing, trees
 from support import regular, values
 
 SENSORS = ["rack", "sensor"]
@@ -99,7 +99,7 @@ def test_sparse_series_get_no_dense_grid(new_cube, cells_built, monkeypatch):
     cube.refresh()
     assert not cells_built and cube.info()["bytes"]["synopses"] < 20_000
     with monkeypatch.context() as patch:
-        patch.setattr(stretches, "read_chunk", None)  # they are not looked at again
+        patch.setattr(summarizing, "read_chunk", None)  # they are not looked at again
         cube.ingest(frame[-1:].assign(value=0.0))
     hour = cube["value"].sel(time="2024-01-02 03").rollup(by=[], window="1h", accuracy=2)
     assert "built now" in hour.explain()
@@ -115,7 +115,7 @@ def test_readings_far_apart_cost_nothing_per_block(new_cube, cells_built):
 
 
 def test_sparse_readings_get_their_synopses_before_they_expire(new_cube, cells_built, monkeypatch):
-    monkeypatch.setattr(stretches, "_MOST_SPARSE_CELLS", 1000)
+    monkeypatch.setattr(summarizing, "_MOST_SPARSE_CELLS", 1000)
     cube, frame = new_cube(keep_raw="5h"), one_reading_each(1000)
     cube.ingest(frame)
     assert not cells_built
