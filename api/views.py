@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from streamcube.cube.views.transforms.compact import Compact
     from streamcube.cube.views.transforms.fill import Fill
-    from streamcube.mining.miners import anomalies, changes, correlate, lags
+    from streamcube.mining.miners import anomalies, correlate, lags
     from streamcube.step_types import giving, giving_self, transforming
 
 
@@ -114,7 +114,7 @@ class View(Query[ViewSpec], spec=ViewSpec):
         correlations = giving(findings.Correlations, correlate.correlations)
         lag_correlations = giving(findings.LagCorrelations, lags.lag_correlations)
         anomalies = giving(findings.Anomalies, anomalies.anomalies)
-        changes = giving(findings.Changes, changes.changes)
+        changes = giving(findings.Changes, anomalies.changes)
 
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""

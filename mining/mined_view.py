@@ -94,7 +94,7 @@ class MinedView:
 
     @cached_property
     def series(self) -> MinedSeries:
-        return MinedSeries.of(self.session.snapshot, self.spec, self.plan.outlines[0])
+        return MinedSeries(self.session.snapshot, self.spec, self.plan.outlines[0])
 
     @cached_property
     def positions(self) -> range:

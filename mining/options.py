@@ -35,20 +35,9 @@ class PairOptions:
 
     @classmethod
     def checked(
-        cls,
-        snapshot: Snapshot,
-        view: ViewSpec,
-        method: str,
-        sign: str,
-        min_overlap: Any,
-        of: Any,
-        same: Any,
-        top: Any,
-        *,
-        least: int = LEAST_OVERLAP,
+        cls, method: str, sign: str, min_overlap: Any, of: Any, same: Any, top: Any, least: int
     ) -> "PairOptions":
-        """`of` must name one of the view's series, and `same` its labels."""
-        options = cls(
+        return cls(
             method,
             sign,
             None if min_overlap is None else whole_number("min_overlap", min_overlap, least=least),
@@ -56,12 +45,14 @@ class PairOptions:
             () if same is None else _label_names(same),
             None if top is None else whole_number("top", top, least=1),
         )
-        if options.of is not None or options.same:
-            series = MinedSeries.of(snapshot, view, planner.outline(snapshot, view))
-            series.classes(options.same)
-            if options.of is not None:
-                series.find(options.of)
-        return options
+
+    def check_names(self, snapshot: Snapshot, view: ViewSpec) -> None:
+        """`of` must name one of the view's series, and `same` its labels."""
+        if self.of is not None or self.same:
+            series = MinedSeries(snapshot, view, planner.outline(snapshot, view))
+            series.classes(self.same)
+            if self.of is not None:
+                series.find(self.of)
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -83,6 +74,21 @@ class PairOptions:
         }
         defaults = {"method": "pearson", "sign": default_sign}
         return [f"{name}={value!r}" for name, value in given.items() if value != defaults.get(name)]
+
+
+def given_arguments(spec: object, *names: str, **defaults: Any) -> list[str]:
+    """`name=value` for those of these fields that differ from the class's or these defaults."""
+    defaults = {**vars(type(spec)), **defaults}
+    values = {name: getattr(spec, name) for name in names}
+    return [f"{name}={value!r}" for name, value in values.items() if value != defaults.get(name)]
+
+
+def check_overlap(min_overlap: int | None, most: int) -> None:
+    if (min_overlap or 0) > most:
+        raise StreamCubeError(
+            f"No pair can share min_overlap={min_overlap} cells: its windows overlap by at most "
+            f"{most:,}. Use longer windows or a smaller min_overlap."
+        )
 
 
 def checked_threshold(given: Any) -> float:

@@ -1,6 +1,5 @@
 """The series of a mined view: one for each of its groups and measures, in natural order."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,39 +7,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.errors import StreamCubeError, unknown
-from streamcube.cube.series import SeriesTable, names_of
+from streamcube.cube.series import names_of
 from streamcube.cube.store.snapshot import Snapshot
-from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.matrix import MatrixRows
 from streamcube.cube.views.pipeline import Pipeline
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.reduction.hierarchy import natural_key
 
 
-@dataclass(frozen=True, eq=False)
 class MinedSeries:
     """Names and labels of a view's series, numbered by their rows in its matrix."""
 
-    table: SeriesTable
-    groups: Groups
-    measures: list[str]
-    members: list[np.ndarray]
-    """For each measure, the groups that have it."""
-    shows_measure: bool
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, view: ViewSpec, pipeline: Pipeline) -> "MinedSeries":
-        measures = sorted(pipeline.feeds, key=natural_key)
-        members = [pipeline.members[measure] for measure in measures]
-        shows_measure = len(view.selection.measures or measures) > 1
-        return cls(snapshot.series, pipeline.groups, measures, members, shows_measure)
+    def __init__(self, snapshot: Snapshot, view: ViewSpec, pipeline: Pipeline) -> None:
+        self.table, self.groups = snapshot.series, pipeline.groups
+        self.measures = sorted(pipeline.feeds, key=natural_key)
+        self.members = [pipeline.members[measure] for measure in self.measures]
+        """For each measure, the groups that have it."""
+        self.shows_measure = len(view.selection.measures or self.measures) > 1
 
     @cached_property
     def rows(self) -> list[MatrixRows]:
         """For each measure, the rows of the matrix that its groups fill."""
         numbers = np.argsort(self._group_and_measure[1], kind="stable")
         ends = np.cumsum(list(map(len, self.members)), dtype=np.int64)
-        return list(map(MatrixRows.of, self.members, np.split(numbers, ends)))
+        return list(map(MatrixRows, self.members, np.split(numbers, ends)))
 
     def __len__(self) -> int:
         return len(self._group_and_measure[0])

@@ -1,8 +1,10 @@
-"""A view's grid of windows, and the base of plans that file rows under a window's start."""
+"""A view's grid of windows, and the bases of plans that file rows under a window's start."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from streamcube.cube.description import Description
 from streamcube.cube.errors import StreamCubeError
@@ -13,8 +15,10 @@ from streamcube.cube.tasks import split
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip, hull, subtract, union
 from streamcube.cube.views.transforms.compact import Compact
 from streamcube.mining.mined_view import MinedView, ViewStretch
+from streamcube.mining.options import PairOptions
 from streamcube.mining.plan import MinerPlan, ViewQuery
 
+T = TypeVar("T")
 BYTES_PER_TASK = 1 << 28
 _MOST_TASKS = 100_000
 _COARSER = "Use a shorter length, longer cells with rollup(window=...), compact(), or select less."
@@ -46,7 +50,7 @@ class WindowGrid:
     @property
     def extent(self) -> Span:
         """Holds the start time of every window."""
-        return self.span_of(self.starts)
+        return self.view.axis.span(self.starts)
 
     def starting_in(self, spans: list[Span]) -> list[range]:
         """The windows that start in these spans, as runs of consecutive ones."""
@@ -76,9 +80,6 @@ class WindowGrid:
     def cells_of(self, starts: range) -> range:
         """The positions of all cells from the first of these windows to the last."""
         return range(starts[0], starts[-1] + self.cells)
-
-    def span_of(self, starts: range) -> Span:
-        return self.view.axis.span(starts)
 
     def check_any(self) -> None:
         """Refuse a query in which no whole window fits."""
@@ -215,3 +216,50 @@ class WindowPlan(MinerPlan):
                 "search. Use longer cells with rollup(window=...), compact(), or select less time."
             )
         return split(starts, max(tasks, needed + needed % 2 if needed > 1 else 1))
+
+
+class PairPlan(WindowPlan):
+    """The base of correlations and lags, whose tasks give their results and a tally of work."""
+
+    def __init__(
+        self, session: Session, spec: ViewQuery, options: PairOptions, width: int | None, step: int
+    ) -> None:
+        super().__init__(session, spec, width, step)
+        self.options = options
+        self._tally = Counter[str]()
+
+    @cached_property
+    def _of(self) -> int | None:
+        """The number of the one series whose pairs are asked for."""
+        return None if self.options.of is None else self.view.series.find(self.options.of)
+
+    @property
+    def _strength(self) -> str:
+        """What is held against the threshold, for `explain`."""
+        return {"positive": "r", "negative": "-r", "both": "|r|"}[self.options.sign]
+
+    def _run(
+        self,
+        tasks: Sequence[Callable[[], tuple[T, Counter[str]]]],
+        label: str,
+        work: int,
+        share: float = 1.0,
+    ) -> list[T]:
+        """Run tasks, and add up their tallies."""
+        results = self.session.executor.run(tasks, label, work=work, share=share)
+        for _, tally in results:
+            self._tally.update(tally)
+        return [result for result, _ in results]
+
+    def _report(self) -> None:
+        """Turn the tally into the job's statistics."""
+        self.stats |= {
+            "windows": self._tally["windows"],
+            "pairs_possible": self._tally["possible"],
+            "pairs_computed": min(self._tally["computed"], self._tally["possible"]),
+            "pruning_power": self._share_saved("computed"),
+        }
+
+    def _share_saved(self, work: str) -> float:
+        possible = self._tally["possible"]
+        return max(0.0, 1 - self._tally[work] / possible) if possible else 0.0

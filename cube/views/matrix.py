@@ -1,7 +1,5 @@
 """A view's cells as a dense matrix, with a row per series and NaN for gaps."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from streamcube.cube.views.cells import Axis
@@ -11,19 +9,12 @@ from streamcube.cube.views.sources import FromReadings, sources_within
 from streamcube.cube.views.transforms.diff import Diff
 
 
-@dataclass(frozen=True, eq=False)
 class MatrixRows:
-    """Where one measure lies in a matrix."""
+    """Where one measure lies in a matrix: the groups that have it, ascending, and their rows."""
 
-    groups: np.ndarray
-    """Those that have it, ascending."""
-    places: np.ndarray
-    """The row of each."""
-
-    @classmethod
-    def of(cls, groups: np.ndarray, places: np.ndarray) -> "MatrixRows":
-        """Store them as int32, since every task is sent them."""
-        return cls(groups.astype(np.int32), places.astype(np.int32))
+    def __init__(self, groups: np.ndarray, places: np.ndarray) -> None:
+        self.groups = groups.astype(np.int32)  # small, since every task is sent them
+        self.places = places.astype(np.int32)
 
 
 def fill_matrix(

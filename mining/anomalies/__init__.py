@@ -2,6 +2,6 @@
 
 A plan (`scan_plan`, `health_plan`, `changes_plan`) cuts each of the view's `measures` into jobs. A
 job runs one method: `history` (with `baselines` and `scoring`), `peers`, `health` (with `symptoms`
-and `recurring_gaps`) or `changes`. Flagged cells are joined into `episodes`, each of one of the
-`regions`, which `plan` turns into rows.
+and `recurring_gaps`) or `changes`. Flagged cells are joined into `episodes`, each of one
+region, which `plan` turns into rows.
 """

@@ -25,11 +25,10 @@ class ChangesPlan(MinerPlan):
     """A row for each series and measure, the one that moved most first."""
 
     spec: ChangesSpec
-
-    @cached_property
-    def columns(self) -> pa.Schema:
-        numbers = [(name, pa.float64()) for name in ("score", "value", "expected")]
-        return pa.schema([("series", pa.string()), ("measure", pa.string()), *numbers])
+    columns = pa.schema(
+        [(name, pa.string()) for name in ("series", "measure")]
+        + [(name, pa.float64()) for name in ("score", "value", "expected")]
+    )
 
     @cached_property
     def description(self) -> Description:

@@ -13,15 +13,12 @@ from streamcube.mining.anomalies import episodes, health, recurring_gaps
 from streamcube.mining.anomalies.health import Findings
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
-from streamcube.mining.anomalies.spec import anomalies_behind
 from streamcube.mining.episodes import times_in
 from streamcube.mining.steps import MatrixJob, describe_tasks, run_jobs
 
 
 class HealthPlan(AnomalyPlan):
-    @property
-    def _reach(self) -> int:
-        return health.WINDOW
+    reach = health.WINDOW
 
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.
@@ -109,7 +106,7 @@ class HealthPlan(AnomalyPlan):
 
     def _needed_from(self, changed: list[Span]) -> list[Span]:
         stored = self.session.snapshot.tables.values()
-        tables = [t for t in stored if anomalies_behind(from_json(t.spec)) == self.spec]
+        tables = [t for t in stored if _query_behind(from_json(t.spec)) == self.spec]
         time = min(changed[0].start, self.extent.stop)
         spans = [self._read_after(min(time, table.extent.stop), table) for table in tables]
         return [*spans, self._read_after(time, None)]
@@ -118,6 +115,12 @@ class HealthPlan(AnomalyPlan):
         windows = self._windows(self.view.positions.start)
         tasks = describe_tasks(len(m.groups) * len(own) for m in self._measures for own in windows)
         return f"{tasks}, each over at most {health.WINDOW:,} cells"
+
+
+def _query_behind(query: object) -> object:
+    """The query whose events this one reads, or else itself."""
+    source = getattr(getattr(query, "events", query), "source", None)
+    return getattr(source, "query", query)
 
 
 def _job(measure: MeasureView, window: range, periods: list[range]) -> MatrixJob[Findings]:

@@ -18,7 +18,7 @@ from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.anomalies import baselines, episodes, scoring
 from streamcube.mining.anomalies.baselines import BLOCK, CENTRE_BLOCKS, DRIFT_BLOCKS, SPREAD_BLOCKS
 from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
-from streamcube.mining.anomalies.regions import Hierarchy
+from streamcube.mining.anomalies.measures import Hierarchy
 from streamcube.mining.anomalies.scoring import Flags, Parents, RegionBatch
 from streamcube.mining.anomalies.statistics import ROUNDING, SortedRows, median
 from streamcube.mining.mined_view import ViewStretch

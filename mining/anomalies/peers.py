@@ -8,7 +8,7 @@ import numpy as np
 from streamcube.cube.store.scratch import SharedArray
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.episodes import HIGH, LOW, FlagJoiner, episodes_of
-from streamcube.mining.anomalies.regions import Hierarchy
+from streamcube.mining.anomalies.measures import Hierarchy
 from streamcube.mining.anomalies.statistics import MAD_PER_SIGMA, ROUNDING, median, ratio
 from streamcube.mining.mined_view import ViewStretch
 from streamcube.mining.steps import StepRunner, strips

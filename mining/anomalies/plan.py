@@ -29,11 +29,8 @@ class AnomalyPlan(EpisodePlan):
     """A row for each episode. One whose score is settled is a *seed*: only its end can move."""
 
     spec: AnomalySpec
-
-    @property
-    @abstractmethod
-    def _reach(self) -> int:
-        """How many cells after its start an episode may be found."""
+    reach: int
+    """How many cells after its start an episode may be found."""
 
     @abstractmethod
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
@@ -73,7 +70,7 @@ class AnomalyPlan(EpisodePlan):
     @cached_property
     def description(self) -> Description:
         return self.view.plan.describe(
-            keys=("region",), time="start_time", end="end_time", reach=self._reach, grows=True
+            keys=("region",), time="start_time", end="end_time", reach=self.reach, grows=True
         )
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:

@@ -12,9 +12,8 @@ from streamcube.cube.timeline.spans import Span, union
 from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import baselines, episodes, history, peers, scoring
 from streamcube.mining.anomalies.episodes import FlagJoiner
-from streamcube.mining.anomalies.measures import MeasureView
+from streamcube.mining.anomalies.measures import Hierarchy, MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
-from streamcube.mining.anomalies.regions import Hierarchy
 from streamcube.mining.episodes import doubling
 from streamcube.mining.mined_view import ViewStretch
 from streamcube.mining.steps import MatrixJob, StepRunner, cells_per_job, describe_tasks, run_jobs
@@ -44,9 +43,7 @@ _METHODS = {
 
 
 class ScanPlan(AnomalyPlan):
-    @property
-    def _reach(self) -> int:
-        return peers.BLOCK
+    reach = peers.BLOCK
 
     @property
     def _method(self) -> _Method:

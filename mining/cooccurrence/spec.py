@@ -1,11 +1,12 @@
 """What `cooccurrences` was asked for, and the same as numbers for the kernels."""
 
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamcube.cube.events.spec import EventsSpec
 from streamcube.cube.specs import specification
 from streamcube.cube.timeline.durations import Duration
+from streamcube.mining.options import given_arguments
 
 ALL, CLOSED, MAXIMAL = range(3)
 FINISHED, TOO_MANY, TOO_LONG = range(3)
@@ -57,13 +58,8 @@ class CooccurrenceSpec:
         )
 
     def __str__(self) -> str:
-        shown: dict[str, Any] = {
-            "within": str(Duration.of_micros(self.within)),
-            "period": str(Duration.of_micros(self.period)),
-        }
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name not in ("events", "by_period") and value != field.default:
-                shown.setdefault(field.name, value)
-        arguments = ", ".join(f"{name}={value!r}" for name, value in shown.items())
-        return f"{self.events}.cooccurrences({arguments}){'.by_period()' * self.by_period}"
+        within, period = map(Duration.of_micros, (self.within, self.period))
+        names = "min_streams", "size", "keep", "max_patterns", "method", "epsilon", "lam"
+        arguments = [f"within='{within}'", f"period='{period}'", *given_arguments(self, *names)]
+        by_period = ".by_period()" * self.by_period
+        return f"{self.events}.cooccurrences({', '.join(arguments)}){by_period}"

@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 
 from streamcube.cube.tasks import batch_slices
-from streamcube.mining.correlation.spec import BASES
 
 _WIDTHS = (7, 15, 23, 31, 47, 63)
 _SAMPLED_ROWS = 512
@@ -57,7 +56,7 @@ def choose_basis(
     best, least = Basis("products", None), _cost(length, 1.0, 0.0, length)
     if wanted != "auto":
         least = np.inf
-    for name in BASES[1:] if wanted == "auto" else [wanted]:
+    for name in ["pca", "haar", "dft", "raw"] if wanted == "auto" else [wanted]:
         columns = _principal(training, length) if name == "pca" else _fixed(name, length)
         for width, reach, survivors in _trials(trial @ columns, cut, sides):
             projecting = width * length / 8 / max(1, partners)

@@ -25,8 +25,8 @@ from streamcube.mining.correlation.search import has_few_pairs
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.correlation.tasks import search_windows
 from streamcube.mining.drift import drift_warnings
-from streamcube.mining.pair_plan import PairPlan
 from streamcube.mining.steps import MatrixJob, run_in_steps
+from streamcube.mining.window_plan import PairPlan
 from streamcube.reduction.arrays import run_starts
 
 T = TypeVar("T")

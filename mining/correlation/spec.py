@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from streamcube.cube.specs import specification
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.mining.options import PairOptions
+from streamcube.mining.options import PairOptions, given_arguments
 
-BASES = ("auto", "pca", "haar", "dft", "raw")
 DEFAULT_THRESHOLD = 0.9
 
 
@@ -30,12 +29,8 @@ class CorrelationSpec:
         return self.options.method != "cosine" and not self.view.has_error
 
     def __str__(self) -> str:
-        arguments = [
-            f"{name}={value!r}"
-            for name in ("length", "step", "threshold", "alpha", "test", "fdr", "basis")
-            if (value := getattr(self, name)) is not None
-            and (name == "threshold" or value != getattr(CorrelationSpec, name))
-        ]
+        names = "length", "step", "threshold", "alpha", "test", "fdr", "basis"
+        arguments = given_arguments(self, *names, threshold=None)
         arguments += self.options.arguments(default_sign="positive")
         return f"{self.view}.correlations({', '.join(arguments)})"
 

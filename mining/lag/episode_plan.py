@@ -127,7 +127,7 @@ class LagEpisodesPlan(LagPlan, EpisodePlan):
         stride = -(-checkpoints.apart // step)
 
         def scan(starts: range) -> np.ndarray:
-            return self._scan_between(self.grid.span_of(starts), len, None)
+            return self._scan_between(self.view.axis.span(starts), len, None)
 
         def is_open(found: np.ndarray) -> np.ndarray:
             return found["last"] == cut - step

@@ -24,9 +24,9 @@ from streamcube.mining.lag.search import LagSearch
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.lag.tasks import LagSettings, LagTask, pass_rates
 from streamcube.mining.lag.tiles import Tile, sample_of, share_out, tiles_of
-from streamcube.mining.options import LEAST_OVERLAP
-from streamcube.mining.pair_plan import PairPlan
+from streamcube.mining.options import LEAST_OVERLAP, check_overlap
 from streamcube.mining.series import count_pairs
+from streamcube.mining.window_plan import PairPlan
 
 T = TypeVar("T")
 _BYTES_PER_ROW = 240
@@ -185,7 +185,7 @@ class LagPlan(PairPlan):
                 + (", or a shorter length." if length else ", or select more time.")
             )
         if cells and length is None:
-            self.spec.check_overlap(cells)
+            check_overlap(self.options.min_overlap, cells - self.spec.min_lag)
 
     def _check_rows_fit(self, runs: list[range]) -> None:
         per_window = sum(map(len, self._tiles))

@@ -12,6 +12,7 @@ from streamcube.cube.plan import Plan, plan_of
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.mining import options
 from streamcube.mining.correlation.spec import (
     DEFAULT_THRESHOLD,
     CorrelationSpec,
@@ -19,7 +20,6 @@ from streamcube.mining.correlation.spec import (
     TransitionsSpec,
 )
 from streamcube.mining.declaration import miner
-from streamcube.mining.options import LEAST_OVERLAP, PairOptions, checked_threshold, window_cells
 
 
 @miner(command="correlate", example={"length": "1h", "threshold": 0.5})
@@ -66,18 +66,14 @@ def correlations(
         streamcube correlate building.cube co2 --diff --of 4/413 --top 5
     """
     test = test or "none"
-    least = 2 if test == "none" else LEAST_OVERLAP
-    pairs = PairOptions.checked(
-        snapshot, view, method, sign, min_overlap, of, same, top, least=least
-    )
-    cells, apart = window_cells(snapshot, view, length, step, least=least)
-    if cells is not None and (overlap := pairs.overlap_for(cells)) > cells:
-        raise StreamCubeError(
-            f"No pair can share min_overlap={overlap} cells in a window of length={cells}. "
-            "Use a longer window or a smaller min_overlap."
-        )
+    least = 2 if test == "none" else options.LEAST_OVERLAP
+    pairs = options.PairOptions.checked(method, sign, min_overlap, of, same, top, least)
+    pairs.check_names(snapshot, view)
+    cells, apart = options.window_cells(snapshot, view, length, step, least=least)
+    if cells is not None:
+        options.check_overlap(pairs.overlap_for(cells), cells)
     if threshold is not None:
-        threshold = checked_threshold(threshold)
+        threshold = options.checked_threshold(threshold)
     elif top is None:
         threshold = DEFAULT_THRESHOLD
     if not isinstance(fdr, bool | np.bool_):
@@ -124,14 +120,10 @@ def transitions(snapshot: Snapshot, pairs: CorrelationSpec, /) -> TransitionsSpe
 
 
 @plan_of.register
-def plan(spec: CorrelationSpec, session: Session) -> Plan:
+def plan(spec: CorrelationSpec | GroupsSpec | TransitionsSpec, session: Session) -> Plan:
+    from streamcube.mining.correlation.links import GroupsPlan, TransitionsPlan
     from streamcube.mining.correlation.plan import CorrelationPlan
 
-    return CorrelationPlan(session, spec)
-
-
-@plan_of.register
-def plan_links(spec: GroupsSpec | TransitionsSpec, session: Session) -> Plan:
-    from streamcube.mining.correlation.links import GroupsPlan, TransitionsPlan
-
+    if isinstance(spec, CorrelationSpec):
+        return CorrelationPlan(session, spec)
     return (GroupsPlan if isinstance(spec, GroupsSpec) else TransitionsPlan)(session, spec.pairs)

@@ -10,9 +10,9 @@ from streamcube.cube.plan import Plan, plan_of
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
+from streamcube.mining import options
 from streamcube.mining.declaration import miner
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.mining.options import LEAST_OVERLAP, PairOptions, cell_count, checked_threshold
 
 
 @miner(command="lags", example={"length": "1h", "max_lag": 5, "step": 10, "threshold": 0.6})
@@ -57,21 +57,24 @@ def lag_correlations(
         streamcube lags building.cube co2 --diff --length 4h --max-lag 30min --threshold 0.8
     """
     ticks = snapshot.schema.ticks
-    pairs = PairOptions.checked(snapshot, view, method, sign, min_overlap, of, same, top)
+    pairs = options.PairOptions.checked(
+        method, sign, min_overlap, of, same, top, options.LEAST_OVERLAP
+    )
+    pairs.check_names(snapshot, view)
     if threshold is None and top is None:
         raise StreamCubeError(
             "lag_correlations() needs a threshold, such as threshold=0.8, or top= to rank."
         )
     if length is not None:
-        length = cell_count("length", length, view, ticks, least=LEAST_OVERLAP)
+        length = options.cell_count("length", length, view, ticks, least=options.LEAST_OVERLAP)
     spec = LagSpec(
         view,
         pairs,
-        cell_count("max_lag", max_lag, view, ticks, least=0),
-        0.0 if threshold is None else checked_threshold(threshold),
+        options.cell_count("max_lag", max_lag, view, ticks, least=0),
+        0.0 if threshold is None else options.checked_threshold(threshold),
         length,
-        cell_count("min_lag", min_lag, view, ticks, least=0),
-        cell_count("step", step, view, ticks),
+        options.cell_count("min_lag", min_lag, view, ticks, least=0),
+        options.cell_count("step", step, view, ticks),
         shape,
     )
     if spec.min_lag > spec.max_lag:
@@ -80,7 +83,7 @@ def lag_correlations(
             "Lower the one or raise the other."
         )
     if length is not None:
-        spec.check_overlap(length + spec.max_lag)
+        options.check_overlap(pairs.min_overlap, length + spec.max_lag - spec.min_lag)
     elif spec.step != 1:
         raise StreamCubeError("step needs a length: without one there is a single window.")
     return spec
