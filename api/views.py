@@ -113,8 +113,8 @@ class View(Query[ViewSpec], spec=ViewSpec):
         coefficients = giving(findings.Coefficients, coefficients)
         correlations = giving(findings.Correlations, correlate.correlations)
         lag_correlations = giving(findings.LagCorrelations, lags.lag_correlations)
-        anomalies = giving(findings.Anomalies, anomalies.anomalies)
         changes = giving(findings.Changes, anomalies.changes)
+        anomalies = giving(findings.Anomalies, anomalies.anomalies)
 
     def to_pandas(self, *, empty: bool = False) -> pd.DataFrame:
         """A row per cell that has a reading; with `empty`, also the others, as NaN."""

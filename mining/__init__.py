@@ -3,6 +3,6 @@
 A call is declared in `miners/`, which checks its arguments and gives a specification. That is bound
 to a snapshot by a plan in `anomalies/`, `correlation/`, `lag/` or `cooccurrence/`. The plan sees a
 view as a matrix of series by cells (`mined_view`, `series`), cuts it into tasks (`window_plan`,
-`steps`), and turns what their kernels find into rows. `plan`, `window_plan` and `episodes` hold the
-bases of those plans, which also tell which rows of a table a change can touch.
+`steps`), and turns what their kernels find into rows. `plan` and `window_plan` hold the bases of
+those plans, which also tell which rows of a table a change can touch.
 """

@@ -13,7 +13,7 @@ from streamcube.mining.anomalies import episodes, health, recurring_gaps
 from streamcube.mining.anomalies.health import Findings
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
-from streamcube.mining.episodes import times_in
+from streamcube.mining.plan import times_in
 from streamcube.mining.steps import MatrixJob, describe_tasks, run_jobs
 
 

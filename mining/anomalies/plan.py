@@ -19,7 +19,7 @@ from streamcube.cube.wording import counted
 from streamcube.mining.anomalies import episodes
 from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.anomalies.spec import AnomalySpec
-from streamcube.mining.episodes import Continuation, EpisodePlan, begin_in, times_in
+from streamcube.mining.plan import Continuation, EpisodePlan, begin_in, times_in
 
 T = TypeVar("T")
 _NUMBERS = ("score", "value", "expected")

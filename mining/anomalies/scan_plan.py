@@ -14,8 +14,8 @@ from streamcube.mining.anomalies import baselines, episodes, history, peers, sco
 from streamcube.mining.anomalies.episodes import FlagJoiner
 from streamcube.mining.anomalies.measures import Hierarchy, MeasureView
 from streamcube.mining.anomalies.plan import AnomalyPlan
-from streamcube.mining.episodes import doubling
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.plan import doubling
 from streamcube.mining.steps import MatrixJob, StepRunner, cells_per_job, describe_tasks, run_jobs
 
 LOOK_BACKS_PER_JOB = 4

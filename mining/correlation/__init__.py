@@ -4,5 +4,5 @@
 standardised, and its `search` lets filters propose pairs: `boxes` on sketches in one of the
 `bases`, `masked` where gaps differ, and `sliding` for overlapping windows. The exact `kernels`
 decide, and `significance` and `counting` apply the tests. The `pairs` come back through `transfer`,
-to become rows, or groups and transitions in `links`.
+and `plan` makes rows, groups or transitions of them.
 """

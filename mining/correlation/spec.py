@@ -6,8 +6,6 @@ from streamcube.cube.specs import specification
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.options import PairOptions, given_arguments
 
-DEFAULT_THRESHOLD = 0.9
-
 
 @specification("correlations")
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class CorrelationSpec:
     length: int | None = None
     """In cells, like `step`. None is the whole selection."""
     step: int | None = None
-    threshold: float | None = DEFAULT_THRESHOLD
+    threshold: float | None = 0.9
     """None only ranks, for `top`."""
     alpha: float = 0.05
     test: str = "fisher"

@@ -10,13 +10,13 @@ import numpy as np
 
 from streamcube.cube.tasks import batches, grouped
 from streamcube.mining.drift import are_drifting, autocorrelation
-from streamcube.mining.episodes import begin_in
 from streamcube.mining.lag import episodes, screen
 from streamcube.mining.lag.scoring import Scorer, costs
 from streamcube.mining.lag.search import Candidates, LagSearch
 from streamcube.mining.lag.shape import ShapeFilter
 from streamcube.mining.lag.tiles import BlockTile, Tile
 from streamcube.mining.mined_view import ViewStretch
+from streamcube.mining.plan import begin_in
 
 T = TypeVar("T")
 SCORES_AT_ONCE = 1 << 16

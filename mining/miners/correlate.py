@@ -13,12 +13,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining import options
-from streamcube.mining.correlation.spec import (
-    DEFAULT_THRESHOLD,
-    CorrelationSpec,
-    GroupsSpec,
-    TransitionsSpec,
-)
+from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
 from streamcube.mining.declaration import miner
 
 
@@ -75,7 +70,7 @@ def correlations(
     if threshold is not None:
         threshold = options.checked_threshold(threshold)
     elif top is None:
-        threshold = DEFAULT_THRESHOLD
+        threshold = CorrelationSpec.threshold
     if not isinstance(fdr, bool | np.bool_):
         raise StreamCubeError(f"fdr must be True or False, not {fdr!r}. Its rate is alpha.")
     alpha = number("alpha", alpha)
@@ -121,8 +116,7 @@ def transitions(snapshot: Snapshot, pairs: CorrelationSpec, /) -> TransitionsSpe
 
 @plan_of.register
 def plan(spec: CorrelationSpec | GroupsSpec | TransitionsSpec, session: Session) -> Plan:
-    from streamcube.mining.correlation.links import GroupsPlan, TransitionsPlan
-    from streamcube.mining.correlation.plan import CorrelationPlan
+    from streamcube.mining.correlation.plan import CorrelationPlan, GroupsPlan, TransitionsPlan
 
     if isinstance(spec, CorrelationSpec):
         return CorrelationPlan(session, spec)

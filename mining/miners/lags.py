@@ -56,17 +56,15 @@ def lag_correlations(
         streamcube lags building.cube --window 5min --diff --same room --max-lag 2h --threshold 0.5
         streamcube lags building.cube co2 --diff --length 4h --max-lag 30min --threshold 0.8
     """
-    ticks = snapshot.schema.ticks
-    pairs = options.PairOptions.checked(
-        method, sign, min_overlap, of, same, top, options.LEAST_OVERLAP
-    )
+    ticks, least = snapshot.schema.ticks, options.LEAST_OVERLAP
+    pairs = options.PairOptions.checked(method, sign, min_overlap, of, same, top, least)
     pairs.check_names(snapshot, view)
     if threshold is None and top is None:
         raise StreamCubeError(
             "lag_correlations() needs a threshold, such as threshold=0.8, or top= to rank."
         )
     if length is not None:
-        length = options.cell_count("length", length, view, ticks, least=options.LEAST_OVERLAP)
+        length = options.cell_count("length", length, view, ticks, least=least)
     spec = LagSpec(
         view,
         pairs,

@@ -165,8 +165,8 @@ def test_a_refreshed_table_equals_a_fresh_run(new_cube, tiny_tasks, seed, by_win
 
 @pytest.fixture
 def close_checkpoints(monkeypatch):
-    monkeypatch.setattr("streamcube.mining.lag.checkpoints.CELLS_APART", 6)
-    monkeypatch.setattr("streamcube.mining.lag.checkpoints.LEAST_WINDOWS_APART", 2)
+    monkeypatch.setattr("streamcube.mining.lag.episode_plan.CELLS_APART", 6)
+    monkeypatch.setattr("streamcube.mining.lag.episode_plan.LEAST_WINDOWS_APART", 2)
 
 
 @pytest.mark.parametrize("seed", range(3))
