@@ -145,6 +145,11 @@ class MinedView:
         feeds = [self.pipeline.feeds[measure] for measure in self.series.measures]
         return ViewStretch(feeds, self.series.rows, self.axis, positions).within(positions)
 
+    def measure_stretch(self, measure: str, groups: np.ndarray, positions: range) -> ViewStretch:
+        """Like `stretch`, but of one measure, with a row for each of the groups that have it."""
+        feeds, rows = [self.pipeline.feeds[measure]], [MatrixRows(groups, np.arange(len(groups)))]
+        return ViewStretch(feeds, rows, self.axis, positions).within(positions)
+
     def describe_sources(self) -> list[str]:
         """Lines for `explain`: the cuboids, synopses or readings behind each measure."""
         lines = []

@@ -13,7 +13,6 @@ from streamcube.cube.store.snapshot import Table
 from streamcube.cube.tasks import batches
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.cube.views.view_plan import SMALLER
-from streamcube.mining.anomalies.measures import MeasureView
 from streamcube.mining.mined_view import MinedView
 
 T = TypeVar("T")
@@ -46,7 +45,7 @@ def measure_cells(view: MinedView, measure: str, positions: range | None = None)
     groups, positions = view.pipeline.members[measure], positions or view.positions
     view.check_dense(len(view.positions))
     check_fits(len(groups) * len(positions), _BYTES_PER_CELL, SMALLER)
-    values = MeasureView(measure, groups, view).stretch(positions).read()
+    values = view.measure_stretch(measure, groups, positions).read()
     names = view.series.groups.names.take(groups).to_pandas()
     return pd.DataFrame(values.T, _times(view, positions), names, copy=False)
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from streamcube.cube.regions import SERIES, TOTAL
 from streamcube.cube.series import names_of
 from streamcube.cube.tags import TAGS
-from streamcube.cube.views.matrix import MatrixRows
 from streamcube.mining.mined_view import MinedView, ViewStretch
 
 
@@ -130,6 +129,4 @@ class MeasureView:
         return regions
 
     def stretch(self, positions: range) -> ViewStretch:
-        feeds = [self.view.pipeline.feeds[self.name]]
-        rows = [MatrixRows(self.groups, np.arange(len(self.groups)))]
-        return ViewStretch(feeds, rows, self.view.axis, positions).within(positions)
+        return self.view.measure_stretch(self.name, self.groups, positions)
