@@ -58,12 +58,11 @@ def load(
     streamcube load hosts.cube --prometheus http://localhost:9090 --match '{job="node"}' --since 30d
     """
     from streamcube.cubes import backend_of
-    from streamcube.service.live import matchers
     from streamcube.service.live.backfill import Backfill
     from streamcube.service.live.receivers import receiving
-    from streamcube.service.live.remote_read import Prometheus
+    from streamcube.service.live.remote_read import Prometheus, parse_selector
 
-    parsed = {text: matchers.parse(text) for text in selectors}
+    parsed = {text: parse_selector(text) for text in selectors}
     with closing(Prometheus(url)) as source:
         cube = open_cube(path)
         span = _milliseconds(since, until, backend_of(cube).schema.zone)

@@ -20,7 +20,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import SentMeasure, Staging
 from streamcube.cube.timeline.zones import EARLIEST, LATEST
 from streamcube.readers.times.local_times import TimeFault
-from streamcube.service.live.samples import Labelled, Reason, Receipt, Samples
+from streamcube.service.live.samples import Reason, Receipt, Samples
 
 _NONE = -1
 _REFUSALS = (
@@ -125,22 +125,20 @@ class Admission:
 
     def _fields(self, samples: Samples, key: Hashable) -> tuple[int, int, int]:
         try:
-            named, labels = self._named(sent := samples.read_key(key))
+            name, labels, measurement = samples.read_key(key)
         except ValueError:
             return _MALFORMED, _NONE, _NONE
+        named = SentMeasure(name)
+        if measurement is not None:
+            named = SentMeasure(field_measure(self.schema, measurement, name), (measurement, name))
+            if MEASUREMENT in self.schema.labels:
+                labels = {MEASUREMENT: measurement} | labels
         if max(map(len, (named.measure, *labels, *labels.values()))) > limits.LONGEST_LABEL:
             return _TOO_LONG, _NONE, _NONE
-        if not sent.name.strip() or not _is_name(named.measure):
+        if not name.strip() or not _is_name(named.measure):
             return _UNNAMED, _NONE, _NONE
         measure = self._measures.setdefault(named, len(self._measures))
         return _NONE, measure, self._rows.setdefault(tuple(sorted(labels.items())), len(self._rows))
-
-    def _named(self, sent: Labelled) -> tuple[SentMeasure, dict[str, str]]:
-        if sent.measurement is None:
-            return SentMeasure(sent.name), sent.labels
-        origin = sent.measurement, sent.name
-        own = {MEASUREMENT: sent.measurement} if MEASUREMENT in self.schema.labels else {}
-        return SentMeasure(field_measure(self.schema, *origin), origin), own | sent.labels
 
 
 def _is_name(text: str) -> bool:

@@ -26,6 +26,11 @@ def declaration(kind: str | None, unit: str, suffix: str = "") -> Declaration:
     return Declaration(kind, unit if has_unit else None)
 
 
+def of_metric(name: str, type_: str, unit: str, kind: str | None = None) -> dict[str, Declaration]:
+    """For each measure of a family. `kind` overrides what its type implies."""
+    return {name + end: declaration(kind or own, unit, end) for end, own in _KINDS[type_].items()}
+
+
 def of_families(
     families: Iterable[tuple[str, str, str]], measures: Container[str]
 ) -> dict[str, Declaration]:

@@ -22,8 +22,6 @@ _LONGEST_QUOTE = 200
 class Lines(Samples):
     body: bytes
     """Only if it is to be quoted, since it waits in memory with its samples."""
-    line: np.ndarray
-    """Each sample's, counted from 1."""
     bad: list[line_protocol.BadLine]
 
     def faults(self, receipt: Receipt) -> list[tuple[int, str, str]]:
@@ -31,7 +29,7 @@ class Lines(Samples):
         found = dict(self.bad[:_MOST_FAULTS])
         for reason, places in receipt.left_out.items():
             found |= dict.fromkeys(
-                np.unique(self.line[places])[:_MOST_FAULTS].tolist(), reason.text
+                np.unique(self.point[places])[:_MOST_FAULTS].tolist(), reason.text
             )
         first = sorted(found)[:_MOST_FAULTS]
         texts = self.body.split(b"\n", max(first, default=0))
@@ -52,12 +50,10 @@ def decode(
     parsed = line_protocol.parse(
         body, precision=precision, now=line_protocol.arrival, as_tags=labels
     )
+    first_with = {fault: line for line, fault in reversed(parsed.bad)}
     malformed: Counter[Reason] = Counter()
-    first_with: dict[str, Reason] = {}
-    for line, fault in parsed.bad:
-        if fault not in first_with:
-            first_with[fault] = Reason(f"unable to parse line {line}: {fault}")
-        malformed[first_with[fault]] += 1
+    for fault, count in Counter(fault for _, fault in parsed.bad).items():
+        malformed[Reason(f"unable to parse line {first_with[fault]}: {fault}")] = count
     table, bad = parsed.table, parsed.bad
     if (suspect := _of_coarser_precision(parsed)).any():
         malformed[_WRONG_PRECISION] = int(suspect.sum())
@@ -77,7 +73,7 @@ def decode(
         skipped=parsed.strings,
         whole=whole,
         body=body if quoted else b"",
-        line=table["line"].to_numpy(),
+        point=table["line"].to_numpy(),
         bad=bad,
     )
 

@@ -2,41 +2,27 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.kinds import Declaration
-from streamcube.service.live import histograms, otlp_names
-from streamcube.service.live.families import declaration
-from streamcube.service.live.gathering import Gathering
+from streamcube.service.live import families, histograms, otlp_names
 from streamcube.service.live.histograms import Buckets, Inexact, Side, number_text
-from streamcube.service.live.samples import Reason, Receipt, Samples, key_of, read_labels
+from streamcube.service.live.samples import Gathering, Reason, Samples, key_of
 
 _DELTA, _CUMULATIVE = 1, 2
 _NO_RECORDED_VALUE = 1
 _BYTES_PER_LABEL = 50
 """Besides its text, so that a resource's many short attributes count for the work they make."""
-_RESERVED = {"histogram": "le", "exponential_histogram": "le", "summary": "quantile"}
+_TYPES = {"histogram": "histogram", "exponential_histogram": "histogram", "summary": "summary"}
+_RESERVED = {"histogram": "le", "summary": "quantile"}
 _NO_TIME = Reason("a data point has no time, or one after the year 2261")
 _NO_TEMPORALITY = Reason("a sum or histogram is neither delta nor cumulative")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Exported(Samples):
-    point: np.ndarray
-    """The number of each sample's data point."""
-    inexact: int
-    """The histograms that were skipped."""
-
-    def rejected_points(self, receipt: Receipt) -> int:
-        partly_stored = len(np.unique(self.point[receipt.places_left_out]))
-        return self.malformed.total() + self.inexact + partly_stored
-
-
-def decode(body: bytes, *, is_json: bool) -> Exported:
+def decode(body: bytes, *, is_json: bool) -> Samples:
     reading = _Reading()
     for resource in _parsed(body, is_json).resource_metrics:
         target = otlp_names.target_labels(resource.resource)
@@ -47,9 +33,8 @@ def decode(body: bytes, *, is_json: bool) -> Exported:
                 reading.add(metric, target, shared)
     series, nanoseconds, value, point = reading.gathered.columns()
     micros, nanos = np.divmod(nanoseconds, 1000)
-    return Exported(
+    return Samples(
         keys=reading.gathered.keys,
-        read_key=read_labels,
         series=series,
         time=micros,
         value=value,
@@ -104,7 +89,8 @@ class _Reading:
         name = otlp_names.measure_name(
             metric.name, metric.unit, is_counter=is_counter, is_gauge=form == "gauge"
         )
-        self._declare(name, form, kind, otlp_names.unit_name(metric.unit))
+        type_, unit = _TYPES.get(form, "gauge"), otlp_names.unit_name(metric.unit)
+        self.declared |= families.of_metric(name, type_, unit, None if form == "summary" else kind)
         for point in points:
             if point.flags & _NO_RECORDED_VALUE:
                 continue
@@ -112,7 +98,7 @@ class _Reading:
                 self.malformed[_NO_TIME] += 1
                 continue
             own = [*otlp_names.pairs(point.attributes), *shared[0], *shared[1]]
-            key = key_of(name, otlp_names.merged(target, own, _RESERVED.get(form, "")))
+            key = key_of(name, otlp_names.merged(target, own, _RESERVED.get(type_, "")))
             self.gathered.count_labels(len(key) + _BYTES_PER_LABEL * len(own))
             self.exemplars += 0 if form == "summary" else len(point.exemplars)
             time = point.time_unix_nano
@@ -124,17 +110,8 @@ class _Reading:
             except Inexact:
                 self.inexact += 1
 
-    def _declare(self, name: str, form: str, kind: str, unit: str) -> None:
-        if form not in _RESERVED:
-            self.declared[name] = declaration(kind, unit)
-            return
-        for suffix in ("_count", "_sum", *(() if form == "summary" else ("_bucket",))):
-            self.declared[name + suffix] = declaration(kind, unit, suffix)
-        if form == "summary":
-            self.declared[name] = declaration("gauge", unit)
-
     def _add_point(self, name: str, key: bytes, form: str, point: Any, time: int) -> None:
-        if form not in _RESERVED:
+        if form not in _TYPES:
             if field := point.WhichOneof("value"):
                 self.gathered.add_number(key, time, getattr(point, field))
         elif form == "summary":

@@ -1,13 +1,14 @@
-"""Fetches raw samples from a Prometheus by remote read.
+"""Fetches the raw samples that a series selector matches from a Prometheus, by remote read.
 
 Unlike the query API, that gives each series its external labels and native histograms their own
 buckets, just as remote write does. So what is fetched joins what arrives live.
 """
 
 import json
+import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cramjam
 import httpx
@@ -15,9 +16,8 @@ import httpx
 from streamcube.backends.hosts import is_loopback
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.timeline.spans import Span
-from streamcube.service.live.gathering import TooLarge
-from streamcube.service.live.matchers import OPERATORS, Matcher
 from streamcube.service.live.messages import message_class, parsed
+from streamcube.service.live.samples import TooLarge
 
 _HEADERS = {
     "Content-Type": "application/x-protobuf",
@@ -29,6 +29,64 @@ _TIMEOUT = httpx.Timeout(300, connect=10)
 _MOST_JSON_BYTES = 64 << 20
 _PAUSES = (1, 4)
 _WORTH_A_RETRY = (429, 502, 503, 504)
+_OPERATORS = ("=", "!=", "=~", "!~")
+"""In the order in which remote read numbers them."""
+_ESCAPE = r"""\\(?:[abfnrtv\\"']|[0-3][0-7]{2}|x\w{2}|u\w{4}|U\w{8})"""
+_TEXT = rf"""(?:"(?:[^"\\\n]|{_ESCAPE})*+"|'(?:[^'\\\n]|{_ESCAPE})*+'|`[^`]*+`)"""
+_SELECTOR = re.compile(r"\s*([a-zA-Z_:][\w:]*)?\s*(?:\{(.*)\}\s*)?", re.ASCII | re.DOTALL)
+_MATCHER = re.compile(
+    rf"\s*(?:([a-zA-Z_]\w*|{_TEXT})\s*(=~|!~|!=|=)\s*)?({_TEXT})\s*(?:,\s*|$)", re.ASCII
+)
+
+
+class Matcher(NamedTuple):
+    name: str
+    operator: str
+    value: str
+
+
+def parse_selector(selector: str) -> list[Matcher]:
+    """Reads one of PromQL's, such as `node_load1{job="node", instance=~"web.*"}`."""
+    try:
+        matchers = _matchers(selector)
+    except ValueError:
+        raise StreamCubeError(
+            f"{selector!r} is no series selector. Give a metric's name, labels in braces, or "
+            """both, as in 'node_load1{job="node"}', and no function or range. """
+            "Within quotes, write a backslash twice."
+        ) from None
+    if not matchers:
+        raise StreamCubeError("""The selector is empty. For all series, give '{__name__=~".+"}'.""")
+    return matchers
+
+
+def _matchers(selector: str) -> list[Matcher]:
+    selector.encode()  # a command line may hold bytes that are no text
+    if not (whole := _SELECTOR.fullmatch(selector)):
+        raise ValueError(selector)
+    matchers = [Matcher("__name__", "=", whole[1])] if whole[1] else []
+    inner, at = (whole[2] or "").strip(), 0
+    while at < len(inner):
+        if not (found := _MATCHER.match(inner, at)):
+            raise ValueError(selector)
+        name = _unquoted(found[1] or "__name__")  # a text on its own is the metric's name
+        matchers.append(Matcher(name, found[2] or "=", _unquoted(found[3])))
+        at = found.end()
+    return matchers
+
+
+def _unquoted(text: str) -> str:
+    if text[0] == "`":
+        return text[1:-1]
+    if text[0] not in "\"'":
+        return text
+    return re.sub(_ESCAPE.encode(), _unescaped, text[1:-1].encode()).decode()
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    """As in Go: a hexadecimal or octal escape is a byte, and the others are characters."""
+    is_character = escape[0].startswith((b"\\u", b"\\U"))
+    return escape[0].decode("unicode_escape").encode("utf-8" if is_character else "latin-1")
 
 
 class Prometheus:
@@ -86,7 +144,7 @@ class Prometheus:
         request = message_class("ReadRequest")()
         query = request.queries.add(start=span.start, end=span.stop - 1)
         for name, operator, value in matchers:
-            query.matchers.add(type=OPERATORS.index(operator), name=name, value=value)
+            query.matchers.add(type=_OPERATORS.index(operator), name=name, value=value)
         content = bytes(cramjam.snappy.compress_raw(request.SerializeToString()))
         body = self._fetch("POST", "/read", most_bytes, content=content, headers=_HEADERS)
         try:

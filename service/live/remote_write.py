@@ -10,11 +10,17 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.limits import MOST_MEASURES
 from streamcube.service.live import families, histograms
-from streamcube.service.live.gathering import MOST_SAMPLES, Gathering, TooLarge
 from streamcube.service.live.histograms import Buckets, Inexact, Side
 from streamcube.service.live.messages import parsed
 from streamcube.service.live.remote_write_scanner import Scan, is_ready, scan
-from streamcube.service.live.samples import Receipt, Samples, read_labels
+from streamcube.service.live.samples import (
+    MOST_SAMPLES,
+    Gathering,
+    Receipt,
+    Samples,
+    TooLarge,
+    read_labels,
+)
 
 _STALE_MARKER = 0x7FF0000000000002
 _FARTHEST_MILLISECOND = 2**50  # beyond any cube's times, yet it fits as microseconds
@@ -27,21 +33,17 @@ _MOST_FAMILIES = 10 * MOST_MEASURES
 
 @dataclass(frozen=True, kw_only=True)
 class Written(Samples):
-    """The plain samples come first, and then those that native histograms became."""
+    """The plain samples come first, then those of native histograms. Only these have a `point`."""
 
     plain: int
     histograms: int = 0
     """Those that were converted, and those that only say that their series has ended."""
-    histogram_of: np.ndarray | None = None
-    """For each sample after the plain ones."""
-    inexact: int = 0
-    """The histograms that were skipped."""
 
     def counts(self, receipt: Receipt) -> tuple[int, int]:
         """The samples and histograms that were taken, as the sender counts them."""
         places = receipt.places_left_out
         late = places[places >= self.plain] - self.plain
-        lost = 0 if self.histogram_of is None else len(np.unique(self.histogram_of[late]))
+        lost = len(np.unique(self.point[late]))
         return self.plain - len(places) + len(late), self.histograms - lost
 
 
@@ -67,7 +69,6 @@ def _samples(body: bytes, found: Scan, measures: Callable[[], Container[str]]) -
         declared[name] = families.of_series(name, type_, unit)
     samples = Written(
         keys=found.keys,
-        read_key=read_labels,
         series=series,
         time=_micros(milliseconds),
         value=bits.view(np.float64),
@@ -117,9 +118,8 @@ def _with_histograms(samples: Written, found: Scan) -> Written:
         kinds[name] = "gauge" if message.reset_hint == _IS_GAUGE else "counter"
     for name, kind in kinds.items():
         declared.pop(name, None)
-        for suffix in ("_bucket", "_count", "_sum"):
-            declared[name + suffix] = families.declaration(kind, units.get(name, ""), suffix)
-    series, milliseconds, value, histogram_of = gathered.columns()
+        declared |= families.of_metric(name, "histogram", units.get(name, ""), kind)
+    series, milliseconds, value, point = gathered.columns()
     # The key of a series that had only histograms names no measure.
     used, plain = np.unique(samples.series, return_inverse=True)
     return replace(
@@ -131,7 +131,7 @@ def _with_histograms(samples: Written, found: Scan) -> Written:
         declared=declared,
         skipped=samples.skipped + inexact,
         histograms=len(found.histograms) - inexact,
-        histogram_of=histogram_of,
+        point=point,
         inexact=inexact,
     )
 

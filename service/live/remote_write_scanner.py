@@ -21,7 +21,7 @@ from numba.extending import is_jitted
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.reduction.compiling import entry, inlined
-from streamcube.service.live.gathering import MOST_KEY_BYTES, TooLarge
+from streamcube.service.live.samples import MOST_KEY_BYTES, TooLarge
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _FIRST, _SECOND, _THIRD, _FOURTH, _FIFTH = (number << 3 for number in (1, 2, 3, 4, 5))

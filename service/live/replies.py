@@ -3,15 +3,15 @@
 import json
 from collections.abc import Mapping
 
+import numpy as np
 from fastapi import Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from streamcube.service.live.lines import Lines
 from streamcube.service.live.messages import message_class
-from streamcube.service.live.otlp import Exported
 from streamcube.service.live.remote_write import Written
-from streamcube.service.live.samples import Receipt
+from streamcube.service.live.samples import Receipt, Samples
 
 OTLP_PATHS = ("/v1/metrics", "/api/v1/otlp/v1/metrics")
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -65,7 +65,7 @@ def to_influxdb_3(samples: Lines, receipt: Receipt) -> Response:
     return JSONResponse({"error": "partial write of line protocol occurred", "data": faults}, 400)
 
 
-def to_otlp(samples: Exported, receipt: Receipt, is_json: bool) -> Response:
+def to_otlp(samples: Samples, receipt: Receipt, is_json: bool) -> Response:
     """What was rejected is a partial success, which senders log and do not retry."""
     from google.protobuf import json_format
     from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
@@ -73,7 +73,8 @@ def to_otlp(samples: Exported, receipt: Receipt, is_json: bool) -> Response:
     )
 
     answer = ExportMetricsServiceResponse()
-    if rejected := samples.rejected_points(receipt):
+    partly_stored = len(np.unique(samples.point[receipt.places_left_out]))
+    if rejected := samples.malformed.total() + samples.inexact + partly_stored:
         reasons = "; ".join(reason.text for reason, _ in receipt.rejected.most_common(5))
         answer.partial_success.rejected_data_points = rejected
         answer.partial_success.error_message = _with_inexact(reasons, samples.inexact)

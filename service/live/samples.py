@@ -1,15 +1,21 @@
 """What a request carries, whatever its protocol, and what became of it."""
 
+from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.kinds import Declaration
+from streamcube.service.live.histograms import Buckets
 
+MOST_SAMPLES = 2_000_000
+MOST_KEY_BYTES = 256 << 20
+"""Of all the labels of a request, once symbols, resources and buckets are written out."""
 _END = b"\xff"
 """It follows each name and each value in a key. UTF-8 never uses it."""
 
@@ -58,8 +64,6 @@ class Reason(NamedTuple):
 class Samples:
     keys: Sequence[Hashable]
     """One for each of the sender's series. Equal keys stand for equal names and labels."""
-    read_key: Callable[[Any], Labelled]
-    """Raises ValueError for a malformed key."""
     series: np.ndarray
     """Each sample's place in `keys`."""
     time: np.ndarray
@@ -67,6 +71,8 @@ class Samples:
     value: np.ndarray
     """float64. NaN is a gap."""
     nanos: np.ndarray | None = None
+    read_key: Callable[[Any], Labelled] = read_labels
+    """Raises ValueError for a malformed key."""
     declared: Mapping[str, Declaration] = field(default_factory=dict)
     """What the sender's metadata says, by metric."""
     whole: bool = False
@@ -75,9 +81,74 @@ class Samples:
     """Samples or lines that the decoder left out."""
     skipped: int = 0
     """Values of kinds that a cube does not hold: text, exemplars and unsound histograms."""
+    inexact: int = 0
+    """The histograms among those."""
+    point: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The number of each sample's line, data point or histogram, which senders count as one."""
 
     def __len__(self) -> int:
         return len(self.time)
+
+
+class TooLarge(StreamCubeError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"A request may hold {MOST_SAMPLES:,} samples, counting each bucket of a histogram, "
+            f"and {MOST_KEY_BYTES >> 20} MB of labels. Send fewer at once."
+        )
+
+
+class Gathering:
+    """Collects the samples that numbers, histograms and summaries become, up to the limits."""
+
+    def __init__(self, *, taken: int = 0) -> None:
+        """So many samples are `taken` elsewhere in the request."""
+        self.keys: list[Hashable] = []
+        self._room, self._key_bytes = MOST_SAMPLES - taken, 0
+        self._first_of: dict[Hashable, int] = {}
+        self._values = array("d")
+        self._points: list[tuple[int, int, int]] = []
+
+    def count_labels(self, size: int) -> None:
+        """For each key that is made. The further series of a histogram are counted here."""
+        self._key_bytes += size
+        if self._key_bytes > MOST_KEY_BYTES:
+            raise TooLarge
+
+    def add_number(self, key: bytes, time: int, value: float) -> None:
+        if (first := self._first_of.get(key)) is None:
+            first = self._first_of[key] = self._add_keys([key], len(key))
+        self._add(first, time, (value,))
+
+    def add_spread(
+        self, key: bytes, time: int, count: float, total: float, parts: Buckets, label: str = "le"
+    ) -> None:
+        """A histogram; or a summary, if the label is `quantile`."""
+        if (first := self._first_of.get((key, label, parts.bounds))) is None:
+            suffix = "_bucket" if label == "le" else ""
+            keys = [(key, "_count", "", ""), (key, "_sum", "", "")]
+            keys += [(key, suffix, label, bound) for bound in parts.bounds]
+            first = self._first_of[key, label, parts.bounds] = self._add_keys(keys, len(key))
+        self._add(first, time, (count, total, *parts.values))
+
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """For each sample: its place in `keys`, its time, its value, and its point's number."""
+        first, time, size = np.array(self._points, np.int64).reshape(-1, 3).T
+        point = np.repeat(np.arange(len(size)), size)
+        series = np.arange(len(point)) + (first - (np.cumsum(size) - size))[point]
+        return series, time[point], np.array(self._values), point
+
+    def _add_keys(self, keys: Sequence[Hashable], size: int) -> int:
+        self.count_labels((len(keys) - 1) * size)
+        self.keys += keys
+        return len(self.keys) - len(keys)
+
+    def _add(self, first: int, time: int, values: Iterable[float]) -> None:
+        before = len(self._values)
+        self._values.extend(values)
+        if len(self._values) > self._room:
+            raise TooLarge
+        self._points.append((first, time, len(self._values) - before))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import streamcube as sc
 from naive.remote_write import HEADERS, compressed, message, native_histogram
 from programs import free_port, get, prometheus_server, samples_of_cube, samples_of_prometheus
 from streamcube.service.cli import main
-from streamcube.service.live import matchers, pieces, remote_read
+from streamcube.service.live import backfill, remote_read
 
 HOUR = 3_600_000
 PASSWORD = "open-sesame"
@@ -131,13 +131,13 @@ def test_it_resumes_without_holes_and_fetches_nothing_twice(
 
 
 def test_what_is_too_large_is_fetched_in_parts(cube, source, expected, monkeypatch):
-    monkeypatch.setattr(pieces, "_MOST_BYTES", 500)
+    monkeypatch.setattr(backfill, "_MOST_BYTES", 500)
     until = sorted(key[2] for key in expected)[300]
     flags = ["--until", f"{np.datetime64(until, 'ms')}Z"]
     wanted = {key: value for key, value in expected.items() if key[2] <= until}
     assert accepted(load(cube, source, *flags, since="8h")) == len(wanted)
     assert samples_of_cube(cube) == wanted
-    monkeypatch.setattr(pieces, "_MOST_BYTES", 100)
+    monkeypatch.setattr(backfill, "_MOST_BYTES", 100)
     assert "too many series" in load(cube, source, since="3h").output
 
 
@@ -180,7 +180,7 @@ def test_mistakes_are_named_and_store_nothing(cube, source, proxy):
 
 def test_selectors_are_read_as_prometheus_reads_them():
     text = r"""a:b{x="1,}\"", y!~`\d`, "z.é"='\n\u00e9\xc3\xa9\101',}"""
-    assert matchers.parse(text) == [
+    assert remote_read.parse_selector(text) == [
         ("__name__", "=", "a:b"),
         ("x", "=", '1,}"'),
         ("y", "!~", r"\d"),
@@ -188,4 +188,4 @@ def test_selectors_are_read_as_prometheus_reads_them():
     ]
     for wrong in ["a b", "{x=1}", '{x="1" y="2"}', r'{x="\d"}', "a[5m]", '{x="1"', "{,}"]:
         with pytest.raises(sc.StreamCubeError, match="no series selector"):
-            matchers.parse(wrong)
+            remote_read.parse_selector(wrong)

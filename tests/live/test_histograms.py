@@ -113,6 +113,6 @@ def test_a_small_request_cannot_become_a_huge_one(monkeypatch):
     spans = [{"offset": -(2**31), "length": 1}, *[{"offset": 2**31 - 1, "length": 1}] * 2]
     far = {"schema": 8, "count_int": 3, "positive_spans": spans, "positive_deltas": [1, 0, 0]}
     assert len(decoded(far)) < 520
-    monkeypatch.setattr("streamcube.service.live.gathering.MOST_SAMPLES", 5000)
+    monkeypatch.setattr("streamcube.service.live.samples.MOST_SAMPLES", 5000)
     with pytest.raises(sc.StreamCubeError, match="each bucket"):
         decoded(*[far] * 10)
