@@ -26,7 +26,7 @@ from streamcube.events import EventLog
 from streamcube.notebooks import cube_html, ingest_html
 from streamcube.queries import Query, SqlQuery
 from streamcube.readers.events import read_event_batches
-from streamcube.readers.lookups import read_attributes
+from streamcube.readers.labels import read_attributes
 from streamcube.readers.readings import read_readings
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet, refuse_source

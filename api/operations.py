@@ -24,7 +24,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.kinds import Declaration
 from streamcube.cube.views.selection import Selection
 from streamcube.cube.views.spec import ViewSpec
-from streamcube.readers.lookups import read_attributes
+from streamcube.readers.labels import read_attributes
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet
 

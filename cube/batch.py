@@ -1,6 +1,7 @@
 """What readers hand to the store, the account of what they left out, and the report."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -63,9 +64,12 @@ class Tally:
     """Columns that were skipped, and tell apart rows of one series, measure and time."""
     _notes_on_files: int = 0
 
-    def reject(self, reason: str, readings: int) -> None:
+    def reject(self, reason: str, readings: int, examples: Iterable[str] = ()) -> None:
         if readings:
             self.reasons[reason] += int(readings)
+            for text in examples:
+                if self.wants_example(reason) and text not in self.examples.get(reason, ()):
+                    self.examples.setdefault(reason, []).append(text)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -79,10 +83,6 @@ class Tally:
 
     def wants_example(self, reason: str) -> bool:
         return len(self.examples.get(reason, ())) < self.EXAMPLES_PER_REASON
-
-    def example(self, reason: str, text: str) -> None:
-        if self.wants_example(reason) and text not in self.examples.get(reason, ()):
-            self.examples.setdefault(reason, []).append(text)
 
 
 @dataclass(frozen=True)

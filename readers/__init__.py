@@ -9,10 +9,10 @@ Every input first becomes a `source`: a table that is read a piece at a time. `i
     text/       for CSV and its kin, and on
     tagged/     for InfluxDB and Prometheus
 
-All tables then go through the same stages. Tagged series need only `labels` and `tagged_batches`.
+All tables then go through the same stages. Tagged series need only `labels` and `batches`.
 
     names       the columns, called as the cube and the options call them
-    labels      where each label comes from: a column, the path, a constant or one of the `lookups`
+    labels      where each label comes from: a column, the path, a constant or a look-up table
     times/      which columns hold the time, and what it is in UTC
     layout      which columns hold readings, and of which measures
     rows        each piece with its times, and its rows sorted into `groups`

@@ -23,10 +23,6 @@ class FileTooLarge(StreamCubeError):
     """A file unpacks to more than the limit on uploads."""
 
 
-class UnreadableFile(StreamCubeError):
-    """A file is cut short, or breaks the rules of its format."""
-
-
 @contextmanager
 def reading(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turns the `errors` that a library raises for a damaged file into ours."""
@@ -34,4 +30,4 @@ def reading(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None
         yield
     except errors as error:
         reason = getattr(error, "strerror", None) or error
-        raise UnreadableFile(f"Cannot read {name} as {kind}; is it complete? {reason}") from error
+        raise StreamCubeError(f"Cannot read {name} as {kind}; is it complete? {reason}") from error

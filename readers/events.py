@@ -45,7 +45,10 @@ def read_event_batches(
             raise unknown("ingest_events option", option, EVENT_OPTIONS)
     options = Options.checked({option: given.get(option) for option in EVENT_OPTIONS})
     options = replace(options, of_events=True)
-    names = {role: _column_name(role, given.get(role)) for role in _ROLES}
+    for role in _ROLES:
+        if isinstance(name := given.get(role), bool) or not isinstance(name, str | int):
+            raise StreamCubeError(f"{role}= takes the name of one column, not {name!r}.")
+    names = {role: str(given[role]) for role in _ROLES}
     if names["stream"] == names["item"]:
         raise StreamCubeError(
             f"stream= and item= both name {names['item']!r}. The stream is where something was "
@@ -57,12 +60,6 @@ def read_event_batches(
             yield events
             on_progress(min(1.0, done + weight * share))
         done += weight
-
-
-def _column_name(role: str, given: Any) -> str:
-    if isinstance(given, bool) or not isinstance(given, str | int):
-        raise StreamCubeError(f"{role}= takes the name of one column, not {given!r}.")
-    return str(given)
 
 
 def _read(
@@ -80,8 +77,8 @@ def _read(
     clock = ColumnClock(source, time_columns, zone, options, tally)
     # Row order tells the two passes of a repeated hour apart within each stream.
     keys = {role: column for role, column in columns.items() if role == "stream"}
-    reader = TimedRowReader(source.keeping_as_typed(range(len(source.names))), clock, tally)
-    for rows in reader.read(keys):
+    reader = TimedRowReader(source, clock, tally)
+    for rows in reader.read(keys, typed=range(len(source.names))):
         labels = {
             role: _labels(source, rows.piece, columns[role], options.missing)
             if role in columns

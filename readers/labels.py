@@ -1,6 +1,7 @@
-"""Completes the labels found in the data with constants, paths and a table."""
+"""Completes the labels found in the data with constants, paths and a look-up table."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -16,14 +17,17 @@ from streamcube.cube.names import folded, respelled
 from streamcube.cube.schema import Schema
 from streamcube.cube.series import label_table
 from streamcube.cube.tags import TAGS, packed_columns
-from streamcube.readers.cells import as_mask, text_of
-from streamcube.readers.groups import Columns
+from streamcube.cube.wording import counted
+from streamcube.readers.cells import as_mask, as_text, text_of
+from streamcube.readers.groups import Columns, blank_as_null, single_valued
+from streamcube.readers.inputs import sources_of
 from streamcube.readers.layout import holds_words
-from streamcube.readers.lookups import LabelLookup, is_table, read_lookup
 from streamcube.readers.names import as_label, matched, with_header_rows_matched
 from streamcube.readers.options import Options
 from streamcube.readers.source import Source
 from streamcube.readers.tagged.sources import TaggedSource
+
+_MOST_KEYS_NOTED = 5
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Labels:
         self._tally = tally
         self._table: Columns = {}
         if given is not None and not isinstance(given, Mapping) and not callable(given):
-            if not is_table(given):
+            if not _is_table(given):
                 raise StreamCubeError(
                     f"labels= takes a dict, a table or a function of a path, not {given!r}."
                 )
@@ -118,7 +122,7 @@ class Labels:
                 f"columns= says that the header holds {name!r}, but {source.name} has a column "
                 "of that name. Leave out columns=, which is for wide data."
             )
-        lookup = LabelLookup(self._table, keys, self.names, self._tally) if keys else None
+        lookup = _LabelLookup(self._table, keys, self.names, self._tally) if keys else None
         return Labeller(source.name, self._schema, self._tags, columns, constants, lookup)
 
     def check_tags(self) -> None:
@@ -164,6 +168,85 @@ def _with_reserved_renamed(source: Source, labels: list[str]) -> Source:
     return source if names == source.names else replace(source, names=names)
 
 
+def read_attributes(given: Any) -> pa.Table:
+    """A frame, a file or a dict of columns, as text."""
+    if isinstance(given, Mapping) and all(isinstance(own, list) for own in given.values()):
+        if len(set(map(len, given.values()))) > 1:
+            raise StreamCubeError("The columns of the table must all be equally long.")
+        given = pd.DataFrame(given, dtype=object)
+    if not _is_table(given):
+        raise StreamCubeError(
+            "set_attributes() takes a table or a file, with a column for a level or tag, and one "
+            f"for each attribute. It got a {type(given).__name__}."
+        )
+    table = pa.table(read_lookup(given, (), tally := Tally(), "set_attributes()"))
+    for reason, count in tally.reasons.items():
+        raise StreamCubeError(f"{counted(count, 'row')} of the table cannot be read: {reason}.")
+    return table
+
+
+def _is_table(given: Any) -> bool:
+    is_frame = hasattr(given, "__arrow_c_stream__") or hasattr(given, "collect_schema")
+    return is_frame or hasattr(given, "npartitions") or isinstance(given, str | os.PathLike)
+
+
+def read_lookup(given: Any, labels: Collection[str], tally: Tally, caller: str) -> Columns:
+    """A look-up table's columns as text, with null for an empty cell."""
+    sources = [source for source, _ in sources_of(given, Options(is_lookup=True), (), tally)]
+    if len(sources) > 1:
+        raise StreamCubeError(
+            f"{caller} takes one table, but {given} matches {len(sources)} files."
+        )
+    source = sources[0]
+    parts = {name: [pa.nulls(0, pa.string())] for name in source.names if name}
+    columns = {name: source.find(name) for name in parts}
+    own = set(map(folded, labels))
+    for piece in source.pieces(range(len(source.names))):
+        for name, column in columns.items():
+            cells = piece.column(column)
+            parts[name].append(
+                as_text(single_valued(cells, name) if folded(name) in own else cells)
+            )
+    trim = source.is_text
+    return {name: blank_as_null(pa.concat_arrays(texts), trim) for name, texts in parts.items()}
+
+
+class _LabelLookup:
+    """A table of labels, with one row for each key."""
+
+    def __init__(
+        self, table: Columns, keys: list[str], labels: Collection[str], tally: Tally
+    ) -> None:
+        self.keys = keys
+        self._tally = tally
+        self._noted = 0
+        self._added = {n: table[n] for n in labels if n in table and n not in keys}
+        added = list(zip(*(texts.to_pylist() for texts in self._added.values()), strict=True))
+        self._rows: dict[tuple[str, ...], int] = {}
+        for row, key in enumerate(self._keys_in(table)):
+            first = row if None in key else self._rows.setdefault(key, row)
+            if added and added[first] != added[row]:
+                raise StreamCubeError(
+                    f"The labels table has several rows for {self._shown(key)}, with "
+                    f"{list(self._added)} as {added[first]} and {added[row]}. Keep one."
+                )
+
+    def join(self, found: Columns) -> Columns:
+        keys = self._keys_in(found)
+        rows = pa.array([self._rows.get(key) for key in keys], pa.int64())
+        for row in np.flatnonzero(as_mask(rows.is_null())).tolist():
+            if None not in keys[row] and self._noted < _MOST_KEYS_NOTED:
+                self._tally.note(f"The labels table has no row for {self._shown(keys[row])}.")
+                self._noted += 1
+        return {name: texts.take(rows) for name, texts in self._added.items()}
+
+    def _keys_in(self, columns: Columns) -> list[tuple[Any, ...]]:
+        return list(zip(*(columns[name].to_pylist() for name in self.keys), strict=True))
+
+    def _shown(self, key: tuple[Any, ...]) -> str:
+        return ", ".join(f"{name} {text!r}" for name, text in zip(self.keys, key, strict=True))
+
+
 @dataclass(frozen=True)
 class Labeller:
     """Labels the rows of one source."""
@@ -174,7 +257,7 @@ class Labeller:
     columns: dict[str, int]
     """The source's columns that hold labels, or keys to the table."""
     constants: dict[str, str | None]
-    lookup: LabelLookup | None
+    lookup: _LabelLookup | None
 
     def joins_on(self, name: str) -> bool:
         return self.lookup is not None and name in self.lookup.keys

@@ -12,7 +12,7 @@ from streamcube.cube.batch import Batch, Tally
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.names import respelled
 from streamcube.cube.schema import Schema
-from streamcube.readers.batches import BatchBuilder
+from streamcube.readers.batches import BatchBuilder, tagged_batches
 from streamcube.readers.cells import as_mask
 from streamcube.readers.inputs import sources_of
 from streamcube.readers.labels import Labeller, Labels
@@ -22,7 +22,6 @@ from streamcube.readers.repeated_rows import RepeatedRows
 from streamcube.readers.rows import TimedRowReader, TimedRows
 from streamcube.readers.source import SAMPLE_ROWS, Kind, Source
 from streamcube.readers.tagged.sources import TaggedSource
-from streamcube.readers.tagged_batches import tagged_batches
 from streamcube.readers.times.clocks import ColumnClock, TickClock
 from streamcube.readers.times.columns import find_time
 from streamcube.readers.values import Values
@@ -63,7 +62,12 @@ class _ReadingsReader:
                 yield from batches
                 report(min(1.0, done + weight * share))
             done += weight
-        self._finish()
+        if self._measures_in_rows and self._options.measures != ("value",):
+            for name in set(self._options.measures) - self._measures_in_rows:
+                raise unknown("measure", name, sorted(self._measures_in_rows))
+        self._values.finish(self._tally)
+        self._labels.check_tags()
+        self._tally.distinguishing = self._repeated.distinguishing()
         report(1.0)
 
     def _read(self, source: Source, is_alone: bool) -> Iterator[tuple[Iterable[Batch], float]]:
@@ -88,9 +92,9 @@ class _ReadingsReader:
         if layout.measure_column is not None:
             keys["measure"] = layout.measure_column
         unread = np.setdiff1d(np.arange(len(source.names)), layout.columns).tolist()
-        reader = TimedRowReader(source.keeping_as_typed(unread), clock, self._tally)
+        reader = TimedRowReader(source, clock, self._tally)
         builder = BatchBuilder(layout, labeller, reader)
-        for rows in reader.read(keys, schema.attributes):
+        for rows in reader.read(keys, unread, schema.attributes):
             if not len(layout.columns):
                 raise StreamCubeError(
                     f"There are no readings in {source.name}: it has only a time and labels. "
@@ -130,14 +134,6 @@ class _ReadingsReader:
         # A file with the labels and columns of an earlier one goes on where that left off.
         alike = frozenset(labeller.constants.items()), frozenset(source.names)
         return self._tick_clocks.setdefault(alike, TickClock(schema.ticks, schema.zone, options))
-
-    def _finish(self) -> None:
-        if self._measures_in_rows and self._options.measures != ("value",):
-            for name in set(self._options.measures) - self._measures_in_rows:
-                raise unknown("measure", name, sorted(self._measures_in_rows))
-        self._values.finish(self._tally)
-        self._labels.check_tags()
-        self._tally.distinguishing = self._repeated.distinguishing()
 
 
 def _skipped(source: Source, layout: Layout, block: np.ndarray, taken: list[int]) -> dict[str, int]:

@@ -35,15 +35,16 @@ class TimedRowReader:
         self._rows = self._unreadable = 0
 
     def read(
-        self, keys: Mapping[str, int], attributes: Collection[str] = ()
+        self, keys: Mapping[str, int], typed: Collection[int], attributes: Collection[str] = ()
     ) -> Iterator[TimedRows]:
         """The rows, grouped by the columns `keys`, of which `attributes` do not tell series apart.
 
+        The columns `typed` are kept as they are written, so that 007 is not read as the number 7.
         Rows at a local time that occurs twice come last.
         """
         trim, repeats, groups = self._source.is_text, RepeatedTimes(), None
         identifying = {name: column for name, column in keys.items() if name not in attributes}
-        for piece in self._source.pieces([*self._clock.columns, *keys.values()]):
+        for piece in self._source.pieces({*typed, *self._clock.columns, *keys.values()}):
             series = groups = group_rows(piece, keys, trim, earlier=groups)
             if len(identifying) not in (0, len(keys)):
                 series = group_rows(piece, identifying, trim)
@@ -74,13 +75,13 @@ class TimedRowReader:
 
     def _reject(self, reason: str, piece: Piece, bad: np.ndarray) -> None:
         """`bad` has the row of each reading or event that is rejected."""
-        self._tally.reject(reason, len(bad))
-        if self._source.is_file and self._tally.wants_example(reason):
-            for row in np.unique(bad)[: Tally.EXAMPLES_PER_REASON].tolist():
-                example = f"{self._source.place(piece, row)}: {reason}"
-                if reason == TimeFault.UNREADABLE.reason and isinstance(self._clock, ColumnClock):
-                    example = self._clock.complaint(piece, row)
-                self._tally.example(reason, example)
+        is_shown = self._source.is_file and self._tally.wants_example(reason)
+        rows = np.unique(bad)[: Tally.EXAMPLES_PER_REASON].tolist() if is_shown else []
+        if reason == TimeFault.UNREADABLE.reason and isinstance(self._clock, ColumnClock):
+            examples = [self._clock.complaint(piece, row) for row in rows]
+        else:
+            examples = [f"{self._source.place(piece, row)}: {reason}" for row in rows]
+        self._tally.reject(reason, len(bad), examples)
 
     def finish(self, readings_per_row: int) -> None:
         """After the last row. A damaged line counts for the readings that it should have had."""
@@ -89,9 +90,7 @@ class TimedRowReader:
         if 2 * (damaged + self._unreadable) > self._rows + damaged:
             raise self._mostly_bad(damaged)
         for reason, lines in own.reasons.items():
-            tally.reject(reason, lines * max(1, readings_per_row))
-            for example in own.examples[reason]:
-                tally.example(reason, example)
+            tally.reject(reason, lines * max(1, readings_per_row), own.examples[reason])
         for note in own.notes:
             tally.note_on_file(note)
         self._note_units()

@@ -163,10 +163,6 @@ class Source:
         """A bad cell in a file is rejected. In a frame, which is easy to fix, it is an error."""
         return self.is_text or self.path is not None
 
-    def keeping_as_typed(self, columns: Collection[int]) -> "Source":
-        """So that the label 007 is not read as the number 7."""
-        return replace(self, pieces=lambda others: self.pieces({*others, *columns}))
-
     def sample_numbers(self, column: int) -> np.ndarray:
         """The first few cells of a column, NaN where they are no plain number."""
         return parse_numbers(as_text(self.sample(column)), Sentinels())[0]

@@ -13,7 +13,6 @@ from streamcube.readers.layout import Layout
 from streamcube.readers.source import Kind, Piece, Source
 from streamcube.readers.text.number_formats import number_format
 
-_REASON = "not a number"
 _COLUMNS_TRIED = 64
 # A column of these holds measurements, so to skip it as text would lose them.
 _FORMATTED_NUMBER = re.compile(
@@ -109,9 +108,7 @@ class Values:
             elif words.count > numbers:
                 raise words.error(f"Nor are {words.count:,} of {words.count + numbers:,} cells. ")
             else:
-                tally.reject(_REASON, words.count)
-                for example in words.examples:
-                    tally.example(_REASON, example)
+                tally.reject("not a number", words.count, words.examples)
 
     def _turn_to(self, layout: Layout | None, names: list[str]) -> None:
         for name, count in zip(self._names, self._counts.tolist(), strict=True):

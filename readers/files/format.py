@@ -36,9 +36,7 @@ class ReadRequest:
         return next((each for each in self.label_names if folded(each) in own), None)
 
     def reject(self, place: str, reason: str, count: int = 1) -> None:
-        if count:
-            self.tally.reject(reason, count)
-            self.tally.example(reason, f"{place}: {reason}")
+        self.tally.reject(reason, count, [f"{place}: {reason}"])
 
 
 @dataclass(frozen=True)

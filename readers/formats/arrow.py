@@ -34,12 +34,6 @@ def _recognises(file: File) -> bool:
 
 def _read(file: File, request: ReadRequest) -> list[Source]:
     is_stream = not file.opening.startswith(_FILE_MARK)
-    with reading_arrow(file, "Arrow"), pa.OSFile(str(file.stored)) as opened:
-        if request.limit.is_set:
-            for size in _declared_sizes(opened, is_stream):
-                request.limit.add(size, file.name)
-        opened.seek(0)
-        schema = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(opened).schema
 
     def batches(_: object) -> Iterator[pa.RecordBatch]:
         with reading_arrow(file, "Arrow"), pa.OSFile(str(file.stored)) as opened:
@@ -52,8 +46,13 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
                 batch.validate(full=True)  # Arrow trusts the offsets in a file.
                 yield checked_size(batch, file, request)
 
-    top = next((batch for batch in batches(()) if len(batch)), None)
-    with reading_arrow(file, "Arrow"):
+    with reading_arrow(file, "Arrow"), pa.OSFile(str(file.stored)) as opened:
+        if request.limit.is_set:
+            for size in _declared_sizes(opened, is_stream):
+                request.limit.add(size, file.name)
+        opened.seek(0)
+        schema = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(opened).schema
+        top = next((batch for batch in batches(()) if len(batch)), None)
         return [arrow_source(file.name, schema, top, batches)]
 
 

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import UnreadableFile
 
 Rows = list[list[Any]]
 
@@ -74,7 +73,9 @@ def _opened(path: Path, name: str, memory: int) -> Iterator[Any]:
     except BaseException as error:  # A panic in calamine is no Exception.
         if isinstance(error, calamine.PasswordError) or _ENCRYPTED in path.read_bytes():
             raise StreamCubeError(f"{name} is encrypted. Save it without a password.") from None
-        raise UnreadableFile(f"Cannot read {name} as a workbook; is it complete? {error}") from None
+        raise StreamCubeError(
+            f"Cannot read {name} as a workbook; is it complete? {error}"
+        ) from None
 
 
 def _load(book: Any, name: str, path: Path, most_cells: int) -> Worksheet:

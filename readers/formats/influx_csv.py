@@ -14,7 +14,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.source import Source, rows_per_piece
-from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
+from streamcube.readers.tagged.influx_tables import InfluxTable, influx_source
 
 _OPENING = re.compile(
     r'"?#(?:datatype|group|default|constant)"? ?([,;\t])|#(?:datatype|constant) \w+([,;\t])'
@@ -59,13 +59,11 @@ class _CsvBlock:
 
 
 def _read(file: File, request: ReadRequest) -> list[Source]:
-    readings = InfluxReadings(file, request)
     with file.text() as text:
         separator = request.options.separator or next(filter(None, map(_separator, text)), ",")
         text.seek(0)
-        for block in _blocks(_records(text, separator, file), file):
-            readings.add(_table(block, separator, file))
-    return [readings.source()]
+        blocks = _blocks(_records(text, separator, file), file)
+        return [influx_source((_table(block, separator, file) for block in blocks), file, request)]
 
 
 def _records(text: IO[str], separator: str, file: File) -> Iterator[tuple[int, list[str]]]:

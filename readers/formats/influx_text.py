@@ -20,7 +20,7 @@ from streamcube.readers.files.file import File
 from streamcube.readers.files.format import Format, ReadRequest, declare
 from streamcube.readers.formats import delimited
 from streamcube.readers.source import Source, rows_per_piece
-from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
+from streamcube.readers.tagged.influx_tables import InfluxTable, influx_source
 
 _OPENING = re.compile(r"(?m)^name: .*\n(?:tags: .*\n)?time[ \t].*\n-+[ \t]+-")
 _TAG = re.compile(r"(?:^|, )([^=,]+)=(.*?)(?=, [^=,]+=|$)")
@@ -46,12 +46,9 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
     options = request.options
     if options.header or options.skip or options.separator:
         return [delimited.source_of(file, options, file.name)]
-    readings = InfluxReadings(file, request)
     with file.text() as text:
-        for block in _blocks(text, file):
-            if block.rows:
-                readings.add(_table(block, file))
-    return [readings.source()]
+        tables = (_table(block, file) for block in _blocks(text, file) if block.rows)
+        return [influx_source(tables, file, request)]
 
 
 def _blocks(text: Iterable[str], file: File) -> Iterator[_PrintedBlock]:

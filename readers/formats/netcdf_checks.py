@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import IO
 
 from streamcube.cube.errors import StreamCubeError
-from streamcube.readers.errors import UnreadableFile
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.files.isolation import CannotIsolate, Crashed
@@ -30,7 +29,7 @@ def refuse_truncated(file: File) -> None:
         except (EOFError, LookupError):
             is_whole = False
     if not is_whole:
-        raise UnreadableFile(
+        raise StreamCubeError(
             f"{file.name} is shorter than its NetCDF header says; is it complete? "
             "Copy or download it again."
         )
@@ -100,7 +99,7 @@ def refuse_unsafe(file: File, request: ReadRequest) -> None:
     try:
         fault = request.children.call(netcdf_probe.probe, path, _PROBE_SECONDS, most_cells)
     except Crashed:
-        raise UnreadableFile(
+        raise StreamCubeError(
             f"Cannot read {file.name} as NetCDF: it is damaged, and made the library crash or "
             f"stall for {_PROBE_SECONDS} seconds. Copy or download it again."
         ) from None

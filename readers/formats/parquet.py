@@ -56,9 +56,8 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
 
     with with_codes(()) as opened:
         top = _first_rows(opened)
-    if top is not None:
-        checked_size(top, file, request)
-    with reading_arrow(file, "Parquet"):
+        if top is not None:
+            checked_size(top, file, request)
         return [arrow_source(file.name, schema, top, batches, rows)]
 
 

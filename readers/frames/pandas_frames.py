@@ -1,7 +1,7 @@
 """pandas and Dask frames as sources."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -42,8 +42,7 @@ class PandasPiece(Piece):
 
     def take(self, rows: np.ndarray) -> Piece:
         positions = self.positions()[rows]
-        frame = self.frame.take(rows)
-        return PandasPiece(self.kinds, lambda: positions, self.share, frame, self.levels)
+        return replace(self, positions=lambda: positions, frame=self.frame.take(rows))
 
 
 def pandas_source(data: pd.DataFrame | pd.Series) -> Source:

@@ -4,9 +4,7 @@
 
     profiles    what each file's columns hold, once `headers` has settled their names
     layouts     readings or events, wide or long, and with what clock
-    sample      a stretch of every series, read with those options
+    draft       holds what the stages find, and a sample of every series, read with those options
     hierarchy   which labels identify a series in the sample, how they nest, and the tick
     labels      further labels from paths and look-up tables, and the levels
-
-Each stage adds what it finds to a `draft`.
 """

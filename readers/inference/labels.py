@@ -14,10 +14,9 @@ from streamcube.cube.schema import RESULT_COLUMNS
 from streamcube.cube.wording import quoted, shared_start
 from streamcube.readers.files.paths import stem
 from streamcube.readers.inference import hierarchy
-from streamcube.readers.inference.draft import Draft
+from streamcube.readers.inference.draft import FILE, Draft
 from streamcube.readers.inference.profiles import MOST_MEASURES, is_identifier
-from streamcube.readers.inference.sample import FILE
-from streamcube.readers.lookups import read_lookup
+from streamcube.readers.labels import read_lookup
 from streamcube.readers.names import is_value_name
 
 _ORIGINS = {"file": " (its name)", "folder": " (its name)", "column": " (its heading)"}

@@ -13,10 +13,9 @@ from streamcube.cube.wording import duration, listing, quoted
 from streamcube.readers.errors import AmbiguousDates
 from streamcube.readers.files.paths import FoundFile, expand, stem
 from streamcube.readers.inference import hierarchy, labels, layouts
-from streamcube.readers.inference.draft import Draft
+from streamcube.readers.inference.draft import Draft, Sample, read_sample
 from streamcube.readers.inference.profiles import Profile, profile_of
 from streamcube.readers.inference.recipe import Choices, CubeRecipe, Ingest
-from streamcube.readers.inference.sample import Sample, read_sample
 
 _MANY_CLASHES = 0.2
 
@@ -134,7 +133,7 @@ def _add_tags(draft: Draft) -> None:
 def _take_sample(draft: Draft, names: list[str]) -> None:
     def read(**options: Any) -> Sample:
         draft.set_options(**options)
-        return read_sample(draft.files, names, draft.recipe)
+        return read_sample(draft, names)
 
     try:
         draft.sample = read()

@@ -1,6 +1,6 @@
 """The JSON with which Prometheus and InfluxDB answer queries, as a source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from streamcube.readers.cells import as_text, texts_of
 from streamcube.readers.files.file import File
 from streamcube.readers.files.format import ReadRequest
 from streamcube.readers.source import Source
-from streamcube.readers.tagged.influx_tables import InfluxReadings, InfluxTable
+from streamcube.readers.tagged.influx_tables import InfluxTable, influx_source
 from streamcube.readers.tagged.sources import TaggedReadings
 
 _SAMPLE_KEYS = {"values", "value", "histograms", "histogram"}
@@ -87,19 +87,20 @@ def _add(
 
 
 def _read_influx(documents: list[Any], file: File, request: ReadRequest) -> Source:
-    readings = InfluxReadings(file, request)
-    try:
+    def tables() -> Iterator[InfluxTable]:
         for result in (each for document in documents for each in document["results"]):
             if "error" in result:
                 raise file.failed_query(result["error"])
             for series in result.get("series", []):
                 if series.get("values"):
-                    readings.add(_influx_table(series, file))
+                    yield _influx_table(series, file)
+
+    try:
+        return influx_source(tables(), file, request)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise StreamCubeError(
             f"{file.name} is not laid out as InfluxDB answers a query: {error!r}"
         ) from error
-    return readings.source()
 
 
 def _influx_table(series: dict[str, Any], file: File) -> InfluxTable:

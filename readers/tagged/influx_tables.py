@@ -1,8 +1,8 @@
 """Sorts the columns of a table from InfluxDB into time, tags and fields."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -33,29 +33,31 @@ class InfluxTable:
     counted_in: str
     """What a message puts before a row's number, such as "a.csv, line"."""
     rows: np.ndarray
-    types: dict[str, str] = field(default_factory=dict)
-    grouped: Collection[str] = ()
+    types: dict[str, str]
+    grouped: Collection[str]
 
     def place(self, row: int) -> str:
         return f"{self.counted_in} {self.rows[row]}"
 
 
-class InfluxReadings:
-    def __init__(self, file: File, request: ReadRequest) -> None:
-        self._file = file
-        self._request = request
-        self._readings = TaggedReadings(file, request)
-        self._points = Points(file, request) if request.options.of_events else None
-        self._further_tags: set[str] = set()
+def influx_source(tables: Iterable[InfluxTable], file: File, request: ReadRequest) -> Source:
+    reader = _TableReader(file, request)
+    for table in tables:
+        reader.add(table)
+    return reader.gathered.source()
 
-    def source(self) -> Source:
-        return (self._points or self._readings).source()
+
+class _TableReader:
+    def __init__(self, file: File, request: ReadRequest) -> None:
+        self.gathered = (Points if request.options.of_events else TaggedReadings)(file, request)
+        self._request = request
+        self._further_tags: set[str] = set()
 
     def add(self, table: InfluxTable) -> None:
         time = self._time_column(table)
         times, timed = _times(table, time)
-        if self._points:
-            self._points.add(pa.array(times, mask=~timed), _as_written(table), table.rows)
+        if isinstance(self.gathered, Points):
+            self.gathered.add(pa.array(times, mask=~timed), _as_written(table), table.rows)
             return
         tags, fields = self._roles(table, time)
         codes, described = _series(table, tags)
@@ -66,8 +68,8 @@ class InfluxReadings:
             for code in np.unique(codes[kept]).tolist():
                 measurement, named, own_tags = described[code]
                 full = ".".join(each for each in (named, name) if each not in ("", "_value"))
-                numbers[code] = self._readings.series(measurement, full or "value", own_tags)
-            self._readings.add(numbers[codes[kept]], times[kept], values[kept], table.rows[kept])
+                numbers[code] = self.gathered.series(measurement, full or "value", own_tags)
+            self.gathered.add(numbers[codes[kept]], times[kept], values[kept], table.rows[kept])
 
     def _time_column(self, table: InfluxTable) -> str:
         dated = [name for name, kind in table.types.items() if kind.startswith("dateTime")]

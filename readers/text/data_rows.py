@@ -51,7 +51,6 @@ class DataRows:
         for row in typical:
             widths[len(row.cells)] += 1 + sum(kind.is_value for kind in row.types)
         self.width = widths.most_common(1)[0][0]
-        self.widest = max(widths)
         typical = [row for row in typical if len(row.cells) == self.width]
         seen = {
             column: Counter(types)

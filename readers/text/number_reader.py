@@ -180,7 +180,8 @@ class NumberReader:
         for each, count in own.units.items():
             bases[unit_named(each).base] += count
         # The values of a long table are of several measures.
-        is_mixed = folded(name) == "value" and len(bases) > 1 and self._has_measure_column
+        is_long = folded(name) == "value" and any(map(is_measure_name, self._source.names))
+        is_mixed = is_long and len(bases) > 1
         if not is_unit(written) and (set(own.units) != {written} or not own.marks):
             return np.nan  # As likely an address as a quantity.
         if own.words > own.units.total() or not (
@@ -201,7 +202,3 @@ class NumberReader:
         stored = unit.base if converted else written
         self._source.tally.units[name] = "units with no prefix" if is_mixed else stored
         return unit.scale if converted else 1.0
-
-    @functools.cached_property
-    def _has_measure_column(self) -> bool:
-        return any(map(is_measure_name, self._source.names))

@@ -183,8 +183,7 @@ class RowFilter:
             )
         if self._is_lookup:
             raise StreamCubeError(f"In {example}. Correct or remove this row of the labels table.")
-        self._tally.reject(reason, 1)
-        self._tally.example(reason, example)
+        self._tally.reject(reason, 1, [example])
 
     def _skip(self, line: int, text: str) -> None:
         self._skipped += 1

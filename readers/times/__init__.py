@@ -4,6 +4,5 @@
 
     as written  `timestamps` from typed cells, `numeric` from numbers, and `dates` from text, with
                 `date_order` deciding whether the day or the month comes first
-    in UTC      `local_times`, in the one of the `zones` that the header names, or that
-                `qualifiers` in other columns give
+    in UTC      `local_times`, in the one of the `zones` that the header or another column names
 """

@@ -32,9 +32,8 @@ from streamcube.readers.times.columns import parts_of
 from streamcube.readers.times.date_order import DateOrder, with_century_first
 from streamcube.readers.times.local_times import TimeFault, UtcTimes, in_utc
 from streamcube.readers.times.numeric import NumericTimes, are_numbers, numbers_in
-from streamcube.readers.times.qualifiers import Qualifiers
 from streamcube.readers.times.timestamps import Timestamps, UnreadableTime, days_from, from_typed
-from streamcube.readers.times.zones import dayfirst_in, zone_in, zone_stated
+from streamcube.readers.times.zones import Qualifiers, dayfirst_in, zone_in, zone_stated
 
 _RANGES = {
     "year": (100, 9999),

@@ -3,7 +3,7 @@
 import datetime as dt
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -46,26 +46,17 @@ _REASONS = {
 
 
 @dataclass(frozen=True)
-class NearRepeat:
-    """The rows within a day of a time at which clocks went back."""
-
-    rows: np.ndarray
-    change: np.ndarray
-    """When they went back."""
-    side: np.ndarray
-    """-1 before the repeated stretch, 0 in it, 1 after it."""
-    shift: np.ndarray
-    """By how much they went back."""
-
-
-@dataclass(frozen=True)
 class UtcTimes:
     micros: np.ndarray
     """int64: since 1970 UTC. For a repeated local time, its first occurrence."""
     nanos: np.ndarray | None
     faults: np.ndarray
     """Each row's `TimeFault`."""
-    near_repeat: NearRepeat | None = None
+    near_repeat: pd.DataFrame | None = None
+    """By row, those within a day of a `change` at which clocks went back by a `shift`.
+
+    Their `side` is -1 before the repeated stretch, 0 in it, and 1 after it.
+    """
 
 
 def in_utc(stamps: Timestamps, zone: dt.tzinfo) -> UtcTimes:
@@ -91,11 +82,9 @@ def in_utc_by_row(stamps: Timestamps, zones: Sequence[dt.tzinfo], codes: np.ndar
         own = in_utc(Timestamps(stamps.micros[rows], stamps.empty[rows], local[rows]), zone)
         micros[rows], faults[rows] = own.micros, own.faults
         if own.near_repeat is not None:
-            repeats.append(replace(own.near_repeat, rows=rows[own.near_repeat.rows]))
-    if not repeats:
-        return UtcTimes(micros, stamps.nanos, faults)
-    near = np.hstack([[each.rows, each.change, each.side, each.shift] for each in repeats])
-    return UtcTimes(micros, stamps.nanos, faults, NearRepeat(*near[:, np.argsort(near[0])]))
+            repeats.append(own.near_repeat.set_axis(rows[own.near_repeat.index]))
+    near = pd.concat(repeats).sort_index() if repeats else None
+    return UtcTimes(micros, stamps.nanos, faults, near)
 
 
 def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
@@ -112,7 +101,7 @@ def _steady_offset(zone: dt.tzinfo, wall: np.ndarray) -> int | None:
 
 def _through_changes(
     stamps: Timestamps, zone: dt.tzinfo, faults: np.ndarray
-) -> tuple[np.ndarray, NearRepeat | None]:
+) -> tuple[np.ndarray, pd.DataFrame | None]:
     """Also marks the skipped and repeated times in `faults`."""
     in_range = (stamps.micros >= EARLIEST - DAY) & (stamps.micros <= LATEST + DAY)
     rows = np.flatnonzero(stamps.local & ~stamps.empty & in_range)
@@ -139,8 +128,8 @@ def _through_changes(
         micros[rows[(side == 0) & ~back]] = change[(side == 0) & ~back]
         return micros, None
     faults[rows[side == 0]] = np.where(back[side == 0], TimeFault.REPEATED, TimeFault.SKIPPED)
-    near = NearRepeat(rows[back], change[back], side[back], (before - after)[back])
-    return micros, near if back.any() else None
+    near = pd.DataFrame({"change": change, "side": side, "shift": before - after}, index=rows)
+    return micros, near[back] if back.any() else None
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -180,19 +169,14 @@ class RepeatedTimes:
         if near is None:
             return
         numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in groups.identities()]
-        seen = pd.DataFrame(
-            {
-                "group": np.array(numbers)[groups.codes[near.rows]],
-                "change": near.change,
-                "side": near.side,
-                "shift": near.shift,
-                "time": times.micros[near.rows],
-                "nanos": 0 if times.nanos is None else times.nanos[near.rows].astype(np.int64),
-            }
+        seen = near.assign(
+            group=np.array(numbers)[groups.codes[near.index]],
+            time=times.micros[near.index],
+            nanos=0 if times.nanos is None else times.nanos[near.index].astype(np.int64),
         )
         same_side = seen.groupby(["group", "change"])["side"].diff() == 0
         self._seen.append(seen[(seen["side"] == 0) | ~same_side])
-        rows = near.rows[near.side == 0]
+        rows = near.index[near["side"] == 0].to_numpy()
         if len(rows):
             nanos = None if times.nanos is None else times.nanos[rows]
             self._held.append((piece.take(rows), nanos))
