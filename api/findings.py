@@ -18,7 +18,7 @@ from streamcube.mining.anomalies.spec import AnomalySpec, ChangesSpec
 from streamcube.mining.correlation.spec import CorrelationSpec, GroupsSpec, TransitionsSpec
 from streamcube.mining.lag.spec import LagSpec
 from streamcube.mining.mined_view import MinedView
-from streamcube.mining.miners.notable import NotableSpec
+from streamcube.mining.notable.spec import NotableSpec
 from streamcube.mining.whole import series_cells
 from streamcube.queries import Query, add_step, query_of
 from streamcube.recipes import Recipe
