@@ -9,9 +9,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamcube.cluster.rules.actions import register_action
     from streamcube.cube.errors import StreamCubeError
     from streamcube.cubes import Cube, create, open
-    from streamcube.rules import register_action
     from streamcube.views import View
 
 __all__ = ["Cube", "StreamCubeError", "View", "create", "open", "register_action"]
@@ -23,7 +23,7 @@ _HOMES = {
     "View": "streamcube.views",
     "create": "streamcube.cubes",
     "open": "streamcube.cubes",
-    "register_action": "streamcube.rules",
+    "register_action": "streamcube.cluster.rules.actions",
 }
 
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from streamcube.backends.protocol import operation
 from streamcube.cluster.engine import Engine
-from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.spec import EventsSpec
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.slices import parse_slice
@@ -21,12 +20,8 @@ if TYPE_CHECKING:
     from streamcube.step_types import giving, giving_self
 
 
-def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None, **others: Any) -> EventsSpec:
+def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None) -> EventsSpec:
     """Keep a slice with both ends included, or one period; "2024-03" is the whole month."""
-    if others:
-        raise StreamCubeError(
-            f"An event log is selected by time= alone, not by {next(iter(others))}=."
-        )
     if time is None:
         return spec
     span = spec.span & parse_slice(time, snapshot.schema.zone)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from streamcube.backends.protocol import operation
 from streamcube.cluster import refresh as refreshing
-from streamcube.cluster.advice import advice_for_cube
+from streamcube.cluster.advice import advise
 from streamcube.cluster.editing.amending import amend
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry, read_history
@@ -39,7 +39,7 @@ def schema(engine: Engine) -> dict[str, Any]:
 @operation("/info", "state")
 def info(engine: Engine) -> dict[str, Any]:
     """Settings, measures, tables, schedules, rules, counts and sizes."""
-    running = schedules.run(engine) | rules.run(engine) | {"advice": advice_for_cube(engine.store)}
+    running = schedules.run(engine) | rules.run(engine) | {"advice": advise(engine.store)}
     return contents.summarize(engine.store.snapshot()) | running
 
 

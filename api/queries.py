@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube.backends.protocol import Backend, Submitted, operation
-from streamcube.cluster.advice import advice_for_query
+from streamcube.cluster.advice import advise
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.schedules import add_schedule
@@ -56,7 +56,7 @@ class Job(Checked):
         self._submitted.wait(math.inf if timeout is None else number("timeout", timeout))
         if self.status == "running":
             raise TimeoutError(f"The job is still running after {timeout} seconds.")
-        return self._submitted.result()
+        return to_frame(self._submitted.result())
 
     def cancel(self) -> None:
         """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
@@ -197,8 +197,8 @@ def collect(engine: Engine, query: Recipe, empty: bool = False) -> pa.Table:
 def explain(engine: Engine, query: Recipe) -> dict[str, str]:
     """The plan, as text."""
     with engine.reading(None) as session:
-        text = plan_of(query.spec, session).explain()
-        return {"plan": "\n".join([text, *advice_for_query(engine.store, query.spec)])}
+        plan = plan_of(query.spec, session).explain()
+        return {"plan": "\nHint: ".join([plan, *advise(engine.store, query.spec)])}
 
 
 @operation("/query/units", "check", bare=True, documented=False)

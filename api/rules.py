@@ -2,21 +2,18 @@
 
 import os
 import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from streamcube import recipes
 from streamcube.cluster.engine import Engine
-from streamcube.cluster.rules import actions
 from streamcube.cluster.rules.spec import RuleSpec
 from streamcube.cube.arguments import listed
-from streamcube.cube.calls import checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 
 _SOURCES = ("on", *recipes.SOURCES)
-_OPTIONS = ("where", "hold", "clear", "priority", "then", "since")
+_KEYS = (*_SOURCES, "steps", "where", "hold", "clear", "priority", "then", "since")
 
 
 @dataclass(frozen=True)
@@ -67,21 +64,7 @@ class RuleSet:
             on = on.spec
         elif not isinstance(on, str | dict):
             refuse_source(on)
-        options = {key: table[key] for key in _OPTIONS if key in table}
-        return RuleSpec.checked(
-            engine.store.snapshot().series, on=on, confined=self.confined, **options
-        )
-
-
-@checking_arguments
-def register_action(name: str, function: Callable[[dict[str, Any]], object] | str) -> None:
-    """Let rules name `function` in `then`. Call this in each process that adds or runs them.
-
-    It gets a dict of the alert's id, rule, series, time, end_time, priority, labels and row. If it
-    raises, or its process dies, it is called again with the same id. A URL in place of a function
-    names a webhook, and keeps its address out of the cube.
-    """
-    actions.register_action(name, function)
+        return RuleSpec.checked(engine.store.snapshot().series, on, table, confined=self.confined)
 
 
 def refuse_source(on: object) -> NoReturn:
@@ -107,8 +90,8 @@ def _check_keys(table: Any) -> None:
     if not isinstance(table, dict):
         raise StreamCubeError("Begin each rule with its name, as in [too_hot].")
     for key in table:
-        if key not in (known := (*_SOURCES, "steps", *_OPTIONS)):
-            raise unknown("key", key, known)
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
     if sum(key in table for key in _SOURCES) != 1:
         raise StreamCubeError(f"Give just one of {', '.join(_SOURCES)}.")
     if "on" in table and table.get("steps"):

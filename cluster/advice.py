@@ -35,19 +35,14 @@ class _Demand:
     readings: dict[str, int]
 
 
-def advice_for_cube(store: Store) -> list[str]:
+def advise(store: Store, query: object = None) -> list[str]:
+    """Cuboids for the views within `query`, or else for any of the logged queries.
+
+    Greedily: the candidate that saves most, then the best for the queries left, and so on.
+    """
     snapshot = store.snapshot()
     demands = _demands(store, snapshot)
-    return _advice(snapshot, [demand.view for demand in demands], demands)
-
-
-def advice_for_query(store: Store, query: object) -> list[str]:
-    snapshot, views = store.snapshot(), list(_first_rollups(query))
-    return [f"Hint: {text}" for text in _advice(snapshot, views, _demands(store, snapshot))]
-
-
-def _advice(snapshot: Snapshot, views: list[ViewSpec], demands: list[_Demand]) -> list[str]:
-    """Greedily: the candidate that saves most, then the best for the queries left, and so on."""
+    views = [demand.view for demand in demands] if query is None else _first_rollups(query)
     served = {
         candidate: {demand: _saving(snapshot, candidate, demand) for demand in demands}
         for candidate in map(_candidate, views)

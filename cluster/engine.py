@@ -2,9 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
@@ -34,11 +33,14 @@ class Engine:
             self.close()
             raise
 
-    def close(self) -> None:
+    def cancel_jobs(self) -> None:
         with self._jobs_lock:
             jobs = list(self._jobs)
         for job in jobs:
             job.cancel()
+
+    def close(self) -> None:
+        self.cancel_jobs()
         self.workers.close()
         self.store.close()
 
@@ -75,17 +77,18 @@ class Engine:
             entry.rows = len(table)
             return table, plan
 
-    def submit(self, query: QuerySpec) -> BackgroundQuery:
+    def submit(
+        self, query: QuerySpec, within: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> BackgroundQuery:
+        def work() -> tuple[pa.Table, Plan]:
+            with within():
+                return self.collect(query, runner)
+
         self.store.snapshot()  # a closed cube is refused now, not in the background
         runner = Runner(self.workers, in_background=True)
-        job = BackgroundQuery(runner, partial(self._frame, query, runner))
         with self._jobs_lock:
-            self._jobs.add(job)
+            self._jobs.add(job := BackgroundQuery(runner, work))
         return job
-
-    def _frame(self, query: QuerySpec, runner: Runner) -> tuple[pd.DataFrame, Plan]:
-        table, plan = self.collect(query, runner)
-        return to_frame(table), plan
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any
 
-import pandas as pd
+import pyarrow as pa
 
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cluster.user_warnings import warn
@@ -14,22 +16,30 @@ from streamcube.cube.plan import Plan
 
 
 class BackgroundQuery:
-    def __init__(self, runner: Runner, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
-        self._runner = runner
-        self._lock = threading.Lock()
-        self.status = "running"
-        self._began, self._ended = time.monotonic(), 0.0
-        self._frame: pd.DataFrame | None = None
-        self._error: BaseException | None = None
+    def __init__(self, runner: Runner, work: Callable[[], tuple[pa.Table, Plan]]) -> None:
+        self._runner, self._rows = runner, Future[pa.Table]()
+        self._began, self.ended = time.monotonic(), 0.0
         self._stats: dict[str, Any] = {}
         self._warnings: list[str] = []
         # No daemon: a thread that exit cuts off inside compiled code aborts the process.
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=False)
         self._thread.start()
 
+    @property
+    def status(self) -> str:
+        if not self._rows.done():
+            return "running"
+        if self._rows.cancelled():
+            return "cancelled"
+        return "finished" if self._rows.exception() is None else "failed"
+
+    @property
+    def bytes_held(self) -> int:
+        return self._rows.result().get_total_buffer_size() if self.status == "finished" else 0
+
     def state(self) -> dict[str, Any]:
         """Its `status`, `progress` and `stats`."""
-        status, seconds = self.status, (self._ended or time.monotonic()) - self._began
+        status, seconds = self.status, (self.ended or time.monotonic()) - self._began
         return {
             "status": status,
             "progress": 1.0 if status == "finished" else self._runner.progress,
@@ -39,34 +49,27 @@ class BackgroundQuery:
     def wait(self, seconds: float) -> None:
         self._thread.join(seconds if seconds < threading.TIMEOUT_MAX else None)
 
-    def result(self) -> pd.DataFrame:
+    def result(self) -> pa.Table:
         """Once it has ended: its rows, or its error."""
-        if self.status == "cancelled":
+        if self._rows.cancelled():
             raise StreamCubeError("The job was cancelled. Submit it again to get its result.")
-        if self._error is not None:
-            raise self._error
         warn(self._warnings)
-        return self._frame
+        return self._rows.result()
 
     def cancel(self) -> None:
         """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
-        with self._lock:
-            if self.status == "running":
-                self.status = "cancelled"
-                self._runner.cancelled.set()
+        if self._rows.cancel():
+            self._runner.cancelled.set()
         self._thread.join()
 
-    def _run(self, work: Callable[[], tuple[pd.DataFrame, Plan]]) -> None:
-        try:
-            self._frame, plan = work()
-            self._stats, self._warnings = {"rows": len(self._frame), **plan.stats}, plan.warnings
-        except Cancelled:
-            self.status = "cancelled"
-        except Exception as error:
-            self._error = error
-        self._ended = time.monotonic()
-        with self._lock:
-            if self.status == "running":
-                self.status = "finished" if self._error is None else "failed"
-            else:  # it was cancelled, perhaps too late to stop, and no one can ask for its rows
-                self._frame = None
+    def _run(self, work: Callable[[], tuple[pa.Table, Plan]]) -> None:
+        with suppress(InvalidStateError):  # it was cancelled too late to stop
+            try:
+                rows, plan = work()
+                self._stats, self._warnings = {"rows": len(rows), **plan.stats}, plan.warnings
+                self._rows.set_result(rows)
+            except Cancelled:
+                self._rows.cancel()
+            except Exception as error:
+                self._rows.set_exception(error)
+        self.ended = time.monotonic()

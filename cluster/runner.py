@@ -4,9 +4,9 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from streamcube.cluster.workers import Workers
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import cores
 from streamcube.cube.tasks import grouped
-from streamcube.cube.threads import in_thread, is_exiting
+from streamcube.cube.threads import in_thread, is_exiting, setting
 
 T = TypeVar("T")
 Watcher = Callable[[str, float], None]
@@ -33,14 +33,9 @@ class Cancelled(BaseException):
     """Unwinds a job; no handler for errors may take it for one."""
 
 
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
+def watching(watcher: Watcher) -> AbstractContextManager[Watcher]:
     """Jobs begun in this block tell `watcher` each step's name and how far it has come."""
-    token = _watcher.set(watcher)
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
+    return setting(_watcher, watcher)
 
 
 class Runner:
@@ -54,7 +49,7 @@ class Runner:
         self._workers = workers
         self._in_background = in_background
         self._always_on_cluster = in_background or not workers.is_embedded
-        self._watcher = _watcher.get()
+        self._watcher = None if in_background else _watcher.get()  # it outlives its caller
 
     def report(self, label: str, done: float) -> None:
         if self.cancelled.is_set() or (self._in_background and is_exiting()):

@@ -2,23 +2,19 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from streamcube.cube.threads import setting
 
 _OWN_PACKAGES = ("streamcube", "contextlib")
 _gathered: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
-@contextmanager
-def gathering_warnings() -> Iterator[list[str]]:
+def gathering_warnings() -> AbstractContextManager[list[str]]:
     """Unlike `warnings.catch_warnings`, this leaves other threads alone."""
-    gathered: list[str] = []
-    token = _gathered.set(gathered)
-    try:
-        yield gathered
-    finally:
-        _gathered.reset(token)
+    return setting(_gathered, [])
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -1,9 +1,11 @@
-"""Threads that never hold up the end of the program."""
+"""Threads that never hold up the end of the program, and settings that hold in just one."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -29,3 +31,12 @@ def is_exiting() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)

@@ -194,7 +194,7 @@ class HttpBackend:
 class _PolledJob:
     def __init__(self, backend: HttpBackend, state: dict[str, Any]) -> None:
         self._backend, self._path, self._last = backend, f"/jobs/{state['id']}", state
-        self._frame: pd.DataFrame | None = None
+        self._rows: pa.Table | None = None
 
     def state(self) -> dict[str, Any]:
         if self._last["status"] == "running":
@@ -206,10 +206,10 @@ class _PolledJob:
         while self.state()["status"] == "running" and time.monotonic() < deadline:
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
-    def result(self) -> pd.DataFrame:
-        if self._frame is None:
-            self._frame = to_frame(self._backend.request_table("GET", f"{self._path}/result"))
-        return self._frame
+    def result(self) -> pa.Table:
+        if self._rows is None:
+            self._rows = self._backend.request_table("GET", f"{self._path}/result")
+        return self._rows
 
     def cancel(self) -> None:
         if self._last["status"] == "running":

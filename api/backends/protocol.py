@@ -76,7 +76,7 @@ class Submitted(Protocol):
 
     def wait(self, seconds: float) -> None: ...
 
-    def result(self) -> pd.DataFrame:
+    def result(self) -> pa.Table:
         """Once it has ended: its rows, or its error."""
 
     def cancel(self) -> None: ...

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from streamcube.cube.calls import checking_arguments
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.store.store import Store
 
@@ -31,8 +32,14 @@ class Unreachable(Exception):
     """The action's other deliveries would fail too, so they wait."""
 
 
+@checking_arguments
 def register_action(name: str, function: Action | str) -> None:
-    """Name a function or a webhook for this process. The URL is never stored in a cube."""
+    """Let rules name `function` in `then`. Call this in each process that adds or runs them.
+
+    It gets a dict of the alert's id, rule, series, time, end_time, priority, labels and row. If it
+    raises, or its process dies, it is called again with the same id. A URL in place of a function
+    names a webhook, and keeps its address out of the cube.
+    """
     if not isinstance(name, str) or not name.strip() or name == "log" or _is_url(name):
         raise StreamCubeError(f"An action needs a name such as 'page', not {name!r}.")
     if isinstance(function, str) and _is_url(function):

@@ -62,18 +62,12 @@ class RuleSpec:
 
     @classmethod
     def checked(
-        cls,
-        series: SeriesTable,
-        *,
-        on: Any,
-        where: Any = None,
-        hold: Any = None,
-        clear: Any = None,
-        priority: Any = 0,
-        then: Any = (),
-        since: Any = None,
-        confined: bool = False,
+        cls, series: SeriesTable, on: Any, options: Mapping[str, Any], *, confined: bool
     ) -> "RuleSpec":
+        """`options` are the other arguments of `add_rule`, as far as they were given."""
+        where, hold, clear, then, since = map(
+            options.get, ("where", "hold", "clear", "then", "since")
+        )
         if where is not None:
             Condition.check_text(where, confined=confined)
         if is_list(since) or isinstance(since, slice):
@@ -86,7 +80,7 @@ class RuleSpec:
             where,
             None if hold is None else str(Duration.parse(hold, "hold", zero=True)),
             None if clear is None else str(Duration.parse(clear, "clear", zero=True)),
-            whole_number("priority", priority),
+            whole_number("priority", options.get("priority", 0)),
             checked_actions(listed(() if then is None else then)),
             None if since is None else parse_slice(since, series.schema.zone).start,
             confined,

@@ -11,9 +11,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 
 import duckdb
@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from streamcube.cube.database import Setup, connect
 from streamcube.cube.errors import StreamCubeError
-from streamcube.cube.threads import in_thread
+from streamcube.cube.threads import in_thread, setting
 
 SECONDS = 20.0
 MEMORY_BYTES = 1 << 30
@@ -37,13 +37,8 @@ _places = ContextVar("places", default=_FOR_STORED)
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
-@contextmanager
-def for_a_client() -> Iterator[None]:
-    token = _places.set(_FOR_CLIENTS)
-    try:
-        yield
-    finally:
-        _places.reset(token)
+def for_a_client() -> AbstractContextManager[object]:
+    return setting(_places, _FOR_CLIENTS)
 
 
 def run_apart(setup: Setup, text: str, limit: int | None, on_wait: Callable[[], None]) -> pa.Table:

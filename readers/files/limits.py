@@ -1,9 +1,9 @@
 """Limits what uploaded files may unpack to."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from streamcube.cube.threads import setting
 from streamcube.readers.errors import FileTooLarge
 
 BYTES_PER_CELL = 8
@@ -12,17 +12,12 @@ BYTES_PER_CELL = 8
 _limit: ContextVar[int | None] = ContextVar("unpacked_bytes", default=None)
 
 
-@contextmanager
-def at_most(size: int) -> Iterator[None]:
+def at_most(size: int) -> AbstractContextManager[int]:
     """Treats the files read in this context as uploads.
 
     Those of one ingest may unpack to `size` bytes in all, and may not refer to other files.
     """
-    token = _limit.set(size)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+    return setting(_limit, size)
 
 
 class SizeLimit:

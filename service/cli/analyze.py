@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamcube.service.cli.flags import cells_option, cluster_option, list_option
-from streamcube.service.cli.program import main
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.program import main, progress
 from streamcube.service.cli.reading_flags import given_only, reading_options
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import click
 
 from streamcube.service.cli.analyze import report_option
 from streamcube.service.cli.flags import cluster_option
-from streamcube.service.cli.program import main
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.program import main, progress
 from streamcube.service.cli.serve import start_log, stop_on_signals
 from streamcube.service.server.settings import Settings
 

@@ -14,8 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from streamcube.service.cli.flags import bundled
-from streamcube.service.cli.program import tell
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.program import progress, tell
 from streamcube.service.files import replacing
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The program: how a command gets its cube, and ends on an error, a closed pipe or Ctrl-C."""
+"""The program: a command's cube and progress bar, and its end on errors, closed pipes or Ctrl-C."""
 
 import functools
 import os
@@ -15,7 +15,6 @@ import click
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.service.cli.flags import cluster_option
-from streamcube.service.cli.progress import progress
 
 if TYPE_CHECKING:
     from streamcube.cubes import Cube
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_QUIET_SECONDS = 0.5
 
 
 class Program(click.Group):
@@ -85,6 +85,48 @@ def working_on(path: str, label: str = "Working") -> Iterator["Cube"]:
     cube = open_cube(path)
     with progress(label):
         yield cube
+
+
+@contextmanager
+def progress(label: str = "Working") -> Iterator[Callable[[str, float], None]]:
+    """Follows the jobs begun in this block, on a terminal. Print results only after it.
+
+    Work that is no job tells the function that it yields its step, and the share that is done.
+    """
+    if not sys.stderr.isatty():
+        yield lambda step, done: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    from streamcube.cluster.runner import watching
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True, markup=False),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(label, total=None)
+
+    def advance(step: str, done: float) -> None:
+        # Rich stops the clock of a task that is complete, but another step may follow.
+        bar.update(task, description=step, total=1, completed=min(done, 0.999))
+
+    delay = threading.Timer(_QUIET_SECONDS, bar.start)
+    try:
+        delay.start()
+        with watching(advance):
+            yield advance
+    finally:
+        delay.cancel()
+        delay.join()
+        if bar.live.is_started:
+            bar.stop()
 
 
 def tell(message: str) -> None:

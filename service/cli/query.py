@@ -10,8 +10,7 @@ import click
 from streamcube.service.cli.declarations import Declarations, StepSource
 from streamcube.service.cli.flags import Decorator, stacked
 from streamcube.service.cli.output import QueryOutput, result_options
-from streamcube.service.cli.program import cube_command, open_cube
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.program import cube_command, open_cube, progress
 from streamcube.service.cli.step_flags import CommandFlags, OptionalFlags
 from streamcube.service.cli.view_flags import Given, time_option, view_of, view_options
 

@@ -20,8 +20,10 @@ Kinds = Mapping[str, tuple[str | None, str | None]]
 
 
 class InProcess:
-    def __init__(self, intake: Intake, store: Store, most_bytes: int) -> None:
-        self._intake, self._store, self.most_bytes = intake, store, most_bytes
+    most_bytes = 2**62
+
+    def __init__(self, intake: Intake, store: Store) -> None:
+        self._intake, self._store = intake, store
         self._lock = threading.Lock()
 
     def store(self, body: bytes) -> dict[str, Any]:
@@ -52,7 +54,7 @@ class AtService:
 
     def __init__(self, backend: HttpBackend) -> None:
         self._call = backend.request
-        self.most_bytes = self._call("GET", "/load")["max_body_bytes"]
+        self.most_bytes = self._call("GET", "/schema")["max_body_bytes"]
 
     def store(self, body: bytes) -> dict[str, Any]:
         return self._call("POST", "/load/samples", content=body)
@@ -72,4 +74,4 @@ def receiving(cube: Cube) -> Iterator[InProcess | AtService]:
         return
     with closing(Intake(cube)) as intake:
         intake.start()
-        yield InProcess(intake, backend.engine.store, most_bytes=2**62)
+        yield InProcess(intake, backend.engine.store)

@@ -10,8 +10,8 @@ from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
 from streamcube.cluster.background import keep_current
+from streamcube.cluster.rules.actions import register_action
 from streamcube.cubes import Cube, engine_of
-from streamcube.rules import register_action
 from streamcube.service.dashboard import routes as dashboard_routes
 from streamcube.service.live.intake import Intake
 from streamcube.service.server import (
@@ -47,6 +47,7 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
             yield
         finally:
             stopping.set()
+            await run_in_threadpool(engine.cancel_jobs)
             await run_in_threadpool(intake.close)
             if writable:
                 await run_in_threadpool(upkeep.join)
@@ -69,7 +70,7 @@ def create_app(cube: Cube, settings: Settings) -> FastAPI:
     app.include_router(job_routes.router(engine, lanes))
     app.include_router(upload_routes.router(cube, metrics.uploaded))
     app.include_router(monitoring.router(store, metrics, lambda: upkeep.is_alive() or not writable))
-    app.include_router(write_routes.backfill_router(intake, store, settings, lanes))
+    app.include_router(write_routes.backfill_router(intake, store, lanes))
     app.include_router(dashboard_routes.router(cube))
     for kind in REFUSED:
         app.add_exception_handler(kind, partial(refuse, store.folder))

@@ -3,21 +3,13 @@
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
-import pyarrow as pa
-from fastapi import APIRouter, FastAPI, Request, Response
-from starlette.concurrency import run_in_threadpool
+from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.jobs import BackgroundQuery
-from streamcube.cluster.runner import Runner, Watcher, watching
-from streamcube.cluster.user_warnings import gathering_warnings
-from streamcube.cube.plan import Plan
 from streamcube.recipes import Recipe
 from streamcube.service.server.answers import TABLE, record, table
 from streamcube.service.server.lanes import Lanes, giving_way
@@ -32,31 +24,18 @@ _KEPT_SECONDS = 3600
 class _Board:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._jobs: dict[str, tuple[BackgroundQuery, float]] = {}
+        self._jobs: dict[str, BackgroundQuery] = {}
         self._lock = threading.Lock()
 
-    def submit(self, query: Recipe, watcher: Watcher) -> str:
+    def submit(self, query: Recipe) -> str:
         with self._lock:
             self._forget_old()
-            if sum(job.status == "running" for job, _ in self._jobs.values()) >= _MOST_RUNNING:
+            if sum(job.status == "running" for job in self._jobs.values()) >= _MOST_RUNNING:
                 problem = f"{_MOST_RUNNING} jobs are running. Wait for one, or cancel one."
                 raise HTTPException(429, problem, {"Retry-After": "5"})
-            with watching(watcher):  # not the request's own, which ends work if its client leaves
-                runner = Runner(self._engine.workers, in_background=True)
             key = secrets.token_hex(16)
-            job = BackgroundQuery(runner, partial(self._run, query, runner))
-            self._jobs[key] = job, time.monotonic()
+            self._jobs[key] = self._engine.submit(query.spec, giving_way)
             return key
-
-    def close(self) -> None:
-        with self._lock:
-            for job, _ in self._jobs.values():
-                job.cancel()
-
-    def _run(self, query: Recipe, runner: Runner) -> tuple[pa.Table, Plan]:
-        """The result stays Arrow, in which it is sent."""
-        with giving_way():
-            return self._engine.collect(query.spec, runner)
 
     def find(self, key: str) -> BackgroundQuery:
         with self._lock:
@@ -67,47 +46,30 @@ class _Board:
                     "The service does not know this job: it keeps a result for an hour if it has "
                     "room, and not across restarts. Submit it again.",
                 )
-            return self._jobs[key][0]
+            return self._jobs[key]
 
     def state(self, key: str) -> dict[str, Any]:
         return {"id": key, **self.find(key).state()}
 
     def _forget_old(self) -> None:
         """The latest result is kept whatever its size."""
-        ended = [
-            (began + job.state()["stats"]["seconds"], key)
-            for key, (job, began) in self._jobs.items()
-            if job.status != "running"
-        ]
+        ended = [(job.ended, key) for key, job in self._jobs.items() if job.ended]
         held = 0
         for newer, (end, key) in enumerate(sorted(ended, reverse=True)):
-            held += _bytes_held(self._jobs[key][0])
+            held += self._jobs[key].bytes_held
             is_surplus = newer >= _MOST_KEPT or (newer and held > _MOST_KEPT_BYTES)
             if is_surplus or time.monotonic() - end > _KEPT_SECONDS:
                 del self._jobs[key]
 
 
-def _bytes_held(job: BackgroundQuery) -> int:
-    if job.status != "finished":
-        return 0
-    with gathering_warnings():  # they are for the client that collects it
-        return job.result().get_total_buffer_size()
-
-
 def router(engine: Engine, lanes: Lanes) -> APIRouter:
     board = _Board(engine)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        await run_in_threadpool(board.close)
-
-    routes = APIRouter(prefix="/api/v1/jobs", tags=["Jobs"], lifespan=lifespan)
+    routes = APIRouter(prefix="/api/v1/jobs", tags=["Jobs"])
 
     @routes.post("", dependencies=lanes.of("check"))
     def submit(request: Request, body: RecipeBody) -> Response:
         """Start a query on the cluster, and answer at once with its `id`."""
-        key = board.submit(body.read(engine), lanes.end_if_stopping)
+        key = board.submit(body.read(engine))
         return record(request, lambda: board.state(key))
 
     @routes.get("/{key}")

@@ -23,9 +23,6 @@ _EXAMPLE_STEPS = [
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    def given(self) -> dict[str, Any]:
-        return {name: decode(getattr(self, name)) for name in self.model_fields_set}
-
 
 class RecipeBody(Body):
     """One of `measures`, `events` and `sql`, and the calls to make on it."""
@@ -44,7 +41,7 @@ class RecipeBody(Body):
 
     def read(self, engine: Engine, *, warn_of_last: bool = False) -> recipes.Recipe:
         """A client has had each step's warnings as it took that step, so they are not repeated."""
-        written = self.given()
+        written = {name: decode(getattr(self, name)) for name in self.model_fields_set}
         last = written["steps"].pop() if warn_of_last and self.steps else None
         with gathering_warnings():
             recipe = recipes.follow(engine, written, confined=True)

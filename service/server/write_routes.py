@@ -22,7 +22,6 @@ from streamcube.service.live.samples import Receipt, Samples
 from streamcube.service.server.answers import record
 from streamcube.service.server.bodies import read_body
 from streamcube.service.server.lanes import Lanes
-from streamcube.service.server.settings import Settings
 
 S = TypeVar("S", bound=Samples)
 
@@ -139,14 +138,10 @@ class _TimesBody(BaseModel):
     more: list[tuple[int, int]]
 
 
-def backfill_router(intake: Intake, store: Store, settings: Settings, lanes: Lanes) -> APIRouter:
+def backfill_router(intake: Intake, store: Store, lanes: Lanes) -> APIRouter:
     """The routes through which `streamcube load` sends a Prometheus's history."""
     routes = APIRouter(prefix="/api/v1/load", include_in_schema=False)
-    receiver = InProcess(intake, store, settings.max_body)
-
-    @routes.get("")
-    def limit(request: Request) -> Response:
-        return record(request, lambda: {"max_body_bytes": receiver.most_bytes})
+    receiver = InProcess(intake, store)
 
     @routes.post("/samples", dependencies=lanes.of("change"))
     def samples(request: Request, body: bytes = Depends(read_body)) -> Response:

@@ -14,8 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from streamcube.service.cli import main
-from streamcube.service.cli.program import Program
-from streamcube.service.cli.progress import progress
+from streamcube.service.cli.program import Program, progress
 
 MANUAL = (Path(__file__).resolve().parents[2] / "docs" / "command-line.md").read_text("utf-8")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
