@@ -29,7 +29,7 @@ from streamcube.readers.events import read_event_batches
 from streamcube.readers.labels import read_attributes
 from streamcube.readers.readings import read_readings
 from streamcube.recipes import Recipe
-from streamcube.rules import RuleSet, refuse_source
+from streamcube.rules import RuleSet
 from streamcube.views import View
 
 # It comes from a folder that knows nothing of notebooks.
@@ -346,7 +346,7 @@ class Cube(Checked):
         """What a rule is on, in a form that can be sent."""
         if isinstance(on, Query) and on._backend.location == self._backend.location:
             return on._recipe
-        return on if isinstance(on, str | dict) else refuse_source(on)
+        return on
 
 
 def _described(data: object) -> str:

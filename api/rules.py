@@ -4,7 +4,7 @@ import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from streamcube import recipes
 from streamcube.cluster.engine import Engine
@@ -63,15 +63,11 @@ class RuleSet:
         if isinstance(on, recipes.Recipe):
             on = on.spec
         elif not isinstance(on, str | dict):
-            refuse_source(on)
+            raise StreamCubeError(
+                "on is a view or query of this cube, the name of a table, event log or rule, "
+                f"or a pattern as a dict, not {on!r:.80}."
+            )
         return RuleSpec.checked(engine.store.snapshot().series, on, table, confined=self.confined)
-
-
-def refuse_source(on: object) -> NoReturn:
-    raise StreamCubeError(
-        "on is a view or query of this cube, the name of a table, event log or rule, "
-        f"or a pattern as a dict, not a {type(on).__name__} from elsewhere."
-    )
 
 
 def _written(rule: dict[str, Any]) -> dict[str, Any]:

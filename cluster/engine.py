@@ -1,9 +1,11 @@
 """An open cube and its workers: every call that does work runs here, as a logged job."""
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import pandas as pd
@@ -12,13 +14,16 @@ import pyarrow as pa
 import streamcube.cube.events.plan
 import streamcube.cube.sql.plan  # noqa: F401 (these two register their planners)
 from streamcube.cluster.history import Entry, logged
-from streamcube.cluster.jobs import BackgroundQuery
-from streamcube.cluster.runner import Runner
+from streamcube.cluster.runner import Cancelled, Runner
+from streamcube.cluster.user_warnings import warn
 from streamcube.cluster.workers import Workers
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, QuerySpec, plan_of
 from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.layout import CATALOG
 from streamcube.cube.store.store import Session, Store
+
+Context = Callable[[], AbstractContextManager[None]]
 
 
 class Engine:
@@ -77,18 +82,76 @@ class Engine:
             entry.rows = len(table)
             return table, plan
 
-    def submit(
-        self, query: QuerySpec, within: Callable[[], AbstractContextManager[None]] = nullcontext
-    ) -> BackgroundQuery:
-        def work() -> tuple[pa.Table, Plan]:
-            with within():
-                return self.collect(query, runner)
-
+    def submit(self, query: QuerySpec, within: Context = nullcontext) -> "BackgroundQuery":
         self.store.snapshot()  # a closed cube is refused now, not in the background
-        runner = Runner(self.workers, in_background=True)
         with self._jobs_lock:
-            self._jobs.add(job := BackgroundQuery(runner, work))
+            self._jobs.add(job := BackgroundQuery(self, query, within))
         return job
+
+
+class BackgroundQuery:
+    """Runs a query in a thread of its own, so that it can be followed and cancelled."""
+
+    def __init__(self, engine: Engine, query: QuerySpec, within: Context) -> None:
+        self._runner, self._rows = Runner(engine.workers, in_background=True), Future[pa.Table]()
+        self._began, self.ended = time.monotonic(), 0.0
+        self._stats: dict[str, Any] = {}
+        self._warnings: list[str] = []
+        # No daemon: a thread that exit cuts off inside compiled code aborts the process.
+        self._thread = threading.Thread(
+            target=self._run, args=(engine, query, within), daemon=False
+        )
+        self._thread.start()
+
+    @property
+    def status(self) -> str:
+        if not self._rows.done():
+            return "running"
+        if self._rows.cancelled():
+            return "cancelled"
+        return "finished" if self._rows.exception() is None else "failed"
+
+    @property
+    def bytes_held(self) -> int:
+        return self._rows.result().get_total_buffer_size() if self.status == "finished" else 0
+
+    def state(self) -> dict[str, Any]:
+        """Its `status`, `progress` and `stats`."""
+        status, seconds = self.status, (self.ended or time.monotonic()) - self._began
+        return {
+            "status": status,
+            "progress": 1.0 if status == "finished" else self._runner.progress,
+            "stats": {"tasks": self._runner.tasks, "seconds": seconds, **self._stats},
+        }
+
+    def wait(self, seconds: float) -> None:
+        self._thread.join(seconds if seconds < threading.TIMEOUT_MAX else None)
+
+    def result(self) -> pa.Table:
+        """Once it has ended: its rows, or its error."""
+        if self._rows.cancelled():
+            raise StreamCubeError("The job was cancelled. Submit it again to get its result.")
+        warn(self._warnings)
+        return self._rows.result()
+
+    def cancel(self) -> None:
+        """Stop the job, unless it has ended. Tasks that are under way are abandoned."""
+        if self._rows.cancel():
+            self._runner.cancelled.set()
+        self._thread.join()
+
+    def _run(self, engine: Engine, query: QuerySpec, within: Context) -> None:
+        with suppress(InvalidStateError):  # it was cancelled too late to stop
+            try:
+                with within():
+                    rows, plan = engine.collect(query, self._runner)
+                self._stats, self._warnings = {"rows": len(rows), **plan.stats}, plan.warnings
+                self._rows.set_result(rows)
+            except Cancelled:
+                self._rows.cancel()
+            except Exception as error:
+                self._rows.set_exception(error)
+        self.ended = time.monotonic()
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

@@ -1,22 +1,27 @@
 """Brings a cube up to date once: its tables, rules and deliveries, and then its files."""
 
+import logging
 from contextlib import ExitStack
 
 from streamcube.cluster.engine import Engine
-from streamcube.cluster.history import Entry
-from streamcube.cluster.housekeeping import keep_house
+from streamcube.cluster.history import Entry, logged
 from streamcube.cluster.rules import delivery, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import names_read
 from streamcube.cluster.schedules import update_table
 from streamcube.cluster.user_warnings import warn
-from streamcube.cube import tables
+from streamcube.cube import retention, tables
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.repair import repair
-from streamcube.cube.retention import advance_watermark
 from streamcube.cube.specs import from_json
-from streamcube.cube.store.store import Session, Store, lock_of
+from streamcube.cube.store.compaction import compact
+from streamcube.cube.store.flushing import flush
+from streamcube.cube.store.store import BUILDING_LOCK, READINGS_LOCK, Session, Store, lock_of
+from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.timeline.spans import FOREVER
+
+_FULLNESS_TO_FLUSH = 0.5
+_log = logging.getLogger("streamcube")
 
 
 def refresh(engine: Engine) -> list[str]:
@@ -24,7 +29,7 @@ def refresh(engine: Engine) -> list[str]:
     store = engine.store
     with engine.writing(Entry("refresh")) as session:
         warn(repair(store, session))  # first, since tables build on their own parts
-        advance_watermark(store, session)
+        retention.advance_watermark(store, session)
         names, last = tables.in_order_of_need(store.snapshot().tables), _fed_by_rules(store)
         warnings, failures = _update_tables(store, session, [n for n in names if n not in last])
         watched = {read for rule in store.snapshot().rules.values() for read in rule.reads}
@@ -69,3 +74,41 @@ def _update_tables(store: Store, session: Session, names: list[str]) -> tuple[li
         warnings += own_warnings
         failures += own_failures
     return warnings, failures
+
+
+def keep_house(store: Store, session: Session, *, thorough: bool) -> None:
+    """The upkeep of the store itself: the tail, synopses, retention and compaction.
+
+    What is in use is left for the next time; and unless `thorough`, so is a short tail.
+    """
+    if retention.may_expire(store.snapshot()):
+        with store.if_free([BUILDING_LOCK]) as is_free:
+            if is_free:
+                _expire(store, session)
+    with store.locked(session, READINGS_LOCK):
+        if thorough or store.snapshot().tail.fullness >= _FULLNESS_TO_FLUSH:
+            flush(store, session)
+        with store.committing() as change:
+            build_missing(change, session)
+    with store.changing(session, READINGS_LOCK) as change:
+        compact(change, session, ("readings", "synopses", "events"), eager=True)
+    for name in store.snapshot().tables:
+        with store.if_free([lock_of("table", name)]) as is_free:
+            if is_free:
+                tables.join_parts(store, session, name)
+    store.tidy(thorough=True)
+
+
+def _expire(store: Store, session: Session) -> None:
+    """A table that is being updated needs no more than its last commit does."""
+    with store.locked(session, READINGS_LOCK):
+        horizon, forgotten = retention.horizons(base := store.snapshot())
+        if any(part.span.start < horizon for part in base.tail.parts):
+            flush(store, session)
+        with store.committing() as change:
+            needed_from = operations.needed_from(store, session)
+            expiry = retention.expire(change, session, horizon, forgotten, needed_from)
+    if expiry is not None:
+        entry = Entry("expire", expiry.description, rows=expiry.readings)
+        with logged(store, session.workspace.lease, entry):
+            _log.info("Expired %s: %s readings removed.", entry.description, f"{entry.rows:,}")

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal
 
 from streamcube.cluster.engine import Engine
-from streamcube.cluster.housekeeping import keep_house
+from streamcube.cluster.refresh import keep_house
 from streamcube.cluster.rules import delivery, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.runner import Runner

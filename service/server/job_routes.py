@@ -3,13 +3,11 @@
 import secrets
 import threading
 import time
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
-from streamcube.cluster.engine import Engine
-from streamcube.cluster.jobs import BackgroundQuery
+from streamcube.cluster.engine import BackgroundQuery, Engine
 from streamcube.recipes import Recipe
 from streamcube.service.server.answers import TABLE, record, table
 from streamcube.service.server.lanes import Lanes, giving_way
@@ -48,9 +46,6 @@ class _Board:
                 )
             return self._jobs[key]
 
-    def state(self, key: str) -> dict[str, Any]:
-        return {"id": key, **self.find(key).state()}
-
     def _forget_old(self) -> None:
         """The latest result is kept whatever its size."""
         ended = [(job.ended, key) for key, job in self._jobs.items() if job.ended]
@@ -69,13 +64,12 @@ def router(engine: Engine, lanes: Lanes) -> APIRouter:
     @routes.post("", dependencies=lanes.of("check"))
     def submit(request: Request, body: RecipeBody) -> Response:
         """Start a query on the cluster, and answer at once with its `id`."""
-        key = board.submit(body.read(engine))
-        return record(request, lambda: board.state(key))
+        return state(request, board.submit(body.read(engine)))
 
     @routes.get("/{key}")
     def state(request: Request, key: str) -> Response:
         """Its `status`, `progress` and `stats`."""
-        return record(request, lambda: board.state(key))
+        return record(request, lambda: {"id": key, **board.find(key).state()})
 
     @routes.get("/{key}/result", responses=TABLE)
     def result(request: Request, key: str) -> Response:
@@ -89,6 +83,6 @@ def router(engine: Engine, lanes: Lanes) -> APIRouter:
     def cancel(request: Request, key: str) -> Response:
         """Stop it, unless it has ended."""
         board.find(key).cancel()
-        return record(request, lambda: board.state(key))
+        return state(request, key)
 
     return routes

@@ -10,15 +10,13 @@ from pydantic import create_model
 
 from streamcube import operations
 from streamcube.backends.encoding import dataset_as_table, decode
-from streamcube.backends.local import LocalBackend
 from streamcube.backends.protocol import OPERATIONS, Operation
-from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry
 from streamcube.cube.specs import to_json
 from streamcube.cube.sql.running import run_confined
 from streamcube.cube.sql.syntax import LONGEST_TEXT
 from streamcube.cube.store.alerts import alerts_table
-from streamcube.cubes import Cube, engine_of
+from streamcube.cubes import Cube, backend_of, engine_of
 from streamcube.queries import QUERY_CLASSES
 from streamcube.recipes import Recipe
 from streamcube.rules import RuleSet
@@ -33,7 +31,8 @@ _SHAPES: dict[Any, Any] = {Recipe: RecipeBody, RuleSet: RulesBody, bool: bool}
 
 
 def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
-    routes, engine = APIRouter(prefix="/api/v1", tags=["Queries and changes"]), engine_of(cube)
+    routes = APIRouter(prefix="/api/v1", tags=["Queries and changes"])
+    backend, engine = backend_of(cube), engine_of(cube)
     limits = {"max_body_bytes": settings.max_body, "max_upload_bytes": settings.max_upload}
     # Clients are told the service's limits, and not where its files lie.
     for_clients: dict[Operation[..., Any], Callable[..., Any]] = {
@@ -59,14 +58,8 @@ def router(cube: Cube, settings: Settings, lanes: Lanes) -> APIRouter:
             dependencies=lanes.of(operation.kind),
             include_in_schema=operation.documented,
         )
-    _add_query_routes(routes, engine, lanes)
-    return routes
 
-
-def _add_query_routes(routes: APIRouter, engine: Engine, lanes: Lanes) -> None:
-    """Those of which a client does a part by itself, so that they are no plain operations."""
-    backend = LocalBackend(engine)
-
+    # A client does a part of these by itself, so they are no plain operations.
     @routes.post("/query/describe", dependencies=lanes.of("check"))
     def describe(request: Request, body: RecipeBody) -> Response:
         """Check a query without running it."""
@@ -95,6 +88,8 @@ def _add_query_routes(routes: APIRouter, engine: Engine, lanes: Lanes) -> None:
         """The latest alerts, oldest first."""
         rows = alerts_table(engine.store.snapshot()).sort_by("id")
         return table(request, lambda: rows.slice(max(0, len(rows) - limit)))
+
+    return routes
 
 
 def _endpoint(

@@ -186,7 +186,7 @@ def test_alerts_are_delivered_though_housekeeping_fails(cube, monkeypatch):
     delivered = []
     cube.add_rule("high", on=cube["x"], where="value > 0", then=delivered.append)
     send(cube, 2, 1, 0)
-    monkeypatch.setattr("streamcube.cluster.housekeeping.compact", fail)
+    monkeypatch.setattr("streamcube.cluster.refresh.compact", fail)
     with pytest.raises(sc.StreamCubeError, match="No space"):
         cube.refresh()
     assert [alert["rule"] for alert in delivered] == ["high"]

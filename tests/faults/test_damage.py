@@ -13,7 +13,7 @@ from faults import feed
 
 import streamcube as sc
 from streamcube.cluster.history import Entry
-from streamcube.cluster.housekeeping import keep_house
+from streamcube.cluster.refresh import keep_house
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.work_queue import WorkQueue
 from streamcube.cube.repair import repair
