@@ -17,7 +17,7 @@ from streamcube.recipes import Recipe
 
 if TYPE_CHECKING:
     from streamcube.mining.miners import cooccur
-    from streamcube.step_types import giving, giving_self
+    from streamcube.queries import giving, giving_self
 
 
 def sel(snapshot: Snapshot, spec: EventsSpec, /, time: Any = None) -> EventsSpec:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from streamcube.mining.miners import correlate, lags
-    from streamcube.step_types import giving, giving_self
+    from streamcube.queries import giving, giving_self
 
 
 class Coefficients(Query[CoefficientsSpec], spec=CoefficientsSpec):

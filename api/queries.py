@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
-from streamcube.backends.protocol import Backend, Submitted, operation
+from streamcube.backends.protocol import Backend, P, Submitted, T, operation
 from streamcube.cluster.advice import advise
 from streamcube.cluster.engine import Engine, to_frame
 from streamcube.cluster.history import Entry
@@ -28,6 +28,17 @@ Build = TypeVar("Build", bound=Callable[..., Any])
 
 QUERY_CLASSES: dict[type, type["Query[Any]"]] = {}
 """By the type of their specification."""
+
+if TYPE_CHECKING:
+    # Type checkers cannot see the methods that steps become, so a class names its built-in steps
+    # with these. Any other step works the same, and is just untyped.
+    Builder = Callable[Concatenate[Any, Any, P], Any]
+
+    def giving(result: type[T], build: Builder[P]) -> Callable[Concatenate[Any, P], T]: ...
+
+    def giving_self(build: Builder[P]) -> Callable[Concatenate[T, P], T]: ...
+
+    def transforming(transform: Callable[P, Any]) -> Callable[Concatenate[T, P], T]: ...
 
 
 class Job(Checked):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from streamcube.cube.views.transforms.compact import Compact
     from streamcube.cube.views.transforms.fill import Fill
     from streamcube.mining.miners import anomalies, correlate, lags
-    from streamcube.step_types import giving, giving_self, transforming
+    from streamcube.queries import giving, giving_self, transforming
 
 
 def sel(

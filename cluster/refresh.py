@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.history import Entry, logged
-from streamcube.cluster.rules import delivery, operations
+from streamcube.cluster.rules import actions, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.spec import names_read
 from streamcube.cluster.schedules import update_table
@@ -38,8 +38,8 @@ def refresh(engine: Engine) -> list[str]:
         warnings += _evaluate_rules(store, session)
         more_warnings, more_failures = _update_tables(store, session, last)
         warnings, failures = warnings + more_warnings, failures + more_failures
-        waiting = delivery.waiting_actions(store, FOREVER)
-        warnings += delivery.deliver(store, waiting, FOREVER, session.executor)
+        waiting = actions.waiting_actions(store, FOREVER)
+        warnings += actions.deliver(store, waiting, FOREVER, session.executor)
         keep_house(store, session, thorough=True)  # last: its failure must hold up no alert
         if failures:
             raise StreamCubeError("\n".join(failures))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.refresh import keep_house
-from streamcube.cluster.rules import delivery, operations
+from streamcube.cluster.rules import actions, operations
 from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.schedules import LastRun, last_runs, run_schedule, update_table
@@ -84,7 +84,7 @@ class WorkQueue:
                 yield WorkItem(key, partial(self._evaluate, key, names, snapshot.version))
 
     def _deliveries(self) -> Iterator[WorkItem]:
-        for action in delivery.waiting_actions(self._store, now()):
+        for action in actions.waiting_actions(self._store, now()):
             yield WorkItem(("action", action), partial(self._deliver, action))
 
     def _run_schedule(self, name: str, runner: Runner) -> list[str]:
@@ -117,7 +117,7 @@ class WorkQueue:
         return failures
 
     def _deliver(self, action: str, runner: Runner) -> list[str]:
-        warnings = delivery.deliver(self._store, [action], now(), runner)
+        warnings = actions.deliver(self._store, [action], now(), runner)
         if warnings:
             self.postpone(("action", action), 1)
         return warnings

@@ -14,6 +14,7 @@ from streamcube.service.live.remote_write import Written
 from streamcube.service.live.samples import Receipt, Samples
 
 OTLP_PATHS = ("/v1/metrics", "/api/v1/otlp/v1/metrics")
+LINE_PATHS = ("/write", "/api/v2/write", "/api/v3/write_lp")
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 _CODES = {
     400: "invalid",
@@ -31,7 +32,7 @@ def media_type(headers: Mapping[str, str]) -> str:
 
 def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     """InfluxDB's 1.x clients read `error`, and later ones `code` and `message`."""
-    body = {"error": message, "code": _CODES[status], "message": message}
+    body = {"error": message, "code": _CODES.get(status, "refused"), "message": message}
     return JSONResponse(body, status, headers)
 
 

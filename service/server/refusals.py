@@ -16,8 +16,8 @@ from streamcube.cluster.watchdog import ClusterLost
 from streamcube.cube.calls import ArgumentError
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.files import DamagedFile
+from streamcube.service.live import replies
 from streamcube.service.live.intake import Unavailable
-from streamcube.service.live.replies import OTLP_PATHS, otlp_refusal
 from streamcube.service.server.lanes import unavailable
 
 _LONGEST_REFUSAL = 20_000
@@ -36,11 +36,13 @@ def refuse(folder: Path, request: Request, error: Exception) -> Response:
 
 
 def refusal_for(scope: Scope, error: HTTPException, **facts: str) -> Response:
-    if scope["path"] in OTLP_PATHS:
-        return otlp_refusal(Headers(scope=scope), error)
+    if scope["path"] in replies.OTLP_PATHS:
+        return replies.otlp_refusal(Headers(scope=scope), error)
     text, half = error.detail, _LONGEST_REFUSAL // 2
     if len(text) > _LONGEST_REFUSAL:  # it may quote the request
         text = f"{text[:half]} ... {text[-half:]}"
+    if scope["path"] in replies.LINE_PATHS:
+        return replies.error(error.status_code, text, error.headers)
     body = json.dumps({"error": text, **facts})
     return Response(body, error.status_code, error.headers, media_type="application/json")
 

@@ -70,7 +70,8 @@ def router(intake: Intake, store: Store) -> APIRouter:
             if_quick = partial(remote_write.decode_if_quick, version=version)
             samples, receipt = await write(request, decode, if_quick)
         except HTTPException as error:
-            return _error(error, replies.written(0, 0))
+            headers = {**(error.headers or {}), **replies.written(0, 0)}
+            return replies.error(error.status_code, error.detail, headers)
         if version == 2:
             return replies.to_remote_write_2(samples, receipt)
         return replies.plain(receipt)
@@ -96,10 +97,7 @@ def router(intake: Intake, store: Store) -> APIRouter:
     @routes.post("/api/v2/write", status_code=204)
     async def write_lines(request: Request, precision: str = "") -> Response:
         """InfluxDB line protocol. The database, bucket and organization are ignored."""
-        try:
-            _, receipt = await write(request, partial(decode_lines, precision=precision or "ns"))
-        except HTTPException as error:
-            return _error(error)
+        _, receipt = await write(request, partial(decode_lines, precision=precision or "ns"))
         return replies.plain(receipt)
 
     @routes.post("/api/v3/write_lp", status_code=204)
@@ -109,10 +107,7 @@ def router(intake: Intake, store: Store) -> APIRouter:
         """The same, but each line's precision is inferred unless one is given."""
         given = None if precision == "auto" else precision
         decode = partial(decode_lines, precision=given, whole=not accept_partial, quoted=True)
-        try:
-            return replies.to_influxdb_3(*await write(request, decode, past_limit=422))
-        except HTTPException as error:
-            return _error(error)
+        return replies.to_influxdb_3(*await write(request, decode, past_limit=422))
 
     @routes.api_route("/ping", methods=["GET", "HEAD"], include_in_schema=False)
     async def ping() -> Response:
@@ -169,8 +164,3 @@ def _version_of(headers: Mapping[str, str]) -> int | None:
         if name.strip().lower() == "proto":
             return _VERSIONS.get(value.strip(' "'))
     return 1
-
-
-def _error(error: HTTPException, headers: Mapping[str, str] | None = None) -> Response:
-    headers = {**(error.headers or {}), **(headers or {})}
-    return replies.error(error.status_code, error.detail, headers)

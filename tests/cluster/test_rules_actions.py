@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import streamcube as sc
-from streamcube.cluster.rules import actions, delivery
+from streamcube.cluster.rules import actions
 from streamcube.service.cli import main
 from streamcube.service.demo import data_centre, findings
 from streamcube.service.demo.data_centre import LEVELS, DataCentre
@@ -81,7 +81,7 @@ def test_actions_go_by_priority_and_one_that_fails_stops_no_other(cube, caplog):
 
 
 def test_a_webhook_is_tried_again_after_an_error_or_a_timeout(cube, server, monkeypatch, run_due):
-    monkeypatch.setattr(delivery, "_FIRST_RETRY", delivery._LONGEST_RETRY)
+    monkeypatch.setattr(actions, "_FIRST_RETRY", actions._LONGEST_RETRY)
     server.script += [500, 200, None]
     add(cube, "high", then=server.url)
     with pytest.warns(UserWarning, match="status 500"):
