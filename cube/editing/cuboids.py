@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcube.cube.editing.moves import Move, Stays
-from streamcube.cube.editing.rebuilding import Lost, Rebuilder
+from streamcube.cube.editing.rebuilding import Rebuilder
 from streamcube.cube.series import first_rows
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
@@ -128,13 +128,13 @@ class Regrouper:
         self._rewrite(change, session, self._carry_breakdown(change, session))
 
     def _carry_breakdown(self, change: Change, session: Session) -> list[DataFile]:
-        """Gives its files afterwards. One that cannot be made true is given up."""
+        """Gives its new files. A move that it cannot follow is refused, as later ones need it."""
         breakdown = Breakdown.of(self._cuboid)
         if files := breakdown.files(self._move.before):
             by_series = replace(self._regrouping, by=None)
             try:
                 Regrouper(by_series, breakdown, files[0].span.start)._rewrite(change, session, [])
-            except (Lost, DamagedFile):
+            except DamagedFile:
                 change.swap(breakdown.files(change.preview()))
         return breakdown.files(change.preview()) if files else []
 

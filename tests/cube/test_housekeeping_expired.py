@@ -210,6 +210,16 @@ def test_a_table_that_cannot_be_made_true_refuses_the_whole_change(new_cube, win
     )
 
 
+def test_no_change_takes_away_what_a_later_delete_needs(new_cube):
+    frame = loads()
+    cube = expiring(new_cube, frame, {"total": {"by": []}}, max_accuracy=1)
+    with pytest.raises(sc.StreamCubeError, match="try whole ones"):
+        cube.relabel(cube.sel(host="b", time=slice("2024-03-01 10:20", None)), host="e")
+    cube.relabel(cube.sel(host="b", time=slice("2024-03-01 10:00", None)), host="e")
+    cube.delete(cube.sel(host="c"))
+    assert_same_cells(cube.sql("from total"), cells(frame[frame.host != "c"], [], "mean"))
+
+
 def test_what_synopses_cannot_tell_apart_is_refused(new_cube):
     cube = expiring(new_cube, loads(every="30s"))
     for call, message in [
