@@ -34,7 +34,7 @@ dependencies:
   - python-duckdb>=1.5.1,!=2.0.0
   - python-tzdata
   - python-xxhash>=3.5
-  - pytz>=2024.1
+  - pytz>=2024.2
   - pywavelets>=1.8
   - rich>=13
   - scipy>=1.14

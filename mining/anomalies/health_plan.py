@@ -18,7 +18,9 @@ from streamcube.mining.steps import MatrixJob, describe_tasks, run_jobs
 
 
 class HealthPlan(AnomalyPlan):
-    reach = health.WINDOW
+    @property
+    def reach(self) -> int:
+        return health.WINDOW
 
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:
         # Without the table's own rows, the period before tells what merely goes on.

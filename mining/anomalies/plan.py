@@ -29,8 +29,11 @@ class AnomalyPlan(EpisodePlan):
     """A row for each episode. One whose score is settled is a *seed*: only its end can move."""
 
     spec: AnomalySpec
-    reach: int
-    """How many cells after its start an episode may be found."""
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """How many cells after its start an episode may be found."""
 
     @abstractmethod
     def _find(self, wanted: range, seeds: list[np.ndarray] | None = None) -> list[np.ndarray]:

@@ -5,9 +5,14 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, plan_of
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
+from streamcube.mining.anomalies.spec import AnomalySpec
+from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
+from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.declaration import miner
 from streamcube.mining.lag.spec import LagSpec
-from streamcube.mining.notable.spec import NotableSpec, Search
+from streamcube.mining.notable.spec import NotableSpec
+
+Search = CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec
 
 
 @miner(example={"reasons": True})

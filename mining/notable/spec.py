@@ -8,13 +8,11 @@ from streamcube.mining.cooccurrence.spec import CooccurrenceSpec
 from streamcube.mining.correlation.spec import CorrelationSpec
 from streamcube.mining.lag.spec import LagSpec
 
-Search = CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec
-
 
 @specification("notable")
 @dataclass(frozen=True)
 class NotableSpec:
-    search: Search
+    search: CorrelationSpec | LagSpec | AnomalySpec | CooccurrenceSpec
     reasons: bool = False
     limit: int | None = None
 
