@@ -18,6 +18,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, hull, union
 from streamcube.cube.views.spec import ViewSpec
 from streamcube.mining.mined_view import MinedView
 
+_ROWS_WORTH_A_FILE = 1000
 _MOST_SPANS_REWRITTEN = 8
 
 
@@ -82,7 +83,7 @@ class EpisodePlan(MinerPlan):
     def resume(self, table: Table, sink: Sink) -> Resumed:
         if (continued := self._continue(table, sink)) is None:
             return Resumed(spans := self.stale(table), self.run(spans, sink))
-        spans, files = self._spans_over(continued.open_starts), list(continued.files)
+        spans, files = self._spans_over(table, continued.open_starts), list(continued.files)
         starts = times_in(continued.extended, "start_time")
         for span in spans:
             ended = self._stored(table, span, f"end_time < {time_literal(continued.open_at)}")
@@ -90,10 +91,14 @@ class EpisodePlan(MinerPlan):
             files.append(sink(pa.concat_tables([ended, extended]).sort_by("start_time"), span))
         return Resumed(union([continued.span, *spans]), files)
 
-    def _spans_over(self, starts: np.ndarray) -> list[Span]:
+    def _spans_over(self, table: Table, starts: np.ndarray) -> list[Span]:
         """A few spans of whole cells that hold these times, parted at the longest gaps."""
         starts, view = np.unique(starts), self.view
         longest = np.argsort(-np.diff(starts))[: _MOST_SPANS_REWRITTEN - 1]
+        files = self.session.snapshot.files_of("tables", table.name)
+        gaps = (Span(*starts[place : place + 2].tolist()) for place in longest)
+        rows = np.array([sum(file.rows_in(gap) for file in files) for gap in gaps], int)
+        longest = longest[rows > _ROWS_WORTH_A_FILE]
         groups = (group.tolist() for group in np.split(starts, np.sort(longest) + 1))
         return [Span(own[0], view.time(view.position(own[-1]) + 1)) for own in groups if own]
 
