@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from streamcube.cluster import watchdog
 from streamcube.cube.arguments import whole_number
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.machine import cores
 from streamcube.cube.threads import in_thread, is_exiting
 
 if TYPE_CHECKING:
@@ -123,10 +124,9 @@ class Workers:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         """Start a worker in a new interpreter. Multiprocessing would rerun the user's script."""
-        from dask.system import CPU_COUNT
 
         assert self._client is not None
-        threads = max(1, CPU_COUNT // self._cluster)
+        threads = max(1, cores() // self._cluster)
         one_thread = dict.fromkeys(
             ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
         )
@@ -205,7 +205,6 @@ def _is_before_exit(record: logging.LogRecord) -> bool:
 def _local_client(cleanup: ExitStack, *, has_worker: bool) -> "Client":
     """A scheduler in this process, and perhaps a worker of threads, all on loopback."""
     import dask
-    from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
     from distributed.stealing import WorkStealing
 
@@ -215,7 +214,7 @@ def _local_client(cleanup: ExitStack, *, has_worker: bool) -> "Client":
     with dask.config.set({"distributed.admin.low-level-log-length": 0}):
         cluster = LocalCluster(
             n_workers=int(has_worker),
-            threads_per_worker=CPU_COUNT,
+            threads_per_worker=cores(),
             processes=False,
             host="127.0.0.1",
             protocol="tcp://",
