@@ -6,11 +6,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
+from timing import best_times
 
 import streamcube as sc
 
@@ -34,18 +36,19 @@ def readings(series: int, ticks: int) -> Iterator[pd.DataFrame]:
 
 
 def opening(folder: Path) -> None:
-    best = dict.fromkeys((10_000, MILLION), np.inf)
-    for series in best:
-        with sc.create(folder / str(series), levels=LEVELS, unit="1min") as cube:
-            cube.ingest(pd.concat(readings(series, 8)))
-    for series in [*best] * 7:
-        began = time.perf_counter()
-        with sc.open(folder / str(series)) as cube:
-            assert len(cube["value"].sel(sensor="77").to_pandas()) == 8
-        best[series] = min(best[series], time.perf_counter() - began)
-    few, many = (seconds * 1e3 for seconds in best.values())
-    print(f"Opening, and reading one series: {few:.0f} ms among 10,000, {many:.0f} ms among a")
-    print(f"million: {many / few:.1f} times as long")
+    print("| Named by | Among 10,000 | Among a million | Times as long |\n|---|---:|---:|---:|")
+    for naming, levels in {"Levels": LEVELS, "Tags": []}.items():
+        paths = [folder / f"{naming} {series}" for series in (10_000, MILLION)]
+        for path, series in zip(paths, (10_000, MILLION), strict=True):
+            with sc.create(path, levels=levels, unit="1min") as cube:
+                cube.ingest(pd.concat(readings(series, 8)), tags=LEVELS[len(levels) :])
+        few, many = best_times([partial(read_one, path) for path in paths], 7)
+        print(f"| {naming} | {few * 1e3:.1f} ms | {many * 1e3:.1f} ms | {many / few:.1f} |")
+
+
+def read_one(path: Path) -> None:
+    with sc.open(path) as cube:
+        assert len(cube["value"].sel(sensor="7777").to_pandas()) == 8
 
 
 def measured(name: str, job: Callable[[], object]) -> None:

@@ -1,7 +1,6 @@
 """The cube's series: their labels, names and natural order. A series' id is its row."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +12,8 @@ from streamcube.cube.schema import RESERVED_NAMES, Schema
 from streamcube.cube.tags import TAGS, TagIndex, packed, shown, tag_column
 from streamcube.reduction.hierarchy import arrange, natural_ranks
 
+Named = tuple[str, Sequence[str]]
+"""A label, and values of it."""
 _MOST_ALWAYS_ORDERED = 20_000
 
 
@@ -88,23 +89,34 @@ def enrol(known: pa.Array, keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return ids, new[first_rows(codes)]
 
 
-@dataclass(frozen=True, eq=False)
 class SeriesTable:
-    """A series is its levels and its tags. Its attributes only describe it."""
+    """A series is its levels and its tags. Its attributes only describe it. It never changes."""
 
-    schema: Schema
-    labels: pa.Table
-    """A text column per level and attribute, and `TAGS`. An attribute never given is null."""
-    _ranks: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    def __init__(self, schema: Schema, labels: pa.Table) -> None:
+        self.schema = schema
+        self.labels = labels
+        """A text column per level and attribute, and `TAGS`. An attribute never given is null."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def rows(self, ids: np.ndarray) -> pa.Table:
+        """The `labels` of these series, which ascend."""
+        return self.labels.take(ids)
+
+    def parts_with(self, named: Sequence[Named]) -> Iterator[tuple[int, "SeriesTable"]]:
+        """Stretches, each with its first id, that hold all series with a value of each label."""
+        yield 0, self
+
     @cached_property
     def path(self) -> pa.Table:
         """The columns of the hierarchy. Tags, if there are any, lie below the last level."""
-        has_tags = not self.schema.levels or self.has_tags.any()
-        return self.labels.select([*self.schema.levels, *[TAGS] * bool(has_tags)])
+        has_tags = not self.schema.levels or self.is_tagged
+        return self.labels.select([*self.schema.levels, *[TAGS] * has_tags])
+
+    @cached_property
+    def is_tagged(self) -> bool:
+        return bool(self.has_tags.any())
 
     @cached_property
     def has_tags(self) -> np.ndarray:
@@ -124,7 +136,12 @@ class SeriesTable:
 
     @cached_property
     def tag_names(self) -> set[str]:
-        return set(self.tags.names)
+        return set(self.tag_order)
+
+    @cached_property
+    def tag_order(self) -> list[str]:
+        """The names of the tags, as they first occur."""
+        return self.tags.names if self.is_tagged else []
 
     def grown(self, labels: pa.Table) -> "SeriesTable":
         """With these labels, of which ours are the first but for attributes.
@@ -145,8 +162,8 @@ class SeriesTable:
 
     def among(self, ids: np.ndarray) -> "SeriesTable":
         """Just these series, numbered anew, with the same columns."""
-        own = SeriesTable(self.schema, self.labels.take(ids))
-        vars(own).update(path=own.labels.select(self.path.column_names), columns=self.columns)
+        own = SeriesTable(self.schema, self.rows(ids))
+        vars(own).update(is_tagged=self.is_tagged, columns=self.columns)
         return own
 
     @cached_property
@@ -158,7 +175,7 @@ class SeriesTable:
         """The name of each label's column in results: its own, unless that is taken."""
         columns = {name: name for name in self.schema.labels}
         taken = {name.casefold() for name in (*columns, *RESERVED_NAMES)}  # SQL ignores case
-        for name in self.tags.names if TAGS in self.path.column_names else ():
+        for name in self.tag_order:
             if name not in columns:
                 columns[name] = tag_column(name, taken)
                 taken.add(columns[name].casefold())
@@ -181,7 +198,7 @@ class SeriesTable:
 
     def tags_among(self, ids: np.ndarray) -> list[str]:
         """The names of the tags that any of these series has."""
-        if TAGS not in self.path.column_names:
+        if not self.is_tagged:
             return []
         return [name for name in self.tags.names_among(ids) if name not in self.schema.labels]
 
@@ -207,17 +224,13 @@ class SeriesTable:
         """Each series' place in natural order."""
         return np.argsort(self.hierarchy[0]).astype(np.int32)
 
-    def position_among(self, chosen: np.ndarray) -> np.ndarray:
-        """Like `position`, but it only puts the chosen series in order."""
-        if not self.is_worth_narrowing(chosen):
-            return self.position
-        position, few = np.zeros(len(self), np.int32), np.flatnonzero(chosen)
-        position[few] = self.among(few).position
-        return position
-
     def arranged(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Like `hierarchy`, as places among these series, and at a cost that follows them."""
         return arrange(self._path_ranks[ids])
+
+    @cached_property
+    def _ranks(self) -> dict[str, np.ndarray]:
+        return {}
 
     @cached_property
     def _path_ranks(self) -> np.ndarray:

@@ -76,8 +76,8 @@ class _Renamer:
             columns += [part.stream, part.item] if isinstance(part, DerivedEvents) else []
         renames = {old: new for column in columns for old, new in names.in_column(column).items()}
         others = set(view.selection.measures_in(move.before)) - set(move.measures)
-        series = [np.empty(0, np.int32), *(move.before.measures[name].series for name in others)]
-        groups = regrouping.old.having(np.concatenate(series))
+        having = (regrouping.old.having(move.before.measures[name].members) for name in others)
+        groups = np.concatenate([np.empty(0, np.int64), *having])
         remaining = set(regrouping.old.names.take(groups).to_pylist())
         remaining |= renames.keys() if move.selection.filters_values else set()
         if parents:  # then its names are theirs

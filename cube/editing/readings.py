@@ -123,8 +123,7 @@ def _move_members(change: Change, move: Move, name: str, in_chunks: list[np.ndar
     is_given = is_given & (move.to[old.series] != NOBODY)
     first_tick = change.base.schema.ticks.floor(move.selection.span.start)
     since = np.maximum(old.joined[is_given], first_tick)
-    new = replace(old, series=old.series[~is_leaving], joined=old.joined[~is_leaving])
-    new = new.with_members(move.to[old.series[is_given]], since)
+    new = old.keeping(~is_leaving).with_members(move.to[old.series[is_given]], since)
     if len(reshaped := np.append(old.joined[is_leaving], since)):
         change.measures[name] = new if len(new.series) else None
         change.invalidate(name, [Span(int(reshaped.min()), FOREVER)], shape_only=True)

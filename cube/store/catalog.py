@@ -29,7 +29,7 @@ from streamcube.cube.store.checksums import (
 from streamcube.cube.store.folder import CATALOG
 from streamcube.cube.store.layout import FORMAT_VERSION, connect, format_of, is_frozen
 from streamcube.cube.store.leases import catalog_lock
-from streamcube.cube.store.series_pages import series_of
+from streamcube.cube.store.series_pages import read_labels, series_of
 from streamcube.cube.store.snapshot import Files, Snapshot
 from streamcube.cube.store.tail import Tail, read_tail, write_part
 from streamcube.cube.timeline.clock import now
@@ -64,7 +64,7 @@ class Catalog:
         with self._lock:
             if self._database is not None:
                 self._database.close()
-            self._database = None
+            self._database, self._snapshot, self._parsed = None, None, {}
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -107,7 +107,7 @@ class Catalog:
         """Bring an earlier format up to this one, in one transaction."""
         with self.writing(durable=True) as database:
             if format_of(database, self._origin) < FORMAT_VERSION:
-                migration.upgrade(database, marks, steady)
+                migration.upgrade(database, self.schema, marks, steady)
 
     def shrink(self) -> None:
         """Give back the room that the tail took. Never waits for readers."""
@@ -131,6 +131,8 @@ class Catalog:
             if is_current:
                 (rows,) = database.execute("select tail_rows from cube").fetchone()
                 read_tail(database, Tail(), rows)
+                for (page,) in database.execute("select page from series").fetchall():
+                    read_labels(database, page)
 
     def known_paths(self) -> set[str]:
         """Checked against the checksum, since a file that is not named here is removed."""
@@ -177,12 +179,17 @@ class Catalog:
         def upgraded(table: str, parse: Callable[[list[Row]], T]) -> Callable[[list[Row]], T]:
             return parse if is_current else lambda rows: parse(migration.upgraded(table, rows))
 
+        series = (
+            partial(series_of, schema, self._labels)
+            if is_current
+            else partial(migration.series_of, schema)
+        )
         return Snapshot(
             self.data,
             schema,
             format_version,
             version,
-            part("series", upgraded("series", partial(series_of, schema))),
+            part("series", series),
             part("measures", upgraded("measures", records.measures_of)),
             part("files", records.files_of),
             tuple(entry for entry in dirty if not entry.of_log),
@@ -200,6 +207,11 @@ class Catalog:
             lookup=part("lookup", records.lookup_of) if is_current else LookUp(),
             edited_version=edited,
         )
+
+    def _labels(self, page: int) -> bytes:
+        """Within a transaction, or at any time after."""
+        with self._lock, self._errors():
+            return read_labels(self._connection(), page)
 
     def _part(
         self,

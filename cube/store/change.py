@@ -11,6 +11,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import RuleUpdate
 from streamcube.cube.store.files import DataFile
+from streamcube.cube.store.members import NO_MEMBERS, Members
 from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Snapshot, Table
 from streamcube.cube.store.tail import Part, Tail
 from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
@@ -100,11 +101,11 @@ class Change:
         A new series joins the tree after the ticks already stored, or at its own first reading.
         """
         if (old := self.measures.get(name) or self.base.measures.get(name)) is None:
-            empty = Measure(name, series[:0], first_ticks[:0], latest_offset, id)
+            empty = Measure(name, NO_MEMBERS, latest_offset, id)
             self.measures[name] = empty.with_members(series, np.full(len(series), -FOREVER))
             return
         new = old.with_members(series, first_ticks)
-        joined, before = new.joined, np.full(len(new.series), FOREVER)
+        joined, before = new.joined.copy(), np.full(len(new.series), FOREVER)
         before[new.series.searchsorted(old.series)] = old.joined
         if (moved := joined < before).any():
             stored_until = self.base.schema.ticks.ceil(self.base.extent(name).stop)
@@ -113,7 +114,9 @@ class Change:
             self.invalidate(name, [reshaped], shape_only=True)
         if moved.any() or latest_offset > old.latest_offset:
             offset = max(latest_offset, old.latest_offset)
-            self.measures[name] = replace(new, joined=joined, latest_offset=offset)
+            self.measures[name] = replace(
+                new, members=Members.of(new.series, joined), latest_offset=offset
+            )
 
     def measures_after(self) -> Measures:
         if not self.measures:

@@ -27,9 +27,12 @@ TABLES_OF_FORMAT_3 = {
         newest integer not null, expired_before integer not null, dropped_before integer not null,
         forgotten_before integer not null, tail_rows integer not null,
         edited_version integer not null""",
-    "series": "page integer primary key, labels blob not null",
+    "series": """
+        page integer primary key, size integer not null, attributes blob, tag_names text not null,
+        filter blob not null""",
+    "labels": "page integer primary key, hash text not null, data blob not null",
     "measures": """
-        name text primary key, series blob not null, joined blob not null,
+        name text primary key, runs blob not null, since blob not null,
         latest_offset integer not null, id integer not null, last_dropped blob""",
     "files": """
         kind text not null, owner text not null, path text not null,

@@ -3,8 +3,11 @@
 import json
 import sqlite3
 
+import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.schema import Schema
+from streamcube.cube.series import SeriesTable, label_schema
 from streamcube.cube.store.alerts import EPISODES_OF_FORMAT_2
 from streamcube.cube.store.checksums import (
     CHECKED_IN_EVERY_FORMAT,
@@ -14,8 +17,11 @@ from streamcube.cube.store.checksums import (
     read_checksums,
 )
 from streamcube.cube.store.layout import CHANGES_OF_FORMAT_3, FORMAT_VERSION, TABLES_OF_FORMAT_3
-from streamcube.cube.store.records import insert, write_marks
-from streamcube.cube.store.series_pages import pages_of
+from streamcube.cube.store.members import Members
+from streamcube.cube.store.records import insert, measure_row, write_marks
+from streamcube.cube.store.series_pages import write_pages
+from streamcube.cube.store.snapshot import Measure
+from streamcube.cube.tags import TAGS
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import FOREVER, Span
 
@@ -25,12 +31,8 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
     match table:
         case "cube":
             return [(*row, -FOREVER, 0, 0) for row in rows]
-        case "series":
-            _, *labels = zip(*((*row, "") for row in rows), strict=True) if rows else [()]
-            columns = {str(place): pa.array(own, pa.string()) for place, own in enumerate(labels)}
-            return pages_of(pa.table(columns), range(len(rows)))
         case "measures":
-            return [(*row, number, None) for number, row in enumerate(sorted(rows))]
+            return [_measure_row(number, *row) for number, row in enumerate(sorted(rows))]
         case "files":
             return [(*row, None, 1.0) for row in rows]
         case "tables":
@@ -38,7 +40,20 @@ def upgraded(table: str, rows: list[Row]) -> list[Row]:
     return rows
 
 
-def upgrade(database: sqlite3.Connection, marks: dict[str, int], steady: Span) -> None:
+def series_of(schema: Schema, rows: list[Row]) -> SeriesTable:
+    """Earlier formats have a row for each, and no tags."""
+    labels = (dict(zip(schema.labels, own, strict=True)) | {TAGS: ""} for _, *own in rows)
+    return SeriesTable(schema, pa.Table.from_pylist(list(labels), label_schema(schema)))
+
+
+def _measure_row(number: int, name: str, series: bytes, joined: bytes, offset: int) -> Row:
+    members = Members.of(np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"))
+    return measure_row(Measure(name, members, offset, number, None))
+
+
+def upgrade(
+    database: sqlite3.Connection, schema: Schema, marks: dict[str, int], steady: Span
+) -> None:
     """Call within a transaction. Every table is checked first, since all get new checksums.
 
     `steady` is the time that has readings, but for strays.
@@ -49,6 +64,7 @@ def upgrade(database: sqlite3.Connection, marks: dict[str, int], steady: Span) -
         for table in CHECKED_IN_EVERY_FORMAT
     }
     old["fields"] = _fields(database, [name for name, *_ in old["measures"]])
+    series = series_of(schema, old.pop("series"))
     triggers = database.execute("select name from sqlite_master where type = 'trigger'")
     for (trigger,) in triggers.fetchall():
         database.execute(f"drop trigger {trigger}")
@@ -56,6 +72,7 @@ def upgrade(database: sqlite3.Connection, marks: dict[str, int], steady: Span) -
         database.execute(f"drop table if exists {table}")
         database.execute(f"create table {table} ({columns})")
         insert(database, table, upgraded(table, old.get(table, [])))
+    write_pages(database, series, range(len(series)))
     database.execute(
         "update cube set version = version + 1, series_version = version + 1,"
         " newest = min(newest, ?)",

@@ -16,7 +16,8 @@ from streamcube.cube.lookups import LookUp, LookUpEntry
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.checksums import FILES_CACHED, Row
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.series_pages import pages_of
+from streamcube.cube.store.members import Members
+from streamcube.cube.store.series_pages import write_pages
 from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Schedule, Table
 from streamcube.cube.timeline.spans import NEVER, Span, coalesced, union
 
@@ -45,7 +46,7 @@ def write_change(database: sqlite3.Connection, change: Change, version: int) -> 
     if change.lookup is not None:
         database.execute("delete from lookup")
         insert(database, "lookup", change.lookup.cells)
-    _replace(database, "measures", change.measures, _measure_row)
+    _replace(database, "measures", change.measures, measure_row)
     _write_files(database, change, version)
     if change.tables:
         _replace(database, "tables", change.tables, _table_row)
@@ -81,19 +82,21 @@ def _write_series(database: sqlite3.Connection, change: Change, version: int) ->
     if change.series is None:
         return
     ids = chain(change.relabelled, range(len(change.base.series), len(change.series)))
-    database.executemany("replace into series values (?, ?)", pages_of(change.series.labels, ids))
+    write_pages(database, change.series, ids)
     database.execute("update cube set series_version = ?", (version,))
 
 
 def measures_of(rows: list[Row]) -> Measures:
-    return Measures(
-        (name, Measure(name, np.frombuffer(series, "<i4"), np.frombuffer(joined, "<i8"), *rest))
-        for name, series, joined, *rest in sorted(rows)
-    )
+    measures = Measures()
+    for name, runs, since, *rest in sorted(rows):
+        members = Members(np.frombuffer(runs, "<i4").reshape(-1, 2), np.frombuffer(since, "<i8"))
+        measures[name] = Measure(name, members, *rest)
+    return measures
 
 
-def _measure_row(measure: Measure) -> Row:
-    arrays = measure.series.astype("<i4").tobytes(), measure.joined.astype("<i8").tobytes()
+def measure_row(measure: Measure) -> Row:
+    members = measure.members
+    arrays = members.runs.astype("<i4").tobytes(), members.since.astype("<i8").tobytes()
     return measure.name, *arrays, measure.latest_offset, measure.id, measure.last_dropped
 
 

@@ -15,19 +15,16 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile, Kind
 from streamcube.cube.store.folder import Folder
+from streamcube.cube.store.members import Members, in_any
 from streamcube.cube.store.tail import Tail, measures_in, streams_of
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
-from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True, eq=False)
 class Measure:
     name: str
-    series: np.ndarray
-    """int32, ascending: the series that have this measure."""
-    joined: np.ndarray
-    """int64: the start of the first tick whose tree holds each of them."""
+    members: Members
     latest_offset: int
     """No reading lies further than this into its tick."""
     id: int
@@ -35,14 +32,21 @@ class Measure:
     last_dropped: bytes | None = b""
     """See `last_readings`. None if an earlier format, which kept none, may have dropped some."""
 
+    @property
+    def series(self) -> np.ndarray:
+        """int32, ascending: the series that have this measure."""
+        return self.members.series
+
+    @property
+    def joined(self) -> np.ndarray:
+        """int64: the start of the first tick whose tree holds each of them."""
+        return self.members.joined
+
     def with_members(self, series: np.ndarray, joined: np.ndarray) -> "Measure":
-        """With these series too, each from its earliest time on at the latest."""
-        members = np.sort(np.append(self.series, series)).astype(np.int32)
-        members = members[run_starts(members)]  # far quicker than `union1d`, which hashes
-        since = np.full(len(members), FOREVER)
-        since[members.searchsorted(self.series)] = self.joined
-        np.minimum.at(since, members.searchsorted(series), joined)
-        return replace(self, series=members, joined=since)
+        return replace(self, members=self.members.including(series, joined))
+
+    def keeping(self, keep: np.ndarray) -> "Measure":
+        return replace(self, members=Members.of(self.series[keep], self.joined[keep]))
 
 
 class Measures(dict[str, Measure]):
@@ -267,10 +271,7 @@ class Snapshot:
     @cached_property
     def in_use(self) -> np.ndarray:
         """Which series have any measure. One that was deleted keeps its id."""
-        in_use = np.zeros(len(self.series), dtype=bool)
-        if self.measures:
-            in_use[np.concatenate([measure.series for measure in self.measures.values()])] = True
-        return in_use
+        return in_any((own.members for own in self.measures.values()), len(self.series))
 
     def is_tagged(self, measure: str) -> bool:
         """Whether its series lie below the last level."""

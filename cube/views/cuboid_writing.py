@@ -33,9 +33,8 @@ def write_states(
         for measure, scan in bind_scan(session.snapshot, view, lambda _: groups).items()
         if measure in snapshot.measures
     }
-    order, ids = np.zeros(len(snapshot.series), np.int32), np.flatnonzero(groups.of_series >= 0)
-    for scan in list(feeds.values())[:1]:  # they share their positions
-        order[scan.request.aggregation.position[ids]] = ids
+    order = np.zeros(len(snapshot.series), np.int32)
+    order[groups.position[groups.selected]] = groups.selected
     write = partial(_write_part, session.workspace, cuboid, groups, order)
     if spans is None:
         spans = {measure: [ALWAYS] for measure in feeds}

@@ -14,6 +14,7 @@ from streamcube.cube.formulas.tree import (
     measures_of,
     substituted,
 )
+from streamcube.cube.store.members import in_any
 from streamcube.cube.store.snapshot import Measure, Snapshot
 from streamcube.cube.timeline.spans import Span, hull, is_finite
 from streamcube.cube.timeline.windows import Windows, one_window
@@ -52,15 +53,16 @@ class _Planner:
         formulas = {each.name: each.formula for each in view.meanings if each.formula is not None}
         self._formulas = formulas
         self._measures: dict[str, Measure] = {}
-        chosen, stored = np.zeros(len(snapshot.series), bool), list[str]()
+        stored: list[str] = []
         known = dict.fromkeys(sorted([*snapshot.measures, *formulas]))
         for name in view.selection.among(known):
             formula = formulas.get(name)
             measure = (
                 snapshot.measures[name] if formula is None else measure_of(snapshot, formula, name)
             )
-            self._measures[name], chosen[measure.series] = measure, True
+            self._measures[name] = measure
             stored += [name] if formula is None else measures_of(formula)
+        chosen = in_any((own.members for own in self._measures.values()), len(snapshot.series))
         chosen &= view.selection.labelled_in(snapshot)
         self._groups_by = cache(partial(Groups.of, snapshot.series, chosen))
         self._whole = self._one_window(stored) if view.base.window == ALL else None
@@ -76,7 +78,7 @@ class _Planner:
         first = next(iter(start.scans.values()))
         pipeline, groups_by = self.without_feeds(first.base), partial(self._groups_among, kept)
         groups, whole = groups_by(first.base.by), self._whole_of(first.base)
-        members = {name: groups.having(self._measures[name].series) for name in names}
+        members = {name: groups.having(self._measures[name].members) for name in names}
         feeds: dict[str, Feed] = {}
         if start.formula is not None:
             (name,) = names
@@ -108,7 +110,7 @@ class _Planner:
             assert call is not None
             groups = groups_by(scan.base.by)
             inputs += bind_scan(snapshot, scan, groups_by, None, self._whole_of(scan.base)).values()
-            members = groups.having(measure_of(snapshot, call.argument, name).series)
+            members = groups.having(measure_of(snapshot, call.argument, name).members)
             present[call] = np.bincount(members, minlength=len(groups)) > 0
         formula = substituted(formula, _with_count_of_nothing)
         has = may_have_value(formula, present) & np.any(list(present.values()), axis=0)

@@ -1,6 +1,7 @@
 """The series of a result: the cube's selected series, grouped by some of their labels."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from streamcube.cube.regions import UNLABELLED
 from streamcube.cube.series import SeriesTable, names_of, ranks_of
 from streamcube.cube.specs import specification
+from streamcube.cube.store.members import Members
 from streamcube.cube.tags import TAGS, packed_columns
 
 
@@ -37,9 +39,16 @@ class Groups:
     """As the columns of a result."""
     path: pa.Table
     """The groups' hierarchy, from coarse to fine. Its last column may be `TAGS`."""
+    position: np.ndarray
+    """int32: numbers that put the selected series in natural order."""
 
     def __len__(self) -> int:
         return len(self.member)
+
+    @cached_property
+    def selected(self) -> np.ndarray:
+        """int32, ascending: the series that are in a group."""
+        return np.flatnonzero(self.of_series >= 0).astype(np.int32)
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -55,9 +64,14 @@ class Groups:
         if series.is_worth_narrowing(chosen):
             few = np.flatnonzero(chosen).astype(np.int32)
             groups = cls.of(series.among(few), np.ones(len(few), bool), by)
-            of_series = np.full(len(series), -1, np.int32)
-            of_series[few] = groups.of_series
-            return replace(groups, of_series=of_series, member=few[groups.member])
+            of_series, position = (
+                np.full(len(series), -1, np.int32),
+                np.zeros(len(series), np.int32),
+            )
+            of_series[few], position[few] = groups.of_series, groups.position
+            return replace(
+                groups, of_series=of_series, member=few[groups.member], position=position
+            )
         ids = series.hierarchy[0]
         ids = ids[chosen[ids]].astype(np.int32)
         if isinstance(by, Over):
@@ -65,7 +79,14 @@ class Groups:
         if by is None or (by and by == tuple(series.path.column_names)):
             of_series, member = _numbered(series, ids, None)
             path = _without_empty_tags(series.path.take(member))
-            return cls(of_series, member, series.names.take(member), series.table(member), path)
+            return cls(
+                of_series,
+                member,
+                series.names.take(member),
+                series.table(member),
+                path,
+                series.position,
+            )
         of_series, member = _numbered(series, ids, [series.ranks(label) for label in by])
         labels = path = series.table(member, by)
         if series.schema.levels and set(series.schema.levels) <= set(by):
@@ -77,7 +98,7 @@ class Groups:
                 shown = pc.if_else(is_empty, UNLABELLED, path[place])
                 path = path.set_column(place, path.column_names[place], shown)
         names = names_of(path) if by else pa.repeat("total", len(member))
-        return cls(of_series, member, names, labels, path)
+        return cls(of_series, member, names, labels, path, series.position)
 
     @classmethod
     def _over(cls, series: SeriesTable, ids: np.ndarray, dropped: tuple[str, ...]) -> "Groups":
@@ -97,15 +118,17 @@ class Groups:
             names = names_of(named := _with_tags(path, packed_columns(both)))
         labels = series.table(member, [*levels, *attributes, *tags])
         if not labels.num_columns:
-            return cls(of_series, member, pa.repeat("total", len(member)), labels, labels)
-        return cls(of_series, member, names, labels, _without_empty_tags(named))
+            return cls(
+                of_series, member, pa.repeat("total", len(member)), labels, labels, series.position
+            )
+        return cls(of_series, member, names, labels, _without_empty_tags(named), series.position)
 
-    def having(self, series: np.ndarray) -> np.ndarray:
+    def having(self, members: Members) -> np.ndarray:
         """The groups, ascending, that hold any of these series."""
-        groups = self.of_series[series]
-        if len(series) * 8 < len(self):
-            return np.unique(groups[groups >= 0]).astype(np.int64)
-        return np.flatnonzero(np.bincount(groups + 1, minlength=1)[1:])
+        groups = self.of_series[members.among(self.selected)[0]]
+        if len(groups) * 8 < len(self):
+            return np.unique(groups).astype(np.int64)
+        return np.flatnonzero(np.bincount(groups))
 
     def are_unions_of(self, finer: "Groups", series: np.ndarray, *, one_each: bool = False) -> bool:
         """Whether, among these series, each group is made of whole groups of `finer`."""

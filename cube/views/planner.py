@@ -48,7 +48,7 @@ def outline(snapshot: Snapshot, view: ViewSpec) -> Pipeline:
 
 def _outline_bytes(snapshot: Snapshot, pipeline: Pipeline) -> int:
     """Estimate a pipeline's memory. Each measure has its own members and leaves."""
-    members = sum(len(measure.series) for measure in pipeline.measures.values())
+    members = sum(len(measure.members) for measure in pipeline.measures.values())
     per_series = _BYTES_PER_SERIES * len(snapshot.series) + _BYTES_PER_MEMBER * members
     steps = max((len(list(feed.nodes())) for feed in pipeline.feeds.values()), default=1)
     return steps * (per_series + _BYTES_PER_FILE * len(snapshot.files))

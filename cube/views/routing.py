@@ -74,9 +74,9 @@ def _route(
     candidates: list[tuple[Cuboid, FromCuboid]],
     formula: FromCells | None,
 ) -> list[StateSource]:
-    members = snapshot.measures[measure]
-    is_selected = groups.of_series[members.series] >= 0
-    if not is_selected.any():
+    stored = snapshot.measures[measure]
+    selected, joined = stored.members.among(groups.selected)
+    if not len(selected):
         return []
     left = [view.selection.span_in(snapshot, measure)]
     sources: list[StateSource] = []
@@ -92,12 +92,12 @@ def _route(
     readable_from = snapshot.dropped_before if candidates else snapshot.expired_before
     ticks = snapshot.schema.ticks
     extent = ticks.widen(snapshot.extent(measure))
-    left = clip(left, extent & Span(int(members.joined[is_selected].min()), FOREVER))
+    left = clip(left, extent & Span(int(joined.min()), FOREVER))
     if formula is not None:
         return sorted([*sources, *with_expired(formula, left)], key=lambda source: source.span)
     if isinstance(view.accuracy, int):
         panes = view.base.panes(ticks, view.during)
-        panes = panes if members.latest_offset else panes.plain
+        panes = panes if stored.latest_offset else panes.plain
         if not panes.is_made_of(ticks, extent & view.selection.span):
             cause = "With closed='right'" if panes.offset else f"In {snapshot.schema.timezone}"
             raise StreamCubeError(
@@ -109,7 +109,7 @@ def _route(
             snapshot, view.selection, measure, whole_ticks, view.accuracy, readable_from, damaged
         )
         left = subtract(left, whole_ticks)
-    unfiltered = bool(is_selected.all()) and not view.selection.filters_values
+    unfiltered = len(selected) == len(stored.members) and not view.selection.filters_values
     readings = FromReadings(extent, tuple(snapshot.files_of("readings", measure)), unfiltered)
     sources += _unless_expired(snapshot, measure, readings, left, readable_from, damaged)
     return sorted((s for s in sources if s.files or isinstance(s, Expired)), key=lambda s: s.span)
@@ -149,7 +149,7 @@ def trees(
 
 def _check_dense(snapshot: Snapshot, measure: str, spans: list[Span]) -> None:
     """Refuse nearly empty trees. One has a cell for every series, at each tick with a reading."""
-    ticks, width = snapshot.schema.ticks, len(snapshot.measures[measure].series)
+    ticks, width = snapshot.schema.ticks, len(snapshot.measures[measure].members)
     stored = snapshot.files_of("readings", measure)
     parts = [(file, file.span & span) for span in spans for file in overlapping(stored, span)]
     readings = sum(file.rows for file in {file for file, _ in parts})
@@ -174,7 +174,7 @@ def stored_accuracy(snapshot: Snapshot, measure: str, span: Span, *, plain: bool
     """The highest k that all synopses in the span serve, and that drops anything."""
     files = overlapping(snapshot.files_of("synopses", measure), span)
     files = [file for file in files if file.path and not (plain and file.variant == Form.OFFSETS)]
-    whole_tree = max(1, len(snapshot.measures[measure].series) - 1)
+    whole_tree = max(1, len(snapshot.measures[measure].members) - 1)
     if not files or (plain and all(file.variant == Form.ROUNDED for file in files)):
         return snapshot.schema.stored_accuracy(int(snapshot.in_use.sum()))
     return min(file.accuracy or whole_tree for file in files)

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcube.cube.formulas.evaluation import may_have_value
 from streamcube.cube.formulas.tree import Formula, MeasureValue, Variable, measures_of, variables
+from streamcube.cube.store.members import NO_MEMBERS, in_any
 from streamcube.cube.store.snapshot import Measure, Measures, Snapshot
 from streamcube.cube.timeline.spans import FOREVER, Span, is_finite, union
 from streamcube.cube.timeline.windows import Windows
@@ -58,8 +59,7 @@ def seen_by(snapshot: Snapshot, scan: ViewSpec) -> Snapshot:
     if scan.formula is None:
         return snapshot
     measure = measure_of(snapshot, scan.formula, next(iter(scan.selection.measures or ())))
-    chosen = np.zeros(len(snapshot.series), bool)
-    chosen[measure.series] = True
+    chosen = in_any([measure.members], len(snapshot.series))
     groups = Groups.of(snapshot.series, chosen & scan.selection.labelled_in(snapshot), None)
     operands = [each for each in variables(scan.formula) if isinstance(each, MeasureValue)]
     # Like readings, its values are there before their tick has ended: a cuboid takes them in once.
@@ -79,7 +79,7 @@ def seen_by(snapshot: Snapshot, scan: ViewSpec) -> Snapshot:
 
 def measure_of(snapshot: Snapshot, formula: Formula, name: str) -> Measure:
     """The series for which a formula can have a value. With aggregates, any that bears on one."""
-    empty = Measure(name, np.empty(0, np.int32), np.empty(0, np.int64), 0, -1, None)
+    empty = Measure(name, NO_MEMBERS, 0, -1, None)
     stored = {own: snapshot.measures.get(own, empty) for own in measures_of(formula)}
     for own in stored.values():
         empty = empty.with_members(own.series, own.joined)
@@ -89,7 +89,7 @@ def measure_of(snapshot: Snapshot, formula: Formula, name: str) -> Measure:
         if isinstance(each, MeasureValue)
     }
     has = np.broadcast_to(may_have_value(formula, present), empty.series.shape)
-    return replace(empty, series=empty.series[has], joined=empty.joined[has])
+    return empty.keeping(has)
 
 
 def combined(
@@ -124,14 +124,13 @@ def bind_scan(
     view = replace(view, selection=replace(view.selection, span=_span_of(snapshot, view)))
     groups, approximate = groups_by(base.first_by), view.accuracy is not None
     panes = base.panes(ticks, view.during)
-    position = snapshot.series.position_among(groups.of_series >= 0)
-    aggregation = Aggregation(panes, base.aggregate, groups.of_series, position, approximate)
+    aggregation = Aggregation(panes, base.aggregate, groups.of_series, groups.position, approximate)
     request = StateRequest(
         snapshot.folder, snapshot.schema, view.selection, aggregation, aggregation.accumulators
     )
     final, across = groups_by(base.by), None
     if then := base.then_across:
-        across = Across(then, final.from_finer(groups, np.flatnonzero(groups.of_series >= 0)))
+        across = Across(then, final.from_finer(groups, groups.selected))
     windowing = Windowing(
         aggregation,
         whole or base.windows(ticks),
@@ -145,10 +144,10 @@ def bind_scan(
     present = [name for name in measures if name in snapshot.measures]
     sources, scans = routes(snapshot, view, groups, present, formula), {}
     for name in measures:
-        series = snapshot.measures[name].series if name in sources else np.empty(0, np.int32)
+        members = snapshot.measures[name].members if name in sources else NO_MEMBERS
         scans[name] = Scan(
             (),
-            len(final.having(series)),
+            len(final.having(members)),
             request=request,
             windowing=windowing,
             view=view,

@@ -15,7 +15,9 @@ from streamcube.cube.arguments import listed, number
 from streamcube.cube.errors import StreamCubeError, unknown
 from streamcube.cube.names import folded
 from streamcube.cube.patterns import Regex
+from streamcube.cube.series import Named
 from streamcube.cube.specs import specification
+from streamcube.cube.store.members import in_any
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.slices import MovingSpan, slice_text
@@ -109,17 +111,20 @@ class Selection:
 
     def series_in(self, snapshot: Snapshot) -> np.ndarray:
         """Which series have the labels asked for, and one of the measures."""
-        chosen = np.zeros(len(snapshot.series), dtype=bool)
-        for measure in self.measures_in(snapshot):
-            chosen[snapshot.measures[measure].series] = True
-        return chosen & self.labelled_in(snapshot)
+        members = (snapshot.measures[name].members for name in self.measures_in(snapshot))
+        return np.asarray(in_any(members, len(snapshot.series)) & self.labelled_in(snapshot))
 
     def labelled_in(self, snapshot: Snapshot) -> np.ndarray:
-        chosen = np.ones(len(snapshot.series), dtype=bool)
-        for label, values in self.include:
-            chosen &= chosen_among(snapshot.series.column(label), values)
-        for label, values in self.exclude:
-            chosen &= ~chosen_among(snapshot.series.column(label), values)
+        if not self.include and not self.exclude:
+            return np.ones(len(snapshot.series), dtype=bool)
+        chosen = np.zeros(len(snapshot.series), dtype=bool)
+        for first, part in snapshot.series.parts_with(_named(self.include)):
+            own = chosen[first : first + len(part)]
+            own[:] = True
+            for label, values in self.include:
+                own &= chosen_among(part.column(label), values)
+            for label, values in self.exclude:
+                own &= ~chosen_among(part.column(label), values)
         return chosen
 
     def span_in(self, snapshot: Snapshot, measure: str) -> Span:
@@ -181,16 +186,37 @@ def conditions(
             Regex.of(value) if isinstance(value, re.Pattern) else label_text(label, value)
             for value in listed(given)
         )
-        column = snapshot.series.column(label)
-        matched = pc.unique(column.filter(chosen_among(column, values) & snapshot.in_use))
-        texts = set(matched.fill_null("").to_pylist())
-        for value in values:
-            if isinstance(value, str) and value not in texts:
-                raise unknown(label, value, _in_order(column.filter(snapshot.in_use)))
-            if isinstance(value, Regex) and not excluding and not value.matches(matched).any():
-                raise _no_match(label, value.compiled(), _in_order(column.filter(snapshot.in_use)))
+        lacking = [each for each in values if isinstance(each, str) or not excluding]
+        for first, part in snapshot.series.parts_with(_named([(label, values)])):
+            column, in_use = part.column(label), snapshot.in_use[first : first + len(part)]
+            matched = pc.unique(column.filter(chosen_among(column, values) & in_use))
+            texts = set(matched.fill_null("").to_pylist())
+            lacking = [
+                each
+                for each in lacking
+                if not (each in texts if isinstance(each, str) else each.matches(matched).any())
+            ]
+            if not lacking:
+                break
+        else:
+            known, value = (
+                _in_order(snapshot.series.column(label).filter(snapshot.in_use)),
+                lacking[0],
+            )
+            if isinstance(value, str):
+                raise unknown(label, value, known)
+            raise _no_match(label, value.compiled(), known)
         found.append((label, values))
     return tuple(found)
+
+
+def _named(conditions: Iterable[Condition]) -> list[Named]:
+    """Those that an index can look up: with no pattern."""
+    return [
+        (label, texts)
+        for label, values in conditions
+        if len(texts := [each for each in values if isinstance(each, str)]) == len(values)
+    ]
 
 
 def chosen_among(texts: pa.Array, choice: Choice) -> np.ndarray:

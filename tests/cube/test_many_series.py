@@ -1,10 +1,15 @@
 """What spares a cube of very many series from going through them all."""
 
+import pickle
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamcube as sc
+from streamcube.cube.store.members import Members, in_any
 
 
 @pytest.fixture
@@ -19,6 +24,65 @@ def folder(tmp_path, monkeypatch):
         cube.ingest(rows[90:], tags=["disk"])
         cube.set_attributes(pd.DataFrame({"host": ["h7"], "owner": ["ops"]}))
     return tmp_path
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"host": ["h7"]},
+        {"owner": ["ops"]},
+        {"disk": ["sda"], "host": ["h8", "h9", "h199"]},
+        {"disk": [""], "rack": ["3", "4"]},
+        {"host": [f"h{n}" for n in range(0, 200, 2)]},
+    ],
+)
+def test_series_are_looked_up_as_by_a_pass_over_all(folder, monkeypatch, labels):
+    monkeypatch.setattr("streamcube.cube.series._MOST_ALWAYS_ORDERED", 0)
+    with sc.open(folder) as cube:
+        found = cube["load"].sel(**labels).sel(exclude={"host": "h4"}).to_pandas()
+        rows = cube["load"].to_pandas().fillna("")
+        with pytest.raises(sc.StreamCubeError, match="h200"):
+            cube["load"].sel(host=["h7", "h200"])
+    rows = rows[rows[list(labels)].isin(labels).all(axis=1) & (rows.host != "h4")]
+    assert found.series.tolist() == rows.series.tolist() != []
+    assert found.value.tolist() == rows.value.tolist()
+
+
+def test_a_page_is_read_only_if_it_is_needed_and_is_checked_then(folder, monkeypatch):
+    monkeypatch.setattr("streamcube.cube.series._MOST_ALWAYS_ORDERED", 0)
+    hosts = np.random.default_rng(0).permutation(200)
+    with closing(sqlite3.connect(folder / "catalog.sqlite")) as database, database:
+        database.execute(
+            "update labels set (hash, data) = (select hash, data from labels where page = 2)"
+            " where page = 3"
+        )
+    with sc.open(folder) as cube:
+        assert cube["load"].sel(host=f"h{hosts[20]}").to_pandas().value.tolist() == [hosts[20]]
+        for call in (lambda: cube.sel(host=f"h{hosts[50]}"), cube.sel().to_pandas, cube.verify):
+            with pytest.raises(sc.StreamCubeError, match="'labels' is damaged"):
+                call()
+
+
+def test_a_snapshot_keeps_its_labels_while_others_change_them(folder):
+    with sc.open(folder) as reader, sc.open(folder) as writer:
+        series, before = reader._store.snapshot().series, writer._store.snapshot().series.labels
+        new = pd.DataFrame({"rack": "0", "host": list("abcdefghijk"), "load": 1.0})
+        writer.ingest(new.assign(time=pd.Timestamp("2024-01-02")))
+        writer.set_attributes(pd.DataFrame({"rack": ["7"], "owner": ["dev"], "room": ["a"]}))
+        assert pickle.loads(pickle.dumps(series)).labels == before
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_runs_of_members_are_the_sets_that_they_stand_for(seed):
+    random = np.random.default_rng(seed)
+    sets = [np.flatnonzero(random.random(30) < random.random() ** 2) for _ in range(3)]
+    ids, joined = sets.pop().astype(np.int32), random.integers(0, 2, 30)
+    made = [Members.of(own, joined[own]) for own in sets]
+    stored = [Members(each.runs, each.since) for each in made]
+    assert set(np.flatnonzero(in_any(stored, 30))) == {*sets[0], *sets[1]}
+    assert list(stored[0].series) == list(sets[0])
+    both = sorted(set(ids) & set(sets[0]))
+    assert [list(own) for own in stored[0].among(ids)] == [both, list(joined[both])]
 
 
 def test_pages_keep_every_label(folder):
