@@ -60,7 +60,7 @@ def helper(function: Any = None, /, *, allocates: bool = False, **options: Any) 
 
 def _options(allocates: bool) -> dict[str, Any]:
     # Counting references where nothing is allocated slows the scan of a remote write by 80%.
-    return {"error_model": "numpy", "_nrt": allocates}
+    return {"error_model": "numpy", "_nrt": allocates, "no_cfunc_wrapper": True}
 
 
 summing = partial(helper, fastmath={"reassoc", "contract"})

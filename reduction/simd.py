@@ -3,7 +3,7 @@
 Numba vectorizes a loop only along its innermost index, and keeps several running sums in memory.
 This is the only file that writes LLVM code, which it does through Numba's extension interface.
 Measured without it: the products of the correlation and lag searches take over 10 times as long;
-a tree's transform alone takes a quarter longer than it and its top k do now; and counting the
+a tree's transform alone takes longer than it and its top k do now; and counting the
 neighbours in a log takes half as long again.
 
 Vectors have `+ - * / | > >=` and `abs`. Each function's body says in NumPy what its LLVM code does,
@@ -27,6 +27,7 @@ _ELEMENTS = {
     types.boolean: ir.IntType(1),
     types.int8: ir.IntType(8),
     types.int32: _INT32,
+    types.int64: _INT64,
     types.float32: ir.FloatType(),
     types.float64: ir.DoubleType(),
 }
@@ -144,9 +145,31 @@ def prefetch(array: np.ndarray, at: int) -> None:
     """Start to load an element into the cache. It may lie past the array's end."""
 
 
-@_compiled_as(_pack, lambda last: _VectorType(last, 4))
-def pack(a: float, b: float, c: float, d: float) -> Vector:
-    return np.array([a, b, c, d])
+def _transpose(builder: Any, source: Any, starts: Any, at: Any, target: Any) -> Any:
+    lanes = range(8)
+    vector = ir.VectorType(ir.DoubleType(), len(lanes)).as_pointer()
+    firsts = (builder.add(builder.load(builder.gep(starts, [_INT64(row)])), at) for row in lanes)
+    addresses = (builder.bitcast(builder.gep(source, [first]), vector) for first in firsts)
+    rows = [builder.load(address, align=1) for address in addresses]
+    for side in (1, 2, 4):  # Swap the opposite corners of ever larger squares.
+        upper = [8 + own - side if own & side else own for own in lanes]
+        lower = [8 + own if own & side else own + side for own in lanes]
+        rows = [
+            builder.shuffle_vector(
+                rows[row & ~side],
+                rows[row | side],
+                ir.VectorType(_INT32, len(lanes))(lower if row & side else upper),
+            )
+            for row in lanes
+        ]
+    for row in lanes:
+        builder.store(rows[row], builder.gep(builder.bitcast(target, vector), [_INT64(row)]), 1)
+
+
+@_compiled_as(_transpose, types.none)
+def transpose(source: np.ndarray, starts: np.ndarray, at: int, target: np.ndarray) -> None:
+    """Copy 8 float64 from `at` after each of 8 flat `starts`, as the first 8 rows' columns."""
+    target[:8] = source.reshape(-1)[starts + at + np.arange(8)[:, None]]
 
 
 @_compiled_as(ir.IRBuilder.extract_element, types.float64)

@@ -4,7 +4,6 @@ Leaves are cut into tiles. The nodes that lie within a tile are computed togethe
 and a last tile without leaves holds the nodes that span several. A node's place in this order is
 its *task*. Means live in rows: a tile's leaves, then its nodes (both reused by the next tile), then
 the means that tiles *export* to the last one, then the last tile's nodes. The root's row is last.
-A tile's first tasks are its *pairs*, the nodes of just two leaves, which can be read in place.
 """
 
 from typing import NamedTuple
@@ -14,13 +13,13 @@ import numpy as np
 
 from streamcube.reduction.hierarchy import Tree
 
-TILE = 512
-TASK, EXPORT, SINGLE, ROW, PAIRS = range(5)
+TILE = 128
+TASK, EXPORT, ROW = range(3)
 
 
 class Tiling(NamedTuple):
     tiles: np.ndarray
-    """Each tile's first TASK, EXPORT and SINGLE, its first task's ROW, and how many PAIRS."""
+    """Each tile's first TASK and EXPORT, and its first task's ROW."""
     share: np.ndarray
     scale: np.ndarray
     """Per task: nL / (nL + nR) and sqrt(nL nR / (nL + nR)), when there are no gaps."""
@@ -29,8 +28,6 @@ class Tiling(NamedTuple):
     """Per task: the rows of the means of its two sides."""
     exports: np.ndarray
     """The row that each export is copied from."""
-    singles: np.ndarray
-    """The rows of the leaves that are in no pair."""
     task_of: np.ndarray
     node_of: np.ndarray
 
@@ -48,23 +45,19 @@ def tiling_of(tree: Tree) -> Tiling:
 def _build(tree: Tree) -> Tiling:
     nodes, leaves, last = tree.leaves - 1, np.arange(tree.leaves), -(-tree.leaves // TILE)
     is_spanning = tree.start // TILE != (tree.stop - 1) // TILE
-    is_pair = ~is_spanning & (tree.stop - tree.start == 2)
     tile_of = np.append(np.where(is_spanning, last, tree.start // TILE), leaves // TILE)  # by slot
 
-    # Pairs go forwards, as memory is read. The other nodes go backwards, so children come first.
-    order = np.append(np.flatnonzero(is_pair), np.flatnonzero(~is_pair)[::-1])
+    order = np.arange(nodes)[::-1]  # so that children come first
     node_of = order[np.argsort(tile_of[order], kind="stable")]
     task_of = np.empty_like(node_of)
     task_of[node_of] = np.arange(nodes)
     exported = np.append(tree.children[is_spanning], 0)  # The root too, if one tile holds it.
     exported = exported[tile_of[exported] != last]
     exported = exported[np.argsort(tile_of[exported])]
-    singles = np.delete(leaves, tree.children[is_pair].ravel() - nodes)
 
-    tiles = np.full((last + 2, 5), TILE)
-    for column, slots in ((TASK, node_of), (EXPORT, exported), (SINGLE, nodes + singles)):
+    tiles = np.full((last + 2, 3), TILE)
+    for column, slots in ((TASK, node_of), (EXPORT, exported)):
         tiles[:, column] = np.searchsorted(tile_of[slots], np.arange(len(tiles)))
-    tiles[:, PAIRS] = np.bincount(tile_of[:nodes][is_pair], minlength=len(tiles))
     tiles[last, ROW] = 2 * TILE + len(exported)
 
     rows = np.append(task_of + (tiles[:, ROW] - tiles[:, TASK])[tile_of[:nodes]], leaves % TILE)
@@ -74,5 +67,5 @@ def _build(tree: Tree) -> Tiling:
     # Rounded as the transform does with gaps, so that both ways agree to the last bit.
     share = (tree.middle - tree.start) / (tree.stop - tree.start)
     scale = np.sqrt(share * (tree.stop - tree.middle))
-    indices = (left, right, exports, singles % TILE, task_of, node_of)
+    indices = (left, right, exports, task_of, node_of)
     return Tiling(tiles, share[node_of], scale[node_of], *(i.astype(np.uint32) for i in indices))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.simd import Vector, bits, larger, lowest_bit, vectors
+from streamcube.reduction.simd import Vector, bits, larger, lowest_bit, vectors, where
 from streamcube.reduction.tiling import Tiling
 from streamcube.reduction.transform import (
     LANES,
@@ -24,7 +24,9 @@ from streamcube.reduction.transform import (
 UNDERFLOW = 1e-290  # Covers whatever squares and products lose near the smallest float.
 _SAMPLE = 256  # Coefficients that a floor is estimated from.
 _SMALL_TREE = 32  # Nodes too few to gain from a floor.
-_SHORT_RUN = 24  # Insertion sort is the quickest up to here.
+_SHORT_RUN = 128  # Comparing all with all is the quickest up to here, as it never branches.
+_KEYS_AT_ONCE = 16
+_load_keys, _store_keys, _spread_key = vectors(np.int64, _KEYS_AT_ONCE)
 _load_flags, _, _spread_flags = vectors(np.int8, 64, step=64)
 
 
@@ -36,75 +38,59 @@ class SortBuffers(NamedTuple):
     tasks: np.ndarray
     spare_keys: np.ndarray
     spare_tasks: np.ndarray
+    homes: np.ndarray
     tally: np.ndarray
     pending: np.ndarray
-    shortlist: np.ndarray
-    """The tasks of the candidates in any lane, in node order."""
+    shortlists: np.ndarray
+    """The tasks of each lane's candidates, in node order, which settles ties."""
+    listed: np.ndarray
+    """How many each lane has."""
+    sample: np.ndarray
 
 
 def sort_buffers(leaves: int) -> SortBuffers:
-    keys, tasks = np.empty((2, leaves), np.int64), np.empty((3, leaves), np.uint32)
-    tally = np.empty(2 * leaves + 1, np.uint32)
-    pending = np.empty((leaves // _SHORT_RUN + 1, 2), np.int64)
-    return SortBuffers(keys[0], tasks[0], keys[1], tasks[1], tally, pending, tasks[2])
+    keys, spare_keys, homes = np.empty((3, leaves + _KEYS_AT_ONCE), np.int64)
+    tasks, spare_tasks, tally = np.empty((3, leaves), np.uint32)
+    pending = np.empty((leaves // 2 + 1, 2), np.int64)
+    shortlists = np.empty((LANES, leaves), np.uint32), np.empty(LANES, np.uint32)
+    stride = ((leaves - 1) // _SAMPLE) | 1
+    sample = np.arange(stride // 2, leaves - 1, stride, np.uint32)
+    return SortBuffers(
+        keys, tasks, spare_keys, spare_tasks, homes, tally, pending, *shortlists, sample
+    )
 
 
 @helper
-def _list_flagged(tiling: Tiling, flags: np.ndarray, rank: SortBuffers) -> int:
-    """Shortlist the flagged tasks in node order, which settles ties; return their number."""
-    shortlist, listed = rank.shortlist, 0
+def _list_flagged(
+    flags: np.ndarray, task_of: np.ndarray, shortlists: np.ndarray, listed: np.ndarray
+) -> None:
+    for lane in range(LANES):
+        listed[lane] = 0
     for index in range(len(flags) // 64):
-        word = bits(_load_flags(flags, index) > _spread_flags(0))
+        own = _load_flags(flags, index)
+        word = bits(own > _spread_flags(0)) | bits(_spread_flags(0) > own)  # Bytes have a sign.
         while word:
             node = np.uint64(64 * index + lowest_bit(word))
-            shortlist[np.uint64(listed)] = tiling.task_of[node]
             word &= word - 1
-            listed += 1
-    return listed
-
-
-@helper
-def _sampled_floor(found: np.ndarray, rank: SortBuffers, lane: int, want: int) -> float:
-    """A floor that a few more than `want` of a lane's coefficients very probably exceed."""
-    keys, stride = rank.keys, (len(found) // _SAMPLE) | 1
-    count = np.int64(0)  # Not a literal, for which the sort would be compiled a second time.
-    for task in range(stride // 2, len(found), stride):
-        size = abs(found[task, lane])
-        keys[count] = np.float64(size).view(np.int64)
-        count += size > 0
-    place = int(want / stride + 3 * math.sqrt(want / stride)) + 1
-    if stride == 1 or place >= count:
-        return 0.0
-    _sort_leading(rank, count, place + 1)
-    return 0.999 * np.int64(keys[place]).view(np.float64)  # Below any that tie with it.
+            lanes = np.int64(flags[node])
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                shortlists[lane, listed[lane]] = task_of[node]
+                listed[lane] += 1
 
 
 @helper
 def _collect(
-    work: TransformBuffers, rank: SortBuffers, tasks: np.ndarray, lane: int, floor: float
+    sizes: np.ndarray, tasks: np.ndarray, unit: float, floor: float, rank: SortBuffers
 ) -> int:
-    """Gather those of `tasks` that exceed `floor` in one lane; return their number."""
-    found, keys, chosen = work.found, rank.keys, rank.tasks
-    column, count, unit = np.uint64(lane), np.uint64(0), work.totals[UNIT, lane]
+    """Gather those of `tasks` whose |size| exceeds `floor`; return their number."""
+    keys, chosen, count = rank.keys, rank.tasks, np.uint64(0)
     for task in tasks:
-        size = abs(found[task, column]) * unit
+        size = abs(sizes[task]) * unit
         keys[count], chosen[count] = np.float64(size).view(np.int64), task
         count += np.uint64(size > floor * unit)
     return int(np.int64(count))
-
-
-@helper
-def _add_zeros(
-    tiling: Tiling, work: TransformBuffers, rank: SortBuffers, lane: int, count: int, want: int
-) -> int:
-    """Zeros all tie, and can be most of the tree: take just the first that are needed."""
-    for task in tiling.task_of:
-        if count >= want:
-            break
-        if work.found[task, lane] * work.totals[UNIT, lane] == 0:
-            rank.tasks[count] = task
-            count += 1
-    return count
 
 
 @helper
@@ -112,10 +98,11 @@ def _sort_leading(rank: SortBuffers, count: int, want: int) -> None:
     """Bring the `want` largest of `count` keys to the front, falling, with ties kept in order.
 
     A radix sort from the top bits down, which leaves alone the buckets that lie past `want`.
+    In a short run, a key's bucket is the number of larger keys, which settles its place.
     """
-    keys, tasks, spare_keys, spare_tasks, tally, pending, _ = rank
+    keys, tasks, spare_keys, spare_tasks, homes, tally, pending = rank[:7]
     pending[0, 0], pending[0, 1] = 0, count
-    waiting, end = int(count > _SHORT_RUN), count
+    waiting = int(count > 1)
     while waiting:
         waiting -= 1
         low, high = pending[waiting, 0], pending[waiting, 1]
@@ -124,44 +111,42 @@ def _sort_leading(rank: SortBuffers, count: int, want: int) -> None:
         for item in run:
             spare_keys[item], spare_tasks[item] = keys[item], tasks[item]
             least, most = min(least, keys[item]), max(most, keys[item])
+            tally[item] = 0
         if least == most:
             continue
-        shift = max(math.frexp((most - least) / (2 * (high - low)))[1], 0)
-        buckets = ((most - least) >> shift) + 1
-        for bucket in range(buckets):
-            tally[bucket] = 0
-        for item in run:
-            tally[np.uint64((most - keys[item]) >> shift)] += 1
-        position = low
-        for bucket in range(buckets):
-            size, tally[bucket] = tally[bucket], position
-            if position < want:
-                if size > _SHORT_RUN:
+        if high - low <= _SHORT_RUN:
+            for first in range(low, high, _KEYS_AT_ONCE):
+                own, home = _load_keys(keys, first), _spread_key(low)
+                for item in run:
+                    home = where(_spread_key(keys[item]) > own, home + _spread_key(1), home)
+                _store_keys(homes, first, home)
+            for item in run:
+                tally[item] = item
+        else:
+            shift = max(math.frexp((most - least) / ((high - low) // _KEYS_AT_ONCE))[1], 0)
+            for item in run:
+                homes[item] = low + ((most - keys[item]) >> shift)
+                tally[np.uint64(homes[item])] += 1
+            position = low
+            for bucket in range(low, low + ((most - least) >> shift) + 1):
+                size, tally[bucket] = tally[bucket], position
+                if position < want and size > 1:
                     pending[waiting, 0], pending[waiting, 1] = position, position + size
                     waiting += 1
-                if position + size >= want:
-                    end = position + size
-            position += size
+                position += size
         for item in run:
-            home = np.uint64((most - spare_keys[item]) >> shift)
-            keys[tally[home]], tasks[tally[home]] = spare_keys[item], spare_tasks[item]
-            tally[home] += 1
-    one = np.uint64(1)
-    for item in range(1, end):  # Only short runs are still out of order.
-        place = np.uint64(item)
-        key, task = keys[place], tasks[place]
-        while place and keys[place - one] < key:
-            keys[place], tasks[place] = keys[place - one], tasks[place - one]
-            place -= one
-        keys[place], tasks[place] = key, task
+            bucket = np.uint64(homes[item])
+            place = tally[bucket]
+            keys[place], tasks[place] = spare_keys[item], spare_tasks[item]
+            tally[bucket] = place + 1
 
 
 @helper
 def _rank_lane(
-    tiling: Tiling,
-    work: TransformBuffers,
+    sizes: np.ndarray,
+    unit: float,
+    task_of: np.ndarray,
     rank: SortBuffers,
-    listed: int,
     lane: int,
     floor: float,
     want: int,
@@ -171,14 +156,26 @@ def _rank_lane(
     The shortlist serves if enough of it, and not far too much, exceeds `floor`. Failing that
     comes a floor from a sample, and then none. So a floor affects nothing but speed.
     """
-    count = _collect(work, rank, rank.shortlist[:listed], lane, floor)
+    count = _collect(sizes, rank.shortlists[lane, : rank.listed[lane]], unit, floor, rank)
     if (count < want and floor > 0) or count > 4 * want + _SAMPLE:
-        floor = _sampled_floor(work.found, rank, lane, want)
-        count = _collect(work, rank, tiling.task_of, lane, floor)
+        count = _collect(sizes, rank.sample, unit, 0.0, rank)
+        # A few more than `want` very probably exceed the coefficient in this place of the sample.
+        expected = want * len(rank.sample) / len(sizes)
+        place, floor = int(expected + 3 * math.sqrt(expected)) + 1, 0.0
+        if len(rank.sample) < len(sizes) and place < count:
+            _sort_leading(rank, count, place + 1)
+            floor = 0.999 * abs(sizes[rank.tasks[place]])  # Below any that tie with it.
+        count = _collect(sizes, task_of, unit, floor, rank)
     if count < want and floor > 0:
-        count = _collect(work, rank, tiling.task_of, lane, 0.0)
+        count = _collect(sizes, task_of, unit, 0.0, rank)
     _sort_leading(rank, count, want)
-    return want if count >= want else _add_zeros(tiling, work, rank, lane, count, want)
+    for task in task_of:  # Zeros all tie, and can be most of the tree: take just the first needed.
+        if count >= want:
+            break
+        if sizes[task] * unit == 0:
+            rank.tasks[count] = task
+            count += 1
+    return min(count, want)
 
 
 @helper
@@ -234,11 +231,11 @@ def largest_coefficients(
     for first in range(0, len(values), LANES):
         floor, guess = guess if len(found) > _SMALL_TREE else 0.0, math.inf
         transform(tiling, work, values, first, baseline, floor)
-        listed = _list_flagged(tiling, work.flags, rank)
+        _list_flagged(work.flags, tiling.task_of, rank.shortlists, rank.listed)
         lanes = min(LANES, len(values) - first)
         for lane in range(lanes):
-            count = _rank_lane(tiling, work, rank, listed, lane, floor, want)
             tick, unit = first + lane, totals[UNIT, lane]
+            count = _rank_lane(found[:, lane], unit, tiling.task_of, rank, lane, floor, want)
             for place in range(min(k, count)):
                 task = rank.tasks[place]
                 kept[tick, place] = tiling.node_of[task]

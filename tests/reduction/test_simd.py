@@ -15,7 +15,7 @@ def on_floats(rows, out):
     x, y = load(rows, 0), load(rows, 1)
     store(out, 0, simd.larger(x, y))
     store(out, 1, simd.where(x >= y, x - y, x / y))
-    store(out, 2, simd.sqrt(abs(x)) * spread(3) + simd.pack(1.0, 2.0, 3.0, simd.lane(y, 1)))
+    store(out, 2, simd.sqrt(abs(x)) * spread(3) + spread(simd.lane(y, 1)))
     return simd.bits(x > y), simd.lowest_bit(simd.bits(x >= y))
 
 
@@ -26,11 +26,19 @@ def on_words(rows, out):
     return simd.total(simd.to_float32(products))
 
 
+STARTS = np.array([0, 11, 22, 33, 44, 60, 60, 60])
+
+
+def on_a_square(rows, out):
+    simd.transpose(rows, STARTS, 3, out.reshape(8, 8))
+
+
 @pytest.mark.parametrize(
     ("function", "rows", "size"),
     [
         (on_floats, np.array([[np.nan, 2.5, -0.3, 9.0], [1.0, 2.5, np.nan, -4.0]]), 12),
         (on_words, np.random.default_rng(0).integers(-(2**14), 2**14, 64, "i2").view("i4"), 32),
+        (on_a_square, np.arange(71.0), 64),
     ],
 )
 def test_compiled_operations_equal_their_numpy_bodies(function, rows, size):
