@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from streamcube.cluster.packing import packed, unpacked
 from streamcube.cluster.watchdog import POLL_SECONDS, ClusterLost, watched_result
@@ -90,12 +90,18 @@ class Runner:
 
         advance(0)
         self.tasks += len(tasks)
-        if self._always_on_cluster or (len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE):
+        is_large = len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE
+        if self._always_on_cluster or (is_large and self._workers.are_worth_asking):
             space = scratch_space(self._workspace) if self._workspace else nullcontext()
             with _ONE_BLAS_THREAD, space as scratch:
                 return self._on_cluster(packed(tasks, scratch), label, advance)
         if len(tasks) > 1 and work >= _LEAST_WORK_FOR_THREADS:
-            return _on_threads(tasks, advance)
+            began = time.monotonic()
+            with _ONE_BLAS_THREAD:
+                results = _on_threads(tasks, advance)
+            if is_large:
+                self._workers.did_without(time.monotonic() - began)
+            return results
         results = []
         for task in tasks:
             results.append(task())
@@ -122,7 +128,7 @@ class Runner:
 
 
 def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]) -> list[T]:
-    """Run work that is too small to be worth handing to a scheduler."""
+    """Run work that is not worth handing to a scheduler, or starting one for."""
     pool, results = ThreadPoolExecutor(min(len(tasks), cores())), []
     try:
         for future in [pool.submit(task) for task in tasks]:
@@ -207,11 +213,16 @@ class _BlasLimit:
         self._users = 0
         self._limits: Any = None
 
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        """Finding them takes milliseconds. Tasks use only NumPy's, which is loaded by now."""
+        return ThreadpoolController()
+
     def __enter__(self) -> None:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._limits = threadpool_limits(1, user_api="blas")
+                self._limits = self._libraries.limit(limits=1, user_api="blas")
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 
@@ -14,6 +15,8 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import streamcube as sc
+from streamcube.cluster import workers
+from streamcube.cluster.runner import Runner
 from streamcube.cube import tables
 from support import LEVELS, one_series, regular, scattered
 
@@ -55,6 +58,19 @@ def test_results_are_identical_wherever_they_run(new_cube, client):
         for frame, same in zip(found, expected, strict=True):
             pd.testing.assert_frame_equal(frame, same, check_exact=True)
     assert dask.base.get_scheduler() is None, "a cube's client became Dask's default"
+
+
+def test_large_jobs_wait_for_dask_only_once_they_have_taken_long(monkeypatch):
+    def where():
+        return threading.current_thread().name
+
+    started = workers.Workers(None).client()
+    monkeypatch.setattr(workers, "_embedded", {})
+    monkeypatch.setattr(workers, "_embedded_client", lambda: started)
+    monkeypatch.setattr(workers, "_SECONDS_BEFORE_START", 1e-9)
+    run = partial(Runner(workers.Workers(None)).run, [where, where], "Asking")
+    for work, on_dask in [(10**6, False), (10**9, False), (10**6, False), (10**9, True)]:
+        assert [name.startswith("Dask") for name in run(work=work)] == [on_dask] * 2
 
 
 def test_the_users_workers_build_the_trees_and_stay_up(new_cube, client):
