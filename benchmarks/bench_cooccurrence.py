@@ -1,6 +1,6 @@
 """Co-occurrence on simulated traffic of the DFCP paper's size, against DuckDB and our own DFCP.
 
-Run `python benchmarks/bench_cooccurrence.py [pairs] [triples] [closed] [refresh] [scale]`.
+Run `python benchmarks/bench_cooccurrence.py [pairs] [triples] [fleet] [closed] [refresh] [scale]`.
 By default it runs all. Every time of ours runs from the stored log to a pandas frame.
 """
 
@@ -26,9 +26,9 @@ PASSES, CROSSINGS, SECONDS, CONVOYS = 3_200_000, 1093, 7200, 200
 WITHIN, MIN_STREAMS = 60, 4
 RULES = {"within": f"{WITHIN}s", "period": "6h", "min_streams": MIN_STREAMS}
 START = pd.Timestamp("2024-03-04 07:00", tz="UTC")
-DFCP_MINUTES = 5
+CONVOY_MINUTES = 5
 PAPERS_RATES = {"dfcp": 50_000, "mdfcp": 70_000}
-PASSES_PER_VEHICLE = 10
+PASSES_PER_VEHICLE, FLEET = 10, 10_000
 
 # The log is shorter than the period, so counting distinct streams gives the support. Two events
 # that are close enough lie in one bucket or in neighbouring ones.
@@ -43,13 +43,15 @@ group by all having support >= {MIN_STREAMS}
 """
 
 
-def simulate(passes: int, seconds: int, seed: int = 0) -> tuple[pd.DataFrame, list[set[str]]]:
+def simulate(
+    passes: int, seconds: int, seed: int = 0, vehicles: int | None = None
+) -> tuple[pd.DataFrame, list[set[str]]]:
     """Vehicles that pass crossings of uneven load at random, and convoys of 3 to 8 among them.
 
-    A convoy passes 4 to 8 crossings within the first `DFCP_MINUTES`.
+    A convoy passes 4 to 8 crossings within the first `CONVOY_MINUTES`.
     """
     random = np.random.default_rng(seed)
-    vehicles = passes // PASSES_PER_VEHICLE
+    vehicles = vehicles or passes // PASSES_PER_VEHICLE
     load = random.uniform(0.5, 1.5, CROSSINGS)
     members = random.permutation(vehicles)
     planted, convoys = [], []
@@ -57,7 +59,7 @@ def simulate(passes: int, seconds: int, seed: int = 0) -> tuple[pd.DataFrame, li
         convoy = members[8 * number :][: random.integers(3, 9)]
         convoys.append({f"V{vehicle}" for vehicle in convoy})
         for crossing in random.choice(CROSSINGS, random.integers(4, 9), replace=False):
-            arrival = random.integers((DFCP_MINUTES - 1) * 60_000)
+            arrival = random.integers((CONVOY_MINUTES - 1) * 60_000)
             planted += [(arrival + random.integers(45_000), crossing, v) for v in convoy]
     others = passes - len(planted)
     background = [
@@ -109,33 +111,32 @@ def bench_pairs(log: EventLog, traffic: pd.DataFrame) -> None:
     print_ratios("Size 2", "DuckDB self-join", [(case, best_time(ours.to_pandas, 3), theirs)])
 
 
-def bench_triples(log: EventLog, traffic: pd.DataFrame, convoys: list[set[str]]) -> None:
-    whole = log.cooccurrences(size=3, **RULES)
-    check_convoys(whole.to_pandas(), convoys)
-    rate = len(traffic) / best_time(whole.to_pandas, 3)
-    lines = [f"| exact | {len(traffic):,} | {rate:,.0f} | | 100% | |"]
-
-    part = log.sel(slice(None, START + pd.Timedelta(minutes=DFCP_MINUTES)))
-    exact = part.cooccurrences(size=3, **RULES)
-    expected, seconds = exact.to_pandas(), {}
-    check_convoys(expected, convoys)
-    for method, papers_rate in PAPERS_RATES.items():
-        log.sel(START).cooccurrences(size=3, method=method, **RULES).to_pandas()  # to compile
-        began = time.perf_counter()
-        job = part.cooccurrences(size=3, method=method, **RULES).submit()
-        found, seconds[method] = job.result(), time.perf_counter() - began
-        assert supports(found).items() <= supports(expected).items()
-        assert method != "dfcp" or found.equals(expected)
-        events = job.stats["events"]
-        cells = [method, f"{events:,}", f"{events / seconds[method]:,.0f}", f"{papers_rate:,}"]
-        cells += [f"{len(found) / len(expected):.1%}", f"{job.stats['peak_entries']:,}"]
-        lines.append(f"| {' | '.join(cells)} |")
-    case = f"The first {DFCP_MINUTES} minutes, {len(expected):,} triples"
-    print_ratios("Size 3", "DFCP", [(case, best_time(exact.to_pandas, 3), seconds["dfcp"])])
-    print(
-        "\n| Method | Events | Events a second | The paper's 8 servers | Recall | Index entries |"
-    )
-    print("|---|---:|---:|---:|---:|---:|", *lines, sep="\n", flush=True)
+def bench_triples(
+    path: Path, name: str, convoys: list[set[str]], title: str, methods: list[str]
+) -> None:
+    """One turn of each method on the whole log, over two workers. The first must be complete."""
+    print(f"\n### Size 3: {title}\n")
+    print("| Method | Time | Events a second | The paper's 8 servers ", end="")
+    print("| Recall | Candidates | Index entries | Workers' memory, less mapped files |")
+    print("|---|---:|---:|---:|---:|---:|---:|---:|")
+    with sc.open(path, cluster=2) as cube:
+        log, results = cube.events(name), []
+        start = log.sel(slice(None, START + pd.Timedelta(minutes=CONVOY_MINUTES)))
+        for method in methods:
+            start.cooccurrences(size=3, method=method, **RULES).to_pandas()  # loads the kernels
+            began = time.perf_counter()
+            job = log.cooccurrences(size=3, method=method, **RULES).submit()
+            peak = peak_memory(job.result, mapped=False, processes=psutil.Process().children())
+            results.append(job.result())
+            seconds, expected, found = time.perf_counter() - began, results[0], results[-1]
+            check_convoys(expected, convoys)
+            assert supports(found).items() <= supports(expected).items()
+            assert method == "mdfcp" or found.equals(expected)
+            counts = PAPERS_RATES.get(method), *map(job.stats.get, ("candidates", "peak_entries"))
+            papers, candidates, entries = (f"{count:,}" if count else "" for count in counts)
+            cells = [method, f"{seconds:.2f} s", f"{job.stats['events'] / seconds:,.0f}", papers]
+            cells += [f"{len(found) / len(expected):.1%} of {len(expected):,}", candidates, entries]
+            print(f"| {' | '.join(cells)} | {peak / 1e9:.2f} GB |", flush=True)
 
 
 def bench_closed(log: EventLog, convoys: list[set[str]]) -> None:
@@ -187,19 +188,23 @@ def bench_scale(cube: sc.Cube, traffic: pd.DataFrame) -> None:
         print(f"| {cells} |", flush=True)
 
 
-def peak_memory(run: Callable[[], object], mapped: bool = True) -> int:
-    process, peak = psutil.Process(), 0
+def peak_memory(
+    run: Callable[[], object], mapped: bool = True, processes: list[psutil.Process] | None = None
+) -> int:
+    """Of these processes together, or else of this one."""
+    processes, peak = processes or [psutil.Process()], 0
     thread = threading.Thread(target=run)
     thread.start()
     while thread.is_alive():
-        memory = process.memory_info()
-        peak = max(peak, memory.rss - (0 if mapped else getattr(memory, "shared", 0)))
+        memories = [process.memory_info() for process in processes]
+        shared = 0 if mapped else sum(getattr(memory, "shared", 0) for memory in memories)
+        peak = max(peak, sum(memory.rss for memory in memories) - shared)
         thread.join(0.005)
     return peak
 
 
 def main() -> None:
-    rows = ["closed", "pairs", "triples", "refresh", "scale"]
+    rows = ["closed", "pairs", "triples", "fleet", "refresh", "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}")
     chosen = parser.parse_args().rows or rows
@@ -207,7 +212,8 @@ def main() -> None:
         parser.error(f"choose from {', '.join(rows)}")
     traffic, convoys = simulate(PASSES, SECONDS)
     with tempfile.TemporaryDirectory() as folder:
-        with sc.create(Path(folder, "city.cube"), levels=["sensor"], unit="1min") as cube:
+        path = Path(folder, "city.cube")
+        with sc.create(path, levels=["sensor"], unit="1min") as cube:
             began = time.perf_counter()
             log = ingest(cube, "passes", traffic)
             print(f"Ingested {PASSES:,} passes in {time.perf_counter() - began:.1f} s", flush=True)
@@ -216,7 +222,12 @@ def main() -> None:
             if "pairs" in chosen:
                 bench_pairs(log, traffic)
             if "triples" in chosen:
-                bench_triples(log, traffic, convoys)
+                title = f"{PASSES // PASSES_PER_VEHICLE:,} vehicles"
+                bench_triples(path, "passes", convoys, title, ["exact", *PAPERS_RATES])
+            if "fleet" in chosen:  # millions of pairs are frequent, so `exact` is too slow
+                fleet, its_convoys = simulate(PASSES, SECONDS, vehicles=FLEET)
+                ingest(cube, "fleet", fleet)
+                bench_triples(path, "fleet", its_convoys, f"{FLEET:,} vehicles", [*PAPERS_RATES])
             if "scale" in chosen:
                 bench_scale(cube, traffic)
         if "refresh" in chosen:

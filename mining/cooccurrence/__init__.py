@@ -3,5 +3,5 @@
 A `spec` becomes one of the `plans`, which hands stretches of the log to the `miner`. That builds an
 `index`: in one task, or by `shards` that exchange data through `shuffle` files. The exact `search`
 then takes each item's `neighbours`, and grows sets by joining `occurrences`; `dfcp` is the paper's
-alternative. Both write `records`, which become rows.
+alternative, which indexes the subsets of `segments`. Both write `records`, which become rows.
 """

@@ -1,7 +1,7 @@
 """Mines one stretch of a log: it is indexed, and then each task takes some first items."""
 
-import math
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -19,7 +19,9 @@ from streamcube.mining.cooccurrence import dfcp, search
 from streamcube.mining.cooccurrence.index import BYTES_PER_EVENT, EventIndex, build_index
 from streamcube.mining.cooccurrence.neighbours import candidate_items
 from streamcube.mining.cooccurrence.records import in_order
+from streamcube.mining.cooccurrence.segments import Ranks
 from streamcube.mining.cooccurrence.shards import SHORTER, SharedIndex, shared_index
+from streamcube.mining.cooccurrence.shuffle import ranks_of
 from streamcube.mining.cooccurrence.spec import (
     ALL,
     NEVER,
@@ -31,18 +33,19 @@ from streamcube.mining.cooccurrence.spec import (
 
 EVENTS_PER_PART = 100_000
 WORK_PER_EVENT = 10
-CANDIDATES_PER_PART = 7_000_000
+CANDIDATES_PER_EVENT = 100
+"""Indexing so many takes about as long as the exact search of an event."""
 _SCREENED_PER_SEARCHED = 5
 """Searching an event takes at least as long as screening so many."""
 _MOST_PARTS = 16
-_MOST_CANDIDATES = 5e9
+_MOST_CANDIDATES = 5e10
 
 
 class LocalIndex:
     """An index that each task builds for itself, unless it runs where one has been built."""
 
-    def __init__(self, pieces: list[EventPiece], limits: Limits, in_dictionary_order: bool) -> None:
-        self._given = pieces, limits, in_dictionary_order
+    def __init__(self, pieces: list[EventPiece], limits: Limits) -> None:
+        self._given = pieces, limits
         self._built: tuple[EventIndex, pa.Array, pa.Array] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -51,10 +54,9 @@ class LocalIndex:
     def open(self) -> tuple[EventIndex, pa.Array, pa.Array]:
         """The index, and the names of its items and streams."""
         if self._built is None:
-            pieces, limits, in_dictionary_order = self._given
+            pieces, limits = self._given
             check_fits(sum(piece.rows for piece in pieces), BYTES_PER_EVENT, SHORTER)
             events = read_pieces(pieces)
-            events = events.renumbered() if in_dictionary_order else events
             self._built = build_index(events, limits.within), events.items, events.streams
         return self._built
 
@@ -94,20 +96,26 @@ class _Tasks:
         rows = found.rows(self.columns, items, streams, limits.since)
         return MinedRows(rows, Counter(events=self.log.events))
 
-    def count_candidates(self, limits: Limits) -> tuple[float, float]:
-        return dfcp.count_candidates(self.log.open()[0], limits.size, limits.period)
+    def count_candidates(self, limits: Limits) -> float:
+        return float(dfcp.count_candidates(self.log.open()[0], limits))
 
     def replay(self, limits: Limits, part: int, parts: int) -> MinedRows:
         """The rows of DFCP. They are measured in the log, so MDFCP never makes one wrong."""
         spec, (index, items, streams) = self.spec, self.log.open()
-        replay = dfcp.replay(index, limits, spec.epsilon or 0, spec.lam or 0.0, part, parts)
-        if replay.status == TOO_MANY:
+        limits = limits._replace(size=min(limits.size, len(index.offsets) + 1))  # none is larger
+        ranks = Ranks(ranks_of(items), ranks_of(streams))
+        epsilon = min(spec.epsilon or 0, len(index.time)) if spec.lam else 0
+        rule = dfcp.PCondition(epsilon, float(spec.lam or 0))
+        firsts = np.flatnonzero(ranks.items)[part::parts].copy()
+        status, members, candidates, peak = dfcp.replay(index, ranks, limits, rule, firsts)
+        if status == TOO_MANY:
             raise _too_many_subsets(spec)
-        if replay.status == TOO_LONG:
+        if status == TOO_LONG:
             raise _too_many_candidates(spec, limits)
-        found = search.check_sets(index, limits, replay.sets)
-        stats = Counter(events=self.log.events, frequent=len(replay.sets))
-        stats.update(candidates=replay.candidates, peak_entries=replay.peak)
+        sets = np.reshape(members, (-1, limits.size))
+        found = search.check_sets(index, limits, sets)
+        stats = Counter(events=self.log.events, frequent=len(sets))
+        stats.update(candidates=candidates, peak_entries=peak)
         return MinedRows(found.rows(self.columns, items, streams, limits.since), stats)
 
 
@@ -124,18 +132,19 @@ class PatternMiner:
     def mine(self, pieces: list[EventPiece], since: int = NEVER) -> MinedRows:
         """The patterns whose best spans end at `since` or later."""
         limits, events = self.spec.limits(since), sum(piece.rows for piece in pieces)
-        tasks_on = partial(_Tasks, self.spec, self.columns)
-        if self.spec.method != "exact":
-            local = LocalIndex(pieces, limits, in_dictionary_order=True)
-            mined = self._replay_sizes(tasks_on(local), limits)
-        elif self.workspace and self.workspace.lease and parts_for(events) > 1:
-            with scratch_space(self.workspace) as workspace:
-                shared = shared_index(self.executor, workspace, pieces, limits)
-                load = min(events, shared.candidate_events * _SCREENED_PER_SEARCHED)
-                mined = self._search(tasks_on(shared), limits, parts_for(load), load)
-        else:
-            local = LocalIndex(pieces, limits, in_dictionary_order=False)
-            mined = self._search(tasks_on(local), limits, min(parts_for(events), 2), events)
+        with ExitStack() as stack:
+            log: LocalIndex | SharedIndex = LocalIndex(pieces, limits)
+            load, parts = events, min(parts_for(events), 2)
+            if self.workspace and self.workspace.lease and parts > 1:
+                workspace = stack.enter_context(scratch_space(self.workspace))
+                log = shared_index(self.executor, workspace, pieces, limits)
+                load = min(events, log.candidate_events * _SCREENED_PER_SEARCHED)
+                parts = parts_for(load)
+            tasks = _Tasks(self.spec, self.columns, log)
+            if self.spec.method == "exact":
+                mined = self._search(tasks, limits, parts, load)
+            else:
+                mined = self._replay_sizes(tasks, limits)
         return MinedRows(in_order(mined.rows), mined.stats)
 
     def _search(self, tasks: _Tasks, limits: Limits, parts: int, events: int) -> MinedRows:
@@ -179,10 +188,10 @@ class PatternMiner:
 
     def _replay(self, tasks: _Tasks, limits: Limits) -> list[MinedRows]:
         counting = partial(tasks.count_candidates, limits)
-        [(total, at_once)] = self.executor.run([counting], "Counting candidates", work=0, share=0)
+        [total] = self.executor.run([counting], "Counting candidates", work=0, share=0)
         if total > _MOST_CANDIDATES:
             raise _too_many_candidates(self.spec, limits)
-        parts = max(math.ceil(at_once / CANDIDATES_PER_PART), min(4, parts_for(int(total) // 10)))
+        parts = parts_for(int(total) // CANDIDATES_PER_EVENT)
         replays = [partial(tasks.replay, limits, part, parts) for part in range(parts)]
         share = 1 if self.spec.size else 0.5
         return self.executor.run(replays, "Indexing candidates", work=int(total), share=share)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from streamcube.cube.store.files import Workspace
@@ -59,6 +60,11 @@ class ShardedNames:
     starts: np.ndarray
     """The code of each file's first name."""
 
+    def codes(self) -> np.ndarray:
+        counts = (len(read_columns(file)) for file in self.files)
+        runs = zip(self.starts, counts, strict=True)
+        return np.concatenate([np.arange(start, start + count) for start, count in runs])
+
     def take(self, codes: np.ndarray) -> pa.Array:
         """The names of some ascending codes."""
         shares = np.split(codes, np.searchsorted(codes, self.starts[1:]))
@@ -71,6 +77,14 @@ class ShardedNames:
 
 
 Names: TypeAlias = pa.Array | ShardedNames
+
+
+def ranks_of(names: Names) -> np.ndarray:
+    """By code, each name's place in dictionary order, from 1. A code without a name has 0."""
+    codes = names.codes() if isinstance(names, ShardedNames) else np.arange(len(names))
+    ranks = np.zeros(codes.max(initial=0) + 1, np.int32)
+    ranks[codes[pc.sort_indices(names.take(codes)).to_numpy()]] = np.arange(1, len(codes) + 1)
+    return ranks
 
 
 def shards_of(names: pa.Array, shards: int) -> np.ndarray:

@@ -46,7 +46,7 @@ def cooccurrences(
         size: Give every frequent set of this many items, whatever `keep` says.
         keep: Which sets to give. One is closed if no superset has the same support.
         max_patterns: Stop with an error if there are more than this.
-        method: dfcp is far slower than exact, and mdfcp may also miss sets.
+        method: dfcp is usually far slower than exact, and mdfcp may also miss sets.
         epsilon: mdfcp tries a candidate once its first item was in this many more streams (3).
         lam: It is dropped if it was itself in less than this share of them (1/3).
 

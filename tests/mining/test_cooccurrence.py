@@ -206,7 +206,7 @@ def test_one_task_and_many_on_two_workers_agree(new_cube, small_chunks, monkeypa
     alone = results(cube)
     assert counts(alone[0]) == naive.patterns(events, 30, 300, 3)
     monkeypatch.setattr(miner, "EVENTS_PER_PART", 40)
-    monkeypatch.setattr(miner, "CANDIDATES_PER_PART", 100)
+    monkeypatch.setattr(miner, "CANDIDATES_PER_EVENT", 2)
     monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 100)
     with sc.open(cube.info()["path"], cluster=2) as shared:
         for found, expected in zip(results(shared), alone, strict=True):

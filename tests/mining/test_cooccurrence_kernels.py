@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from naive import cooccurrence as naive
+from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.events.plan import EventPiece, pieces_within
 from streamcube.cube.executor import InPlace
 from streamcube.cube.store.events import Events
@@ -21,6 +22,7 @@ from streamcube.cube.timeline.spans import Span
 from streamcube.mining.cooccurrence import dfcp, miner, neighbours, search, shards, shuffle
 from streamcube.mining.cooccurrence.index import build_index
 from streamcube.mining.cooccurrence.miner import PatternMiner
+from streamcube.mining.cooccurrence.segments import Ranks
 from streamcube.mining.cooccurrence.spec import ALL, NEVER, CooccurrenceSpec, Limits
 
 ASKED = [(None, "closed"), (None, "maximal"), (None, "all"), (2, "closed"), (3, "closed")]
@@ -98,6 +100,27 @@ def test_every_method_against_the_definition(seed):
         assert all(row in exact for row in mine(events, *rules, method="mdfcp", epsilon=1, lam=1.0))
         for row in exact if keep == "all" else []:
             check_witness(row, events, within, period)
+
+
+@pytest.mark.parametrize("seed", range(300, 360))
+def test_the_index_holds_and_drops_what_the_papers_does(seed, monkeypatch, tmp_path):
+    """In one task, and in shards, which number the names otherwise."""
+    events, within, period, min_streams = random_case(seed)
+    period, pieces, workspace = period * (1 + seed % 4), [EventPiece.of(coded(events))], None
+    if seed % 6 == 0:
+        monkeypatch.setattr(miner, "EVENTS_PER_PART", 5)
+        monkeypatch.setattr(miner, "CANDIDATES_PER_EVENT", 4)
+        monkeypatch.setattr(shards, "EVENTS_PER_SHARD", 16)
+        monkeypatch.setattr(shuffle, "_ALIGNMENT", 8)
+        (tmp_path / SCRATCH).mkdir()
+        workspace = Workspace(Folder(tmp_path), "job")
+    for size, epsilon, lam in [(3, None, None), (2, 1, 1), (3, 2, 0.5), (2, 2, 1), (4, 3, 1 / 3)]:
+        rules = min(within, period), period, min_streams, size
+        options = {"method": "mdfcp" if lam else "dfcp", "epsilon": epsilon, "lam": lam}
+        spec = CooccurrenceSpec(None, *rules, **options)
+        mined = PatternMiner(spec, COLUMNS, InPlace(), workspace).mine(pieces)
+        found = set(counts(mined.rows.to_pylist())), mined.stats["peak_entries"]
+        assert found == naive.dfcp(events, *rules, epsilon, lam)
 
 
 @pytest.mark.parametrize("seed", range(100, 140))
@@ -185,17 +208,19 @@ def test_a_search_without_the_compiler_is_the_same_even_if_it_gives_up(monkeypat
     assert [mine(*case) for case in cases] == expected
 
 
-def test_shards_of_a_selection_that_leaves_most_names_unused(monkeypatch, tmp_path):
+@pytest.mark.parametrize("method", ["exact", "dfcp"])
+def test_shards_of_a_selection_that_leaves_most_names_unused(method, monkeypatch, tmp_path):
     monkeypatch.setattr(miner, "EVENTS_PER_PART", 5)
     monkeypatch.setattr(shuffle, "_ALIGNMENT", 1)
     (tmp_path / SCRATCH).mkdir()
     early = [(0, f"s{n}", f"i{n}") for n in range(300)]
     late = [(100, f"s{n}", item) for n in range(0, 300, 30) for item in "ab"]
     piece = EventPiece(Span(100, 101), len(late), coded(early + late).within)
-    shared = PatternMiner(
-        CooccurrenceSpec(None, 1, 5, 2), COLUMNS, InPlace(), Workspace(Folder(tmp_path), "job")
-    )
+    spec = CooccurrenceSpec(None, 1, 5, 2, method=method)
+    shared = PatternMiner(spec, COLUMNS, InPlace(), Workspace(Folder(tmp_path), "job"))
     assert shared.mine([piece]).rows.to_pylist() == mine(late, 1, 5, 2) != []
+    nothing = EventPiece(Span(50, 51), 1, coded(early + late).within)
+    assert not shared.mine([nothing]).rows
 
 
 def crowded_log(seed):
@@ -207,8 +232,9 @@ def crowded_log(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
-    index = build_index(coded(crowded_log(seed)), 30)
+def test_partitions_and_an_index_that_expires_change_nothing(seed):
+    events = coded(crowded_log(seed))
+    index = build_index(events, 30)
     rules = Limits(30, 300, 2, 3, ALL, 10**6, 10**6)
     firsts = np.arange(len(index.offsets) - 1)
     whole = search.search(index, rules, firsts)
@@ -216,11 +242,34 @@ def test_partitions_and_an_index_that_grows_and_expires_change_nothing(seed):
     assert len(expected) > 100
     parts = [search.search(index, rules, firsts[n::3]).items.reshape(-1, 3) for n in range(3)]
     assert sorted(sorted(row) for row in np.concatenate(parts).tolist()) == expected
-    replays = [dfcp.replay(index, rules, 0, 0.0, part, 3) for part in range(3)]
-    assert sorted(np.concatenate([replay.sets for replay in replays]).tolist()) == expected
-    candidates = sum(replay.candidates for replay in replays)
-    assert candidates <= dfcp.count_candidates(index, 3, 300)[0]
-    assert sum(replay.peak for replay in replays) < candidates / 2
+    ranks = Ranks(shuffle.ranks_of(events.items), shuffle.ranks_of(events.streams))
+    never = dfcp.PCondition(0, 0.0)
+    _, sets, candidates, peak = dfcp.replay(index, ranks, rules, never, firsts)
+    assert sorted(np.sort(np.reshape(sets, (-1, 3))).tolist()) == expected
+    assert 2 * peak < candidates <= dfcp.count_candidates(index, rules)
+
+
+def test_a_unit_that_outgrows_its_room_gives_the_same():
+    """Item 0 is first in about 60,000 candidates, of which a period holds 20,000."""
+    events = [
+        (100 * visit, f"s{visit % 7}", f"i{item:03}")
+        for visit in range(12)
+        for item in [0, *np.random.default_rng(visit).choice(range(1, 900), 100, replace=False)]
+    ]
+    rules = 1, 300, 2, 3
+    assert mine(events, *rules, method="dfcp") == mine(events, *rules) != []
+
+
+@pytest.mark.parametrize(("size", "sets"), [(139, 140), (140, 1), (10**12, 0)])
+def test_dfcp_at_a_size_near_that_of_the_segments(size, sets):
+    events = [(0, stream, f"i{item:03}") for stream in "PQ" for item in range(140)]
+    assert len(mine(events, 1, 1, 2, size, method="dfcp")) == sets
+
+
+def test_a_unit_that_would_not_fit_is_refused():
+    crush = [(1, "Q", f"i{item}") for item in range(120)]
+    with pytest.raises(StreamCubeError, match="too many candidates of size 6"):
+        mine([(0, "P", "a"), *crush, (2, "Q", "a")], 1, 1, 2, 6, method="dfcp")
 
 
 def test_more_neighbours_than_one_batch_holds():

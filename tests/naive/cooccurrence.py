@@ -1,5 +1,6 @@
 """Frequent co-occurrence, straight from its definition. Events are (time, stream, item)."""
 
+from collections import Counter
 from itertools import combinations, product
 
 
@@ -100,3 +101,42 @@ def _tight(seen):
         for stream, first, last in seen
         if stream not in streams_in(seen - {(stream, first, last)}, first, last)
     }
+
+
+def dfcp(events, within, period, min_streams, size, epsilon=None, lam=0):
+    """The paper's one index, an instant at a time; with `epsilon`, under the P-condition.
+
+    Returns the frequent sets, and the sum over first items of the most entries held for each.
+    """
+    events, held, on_trial, frequent, peaks = sorted(events), {}, {}, set(), Counter()
+    for now in range(events[0][0], events[-1][0] + 1):
+        for items in set(held) - frequent:
+            held[items] = {s: start for s, start in held[items].items() if now - start <= period}
+        for stream, items, start in _candidates(events, now, within, size):
+            if not held.get(items):
+                held[items], on_trial[items] = {}, (now, stream)
+            if items not in frequent:
+                held[items][stream] = start
+            if len(held[items]) >= min_streams:
+                frequent.add(items)
+        peaks |= Counter(items[0] for items in held for _ in held[items])
+        for items, (arrival, own) in list(on_trial.items()) if epsilon else []:
+            seen = [s for t, s, i in events if i == items[0] and arrival < t <= now - within]
+            others = [stream for stream in dict.fromkeys(seen) if stream != own][:epsilon]
+            if len(others) == epsilon and items not in frequent:
+                del on_trial[items]
+                if len(held[items].keys() & others) / epsilon < lam:
+                    held[items] = {}
+    return frequent, peaks.total()
+
+
+def _candidates(events, now, within, size):
+    """The (stream, items, start) of each subset of a segment that is new at this instant."""
+    for stream in sorted({stream for time, stream, _ in events if time == now}):
+        segment = [(t, i) for t, s, i in events if s == stream and now - within <= t <= now]
+        latest = {item: time for time, item in segment}
+        before = {item: time for time, item in segment if time < now}
+        for items in combinations(sorted(latest), size):
+            start = min(latest[item] for item in items)
+            if start > min(before.get(item, float("-inf")) for item in items):
+                yield stream, items, start
