@@ -54,7 +54,7 @@ def sort_buffers(leaves: int) -> SortBuffers:
     pending = np.empty((leaves // 2 + 1, 2), np.int64)
     shortlists = np.empty((LANES, leaves), np.uint32), np.empty(LANES, np.uint32)
     stride = ((leaves - 1) // _SAMPLE) | 1
-    sample = np.arange(stride // 2, leaves - 1, stride, np.uint32)
+    sample = np.arange(stride // 2, leaves - 1, stride, dtype=np.uint32)
     return SortBuffers(
         keys, tasks, spare_keys, spare_tasks, homes, tally, pending, *shortlists, sample
     )
@@ -135,10 +135,10 @@ def _sort_leading(rank: SortBuffers, count: int, want: int) -> None:
                     waiting += 1
                 position += size
         for item in run:
-            bucket = np.uint64(homes[item])
-            place = tally[bucket]
+            at = np.uint64(homes[item])
+            place = tally[at]
             keys[place], tasks[place] = spare_keys[item], spare_tasks[item]
-            tally[bucket] = place + 1
+            tally[at] = place + 1
 
 
 @helper

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from functools import partial
 
@@ -18,6 +17,7 @@ import streamcube as sc
 from streamcube.cluster import workers
 from streamcube.cluster.runner import Runner
 from streamcube.cube import tables
+from streamcube.reduction.compiling import NOTICE
 from support import LEVELS, one_series, regular, scattered
 
 ON_LOOPBACK = {
@@ -61,16 +61,14 @@ def test_results_are_identical_wherever_they_run(new_cube, client):
 
 
 def test_large_jobs_wait_for_dask_only_once_they_have_taken_long(monkeypatch):
-    def where():
-        return threading.current_thread().name
-
-    started = workers.Workers(None).client()
+    started, asked = workers.Workers(None).client(), []
     monkeypatch.setattr(workers, "_embedded", {})
-    monkeypatch.setattr(workers, "_embedded_client", lambda: started)
+    monkeypatch.setattr(workers, "_embedded_client", lambda: asked.append(1) or started)
     monkeypatch.setattr(workers, "_SECONDS_BEFORE_START", 1e-9)
-    run = partial(Runner(workers.Workers(None)).run, [where, where], "Asking")
+    run = partial(Runner(workers.Workers(None)).run, [int, int], "Asking")
     for work, on_dask in [(10**6, False), (10**9, False), (10**6, False), (10**9, True)]:
-        assert [name.startswith("Dask") for name in run(work=work)] == [on_dask] * 2
+        assert run(work=work) == [0, 0]
+        assert bool(asked) == on_dask
 
 
 def test_the_users_workers_build_the_trees_and_stay_up(new_cube, client):
@@ -145,7 +143,8 @@ def test_a_script_with_no_main_guard_runs_quietly_on_loopback_and_exits(tmp_path
     done = subprocess.run(
         [sys.executable, "cube.py"], cwd=tmp_path, capture_output=True, text=True, timeout=180
     )
-    assert (done.returncode, done.stdout, done.stderr) == (0, "1.5\n127.0.0.1\n", "")
+    complaints = done.stderr.removeprefix(NOTICE + "\n")
+    assert (done.returncode, done.stdout, complaints) == (0, "1.5\n127.0.0.1\n", "")
 
 
 def test_a_job_reports_and_can_be_cancelled(new_cube, client, tmp_path):
