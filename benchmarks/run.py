@@ -14,6 +14,7 @@ import psutil
 WORKLOADS = {
     "tree": ("The difference tree and its top k", "PyWavelets and NumPy"),
     "cube": ("Ingest, roll-ups, growth and a first answer", "DuckDB, chdb, xarray with flox"),
+    "rewrites": ("Scattered corrections, and one ingest for each sensor", "Itself"),
     "measures": ("Rates, time means and defined ratios", "DuckDB's window functions"),
     "readers": ("Reading CSV", "DuckDB's reader"),
     "correlation": ("Correlated pairs", "A blocked product, FAISS, pandas, numbagg"),

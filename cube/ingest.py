@@ -106,15 +106,19 @@ def empty_tail_if_full(store: Store, session: Session, *, synopses: bool) -> Non
 
 def _after_writing_chunks(change: Change, session: Session, *, synopses: bool) -> None:
     if synopses:
-        build_missing(change, session)
+        build_missing(change, session, ingested_since=session.snapshot)
     compact(change, session, ("readings", "synopses"), eager=False)
 
 
 def _fills_blocks(snapshot: Snapshot, staging: Staging, readings: Readings) -> bool:
-    """A piece of history, however small, is worth chunks and synopses at once."""
+    """A piece of history, however small, is worth chunks and synopses at once; but not one that
+    joins much more in the same time."""
     if not len(readings) or len(readings) < BLOCK_TICKS * len(staging.measures):
         return False
-    return len(snapshot.schema.ticks.starting_in(readings.span)) >= BLOCK_TICKS
+    span, stored = readings.span, (snapshot.stored("readings", m) for m, _ in staging.measures)
+    if not is_few(sum(file.rows_in(span) for files in stored for file in files)):
+        return False
+    return len(snapshot.schema.ticks.starting_in(span)) >= BLOCK_TICKS
 
 
 def _stage(staging: Staging, batches: Iterator[Batch]) -> None:

@@ -78,7 +78,7 @@ def expire(
             change.marks |= {"expired_before": horizon, "dropped_before": dropped.stop}
             expired.insert(0, _describe(base, "readings", horizon, "keep_raw"))
     keep_last_readings(change, session, dropped.stop)
-    files = [file for file in overlapping(base.files, dropped) if file.kind == "readings"]
+    files = overlapping(base.files.chunks, dropped)
     change.swap(whole := [file for file in files if dropped.covers(file.span)])
     cut = [file for file in files if not dropped.covers(file.span)]
     jobs = [(partial(_drop_start, schema, file, dropped.stop), file.rows) for file in cut]

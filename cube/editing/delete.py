@@ -63,7 +63,7 @@ def _give_up_damaged(
         if not selection.filters_values
         and selection.span.covers(file.span & Span(base.expired_before, FOREVER))
         and chosen[base.measures[file.owner].series].all()
-        and file.fault(base.folder)
+        and any(layer.fault(base.folder) for layer in file.layers)
     ]
     for file in lost:
         change.swap([file])

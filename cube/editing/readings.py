@@ -62,7 +62,7 @@ def check_flushed(snapshot: Snapshot, names: Sequence[str]) -> None:
     """A flush leaves in the tail only what lies beside a damaged chunk."""
     left = {n for part in snapshot.tail.parts for n in measures_in(part.readings.series).tolist()}
     for name in (name for name in names if snapshot.measures[name].id in left):
-        for file in snapshot.stored("readings", name):
+        for file in (each for own in snapshot.stored("readings", name) for each in own.layers):
             if file.fault(snapshot.folder):
                 raise DamagedFile(snapshot.folder, file)
 

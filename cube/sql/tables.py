@@ -83,8 +83,8 @@ def _readings(session: Session, setup: Setup) -> str:
     others: list[DataFile] = []
     for measure in snapshot.measures:
         stored = [file for file in snapshot.files_of("readings", measure) if file.path]
-        others += [file for file in stored if file.segment is not None or file.held]
-        if files := [file for file in stored if file.segment is None and not file.held]:
+        others += [file for file in stored if not _stands_alone(file)]
+        if files := list(filter(_stands_alone, stored)):
             measures.append(
                 f"select series, time, {literal(measure)}, value {_scan(session, files, setup)}"
             )
@@ -98,8 +98,12 @@ def _readings(session: Session, setup: Setup) -> str:
     return f"{query} where {_within(seen)}"
 
 
+def _stands_alone(chunk: DataFile) -> bool:
+    return chunk.segment is None and not chunk.held and not chunk.patches
+
+
 def _shared_and_tail(session: Session, files: list[DataFile], setup: Setup) -> list[str]:
-    """Queries of the tail, and of the chunks that lie in packs or under it. Each is one scan."""
+    """Queries of the tail, and of the chunks that lie in packs, under patches or under it."""
     snapshot, queries, replaced = session.snapshot, [], ""
     if snapshot.tail.parts:
         readings, names = snapshot.tail.distinct(), snapshot.measures.names
@@ -112,22 +116,38 @@ def _shared_and_tail(session: Session, files: list[DataFile], setup: Setup) -> l
         if any(file.held for file in files):
             replaced = f"anti join ({tail}) using (measure, series, time, nanos)"
     if files:
-        paths = {file.path: file for file in files}
-        places = {path: place for place, path in enumerate(paths)}
-        owners = {
-            "file": pa.array([places[file.path] for file in files], pa.uint64()),
-            "segment": pa.array([file.segment or 0 for file in files], pa.int32()),
-            "measure": [file.owner for file in files],
-        }
-        scan = _scan(session, list(paths.values()), setup, ", union_by_name = true")
+        patches, patched = [patch for file in files for patch in file.patches], ""
+        if patches:
+            same = (f"own.{name} = top.{name}" for name in ("measure", "series", "time", "nanos"))
+            patched = (
+                f"anti join ({_layers(session, patches, setup, '_patches')}) as top "
+                f"on {' and '.join(same)} and own.layer < top.layer"
+            )
+        layers = _layers(session, [*files, *patches], setup, "_segments")
         queries.append(
-            "select series, time, measure, value from ("
-            "select series, time, value, file, coalesce(segment, 0) as segment,"
-            f" coalesce(nanos, 0) as nanos from (select *, file_index as file {scan}"
-            " union all by name select 0 as segment, 0::smallint as nanos where false)) "
-            f"join ({setup.give('_segments', pa.table(owners))}) using (file, segment) {replaced}"
+            "select series, time, measure, value "
+            f"from (select own.* from ({layers}) as own {patched}) {replaced}"
         )
     return queries
+
+
+def _layers(session: Session, files: list[DataFile], setup: Setup, name: str) -> str:
+    """One scan of these chunks and patches, with the measure and layer of each reading."""
+    paths = {file.path: file for file in files}
+    places = {path: place for place, path in enumerate(paths)}
+    owners = {
+        "file": pa.array([places[file.path] for file in files], pa.uint64()),
+        "segment": pa.array([file.segment or 0 for file in files], pa.int32()),
+        "measure": [file.owner for file in files],
+        "layer": [file.variant for file in files],
+    }
+    scan = _scan(session, list(paths.values()), setup, ", union_by_name = true")
+    return (
+        "from (select series, time, value, file, coalesce(segment, 0) as segment,"
+        f" coalesce(nanos, 0) as nanos from (select *, file_index as file {scan}"
+        " union all by name select 0 as segment, 0::smallint as nanos where false)) "
+        f"join ({setup.give(name, pa.table(owners))}) using (file, segment)"
+    )
 
 
 def _within(span: Span, first: str = "time", last: str = "time") -> str:

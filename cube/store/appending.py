@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamcube.cube.schema import BLOCK_TICKS
+from streamcube.cube.store import chunks
 from streamcube.cube.store.cache import DECODED
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.chunks import read_chunk
+from streamcube.cube.store.chunks import read_chunk, read_near
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.merge import overlay
@@ -18,6 +20,8 @@ from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import Span
 from streamcube.reduction.arrays import run_starts
+
+_FEW_SERIES = 32
 
 
 def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str | None) -> Replaced:
@@ -53,30 +57,33 @@ def _stored_near(change: Change, names: Mapping[int, str], sent: Readings) -> li
     found, series = [], series_in(sent.series)
     for name, first, start, stop in zip(measures, firsts, starts, stops, strict=True):
         if (stored := base.stored("readings", name)) and first < stored[-1].span.stop:
-            times, own = sent.time[start:stop], series[start:stop]
-            span = Span(first, int(times.max()) + 1)
-            for file in overlapping(stored, span):
-                inside = file.span.holds(times)
-                if inside.any() and _may_hold(base.folder, file, own[inside], times[inside]):
-                    wanted = np.zeros(len(change.series or base.series), bool)
-                    wanted[own] = True
-                    part = read_chunk(base.folder, file, span, wanted)
+            own, members = replace(sent, series=series)[start:stop], base.measures[name].series
+            if not len(own := own.keeping(own.series <= members[-1])):  # later series are new
+                continue
+            for file in overlapping(stored, own.span):
+                if len(inside := own.within(file.span)) and _may_hold(base.folder, file, inside):
+                    part = read_near(base.folder, file, inside)
                     streams = streams_of(base.measures[name].id, part.series)
                     found.append(replace(part, series=streams))
     return found
 
 
-def _may_hold(folder: Folder, file: DataFile, series: np.ndarray, times: np.ndarray) -> bool:
-    """A sender that runs behind another writes into a chunk's time, but after its own readings."""
+def _may_hold(folder: Folder, file: DataFile, sent: Readings) -> bool:
+    """A sender that runs behind another writes into a chunk's time, but after its own readings.
+
+    To know that takes all of the chunk once, which a few series of a large one are not worth.
+    """
+    if file.rows > chunks.CHUNK_ROWS // 8 and len(run_starts(sent.series)) <= _FEW_SERIES:
+        return True
 
     def ends() -> np.ndarray:
         readings = read_chunk(folder, file)
         lasts = np.append(run_starts(readings.series)[1:], len(readings)) - 1
         return np.array([readings.series[lasts], readings.time[lasts]])
 
-    held, last = DECODED.value(("ends", file.path, file.segment), ends, lambda both: both.nbytes)
-    places = held.searchsorted(series).clip(max=len(held) - 1)
-    return bool(((held[places] == series) & (times <= last[places])).any())
+    held, last = DECODED.value(("ends", file), ends, lambda both: both.nbytes)
+    places = held.searchsorted(sent.series).clip(max=len(held) - 1)
+    return bool(((held[places] == sent.series) & (sent.time <= last[places])).any())
 
 
 def _admit(
@@ -106,5 +113,6 @@ def _admit(
             own = slice(head_bounds[place], head_bounds[place + 1])
             change.admit(name, ids[name], series[own], first_ticks[own], offset)
         if (synopses := base.stored("synopses", name)) and first < synopses[-1].span.stop:
-            spans = dirty_spans(grid, ticks[bounds[place] : bounds[place + 1]])
-            change.withdraw_blocks(name, spans)
+            own_ticks = ticks[bounds[place] : bounds[place + 1]]
+            blocks = np.unique(own_ticks // BLOCK_TICKS) * BLOCK_TICKS
+            change.withdraw_blocks(name, dirty_spans(grid, blocks, len(blocks)))

@@ -22,7 +22,8 @@ _LARGEST_SHARE = 8
 
 def identity(folder: Folder, file: DataFile) -> Hashable:
     """Of what this entry of the catalog stands for."""
-    return file.path and file_identity(folder, file), file.segment, file.held and file.held.token
+    own = file.path and file_identity(folder, file), file.segment, file.held and file.held.token
+    return *own, *(identity(folder, patch) for patch in file.patches)
 
 
 def file_identity(folder: Folder, file: DataFile) -> Hashable:

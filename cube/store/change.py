@@ -49,12 +49,13 @@ class Change:
         return self == Change(self.base)
 
     def swap(self, old: Iterable[DataFile], new: Iterable[DataFile] = ()) -> None:
-        if not (old := set(old)):
+        new = [layer for file in new for layer in file.layers]
+        if not (old := {layer for file in old for layer in file.layers}):
             self.added += new
             return
         self.removed |= old.difference(self.added)
         self.discarded |= {file.path for file in old.intersection(self.added)}
-        self.added = [file for file in self.added if file not in old] + list(new)
+        self.added = [file for file in self.added if file not in old] + new
 
     def cut_out(self, files: Iterable[DataFile], spans: list[Span]) -> None:
         """Make these files current only outside `spans`."""
@@ -91,7 +92,9 @@ class Change:
     def kept(self, files: Iterable[DataFile]) -> list[DataFile]:
         """Those that are not removed."""
         paths = {file.path for file in self.removed}  # far quicker to look up than whole files
-        return [file for file in files if file.path not in paths or file not in self.removed]
+        return [
+            file for file in files if file.path not in paths or file.layers[0] not in self.removed
+        ]
 
     def admit(
         self, name: str, id: int, series: np.ndarray, first_ticks: np.ndarray, latest_offset: int

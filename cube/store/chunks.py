@@ -1,10 +1,12 @@
 """Chunks: a measure's readings in Parquet, sorted by series and time.
 
 A large chunk is a file. Small ones of many measures share a *pack*, as its numbered segments.
+A chunk is read with its `patches`, and the part of the tail that falls in its time, on top.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,9 @@ from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.store.runs import Runs, footer_of, read_stored_runs, runs_of
+from streamcube.cube.store.runs import Runs, footer_of, groups_with, read_stored_runs
 from streamcube.cube.timeline.spans import ALWAYS, Span
-from streamcube.reduction.arrays import read_only, run_starts
+from streamcube.reduction.arrays import run_starts
 
 CHUNK_ROWS = 1 << 20
 
@@ -31,33 +33,65 @@ _BYTES_PER_ROW = 26
 def read_chunk(
     folder: Folder, file: DataFile, span: Span = ALWAYS, wanted: np.ndarray | None = None
 ) -> Readings:
-    """The chunk's readings in `span`, of the series for which `wanted` is true."""
-    parts = [file.held.readings] if file.held else []
-    if file.segment is not None:
-        parts.insert(0, _read_segment(folder, file, file.segment))
-    elif file.path:
-        parts.insert(0, _read_file(folder, file, wanted))
+    """The chunk's readings in `span`, of the series for which `wanted` is true.
+
+    The last of `wanted` holds for all later series.
+    """
+    if (file.patches or file.held) and _merges_as_runs(folder, file):
+        parts = [read_runs(folder, file, span, wanted).readings(span)]
+    else:
+        parts = [_read_layer(folder, own, span, wanted) for own in file.layers if own.path]
+        parts += [file.held.readings] if file.held else []
+    is_unsorted = len(parts) > 1 or not file.path
     if not span.covers(file.span):
         parts = [part.within(span) for part in parts]
     if wanted is not None:
-        parts = [part.keeping(wanted[part.series]) for part in parts]
-    return Readings.concat(parts).last_of_each() if file.held else parts[0]
+        parts = [part.keeping(wanted.take(part.series, mode="clip")) for part in parts]
+    return Readings.concat(parts).last_of_each() if is_unsorted else parts[0]
+
+
+def read_near(folder: Folder, file: DataFile, sent: Readings) -> Readings:
+    """The chunk's readings of the series that were sent, during their time."""
+    wanted = np.zeros(sent.series.max() + 2, bool)
+    wanted[sent.series] = True
+    return read_chunk(folder, file, sent.span, wanted)
 
 
 def read_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
     """Like `read_chunk`, but they may hold other readings too."""
-    if file.segment is None and not file.held:
+    if file.segment is None and not (file.patches or file.held):
         return read_stored_runs(folder, file, span, wanted)
-    readings = read_chunk(folder, file, span, wanted)
-    return Runs(runs_of(readings.series, readings.time), read_only(readings.value))
+    if not _merges_as_runs(folder, file):
+        return Runs.of(read_chunk(folder, file, span, wanted))
+    layers = [read_stored_runs(folder, file, span, wanted)]
+    layers += [read_runs(folder, patch, span, wanted) for patch in file.patches]
+    layers += [Runs.of(file.held.readings.within(span).last_of_each())] if file.held else []
+    return reduce(Runs.over, reversed(layers))
 
 
-def _read_file(folder: Folder, file: DataFile, wanted: np.ndarray | None) -> Readings:
+def _merges_as_runs(folder: Folder, file: DataFile) -> bool:
+    """Runs know no nanoseconds, and a small chunk is not worth compiling for."""
+    if not file.path or file.segment is not None or file.rows <= CHUNK_ROWS // 32:
+        return False
+    if file.held and file.held.readings.nanos is not None:
+        return False
+    return not any(_has_nanos(folder, layer) for layer in (file, *file.patches))
+
+
+def _has_nanos(folder: Folder, file: DataFile) -> bool:
+    def look() -> bool:
+        with open_parquet(folder.local(file.path)) as parquet:
+            return "nanos" in parquet.schema.names
+
+    return DECODED.value(("nanos", file_identity(folder, file)), look, int)
+
+
+def _read_layer(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Readings:
+    """It may hold other readings too."""
+    if file.segment is not None:
+        return _read_segment(folder, file, file.segment)
     with open_parquet(file.locate(folder)) as parquet:
-        groups = list(range(parquet.num_row_groups))
-        if wanted is not None:
-            ranges = [parquet.metadata.row_group(group).column(0).statistics for group in groups]
-            groups = [g for g, ids in enumerate(ranges) if wanted[ids.min : ids.max + 1].any()]
+        groups = groups_with(folder, file, parquet, span, wanted)
         return Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))
 
 
@@ -107,11 +141,17 @@ def write_chunks(
                 *write_chunks(workspace, schema, measure, readings[earlier]),
                 *write_chunks(workspace, schema, measure, readings[~earlier]),
             ]
+    file = DataFile("readings", measure, "", readings.span, len(readings), 0, "")
+    return [write_layer(workspace, file, readings)]
+
+
+def write_layer(workspace: Workspace, file: DataFile, readings: Readings) -> DataFile | Segment:
+    """A chunk or a patch, which `file` describes but for where it is."""
     if len(readings) <= max(CHUNK_ROWS // 32, 8):
-        file = DataFile("readings", measure, "", readings.span, len(readings), 0, "")
-        return [Segment(file, readings, len(readings), _write_pack)]
+        return Segment(file, readings, len(readings), _write_pack)
     write = partial(_write_pack, [readings])
-    return [workspace.write("readings", measure, readings.span, len(readings), write)]
+    own = workspace.write("readings", file.owner, file.span, file.rows, write)
+    return replace(own, variant=file.variant)
 
 
 def _write_pack(chunks: Sequence[Readings], path: Path) -> None:

@@ -12,10 +12,11 @@ from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import Rewritten, run_bundled
 from streamcube.cube.store.change import Change
-from streamcube.cube.store.chunks import read_chunk, write_chunks
+from streamcube.cube.store.chunks import read_chunk, write_chunks, write_layer
 from streamcube.cube.store.events import join_events
 from streamcube.cube.store.files import DamagedFile, DataFile, Kind, Segment, Workspace
 from streamcube.cube.store.parts import read_part, write_part
+from streamcube.cube.store.patches import is_worth_folding
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.store import Session
 from streamcube.cube.store.synopses import join_synopses
@@ -27,18 +28,22 @@ _PERIODS_KEPT = 8
 
 
 def compact(change: Change, session: Session, kinds: tuple[Kind, ...], *, eager: bool) -> None:
-    """Join runs of `FILES_PER_JOIN` files of like size; if `eager`, any two of like size."""
+    """Join runs of `FILES_PER_JOIN` files of like size. If `eager`, join any two of like size,
+    and fold large patches into their chunks."""
     snapshot, file_lists = change.preview(), defaultdict(list)
-    for file in sorted(snapshot.files, key=lambda file: file.span):
-        if file.kind in kinds and file.path:
-            file_lists[file.kind, file.owner, file.measure, file.variant].append(file)
+    for (kind, _), listed in snapshot.files.by_owner.items():
+        for file in (file for file in listed if kind in kinds and file.path):
+            file_lists[kind, file.owner, file.measure, file.variant].append(file)
     least, may_adjoin = 2 if eager else FILES_PER_JOIN, partial(_may_adjoin, snapshot.schema)
     for files in file_lists.values():
         if not eager and files[0].kind == "readings":
             files.pop()  # the next append may well rewrite the newest, so it should stay small
     full = (files for files in file_lists.values() if len(files) >= least)
     runs = [run for files in full for run in _runs(files, least, may_adjoin)]
-    joined = set(chain.from_iterable(runs))
+    if eager and "readings" in kinds:
+        due = set(filter(is_worth_folding, snapshot.files.chunks)).difference(*runs)
+        runs += [[chunk] for chunk in sorted(due, key=lambda chunk: chunk.key)]
+    joined = {layer for file in chain.from_iterable(runs) for layer in file.layers}
     left = [file for file in snapshot.files if file.kind in kinds and file not in joined]
     _rewrite(change, session, runs + [[file] for file in _remnants(left, _LEAST_CURRENT)])
 
@@ -114,11 +119,15 @@ def _join_if_sound(schema: Schema, files: list[DataFile], workspace: Workspace) 
     try:
         return Rewritten(files, _join(schema, files, workspace), None)
     except DamagedFile as error:
-        place = files.index(error.file)
+        place = next(n for n, file in enumerate(files) if error.file.path in _paths(file))
         sides = (side for side in (files[:place], files[place + 1 :]) if len(side) > 1)
         joined = [_join_if_sound(schema, side, workspace) for side in sides]
         old, new = [f for j in joined for f in j.old], [f for j in joined for f in j.new]
         return Rewritten(old, new, None)
+
+
+def _paths(file: DataFile) -> list[str]:
+    return [layer.path for layer in file.layers]
 
 
 def _join(
@@ -131,7 +140,9 @@ def _join(
         return join_events(workspace, files)
     if first.kind == "readings":
         readings = Readings.concat([read_chunk(workspace.folder, file) for file in files])
-        return write_chunks(workspace, schema, first.owner, readings[readings.storage_order()])
+        if len(files) == 1 and not first.patches:  # it may be a patch, or lie under some
+            return [write_layer(workspace, first, readings)]
+        return write_chunks(workspace, schema, first.owner, readings.last_of_each())
     parts = [read_part(workspace.folder, file, file.span) for file in files]
     widest = max(parts, key=lambda part: part.num_columns)  # the others lack its later tags
     table = pa.concat_tables([widest[:0], *parts], promote_options="default")

@@ -54,13 +54,15 @@ class DataFile:
     """Relative to the cube's folder. Empty if there is nothing on disk."""
     span: Span
     rows: int
-    """For synopses, the readings summarized. An estimate once the span has been cut."""
+    """For a chunk, with those that its patches add. For synopses, the readings summarized: an
+    estimate once the span has been cut."""
     size: int
     hash: str
     measure: str = ""
     """For states: whose they are."""
     variant: int = 0
-    """For states: which of the view's listed windows and accuracies they belong to."""
+    """For states: which of the view's listed windows and accuracies they belong to. For readings:
+    0, or the place of a patch over the chunk that has the same span."""
     accuracy: int | None = None
     """For synopses: the highest k that they serve, or None if they drop nothing."""
     segment: int | None = None
@@ -69,6 +71,19 @@ class DataFile:
     """About how much of the file it is."""
     held: Held | None = None
     """For readings as a query sees them: those of the tail, which go over the file's own."""
+    patches: tuple["DataFile", ...] = ()
+    """For a chunk that is listed by its measure. Later ones replace earlier ones."""
+
+    @property
+    def is_patch(self) -> bool:
+        return self.kind == "readings" and self.variant > 0
+
+    @property
+    def layers(self) -> list["DataFile"]:
+        """Its rows in the catalog."""
+        if not self.patches:
+            return [self]
+        return [replace(self, patches=()), *(replace(p, owner=self.owner) for p in self.patches)]
 
     @property
     def key(self) -> tuple[str, str, int]:

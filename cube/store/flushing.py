@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from streamcube.cube.schema import Schema
+from streamcube.cube.schema import BLOCK_TICKS, Schema
 from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.files import DamagedFile, DataFile, Workspace
 from streamcube.cube.store.merge import Portion, portions, rewrite
 from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.records import MOST_DIRTY_SPANS
 from streamcube.cube.store.snapshot import Dirty, Snapshot
 from streamcube.cube.store.staging import SortedRun
 from streamcube.cube.store.store import READINGS_LOCK, Session, Store
@@ -22,7 +23,7 @@ from streamcube.cube.timeline.spans import FOREVER, Span
 from streamcube.reduction.arrays import run_starts
 
 _MOST_SPANS = 4
-"""For each measure. A sender that is slower than the tick leaves a gap after every reading."""
+"""For each measure, or one a block. A sender slower than the tick leaves a gap at every reading."""
 
 
 @contextmanager
@@ -89,7 +90,8 @@ def _dirty(base: Snapshot) -> list[Dirty]:
             spans_of: dict[bytes, list[Span]] = {}  # measures mostly share their ticks
             for number, own in zip(measures[starts], np.split(ticks, starts[1:]), strict=True):
                 if (key := (own := np.unique(own)).tobytes()) not in spans_of:
-                    spans_of[key] = dirty_spans(grid, own, _MOST_SPANS)
+                    most = max(_MOST_SPANS, len(run_starts(own // BLOCK_TICKS)))
+                    spans_of[key] = dirty_spans(grid, own, min(most, MOST_DIRTY_SPANS))
                 name = base.measures.names[number]
                 found += [Dirty(parts[-1].version, name, span, False) for span in spans_of[key]]
         since = version

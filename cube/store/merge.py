@@ -1,7 +1,7 @@
 """Merges staged readings into a measure's chunks.
 
-Chunks that gain or change a reading are rewritten. So every reading is stored once and chunks
-never overlap in time, which spares each query the work of choosing between versions.
+A chunk that gains or changes readings is rewritten, or given a patch if they are few. Chunks never
+overlap in time, so a query takes each by itself.
 """
 
 from dataclasses import dataclass, replace
@@ -12,8 +12,9 @@ import numpy as np
 from streamcube.cube.schema import Schema
 from streamcube.cube.store import chunks
 from streamcube.cube.store.bundles import Rewritten
-from streamcube.cube.store.chunks import nearby_edge, read_chunk, write_chunks
+from streamcube.cube.store.chunks import nearby_edge, read_chunk, read_near, write_chunks
 from streamcube.cube.store.files import DataFile, Workspace, overlapping
+from streamcube.cube.store.patches import patched, takes_patch
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
 from streamcube.cube.store.staging import SortedRun
@@ -33,6 +34,8 @@ class Portion:
     rows: int
     shares_old: bool = False
     """Other portions rewrite the rest of `old`, so this one must even if nothing changed."""
+    is_patch: bool = False
+    """If so, `old` is one chunk, which stays."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,10 @@ def portions(
             continue
         span = Span(files[0].span.start if files else start, stop)
         portion = Portion(span, files, new_rows + sum(file.rows for file in files))
-        if new_rows > 2 * chunks.CHUNK_ROWS:
+        if files and takes_patch(files[0], new_rows):
+            found.append(Portion(span, files, new_rows, is_patch=True))
+            can_extend = False
+        elif new_rows > 2 * chunks.CHUNK_ROWS:
             found += _split(schema, portion, runs, since)
             can_extend = False
         elif can_extend and found[-1].rows + portion.rows <= 2 * chunks.CHUNK_ROWS:
@@ -124,13 +130,18 @@ def merge(
 def rewrite(
     schema: Schema, measure: str, portion: Portion, sent: Readings, workspace: Workspace
 ) -> Rewritten[tuple[Readings, int]]:
-    """Give the portion new chunks, if it needs any. What changed is told as by `overlay`."""
-    old = [read_chunk(workspace.folder, file, portion.span) for file in portion.old]
+    """Give the portion new files, if it needs any. What changed is told as by `overlay`."""
+    if portion.is_patch:
+        old = [read_near(workspace.folder, portion.old[0], sent)]
+    else:
+        old = [read_chunk(workspace.folder, file, portion.span) for file in portion.old]
     merged, changed, overwritten = overlay(old, sent)
     if not len(changed) and not portion.shares_old:
         return Rewritten((), (), (changed, overwritten))
-    parts = _apart_from_settled(merged, changed)
-    files = [file for part in parts for file in write_chunks(workspace, schema, measure, part)]
+    if portion.is_patch:
+        files = patched(workspace, portion.old[0], changed, len(changed) - overwritten)
+    else:
+        files = write_chunks(workspace, schema, measure, merged)
     return Rewritten(portion.old, files, (changed, overwritten))
 
 
@@ -147,15 +158,6 @@ def overlay(old: list[Readings], sent: Readings) -> tuple[Readings, Readings, in
     is_changed = (order >= len(both) - len(sent)) & ~unchanged
     overwritten = int(np.count_nonzero(is_changed & repeats))
     return both.keeping(np.append(~repeats[1:], True)), both[is_changed], overwritten
-
-
-def _apart_from_settled(merged: Readings, changed: Readings) -> list[Readings]:
-    """Split off a long unchanged start, so that a feed that runs a little late rewrites little."""
-    if len(changed) and len(merged) > len(changed):
-        settled = merged.time < changed.time.min()
-        if np.count_nonzero(settled) > max(chunks.CHUNK_ROWS // 32, len(merged) * 2 // 3):
-            return [merged[settled], merged[~settled]]
-    return [merged]
 
 
 def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) -> ChangedReadings:
@@ -182,9 +184,7 @@ def _in_storage_order(parts: list[Readings], ids: np.ndarray) -> Readings:
         readings = replace(readings, series=ids[readings.series])
     else:
         readings = _by_series(parts, ids)
-    series, time = readings.series, readings.time
-    ascends = (series[1:] > series[:-1]) | ((series[1:] == series[:-1]) & (time[1:] > time[:-1]))
-    return readings if ascends.all() else readings[readings.storage_order()]
+    return readings if readings.is_in_order() else readings[readings.storage_order()]
 
 
 def _by_series(parts: list[Readings], ids: np.ndarray) -> Readings:

@@ -81,6 +81,11 @@ class Readings:
             return np.lexsort((self.time, self.series))
         return np.argsort(self.series * np.int64(stop - start) + (self.time - start), kind="stable")
 
+    def is_in_order(self) -> bool:
+        """Whether they ascend by series and time, with no two in one microsecond."""
+        (series, earlier), time = (self.series[1:], self.series[:-1]), self.time
+        return bool(((series > earlier) | ((series == earlier) & (time[1:] > time[:-1]))).all())
+
     def repeats_previous(self) -> np.ndarray:
         """For each sorted reading but the first, whether it is the one before, sent again."""
         same = (self.series[1:] == self.series[:-1]) & (self.time[1:] == self.time[:-1])
@@ -88,7 +93,7 @@ class Readings:
 
     def last_of_each(self) -> "Readings":
         """In storage order. Of those with one series and time, the last stays."""
-        if len(self) < 2:
+        if self.is_in_order():
             return self
         ordered = self[self.storage_order()]
         return ordered.keeping(np.append(~ordered.repeats_previous(), True))

@@ -4,6 +4,7 @@ Most chunks have few runs. A large one lists them in its footer, so a scan decod
 """
 
 import base64
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ import pyarrow.parquet as pq
 from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import DataFile, open_parquet
 from streamcube.cube.store.folder import Folder
-from streamcube.cube.timeline.spans import Span
+from streamcube.cube.store.readings import Readings
+from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
 
@@ -26,12 +28,38 @@ class Runs(NamedTuple):
     """(runs, 4) int64: the series, the first time, the step in time, and the number of values."""
     values: np.ndarray
 
+    @classmethod
+    def of(cls, readings: Readings) -> "Runs":
+        return cls(runs_of(readings.series, readings.time), read_only(readings.value))
+
+    def readings(self, span: Span = ALWAYS) -> Readings:
+        """Those in `span`."""
+        series, first, step, lengths = self.table.T
+        start, stop = (  # a step of 0 joins readings within one microsecond
+            np.where(step, -((first - end) // np.maximum(step, 1)), (first < end) * lengths).clip(
+                0, lengths
+            )
+            for end in span
+        )
+        counts, values = stop - start, self.values
+        along = np.arange(counts.sum()) - (np.cumsum(counts) - stop).repeat(counts)
+        if len(along) < len(values):
+            values = values[(np.cumsum(lengths) - lengths).repeat(counts) + along]
+        time = first.repeat(counts) + along * step.repeat(counts)
+        return Readings(series.astype(np.int32).repeat(counts), time, values)
+
     def keeping(self, keep: np.ndarray) -> "Runs":
         """The runs of some of the values."""
-        series, first, step = self.table[:, :3].repeat(counts := self.table[:, 3], axis=0).T
-        along = np.arange(len(keep)) - (np.cumsum(counts) - counts).repeat(counts)
-        series, time = series[keep].astype(np.int32), (first + along * step)[keep]
-        return Runs(runs_of(series, time), read_only(self.values[keep]))
+        return Runs.of(self.readings()[keep])
+
+    def over(self, under: "Runs") -> "Runs":
+        """Both in order. Where both have a reading, this one stays."""
+        if not len(self.values) or not len(under.values):
+            return self if len(self.values) else under
+        table = np.empty((len(under.table) + 2 * len(self.values), 4), np.int64)
+        values = np.empty(len(under.values) + len(self.values))
+        runs, rows = _merge_runs(*self, *under, table, values)
+        return Runs(read_only(table[:runs]), read_only(values[:rows]))
 
 
 class _Index(NamedTuple):
@@ -45,16 +73,10 @@ class _Index(NamedTuple):
 
 
 def read_stored_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
-    """The row groups that may have readings in `span`, of series for which `wanted` is true."""
+    """Those of the row groups that `groups_with` gives."""
     known = file_identity(folder, file)
     with open_parquet(folder.local(file.path)) as parquet:
-        index = DECODED.value(("index", known), lambda: _index(parquet.metadata), _Index.size)
-        groups = [
-            group
-            for group, (low, high, first, last) in enumerate(index.ranges.tolist())
-            if first < span.stop and last >= span.start
-            if wanted is None or wanted[low : high + 1].any()
-        ]
+        index, groups = _index_of(known, parquet), groups_with(folder, file, parquet, span, wanted)
 
         def column(name: str) -> np.ndarray:
             found = parquet.read_row_groups(groups, [name], use_threads=False).column(0)
@@ -69,6 +91,25 @@ def read_stored_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndar
                 table = read_only(table.copy())
                 DECODED.put(key, table, table.nbytes)
         return Runs(table, column("value"))
+
+
+def groups_with(
+    folder: Folder, file: DataFile, parquet: pq.ParquetFile, span: Span, wanted: np.ndarray | None
+) -> list[int]:
+    """The row groups that may have readings in `span`, of series for which `wanted` is true."""
+    if wanted is None and span.covers(file.span):
+        return list(range(parquet.num_row_groups))
+    ranges = _index_of(file_identity(folder, file), parquet).ranges
+    return [
+        group
+        for group, (low, high, first, last) in enumerate(ranges.tolist())
+        if first < span.stop and last >= span.start
+        if wanted is None or wanted[low : high + 1].any()
+    ]
+
+
+def _index_of(known: Hashable, parquet: pq.ParquetFile) -> _Index:
+    return DECODED.value(("index", known), lambda: _index(parquet.metadata), _Index.size)
 
 
 def runs_of(series: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -123,3 +164,44 @@ def _find_runs(series: np.ndarray, time: np.ndarray, table: np.ndarray) -> int:
         table[count, 3] = row - first
         count += 1
     return count
+
+
+@entry
+def _merge_runs(
+    top: np.ndarray,
+    top_values: np.ndarray,
+    under: np.ndarray,
+    under_values: np.ndarray,
+    table: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, int]:
+    """Takes from the side that is behind, until it would pass the other. Gives the sizes."""
+    runs = rows = 0
+    a = a_along = a_row = b = b_along = b_row = 0  # of each side: its run, how far into it, its row
+    while a < len(top) or b < len(under):
+        a_series = a_time = b_series = b_time = FOREVER
+        if a < len(top):
+            a_series, a_time = top[a, 0], top[a, 1] + a_along * top[a, 2]
+        if b < len(under):
+            b_series, b_time = under[b, 0], under[b, 1] + b_along * under[b, 2]
+        is_top = a_series < b_series or (a_series == b_series and a_time <= b_time)
+        run, along = (top[a], a_along) if is_top else (under[b], b_along)
+        count, lead = run[3] - along, abs(a_time - b_time)
+        if a_series == b_series and count > 1:
+            count = min(count, max(1, (lead + run[2] - 1) // run[2]))
+        taken = top_values[a_row:] if is_top else under_values[b_row:]
+        into = values[rows:]
+        for place in range(np.uint64(count)):
+            into[place] = taken[place]
+        table[runs, 0], table[runs, 1] = run[0], run[1] + along * run[2]
+        table[runs, 2], table[runs, 3] = run[2], count
+        runs, rows = runs + 1, rows + count
+        if is_top:
+            a_along, a_row = a_along + count, a_row + count
+            if a_along == top[a, 3]:
+                a, a_along = a + 1, 0
+        if not is_top or (a_series == b_series and not lead):
+            b_along, b_row = b_along + count, b_row + count
+            if b_along == under[b, 3]:
+                b, b_along = b + 1, 0
+    return runs, rows

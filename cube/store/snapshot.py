@@ -80,13 +80,22 @@ class Files(tuple[DataFile, ...]):
 
     @cached_property
     def by_owner(self) -> dict[tuple[Kind, str], list[DataFile]]:
-        """By kind and owner, in time order."""
-        file_lists = defaultdict(list)
-        for file in self:
+        """By kind and owner, in time order. Patches are listed with their chunks."""
+        file_lists, patches = defaultdict(list), defaultdict(list)
+        for file in sorted((file for file in self if file.is_patch), key=attrgetter("variant")):
+            patches[file.owner, file.span].append(file)
+        for file in (file for file in self if not file.is_patch):
+            if file.kind == "readings" and (own := patches.get((file.owner, file.span))):
+                file = replace(file, patches=tuple(own))
             file_lists[file.kind, file.owner].append(file)
         for listed in file_lists.values():
             listed.sort(key=attrgetter("span"))
         return dict(file_lists)
+
+    @cached_property
+    def chunks(self) -> list[DataFile]:
+        """Of all measures, with their patches."""
+        return [f for (kind, _), own in self.by_owner.items() if kind == "readings" for f in own]
 
     @cached_property
     def states(self) -> dict[tuple[str, str], list[DataFile]]:
@@ -314,7 +323,7 @@ class Snapshot:
 
     @property
     def readings(self) -> int:
-        stored = sum(file.rows for file in self.files if file.kind == "readings")
+        stored = sum(file.rows for file in self.files.chunks)
         return stored + sum(part.added for part in self.tail.parts)
 
     def extent(self, measure: str) -> Span:

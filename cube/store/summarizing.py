@@ -100,8 +100,33 @@ def _bare_stretches(snapshot: Snapshot, horizon: int) -> Iterator[Stretch]:
                         yield Stretch(name, span, own, int((measure.joined < span.stop).sum()))
 
 
-def build_missing(change: Change, session: Session, expiring_before: int = -FOREVER) -> None:
-    """Add the synopses of all finished blocks that have none, or none that will do."""
+def _due_after_ingest(before: Snapshot, stretches: list[Stretch]) -> list[Stretch]:
+    """Those that an ingest has finished, or whose chunks it has written.
+
+    Others would cost far more than it brought, and the next one may well change them again.
+    """
+    old = {(file.path, file.owner) for file in before.files.chunks}
+
+    def is_due(stretch: Stretch) -> bool:
+        stored = before.stored("readings", stretch.measure)
+        newest = min(before.newest, stored[-1].span.stop - 1) if stored else -FOREVER
+        if stretch.span.stop > before.watermark_behind(newest):
+            return True
+        return (
+            2 * sum(f.rows for f in stretch.files if (f.path, f.owner) not in old) >= stretch.rows
+        )
+
+    return list(filter(is_due, stretches))
+
+
+def build_missing(
+    change: Change,
+    session: Session,
+    expiring_before: int = -FOREVER,
+    *,
+    ingested_since: Snapshot | None = None,
+) -> None:
+    """Add the synopses of finished blocks that have none, or none that will do."""
     snapshot = change.preview()
     schema, horizon = snapshot.schema, max(expiring_before, snapshot.expired_before)
     k = schema.stored_accuracy(int(snapshot.in_use.sum()))
@@ -115,6 +140,8 @@ def build_missing(change: Change, session: Session, expiring_before: int = -FORE
 
     snapshot = change.preview()
     stretches = list(_bare_stretches(snapshot, horizon))
+    if ingested_since and sum(stretch.rows for stretch in stretches) > _SMALL_CUBE_READINGS:
+        stretches = _due_after_ingest(ingested_since, stretches)
     room = {s: _SHARE_AIMED_AT * _bytes_in(s.files, s.span) for s in stretches if is_limited}
     optional = [stretch for stretch in stretches if stretch.span.start >= horizon]
     left_out = {s for s in optional if room.get(s, FOREVER) < _LEAST_FILE_BYTES}
@@ -179,7 +206,10 @@ def _rounded(
 
 
 def _bytes_in(files: list[DataFile], span: Span) -> float:
-    return sum(f.size * f.share * f.rows_in(span) / max(1, f.rows) for f in files)
+    sizes = (sum(layer.size * layer.share for layer in (f, *f.patches)) for f in files)
+    return sum(
+        size * f.rows_in(span) / max(1, f.rows) for f, size in zip(files, sizes, strict=True)
+    )
 
 
 def _per_reading(files: list[DataFile], span: Span) -> float:
@@ -191,7 +221,7 @@ def _withdraw_unfit(
 ) -> None:
     """Those that cannot stand in for readings about to go, and those that have too much room."""
     files = [file for file in snapshot.files if file.kind == "synopses"]
-    chunks = [file for file in snapshot.files if file.kind == "readings"]
+    chunks = snapshot.files.chunks
     kept, expiring = (Span(snapshot.dropped_before, stop) for stop in (FOREVER, horizon))
 
     def is_large(file: DataFile) -> bool:
