@@ -15,7 +15,7 @@ dependencies:
   - dask-core>=2025.1
   - distributed>=2025.1
   - fastapi>=0.121
-  - filelock>=3.16
+  - filelock>=3.30
   - h5py>=3.15
   - httptools>=0.6
   - httpx>=0.28

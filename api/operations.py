@@ -9,7 +9,8 @@ from streamcube.backends.protocol import operation
 from streamcube.cluster import refresh as refreshing
 from streamcube.cluster.advice import advise
 from streamcube.cluster.editing.amending import amend
-from streamcube.cluster.engine import Engine, to_frame
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.frames import to_frame
 from streamcube.cluster.history import Entry, read_history
 from streamcube.cluster.problems import find_problems
 from streamcube.cluster.rules import operations as watching

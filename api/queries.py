@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from streamcube.backends.protocol import Backend, P, Submitted, T, operation
 from streamcube.cluster.advice import advise
-from streamcube.cluster.engine import Engine, to_frame
+from streamcube.cluster.engine import Engine
+from streamcube.cluster.frames import to_frame
 from streamcube.cluster.history import Entry
 from streamcube.cluster.preview import preview_rows
 from streamcube.cluster.schedules import add_schedule

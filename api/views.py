@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcube import events, findings  # noqa: F401 (every class that a step can give)
-from streamcube.cluster.engine import to_frame
+from streamcube.cluster.frames import to_frame
 from streamcube.cube.arguments import KEPT, whole_number
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.store.snapshot import Snapshot

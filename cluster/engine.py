@@ -9,9 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import streamcube.cube.events.plan
 import streamcube.cube.sql.plan
@@ -28,7 +26,6 @@ from streamcube.cube.store.files import DERIVED, DamagedFile
 from streamcube.cube.store.store import Session, Store
 
 Context = Callable[[], AbstractContextManager[None]]
-_LARGEST_EXACT_FLOAT = 2**53
 
 
 class Engine:
@@ -173,28 +170,3 @@ class BackgroundQuery:
             except Exception as error:
                 self._rows.set_exception(error)
         self.ended = time.monotonic()
-
-
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Nested values become Python's lists and dicts, and no integer is rounded."""
-    unusual = [name for place, name in enumerate(table.column_names) if _needs_python(table[place])]
-    frame = table.drop_columns(unusual).to_pandas()
-    for name in unusual:
-        frame.insert(table.column_names.index(name), name, _from_python(table[name]))
-    return frame
-
-
-def _needs_python(column: pa.ChunkedArray) -> bool:
-    """Arrow would drop the zones of nested times, and make floats of integers beside a null."""
-    if pa.types.is_integer(column.type) and 0 < column.null_count < len(column):
-        return max(map(abs, pc.min_max(column).as_py().values())) > _LARGEST_EXACT_FLOAT
-    return pa.types.is_nested(column.type)
-
-
-def _from_python(column: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_integer(column.type):
-        return pd.Series(pd.array(column.to_pylist()))
-    try:
-        return pd.Series(column.to_pylist(maps_as_pydicts="strict"), dtype=object)
-    except TypeError:  # a list cannot be the key of a dict, so such a map stays pairs
-        return pd.Series(column.to_pylist(), dtype=object)

@@ -191,10 +191,10 @@ class SeriesTable:
         raise unknown("label", name, self.columns)
 
     def column(self, label: str, ids: np.ndarray | None = None) -> pa.Array:
-        if label not in self.labels.column_names:
+        if label not in self.schema.labels and label != TAGS:
             return self.tags.column(label, slice(None) if ids is None else ids)
-        column = self.labels[label]
-        return (column if ids is None else column.take(ids)).combine_chunks()
+        column = self.labels[label] if ids is None else self.labels[label].take(ids)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def tags_among(self, ids: np.ndarray) -> list[str]:
         """The names of the tags that any of these series has."""

@@ -23,7 +23,7 @@ from streamcube.backends.encoding import (
 from streamcube.backends.hosts import is_loopback
 from streamcube.backends.protocol import Operation, P, Read, Submitted, T
 from streamcube.backends.uploads import events_stream, readings_stream
-from streamcube.cluster.engine import to_frame
+from streamcube.cluster.frames import to_frame
 from streamcube.cluster.user_warnings import warn
 from streamcube.cube.batch import Batch, EventReport, IngestReport, Tally
 from streamcube.cube.calls import ArgumentError

@@ -80,14 +80,14 @@ class Catalog:
             yield database
 
     def version(self) -> int:
-        with self.reading() as database:
-            return int(database.execute("select version from cube").fetchone()[0])
+        with self._lock, self._errors():
+            return int(self._connection().execute("select version from cube").fetchall()[0][0])
 
     def snapshot(self) -> Snapshot:
-        with self.reading() as database:
-            (version,) = database.execute("select version from cube").fetchone()
-            if self._snapshot is None or self._snapshot.version != version:
-                self._snapshot = self._read_snapshot(database)
+        with self._lock:
+            if self._snapshot is None or self._snapshot.version != self.version():
+                with self.reading() as database:
+                    self._snapshot = self._read_snapshot(database)
             return self._snapshot
 
     def commit(self, change: Change) -> None:

@@ -76,7 +76,9 @@ class Folder:
         return found
 
     def names(self, directory: str) -> list[str]:
-        return [f"{directory}/{path.name}" for path in (self.path / directory).glob("*")]
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            return [f"{directory}/{name}" for name in os.listdir(f"{self.path}/{directory}")]
+        return []
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:

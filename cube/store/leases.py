@@ -4,6 +4,7 @@ A lease is a lock on a file, which the system releases when its process ends. So
 renewing, and can neither lapse under a slow reader nor outlive a killed one.
 """
 
+import os
 import socket
 import uuid
 import weakref
@@ -11,22 +12,22 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import host_id
 from streamcube.cube.store.layout import LEASES, LOCKS, SECONDS_TO_WAIT
+from streamcube.cube.store.locks import Lock
 
 
 class Lease:
     """Held until `release`, or until nothing refers to it."""
 
     def __init__(self, folder: Path, version: int) -> None:
-        self.name = uuid.uuid4().hex[:12]
-        path = folder / LEASES / f"{self.name}-{version}"
-        lock = FileLock(path, thread_local=False)
+        self.name = os.urandom(6).hex()
+        path = f"{folder}/{LEASES}/{self.name}-{version}"
         with _listing_lock(folder):
-            lock.acquire()
+            lock = Lock(path)
         self.release = weakref.finalize(self, _release, lock, path)
 
 
@@ -59,7 +60,6 @@ class Presence:
     def __init__(self, folder: Path) -> None:
         host, name = (quote(text, safe="")[:100] for text in (host_id(), socket.gethostname()))
         path = folder / LOCKS / f"open {host} {name} {uuid.uuid4().hex[:12]}"
-        lock = FileLock(path, thread_local=False)
         with _listing_lock(folder):
             for other in (folder / LOCKS).glob("open * * *"):
                 _, other_host, other_name, *_ = other.name.split(" ")
@@ -70,33 +70,32 @@ class Presence:
                         f"{folder} is open on another host, {other_name}. Close it there, or run "
                         "`streamcube serve` there and open its address from here."
                     )
-            lock.acquire()
+            lock = Lock(path)
         self.release = weakref.finalize(self, _release, lock, path)
 
 
-def catalog_lock(folder: Path) -> BaseFileLock:
-    path = folder / LOCKS / "catalog"
-    return FileLock(path, SECONDS_TO_WAIT, thread_local=False, poll_interval=0.001)
+def catalog_lock(folder: Path) -> Lock:
+    return Lock(f"{folder}/{LOCKS}/catalog", SECONDS_TO_WAIT)
 
 
 def named_lock(folder: Path, name: str) -> BaseFileLock:
     return FileLock(folder / LOCKS / name, thread_local=False)
 
 
-def _listing_lock(folder: Path) -> BaseFileLock:
+def _listing_lock(folder: Path) -> Lock:
     """Keeps a listing from taking a lease that is made, but not yet locked, for a dead one."""
-    return FileLock(folder / LOCKS / "census", thread_local=False, poll_interval=0.001)
+    return Lock(f"{folder}/{LOCKS}/census")
 
 
 def _is_held(path: Path) -> bool:
     try:
-        with FileLock(path, thread_local=False).acquire(blocking=False):
+        with Lock(path, 0):
             return False
-    except Timeout:
+    except TimeoutError:
         return True
 
 
-def _release(lock: BaseFileLock, path: Path) -> None:
-    lock.release()
-    with suppress(OSError):  # the next listing takes it for dead
-        path.unlink()
+def _release(lock: Lock, path: str | Path) -> None:
+    if lock.release():
+        with suppress(OSError):  # the next listing takes it for dead
+            os.unlink(path)

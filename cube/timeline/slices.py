@@ -34,7 +34,8 @@ class MovingSpan:
             given = slice(given, given if _from_now(given) is None else "now")
         if given.step is not None:
             raise StreamCubeError("A time slice takes no step. Use rollup(window=..., step=...).")
-        first, last = (_ends(end, zone) for end in (given.start, given.stop))
+        first = _ends(given.start, zone)
+        last = first if given.stop is given.start else _ends(given.stop, zone)
         start, stop = first.fixed.start, last.fixed.stop
         fixed = Span(start if start > EARLIEST else -FOREVER, stop if stop <= LATEST else FOREVER)
         span = cls(fixed, Span(first.from_now.start, last.from_now.stop))

@@ -186,17 +186,10 @@ def conditions(
             Regex.of(value) if isinstance(value, re.Pattern) else label_text(label, value)
             for value in listed(given)
         )
-        lacking = [each for each in values if isinstance(each, str) or not excluding]
+        lacking = tuple(each for each in values if isinstance(each, str) or not excluding)
         for first, part in snapshot.series.parts_with(_named([(label, values)])):
             column, in_use = part.column(label), snapshot.in_use[first : first + len(part)]
-            matched = pc.unique(column.filter(chosen_among(column, values) & in_use))
-            texts = set(matched.fill_null("").to_pylist())
-            lacking = [
-                each
-                for each in lacking
-                if not (each in texts if isinstance(each, str) else each.matches(matched).any())
-            ]
-            if not lacking:
+            if not (lacking := _unmatched(lacking, column, in_use)):
                 break
         else:
             known, value = (
@@ -210,6 +203,19 @@ def conditions(
     return tuple(found)
 
 
+def _unmatched(choice: Choice, column: pa.Array, in_use: np.ndarray) -> Choice:
+    chosen = chosen_among(column, choice) & in_use
+    if len(choice) == 1:
+        return () if chosen.any() else choice
+    matched = pc.unique(column.filter(chosen))
+    texts = set(matched.fill_null("").to_pylist())
+    return tuple(
+        each
+        for each in choice
+        if not (each in texts if isinstance(each, str) else each.matches(matched).any())
+    )
+
+
 def _named(conditions: Iterable[Condition]) -> list[Named]:
     """Those that an index can look up: with no pattern."""
     return [
@@ -221,9 +227,12 @@ def _named(conditions: Iterable[Condition]) -> list[Named]:
 
 def chosen_among(texts: pa.Array, choice: Choice) -> np.ndarray:
     """Which texts match a choice. A label that a series lacks counts as the empty one."""
-    plain = pa.array([each for each in choice if isinstance(each, str)], pa.string())
-    filled = texts.fill_null("")
-    is_plain = pc.equal(filled, plain[0]) if len(plain) == 1 else pc.is_in(filled, plain)
+    plain = [each for each in choice if isinstance(each, str)]
+    filled = texts.fill_null("") if texts.null_count else texts
+    if len(plain) == 1:
+        is_plain = pc.equal(filled, pa.scalar(plain[0], pa.string()))
+    else:
+        is_plain = pc.is_in(filled, pa.array(plain, pa.string()))
     chosen = is_plain.to_numpy(zero_copy_only=False)
     for each in choice:
         if isinstance(each, Regex):

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from streamcube.backends.encoding import ARROW, TYPED_JSON, encode, stream_pieces
-from streamcube.cluster.engine import to_frame
+from streamcube.cluster.frames import to_frame
 from streamcube.cluster.user_warnings import gathering_warnings
 from streamcube.cube.errors import StreamCubeError
 from streamcube.export.formats import batches_of_cells, csv_lines, json_lines, json_text

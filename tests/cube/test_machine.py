@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -11,6 +13,7 @@ from filelock import FileLock, Timeout
 import streamcube as sc
 from streamcube.cube.memory import sharing_memory
 from streamcube.cube.plan import check_fits
+from streamcube.cube.store.locks import Lock
 from streamcube.cube.threads import in_thread
 
 MB = 10**6
@@ -142,3 +145,29 @@ def test_no_one_else_can_commit_during_a_commit_or_a_checkpoint(tmp_path, monkey
         cube.ingest(pd.DataFrame({"time": [pd.Timestamp(2024, 1, 1)], "host": "a", "load": 1.0}))
         cube.refresh()
     assert held["commit"] == held["pragma wal_checkpoint(passive)"] == {True}
+
+
+FORKING = """
+import os, sys, time
+from streamcube.cube.store.locks import Lock
+
+lock, parent = Lock(sys.argv[1]), os.getpid()
+if not os.fork():
+    print(lock.release(), flush=True)
+    while os.getppid() == parent:
+        time.sleep(0.01)
+    print(Lock(sys.argv[1], 5).release())
+else:
+    sys.stdin.read()
+    os._exit(0)
+"""
+
+
+def test_a_forked_child_neither_releases_a_lock_nor_keeps_it_when_its_parent_dies(tmp_path):
+    command = [sys.executable, "-c", FORKING, tmp_path / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"False\n"
+        with pytest.raises(TimeoutError):
+            Lock(tmp_path / "lock", 0)
+        process.stdin.close()
+        assert process.stdout.read() == b"True\n"

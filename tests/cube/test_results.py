@@ -6,11 +6,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
 from streamcube import StreamCubeError
+from streamcube.cluster.frames import to_frame
 from streamcube.cube.views.pipeline import Feed
 from support import LEVELS, one_series, regular, scattered
 
@@ -194,3 +196,15 @@ def test_an_unsigned_integer_never_turns_negative(new_cube):
     for run in (cube.sql, lambda text: cube.query(text).to_pandas()):
         with pytest.raises(StreamCubeError, match="out of range"):
             run(f"select {2**128 - 1}::uhugeint")
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "+05:30"])
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_a_frame_is_as_arrow_makes_it_and_can_be_changed(zone, rows):
+    times = pa.array([0, None, 10**15], pa.timestamp("us", zone))
+    table = pa.table({"time": times, "host": ["a", None, ""], "value": [1.5, None, 2]})[:rows]
+    for own in (table, pa.concat_tables([table, table])):
+        frame = to_frame(own)
+        frame.iloc[:1] = pd.NaT, "b", 7.0
+        frame.columns.name = "changed"
+        pd.testing.assert_frame_equal(to_frame(own), own.to_pandas(), check_index_type=True)
