@@ -1,4 +1,4 @@
-"""Ingest and roll-ups beside DuckDB, chdb and xarray; their growth with the data; a first answer.
+"""Ingest and roll-ups beside DuckDB, chdb and xarray, and their growth with the data.
 
 speed   against the rivals, repeated and on a first run
 large   the same at ten times the given size
@@ -6,7 +6,6 @@ rounded the same with values of two decimals, as most sensors give
 scale   time and peak memory at the given size, and at ten times that
 limit   15 times the given size, on workers of 1 GB: by default, less than the cube's files
 csv     peak memory of an ingest from CSV, at the given size and at four times that
-first   from `import streamcube` to a small answer, with and without cached kernels
 """
 
 import argparse
@@ -47,19 +46,6 @@ DAILY = "Zones by day, from a cuboid of racks by hour"
 INGEST = "Durable ingest from Parquet, trees included"
 CASES = [RACKS, ONE, ZONES, DAILY]
 WINDOWS = {"minute": "1min", "hour": "1h", "day": "1d"}
-FIRST_ANSWER = """
-import sys, time
-began = time.perf_counter()
-import numpy as np, pandas as pd
-time_column = pd.date_range("2024", periods=1000, freq="min").repeat(8)
-frame = pd.DataFrame({"time": time_column, "room": list("abcdefgh") * 1000, "heat": np.arange(8e3)})
-ready = time.perf_counter()
-import streamcube as sc
-cube = sc.create(sys.argv[1], levels=["room"], unit="1min")
-cube.ingest(frame)
-assert cube["heat"].rollup(by=[], window="1d").to_pandas().value.tolist() == [3999.5]
-print(ready - began, time.perf_counter() - ready)
-"""
 
 
 def questions(case: str) -> Iterator[Question]:
@@ -234,19 +220,8 @@ def csv(folder: Path, readings: int) -> None:
         print(f"| {size:,} | {source.stat().st_size / 1e6:,.0f} MB | {peak / 1e6:,.0f} MB |")
 
 
-def first(folder: Path, readings: int) -> None:
-    print("\n### From `import streamcube` to a roll-up of 8,000 new readings\n")
-    print("| Kernels | Time | Importing pandas, before that |\n|---|---:|---:|")
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-    for turn, kernels in enumerate(["Not compiled yet", "Cached"]):
-        command = [sys.executable, "-c", FIRST_ANSWER, str(folder / str(turn))]
-        run = subprocess.run(command, check=True, capture_output=True, env=environment)
-        before, seconds = map(float, run.stdout.split())
-        print(f"| {kernels} | {seconds:.1f} s | {before:.1f} s |")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, large, rounded, scale, limit, csv, first)}
+    parts = {part.__name__: part for part in (speed, large, rounded, scale, limit, csv)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

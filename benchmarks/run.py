@@ -13,7 +13,8 @@ import psutil
 
 WORKLOADS = {
     "tree": ("The difference tree and its top k", "PyWavelets and NumPy"),
-    "cube": ("Ingest, roll-ups, growth and a first answer", "DuckDB, chdb, xarray with flox"),
+    "cube": ("Ingest, roll-ups and growth", "DuckDB, chdb, xarray with flox"),
+    "start": ("A first answer, a first demo and a first large job", "Itself, pandas"),
     "rewrites": ("Scattered corrections, and one ingest for each sensor", "Itself"),
     "measures": ("Rates, time means and defined ratios", "DuckDB's window functions"),
     "readers": ("Reading CSV", "DuckDB's reader"),

@@ -7,6 +7,7 @@ This is the only file that uses private names of Numba. There are two, each with
 reason: the option `_nrt`, and the subclass `_KernelCache`.
 """
 
+import gc
 import hashlib
 import os
 import pickle
@@ -187,21 +188,30 @@ def _keeps_entries(folder: os.stat_result) -> bool:
     return folder.st_uid in (0, os.getuid()) and not is_shared
 
 
-class _CompileNotice(event.Listener):
-    """Prints `NOTICE` when the first of our kernels is compiled."""
+class _WhileCompiling(event.Listener):
+    """Prints `NOTICE` when the first of our kernels is compiled, and holds off garbage collection,
+    which takes a tenth of the compiler's time. Numba calls it under a lock."""
 
     has_spoken = False
+    paused_for: Any = None
 
     def on_start(self, compiling: Any) -> None:
-        home = str(compiling.data["dispatcher"].py_func.__module__)
-        if not self.has_spoken and home.startswith("streamcube."):
+        kernel = compiling.data["dispatcher"]
+        if not str(kernel.py_func.__module__).startswith("streamcube."):
+            return
+        if gc.isenabled():
+            self.paused_for = kernel
+            gc.disable()
+        if not self.has_spoken:
             self.has_spoken = True
             with suppress(OSError, ValueError, AttributeError):  # closed, or there is none
                 sys.stderr.write(NOTICE + "\n")
                 sys.stderr.flush()
 
     def on_end(self, compiling: Any) -> None:
-        pass
+        if compiling.data["dispatcher"] is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _WhileCompiling())

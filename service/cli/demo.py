@@ -36,9 +36,12 @@ def demo(
         raise click.UsageError("--live keeps nothing, so leave out CUBE and --report.")
     if port is not None and not live:
         raise click.UsageError("--port goes with --live.")
+    from streamcube.service.demo.rehearsal import rehearsing
+
     if live:
         _serve(port, cluster)
-    else:
+        return
+    with rehearsing():
         _tour(path, page or Path("demo-report.html"), cluster)
 
 

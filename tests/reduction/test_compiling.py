@@ -1,5 +1,6 @@
 """Kernels are compiled once, with a word to the user, wherever the package is installed."""
 
+import gc
 import os
 import re
 import shutil
@@ -131,6 +132,23 @@ def test_no_folder_is_used_that_others_can_write(installed):
     assert installed.compiles()
     assert installed.cached() == []
     assert list(installed.temporary.iterdir()) == [installed.fallback]
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+@pytest.mark.parametrize("was_on", [True, False])
+def test_garbage_collection_is_as_before_even_if_compiling_fails(was_on):
+    def kernel(x):
+        return x + 1
+
+    kernel.__module__ = "streamcube.reduction.tree"
+    compiled = numba.njit(kernel)
+    (gc.enable if was_on else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            compiled(None)
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()
 
 
 def test_only_one_file_declares_kernels_to_numba_and_one_writes_llvm():

@@ -13,10 +13,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import streamcube as sc
-from streamcube.service.demo import data_centre, findings, live, tour
+from streamcube.service.demo import data_centre, findings, live, rehearsal, tour
 from streamcube.service.demo.data_centre import LEVELS, UNIT, DataCentre
 
 MEASURES = ["temperature", "humidity", "load"]
@@ -189,3 +190,18 @@ def test_the_live_demo_feeds_a_dashboard_until_it_is_stopped(tmp_path):
 @pytest.mark.parametrize("flags", ["--port 1", "a.cube --live", "--live --report a.html"])
 def test_flags_that_do_not_go_together_are_refused(cli, flags):
     assert "--live" in cli(f"demo {flags}", code=2).stderr
+
+
+def test_the_rehearsal_mines_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    rehearsal.rehearse(tmp_path / "own.cube")
+    with sc.open(tmp_path / "own.cube") as cube:
+        assert list(cube.jobs()["status"]) == ["finished"] * 5
+
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setattr(rehearsal, "cores", lambda: 2)
+    before = set(psutil.Process().children())
+    with rehearsal.rehearsing():
+        [process] = set(psutil.Process().children()) - before
+    assert not process.is_running()
+    assert not any(temporary.iterdir())
