@@ -1,9 +1,10 @@
 """Live input by remote write: a soak at a steady rate, and the highest rate beside Prometheus's.
 
-Usage: bench_service.py [soak] [rate] [--seconds N]
+Usage: bench_service.py [soak] [rate] [--seconds N] [--series N] [--lifetime N]
 """
 
 import argparse
+import re
 import shutil
 import socket
 import subprocess
@@ -18,13 +19,14 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
-from remote_load import LEVELS, SERIES, Shard, loads
+from remote_load import LEVELS, Fleet, Shard
 
 import streamcube as sc
 
-SOAK_SHARDS = 10
-HISTORY_SECONDS = 64
+SAMPLES_A_REQUEST = 2000
+"""In the soak, as Prometheus sends by default."""
 REPORTS = 10
+SERIES = 10_000
 RATE_CASES = ((5, 1, 200), (20, 1, 200), (20, 4, 400))
 """Senders, ticks in a request, and ticks in all."""
 
@@ -58,59 +60,83 @@ def service(path: Path) -> Iterator[tuple[int, psutil.Process]]:
         yield started
 
 
-def check_stored(cube: sc.Cube, seconds: Sequence[int]) -> None:
+def check_stored(cube: sc.Cube, fleet: Fleet, seconds: Sequence[int]) -> None:
     stored = cube.sql("select count(*), sum(value) from readings").iloc[0].tolist()
-    assert stored == [len(seconds) * SERIES, sum(loads(second).sum() for second in seconds)]
+    total = sum(fleet.loads(second).sum() for second in seconds)
+    assert stored == [len(seconds) * fleet.series, total], stored
 
 
-def soak(folder: Path, seconds: int) -> None:
+def soak(folder: Path, fleet: Fleet, seconds: int) -> None:
     cube = sc.create(folder / "soak", levels=LEVELS, unit="1s", lateness="5s")
     with cube, service(folder / "soak") as (port, process):
-        first = int(time.time()) - HISTORY_SECONDS
-        history = range(first, first + HISTORY_SECONDS)
-        shards = [Shard(number, SOAK_SHARDS) for number in range(SOAK_SHARDS)]
-        for shard in shards:
-            shard.send(port, shard.request(history))
-        pairs = cube["load"].correlations(length=32, step=16, threshold=0.9)
-        pairs.schedule("linked", every="16s")
-        cube.add_rule("hot", on=cube["load"], where="value > 500", hold="3s")
-        live, began = range(history.stop, history.stop + seconds), time.monotonic()
+        count = -(-fleet.series // SAMPLES_A_REQUEST)
+        shards = [Shard(fleet, number, count) for number in range(count)]
+        first = int(time.time()) - 1
+        flood(port, shards, [[shard.request(range(first, first + 1))] for shard in shards])
+        load = cube["load"]
+        load.rollup(by="rack", window="1min").schedule("racks", every="1min")
+        cube.add_rule("hot", on=load.rollup(window="15s"), where="value > 500", hold="30s")
+        live, began = range(now := int(time.time()), now + seconds), time.monotonic()
         delays: list[float] = []
 
         def feed(number: int) -> None:
             """Shards lag by up to two seconds, so ticks arrive out of order."""
             for tick, second in enumerate(live):
-                body, due = shards[number].request(range(second, second + 1)), tick + number * 0.21
-                time.sleep(max(0, began + due - time.monotonic()))
+                body = shards[number].request(range(second, second + 1))
+                due = began + tick + number * 2.03 / count
+                time.sleep(max(0, due - time.monotonic()))
                 shards[number].send(port, body)
-                delays.append(time.monotonic() - began - due)
+                delays.append(time.monotonic() - due)
 
-        print(f"\n### {SERIES:,} series a second, with a correlation schedule and a rule\n")
-        print("| Second | Median delay | Worst delay | Schedule overdue | Memory | Files | CPU |")
-        print("|---:" * 7 + "|")
-        with ThreadPoolExecutor(SOAK_SHARDS) as pool:
-            feeds = [pool.submit(feed, number) for number in range(SOAK_SHARDS)]
+        print(
+            f"\n### {fleet.series:,} series a second, each replaced after {fleet.lifetime} s, "
+            "with a schedule and a rule\n\n| Second | Series | Median delay | 99% | Worst "
+            "| Schedule overdue | Median memory | Most memory | Files | CPU |\n"
+            + "|---:" * 10
+            + "|"
+        )
+        with ThreadPoolExecutor(count) as pool:
+            feeds = [pool.submit(feed, number) for number in range(count)]
             process.cpu_percent()
             for report in range(1, REPORTS + 1):
-                time.sleep(max(0, began + seconds * report / REPORTS - time.monotonic()))
-                recent, delays[:] = delays[:] or [np.inf], []
-                overdue = cube.info()["schedules"]["linked"]["delay"]
-                print(
-                    f"| {time.monotonic() - began:.0f} | {np.median(recent) * 1e3:.0f} ms "
-                    f"| {max(recent) * 1e3:.0f} ms | {overdue:.1f} s "
-                    f"| {process.memory_info().rss / 1e6:.0f} MB "
-                    f"| {sum(1 for _ in (folder / 'soak').glob('*/*-*.*'))} "
-                    f"| {process.cpu_percent():.0f}% |",
-                    flush=True,
-                )
+                memory, overdue = watch(port, process, began + seconds * report / REPORTS)
+                recent, delays[:] = delays[:] or [np.nan], []
+                waits = (f"{1e3 * wait:,.0f} ms" for wait in np.percentile(recent, [50, 99, 100]))
+                cells = [
+                    f"{time.monotonic() - began:.0f}",
+                    f"{metric(port, 'series'):,.0f}",
+                    *waits,
+                    f"{max(overdue):.1f} s",
+                    *(f"{size / 1e6:,.0f} MB" for size in (np.median(memory), max(memory))),
+                    f"{metric(port, 'files'):.0f}",
+                    f"{process.cpu_percent():.0f}%",
+                ]
+                print(f"| {' | '.join(cells)} |", flush=True)
             for fed in feeds:
                 fed.result()
-        check_stored(cube, range(first, live.stop))
-        windows = len(cube.sql("from linked where a like 'z0/r0/s0{%' and b like 'z0/r0/s1{%'"))
-        alerts = cube.sql("from alerts")
-        assert windows >= seconds // 16 and len(alerts) == 2, (windows, alerts)
+        check_stored(cube, fleet, [first, *live])
+        minutes = len(cube.sql("from racks where rack = 'r0'"))
+        hot = set(cube.sql("from alerts").series.str.extract(r"/(s\d+)-")[0])
+        assert minutes >= seconds // 60 - 1, minutes
+        assert hot == {"s0", "s1"} or (seconds < 120 and not hot), hot
     retries = sum(shard.retries for shard in shards)
-    print(f"\nAll readings are stored, after {retries} retries. {windows} windows were mined.")
+    print(f"\nAll readings are stored, after {retries} retries. {minutes} minutes were rolled up.")
+
+
+def watch(port: int, process: psutil.Process, until: float) -> tuple[list[int], list[float]]:
+    """The service's memory, and the seconds for which its schedule had been due, now and then."""
+    memory, overdue = [], []
+    while not memory or time.monotonic() < until:
+        if len(memory) % 10 == 0:
+            overdue.append(metric(port, "schedule_delay_seconds"))
+        memory.append(process.memory_info().rss)
+        time.sleep(0.2)
+    return memory, overdue
+
+
+def metric(port: int, name: str) -> float:
+    lines = get(port, "/metrics").text.splitlines()
+    return next(float(own.split()[-1]) for own in lines if re.match(rf"streamcube_{name}\b", own))
 
 
 def flood(port: int, shards: list[Shard], bodies: list[list[bytes]]) -> float:
@@ -134,7 +160,7 @@ def rate(folder: Path) -> None:
     for senders, ticks_each, ticks in RATE_CASES:
         first = int(time.time()) - 3000
         warm_up, timed = range(first - 300, first - 296), range(first, first + ticks)
-        shards = [Shard(number, senders) for number in range(senders)]
+        shards = [Shard(Fleet(SERIES), number, senders) for number in range(senders)]
         opening = [[shard.request(warm_up)] for shard in shards]
         starts = timed[::ticks_each]
         bodies = [[s.request(range(at, at + ticks_each)) for at in starts] for s in shards]
@@ -148,7 +174,7 @@ def rate(folder: Path) -> None:
                 served.refresh()  # the synopses, which the service builds once a minute
                 ours += time.perf_counter() - began
                 our_cpu += cpu_seconds(process)
-            check_stored(cube, [*warm_up, *timed])
+            check_stored(cube, Fleet(SERIES), [*warm_up, *timed])
         command = [
             prometheus,
             f"--config.file={folder / 'empty.yml'}",
@@ -175,10 +201,13 @@ def rate(folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["soak", "rate"])
-    parser.add_argument("--seconds", type=int, default=40, help="the length of the soak")
+    parser.add_argument("--seconds", type=int, default=600, help="the length of the soak")
+    parser.add_argument("--series", type=int, default=100_000, help="at one time in the soak")
+    parser.add_argument("--lifetime", type=int, default=600, help="of each of them, in seconds")
     arguments = parser.parse_args()
+    fleet = Fleet(arguments.series, arguments.lifetime)
     runs = {
-        "soak": lambda folder: soak(folder, arguments.seconds),
+        "soak": lambda folder: soak(folder, fleet, arguments.seconds),
         "rate": rate,
     }
     for name in arguments.names:

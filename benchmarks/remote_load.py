@@ -2,13 +2,15 @@
 
 import http.client
 import time
+from dataclasses import dataclass
+from functools import lru_cache
 
 import cramjam
 import numpy as np
 
-SERIES = 10_000
 LEVELS = ["zone", "rack", "sensor"]
 _SAMPLE_BYTES = 18
+_GENERATION_DIGITS = 4
 _HEADERS = {
     "Content-Type": "application/x-protobuf",
     "Content-Encoding": "snappy",
@@ -16,10 +18,25 @@ _HEADERS = {
 }
 
 
-def loads(second: int) -> np.ndarray:
-    """Whole numbers, so that sums can be compared. Sensors 0 and 1 move together and run hot."""
-    values = np.random.default_rng(second).integers(0, 100, SERIES).astype(np.float64)
-    values[:2] = values[0] + 1000
+@dataclass(frozen=True)
+class Fleet:
+    series: int
+    lifetime: int | None = None
+    """So many seconds after the last time, a rack's sensors are replaced. Racks take turns."""
+
+    def loads(self, second: int) -> np.ndarray:
+        """Whole numbers, so that sums can be compared. Sensors 0 and 1 run hot."""
+        return _loads(self.series, second)
+
+    def generations(self, sensors: np.ndarray, second: int) -> np.ndarray:
+        assert self.lifetime
+        return (second + sensors // 20 * 7919) // self.lifetime % 10**_GENERATION_DIGITS
+
+
+@lru_cache(maxsize=8)
+def _loads(series: int, second: int) -> np.ndarray:
+    values = np.random.default_rng(second).integers(0, 100, series).astype(np.float64)
+    values[:2] += 1000
     return values
 
 
@@ -29,14 +46,14 @@ def _field(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | 2, *length]) + content
 
 
-def _series(number: int) -> bytes:
+def _series(number: int, suffix: str) -> bytes:
     """It ends in a sample whose value and time are yet to be filled in."""
     labels = {
         "__name__": "load",
         "instance": f"rack{number // 20}:9100",
         "job": "racks",
         "rack": f"r{number // 20}",
-        "sensor": f"s{number}",
+        "sensor": f"s{number}{suffix}",
         "zone": f"z{number // 1000}",
     }
     pairs = (_field(1, name.encode()) + _field(2, text.encode()) for name, text in labels.items())
@@ -47,10 +64,13 @@ def _series(number: int) -> bytes:
 class Shard:
     """Every `shards`-th series, on a connection of its own."""
 
-    def __init__(self, number: int, shards: int) -> None:
-        self._series = np.arange(number, SERIES, shards)
-        entries = [_series(series) for series in self._series.tolist()]
+    def __init__(self, fleet: Fleet, number: int, shards: int) -> None:
+        self._fleet, self._series = fleet, np.arange(number, fleet.series, shards)
+        blank = "-" + "#" * _GENERATION_DIGITS if fleet.lifetime else ""
+        entries = [_series(series, blank) for series in self._series.tolist()]
         self._template = np.frombuffer(b"".join(entries), np.uint8)
+        starts = np.cumsum([0, *map(len, entries[:-1])])
+        self._generations = (starts + [entry.find(b"-#") + 1 for entry in entries])[:, None]
         self._samples = np.cumsum([len(entry) for entry in entries])[:, None] - _SAMPLE_BYTES
         self._connections: dict[int, http.client.HTTPConnection] = {}
         self.retries = 0
@@ -74,7 +94,11 @@ class Shard:
             time.sleep(0.1)
 
     def _tick(self, second: int) -> bytes:
-        body, values = self._template.copy(), loads(second)[self._series]
+        body, values = self._template.copy(), self._fleet.loads(second)[self._series]
+        if self._fleet.lifetime:
+            places = np.arange(_GENERATION_DIGITS)
+            generations = self._fleet.generations(self._series, second)[:, None]
+            body[self._generations + places] = generations // 10 ** places[::-1] % 10 + ord("0")
         body[self._samples + np.arange(3, 11)] = values.view(np.uint8).reshape(-1, 8)
         scraped_at = second * 1000 + self._series // 20 * 37 % 1000  # each rack at its own moment
         digits = scraped_at[:, None] >> 7 * np.arange(6) & 127
