@@ -17,7 +17,14 @@ from streamcube.cube.repair import repair
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.compaction import compact
 from streamcube.cube.store.flushing import flush
-from streamcube.cube.store.store import BUILDING_LOCK, READINGS_LOCK, Session, Store, lock_of
+from streamcube.cube.store.store import (
+    BUILDING_LOCK,
+    FILES_LOCK,
+    READINGS_LOCK,
+    Session,
+    Store,
+    lock_of,
+)
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.tasks import batches
 
@@ -88,12 +95,11 @@ def keep_house(store: Store, session: Session, *, thorough: bool) -> None:
         with store.if_free([BUILDING_LOCK]) as is_free:
             if is_free:
                 _expire(store, session)
-    with store.locked(session, READINGS_LOCK):
-        if thorough or store.snapshot().tail.fullness >= _FULLNESS_TO_FLUSH:
-            flush(store, session)
-        with store.committing() as change:
-            build_missing(change, session)
-    with store.changing(session, READINGS_LOCK) as change:
+    if thorough or store.snapshot().tail.fullness >= _FULLNESS_TO_FLUSH:
+        flush(store, session)
+    with store.filing(session) as change:
+        build_missing(change, session)
+    with store.filing(session) as change:
         compact(change, session, ("readings", "synopses", "events"), eager=True)
     for name in store.snapshot().tables:
         with store.if_free([lock_of("table", name)]) as is_free:
@@ -105,13 +111,16 @@ def keep_house(store: Store, session: Session, *, thorough: bool) -> None:
 
 def _expire(store: Store, session: Session) -> None:
     """A table that is being updated needs no more than its last commit does."""
-    with store.locked(session, READINGS_LOCK):
-        horizon, forgotten = retention.horizons(base := store.snapshot())
-        if any(part.span.start < horizon for part in base.tail.parts):
-            flush(store, session)
-        with store.committing() as change:
-            needed_from = operations.needed_from(store, session, horizon)
-            expiry = retention.expire(change, session, horizon, forgotten, needed_from)
+    for lock in (FILES_LOCK, READINGS_LOCK):  # old readings that keep coming must not put it off
+        with store.locked(session, lock):
+            horizon, forgotten = retention.horizons(base := store.snapshot())
+            if any(part.span.start < horizon for part in base.tail.parts):
+                flush(store, session)
+            with store.filing(session) as change:
+                needed_from = operations.needed_from(store, session, horizon)
+                expiry = retention.expire(change, session, horizon, forgotten, needed_from)
+        if not change.is_overtaken:
+            break
     if expiry is not None:
         entry = Entry("expire", expiry.description, rows=expiry.readings)
         with logged(store, session.workspace.lease, entry):

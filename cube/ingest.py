@@ -20,13 +20,13 @@ from streamcube.cube.store.appending import append
 from streamcube.cube.store.bundles import run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.compaction import compact
-from streamcube.cube.store.flushing import flush, flushed
+from streamcube.cube.store.flushing import flush
 from streamcube.cube.store.merge import Arrival, ChangedReadings, merge, portions
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, check_loss
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.staging import SentMeasure, SortedRun, Staging
-from streamcube.cube.store.store import READINGS_LOCK, Session, Store
+from streamcube.cube.store.store import FILES_LOCK, READINGS_LOCK, TAIL_LOCK, Session, Store
 from streamcube.cube.store.summarizing import build_missing
 from streamcube.cube.store.tail import streams_of
 from streamcube.cube.timeline.clock import now
@@ -73,11 +73,11 @@ def commit_staged(
     if few is None:
         staging.finish()
     staging.keep_apart()
-    with store.locked(session, READINGS_LOCK):
+    with store.locked(session, READINGS_LOCK if few is None else TAIL_LOCK):
         if few is None:
             flush(store, session)
         with store.committing() as change:
-            names = _measure_names(change, staging, tally)
+            names = measure_names(change, staging, tally)
             gone = Span(-FOREVER, change.base.expired_before)
             if few is None:
                 expired = sum(len(run.read(gone)) for runs in staging.runs.values() for run in runs)
@@ -99,9 +99,13 @@ def commit_staged(
 
 
 def empty_tail_if_full(store: Store, session: Session, *, synopses: bool) -> None:
-    if store.snapshot().tail.fullness >= 1:
-        with flushed(store, session) as change:
-            _after_writing_chunks(change, session, synopses=synopses)
+    if store.snapshot().tail.fullness < 1:
+        return
+    with store.locked(session, FILES_LOCK):
+        if store.snapshot().tail.fullness >= 1:  # unless whoever held the lock has flushed it
+            flush(store, session)
+            with store.filing(session) as change:
+                _after_writing_chunks(change, session, synopses=synopses)
 
 
 def _after_writing_chunks(change: Change, session: Session, *, synopses: bool) -> None:
@@ -139,7 +143,7 @@ def _stage(staging: Staging, batches: Iterator[Batch]) -> None:
             staged.result()
 
 
-def _measure_names(change: Change, staging: Staging, tally: Tally) -> list[str]:
+def measure_names(change: Change, staging: Staging, tally: Tally) -> list[str]:
     """The cube's name for each staged measure."""
     base = change.base
     names = {named: named.measure for named in staging.measures}

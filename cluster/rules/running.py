@@ -24,7 +24,7 @@ from streamcube.cube.store.deliveries import Audience
 from streamcube.cube.store.events import Events, read_events, write_events
 from streamcube.cube.store.files import overlapping
 from streamcube.cube.store.snapshot import Log, Rule
-from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store, storage_errors
+from streamcube.cube.store.store import FILES_LOCK, TABLES_LOCK, Session, Store, storage_errors
 from streamcube.cube.timeline.spans import FOREVER, Span
 
 MOST_AT_ONCE = 100
@@ -124,10 +124,10 @@ def _commit(evaluator: Evaluator, steps: dict[str, _Step], outcome: Outcome) -> 
     store, session = evaluator.store, evaluator.session
     has_events = any(_new_events(step.update.episodes) for step in steps.values())
     try:
-        # Adding and dropping a rule take both locks. Only its log needs the one that ingest holds.
+        # Adding and dropping a rule take both locks. Only its log needs the one for files.
         with (
             storage_errors(store.folder),
-            store.changing(session, READINGS_LOCK if has_events else TABLES_LOCK) as change,
+            store.changing(session, FILES_LOCK if has_events else TABLES_LOCK) as change,
         ):
             for name, (before, update) in steps.items():
                 is_same = change.base.rules.get(name) == evaluator.snapshot.rules[name]

@@ -47,7 +47,7 @@ def _delete_in_tail(
     goes &= selected(left, selection, chosen[series_in(left.series)])
     for name in measures if goes.any() else ():
         change.invalidate(name, [base.schema.ticks.widen(left[goes].span)])
-    left, change.clears_tail = left[~goes], True
+    left, change.cleared_parts = left[~goes], len(base.tail.parts)
     change.appended = Part(base.version + 1, left, len(left)) if len(left) else None
     return int(goes.sum())
 

@@ -24,7 +24,7 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import SharedFile, read_columns, write_columns
 from streamcube.cube.store.snapshot import Log
 from streamcube.cube.store.staging import SortedRun, Staging
-from streamcube.cube.store.store import READINGS_LOCK, TABLES_LOCK, Session, Store
+from streamcube.cube.store.store import FILES_LOCK, TABLES_LOCK, Session, Store
 from streamcube.cube.tables import check_name, find_table
 from streamcube.cube.timeline.clock import newest_by, now
 from streamcube.cube.timeline.durations import Duration
@@ -65,7 +65,7 @@ def ingest_events(
     is_new = store.snapshot().find_log(name) is None
     with (
         store.locked(session, TABLES_LOCK) if is_new else nullcontext(),  # to claim the name
-        store.changing(session, READINGS_LOCK) as change,
+        store.changing(session, FILES_LOCK) as change,
     ):
         log = change.base.find_log(name) or _begin_log(change, name)
         if log.name in change.base.rules:

@@ -25,15 +25,17 @@ _FEW_SERIES = 32
 
 
 def append(change: Change, ids: Mapping[str, int], sent: Readings, repeats: str | None) -> Replaced:
-    """The series of `sent` are streams of the measures in `ids`. A replay appends nothing."""
-    base, names = change.base, {number: name for name, number in ids.items()}
+    """The series of `sent` are streams; `ids` has any new measures. A replay appends nothing."""
+    base, names = change.base, change.base.measures.names
+    if new := {number: name for name, number in ids.items() if number not in names}:
+        names = names | new
     sent, replaced = without_repeats(sent[sent.storage_order()], repeats)
-    near = Readings.concat([*_stored_near(change, names, sent), *base.tail.within(sent.span)])
+    near = Readings.concat([*_stored_near(change, names, sent), *base.tail.under(sent)])
     places = sent.series.searchsorted(near.series).clip(max=len(sent) - 1)
     _, changed, overwritten = overlay([near.keeping(sent.series[places] == near.series)], sent)
     if len(changed):
         change.appended = Part(base.version + 1, changed, len(changed) - overwritten)
-        _admit(change, ids, names, changed)
+        _admit(change, names, changed)
         newest = newest_by(clock := now(), changed.time)
         if changed.span.stop > clock:  # a feed that runs ahead: the clock has passed earlier ones
             passed = base.tail.within(Span(base.newest + 1, clock + 1))
@@ -86,9 +88,7 @@ def _may_hold(folder: Folder, file: DataFile, sent: Readings) -> bool:
     return bool(((held[places] == sent.series) & (sent.time <= last[places])).any())
 
 
-def _admit(
-    change: Change, ids: Mapping[str, int], names: Mapping[int, str], changed: Readings
-) -> None:
+def _admit(change: Change, names: Mapping[int, str], changed: Readings) -> None:
     """Only a measure with a new series, or with readings in a finished block, takes any step."""
     base, (measures, starts) = change.base, _by_measure(names, changed)
     grid = base.schema.ticks
@@ -111,7 +111,8 @@ def _admit(
     for place, (name, has_new, offset, first) in enumerate(each):
         if has_new or offset > base.measures[name].latest_offset:
             own = slice(head_bounds[place], head_bounds[place + 1])
-            change.admit(name, ids[name], series[own], first_ticks[own], offset)
+            number = int(measures_in(changed.series[starts[place]]))
+            change.admit(name, number, series[own], first_ticks[own], offset)
         if (synopses := base.stored("synopses", name)) and first < synopses[-1].span.stop:
             own_ticks = ticks[bounds[place] : bounds[place + 1]]
             blocks = np.unique(own_ticks // BLOCK_TICKS) * BLOCK_TICKS

@@ -154,14 +154,16 @@ class Catalog:
             records.replace_dirty(database, set(old), new)
 
     def _write_tail(self, database: sqlite3.Connection, change: Change, version: int) -> Tail:
-        if not change.clears_tail and change.appended is None:
+        if not change.cleared_parts and change.appended is None:
             return self._tail
-        parts = () if change.clears_tail else change.base.tail.parts
-        if change.clears_tail:
-            database.execute("delete from tail")
-        if change.appended is not None:
-            parts += (write_part(database, replace(change.appended, version=version)),)
-        database.execute("update cube set tail_rows = ?", ((tail := Tail(parts)).rows,))
+        tail, part = change.base.tail, change.appended
+        if change.cleared_parts:
+            last = tail.parts[change.cleared_parts - 1].version
+            database.execute("delete from tail where version <= ?", (last,))
+        if part is not None:
+            part = write_part(database, replace(part, version=version))
+        tail = tail.changed(change.cleared_parts, part)
+        database.execute("update cube set tail_rows = ?", (tail.rows,))
         return tail
 
     def _read_snapshot(self, database: sqlite3.Connection) -> Snapshot:

@@ -41,8 +41,11 @@ class Change:
     fields: dict[str, tuple[str, str] | None] | None = None
     """All of the snapshot's `fields`, if any differs."""
     lookup: LookUp | None = None
-    clears_tail: bool = False
+    cleared_parts: int = 0
+    """So many of the tail's parts go, from its start."""
     appended: Part | None = None
+    is_overtaken: bool = False
+    """See `catch_up`."""
 
     @property
     def empty(self) -> bool:
@@ -78,10 +81,13 @@ class Change:
 
     def withdraw_blocks(self, measure: str, spans: list[Span]) -> None:
         """Leave the synopses over these spans to be built again, where the readings are there."""
-        blocks = union(self.base.schema.blocks_over(span) for span in spans)
-        blocks = clip(blocks, Span(self.base.dropped_before, FOREVER))
+        blocks = self._blocks_over(spans)
         added = [file for file in self.added if (file.kind, file.owner) == ("synopses", measure)]
         self.cut_out([*self.kept(self.base.files_of("synopses", measure)), *added], blocks)
+
+    def _blocks_over(self, spans: list[Span]) -> list[Span]:
+        blocks = union(self.base.schema.blocks_over(span) for span in spans)
+        return clip(blocks, Span(self.base.dropped_before, FOREVER))
 
     def withdraw_synopses(self, files: Iterable[DataFile], since: int) -> None:
         """Leave what these files hold from `since` on to be built again."""
@@ -134,15 +140,40 @@ class Change:
         if old is None or declaration.over(old) != old:
             self.declared[key] = declaration.over(old or declaration)
 
+    def catch_up(self, latest: Snapshot) -> None:
+        """Move a change that alters no reading on to a commit that has only appended some.
+
+        It is overtaken if they have withdrawn a synopsis that it replaces, or lie in time that it
+        lets expire.
+        """
+        since, self.base = self.base.version, latest
+        later, horizon = latest.tail.since(since), self.marks.get("expired_before", -FOREVER)
+        replaced = {file for file in self.removed if file.kind == "synopses"}
+        self.is_overtaken = any(part.span.start < horizon for part in later) or bool(
+            replaced and replaced.difference(latest.files)
+        )
+        if not later:
+            return
+        built = Files(file for file in self.added if file.kind == "synopses")
+        for (_, name), files in built.by_owner.items():
+            if name in latest.measures:
+                self.cut_out(files, self._blocks_over(latest.dirtied(name, since, shapes=True)))
+        for name, measure in self.measures.items():
+            assert measure is not None
+            self.measures[name] = replace(latest.measures[name], last_dropped=measure.last_dropped)
+        if self.appended is not None:  # what a flush left must stay under the later readings
+            left = Tail((self.appended, *later))
+            self.appended = Part(latest.version + 1, left.distinct(), left.added)
+            self.cleared_parts = len(latest.tail.parts)
+
     def preview(self) -> Snapshot:
         """The base as it would be with this change, for the steps that build on it."""
         base = self.base
-        tables, parts = base.tables | self.tables, () if self.clears_tail else base.tail.parts
-        is_same_tail = not self.clears_tail and self.appended is None
+        tables = base.tables | self.tables
         return replace(
             base,
             schema=self.schema or base.schema,
-            tail=base.tail if is_same_tail else Tail((*parts, *filter(None, [self.appended]))),
+            tail=base.tail.changed(self.cleared_parts, self.appended),
             series=self.series or base.series,
             measures=self.measures_after(),
             tables={name: table for name, table in tables.items() if table},

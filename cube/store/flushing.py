@@ -36,11 +36,15 @@ def flushed(store: Store, session: Session) -> Iterator[Change]:
 
 
 def flush(store: Store, session: Session) -> None:
-    """A commit of its own, under `READINGS_LOCK`. Readings over a damaged chunk stay behind."""
-    base = store.snapshot()
-    if not base.tail.parts:
-        return
-    change, readings = Change(base, clears_tail=True), base.tail.distinct()
+    """A commit of its own. Readings over a damaged chunk stay behind."""
+    with store.filing(session) as change:
+        if change.base.tail.parts:
+            _move_to_chunks(change, session)
+
+
+def _move_to_chunks(change: Change, session: Session) -> None:
+    base = change.base
+    change.cleared_parts, readings = len(base.tail.parts), base.tail.distinct()
     measures = measures_in(readings.series)
     starts, readings = run_starts(measures), replace(readings, series=series_in(readings.series))
     jobs: list[Job[Readings | None]] = []
@@ -54,7 +58,6 @@ def flush(store: Store, session: Session) -> None:
     if left := [each for each in found if each is not None]:
         change.appended = Part(base.version + 1, Readings.concat(left), sum(map(len, left)))
     change.dirty += _dirty(base)
-    store.commit(change)
 
 
 def _portions(schema: Schema, stored: list[DataFile], readings: Readings) -> list[Portion]:

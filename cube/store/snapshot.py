@@ -324,7 +324,7 @@ class Snapshot:
     @property
     def readings(self) -> int:
         stored = sum(file.rows for file in self.files.chunks)
-        return stored + sum(part.added for part in self.tail.parts)
+        return stored + self.tail.added
 
     def extent(self, measure: str) -> Span:
         """A span that holds every reading of the measure of which anything is left."""

@@ -20,7 +20,6 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import SharedFile, read_columns, write_columns
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.spans import FOREVER, Span
-from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,10 @@ class Staging:
         labels: pa.Table,
         readings: Readings,
     ) -> None:
-        """A sender's readings of any measures. Each has its place in `names` and in `labels`."""
+        """For `mixed`: a sender's readings, each with its place in `names` and in `labels`."""
         numbers = [self.measures.setdefault(named, len(self.measures)) for named in names]
         rows = self._rows_of(labels, True)[readings.series]
-        self._hold(np.array(numbers, np.int32)[measure], replace(readings, series=rows))
+        self._held.append((np.array(numbers, np.int32)[measure], replace(readings, series=rows)))
 
     def mixed(self) -> tuple[np.ndarray, Readings]:
         """In place of `finish`, for a few: each one's measure, and the readings as sent."""
@@ -137,7 +136,7 @@ class Staging:
             tags[row] = packed(unpacked(tags[row]) | own)
         self.labels = self.labels.drop_columns(TAGS).append_column(TAGS, [tags])
 
-    def _hold(self, measure: int | np.ndarray, readings: Readings) -> None:
+    def _hold(self, measure: int, readings: Readings) -> None:
         self._held.append((measure, readings))
         self._held_rows += len(readings.time)
         self.readings += len(readings.time)
@@ -175,12 +174,7 @@ class Staging:
         by_measure: dict[int, list[Readings]] = defaultdict(list)
         for measure, readings in self._held:
             np.maximum.at(self.latest, readings.series, readings.time)
-            if isinstance(measure, int):
-                by_measure[measure].append(readings)
-                continue
-            order = np.argsort(measure, kind="stable")
-            for own in np.split(order, run_starts(measure[order])[1:]):
-                by_measure[int(measure[own[0]])].append(readings[own])
+            by_measure[int(measure)].append(readings)
         self._held, self._held_rows = [], 0
         runs = {measure: _by_time(by_measure.pop(measure)) for measure in list(by_measure)}
         path = self._spill(Readings.concat(list(runs.values()))) if spill and runs else None

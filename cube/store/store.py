@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import sqlite3
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
+from filelock import BaseFileLock, Timeout
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import Executor
@@ -42,13 +43,17 @@ from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import Span
 
 # Locks are taken in this order: `BUILDING_LOCK`, those of single tables and rules (see `lock_of`),
-# `TABLES_LOCK`, `READINGS_LOCK`. The first two kinds are for work that may take long.
+# `TABLES_LOCK`, `FILES_LOCK`, `TAIL_LOCK`. A thread may take one that it holds.
 BUILDING_LOCK = "building"
 """Held while a new table is computed. Retention waits, as it cannot know what that will need."""
 TABLES_LOCK = "tables"
 """Held only to commit a change of tables or rules."""
-READINGS_LOCK = "readings"
-"""Held to change readings and synopses."""
+FILES_LOCK = "files"
+"""Held to write chunks, synopses and events, which may take long."""
+TAIL_LOCK = "readings"
+"""Held to append to the tail, and to commit other chunks or synopses."""
+READINGS_LOCK = "files and tail"
+"""Stands for both. Held to change readings in any other way."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMMITS_PER_CONDENSING = 64
 _LAST_FAULT = f"{LOCKS}/store-fault"
@@ -79,6 +84,7 @@ class Store:
                 raise
         self.data = self.catalog.data
         self._tidied = -1, -1
+        self._held_locks: set[tuple[int, str]] = set()
 
     @property
     def schema(self) -> Schema:
@@ -173,7 +179,7 @@ class Store:
         base = self.snapshot()
         if base.format_version == FORMAT_VERSION and base.expired_before <= now():
             return
-        with storage_errors(self.folder), named_lock(self.folder, READINGS_LOCK):
+        with storage_errors(self.folder), named_lock(self.folder, TAIL_LOCK):
             if (base := self.snapshot()).format_version < FORMAT_VERSION:
                 marks = reopened(base)
                 first = marks.get("expired_before", base.expired_before)
@@ -205,17 +211,42 @@ class Store:
         self.commit(change)
 
     @contextmanager
+    def filing(self, session: Session) -> Iterator[Change]:
+        """`changing`, for upkeep that changes no reading. Appends to the tail go on meanwhile."""
+        with self.locked(session, FILES_LOCK):
+            change = Change(self.snapshot())
+            try:
+                yield change
+            except DamagedFile as error:
+                if error.file.kind == "synopses":
+                    with self.locked(session, TAIL_LOCK):
+                        self._withdraw_damaged_synopses(error.file)
+                raise
+            if not change.empty:
+                self._check_owner()  # first, so that no append waits for an object store
+                with self.locked(session, TAIL_LOCK):
+                    change.catch_up(self.snapshot())
+                    if not change.is_overtaken:
+                        self.catalog.commit(change)
+
+    @contextmanager
     def locked(self, session: Session, lock_name: str) -> Iterator[None]:
+        with ExitStack() as held:
+            for name in (FILES_LOCK, TAIL_LOCK) if lock_name == READINGS_LOCK else (lock_name,):
+                if (own := (threading.get_ident(), name)) not in self._held_locks:
+                    held.callback(self._acquired(session, name).release)
+                    self._held_locks.add(own)
+                    held.callback(self._held_locks.remove, own)
+            yield
+
+    def _acquired(self, session: Session, lock_name: str) -> BaseFileLock:
         lock = named_lock(self.folder, lock_name)
         while not lock.is_locked:
             try:
-                lock.acquire(timeout=0.5, poll_interval=0.005)
+                lock.acquire(timeout=0.5, poll_interval=0.002)
             except Timeout:
                 session.executor.report("Waiting for another writer", 0)
-        try:
-            yield
-        finally:
-            lock.release()
+        return lock
 
     @contextmanager
     def if_free(self, lock_names: Iterable[str]) -> Iterator[bool]:

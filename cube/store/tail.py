@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from xxhash import xxh3_128_hexdigest
 from streamcube.cube.store import chunks
 from streamcube.cube.store.files import DataFile, Held
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.timeline.spans import Span
+from streamcube.cube.timeline.spans import FOREVER, Span
 
 MOST_PARTS = 2048
 _SERIES_BITS = 32
@@ -51,6 +52,39 @@ class Part:
         return self.readings.span
 
 
+class Ends(NamedTuple):
+    """The time of the last reading of each series."""
+
+    series: np.ndarray
+    """Ascending. One more, after all others, stands for no series."""
+    time: np.ndarray
+
+    @classmethod
+    def of(cls, readings: Readings) -> "Ends":
+        """They must be sorted."""
+        is_last = np.append(readings.series[1:] != readings.series[:-1], True)[: len(readings)]
+        series, time = readings.series[is_last], readings.time[is_last]
+        return cls(np.append(series, FOREVER), np.append(time, 0))
+
+    def reach(self, series: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Whether each series has a reading at this time or later."""
+        places = self.series.searchsorted(series)
+        return np.asarray((self.series[places] == series) & (times <= self.time[places]))
+
+    def after(self, readings: Readings) -> "Ends":
+        """With these sorted readings too."""
+        series, time = Ends.of(readings)
+        places, latest = self.series.searchsorted(series), self.time.copy()
+        is_new = self.series[places] != series
+        known = places[~is_new]
+        latest[known] = np.maximum(latest[known], time[~is_new])
+        if not len(places := places[is_new]):
+            return Ends(self.series, latest)
+        return Ends(
+            np.insert(self.series, places, series[is_new]), np.insert(latest, places, time[is_new])
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Tail:
     parts: tuple[Part, ...] = ()
@@ -60,9 +94,29 @@ class Tail:
         return sum(len(part.readings) for part in self.parts)
 
     @property
+    def added(self) -> int:
+        return sum(part.added for part in self.parts)
+
+    @property
     def fullness(self) -> float:
         """At 1 it must be flushed: every process holds it, and every query looks through it."""
         return max(self.rows / (chunks.CHUNK_ROWS // 4), len(self.parts) / MOST_PARTS)
+
+    def changed(self, cleared: int, appended: Part | None) -> "Tail":
+        """Without so many of its first parts, and perhaps with one more."""
+        if appended is None:
+            return Tail(self.parts[cleared:]) if cleared else self
+        tail = Tail((*self.parts[cleared:], appended))
+        if not cleared:  # or each append would cost as much as all before it
+            vars(tail)["rows"] = self.rows + len(appended.readings)
+            if "_ends" in vars(self):
+                vars(tail)["_ends"] = self._ends.after(appended.readings)
+        return tail
+
+    def under(self, sent: Readings) -> list[Readings]:
+        """All that these may replace, and some more. Streams that move forward replace none."""
+        is_late = self._ends.reach(sent.series, sent.time)
+        return self.within(sent[is_late].span) if is_late.any() else []
 
     def within(self, span: Span) -> list[Readings]:
         start, stop = span
@@ -98,6 +152,10 @@ class Tail:
             else:
                 files[place] = _in_memory(name, own)
         return [files[place] for place in sorted(files)]
+
+    @cached_property
+    def _ends(self) -> Ends:
+        return Ends.of(self.distinct())
 
     @cached_property
     def _by_measure(self) -> tuple[Readings, np.ndarray, np.ndarray]:

@@ -6,34 +6,31 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from streamcube import Cube
-from streamcube.cube.batch import Tally
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import InPlace
-from streamcube.cube.ingest import commit_staged, empty_tail_if_full, is_few
+from streamcube.cube.ingest import empty_tail_if_full
 from streamcube.cube.limits import PastLimit
-from streamcube.cube.schema import Schema
 from streamcube.cube.store.bucket import BucketError
 from streamcube.cube.store.files import Workspace
-from streamcube.cube.store.staging import Staging
 from streamcube.cube.store.store import Session, storage_errors
 from streamcube.cubes import engine_of
-from streamcube.service.live.admission import Admission
+from streamcube.service.live import admission
 from streamcube.service.live.folder import WatchedFolder
-from streamcube.service.live.samples import Receipt, Samples
+from streamcube.service.live.samples import Reason, Receipt, Samples
+from streamcube.service.live.sources import Sources
 
 MOST_QUEUED = 1_000_000
 """Samples that may wait or be in a commit. A lone request may have more."""
 _LEAST_WEIGHT = 250  # so that empty requests cannot queue without end
 _MOST_FULLNESS = 4
-"""Of the tail, which every process holds in memory, while the object store is out of reach."""
-_SWEEP_SECONDS = 600
-_MOST_IDLE_SOURCES = 100_000
+"""Of the tail, which every process holds in memory. From here on requests wait for a flush."""
+_WARNING_SECONDS = 600
 _MOST_WARNINGS = 1000
 _COUNTERS = (
     "readings_accepted",
@@ -77,16 +74,18 @@ class Intake:
         """Once `stopping` is set, requests no longer wait for another writer."""
         self._executor = _Stoppable(stopping or threading.Event())
         self._store = engine_of(cube).store
-        self._admission = Admission(self._store.schema)
-        self._swept = time.monotonic()
+        self._sources = Sources()
         self._lock = threading.RLock()
         self._waiting: list[_Request] = []
         self._queued = 0
         self._is_open = False
         self._counts = dict.fromkeys(_COUNTERS, 0.0)
         self._warned: set[str] = set()
+        self._warned_at = time.monotonic()
         self._last_fault = ""
         self._writer = ThreadPoolExecutor(1, "streamcube-intake")
+        self._flusher = ThreadPoolExecutor(1, "streamcube-flush")
+        self._flushing: Future[Exception | None] | None = None
         self._folder = None
         if watch is not None:
             self._folder = WatchedFolder(cube, Path(watch), watch_options or {}, self.count)
@@ -103,6 +102,7 @@ class Intake:
         if self._folder:  # first, since it may hold the lock that requests wait for
             self._folder.close()
         self._writer.shutdown()
+        self._flusher.shutdown()
 
     def stats(self) -> dict[str, float]:
         """`queued_readings` is a present level. All others are totals since the start."""
@@ -162,59 +162,42 @@ class Intake:
 
     def _store_group(self, group: list[_Request]) -> None:
         """It is no job of the engine's: it stays out of the history, and waits for no worker."""
-        store, executor = self._store, self._executor
+        store = self._store
         store.check_writable()
-        snapshot = store.snapshot()
-        self._sweep(snapshot.schema)
-        admitted = [self._admission.admit(each.samples, snapshot) for each in group]
-        with ExitStack() as held:
-            held.enter_context(storage_errors(store.folder))
-            if is_few(sum(each.receipt.accepted for each in admitted)):
-                session = Session(snapshot, Workspace(store.data, ""), executor)
-            else:
-                session = held.enter_context(store.writing(executor))
-            staging = Staging(snapshot.schema, session.workspace)
-            self._admission.stage(admitted, staging, snapshot)
-            if staging.readings or staging.declared:
-                report = commit_staged(store, session, staging, Tally(), "last", synopses=False)
-                if report.rejected:  # they expired just now, and their receipts must say so
-                    admitted = [self._admission.admit(r.samples, store.snapshot()) for r in group]
-                self.count(commits=1, readings_replaced=report.replaced)
-                self._last_fault = ""
-            for request, each in zip(group, admitted, strict=True):
-                self._acknowledge(request, each.receipt)
-        self._make_room()
+        # It writes no file, and reads only those that its lock keeps current: so it needs no lease.
+        session = Session(store.snapshot(), Workspace(store.data, ""), self._executor)
+        with storage_errors(store.folder):
+            outcome = admission.commit(store, session, self._sources, [r.samples for r in group])
+        self.count(commits=outcome.has_changed, readings_replaced=outcome.replaced)
+        for request, receipt in zip(group, outcome.receipts, strict=True):
+            self._acknowledge(request, receipt)
+        if store.snapshot().tail.fullness >= 1:  # a service's upkeep is too seldom for a fast feed
+            self._flush()
+        else:
+            self._last_fault = ""
 
     def _lack_of_room(self) -> Exception | None:
-        try:
-            self._flush_from(_MOST_FULLNESS)
-        except Exception as error:  # any other fault is for the commit to meet, if it is in its way
-            return error if isinstance(error.__cause__, BucketError) else None
+        """Any fault but an object store's is for the commit to meet, if it is in its way."""
+        with suppress(StreamCubeError):
+            is_full = self._store.snapshot().tail.fullness >= _MOST_FULLNESS
+            if is_full and (error := self._flush().result()):
+                return error if isinstance(error.__cause__, BucketError) else None
         return None
 
-    def _make_room(self) -> None:
-        """After the answers. A service's upkeep flushes earlier, so only a fast feed comes here."""
-        try:
-            self._flush_from(1)
-        except StreamCubeError as error:
-            self._log_fault(error, "The newest readings are stored, but could not be filed.")
+    def _flush(self) -> Future[Exception | None]:
+        """Begin one, unless one is under way. Commits go on beside it."""
+        if self._flushing is None or self._flushing.done():
+            self._flushing = self._flusher.submit(self._empty_tail)
+        return self._flushing
 
-    def _flush_from(self, fullness: float) -> None:
-        if self._store.snapshot().tail.fullness >= fullness:
+    def _empty_tail(self) -> Exception | None:
+        try:
             with self._store.writing(self._executor) as session:
                 empty_tail_if_full(self._store, session, synopses=False)
-
-    def _sweep(self, schema: Schema) -> None:
-        """Senders come and go. Forget them all once most have gone; the rest are learnt again."""
-        is_outdated = schema.labels != self._admission.schema.labels
-        if time.monotonic() - self._swept >= _SWEEP_SECONDS:
-            self._swept = time.monotonic()
-            if len(self._warned) >= _MOST_WARNINGS:
-                self._warned.clear()
-            idle, active = self._admission.count_idle()
-            is_outdated |= idle > max(active, _MOST_IDLE_SOURCES)
-        if is_outdated:
-            self._admission = Admission(schema)
+        except Exception as error:
+            self._log_fault(error, "The newest readings are stored, but could not be filed.")
+            return error
+        return None
 
     def _acknowledge(self, request: _Request, receipt: Receipt) -> None:
         self.count(
@@ -223,17 +206,23 @@ class Intake:
             values_skipped=request.samples.skipped,
         )
         for reason in receipt.rejected:
-            kind = re.sub(r"^unable to parse line \d+", "", reason.text)
-            if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
-                self._warned.add(kind)
-                _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
+            self._warn(reason)
         self._release(request)
         request.outcome.set_result(receipt)
+
+    def _warn(self, reason: Reason) -> None:
+        if len(self._warned) >= _MOST_WARNINGS:
+            if time.monotonic() < self._warned_at + _WARNING_SECONDS:
+                return
+            self._warned.clear()
+        if (kind := re.sub(r"^unable to parse line \d+", "", reason.text)) not in self._warned:
+            self._warned.add(kind)
+            self._warned_at = time.monotonic()
+            _log.warning("Rejecting live readings: %s. This is logged once.", reason.text)
 
     def _fail(self, request: _Request, error: Exception) -> None:
         self._release(request)
         if isinstance(error, PastLimit):
-            self._admission = Admission(self._admission.schema)  # or what it refused would pile up
             self._log_fault(error, "A request was refused.")
             request.outcome.set_exception(error)
             return

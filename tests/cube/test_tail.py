@@ -1,14 +1,15 @@
 """The tail and the packs give the same answers as a dict of readings."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamcube as sc
-from support import one_series
+from streamcube.cube.threads import in_thread
+from support import one_series, values
 
 START = pd.Timestamp("2024-03-01", tz="UTC")
 KEY = ["measure", "sensor", "time"]
@@ -102,3 +103,73 @@ def test_a_chunk_that_is_lost_under_the_tail_stops_no_flush(new_cube):
     chunk.unlink()
     assert cube.delete(cube["value"]) == 3 and cube.info()["readings"] == 1
     cube.verify()
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Makes a call in another thread, once, when upkeep has done its work and is yet to commit."""
+
+    def arrange(cube, call, when):
+        filing = cube._store.filing
+
+        @contextmanager
+        def interrupted(session):
+            with filing(session) as change:
+                yield change
+                if when(change) and not outcomes:
+                    outcomes.append(in_thread(call).result(60))
+
+        monkeypatch.setattr(cube._store, "filing", interrupted)
+        return outcomes
+
+    outcomes = []
+    return arrange
+
+
+@pytest.mark.parametrize("minute", [3, 300, 1500])
+@pytest.mark.parametrize("step", ["flush", "synopses", "expiry"])
+def test_appends_go_on_during_upkeep(new_cube, meanwhile, step, minute):
+    cube, model = new_cube(), {}
+
+    def send(sensor, minutes, value):
+        times = START + pd.to_timedelta(minutes, "min")
+        cube.ingest(pd.DataFrame({"time": times, "sensor": sensor, "measure": "m", "value": value}))
+        model.update({("m", sensor, time): value for time in times})
+
+    for minutes in np.split(np.arange(0, 1500, 3), 2):
+        send("a", minutes, 1.0)
+    if step == "expiry":
+        cube.alter(keep_raw="20h")
+    is_step = {
+        "flush": lambda change: change.cleared_parts,
+        "synopses": lambda change: any(file.kind == "synopses" for file in change.added),
+        "expiry": lambda change: change.marks,
+    }
+    done = meanwhile(cube, lambda: [send(name, [minute], 5.0) for name in "ab"], is_step[step])
+    cube.refresh()
+    assert done
+    if step == "expiry":
+        total = cube["m"].rollup(by=[], window="1y", agg="sum", accuracy=16)
+        assert values(total) == pytest.approx([sum(model.values())])
+        assert cube.info()["readings"] < len(model) and cube.info()["series"] == 2
+    else:
+        check(cube, model)
+    cube.verify()
+
+
+def test_what_a_flush_leaves_stays_under_later_readings(new_cube, meanwhile):
+    cube = new_cube()
+    cube.ingest(one_series(("00:00", 1), ("00:09", 1)))
+    cube.refresh()
+    cube.ingest(one_series(("00:05", 2), ("00:06", 2)))
+    (chunk,) = (cube._store.folder / "readings").iterdir()
+    saved = chunk.read_bytes()
+    chunk.unlink()
+
+    def correct():
+        chunk.write_bytes(saved)
+        cube.ingest(one_series(("00:05", 3)))
+
+    meanwhile(cube, correct, lambda change: change.appended)
+    cube.refresh()
+    assert values(cube["value"]) == [1, 3, 2, 1] and cube.info()["readings"] == 4

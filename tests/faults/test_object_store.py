@@ -221,6 +221,26 @@ def test_an_outage_refuses_senders_before_the_tail_outgrows_memory(
         assert send(4) == 204 and cube.info()["readings"] == 5
 
 
+def test_live_writes_go_on_while_the_store_hangs(url, server, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamcube.cube.store.tail.MOST_PARTS", 3)
+    hangs, answers = threading.Event(), threading.Event()
+    with (
+        sc.create(tmp_path / "cube", levels=["sensor"], unit="1s", data=url) as cube,
+        serving(cube, Settings(port=0)) as address,
+        httpx.Client(base_url=address, trust_env=False, timeout=20) as sender,
+    ):
+        server.fault = lambda method, _: method == "PUT" and (hangs.set() or answers.wait(60))
+        try:
+            for second in range(10):
+                line = f"load,sensor=s{second % 4} value={second} {1_700_000_000 + second}"
+                assert sender.post("/write?precision=s", content=line).status_code == 204
+                assert second < 3 or hangs.wait(20)
+        finally:
+            answers.set()
+        cube.refresh()
+        assert cube["load"].to_pandas().value.tolist() == list(range(10))
+
+
 def test_a_backup_needs_no_store(cube, server, tmp_path):
     damaged, lost, *_ = copies_in(tmp_path / "copies")
     damaged.write_bytes(b"cut short by a power failure")

@@ -223,14 +223,13 @@ def test_kinds_come_from_the_user_then_metadata_then_suffixes(new_cube, started)
 
 
 def test_senders_that_have_gone_are_forgotten(new_cube, started, monkeypatch):
-    monkeypatch.setattr(intake_module, "_SWEEP_SECONDS", 0)
-    monkeypatch.setattr(intake_module, "_MOST_IDLE_SOURCES", 5)
+    monkeypatch.setattr("streamcube.service.live.sources._IDLE_SECONDS", 0)
     cube = new_cube()
     intake = started(cube)
     for n in range(20):
         passing = ({"sensor": f"s{n}"}, n, 0)
         assert send(intake, ({"cpu": "0"}, n, 0), ({"cpu": "1"}, n, 0), passing).accepted == 3
-        assert len(intake._admission._known) < 12
+        assert len(intake._sources) <= 4
     assert stored(cube) == [0] * 60
 
 
@@ -263,3 +262,25 @@ def test_a_level_called_measurement_is_given_it(new_cube, started):
     cube = new_cube(["measurement", "sensor"])
     send_lines(started(cube), "mem,sensor=a used=1 60\ndisk,sensor=a used=2 60")
     assert cube["used"].to_pandas().series.tolist() == ["disk/a", "mem/a"]
+
+
+def test_a_known_sender_follows_edits(new_cube, started):
+    cube = new_cube()
+    intake = started(cube)
+    send(intake, ({}, 0, 1))
+    cube.rename("heat", "old")
+    send(intake, ({}, 60, 2))
+    cube.relabel(cube.sel(sensor="a"), sensor="b")
+    send(intake, ({}, 120, 3))
+    rows = cube.sql("select measure, sensor, value from readings order by time")
+    assert rows.values.tolist() == [["old", "b", 1], ["heat", "b", 2], ["heat", "a", 3]]
+
+
+def test_a_known_sender_is_not_merged_with_a_new_one_that_gives_an_attribute(new_cube, started):
+    cube = new_cube(attributes=["side"])
+    intake = started(cube)
+    send(intake, ({}, 0, 1))
+    for second in (60, 120):
+        send(intake, ({}, second, 1), ({"side": "in"}, second, 2))
+    rows = cube["heat"].rollup(window="1h", agg="sum").to_pandas()
+    assert dict(zip(rows.series, rows.value, strict=True)) == {"a": 3, 'a{side="in"}': 4}

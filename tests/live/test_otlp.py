@@ -247,7 +247,7 @@ def test_answers_are_encoded_as_the_request_was(cube, client, monkeypatch):
     request = ExportMetricsServiceRequest()
     metric = request.resource_metrics.add().scope_metrics.add().metrics.add(name="heat")
     metric.gauge.data_points.add(time_unix_nano=NANOSECOND, as_int=1)
-    monkeypatch.setattr("streamcube.service.live.intake.commit_staged", full)
+    monkeypatch.setattr("streamcube.service.live.admission.commit", full)
     answer = client.post("/v1/metrics", content=request.SerializeToString(), headers=PROTOBUF)
     assert answer.status_code == 503 and answer.headers["Retry-After"]
     assert "Nothing was stored" in Status.FromString(answer.content).message

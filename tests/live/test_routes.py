@@ -97,7 +97,7 @@ def test_a_full_disk_gets_the_status_on_which_every_sender_retries(client, monke
     def full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("streamcube.service.live.intake.commit_staged", full)
+    monkeypatch.setattr("streamcube.service.live.admission.commit", full)
     answers = [
         remote_write(client, message((HEAT, [(SECOND * 1000, 1)]))),
         client.post("/api/v2/write", content="m,sensor=a v=1"),
