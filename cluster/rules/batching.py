@@ -9,11 +9,13 @@ from streamcube.cluster.rules.evaluator import Evaluator
 from streamcube.cluster.rules.running import MOST_AT_ONCE, Outcome
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.tasks import grouped
-from streamcube.cube.timeline.spans import FOREVER
+from streamcube.cube.timeline.spans import FOREVER, NEVER, Span
 
 _QUICK_SECONDS = 0.25
 _OPEN_TICK_SECONDS = 5.0
 """Readings in a tick that has not ended seldom matter, so rules look at them only this often."""
+_REST_PER_RUN = 30
+"""Within a cell that has not ended, a rule rests so many times as long as its last run took."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,15 @@ class _LastRun:
     version: int
     settings: tuple[object, ...]
     """All that it went by besides readings."""
+    tick: int
+    """The one that held the watermark."""
+    open_cell: Span
     moment: float
-    is_quick: bool
+    seconds: float
+
+    @property
+    def is_quick(self) -> bool:
+        return self.seconds < _QUICK_SECONDS
 
 
 class RuleBatches:
@@ -56,9 +65,14 @@ class RuleBatches:
             if name in outcome.failures:  # it is tried again, though nothing may have changed
                 self._last.pop(name, None)
             else:
-                is_quick = outcome.seconds.get(name, 0) < _QUICK_SECONDS
-                settings = _settings(snapshot, name)
-                self._last[name] = _LastRun(snapshot.version, settings, time.monotonic(), is_quick)
+                self._last[name] = _LastRun(
+                    snapshot.version,
+                    _settings(snapshot, name),
+                    snapshot.schema.ticks.floor(snapshot.watermark),
+                    outcome.open_cells.get(name, NEVER),
+                    time.monotonic(),
+                    outcome.seconds.get(name, 0),
+                )
 
     def _is_behind(
         self, evaluator: Evaluator, name: str, first_change: Callable[[int], int]
@@ -70,13 +84,14 @@ class RuleBatches:
             return False
         if not evaluator.reads_only_readings(name) or last.settings != _settings(snapshot, name):
             return True
-        if first_change(last.version) < snapshot.schema.ticks.floor(snapshot.watermark):
+        changed, rested = first_change(last.version), time.monotonic() - last.moment
+        tick, (start, stop) = snapshot.schema.ticks.floor(snapshot.watermark), last.open_cell
+        if start <= min(changed, tick) and tick < stop and rested < _REST_PER_RUN * last.seconds:
+            return False
+        if tick != last.tick or changed < tick:
             return True
-        return (
-            first_change(last.version) < FOREVER
-            and time.monotonic() > last.moment + _OPEN_TICK_SECONDS
-        )
+        return changed < FOREVER and rested > _OPEN_TICK_SECONDS
 
 
 def _settings(snapshot: Snapshot, name: str) -> tuple[object, ...]:
-    return snapshot.rules[name], snapshot.schema.ticks.floor(snapshot.watermark), snapshot.declared
+    return snapshot.rules[name], snapshot.declared

@@ -27,7 +27,7 @@ from streamcube.cube.store.layout import FORMAT_VERSION
 from streamcube.cube.store.store import Session, Store
 from streamcube.cube.tables import BUILT_IN, find_table, tables_read
 from streamcube.cube.timeline.clock import now
-from streamcube.cube.timeline.spans import FOREVER, is_finite
+from streamcube.cube.timeline.spans import FOREVER, Span, is_finite
 from streamcube.cube.views.spec import ViewSpec
 
 _PLANS_KEPT = 16
@@ -58,6 +58,8 @@ class Evaluator:
         }
         self.specs: dict[str, RuleSpec] = stored | dict(drafts)
         self._names = {name.casefold(): name for name in self.specs}
+        self.open_cells: dict[str, Span] = {}
+        """For each rule that has taken a step, the first cell that it could not yet judge."""
 
     def in_order(self) -> list[str]:
         """The names, each after the rules that it reads, and otherwise by priority."""
@@ -170,6 +172,7 @@ class Evaluator:
         if is_finite(source.through) and not source.by_the_clock:
             waiting = (episode.time for episode in ledger.open() if episode.alert is None)
             progress.decided = min([source.through, *waiting])
+            self.open_cells[name] = Span(source.through, int(cell.after(source.through)))
         return has_revised
 
     def _unblind(self, spec: RuleSpec, source: RuleSource, progress: Progress) -> None:

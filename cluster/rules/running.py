@@ -40,6 +40,7 @@ class Outcome:
 
     seconds: dict[str, float] = field(default_factory=dict)
     failures: dict[str, Exception] = field(default_factory=dict)
+    open_cells: dict[str, Span] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
@@ -79,6 +80,7 @@ def evaluate(
         except Exception as error:  # whatever is wrong with one rule must not stop the others
             outcome.failures[name] = error
         outcome.seconds[name] = time.monotonic() - began
+        outcome.open_cells |= evaluator.open_cells
     _commit(evaluator, steps, outcome)
     with suppress(StreamCubeError):  # on a full disk, which is reported by itself
         _record(store, names, outcome)

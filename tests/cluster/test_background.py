@@ -222,6 +222,21 @@ def test_a_look_finds_nothing_to_do_while_nothing_changes(cube):
     assert queue.due() == []
 
 
+def test_a_slow_rule_rests_until_its_cell_ends_or_an_earlier_one_changes(cube, monkeypatch):
+    monkeypatch.setattr("streamcube.cluster.rules.batching._REST_PER_RUN", 10**9)
+    cube.add_rule("high", on=cube["x"].rollup(window="10min", agg="max"), where="value > 5")
+    queue = work_queue.WorkQueue(cube._engine)
+
+    def runs_after(minute, value):
+        send(cube, minute, value)
+        due = [item for item in queue.due() if item.key[0] == "rules"]
+        return [item.work(Runner(cube._engine.workers)) for item in due] == [[]]
+
+    sent = [(12, 0), (13, 0), (17, 9), (21, 0), (23, 0), (15, 0), (24, 0)]
+    assert [runs_after(*each) for each in sent] == [True, False, False, True, False, True, False]
+    assert len(cube.sql("from alerts")) == 1
+
+
 def test_tasks_of_a_slow_chore_give_way_on_the_cluster(cube):
     threads, workers, priorities = background._Threads(cube._engine), cube._engine.workers, []
 
