@@ -36,6 +36,8 @@ _SMALL_CUBE_READINGS, _SMALL_CUBE_MEASURES = 1 << 16, 16
 """Up to this size, synopses are not worth cutting down."""
 _LEAST_FILE_BYTES = 6000
 _BYTES_PER_COEFFICIENT, _BYTES_PER_TICK = 8.5, 18
+_BYTES_PER_LEAF = {True: 4, False: 0.1}
+"""For each shape of a tree, with a baseline and without."""
 # Up to either of these, trees are built in about a second however few the readings.
 _MOST_SPARSE_CELLS = 20_000_000
 _MOST_SPARSE_BLOCKS = 1000
@@ -287,6 +289,9 @@ def _within(
     or_fewer: bool,
 ) -> DataFile | None:
     """Trees in at most `room` bytes. The first block tells what to try, and a miss lowers it."""
+    joins = np.unique(leaves.joined[stretch.span.holds(leaves.joined)])
+    if (len(joins) - 1) * stretch.width * _BYTES_PER_LEAF[schema.baseline] > room:
+        return None  # series come so often that the shapes alone do not fit
     most, trees, is_cut = k, 1 + schema.baseline, False
     while most:
         tables = tick_tables(schema, leaves, stretch.chunks(workspace.folder))
