@@ -30,6 +30,8 @@ MOST_QUEUED = 1_000_000
 _LEAST_WEIGHT = 250  # so that empty requests cannot queue without end
 _MOST_FULLNESS = 4
 """Of the tail, which every process holds in memory. From here on requests wait for a flush."""
+_GAP_SECONDS = 0.002
+_MOST_GATHERING_SECONDS = 0.05
 _WARNING_SECONDS = 600
 _MOST_WARNINGS = 1000
 _COUNTERS = (
@@ -77,6 +79,9 @@ class Intake:
         self._sources = Sources()
         self._lock = threading.RLock()
         self._waiting: list[_Request] = []
+        self._senders = 0
+        """How many requests were under way as the last commit ended."""
+        self._have_all_come = threading.Condition(self._lock)
         self._queued = 0
         self._is_open = False
         self._counts = dict.fromkeys(_COUNTERS, 0.0)
@@ -129,6 +134,8 @@ class Intake:
                 self._writer.submit(self._store_waiting)
             self._waiting.append(request)
             self._queued += request.weight
+            if len(self._waiting) == self._senders:
+                self._have_all_come.notify()
         return request.outcome
 
     def _refusal(self, why: str) -> Unavailable:
@@ -138,6 +145,7 @@ class Intake:
     def _store_waiting(self) -> None:
         """All the requests that wait, unless they were withdrawn."""
         with self._lock:
+            self._gather()
             group = [each for each in self._waiting if each.outcome.set_running_or_notify_cancel()]
             self._waiting = []
             self._queued = sum(request.weight for request in group)
@@ -149,6 +157,13 @@ class Intake:
             else:
                 self._handle(group)
             self.count(commit_seconds=time.monotonic() - began)
+
+    def _gather(self) -> None:
+        """Busy senders come again as soon as they are answered. Wait while they keep coming."""
+        deadline, count = time.monotonic() + _MOST_GATHERING_SECONDS, 0
+        while count < len(self._waiting) < self._senders and time.monotonic() < deadline:
+            count = len(self._waiting)
+            self._have_all_come.wait(_GAP_SECONDS)
 
     def _handle(self, group: list[_Request]) -> None:
         try:
@@ -169,6 +184,7 @@ class Intake:
         with storage_errors(store.folder):
             outcome = admission.commit(store, session, self._sources, [r.samples for r in group])
         self.count(commits=outcome.has_changed, readings_replaced=outcome.replaced)
+        self._senders = len(group) + len(self._waiting)
         for request, receipt in zip(group, outcome.receipts, strict=True):
             self._acknowledge(request, receipt)
         if store.snapshot().tail.fullness >= 1:  # a service's upkeep is too seldom for a fast feed
