@@ -30,11 +30,11 @@ def enrol_series(change: Change, labels: pa.Table, from_sender: np.ndarray) -> n
     labels = _with_later_attributes(labels, schema.attributes)
     if schema.attributes and (from_sender.any() or known.tag_names & set(schema.attributes)):
         labels = _with_contradictions_as_tags(snapshot, labels, from_sender)
-    ids, new_rows = enrol(known.keys, known.keys_in(labels))
+    ids, new_rows = enrol(known, known.keys_in(labels))
     table = known.labels
     if len(new_rows):
         check_series(len(known) + len(new_rows))
-        table = pa.concat_tables([table, labels.take(new_rows)]).combine_chunks()
+        table = known.labels_with(labels.take(new_rows))
     relabelled = np.empty(0, np.int64)
     for name in schema.attributes:
         table, changed = _with_attribute(snapshot, table, name, labels[name], ids)
@@ -59,7 +59,8 @@ def enrol_series(change: Change, labels: pa.Table, from_sender: np.ndarray) -> n
 
 def check_new(series: SeriesTable, ids: np.ndarray) -> None:
     """Refuse these series' labels if they are past a limit."""
-    labels = series.labels.take(ids)
+    first = int(ids.min(initial=len(series)))  # or Arrow would join all chunks
+    labels = series.labels[first:].take(ids - first)
     check_labels(labels.drop_columns(TAGS))
     if (tags := TagIndex(labels[TAGS].combine_chunks())).names:
         check_labels(pa.table({"tag": pa.concat_arrays([pa.array(tags.names), tags.values])}))
@@ -128,7 +129,7 @@ def _with_contradictions_as_tags(
     """
     known, names = snapshot.series, snapshot.schema.attributes
     keys = known.keys_in(labels)
-    ids = pc.index_in(keys, known.keys)
+    ids = pa.array(found := known.find(keys), mask=found < 0)
     stored = known.labels.select(names).take(ids)
     doubtful = np.zeros(len(labels), bool)
     for name in names:
@@ -141,8 +142,8 @@ def _with_contradictions_as_tags(
     tags = labels[TAGS].to_numpy().copy()
     own = [packed(unpacked(text) | more) for text, more in zip(tags[rows], given, strict=True)]
     apart = labels.take(rows).set_column(place, TAGS, pa.array(own, pa.string()))
-    apart_ids = pc.index_in(known.keys_in(apart), known.keys).to_pylist()
-    is_apart = [series is not None and snapshot.in_use[series] for series in apart_ids]
+    apart_ids = known.find(known.keys_in(apart)).tolist()
+    is_apart = [series >= 0 and snapshot.in_use[series] for series in apart_ids]
     held: dict[str, dict[str, str | None]] = {}
     for at, row in enumerate(rows.tolist()):
         series, key = ids[row].as_py(), keys[row].as_py()

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from streamcube.cube.errors import unknown
 from streamcube.cube.schema import RESERVED_NAMES, Schema
@@ -15,6 +16,8 @@ from streamcube.reduction.hierarchy import arrange, natural_ranks
 Named = tuple[str, Sequence[str]]
 """A label, and values of it."""
 _MOST_ALWAYS_ORDERED = 20_000
+_FEW_SERIES = 4096
+"""So many are quick to search or copy whole."""
 
 
 def names_of(labels: pa.Table) -> pa.Array:
@@ -78,9 +81,17 @@ def first_rows(codes: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_index=True)[1]
 
 
-def enrol(known: pa.Array, keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def _hashes_of(keys: pa.Array) -> np.ndarray:
+    texts = keys.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(keys))
+
+
+def enrol(known: "pa.Array | SeriesTable", keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each key's position once new ones follow `known`, and the first row of each new one."""
-    ids = pc.index_in(keys, known).fill_null(-1).to_numpy().copy()
+    if isinstance(known, SeriesTable):
+        ids = known.find(keys)
+    else:
+        ids = pc.index_in(keys, known).fill_null(-1).to_numpy().copy()
     new = np.flatnonzero(ids < 0)
     if not len(new):
         return ids, new
@@ -126,9 +137,19 @@ class SeriesTable:
     def names(self) -> pa.Array:
         return names_of(self.path)
 
+    def find(self, keys: pa.Array) -> np.ndarray:
+        """The id of the series that has each key, or -1."""
+        if len(self) <= _FEW_SERIES or len(keys) * 8 >= len(self):
+            ids, labels = np.arange(len(self)), self.labels
+        else:
+            ids = np.flatnonzero(pc.is_in(self._hashes, pa.array(_hashes_of(keys))))
+            labels = self.rows(ids) if len(ids) else self.labels[:0]
+        places = pc.index_in(keys, self.keys_in(labels)).fill_null(-1).to_numpy()
+        return np.asarray(np.append(ids, -1)[places], np.int32)
+
     @cached_property
-    def keys(self) -> pa.Array:
-        return self.keys_in(self.labels)
+    def _hashes(self) -> np.ndarray:
+        return _hashes_of(self.keys_in(self.labels))
 
     def keys_in(self, labels: pa.Table) -> pa.Array:
         """What identifies the series of each of these rows."""
@@ -150,9 +171,18 @@ class SeriesTable:
         """
         grown = SeriesTable(self.schema, labels)
         new = SeriesTable(self.schema, labels[len(self) :])
-        vars(grown)["keys"] = pa.concat_arrays([self.keys, new.keys])
-        vars(grown)["tag_names"] = self.tag_names | new.tag_names
+        vars(grown)["tag_order"] = list(dict.fromkeys([*self.tag_order, *new.tag_order]))
+        if "_hashes" in vars(self):
+            vars(grown)["_hashes"] = np.append(self._hashes, new._hashes)
         return grown
+
+    def labels_with(self, more: pa.Table) -> pa.Table:
+        """Many labels are not copied for a few more: those gather in a second chunk."""
+        settled = len(self.labels[0].chunk(0)) if len(self) > _FEW_SERIES else 0
+        recent = pa.concat_tables([self.labels[settled:], more])
+        if len(recent) * 16 > settled:
+            return pa.concat_tables([self.labels, more]).combine_chunks()
+        return pa.concat_tables([self.labels[:settled], recent.combine_chunks()])
 
     def is_worth_narrowing(self, chosen: np.ndarray) -> bool:
         """Whether these series are quicker to order by themselves, with `among`."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamcube.cube.editing.moves import Move, unmoved
 from streamcube.cube.editing.readings import check_flushed, move_readings
@@ -111,7 +110,7 @@ def _apart_where_attributes_clash(
     sender's do."""
     known = snapshot.series
     attributes = {name: labels[name] for name in snapshot.schema.attributes if name in labels}
-    targets = pc.index_in(known.keys_in(wanted), known.keys).fill_null(-1).to_numpy()
+    targets = known.find(known.keys_in(wanted))
     is_bound = np.append(snapshot.in_use, False)
     is_bound[ids[~staying]] = False
     clashes = np.zeros(len(ids), bool)
@@ -131,7 +130,7 @@ def _enrol(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Move.to` and `Move.recast`. A series in use keeps the attributes that were not named."""
     base, known = change.base, change.base.series
-    targets, new_rows = enrol(known.keys, known.keys_in(wanted))
+    targets, new_rows = enrol(known, known.keys_in(wanted))
     check_series(len(known) + len(new_rows))
     table = pa.concat_tables([known.labels, wanted.take(new_rows)]).combine_chunks()
     rows = first_rows(targets)

@@ -94,9 +94,7 @@ def _admit(change: Change, names: Mapping[int, str], changed: Readings) -> None:
     grid = base.schema.ticks
     ticks = grid.index(changed.time)
     tick_starts = grid.start(ticks)
-    members, joined = base.measures.members
-    places = members.searchsorted(changed.series)
-    is_outside = (members[places] != changed.series) | (joined[places] > changed.time)
+    is_outside = base.measures.members.joined_at(changed.series) > changed.time
     heads, series = run_starts(changed.series), series_in(changed.series)
     bounds = np.append(starts, len(changed))
     head_bounds = heads.searchsorted(bounds).tolist()

@@ -11,10 +11,10 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.alerts import RuleUpdate
 from streamcube.cube.store.files import DataFile
-from streamcube.cube.store.members import NO_MEMBERS, Members
+from streamcube.cube.store.members import NO_MEMBERS
 from streamcube.cube.store.snapshot import Dirty, Files, Log, Measure, Measures, Snapshot, Table
 from streamcube.cube.store.tail import Part, Tail
-from streamcube.cube.timeline.spans import FOREVER, Span, clip, union
+from streamcube.cube.timeline.spans import FOREVER, Span, clip, hull, union
 
 
 @dataclass
@@ -113,19 +113,21 @@ class Change:
             empty = Measure(name, NO_MEMBERS, latest_offset, id)
             self.measures[name] = empty.with_members(series, np.full(len(series), -FOREVER))
             return
-        new = old.with_members(series, first_ticks)
-        joined, before = new.joined.copy(), np.full(len(new.series), FOREVER)
-        before[new.series.searchsorted(old.series)] = old.joined
-        if (moved := joined < before).any():
-            stored_until = self.base.schema.ticks.ceil(self.base.extent(name).stop)
+        before = old.members.joined_at(series)
+        new = replace(old, latest_offset=max(latest_offset, old.latest_offset))
+        if (moved := first_ticks < before).any():
+            joined, before, stored_until = first_ticks[moved], before[moved], self._stop_of(old)
             joined[(before == FOREVER) & (joined > stored_until)] = stored_until
-            reshaped = Span(int(joined[moved].min()), min(int(before[moved].max()), stored_until))
+            reshaped = Span(int(joined.min()), min(int(before.max()), stored_until))
             self.invalidate(name, [reshaped], shape_only=True)
-        if moved.any() or latest_offset > old.latest_offset:
-            offset = max(latest_offset, old.latest_offset)
-            self.measures[name] = replace(
-                new, members=Members.of(new.series, joined), latest_offset=offset
-            )
+            self.measures[name] = new.with_members(series[moved], joined)
+        elif latest_offset > old.latest_offset:
+            self.measures[name] = new
+
+    def _stop_of(self, measure: Measure) -> int:
+        """Where its stored ticks end. Its `extent` would go through all of the tail."""
+        stored = replace(self.base, tail=Tail()).extent(measure.name)
+        return self.base.schema.ticks.ceil(hull([stored, self.base.tail.last_of(measure.id)]).stop)
 
     def measures_after(self) -> Measures:
         if not self.measures:

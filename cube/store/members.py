@@ -46,14 +46,32 @@ class Members:
         places = Members(np.array([first, stop], np.int32).T, self.since)
         return ids[places.series], places.joined
 
+    def joined_at(self, ids: np.ndarray) -> np.ndarray:
+        """When each of these joined, or `FOREVER`."""
+        starts, stops, since = self._bounded
+        places = stops.searchsorted(ids, "right")
+        return np.where(starts[places] <= ids, since[places], FOREVER)
+
     def including(self, series: np.ndarray, joined: np.ndarray) -> "Members":
         """With these series too, each from its earliest time on at the latest."""
-        every = np.sort(np.append(self.series, series)).astype(np.int32)
+        if not len(series):
+            return self
+        kept = int(self.runs[:, 1].searchsorted(series.min()))  # new series mostly come last
+        old = Members(self.runs[kept:], self.since[kept:]) if kept else self
+        every = np.sort(np.append(old.series, series)).astype(np.int32)
         every = every[run_starts(every)]  # far quicker than `union1d`, which hashes
         since = np.full(len(every), FOREVER)
-        since[every.searchsorted(self.series)] = self.joined
+        since[every.searchsorted(old.series)] = old.joined
         np.minimum.at(since, every.searchsorted(series), joined)
-        return Members.of(every, since)
+        new = Members.of(every, since)
+        return Members(
+            np.concatenate([self.runs[:kept], new.runs]), np.append(self.since[:kept], new.since)
+        )
+
+    @cached_property
+    def _bounded(self) -> list[np.ndarray]:
+        """The runs' starts, stops and times, and one more of each that stands for no run."""
+        return [np.append(own.astype(np.int64), FOREVER) for own in (*self.runs.T, self.since)]
 
     @cached_property
     def _lengths(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from streamcube.cube.schema import Schema
 from streamcube.cube.series import SeriesTable
 from streamcube.cube.store.files import DataFile, Kind
 from streamcube.cube.store.folder import Folder
-from streamcube.cube.store.members import Members, in_any
+from streamcube.cube.store.members import NO_MEMBERS, Members, in_any
 from streamcube.cube.store.tail import Tail, measures_in, streams_of
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull, is_finite, union
@@ -57,14 +57,13 @@ class Measures(dict[str, Measure]):
         return {measure.id: name for name, measure in self.items()}
 
     @cached_property
-    def members(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every stream, ascending, and when it joined its tree. One more stands for no stream."""
-        ordered = [self[self.names[number]] for number in sorted(self.names)]
-        ids = np.array([measure.id for measure in ordered], np.int64)
-        series = np.concatenate([np.empty(0, np.int32), *(m.series for m in ordered)])
-        streams = streams_of(ids.repeat([len(m.series) for m in ordered]), series)
-        joined = np.concatenate([*(measure.joined for measure in ordered), [FOREVER]])
-        return np.append(streams, FOREVER), joined
+    def members(self) -> Members:
+        """Of all measures, with streams in place of ids."""
+        ids = sorted(self.names)
+        own = [NO_MEMBERS, *(self[self.names[number]].members for number in ids)]
+        measures = np.repeat([0, *ids], [len(each.runs) for each in own])
+        runs = streams_of(measures[:, None], np.concatenate([each.runs for each in own]))
+        return Members(runs, np.concatenate([each.since for each in own]))
 
     def ids_for(self, names: list[str]) -> dict[str, int]:
         """The cube's own, and unused ones for measures that are new."""

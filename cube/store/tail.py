@@ -17,13 +17,13 @@ from xxhash import xxh3_128_hexdigest
 from streamcube.cube.store import chunks
 from streamcube.cube.store.files import DataFile, Held
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.timeline.spans import FOREVER, Span
+from streamcube.cube.timeline.spans import FOREVER, NEVER, Span
 
 MOST_PARTS = 2048
 _SERIES_BITS = 32
 
 
-def streams_of(measure: np.ndarray | int, series: np.ndarray) -> np.ndarray:
+def streams_of(measure: np.ndarray | int, series: np.ndarray | int) -> np.ndarray:
     """A *stream* is one measure of one series. Its number sorts by measure first."""
     return (np.asarray(measure, np.int64) << _SERIES_BITS) | series
 
@@ -117,6 +117,12 @@ class Tail:
         """All that these may replace, and some more. Streams that move forward replace none."""
         is_late = self._ends.reach(sent.series, sent.time)
         return self.within(sent[is_late].span) if is_late.any() else []
+
+    def last_of(self, measure: int) -> Span:
+        """The time of the measure's last reading, if it has any."""
+        rows = self._ends.series.searchsorted(streams_of(np.array([measure, measure + 1]), 0))
+        times = self._ends.time[slice(*rows)]
+        return Span(last := int(times.max()), last + 1) if len(times) else NEVER
 
     def within(self, span: Span) -> list[Readings]:
         start, stop = span

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
-from streamcube.cube.store.members import Members, in_any
+from streamcube.cube.store.members import NO_MEMBERS, Members, in_any
+from streamcube.cube.timeline.spans import FOREVER
 
 
 @pytest.fixture
@@ -117,3 +118,29 @@ def test_a_cuboid_of_a_few_series_keeps_their_ids(folder, monkeypatch):
     with sc.open(folder) as cube:
         total = cube["load"].sel(rack=[7, 11]).rollup(by=[], window="1d", agg="last")
         assert "racks" in total.explain() and total.to_pandas().value.tolist() == [191]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_members_are_added_as_to_a_dict(seed):
+    random, members, model = np.random.default_rng(seed), NO_MEMBERS, {}
+    for step in range(12):
+        series, joined = random.integers(step, 4 * step + 1, 5), random.integers(3, size=5)
+        members = members.including(series, joined)
+        for each, time in zip(series.tolist(), joined.tolist(), strict=True):
+            model[each] = min(time, model.get(each, time))
+        assert list(zip(members.series, members.joined, strict=True)) == sorted(model.items())
+        found = members.joined_at(np.arange(50)).tolist()
+        assert found == [model.get(each, FOREVER) for each in range(50)]
+
+
+def test_a_few_series_at_a_time_are_found_among_many_or_added(folder, monkeypatch):
+    monkeypatch.setattr("streamcube.cube.series._FEW_SERIES", 0)
+    with sc.open(folder) as cube:
+        for step in range(1, 20):
+            hosts = ["h7", f"new{step - 1}", f"new{step}"]
+            time = pd.Timestamp("2024-01-02") + pd.Timedelta(minutes=step)
+            cube.ingest(pd.DataFrame({"time": time, "rack": "7", "host": hosts, "load": 1.0}))
+        assert cube.info()["series"] == 220
+        rows = cube["load"].sel(time="2024-01-02").rollup(window="1d", agg="sum").to_pandas()
+    assert rows.host.tolist() == ["h7", *(f"new{step}" for step in range(20))]
+    assert rows.value.tolist() == [19, 1, *[2] * 18, 1]
