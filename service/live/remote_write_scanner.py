@@ -13,10 +13,10 @@ allocate nothing, so they can raise without leaking.
 """
 
 from contextlib import suppress
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numba.extending import is_jitted
 
 from streamcube.cube.errors import StreamCubeError
@@ -71,7 +71,8 @@ def _scanned(body: bytes, version: int, most: int, key_bytes: int) -> Scan:
     described = np.empty((room if version == 2 else 0, 3), np.int64)
     found = _scan(data, version == 2, symbols, keys, key_stops, rows, described)
     count, histograms, series, exemplars, families = found
-    text = keys[: key_stops[series]].tobytes()
+    buffers = [None, pa.py_buffer(key_stops), pa.py_buffer(keys)]
+    texts = pa.Array.from_buffers(pa.large_binary(), series, buffers)
     places = rows[:, room - histograms :].T[::-1].tolist()
 
     def symbol(number: int) -> str:
@@ -79,7 +80,7 @@ def _scanned(body: bytes, version: int, most: int, key_bytes: int) -> Scan:
 
     distinct = dict.fromkeys(zip(*described[:families].T.tolist(), strict=True))
     return Scan(
-        keys=[text[start:stop] for start, stop in pairwise(key_stops[: series + 1].tolist())],
+        keys=texts.to_numpy(zero_copy_only=False).tolist(),
         samples=rows[:, :count].copy(),
         histograms=[(owner, body[start:stop]) for owner, start, stop in places],
         exemplars=exemplars,
