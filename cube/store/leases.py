@@ -4,6 +4,7 @@ A lease is a lock on a file, which the system releases when its process ends. So
 renewing, and can neither lapse under a slow reader nor outlive a killed one.
 """
 
+import math
 import os
 import socket
 import uuid
@@ -11,8 +12,6 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
-
-from filelock import BaseFileLock, FileLock
 
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.machine import host_id
@@ -75,16 +74,16 @@ class Presence:
 
 
 def catalog_lock(folder: Path) -> Lock:
-    return Lock(f"{folder}/{LOCKS}/catalog", SECONDS_TO_WAIT)
+    return named_lock(folder, "catalog", SECONDS_TO_WAIT)
 
 
-def named_lock(folder: Path, name: str) -> BaseFileLock:
-    return FileLock(folder / LOCKS / name, thread_local=False)
+def named_lock(folder: Path, name: str, seconds: float = math.inf) -> Lock:
+    return Lock(f"{folder}/{LOCKS}/{name}", seconds)
 
 
 def _listing_lock(folder: Path) -> Lock:
     """Keeps a listing from taking a lease that is made, but not yet locked, for a dead one."""
-    return Lock(f"{folder}/{LOCKS}/census")
+    return named_lock(folder, "census")
 
 
 def _is_held(path: Path) -> bool:

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, Timeout
-
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import Executor
 from streamcube.cube.limits import check_measures
@@ -38,6 +36,7 @@ from streamcube.cube.store.layout import (
     make_folders,
 )
 from streamcube.cube.store.leases import Lease, Presence, live_leases, named_lock
+from streamcube.cube.store.locks import Lock
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.timeline.clock import now
 from streamcube.cube.timeline.spans import Span
@@ -234,19 +233,16 @@ class Store:
         with ExitStack() as held:
             for name in (FILES_LOCK, TAIL_LOCK) if lock_name == READINGS_LOCK else (lock_name,):
                 if (own := (threading.get_ident(), name)) not in self._held_locks:
-                    held.callback(self._acquired(session, name).release)
+                    held.enter_context(self._acquired(session, name))
                     self._held_locks.add(own)
                     held.callback(self._held_locks.remove, own)
             yield
 
-    def _acquired(self, session: Session, lock_name: str) -> BaseFileLock:
-        lock = named_lock(self.folder, lock_name)
-        while not lock.is_locked:
-            try:
-                lock.acquire(timeout=0.5, poll_interval=0.002)
-            except Timeout:
-                session.executor.report("Waiting for another writer", 0)
-        return lock
+    def _acquired(self, session: Session, lock_name: str) -> Lock:
+        while True:
+            with suppress(TimeoutError):
+                return named_lock(self.folder, lock_name, 0.5)
+            session.executor.report("Waiting for another writer", 0)
 
     @contextmanager
     def if_free(self, lock_names: Iterable[str]) -> Iterator[bool]:
@@ -256,8 +252,8 @@ class Store:
             with storage_errors(self.folder):
                 try:
                     for name in lock_names:
-                        held.enter_context(named_lock(self.folder, name).acquire(blocking=False))
-                except Timeout:
+                        held.enter_context(named_lock(self.folder, name, 0))
+                except TimeoutError:
                     is_free = False
                     held.close()
             yield is_free
