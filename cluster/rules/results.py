@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from streamcube.cluster.rules.rows import RowReader
 from streamcube.cluster.rules.sources import Progress, RuleSource, Stretch
 from streamcube.cluster.rules.verdicts import CONTINUED, FALSE, TRUE, Observations
 from streamcube.cube.description import RECENT_CELLS
-from streamcube.cube.plan import QuerySpec, as_it_is, plan_of
+from streamcube.cube.plan import Plan, QuerySpec, as_it_is, plan_of
 from streamcube.cube.specs import parts_of, to_json
 from streamcube.cube.store.horizon import newest_but_strays
 from streamcube.cube.store.snapshot import Table
@@ -43,20 +43,22 @@ class SharedPlan:
             steady = replace(session.snapshot, newest=newest_but_strays(session.snapshot))
             plan = plan_of(query, session.seeing(steady))
         self.query, self.plan = query, plan.for_rule(named)
-        self.changed = cache(self._changed)
-        self.rows = lru_cache(_SPANS_REMEMBERED)(self._rows)
+        # No bound methods, whose cycle would keep the plan's many series until a full collection.
+        self.changed = cache(partial(_changed, self.plan, query))
+        self.rows = lru_cache(_SPANS_REMEMBERED)(partial(_rows, self.plan))
 
-    def _changed(self, version: int) -> list[Span]:
-        """Where rows may differ from those of a commit; of episodes, where their cells do."""
-        plan = self.plan
-        if plan.description.grows:
-            view = next(part for part in parts_of(self.query) if isinstance(part, ViewSpec))
-            plan = ViewPlan(plan.session, view)
-        return plan.stale(Table("", to_json(self.query), version, plan.extent))
 
-    def _rows(self, span: Span) -> pa.Table:
-        pieces = self.plan.run([span], as_it_is)
-        return pa.concat_tables([self.plan.columns.empty_table(), *pieces]).combine_chunks()
+def _changed(plan: Plan, query: QuerySpec, version: int) -> list[Span]:
+    """Where rows may differ from those of a commit; of episodes, where their cells do."""
+    if plan.description.grows:
+        view = next(part for part in parts_of(query) if isinstance(part, ViewSpec))
+        plan = ViewPlan(plan.session, view)
+    return plan.stale(Table("", to_json(query), version, plan.extent))
+
+
+def _rows(plan: Plan, span: Span) -> pa.Table:
+    pieces = plan.run([span], as_it_is)
+    return pa.concat_tables([plan.columns.empty_table(), *pieces]).combine_chunks()
 
 
 def source_of(shared: SharedPlan, condition: Condition, *, has_stale: bool) -> RuleSource:

@@ -1,8 +1,10 @@
 """`keep_current`: what is slow holds up nothing else, and nothing brings it down."""
 
+import gc
 import sys
 import threading
 import time
+import weakref
 from contextlib import contextmanager
 
 import pandas as pd
@@ -237,8 +239,26 @@ def test_a_slow_rule_rests_until_its_cell_ends_or_an_earlier_one_changes(cube, m
     assert len(cube.sql("from alerts")) == 1
 
 
+def test_a_run_leaves_no_snapshot_for_the_garbage_collector(cube):
+    """It may not come for minutes, and each holds the labels of all series."""
+    cube.add_rule("high", on=cube["x"], where="value > 0")
+    send(cube, 2, 1, 1)
+    (rules,) = (item for item in work_queue.WorkQueue(cube._engine).due() if "rules" in item.key)
+    gc.disable()
+    try:
+        send(cube, 4, 1)
+        tail = weakref.ref(cube._store.snapshot().tail)
+        rules.work(Runner(cube._engine.workers))
+        send(cube, 5, 1)
+        assert tail() is None
+    finally:
+        gc.enable()
+
+
 def test_tasks_of_a_slow_chore_give_way_on_the_cluster(cube):
     threads, workers, priorities = background._Threads(cube._engine), cube._engine.workers, []
+
+    workers.client()
 
     def work(runner):
         priorities.extend(runner.run([_own_priority] * 2, "Looking", work=10**9))
