@@ -11,11 +11,12 @@ from xxhash import xxh3_64_intdigest
 from streamcube.cube.errors import unknown
 from streamcube.cube.schema import RESERVED_NAMES, Schema
 from streamcube.cube.tags import TAGS, TagIndex, packed, shown, tag_column
-from streamcube.reduction.hierarchy import arrange, natural_ranks
+from streamcube.reduction.hierarchy import arrange, natural_ranks, sortable_bytes
 
 Named = tuple[str, Sequence[str]]
 """A label, and values of it."""
 _MOST_ALWAYS_ORDERED = 20_000
+_MOST_RANKED_SINGLY = 100
 _FEW_SERIES = 4096
 """So many are quick to search or copy whole."""
 
@@ -60,7 +61,19 @@ def label_table(schema: Schema, series: Iterable[Mapping[str, str | None]]) -> p
 def ranks_of(column: pa.Array) -> np.ndarray:
     """The natural rank of each label. Null counts as the empty one."""
     coded = column.fill_null("").dictionary_encode()
-    return natural_ranks(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
+    labels, codes = coded.dictionary, coded.indices.to_numpy()
+    if len(labels) <= _MOST_RANKED_SINGLY:
+        return natural_ranks(labels.to_pylist())[codes]
+    _, offsets, data = labels.cast(pa.large_binary()).buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(labels) + 1)
+    data, offsets = sortable_bytes(np.frombuffer(data, np.uint8, offsets[-1]), offsets)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    sortable = pa.Array.from_buffers(pa.large_binary(), len(labels), buffers)
+    keys = pa.table({"sortable": sortable, "label": labels})
+    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+    ranks = np.empty(len(labels), np.int32)
+    ranks[order.to_numpy()] = np.arange(len(labels))
+    return ranks[codes]
 
 
 def differing(one: pa.Array, other: pa.Array) -> np.ndarray:

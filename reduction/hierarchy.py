@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from streamcube.reduction.arrays import kernel_input
 from streamcube.reduction.compiling import compiled_or_plain, entry
 
 _DIGIT_RUN = re.compile("([0-9]+)")
-_WIDEST_PADDING = 24
+_ZERO = ord("0")
 _MAX_LEVELS = 256  # A fork is one byte.
 _SECONDS_PER_NODE = 1e-4  # To split a tree, uncompiled, with room to spare.
 
@@ -23,22 +22,34 @@ def natural_key(label: str) -> tuple[str, str]:
 
 def natural_ranks(labels: Sequence[str]) -> np.ndarray:
     """The dense rank of each label in natural order, as int32."""
-    # Two stable sorts of plain strings give natural_key's order faster than one of tuples.
-    distinct = sorted(dict.fromkeys(labels))
-    order = sorted(range(len(distinct)), key=_sortable_texts(distinct).__getitem__)
-    rank_of = dict(zip(map(distinct.__getitem__, order), range(len(order)), strict=True))
+    rank_of = {label: rank for rank, label in enumerate(sorted(set(labels), key=natural_key))}
     return np.fromiter(map(rank_of.__getitem__, labels), np.int32, len(labels))
 
 
-def _sortable_texts(labels: list[str]) -> list[str]:
-    """They sort as `_sortable_text` does. Padding all numbers at once is far quicker."""
-    parts = _DIGIT_RUN.split("\0".join(labels))
-    width = max(map(len, parts[1::2]), default=0) + 1
-    if width <= _WIDEST_PADDING:
-        parts[1::2] = map(str.zfill, parts[1::2], repeat(width))
-        if len(padded := "".join(parts).split("\0")) == len(labels):
-            return padded
-    return list(map(_sortable_text, labels))
+def sortable_bytes(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For many labels at once: bytes that sort as the first part of `natural_key` does.
+
+    Both ways, each label lies between two offsets of the UTF-8 in `data`, from 0 to its end.
+    """
+    starts, stops = _runs_of(data - np.uint8(_ZERO) < 10, offsets)
+    zero_starts, zero_stops = _runs_of(data == _ZERO, offsets)
+    zeros, is_padded = np.zeros(len(starts), np.int64), data[starts] == _ZERO
+    zeros[is_padded] = (zero_stops - zero_starts)[zero_starts.searchsorted(starts[is_padded])]
+    is_kept = np.ones(len(data), bool)
+    is_kept[(starts - zeros.cumsum() + zeros).repeat(zeros) + np.arange(zeros.sum())] = False
+    counts, dropped = stops - starts - zeros, np.append(0, zeros.cumsum())
+    heads = np.column_stack([np.full(len(starts), _ZERO), counts >> 8, counts]).astype(np.uint8)
+    sortable = np.insert(data[is_kept], (starts - dropped[:-1]).repeat(3), heads.ravel())
+    earlier = starts.searchsorted(offsets)
+    return sortable, offsets + 3 * earlier - dropped[earlier]
+
+
+def _runs_of(is_in: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of the runs of true, which also end with each label."""
+    is_joined = np.zeros(len(is_in) + 1, bool)
+    is_joined[1:-1] = is_in[1:] & is_in[:-1]
+    is_joined[offsets] = False
+    return np.flatnonzero(is_in & ~is_joined[:-1]), np.flatnonzero(is_in & ~is_joined[1:]) + 1
 
 
 def _sortable_text(label: str) -> str:

@@ -1,9 +1,13 @@
+from unittest import mock
+
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from naive import tree as naive
+from streamcube.cube.series import ranks_of
 from streamcube.reduction.hierarchy import Tree, arrange, keep_leaves, natural_key, natural_ranks
 
 
@@ -17,6 +21,8 @@ def test_numbers_in_labels_sort_by_value():
     ordered = ["", "0", "00", "007", "7", "10", "9" * 5000, "1" + "0" * 5000, "a", "a1b2", "a1b10"]
     ordered += ["rack", "rack2", "rack2a", "rack10", "racks", "²", "٣", "\ud800"]
     assert sorted(set(ordered), key=natural_key) == ordered
+    many = ordered[:-1] + [f"𝄞{number}" for number in range(200)]
+    assert ranks_of(pa.array(many[::-1])).tolist() == list(range(len(many)))[::-1]
 
 
 @given(st.lists(st.text("019a/\0²") | st.text(), max_size=12))
@@ -26,6 +32,8 @@ def test_ranks_are_dense_and_follow_the_key(labels):
     ranks = natural_ranks(labels)
     assert ranks.dtype == np.int32
     assert ranks.tolist() == [distinct.index(label) for label in labels]
+    with mock.patch("streamcube.cube.series._MOST_RANKED_SINGLY", 0):
+        assert ranks_of(pa.array(labels, pa.string())).tolist() == ranks.tolist()
 
 
 @pytest.mark.parametrize("seed", range(40))
