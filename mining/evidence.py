@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from streamcube.mining import signals
 from streamcube.mining.signals import LANES, padded, scale_count
 from streamcube.reduction.compiling import entry, helper, inlined
+from streamcube.reduction.simd import aligned
 
 _CELLS_KEPT = 1 << 21
 _SPARE_ROWS = 2
@@ -64,9 +65,9 @@ class Evidence:
         rows = _SPARE_ROWS + max(2, min(2 * series, _CELLS_KEPT // cells))
         self._profiles = _Profiles(
             np.empty((rows, 2 * cells + 2 * LANES), np.float32),
-            _aligned(rows, padded(4 * cells) + (scales + 1) * LANES),
+            aligned((rows, padded(4 * cells) + (scales + 1) * LANES), np.float32),
             np.empty((rows, scales)),
-            _aligned(rows, scales, padded(cells.bit_length())),
+            aligned((rows, scales, padded(cells.bit_length())), np.float32),
             np.empty(rows, np.int64),
             np.empty(rows, np.int64),
             np.empty(cells),
@@ -101,12 +102,6 @@ class Evidence:
             room = self._profiles, self._kept
             _weigh(values, listed, r, self.cells, wanted, room, found)
         return found
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """An empty float32 array in which no vector straddles two cache lines."""
-    room = np.empty(math.prod(shape) + LANES, np.float32)
-    return room[-room.ctypes.data // room.itemsize % LANES :][: math.prod(shape)].reshape(shape)
 
 
 @entry

@@ -10,18 +10,30 @@ Vectors have `+ - * / | > >=` and `abs`. Each function's body says in NumPy what
 and is what runs without the compiler. Only float32 products and sums may be fused.
 """
 
+import math
 import operator
+import platform
 from collections.abc import Callable
 from functools import wraps
 from inspect import isfunction
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import from_dtype, types
+from llvmlite import binding, ir
+from numba import config, from_dtype, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 Vector: TypeAlias = Any
+HAS_WIDE_REGISTERS = (
+    config.CPU_NAME is None  # code for a named processor is cached for other hosts too
+    and config.CPU_FEATURES is None
+    and bool(config.ENABLE_AVX and binding.get_host_cpu_features().get("avx512bw"))
+)
+"""Whether 16 words fit one register. It then takes eight running sums to keep the processor busy,
+while elsewhere four such vectors fill half of its registers."""
+HAS_DOT_PAIRS = platform.machine().lower() in ("x86_64", "amd64")
+"""Whether `dot_pairs` is one instruction. Elsewhere float32 products are quicker."""
+_CACHE_LINE = 64
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _ELEMENTS = {
     types.boolean: ir.IntType(1),
@@ -101,6 +113,13 @@ def vectors(dtype: type, lanes: int, step: int = 1) -> tuple[Any, Any, Any]:
         return np.full(lanes, number).astype(dtype)
 
     return load, store, spread
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An empty array in which no vector straddles two cache lines, which would halve its speed."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def _pack(builder: Any, *scalars: Any) -> Any:
