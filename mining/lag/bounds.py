@@ -1,4 +1,4 @@
-"""Quick cross sums, from the FFT or in float32, that put a bound on each lag's strength.
+"""Cross sums from the FFT, which put a bound on each lag's strength.
 
 Each overlap is given its own mean and variance. Rounding is relative to the whole window, spikes
 included, so the lags that can still win are then summed directly.
@@ -12,7 +12,6 @@ from streamcube.mining.lag.search import Candidates, LagSearch, Scores
 from streamcube.reduction.compiling import entry, inlined, summing, worth_compiling
 
 _CELLS_AT_ONCE = 1 << 15
-_VECTOR = 32
 
 
 def is_worth_compiling(seconds: float) -> bool:
@@ -35,27 +34,6 @@ def fourier_scores(
             scores.put(
                 (rows, some), direct_scores(values, pairs[rows], starts[some], search, bounds)
             )
-    return scores
-
-
-def float32_scores(
-    values: np.ndarray, pairs: Candidates, starts: range, search: LagSearch
-) -> Scores:
-    """Score windows with bounds in float32. It suits many more pairs than series."""
-    scores, rows = Scores.failing(len(pairs), len(starts)), np.arange(len(values))
-    windows = np.empty((len(values), search.width))
-    ends = np.empty((len(values), 4, search.max_lag + 1))
-    # Zeros at the end let every sum be a whole number of vectors long.
-    short = np.zeros((len(values), search.width + _VECTOR), np.float32)
-    for window in batch_slices(len(starts), 1):
-        _standardize(values, rows, np.array(starts[window]), search.width, windows)
-        _sum_overlaps(windows, search.width, ends)
-        short[:, : search.width] = windows
-        for part in batch_slices(len(pairs), _CELLS_AT_ONCE // (search.max_lag + 1)):
-            some = pairs[part]
-            bounds = np.full((len(some), 2, search.max_lag + 1), -1.0)
-            _bound_listed(short, ends, some.arrays, search, bounds)
-            scores.put((part, window), direct_scores(values, some, starts[window], search, bounds))
     return scores
 
 
@@ -140,37 +118,7 @@ def _bound_whole(
                 own[lag] = cross[item, -lag if leader else lag]
             for lag in range(len(own)):
                 sums = head[0, lag], tail[2, lag], head[1, lag], tail[3, lag], own[lag]
-                own[lag] = _upper_bound(float(width - lag), sums, search, 1e-15)
-
-
-@entry
-def _bound_listed(
-    windows: np.ndarray,
-    ends: np.ndarray,
-    pairs: tuple[np.ndarray, ...],
-    search: LagSearch,
-    bounds: np.ndarray,
-) -> None:
-    (a, b, bands), width = pairs, search.length + search.max_lag
-    for pair in range(len(a)):
-        for leader in range(2):
-            if not bands[pair, leader]:
-                continue
-            x, y = (b[pair], a[pair]) if leader else (a[pair], b[pair])
-            for lag in range(search.min_lag, search.max_lag + 1):
-                if bands[pair, leader] >> (lag >> search.band_shift) & 1:
-                    cells = -(-(width - lag) // _VECTOR) * _VECTOR
-                    cross = _dot(windows[x], windows[y, lag : lag + cells])
-                    sums = ends[x, 0, lag], ends[y, 2, lag], ends[x, 1, lag], ends[y, 3, lag], cross
-                    bounds[pair, leader, lag] = _upper_bound(float(width - lag), sums, search, 1e-7)
-
-
-@summing
-def _dot(x: np.ndarray, y: np.ndarray) -> float:
-    total = np.float32(0)
-    for cell in range(len(y)):
-        total += x[cell] * y[cell]
-    return np.float64(total)
+                own[lag] = _upper_bound(float(width - lag), sums, search)
 
 
 @entry
@@ -178,7 +126,7 @@ def _sum_overlaps(windows: np.ndarray, width: int, ends: np.ndarray) -> None:
     """Per window and lag: the sum and squares without its last `lag` cells, then its first."""
     for row in range(len(windows)):
         window, sums = windows[row, :width], ends[row]
-        head, head_squares = tail, tail_squares = _totals(window)
+        head, head_squares = tail, tail_squares = sum_and_squares(window)
         for lag in range(sums.shape[1]):
             sums[0, lag], sums[1, lag] = head, head_squares
             sums[2, lag], sums[3, lag] = tail, tail_squares
@@ -188,7 +136,7 @@ def _sum_overlaps(windows: np.ndarray, width: int, ends: np.ndarray) -> None:
 
 
 @summing
-def _totals(window: np.ndarray) -> tuple[float, float]:
+def sum_and_squares(window: np.ndarray) -> tuple[float, float]:
     total = squares = 0.0
     for cell in range(len(window)):
         total, squares = total + window[cell], squares + window[cell] * window[cell]
@@ -202,14 +150,14 @@ def _bound_with_gaps(sums: np.ndarray, search: LagSearch, bounds: np.ndarray) ->
             for lag in range(search.max_lag + 1):
                 own = sums[:, item, -lag if leader else lag]
                 five = own[1], own[2], own[3], own[4], own[5]
-                bounds[item, leader, lag] = _upper_bound(np.rint(own[0]), five, search, 1e-15)
+                bounds[item, leader, lag] = _upper_bound(np.rint(own[0]), five, search)
 
 
 @inlined
-def _upper_bound(n: float, sums: tuple[float, ...], search: LagSearch, rounding: float) -> float:
+def _upper_bound(n: float, sums: tuple[float, ...], search: LagSearch) -> float:
     """The most that a lag's strength can be, given sums over windows of norm 1."""
     sx, sy, sxx, syy, sxy = sums
-    error, share = rounding * (search.length + search.max_lag + 100), 1 / n
+    error, share = 1e-15 * (search.length + search.max_lag + 100), 1 / n
     vx, vy = sxx - sx * sx * share - error, syy - sy * sy * share - error
     covariance = sxy - sx * sy * share
     most = max(search.side * covariance, search.other_side * covariance) + error

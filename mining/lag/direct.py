@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from streamcube.mining.lag.search import JITTER, TIE, Candidates, LagSearch, Scores, shares_enough
+from streamcube.mining.lag.search import (
+    JITTER,
+    TIE,
+    Candidates,
+    LagSearch,
+    Scores,
+    next_lag,
+    shares_enough,
+)
 from streamcube.reduction.compiling import entry, helper, summing
 
 _NO_BOUNDS = np.empty((0, 2, 0))
@@ -45,7 +53,9 @@ def _score_directly(
             known = _at_lag(x, y, tried[0], tried[1], search) if tried[0] >= 0 else (best, 0.0, 0.0)
             if known[0] - 4 * TIE > floor:
                 floor = known[0] - 4 * TIE
-            for lag in range(search.min_lag, search.max_lag + 1):
+            either = np.int64(bands[pair, 0] | bands[pair, 1])
+            lag = next_lag(either, search.min_lag, search)
+            while lag <= search.max_lag:
                 for leader in range(2 if lag else 1):
                     if len(bounds):
                         most = bounds[item, leader, lag]
@@ -58,6 +68,7 @@ def _score_directly(
                     if strength >= floor and strength > best + TIE:
                         best, scores.lag[pair, window] = strength, -lag if leader else lag
                         scores.r[pair, window], scores.n[pair, window] = r, n
+                lag = next_lag(either, lag + 1, search)
 
 
 @helper

@@ -4,17 +4,31 @@ A processor multiplies twice as many of these at once as float32 values, and eac
 compared with its bound while still in registers.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from streamcube.mining.lag.search import LagSearch
-from streamcube.reduction.compiling import entry, helper, inlined
-from streamcube.reduction.simd import Vector, dot_pairs, larger, to_float32, vectors, where
+from streamcube.mining.lag.search import ANY_LAG, Candidates, LagSearch
+from streamcube.reduction.compiling import entry, inlined
+from streamcube.reduction.simd import (
+    HAS_WIDE_REGISTERS,
+    Vector,
+    aligned,
+    bits,
+    dot_pairs,
+    larger,
+    lowest_bit,
+    to_float32,
+    vectors,
+    where,
+)
 
-LANES = 16
+LANES = 32 if HAS_WIDE_REGISTERS else 16
 _ROWS_AT_ONCE = 4
 _ONE = 1 << 14
-_load, _, _spread = vectors(np.float32, LANES)
-_load_words, _store_words, _spread_words = vectors(np.int32, LANES)
+_load, _, _spread = vectors(np.float32, LANES, step=LANES)
+_load_words, _store_words, _spread_words = vectors(np.int32, LANES, step=LANES)
 
 
 def cumulative(values: np.ndarray) -> np.ndarray:
@@ -25,25 +39,41 @@ def cumulative(values: np.ndarray) -> np.ndarray:
     return sums
 
 
-def mark_close(
-    sums: list[np.ndarray], cuts: np.ndarray, panes: int, search: LagSearch, marks: np.ndarray
-) -> None:
-    """Set a lag's band in marks[i, j] wherever leader i and follower j may pass at it.
+class Projections(NamedTuple):
+    """Pu of some series at some lags: of each lag's overlap as the leader, then as the follower."""
 
-    `sums` are the two sides' `cumulative` ones, and each side of `marks` is a multiple of LANES.
-    A row of `cuts` has the lag, how far the follower's cells lie after the leader's, the cells in
-    the overlap, the first cell of the first pane, and the cells in all panes.
-    """
-    panes = max(1, min(panes, int(cuts[:, 4].max())))
-    halves = -(-panes // 2)
-    sides = tuple(
-        (own, np.empty((size // LANES, halves, LANES), np.int32), np.zeros(size, np.float32))
-        for own, size in zip(sums, marks.shape, strict=True)
-    )
-    scratch = np.empty((3, max(marks.shape))), np.zeros(max(marks.shape), np.int32)
-    room = 1 - search.threshold + 1e-4 + 1.1 * (2 * halves) ** 0.5 / _ONE  # with the rounding
+    words: np.ndarray
+    """int32 (boxes, overlaps, half the panes, LANES), with two panes to a word."""
+    norms: np.ndarray
+    """float32 (boxes, overlaps, LANES). NaN never survives, and 0 always does."""
+
+    @classmethod
+    def empty(cls, series: int, lags: int, panes: int) -> "Projections":
+        shape = -(-series // LANES), 2 * lags
+        words = aligned((*shape, -(-panes // 2), LANES), np.int32)
+        return cls(words, aligned((*shape, LANES), np.float32))
+
+    def fill(self, sums: np.ndarray, cuts: Sequence[tuple[int, ...]], panes: int) -> None:
+        """Project overlaps, from their `cumulative` sums.
+
+        A cut has the overlap's number, its first cell and its length; and then how far into it the
+        first pane begins, and the cells in all panes.
+        """
+        series = len(self.words) * LANES
+        scratch = np.full((3, series), np.nan), np.zeros(series, np.int32)
+        _project(sums, np.array(cuts), panes, scratch, self)
+
+
+def close_pairs(
+    rows: Projections, columns: Projections, lags: list[int], search: LagSearch
+) -> Candidates:
+    """The rows and columns that may pass at these lags; each pair once, if both are the same."""
+    room = 1 - search.threshold + 1e-4 + 1.1 * (2 * rows.words.shape[2]) ** 0.5 / _ONE  # rounding
     limits = np.array([search.side, search.other_side, room * _ONE**2], np.float32)
-    _mark(sides, cuts, panes, search.band_shift, limits, scratch, marks)
+    most = len(rows.words) * len(columns.words) * LANES**2
+    found = Candidates(np.empty(most, int), np.empty(most, int), np.empty((most, 2), np.uint32))
+    bands, marks = np.array(lags) >> search.band_shift, aligned((2, LANES, LANES), np.int32)
+    return found[: _list_close(rows, columns, rows is columns, bands, limits, marks, found.arrays)]
 
 
 @entry
@@ -58,74 +88,84 @@ def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
 
 
 @entry
-def _mark(
-    sides: tuple[tuple[np.ndarray, ...], ...],
+def _project(
+    sums: np.ndarray,
     cuts: np.ndarray,
     panes: int,
-    band_shift: int,
-    limits: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray],
-    marks: np.ndarray,
+    out: Projections,
 ) -> None:
-    (_, rows, row_norms), (_, columns, column_norms) = sides
-    side, other_side, room = _spread(limits[0]), _spread(limits[1]), _spread(limits[2])
-    for cut in range(len(cuts)):
-        for follows in range(2):
-            _project(sides[follows], cuts[cut], follows * cuts[cut, 1], panes, scratch)
-        band = _spread_words(1 << (cuts[cut, 0] >> band_shift))
-        for first in range(0, len(row_norms), _ROWS_AT_ONCE):
-            own, norms = rows[first // LANES], row_norms[first:]
-            for box in range(len(columns)):
-                products = _products(own, first % LANES, columns[box])
-                its_norms = _load(column_norms, box * LANES)
-                for row in range(_ROWS_AT_ONCE):
-                    strength = larger(side * products[row], other_side * products[row])
-                    passes = strength >= _spread(norms[row]) * its_norms - room
-                    at = (first + row) * marks.shape[1] + box * LANES
-                    marked = _load_words(marks, at)
-                    _store_words(marks, at, where(passes, marked | band, marked))
-
-
-@helper
-def _project(
-    side: tuple[np.ndarray, ...],
-    cut: np.ndarray,
-    start: int,
-    panes: int,
-    scratch: tuple[np.ndarray, np.ndarray],
-) -> None:
-    """Fill in Pu, as (boxes, half the panes, LANES) with two panes to a word, and its norm.
-
-    A flat series gets NaN, and never survives. One lost in rounding gets 0, and always does.
-    """
-    (sums, boxes, norms), (spare, words) = side, scratch
+    """A flat series gets a norm of NaN, and one that is lost in rounding gets 0."""
+    (spare, words), series = scratch, sums.shape[2]
     totals, squares, changes = sums[0], sums[1], sums[2]
     means, scales, energies = spare[0], spare[1], spare[2]
-    stop, first, reach = start + cut[2], start + cut[3], cut[4]
-    series = sums.shape[2]
-    for row in range(series):
-        total = totals[stop, row] - totals[start, row]
-        spread = squares[stop, row] - squares[start, row] - total * total / (stop - start)
-        is_sure = (spread > 1e-200) & (spread < 1e200) & (reach > 0)
-        is_sure &= spread > 1e-10 * len(totals) * squares[-1, row]
-        scales[row] = _ONE / np.sqrt(spread) if is_sure else 0.0
-        means[row] = (totals[first + reach, row] - totals[first, row]) / reach
-        energies[row] = np.nan if changes[stop, row] == changes[start + 1, row] else 0.0
-    for pane in range(2 * boxes.shape[1]):
-        low = first + pane * reach // panes if pane < panes else first
-        high = first + (pane + 1) * reach // panes if pane < panes else first
-        left, right, weight = totals[low], totals[high], 1 / np.sqrt(high - low)
+    for cut in range(len(cuts)):
+        overlap, start, reach = cuts[cut, 0], cuts[cut, 1], cuts[cut, 4]
+        stop, first = start + cuts[cut, 2], start + cuts[cut, 3]
         for row in range(series):
-            value = (right[row] - left[row] - means[row] * (high - low)) * weight * scales[row]
-            value = value if (scales[row] > 0) & (high > low) else 0.0
-            energies[row] += value * value
-            words[row] = words[row] << 16 | np.int32(np.rint(value)) & 0xFFFF
-        for box in range(len(boxes) if pane % 2 else 0):
-            packed = boxes[box, pane // 2]
+            total = totals[stop, row] - totals[start, row]
+            spread = squares[stop, row] - squares[start, row] - total * total / (stop - start)
+            is_sure = (spread > 1e-200) & (spread < 1e200) & (reach > 0)
+            is_sure &= spread > 1e-10 * len(totals) * squares[-1, row]
+            scales[row] = _ONE / np.sqrt(spread) if is_sure else 0.0
+            means[row] = (totals[first + reach, row] - totals[first, row]) / reach
+            energies[row] = np.nan if changes[stop, row] == changes[start + 1, row] else 0.0
+        for pane in range(2 * out.words.shape[2]):
+            low = first + pane * reach // panes if pane < panes else first
+            high = first + (pane + 1) * reach // panes if pane < panes else first
+            left, right, weight = totals[low], totals[high], 1 / np.sqrt(high - low)
+            for row in range(series):
+                value = (right[row] - left[row] - means[row] * (high - low)) * weight * scales[row]
+                value = value if (scales[row] > 0) & (high > low) else 0.0
+                energies[row] += value * value
+                words[row] = words[row] << 16 | np.int32(np.rint(value)) & 0xFFFF
+            for box in range(len(out.words) if pane % 2 else 0):
+                _store_words(out.words[box, overlap], pane // 2, _load_words(words, box))
+        for box in range(len(out.norms)):
             for lane in range(LANES):
-                packed[lane] = words[box * LANES + lane]
-    for row in range(series):
-        norms[row] = np.sqrt(energies[row])
+                out.norms[box, overlap, lane] = np.sqrt(energies[box * LANES + lane])
+
+
+@entry
+def _list_close(
+    rows: Projections,
+    columns: Projections,
+    mirrored: bool,
+    bands: np.ndarray,
+    limits: np.ndarray,
+    marks: np.ndarray,
+    found: tuple[np.ndarray, ...],
+) -> int:
+    """Two boxes meet at every lag in turn, so that their marks stay in the nearest cache."""
+    side, other_side, room = _spread(limits[0]), _spread(limits[1]), _spread(limits[2])
+    (firsts, seconds, found_bands), count, zero = found, 0, _spread_words(0)
+    for box in range(len(rows.words)):
+        for other in range(box if mirrored else 0, len(columns.words)):
+            for row in range(2 * LANES):
+                _store_words(marks, row, zero)
+            for overlap in range(2 * len(bands)):
+                own, norms = rows.words[box, overlap], rows.norms[box, overlap]
+                its, its_norms = columns.words[other, overlap ^ 1], columns.norms[other]
+                band, sizes = _spread_words(1 << bands[overlap >> 1]), _load(its_norms, overlap ^ 1)
+                for first in range(0, LANES, _ROWS_AT_ONCE):
+                    products = _products(own, first, its)
+                    for row in range(_ROWS_AT_ONCE):
+                        strength = larger(side * products[row], other_side * products[row])
+                        passes = strength >= _spread(norms[np.uint64(first + row)]) * sizes - room
+                        at = (overlap & 1) * LANES + first + row
+                        marked = _load_words(marks, at)
+                        _store_words(marks, at, where(passes, marked | band, marked))
+            for row in range(LANES):
+                either = _load_words(marks, row) | _load_words(marks, LANES + row)
+                lanes = bits(either > zero) | bits(zero > either)
+                lanes &= -2 << row if mirrored and other == box else -1
+                while lanes:
+                    lane = lowest_bit(lanes)
+                    firsts[count], seconds[count] = box * LANES + row, other * LANES + lane
+                    for leader in range(2):
+                        found_bands[count, leader] = np.int64(marks[leader, row, lane]) & ANY_LAG
+                    count, lanes = count + 1, lanes & lanes - 1
+    return count
 
 
 @inlined
@@ -133,7 +173,7 @@ def _products(rows: np.ndarray, lane: int, columns: np.ndarray) -> tuple[Vector,
     """Of four series of one box, from `lane` on, with each series of another."""
     a = b = c = d = _spread_words(0)
     for half in range(len(rows)):
-        own, other = rows[half, lane:], _load_words(columns, half * LANES)
+        own, other = rows[half, lane:], _load_words(columns, half)
         a = a + dot_pairs(_spread_words(own[0]), other)
         b = b + dot_pairs(_spread_words(own[1]), other)
         c = c + dot_pairs(_spread_words(own[2]), other)

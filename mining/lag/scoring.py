@@ -1,12 +1,13 @@
 """Each window's best lag, by whichever exact method costs least."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from streamcube.mining.lag.bounds import float32_scores, fourier_scores, is_worth_compiling
+from streamcube.mining.lag import bounds, narrowing
 from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.ranks import rank_scores
 from streamcube.mining.lag.running_sums import running_scores
@@ -66,13 +67,13 @@ class Scorer:
         share = min(1.0, left / max(1, 2 * len(pairs) * len(search.lags)))
         direct = share * cost[DIRECT]
         is_crowded = len(pairs) > 2 * len(self.values) and left > 4 * len(pairs)
-        if is_crowded and direct <= 3 * cost[FFT]:
-            score = float32_scores
-        else:
-            score = direct_scores if direct <= cost[FFT] else fourier_scores
         seconds = direct * len(pairs) * len(columns) / 1e9
-        if score is not direct_scores and not is_worth_compiling(seconds):
-            score = direct_scores
+        score: Callable[..., Scores] = direct_scores
+        if is_crowded and direct <= 3 * cost[FFT]:
+            if narrowing.is_worth_compiling(seconds):
+                score = narrowing.narrowed_scores
+        elif direct > cost[FFT] and bounds.is_worth_compiling(seconds):
+            score = bounds.fourier_scores
         return score(self.values, pairs, columns, search)
 
     @cached_property

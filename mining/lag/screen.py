@@ -17,13 +17,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcube.cube.tasks import batches
 from streamcube.mining.lag.gap_screen import Standardized, gappy_bands
-from streamcube.mining.lag.products import LANES, cumulative, mark_close
-from streamcube.mining.lag.search import ANY_LAG, LagSearch
+from streamcube.mining.lag.products import LANES, Projections, close_pairs, cumulative
+from streamcube.mining.lag.search import ANY_LAG, Candidates, LagSearch
+from streamcube.reduction.arrays import run_starts
 
 _TRIAL_SERIES = 128
-_PANE_COUNTS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128)
-_PANES_PER_SURVIVOR = 8000  # checking one lag exactly costs as much as a product this long
+_PANE_COUNTS = (8, 12, 16, 24, 32, 40, 48, 56, 64, 80, 96, 128)
+_PANES_PER_SURVIVOR = 16_000  # checking one lag exactly costs as much as a product this long
+_PANES_PER_NARROWED = 1500  # and narrowing it, which one window of many survivors allows
+_MANY_SURVIVORS = 0.005
+_PANES_AT_ONCE = 1 << 24
 _SHARES = (0.2, 0.3, 0.4, 0.5, 0.7, 1.0)
 _SURVIVOR_COST = 40  # with gaps, in products over the whole core
 
@@ -39,21 +44,26 @@ def windows_at_once(search: LagSearch) -> int:
     return 1 if search.ranked else search.length // (5 * search.step) + 1
 
 
-def surviving_bands(
-    first: np.ndarray, second: np.ndarray | None, search: LagSearch
-) -> tuple[np.ndarray, np.ndarray]:
-    """Two (leader, follower) matrices of the bands of lags that may pass: first leads, then second.
+def survivors(first: np.ndarray, second: np.ndarray | None, search: LagSearch) -> Candidates:
+    """The pairs of a row `a` of the first and a row `b` of the second that may pass, and where.
 
     Each argument is (series, cells), and holds just the cells of some consecutive windows.
-    A `second` of None is `first` again.
+    A `second` of None is `first` again, and each pair is then listed once, in either order.
     """
     blocks = [first] if second is None else [first, second]
     used = np.any([~np.isnan(block).all(axis=0) for block in blocks], axis=0)
     sides = [_SeriesBlock(block, used, search) for block in blocks]
     one, other = sides[0], sides[-1]
-    choice = _choose_panes(one.whole, other.whole), _choose_share(one, other)
-    forward = _bands(one, other, *choice)
-    return forward, forward if second is None else _bands(other, one, *choice)
+    share, parts = _choose_share(one, other), []
+    for u, v in product((one.whole, one.gappy), (other.whole, other.gappy)):
+        if not (u and v) or (u is other.gappy and v is one.whole):
+            continue
+        if u is one.whole and v is other.whole:
+            found = _among_whole(u, v, _choose_panes(u, v), search.lags)
+        else:
+            found = _among_gappy(u, v, share)
+        parts.append(Candidates(u.rows[found.a], v.rows[found.b], found.bands))
+    return Candidates.concat(parts)
 
 
 class _SeriesBlock:
@@ -98,7 +108,29 @@ class _SeriesGroup:
         rows = np.arange(min(len(self), _TRIAL_SERIES))
         return _SeriesGroup(self.values, rows, self.used, self.search)
 
-    def sums_of(self, cells: np.ndarray) -> np.ndarray:
+    def projections(self, panes: _Panes, lags: list[int]) -> Projections:
+        used, start, width = self.used, self.spread, self.search.width
+        number = max(1, min(panes.number, round(panes.share * (width - start - lags[0]))))
+        found = Projections.empty(len(self), len(lags), number)
+        if used.all() and not self.search.ranked:
+            cuts = [
+                (2 * place + follows, follows * lag, len(used) - lag, start, reach)
+                for place, lag in enumerate(lags)
+                for reach in [round(panes.share * (width - start - lag))]
+                for follows in range(2)
+            ]
+            found.fill(self.sums, cuts, number)
+            return found
+        for place, lag in enumerate(lags):
+            shared = np.flatnonzero(used[: len(used) - lag] & used[lag:])
+            first, stop = np.searchsorted(shared, [start, width - lag]).tolist()
+            cut = 0, len(shared), first, round(panes.share * (stop - first))
+            for follows in range(2):
+                sums = self._sums_of(shared + follows * lag)
+                found.fill(sums, [(2 * place + follows, *cut)], number)
+        return found
+
+    def _sums_of(self, cells: np.ndarray) -> np.ndarray:
         """The cumulative sums of just these cells, or of their ranks."""
         values = self.values[:, cells]
         if self.search.ranked:
@@ -108,46 +140,35 @@ class _SeriesGroup:
         return cumulative(values)
 
 
-def _bands(
-    leaders: _SeriesBlock, followers: _SeriesBlock, panes: _Panes, share: float
-) -> np.ndarray:
-    search, shape = leaders.search, (len(leaders.values), len(followers.values))
-    bands = np.zeros(shape, np.uint32)
-    for u, v in product((leaders.whole, leaders.gappy), (followers.whole, followers.gappy)):
-        if not (u and v):
-            continue
-        if u is leaders.whole and v is followers.whole:
-            found = _whole_bands(u, v, panes, search.lags)
-        elif search.ranked:  # ranks depend on the partner's gaps
-            found = np.full((len(u), len(v)), ANY_LAG)
-        else:
-            found = gappy_bands(u.standardized, v.standardized, share, search, search.lags)
-        if found.shape == shape:
-            return found
-        bands[np.ix_(u.rows, v.rows)] = found
-    return bands
+def _among_whole(u: _SeriesGroup, v: _SeriesGroup, panes: _Panes, lags: range) -> Candidates:
+    used, search, found = u.used, u.search, Candidates.concat([])
+    shared = [np.count_nonzero(used[: len(used) - lag] & used[lag:]) for lag in lags]
+    counted = [lag for lag, n in zip(lags, shared, strict=True) if n >= search.min_overlap]
+    for some in batches(counted, _PANES_AT_ONCE // (panes.number * (len(u) + len(v) + 2 * LANES))):
+        rows = u.projections(panes, some)
+        more = close_pairs(rows, rows if u is v else v.projections(panes, some), some, search)
+        found = _united(found, more) if len(found) else more
+    return found
 
 
-def _whole_bands(
-    leaders: _SeriesGroup, followers: _SeriesGroup, panes: _Panes, lags: range
-) -> np.ndarray:
-    search, rows, columns = leaders.search, len(leaders), len(followers)
-    bands = np.zeros((rows + -rows % LANES, columns + -columns % LANES), np.uint32)
-    used, start = leaders.used, leaders.spread
-    if used.all() and not search.ranked:
-        core = search.width - start
-        cuts = [(t, t, len(used) - t, start, round(panes.share * (core - t))) for t in lags]
-        mark_close([leaders.sums, followers.sums], np.array(cuts), panes.number, search, bands)
-        return bands[:rows, :columns]
-    for lag in lags:
-        shared = np.flatnonzero(used[: len(used) - lag] & used[lag:])
-        if len(shared) < search.min_overlap:
-            continue
-        sums = [leaders.sums_of(shared), followers.sums_of(shared + lag)]
-        first, stop = np.searchsorted(shared, [start, search.width - lag]).tolist()
-        cut = lag, 0, len(shared), first, round(panes.share * (stop - first))
-        mark_close(sums, np.array([cut]), panes.number, search, bands)
-    return bands[:rows, :columns]
+def _united(some: Candidates, others: Candidates) -> Candidates:
+    both = Candidates.concat([some, others])
+    both = both[np.argsort(both.a << 32 | both.b, kind="stable")]
+    firsts = run_starts(both.a, both.b)
+    return Candidates(both.a[firsts], both.b[firsts], np.bitwise_or.reduceat(both.bands, firsts))
+
+
+def _among_gappy(u: _SeriesGroup, v: _SeriesGroup, share: float) -> Candidates:
+    def led_by(leaders: _SeriesGroup, followers: _SeriesGroup) -> np.ndarray:
+        if (search := u.search).ranked:  # ranks depend on the partner's gaps
+            return np.full((len(leaders), len(followers)), ANY_LAG)
+        return gappy_bands(leaders.standardized, followers.standardized, share, search, search.lags)
+
+    forward = led_by(u, v)
+    backward = forward if u is v else led_by(v, u)
+    survives = (forward != 0) | (backward != 0).T
+    a, b = np.divmod(np.flatnonzero(np.triu(survives, 1) if u is v else survives), len(v))
+    return Candidates(a, b, np.stack([forward[a, b], backward[b, a]], axis=1))
 
 
 def _choose_panes(leaders: _SeriesGroup, followers: _SeriesGroup) -> _Panes:
@@ -161,17 +182,23 @@ def _choose_panes(leaders: _SeriesGroup, followers: _SeriesGroup) -> _Panes:
         return best
     counts = [count for count in _PANE_COUNTS if count < core]
     counts += [core * eighths // 8 for eighths in range(2, 8) if core * eighths > 8 * 128]
+    u, v = leaders.sample, followers.sample
+    tried = len(u) * len(v) * (1 if u is v else 2)
 
-    def cost(panes: _Panes) -> float:
-        bands = _whole_bands(leaders.sample, followers.sample, panes, _middle(search.lags))
-        return panes.number + _PANES_PER_SURVIVOR * np.count_nonzero(bands) / bands.size
+    def surviving(panes: _Panes) -> float:
+        return np.count_nonzero(_among_whole(u, v, panes, _middle(search.lags)).bands) / tried
 
-    least = cost(best)
-    unavoidable = least - search.width
-    for count in counts:
-        for panes in (_Panes(count, 1.0), _Panes(count, count / core)):
-            if count + unavoidable < least and (own := cost(panes)) < least:
-                best, least = panes, own
+    unavoidable = surviving(best)
+    is_narrowed = unavoidable > _MANY_SURVIVORS and not leaders.spread and not search.ranked
+    price = _PANES_PER_NARROWED if is_narrowed else _PANES_PER_SURVIVOR
+    least, worth_trying = float(search.width), [0.0, 0.0]
+    for count, is_wide in product(counts, (True, False)):
+        if worth_trying[is_wide] <= count < least:
+            panes = _Panes(count, 1.0 if is_wide else count / core)
+            avoidable = surviving(panes) - unavoidable
+            worth_trying[is_wide] = count * (1 + avoidable)  # the more survive, the further to go
+            if (cost := count + price * avoidable) < least:
+                best, least = panes, cost
     return best
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcube.reduction.compiling import helper
+from streamcube.reduction.compiling import helper, inlined
+from streamcube.reduction.simd import lowest_bit
 
 TIE = 1e-12
 """Correlations this close are equal: rounding decides neither a lag nor a pass."""
@@ -61,6 +62,15 @@ class LagSearch(NamedTuple):
         return range(self.min_lag, self.max_lag + 1)
 
 
+@inlined
+def next_lag(bands: int, lag: int, search: LagSearch) -> int:
+    """The first lag from this one on that lies in one of the bands; or else any past `max_lag`."""
+    band = lag >> search.band_shift
+    if lag > search.max_lag or not bands >> band:
+        return search.max_lag + 1
+    return max(lag, band + lowest_bit(bands >> band) << search.band_shift)
+
+
 @helper
 def least_shared(sparser: int, search: LagSearch) -> int:
     """The cells that a pair must share, if its sparser series has so many in the window."""
@@ -91,6 +101,12 @@ class Candidates:
     @classmethod
     def at_any_lag(cls, a: np.ndarray, b: np.ndarray) -> "Candidates":
         return cls(a, b, np.full((len(a), 2), ANY_LAG))
+
+    @classmethod
+    def concat(cls, parts: list["Candidates"]) -> "Candidates":
+        if len(parts) < 2:
+            return parts[0] if parts else cls.at_any_lag(np.empty(0, int), np.empty(0, int))
+        return cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

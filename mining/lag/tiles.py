@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcube.cube.tasks import batches
 from streamcube.mining.lag import screen
-from streamcube.mining.lag.search import ANY_LAG, Candidates, LagSearch
+from streamcube.mining.lag.search import Candidates, LagSearch
 from streamcube.mining.pairing import Pairing
 
 BLOCK = 1024
@@ -28,35 +28,26 @@ class BlockTile:
         return size * (size - 1) // 2 if self.second is None else size * len(self.second)
 
     def pairs(self) -> Candidates:
-        rows, columns = self._places(np.ones((len(self.first), len(self.partners)), bool))
-        return self._candidates(rows, columns, np.full((len(rows), 2), ANY_LAG))
+        rows, columns = np.indices((len(self.first), len(self.partners))).reshape(2, -1)
+        is_once = slice(None) if self.second is not None else rows < columns
+        return self._placed(Candidates.at_any_lag(rows[is_once], columns[is_once]))
 
     def screened(self, values: np.ndarray, search: LagSearch) -> Candidates:
         """The pairs that may pass in any of the consecutive windows that make up `values`."""
         second = None if self.second is None else values[self.second]
-        forward, backward = screen.surviving_bands(values[self.first], second, search)
-        survives = forward != 0
-        leaders, followers = np.divmod(np.flatnonzero(backward != 0), backward.shape[1])
-        survives[followers, leaders] = True
-        rows, columns = self._places(survives)
-        bands = np.stack([forward[rows, columns], backward[columns, rows]], axis=1)
-        return self._candidates(rows, columns, bands)
+        return self._placed(screen.survivors(values[self.first], second, search))
 
     @property
     def partners(self) -> np.ndarray:
         return self.first if self.second is None else self.second
 
-    def _candidates(self, rows: np.ndarray, columns: np.ndarray, bands: np.ndarray) -> Candidates:
-        a, b = self.first[rows], self.partners[columns]
-        if self.second is None or self.first[-1] < self.second[0]:
-            return Candidates(a, b, bands)
-        bands = np.where((a < b)[:, None], bands, bands[:, ::-1])
+    def _placed(self, pairs: Candidates) -> Candidates:
+        """Turn places in the two blocks into series, with the lower one first."""
+        a, b = self.first[pairs.a], self.partners[pairs.b]
+        if (a < b).all():
+            return Candidates(a, b, pairs.bands)
+        bands = np.where((a < b)[:, None], pairs.bands, pairs.bands[:, ::-1])
         return Candidates(np.minimum(a, b), np.maximum(a, b), bands)
-
-    def _places(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
-        is_once = slice(None) if self.second is not None else rows < columns
-        return rows[is_once], columns[is_once]
 
 
 Tile = BlockTile | Candidates

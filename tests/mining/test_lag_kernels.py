@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from naive import lag as naive
-from streamcube.mining.lag.bounds import cross_sums, float32_scores, fourier_scores
+from streamcube.mining.lag.bounds import cross_sums, fourier_scores
 from streamcube.mining.lag.direct import direct_scores
 from streamcube.mining.lag.gap_screen import Standardized, gappy_bands
+from streamcube.mining.lag.narrowing import narrowed_scores
 from streamcube.mining.lag.pair_screen import CHUNK, narrowed
 from streamcube.mining.lag.ranks import rank_scores
 from streamcube.mining.lag.running_sums import running_scores
@@ -69,7 +70,7 @@ def test_every_way_agrees_with_brute_force(seed):
         search, options["min_overlap"] = search._replace(min_overlap=4, needs_half=True), None
     starts = range(0, 60 - search.width + 1, search.step)
     ways = {
-        "pearson": [running, direct_scores, fourier_scores, float32_scores],
+        "pearson": [running, direct_scores, fourier_scores, narrowed_scores],
         "spearman": [rank_scores],
     }
     for method, scorers in ways.items():
@@ -79,6 +80,19 @@ def test_every_way_agrees_with_brute_force(seed):
             found = np.flatnonzero(~np.isnan(r))
             assert [(starts[w], lag[w], n[w]) for w in found] == [(x[2], x[4], x[6]) for x in rows]
             np.testing.assert_allclose(r[found], [row[5] for row in rows], atol=1e-11)
+
+
+@pytest.mark.parametrize(("length", "max_lag"), [(200, 20), (128, 0), (700, 150)])
+def test_narrowing_long_windows_changes_no_digit(length, max_lag):
+    random = np.random.default_rng(length)
+    values = np.vstack([awkward(random, 2, length + max_lag + 1) for _ in range(10)])
+    values[0], values[1] = np.sin(np.arange(values.shape[1]) / 200), np.arange(values.shape[1]) % 2
+    values[2:4], values[4] = values[:2], 0.7 + 1e-16 * (values[5] > values[5, 0])
+    search = LagSearch.of(length, max_lag, threshold=0.3, min_overlap=length + max_lag // 4)
+    pairs = BlockTile(np.arange(len(values)), None).screened(values, search)
+    found, expected = (f(values, pairs, range(2), search) for f in (narrowed_scores, direct_scores))
+    assert np.isfinite(expected.r).sum() >= 4
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_million_steps_lose_no_accuracy():
@@ -117,7 +131,9 @@ def test_the_way_is_chosen_by_cost():
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_screen_loses_nothing(seed):
+def test_the_screen_loses_nothing(seed, monkeypatch):
+    if seed % 2:  # two lags at a time, or one
+        monkeypatch.setattr("streamcube.mining.lag.screen._PANES_AT_ONCE", 15_000)
     random = np.random.default_rng(seed)
     ranked, series = seed % 6 == 5, 200 if seed % 3 == 0 else 40
     windows = 1 if ranked else int(random.integers(1, 7))
