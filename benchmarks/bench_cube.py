@@ -3,6 +3,7 @@
 speed   against the rivals, repeated and on a first run
 large   the same at ten times the given size
 rounded the same with values of two decimals, as most sensors give
+layouts ingest of those, with labels as dictionaries and rows in three orders, beside DuckDB
 scale   time and peak memory at the given size, and at ten times that
 limit   15 times the given size, on workers of 1 GB: by default, less than the cube's files
 csv     peak memory of an ingest from CSV, at the given size and at four times that
@@ -22,6 +23,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from cube_rivals import (
     LEVELS,
@@ -117,6 +119,29 @@ def large(folder: Path, readings: int) -> None:
 
 def rounded(folder: Path, readings: int) -> None:
     speed(folder, readings, decimals=2)
+
+
+def layouts(folder: Path, readings: int) -> None:
+    source, rival, rows = folder / "long.parquet", DuckDB(folder), []
+    write_readings(source, readings, decimals=2)
+    frame = pd.read_parquet(source, read_dictionary=LEVELS)
+    by_time = np.arange(readings).reshape(-1, SENSORS)
+    orders = {
+        "By time": by_time,
+        "By time, with the sensors in any order": np.random.default_rng(0).permuted(
+            by_time, axis=1
+        ),
+        "By sensor": by_time.T,
+    }
+    for name, order in orders.items():
+        frame.take(order.ravel()).to_parquet(source, index=False)
+        loads = [partial(ingest, folder / "cube", source), partial(rival.load, source)]
+        rows.append((name, *best_times(loads, 4)))
+        with sc.open(folder / "cube") as cube:
+            question = next(questions(RACKS))
+            check_agreement(answer(cube, RACKS, question), rival.answer(question), question.label)
+    rival.close()
+    print_ratios(f"{INGEST}: {readings:,} readings with two decimals", rival.name, rows)
 
 
 def first_run(path: Path, rival: DuckDB, case: str) -> list[float]:
@@ -221,7 +246,7 @@ def csv(folder: Path, readings: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, large, rounded, scale, limit, csv)}
+    parts = {part.__name__: part for part in (speed, large, rounded, layouts, scale, limit, csv)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,7 +1,7 @@
 """Sorts the rows of a piece into the distinct combinations of some of its columns."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from streamcube.readers.source import Piece
 
 Columns = dict[str, pa.Array]
 
-_FEWEST_ROWS_FOR_PERIOD = 4096
+_FEWEST_ROWS_TO_CONDENSE = 4096
 _COMPARABLE = (pa.string(), pa.large_string(), pa.int8(), pa.int16(), pa.int32(), pa.int64())
 
 
@@ -41,19 +41,15 @@ def group_rows(
 
     If the `earlier` piece had all these groups, its `texts` are kept, and so need no new look-up.
     """
-    rows = len(piece)
     if not columns:
-        return RowGroups(np.zeros(rows, dtype=np.intp), 1, {})
+        return RowGroups(np.zeros(len(piece), dtype=np.intp), 1, {})
     cells = {name: single_valued(piece.column(column), name) for name, column in columns.items()}
-    period = _period(list(cells.values()))
-    codes, written = distinct_rows({name: each[:period] for name, each in cells.items()})
+    cells, spread = _condensed(cells)
+    codes, written = distinct_rows(cells)
     texts = {name: blank_as_null(each, trim) for name, each in written.items()}
     # Rows that differed only in spaces, or in their kind of gap, are one.
     same, texts = (earlier and _among(earlier, texts)) or distinct_rows(texts)
-    codes = same.take(codes)
-    if period < rows:
-        codes = np.tile(codes, -(-rows // period))[:rows]
-    return RowGroups(codes, len(next(iter(texts.values()))), texts)
+    return RowGroups(spread(same.take(codes)), len(next(iter(texts.values()))), texts)
 
 
 def distinct_rows(columns: Columns) -> tuple[np.ndarray, Columns]:
@@ -81,15 +77,27 @@ def _keys(texts: Columns) -> pa.Array:
     return pc.binary_join_element_wise(*texts.values(), "\0", null_handling="replace")
 
 
-def _period(columns: list[pa.Array]) -> int:
-    """After how many rows they all repeat, as when each time lists the same series; else all."""
+def _condensed(cells: Columns) -> tuple[Columns, Callable[[np.ndarray], np.ndarray]]:
+    """Fewer rows with the same groups, and what spreads their codes over all the rows.
+
+    Most tables list the same series at each time, or else one series after another.
+    """
+    columns = [own.indices if pa.types.is_dictionary(own.type) else own for own in cells.values()]
     rows = len(columns[0])
-    columns = [each.indices if pa.types.is_dictionary(each.type) else each for each in columns]
-    if rows < _FEWEST_ROWS_FOR_PERIOD or not all(each.type in _COMPARABLE for each in columns):
-        return rows
-    is_like_first = (as_mask(pc.equal(each[1 : rows // 8], each[0])) for each in columns)
-    period = 1 + int(functools.reduce(np.logical_and, is_like_first).argmax())
-    return period if all(each[period:].equals(each[:-period]) for each in columns) else rows
+    if rows < _FEWEST_ROWS_TO_CONDENSE or not all(each.type in _COMPARABLE for each in columns):
+        return cells, np.asarray
+    is_like_first = (pc.equal(each[1 : rows // 8], each[0]) for each in columns)
+    period = 1 + pc.index(functools.reduce(pc.and_, is_like_first), True).as_py()
+    if period and all(each[period:].equals(each[:-period]) for each in columns):
+        first = {name: own[:period] for name, own in cells.items()}
+        return first, lambda codes: np.tile(codes, -(-rows // period))[:rows]
+    if period != 1:
+        return cells, np.asarray
+    is_like_last = functools.reduce(pc.and_, (pc.equal(each[1:], each[:-1]) for each in columns))
+    heads = np.flatnonzero(np.append(True, ~as_mask(is_like_last)))
+    lengths = np.diff(heads, append=rows)
+    first = {name: own.take(heads) for name, own in cells.items()}
+    return first, lambda codes: codes.repeat(lengths)
 
 
 def single_valued(cells: pa.Array, name: str) -> pa.Array:

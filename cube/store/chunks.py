@@ -18,7 +18,7 @@ from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.store.runs import Runs, footer_of, groups_with, read_stored_runs
+from streamcube.cube.store.runs import Runs, footer_of, groups_with, index_of, read_stored_runs
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.reduction.arrays import run_starts
 
@@ -75,21 +75,19 @@ def _merges_as_runs(folder: Folder, file: DataFile) -> bool:
         return False
     if file.held and file.held.readings.nanos is not None:
         return False
-    return not any(_has_nanos(folder, layer) for layer in (file, *file.patches))
-
-
-def _has_nanos(folder: Folder, file: DataFile) -> bool:
-    def look() -> bool:
-        with open_parquet(folder.local(file.path)) as parquet:
-            return "nanos" in parquet.schema.names
-
-    return DECODED.value(("nanos", file_identity(folder, file)), look, int)
+    return not any(index_of(folder, layer).has_nanos for layer in (file, *file.patches))
 
 
 def _read_layer(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Readings:
     """It may hold other readings too."""
     if file.segment is not None:
         return _read_segment(folder, file, file.segment)
+    if (
+        file.rows > 2 * _ROW_GROUP_ROWS
+        and (index := index_of(folder, file)).runs
+        and not index.has_nanos
+    ):
+        return read_stored_runs(folder, file, span, wanted).readings(span)
     with open_parquet(file.locate(folder)) as parquet:
         groups = groups_with(folder, file, parquet, span, wanted)
         return Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))

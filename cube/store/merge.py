@@ -4,7 +4,7 @@ A chunk that gains or changes readings is rewritten, or given a patch if they ar
 overlap in time, so a query takes each by itself.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -17,12 +17,12 @@ from streamcube.cube.store.files import DataFile, Workspace, overlapping
 from streamcube.cube.store.patches import patched, takes_patch
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.repeats import Replaced, without_repeats
+from streamcube.cube.store.sorting import in_storage_order
 from streamcube.cube.store.staging import SortedRun
 from streamcube.cube.timeline.clock import newest_by
 from streamcube.cube.timeline.grid import dirty_spans
 from streamcube.cube.timeline.spans import FOREVER, Span, hull
-from streamcube.reduction.arrays import read_only, run_starts
-from streamcube.reduction.compiling import entry
+from streamcube.reduction.arrays import run_starts
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def merge(
     workspace: Workspace,
 ) -> Rewritten[tuple[ChangedReadings | None, Replaced]]:
     parts = [run.read(portion.span & arrival.accepted) for run in runs]
-    sent, replaced = without_repeats(_in_storage_order(parts, arrival.ids), arrival.repeats)
+    sent, replaced = without_repeats(in_storage_order(parts, arrival.ids), arrival.repeats)
     old, files, (changed, overwritten) = rewrite(schema, measure, portion, sent, workspace)
     changes = None
     if len(changed):
@@ -171,50 +171,3 @@ def _describe(schema: Schema, changed: Readings, times: np.ndarray, clock: int) 
         latest_offset=int((times - grid.start(ticks)).max()),
         newest=newest_by(clock, times),
     )
-
-
-def _in_storage_order(parts: list[Readings], ids: np.ndarray) -> Readings:
-    """Put staged readings, which are in order of time, in order of series and time.
-
-    Their series are replaced by `ids`. Those of the same series and time keep their order.
-    """
-    is_small = sum(map(len, parts)) < chunks.CHUNK_ROWS // 8  # not worth compiling for
-    if is_small or any(part.nanos is not None for part in parts):
-        readings = Readings.concat(parts)
-        readings = replace(readings, series=ids[readings.series])
-    else:
-        readings = _by_series(parts, ids)
-    return readings if readings.is_in_order() else readings[readings.storage_order()]
-
-
-def _by_series(parts: list[Readings], ids: np.ndarray) -> Readings:
-    """A counting sort."""
-    staged = sum(np.bincount(part.series, minlength=len(ids)) for part in parts)
-    used = np.flatnonzero(staged)
-    distinct, rank = np.unique(ids[used], return_inverse=True)
-    counts = np.bincount(rank, np.asarray(staged)[used]).astype(np.int64)
-    rank_of = np.zeros(len(ids), np.int64)
-    rank_of[used] = rank
-    places = np.cumsum(counts) - counts
-    time, value = np.empty(counts.sum(), np.int64), np.empty(counts.sum())
-    for part in parts:
-        given = read_only(part.series, np.int32), read_only(part.time), read_only(part.value)
-        _deal(*given, rank_of, places, time, value)
-    return Readings(np.repeat(distinct, counts), time, value)
-
-
-@entry
-def _deal(
-    series: np.ndarray,
-    time: np.ndarray,
-    value: np.ndarray,
-    rank_of: np.ndarray,
-    places: np.ndarray,
-    sorted_time: np.ndarray,
-    sorted_value: np.ndarray,
-) -> None:
-    for row in range(len(series)):
-        rank = rank_of[series[row]]
-        place = places[rank]
-        places[rank] = place + 1
-        sorted_time[place], sorted_value[place] = time[row], value[row]

@@ -5,7 +5,7 @@ Most chunks have few runs. A large one lists them in its footer, so a scan decod
 
 import base64
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -34,19 +34,11 @@ class Runs(NamedTuple):
 
     def readings(self, span: Span = ALWAYS) -> Readings:
         """Those in `span`."""
-        series, first, step, lengths = self.table.T
-        start, stop = (  # a step of 0 joins readings within one microsecond
-            np.where(step, -((first - end) // np.maximum(step, 1)), (first < end) * lengths).clip(
-                0, lengths
-            )
-            for end in span
+        found = Readings(
+            *(np.empty(len(self.values), kind) for kind in (np.int32, np.int64, float))
         )
-        counts, values = stop - start, self.values
-        along = np.arange(counts.sum()) - (np.cumsum(counts) - stop).repeat(counts)
-        if len(along) < len(values):
-            values = values[(np.cumsum(lengths) - lengths).repeat(counts) + along]
-        time = first.repeat(counts) + along * step.repeat(counts)
-        return Readings(series.astype(np.int32).repeat(counts), time, values)
+        rows = _spell_out(*self, *span, found.series, found.time, found.value)
+        return found[:rows]
 
     def keeping(self, keep: np.ndarray) -> "Runs":
         """The runs of some of the values."""
@@ -67,6 +59,8 @@ class _Index(NamedTuple):
     """Each row group's least and greatest series and time."""
     runs: list[np.ndarray]
     """Each row group's, if the footer has them."""
+
+    has_nanos: bool
 
     def size(self) -> int:
         return sum(array.nbytes for array in (self.ranges, *self.runs))
@@ -108,6 +102,13 @@ def groups_with(
     ]
 
 
+def index_of(folder: Folder, file: DataFile) -> _Index:
+    if (index := DECODED.get(("index", known := file_identity(folder, file)))) is None:
+        with open_parquet(folder.local(file.path)) as parquet:
+            return _index_of(known, parquet)
+    return cast(_Index, index)
+
+
 def _index_of(known: Hashable, parquet: pq.ParquetFile) -> _Index:
     return DECODED.value(("index", known), lambda: _index(parquet.metadata), _Index.size)
 
@@ -140,13 +141,16 @@ def _index(footer: pq.FileMetaData) -> _Index:
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     statistics = (group.column(place).statistics for group in groups for place in (0, 1))
     ranges = np.array([(each.min_raw, each.max_raw) for each in statistics]).reshape(-1, 4)
+    has_nanos = "nanos" in footer.schema.names
     if _FOOTER_KEY not in (footer.metadata or {}):
-        return _Index(ranges, [])
+        return _Index(ranges, [], has_nanos)
     packed = base64.b64decode(footer.metadata[_FOOTER_KEY])
     differences = pa.decompress(packed[8:], int.from_bytes(packed[:8], "little"), "zstd")
     table = np.frombuffer(differences, "<i8").reshape(4, -1).T.cumsum(axis=0)
     ends = np.cumsum([group.num_rows for group in groups[:-1]])
-    return _Index(ranges, np.split(table, np.searchsorted(table[:, 3].cumsum(), ends) + 1))
+    return _Index(
+        ranges, np.split(table, np.searchsorted(table[:, 3].cumsum(), ends) + 1), has_nanos
+    )
 
 
 @entry
@@ -164,6 +168,27 @@ def _find_runs(series: np.ndarray, time: np.ndarray, table: np.ndarray) -> int:
         table[count, 3] = row - first
         count += 1
     return count
+
+
+@entry
+def _spell_out(
+    table: np.ndarray,
+    values: np.ndarray,
+    start: int,
+    stop: int,
+    series: np.ndarray,
+    times: np.ndarray,
+    kept: np.ndarray,
+) -> int:
+    one, row, rows = np.uint64(1), np.uint64(0), np.uint64(0)
+    for run in range(len(table)):
+        own, time, step = table[run, 0], table[run, 1], table[run, 2]
+        for _ in range(table[run, 3]):
+            if start <= time < stop:
+                series[rows], times[rows], kept[rows] = own, time, values[row]
+                rows += one
+            row, time = row + one, time + step
+    return int(rows)
 
 
 @entry

@@ -18,6 +18,7 @@ from streamcube.cube.store import chunks
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.scratch import SharedFile, read_columns, write_columns
+from streamcube.cube.store.sorting import by_time
 from streamcube.cube.tags import TAGS, packed, unpacked
 from streamcube.cube.timeline.spans import FOREVER, Span
 
@@ -81,7 +82,7 @@ class Staging:
                 limits.check_measures({each.measure for each in self.measures})
             if batch.declared is not None:
                 self.declared.append((named, batch.declared))
-        rows = self._rows_of(batch.labels, batch.from_sender)[batch.series]
+        rows = self._rows_of(batch.labels, batch.from_sender).take(batch.series)
         self._hold(self.measures[named], Readings(rows, batch.time, batch.value, batch.nanos))
 
     def add_mixed(
@@ -176,7 +177,7 @@ class Staging:
             np.maximum.at(self.latest, readings.series, readings.time)
             by_measure[int(measure)].append(readings)
         self._held, self._held_rows = [], 0
-        runs = {measure: _by_time(by_measure.pop(measure)) for measure in list(by_measure)}
+        runs = {measure: by_time(by_measure.pop(measure)) for measure in list(by_measure)}
         path = self._spill(Readings.concat(list(runs.values()))) if spill and runs else None
         start = 0
         for measure, readings in runs.items():
@@ -187,9 +188,3 @@ class Staging:
         table = readings.to_arrow()
         columns = {name: table[name].chunk(0) for name in table.column_names}
         return write_columns(self._workspace, columns)
-
-
-def _by_time(parts: list[Readings]) -> Readings:
-    readings = Readings.concat(parts)
-    is_sorted = not (readings.time[1:] < readings.time[:-1]).any()
-    return readings if is_sorted else readings[np.argsort(readings.time, kind="stable")]

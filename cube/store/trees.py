@@ -215,19 +215,26 @@ def _sum_ticks(
     largest: np.ndarray,
 ) -> None:
     """Each block's sums go between its start and its stop. `ticks` count from the first block."""
+    block, first = 0, 0  # Rows mostly stay in a block, whose tallies then stay in registers.
     for row in range(len(ticks)):
-        stops[ticks[row] // BLOCK_TICKS] += 1
-    place, excess = 0, 0.0
-    for block in range(len(stops)):
-        starts[block] = place
-        place += stops[block]
-        stops[block] = starts[block]
+        if ticks[row] // BLOCK_TICKS != block:
+            stops[block] += row - first
+            block, first = ticks[row] // BLOCK_TICKS, row
+    stops[block] += len(ticks) - first
+    stop = 0
+    for own in range(len(stops)):
+        starts[own] = stop
+        stop += stops[own]
+        stops[own] = starts[own]
+    stop, most, place, excess = stops[block], 0.0, np.uint64(0), 0.0
     for row in range(len(ticks)):
-        block = ticks[row] // BLOCK_TICKS
+        if ticks[row] // BLOCK_TICKS != block:
+            stops[block], largest[block] = stop, most
+            block = ticks[row] // BLOCK_TICKS
+            stop, most = stops[block], largest[block]
         if row == 0 or ticks[row] != ticks[row - 1] or series[row] != series[row - 1]:
-            place = stops[block]
-            stops[block] = place + 1
-            tick[place], leaf[place] = ticks[row] % BLOCK_TICKS, leaf_of[series[row]]
+            place, stop = np.uint64(stop), stop + 1
+            tick[place], leaf[place] = ticks[row] % BLOCK_TICKS, leaf_of[np.uint32(series[row])]
             total[place], readings[place], excess = value[row], 1, 0.0
         else:  # Kahan's sum, so that rounding does not grow with the readings in a tick
             term = value[row] - excess
@@ -235,8 +242,9 @@ def _sum_ticks(
             excess = (summed - total[place]) - term if math.isfinite(summed) else 0.0
             total[place] = summed
             readings[place] += 1
-        if abs(value[row]) > largest[block]:
-            largest[block] = abs(value[row])
+        if abs(value[row]) > most:
+            most = abs(value[row])
+    stops[block], largest[block] = stop, most
 
 
 @entry
@@ -249,10 +257,14 @@ def _tally(
     present: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    for row in range(len(tick)):
-        is_occupied[tick[row]] = True
-        present[leaf[row]] += 1
-        totals[leaf[row]] += total[row] / readings[row]
+    one, row, rows = np.uint64(1), np.uint64(0), np.uint64(len(tick))
+    while row < rows:
+        own, first, summed = leaf[row], row, totals[leaf[row]]
+        while row < rows and leaf[row] == own:
+            is_occupied[tick[row]] = True
+            summed += total[row] / readings[row]
+            row += one
+        present[own], totals[own] = present[own] + (row - first), summed
 
 
 @entry

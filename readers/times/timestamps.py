@@ -47,7 +47,8 @@ def from_counts(counts: np.ndarray, unit: str, empty: np.ndarray, local: bool) -
     scale = _NANOS_PER[unit] // 1000
     counts = np.clip(counts, -_FAR // scale, _FAR // scale)
     if counts.dtype.kind != "f":
-        return Timestamps(counts * scale, empty, local)
+        counts *= scale
+        return Timestamps(counts, empty, local)
     whole = np.floor(counts)
     fraction = np.rint((counts - whole) * scale).astype(np.int64)
     return Timestamps(whole.astype(np.int64) * scale + fraction, empty, local)
@@ -55,11 +56,12 @@ def from_counts(counts: np.ndarray, unit: str, empty: np.ndarray, local: bool) -
 
 def from_typed(cells: pa.Array) -> Timestamps:
     """From Arrow timestamps, dates, times of day or durations."""
-    empty = as_mask(cells.is_null())
+    empty = as_mask(cells.is_null()) if cells.null_count else np.zeros(len(cells), bool)
     dates_only = pa.types.is_date(cells.type)
     if dates_only:
         cells = cells.cast(pa.timestamp("ms"))
-    counts = cells.view(pa.int32() if cells.type.bit_width == 32 else pa.int64()).fill_null(0)
+    counts = cells.view(pa.int32() if cells.type.bit_width == 32 else pa.int64())
+    counts = counts.fill_null(0) if cells.null_count else counts
     local = getattr(cells.type, "tz", None) is None
     stamps = from_counts(np.asarray(counts.to_numpy(), np.int64), cells.type.unit, empty, local)
     stamps.dates_only = dates_only

@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 
 import streamcube as sc
+from streamcube.cube.store import sorting
+from streamcube.cube.store.readings import Readings
 from support import one_series, regular, values
 
 SENSORS = ["rack", "sensor"]
@@ -237,3 +239,19 @@ def test_a_copy_in_an_awkward_folder_works(new_cube, tmp_path):
             == 6
         )
     assert values(cube["value"]) == [1]
+
+
+@pytest.mark.parametrize("jitter", [1, 1000])
+def test_counting_sorts_are_stable(monkeypatch, jitter):
+    monkeypatch.setattr("streamcube.cube.store.chunks.CHUNK_ROWS", 64)
+    monkeypatch.setattr(sorting, "_TILE_ROWS", 100)
+    monkeypatch.setattr(sorting, "_SAMPLE", 8)
+    random, ids = np.random.default_rng(0), np.array([4, 0, 4, 9, 2], np.int32)
+    series, time = random.integers(4, size=999, dtype=np.int32), random.integers(-9, 30, 999) * 1000
+    time[500] += jitter
+    sent = Readings(series, time, np.arange(999.0))
+    runs = [sorting.by_time([sent[:300], sent[300:700]]), sorting.by_time([sent[700:]])]
+    assert runs[0].value.tolist() == sorted(range(700), key=time.__getitem__)
+    found = sorting.in_storage_order(runs, ids)
+    expected = sorted(zip(ids[series], time, sent.value, strict=True))
+    assert list(zip(found.series, found.time, found.value, strict=True)) == expected

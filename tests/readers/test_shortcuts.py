@@ -14,9 +14,9 @@ from streamcube.readers.formats import parquet
 
 
 @pytest.mark.parametrize("kind", ["str", "category", object])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(14))
 def test_rows_keep_their_labels(read, monkeypatch, kind, seed):
-    monkeypatch.setattr(groups, "_FEWEST_ROWS_FOR_PERIOD", 16)
+    monkeypatch.setattr(groups, "_FEWEST_ROWS_TO_CONDENSE", 16)
     monkeypatch.setattr(source, "PIECE_CELLS", 500)
     rng = np.random.default_rng(seed)
     choices = {"floor": ["1", "2", "", None], "room": list("abcde"), "measure": ["t", "u", "v"]}
@@ -25,6 +25,7 @@ def test_rows_keep_their_labels(read, monkeypatch, kind, seed):
     for name in rng.choice(list(choices), seed % 4):
         frame.loc[rng.integers(len(frame)), name] = "odd"
     frame = frame.sample(frac=1, random_state=seed) if seed > 8 else frame
+    frame = frame.sort_values(["room", "floor", "measure"]) if seed > 10 else frame
     frame = frame.reset_index(drop=True).assign(value=np.arange(len(frame)))
     labelled = frame[frame["floor"].fillna("") != ""]
     expected = [(r.value, r.measure, f"{r.floor}/{r.room}") for r in labelled.itertuples()]
