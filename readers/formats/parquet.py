@@ -7,6 +7,7 @@ bands of columns are read one after another into a temporary file, and joined fr
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -56,12 +57,23 @@ def _read(file: File, request: ReadRequest) -> list[Source]:
     def batches(typed: Collection[int]) -> Iterator[pa.RecordBatch]:
         with with_codes(typed) as opened:
             # A group at a time, or the reader holds on to all that it has read.
-            for group in range(opened.num_row_groups):
-                yield from map(finished, _batches_of(opened, group, rows_per_piece(len(schema))))
+            step = rows_per_piece(len(schema))
+            groups = (_batches_of(opened, group, step) for group in range(opened.num_row_groups))
+            read = map(finished, itertools.chain.from_iterable(groups))
+            yield from _one_ahead(read) if rows > step else read
 
     with with_codes(()) as opened:
         top = _first_rows(opened)
         return [arrow_source(file.name, schema, top and finished(top), batches, rows)]
+
+
+def _one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A second thread decodes each while the one before is handled."""
+    with ThreadPoolExecutor(1) as decoder:
+        coming = decoder.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = decoder.submit(next, batches, None)
+            yield batch
 
 
 def _instants(opened: Any) -> list[int]:
@@ -122,7 +134,7 @@ def _first_rows(opened: Any) -> pa.RecordBatch | None:
 
 
 def _read_band(opened: Any, group: int, step: int, band: Band) -> Iterator[pa.RecordBatch]:
-    # With two cores, the other one is busy storing.
+    # Two cores are busy enough with decoding ahead and storing.
     for batch in opened.iter_batches(step, [group], band, use_threads=cores() > 2):
         yield batch if band is None else batch.select(band)  # The name a.b also reads part of a.
 
