@@ -36,10 +36,9 @@ def _is_plain(kind: pa.DataType) -> bool:
 def _block_of(column: pa.ChunkedArray) -> Any:
     if (kind := column.type) == _STRING:
         return pd.arrays.ArrowStringArray(column, dtype=_TEXT)
-    values = np.require(column.to_numpy(), requirements="W")
     if kind == _FLOAT:
-        return values[None]
-    return pd.array(values.view(np.int64), _time_dtype(kind), copy=False)
+        return np.require(column.to_numpy(), requirements="W")[None]
+    return _time_dtype(kind).__from_arrow__(column).copy()
 
 
 @lru_cache(maxsize=64)

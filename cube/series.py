@@ -248,6 +248,8 @@ class SeriesTable:
     def table(self, ids: np.ndarray, labels: Sequence[str] | None = None) -> pa.Table:
         """These series' labels as columns of a result; by default all that they have."""
         labels = [*self.schema.labels, *self.tags_among(ids)] if labels is None else labels
+        if labels and set(labels) <= set(self.schema.labels):
+            return self.labels.select(labels).take(ids)
         columns = {self.columns.get(label, label): self.column(label, ids) for label in labels}
         return pa.table(columns) if columns else self.labels.take(ids).select([])
 

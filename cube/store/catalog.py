@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -255,13 +255,14 @@ class Catalog:
         SQLite up to 3.51.2 can lose a commit that restarts the log just as a checkpoint begins
         (its "WAL-reset bug"), and a commit checkpoints after it has let go of SQLite's own lock.
         """
-        with self._lock, self._errors(), ExitStack() as held:
+        with self._lock, self._errors():
             database = self._connection()
             try:
-                held.enter_context(catalog_lock(self.folder))
+                turn = catalog_lock(self.folder)
             except OSError as error:
                 raise catalog_error(self._origin, error) from error
-            yield database
+            with turn:
+                yield database
 
     def _connect(self) -> None:
         self._frozen_at = self._last_written() if is_frozen(self.folder) else None

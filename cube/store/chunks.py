@@ -18,7 +18,7 @@ from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.store.runs import Runs, footer_of, groups_with, index_of, read_stored_runs
+from streamcube.cube.store.runs import Runs, footer_of, index_of, read_stored_runs
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.reduction.arrays import run_starts
 
@@ -89,7 +89,9 @@ def _read_layer(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray |
     ):
         return read_stored_runs(folder, file, span, wanted).readings(span)
     with open_parquet(file.locate(folder)) as parquet:
-        groups = groups_with(folder, file, parquet, span, wanted)
+        groups = list(range(parquet.num_row_groups))
+        if wanted is not None or not span.covers(file.span):
+            groups = index_of(folder, file).groups_with(span, wanted)
         return Readings.from_arrow(parquet.read_row_groups(groups, use_threads=False))
 
 

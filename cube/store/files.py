@@ -201,6 +201,9 @@ def overlapping(files: Iterable[DataFile], span: Span) -> list[DataFile]:
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    """Given a path, Arrow would take longer to choose a file system than to read the footer."""
-    with pa.memory_map(str(path)) as source:
-        yield pq.ParquetFile(source)
+    """Given a path, Arrow would take longer to choose a file system than to read the footer.
+
+    A memory map would cost more in page faults than the copies that it saves.
+    """
+    with pa.OSFile(str(path)) as source:
+        yield pq.ParquetFile(source, pre_buffer=False)

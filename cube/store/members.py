@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from streamcube.cube.timeline.spans import FOREVER
-from streamcube.reduction.arrays import run_starts
+from streamcube.reduction.arrays import read_only, run_starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Members:
     def among(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of these ascending int32 ids that it has, and when each joined."""
         first, stop = ids.searchsorted(self.runs.T)
+        if len(first) == 1:  # as is usual
+            return ids[first[0] : stop[0]], self.since.repeat(stop - first)
         places = Members(np.array([first, stop], np.int32).T, self.since)
         return ids[places.series], places.joined
 
@@ -82,9 +84,14 @@ NO_MEMBERS = Members(np.empty((0, 2), np.int32), np.empty(0, np.int64))
 
 
 def in_any(members: Iterable[Members], series: int) -> np.ndarray:
-    """For each of so many series, whether it is among any of these."""
+    """For each of so many series, whether it is among any of these. It is read-only."""
+    return _in_any(tuple(members), series)
+
+
+@lru_cache(maxsize=4)  # most commits change no measure
+def _in_any(members: tuple[Members, ...], series: int) -> np.ndarray:
     starts, stops = np.sort(np.concatenate([NO_MEMBERS.runs, *(m.runs for m in members)]).T)
     # Sorted apart, they cover the same ids. Each then begins no sooner than the last one stops.
     edges = np.maximum.accumulate(np.column_stack([starts, stops]).ravel())
     lengths = np.diff(edges, prepend=0, append=series)
-    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+    return read_only(np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))

@@ -4,8 +4,7 @@ Most chunks have few runs. A large one lists them in its footer, so a scan decod
 """
 
 import base64
-from collections.abc import Hashable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
 
 _FOOTER_KEY = b"streamcube.runs"
+_BYTES_PER_GROUP = 512
 _LEAST_MEAN_RUN = 32  # Shorter runs take nearly as much room, and time to decode, as the readings.
 
 
@@ -54,23 +54,41 @@ class Runs(NamedTuple):
         return Runs(read_only(table[:runs]), read_only(values[:rows]))
 
 
-class _Index(NamedTuple):
-    ranges: np.ndarray
+class Index(NamedTuple):
+    """What a chunk's footer says."""
+
+    ranges: list[list[int]]
     """Each row group's least and greatest series and time."""
     runs: list[np.ndarray]
     """Each row group's, if the footer has them."""
-
     has_nanos: bool
 
     def size(self) -> int:
-        return sum(array.nbytes for array in (self.ranges, *self.runs))
+        return _BYTES_PER_GROUP * len(self.ranges) + sum(own.nbytes for own in self.runs)
+
+    def groups_with(self, span: Span, wanted: np.ndarray | None) -> list[int]:
+        """Those that may have readings in `span`, of series for which `wanted` is true."""
+        return [
+            group
+            for group, (low, high, first, last) in enumerate(self.ranges)
+            if first < span.stop and last >= span.start
+            if wanted is None or np.count_nonzero(wanted[low : high + 1])
+        ]
+
+
+def index_of(folder: Folder, file: DataFile) -> Index:
+    def read() -> Index:
+        with open_parquet(folder.local(file.path)) as parquet:
+            return _index(parquet.metadata)
+
+    return DECODED.value(("index", file_identity(folder, file)), read, Index.size)
 
 
 def read_stored_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
-    """Those of the row groups that `groups_with` gives."""
-    known = file_identity(folder, file)
+    """They may hold other readings too."""
+    index = index_of(folder, file)
+    groups = index.groups_with(span, wanted)
     with open_parquet(folder.local(file.path)) as parquet:
-        index, groups = _index_of(known, parquet), groups_with(folder, file, parquet, span, wanted)
 
         def column(name: str) -> np.ndarray:
             found = parquet.read_row_groups(groups, [name], use_threads=False).column(0)
@@ -78,39 +96,13 @@ def read_stored_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndar
 
         if index.runs and groups:
             return Runs(read_only(np.concatenate([index.runs[g] for g in groups])), column("value"))
-        key = ("runs", known, *groups)
+        key = ("runs", file_identity(folder, file), *groups)
         if (table := DECODED.get(key)) is None:
             table = runs_of(column("series"), column("time").view(np.int64))
             if _are_few(table):
                 table = read_only(table.copy())
                 DECODED.put(key, table, table.nbytes)
         return Runs(table, column("value"))
-
-
-def groups_with(
-    folder: Folder, file: DataFile, parquet: pq.ParquetFile, span: Span, wanted: np.ndarray | None
-) -> list[int]:
-    """The row groups that may have readings in `span`, of series for which `wanted` is true."""
-    if wanted is None and span.covers(file.span):
-        return list(range(parquet.num_row_groups))
-    ranges = _index_of(file_identity(folder, file), parquet).ranges
-    return [
-        group
-        for group, (low, high, first, last) in enumerate(ranges.tolist())
-        if first < span.stop and last >= span.start
-        if wanted is None or wanted[low : high + 1].any()
-    ]
-
-
-def index_of(folder: Folder, file: DataFile) -> _Index:
-    if (index := DECODED.get(("index", known := file_identity(folder, file)))) is None:
-        with open_parquet(folder.local(file.path)) as parquet:
-            return _index_of(known, parquet)
-    return cast(_Index, index)
-
-
-def _index_of(known: Hashable, parquet: pq.ParquetFile) -> _Index:
-    return DECODED.value(("index", known), lambda: _index(parquet.metadata), _Index.size)
 
 
 def runs_of(series: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -137,20 +129,19 @@ def _are_few(table: np.ndarray) -> bool:
     return bool(len(table) * _LEAST_MEAN_RUN <= table[:, 3].sum())
 
 
-def _index(footer: pq.FileMetaData) -> _Index:
+def _index(footer: pq.FileMetaData) -> Index:
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
-    statistics = (group.column(place).statistics for group in groups for place in (0, 1))
-    ranges = np.array([(each.min_raw, each.max_raw) for each in statistics]).reshape(-1, 4)
+    statistics = ([group.column(place).statistics for place in (0, 1)] for group in groups)
+    ranges = [[end for each in own for end in (each.min_raw, each.max_raw)] for own in statistics]
     has_nanos = "nanos" in footer.schema.names
     if _FOOTER_KEY not in (footer.metadata or {}):
-        return _Index(ranges, [], has_nanos)
+        return Index(ranges, [], has_nanos)
     packed = base64.b64decode(footer.metadata[_FOOTER_KEY])
     differences = pa.decompress(packed[8:], int.from_bytes(packed[:8], "little"), "zstd")
     table = np.frombuffer(differences, "<i8").reshape(4, -1).T.cumsum(axis=0)
     ends = np.cumsum([group.num_rows for group in groups[:-1]])
-    return _Index(
-        ranges, np.split(table, np.searchsorted(table[:, 3].cumsum(), ends) + 1), has_nanos
-    )
+    runs = np.split(table, np.searchsorted(table[:, 3].cumsum(), ends) + 1)
+    return Index(ranges, runs, has_nanos)
 
 
 @entry

@@ -14,6 +14,7 @@ from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, is_finite
 from streamcube.cube.timeline.zones import EARLIEST, LATEST, instant, timestamp
 
 _ZONE_SUFFIX = re.compile(r"\s*(Z|UTC|GMT|[+-]\d\d?(:?\d\d)?)$")
+_EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), pd.offsets.Micro()
 _NOW = re.compile(r"now\s*(?:([+-])(.+))?", re.IGNORECASE)
 _CLOCK = re.compile(r"\s*T?\d\d?(:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?|\s*[ap]m)\s*", re.IGNORECASE)
 
@@ -118,7 +119,7 @@ def _wall_times(
     if isinstance(given, datetime.date) and not isinstance(given, datetime.datetime):
         given = given.isoformat()
     if isinstance(given, pd.Period):
-        return _wall(given.start_time), _wall(given.end_time), None
+        return *_walls(given), None
     if not isinstance(given, str | datetime.datetime | np.datetime64):
         raise TypeError(given)
     stamp = pd.Timestamp(given)
@@ -128,7 +129,13 @@ def _wall_times(
     if not isinstance(given, str):
         return _wall(stamp), _wall(stamp), own_zone
     period = pd.Period(_ZONE_SUFFIX.sub("", given) if own_zone else given)
-    return _wall(period.start_time), _wall(period.end_time), own_zone
+    return *_walls(period), own_zone
+
+
+def _walls(period: pd.Period) -> tuple[datetime.datetime, datetime.datetime]:
+    """Its first and last microsecond, in a fifth of the time that `end_time` takes."""
+    first, last = (period.asfreq(_MICROSECOND, end).ordinal for end in ("start", "end"))
+    return _EPOCH + datetime.timedelta(0, 0, first), _EPOCH + datetime.timedelta(0, 0, last)
 
 
 def _wall(stamp: pd.Timestamp) -> datetime.datetime:

@@ -63,7 +63,7 @@ class _Planner:
             self._measures[name] = measure
             stored += [name] if formula is None else measures_of(formula)
         chosen = in_any((own.members for own in self._measures.values()), len(snapshot.series))
-        chosen &= view.selection.labelled_in(snapshot)
+        chosen = chosen & view.selection.labelled_in(snapshot)
         self._groups_by = cache(partial(Groups.of, snapshot.series, chosen))
         self._whole = self._one_window(stored) if view.base.window == ALL else None
 

@@ -52,22 +52,22 @@ class _CellRows:
     constants: dict[str, Any]
 
     def rows(self, measure: str, cells: Cells) -> pa.Table:
-        group = pa.array(cells.group)
+        group, names = pa.array(cells.group), self.columns.names
         columns = {
             "time": self.grid.start(cells.index),
             "series": self.groups.names.take(group),
             "value": pa.array(cells.value, from_pandas=True),
         }
-        if "error" in self.columns.names:
+        if "error" in names:
             error = np.zeros(len(cells)) if cells.error is None else cells.error
             columns["error"] = pa.array(error, from_pandas=True)
-        for name in self.groups.labels.column_names:
-            columns[name] = self.groups.labels[name].take(group)
+        labels = self.groups.labels.take(group)
+        columns |= zip(labels.column_names, labels.columns, strict=True)
         for name, value in (self.constants | {"measure": measure}).items():
-            if name in self.columns.names:
+            if name in names:
                 scalar = pa.scalar(value, self.columns.field(name).type)
                 columns[name] = pa.repeat(scalar, len(cells))
-        return pa.table([columns[name] for name in self.columns.names], schema=self.columns)
+        return pa.Table.from_arrays([columns[name] for name in names], schema=self.columns)
 
 
 class ViewPlan(Plan):
