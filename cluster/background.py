@@ -7,6 +7,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.rules.restarts import Restart
 from streamcube.cluster.runner import Cancelled, Runner
@@ -16,6 +18,7 @@ from streamcube.cube.errors import StreamCubeError
 _LOOK_SECONDS = 0.2
 _STOP_SECONDS = 1.5
 _SLOW_SECONDS = 1.0
+_LARGE_SECONDS = 0.25
 _MOST_AT_ONCE = 8
 _MOST_SLOW_AT_ONCE = 4
 """Both for each kind of work."""
@@ -93,7 +96,9 @@ class _Threads:
             self._queue.postpone(item.key)
             if not runner.cancelled.is_set():
                 self._log_problems(item.key, [_described(error)], error)
-        self._seconds[item.key] = time.monotonic() - self._began[item.key]
+        self._seconds[item.key] = seconds = time.monotonic() - self._began[item.key]
+        if seconds > _LARGE_SECONDS:
+            _give_back_memory()
 
     def _log_problems(
         self, key: Key | None, problems: list[str], error: BaseException | None = None
@@ -105,6 +110,12 @@ class _Threads:
             if gist not in self._problems.get(key, []):
                 _log.warning(problem, exc_info=trace)
         self._problems[key] = gists
+
+
+def _give_back_memory() -> None:
+    """Allocators keep what each thread has freed, so the service would grow by every peak."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()  # which NumPy uses
 
 
 def _described(error: BaseException) -> str:

@@ -14,6 +14,8 @@ from streamcube.service.server.settings import MEGABYTE, Settings
 if TYPE_CHECKING:
     from logging import Logger
 
+_M_ARENA_MAX = -8
+
 
 def _webhooks(texts: tuple[str, ...]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
@@ -90,6 +92,7 @@ def serve(path: str, verbose: bool, **chosen: Any) -> None:
     STREAMCUBE_TOKEN sets the token, and STREAMCUBE_READ_TOKEN one that can only read.
     """
     stop = stop_on_signals()
+    _share_one_heap()
 
     from streamcube.service.server.running import serving
 
@@ -102,6 +105,15 @@ def serve(path: str, verbose: bool, **chosen: Any) -> None:
         stop.wait()
         log.info("Stopping")
     log.info("Stopped")
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread its own, and each keeps up to 64 MB that nothing can give back."""
+    import ctypes
+    import platform
+
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def stop_on_signals() -> threading.Event:
