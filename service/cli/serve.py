@@ -1,5 +1,6 @@
 """`serve`."""
 
+import gc
 import signal
 import threading
 from pathlib import Path
@@ -101,6 +102,7 @@ def serve(path: str, verbose: bool, **chosen: Any) -> None:
     settings = Settings.with_tokens(**chosen)
     log = start_log(verbose=verbose)
     with serving(open_cube(path), settings) as url:
+        gc.freeze()  # or each full collection would stop all threads to go through the libraries
         log.info("Serving %s at %s%s", path, url, " with a token" if settings.token else "")
         stop.wait()
         log.info("Stopping")
