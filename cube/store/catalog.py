@@ -131,6 +131,7 @@ class Catalog:
             if is_current:
                 (rows,) = database.execute("select tail_rows from cube").fetchone()
                 read_tail(database, Tail(), rows)
+                records.measures_of(database, database.execute("select * from measures").fetchall())
                 for (page,) in database.execute("select page from series").fetchall():
                     read_labels(database, page)
 
@@ -192,7 +193,7 @@ class Catalog:
             format_version,
             version,
             part("series", series),
-            part("measures", upgraded("measures", records.measures_of)),
+            part("measures", upgraded("measures", partial(records.measures_of, database))),
             part("files", records.files_of),
             tuple(entry for entry in dirty if not entry.of_log),
             part("tables", upgraded("tables", records.tables_of)),

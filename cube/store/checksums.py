@@ -26,7 +26,7 @@ CHECKED_IN_EVERY_FORMAT = (
     "alerts",
 )
 CHECKED = (*CHECKED_IN_EVERY_FORMAT, "declarations", "fields", "lookup", "episodes")
-"""The rows of `tail` and `labels` are large, and carry hashes of their own."""
+"""The rows of `tail`, `labels` and `last_readings` are large, and carry hashes of their own."""
 Row = tuple[Any, ...]
 FILES_CACHED = 1 << 15
 """After another process's commit, nearly all rows of files are as they were."""

@@ -34,6 +34,7 @@ TABLES_OF_FORMAT_3 = {
     "measures": """
         name text primary key, runs blob not null, since blob not null,
         latest_offset integer not null, id integer not null, last_dropped blob""",
+    "last_readings": "hash blob primary key, data blob not null",
     "files": """
         kind text not null, owner text not null, path text not null,
         start integer not null, stop integer not null, rows integer not null, size integer not null,

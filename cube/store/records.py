@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.lookups import LookUp, LookUpEntry
@@ -46,7 +47,7 @@ def write_change(database: sqlite3.Connection, change: Change, version: int) -> 
     if change.lookup is not None:
         database.execute("delete from lookup")
         insert(database, "lookup", change.lookup.cells)
-    _replace(database, "measures", change.measures, measure_row)
+    _write_measures(database, change)
     _write_files(database, change, version)
     if change.tables:
         _replace(database, "tables", change.tables, _table_row)
@@ -86,18 +87,42 @@ def _write_series(database: sqlite3.Connection, change: Change, version: int) ->
     database.execute("update cube set series_version = ?", (version,))
 
 
-def measures_of(rows: list[Row]) -> Measures:
+def _write_measures(database: sqlite3.Connection, change: Change) -> None:
+    """Their last readings are large, and kept apart so that a new series does not rewrite them."""
+    _replace(database, "measures", change.measures, measure_row)
+    known = change.base.measures
+    before = {name: old.last_dropped for name in change.measures if (old := known.get(name))}
+    after = {name: new.last_dropped for name, new in change.measures.items() if new}
+    if before != after:
+        rows = [(xxh3_128_digest(data), data) for data in after.values() if data]
+        database.executemany("replace into last_readings values (?, ?)", rows)
+        database.execute(
+            "delete from last_readings"
+            " where hash not in (select last_dropped from measures where last_dropped is not null)"
+        )
+
+
+def _last_readings(database: sqlite3.Connection, digest: bytes) -> bytes:
+    query = "select data from last_readings where hash = ?"
+    (data,) = database.execute(query, (digest,)).fetchone() or (None,)
+    if not isinstance(data, bytes) or xxh3_128_digest(data) != digest:
+        raise sqlite3.DatabaseError("its table 'last_readings' is damaged")
+    return data
+
+
+def measures_of(database: sqlite3.Connection, rows: list[Row]) -> Measures:
     measures = Measures()
-    for name, runs, since, *rest in sorted(rows):
+    for name, runs, since, *rest, digest in sorted(rows):
         members = Members(np.frombuffer(runs, "<i4").reshape(-1, 2), np.frombuffer(since, "<i8"))
-        measures[name] = Measure(name, members, *rest)
+        measures[name] = Measure(name, members, *rest, digest and _last_readings(database, digest))
     return measures
 
 
 def measure_row(measure: Measure) -> Row:
     members = measure.members
     arrays = members.runs.astype("<i4").tobytes(), members.since.astype("<i8").tobytes()
-    return measure.name, *arrays, measure.latest_offset, measure.id, measure.last_dropped
+    digest = measure.last_dropped and xxh3_128_digest(measure.last_dropped)
+    return measure.name, *arrays, measure.latest_offset, measure.id, digest
 
 
 def declarations_of(rows: list[Row]) -> dict[tuple[str, Authority], Declaration]:

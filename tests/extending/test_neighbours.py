@@ -1,5 +1,7 @@
 """What declarations can ask for: each series' nearest values beyond a cell."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pandas as pd
@@ -161,6 +163,16 @@ def test_what_an_earlier_format_dropped_leaves_a_gap(cube):
         change.measures["value"] = replace(change.base.measures["value"], last_dropped=None)
     view = cube["value"].sel(sensor="e", time=slice(at("14:00"), None))
     assert view.rollup(window="1h", agg="switches").to_pandas().value.isna().tolist() == [1, 0]
+
+
+def test_kept_readings_are_stored_once_and_checked(cube):
+    expire(cube)
+    cube.ingest(reading("new", "23:00", 1))
+    cube.relabel(cube["value"].sel(sensor="e"), sensor="f")
+    with closing(sqlite3.connect(cube._store.folder / "catalog.sqlite")) as database, database:
+        assert database.execute("update last_readings set data = substr(data, 21)").rowcount == 1
+    with pytest.raises(sc.StreamCubeError, match="'last_readings' is damaged"):
+        cube.verify()
 
 
 def test_kept_readings_follow_relabelling_and_renaming(cube):
