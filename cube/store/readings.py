@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from streamcube.cube.timeline.spans import Span
 
@@ -14,6 +15,15 @@ _COLUMNS = pa.schema(
     for name, kind in (("series", pa.int32()), ("time", _TIME), ("value", pa.float64()))
 )
 _NANOS = pa.field("nanos", pa.int16(), nullable=False)
+_LEAST_POOLED = 1 << 16
+
+
+def blank(length: int, kind: DTypeLike) -> np.ndarray:
+    """`np.empty` for the columns of a chunk. Arrow's pool keeps the pages of the last ones, which
+    `malloc` gives back to the system: to get them anew takes a sixth of an ingest's time."""
+    if length < _LEAST_POOLED:
+        return np.empty(length, kind)
+    return np.frombuffer(pa.allocate_buffer(int(length) * np.dtype(kind).itemsize), kind)
 
 
 @dataclass(frozen=True)
@@ -42,12 +52,13 @@ class Readings:
             nanos = np.concatenate(
                 [np.zeros(len(p), np.int16) if p.nanos is None else p.nanos for p in parts]
             )
-        return cls(
-            np.concatenate([part.series for part in parts]),
-            np.concatenate([part.time for part in parts]),
-            np.concatenate([part.value for part in parts]),
-            nanos,
+        series, time, value = (
+            np.concatenate(
+                own, out=blank(sum(map(len, own)), np.result_type(*{c.dtype for c in own}))
+            )
+            for own in zip(*((part.series, part.time, part.value) for part in parts), strict=True)
         )
+        return cls(series, time, value, nanos)
 
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> "Readings":

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import DataFile, open_parquet
 from streamcube.cube.store.folder import Folder
-from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.readings import Readings, blank
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
@@ -34,9 +34,7 @@ class Runs(NamedTuple):
 
     def readings(self, span: Span = ALWAYS) -> Readings:
         """Those in `span`."""
-        found = Readings(
-            *(np.empty(len(self.values), kind) for kind in (np.int32, np.int64, float))
-        )
+        found = Readings(*(blank(len(self.values), kind) for kind in (np.int32, np.int64, float)))
         rows = _spell_out(*self, *span, found.series, found.time, found.value)
         return found[:rows]
 
@@ -49,7 +47,7 @@ class Runs(NamedTuple):
         if not len(self.values) or not len(under.values):
             return self if len(self.values) else under
         table = np.empty((len(under.table) + 2 * len(self.values), 4), np.int64)
-        values = np.empty(len(under.values) + len(self.values))
+        values = blank(len(under.values) + len(self.values), float)
         runs, rows = _merge_runs(*self, *under, table, values)
         return Runs(read_only(table[:runs]), read_only(values[:rows]))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamcube.cube.store import chunks
-from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.readings import Readings, blank
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
 
@@ -63,7 +63,7 @@ def _dealt(
     counts = np.bincount(rank_of[used], sent[used]).astype(np.int64)
     places, ends = (np.cumsum(counts) - counts).astype(np.uint64), np.empty(len(counts), np.uint64)
     order = np.empty(max(_TILE_ROWS, _LEAST_ROWS_PER_KEY * len(counts)), np.uint32)
-    numbers, values = np.empty(counts.sum(), np.int64), np.empty(counts.sum())
+    numbers, values = blank(counts.sum(), np.int64), blank(counts.sum(), float)
     for columns in given:
         _deal(*columns, rank_of, places, ends, order, numbers, values)
     return np.repeat(distinct, counts), numbers, values

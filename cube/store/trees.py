@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
-from streamcube.cube.store.readings import Readings
+from streamcube.cube.store.readings import Readings, blank
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
@@ -130,7 +130,7 @@ def _sums_by_block(
     else:  # close up the empty blocks
         blocks, ranks = np.unique(ticks // BLOCK_TICKS, return_inverse=True)
         ticks = ranks * BLOCK_TICKS + ticks % BLOCK_TICKS
-    sums = _TickSums(*(np.empty(len(ticks), kind) for kind in _KINDS))
+    sums = _TickSums(*(blank(len(ticks), kind) for kind in _KINDS))
     (starts, stops), largest = np.zeros((2, len(blocks)), np.int64), np.zeros(len(blocks))
     series, value = read_only(readings.series, np.int32), read_only(readings.value)
     _sum_ticks(leaf_of, series, ticks, value, *sums, starts, stops, largest)
@@ -190,8 +190,8 @@ def _with_whole_ticks(parts: list[_TickSums]) -> list[_TickSums]:
 
 
 def _dense(parts: list[_TickSums], ticks: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    values = np.full(len(ticks) * width, np.nan)
-    counts = np.zeros(len(ticks) * width, np.int32)
+    values, counts = blank(len(ticks) * width, float), blank(len(ticks) * width, np.int32)
+    values[:], counts[:] = np.nan, 0
     row_start = np.full(BLOCK_TICKS, -1)
     row_start[ticks] = np.arange(len(ticks)) * width
     for part in parts:
