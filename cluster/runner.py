@@ -77,6 +77,10 @@ class Runner:
         if self._watcher is not None:
             self._watcher(label, done)
 
+    def keeps_here(self, work: int) -> bool:
+        is_large = work >= _LEAST_WORK_TO_SHARE
+        return not (self._always_on_cluster or (is_large and self._workers.are_worth_asking))
+
     def run(
         self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
     ) -> list[T]:
@@ -91,7 +95,7 @@ class Runner:
         advance(0)
         self.tasks += len(tasks)
         is_large = len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE
-        if self._always_on_cluster or (is_large and self._workers.are_worth_asking):
+        if not self.keeps_here(work if is_large else 0):
             space = scratch_space(self._workspace) if self._workspace else nullcontext()
             with _ONE_BLAS_THREAD, space as scratch:
                 return self._on_cluster(packed(tasks, scratch), label, advance)

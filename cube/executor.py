@@ -16,6 +16,9 @@ class Executor(Protocol):
         left of the job they are.
         """
 
+    def keeps_here(self, work: int) -> bool:
+        """Whether tasks of so much work would now run unpickled, and need no scratch files."""
+
     def report(self, label: str, done: float) -> None:
         """Show how far work outside any task has come, from 0 to 1."""
 
@@ -27,6 +30,9 @@ class InPlace:
         self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
     ) -> list[T]:
         return [task() for task in tasks]
+
+    def keeps_here(self, work: int) -> bool:
+        return True
 
     def report(self, label: str, done: float) -> None:
         """The enclosing job shows progress by whole tasks."""
