@@ -180,12 +180,16 @@ def _best_scale(
     best = _squared_score(1.0, most_cells, enough) if abs(r) == 1 else 0.0  # no drift makes a copy
     scales, ready = scale_count(n), min(profiles.ready[a], profiles.ready[b])
     is_lopsided = False
-    for scale in range(scales):
+    # The levels of drifting series seldom suffice, so their changes go first once they are known.
+    drift = min(ready, scales - 1) > 1 and profiles.memory[a, 0] * profiles.memory[b, 0] > 0.5
+    swapped = 2 * drift
+    for turn in range(scales):
+        scale = turn ^ (turn < swapped)
         is_last = scale == scales - 1
         if best >= enough or (is_last and not is_lopsided):
             break
         size = (n >> (scale - 1)) - 1 if scale and not is_last else n
-        start, stop = stop, stop + padded(size)
+        start, stop = stop if turn >= swapped else scale * padded(n), stop + padded(size)
         if scale >= ready:
             for row in (a, b):
                 if profiles.ready[row] == scale:

@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.mining.chance import Verdicts, discovered, evidence_for, shared_stride
 from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs
 from streamcube.mining.correlation.window import Window
 from streamcube.mining.evidence import Evidence
 from streamcube.mining.ranks import average_ranks
+
+_PAIRS_AT_ONCE = 1 << 15
+"""Once many have passed, less evidence is enough, and the others are weighed sooner."""
 
 
 class CorrelationTest:
@@ -40,8 +45,11 @@ class CorrelationTest:
                     stretch = start // self.stride
                     self._latest = stretch, self._shared_cells(range(stretch, stretch + 1))
                 cells, column = self._latest[1], 0
-            listed = pairs.a, pairs.b, pairs.r
-            evidence = self._weigh(cells, listed, column, verdicts.least, verdicts.enough)
+            evidence, so_far = np.empty(len(pairs)), replace(verdicts)
+            for some in batch_slices(len(pairs), _PAIRS_AT_ONCE):
+                listed, least = (pairs.a[some], pairs.b[some], pairs.r[some]), so_far.least
+                evidence[some] = self._weigh(cells, listed, column, least, so_far.enough)
+                so_far.hopeful += int(np.count_nonzero(evidence[some] >= least))
             passing = verdicts.passing(pairs, evidence)
             self.tally["withheld"] += len(pairs) - len(passing)
             yield passing
