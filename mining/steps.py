@@ -6,6 +6,7 @@ consecutive rows of each part, and no values pass through the client.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, islice, pairwise
@@ -138,11 +139,11 @@ def run_jobs(session: Session, jobs: list[list[MatrixJob[T]]], label: str) -> li
 
 
 def run_in_steps(
-    executor: Executor, workspace: Workspace, job: MatrixJob[T], label: str, share: float
+    executor: Executor, workspace: Workspace | None, job: MatrixJob[T], label: str, share: float
 ) -> T:
-    """Run one job through scratch files, which go when it ends."""
+    """Run one job through scratch files, which go when it ends; with no workspace, in memory."""
     run = partial(executor.run, label=label, work=job.work, share=share * _SHARE_PER_STEP)
-    with scratch_space(workspace) as scratch:
+    with scratch_space(workspace) if workspace else nullcontext() as scratch:
         return _quietly(job.steps, StepRunner(run, scratch, job.values))
 
 
@@ -161,13 +162,17 @@ def cells_per_job(series: int, least: int) -> int:
 
 def gather(parts: Sequence[SharedArray], rows: slice | np.ndarray) -> np.ndarray:
     """Read these rows of all the parts, side by side. One file is open at a time."""
-    first = parts[0].read()[rows]
+
+    def read(part: SharedArray) -> np.ndarray:
+        return part.read()[rows] if isinstance(rows, slice) else part.read().take(rows, axis=0)
+
+    first = read(parts[0])
     if len(parts) == 1:
         return first
     columns = _columns(parts)
     whole = np.empty((*first.shape[:-1], columns[-1].stop))
     for part, own in zip(parts, columns, strict=True):
-        whole[..., own] = part.read()[rows] if own.start else first
+        whole[..., own] = read(part) if own.start else first
     return whole
 
 

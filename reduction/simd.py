@@ -199,7 +199,7 @@ def lane(x: Vector, at: int) -> float:
 
 @_compiled_as(_total, types.float64)
 def total(x: Vector) -> float:
-    """The sum of a float32 vector, taken by halves."""
+    """The sum of a vector of floats, taken by halves."""
     while len(x) > 1:
         x = x[: len(x) // 2] + x[len(x) // 2 :]
     return np.float64(x[0])
@@ -270,7 +270,7 @@ def _define_operator(operation: Any, on_floats: Any, on_integers: Any = None) ->
 
 
 _define_operator(operator.add, "fadd", "add")
-_define_operator(operator.sub, "fsub")
+_define_operator(operator.sub, "fsub", "sub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 _define_operator(operator.or_, None, "or_")

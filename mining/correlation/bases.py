@@ -30,7 +30,7 @@ class Basis:
         width = unit.shape[1] if self.columns is None else self.columns.shape[1]
         sketch = np.zeros((len(rows), width + 1), np.float32)
         for some in batch_slices(len(rows), max(64, _CACHED_VALUES // unit.shape[1])):
-            part, components = sketch[some], unit[rows[some]]
+            part, components = sketch[some], unit.take(rows[some], axis=0)
             if self.columns is not None:
                 components = components @ self.columns
                 part[:, -1] = np.sqrt(np.maximum(1 - np.vecdot(components, components), 0) + 1e-12)
@@ -53,7 +53,9 @@ def choose_basis(
     length = sample.shape[1]
     trial_rows = min(_TRIAL_ROWS, max(1, len(sample) // 2))
     trial, training = sample[:trial_rows], sample[trial_rows:]
-    best, least = Basis("products", None), _cost(length, 1.0, 0.0, length)
+    pairs = max(1, len(trial) * (len(trial) - 1))
+    passing = np.count_nonzero(_strengths(trial, sides) >= cut) / pairs
+    best, least = Basis("products", None), _cost(length, 1.0, passing, length)
     if wanted != "auto":
         least = np.inf
     for name in ["pca", "haar", "dft", "raw"] if wanted == "auto" else [wanted]:
@@ -68,7 +70,7 @@ def choose_basis(
 
 def _cost(width: int, reach: float, survivors: float, length: int) -> float:
     """Guess the processor cycles per pair."""
-    return reach * (width + 2) / 12 + survivors * (100 + length)
+    return reach * (width + 20) / 48 + survivors * (100 + length)
 
 
 def _trials(
@@ -76,18 +78,22 @@ def _trials(
 ) -> Iterator[tuple[int, float, float]]:
     """For each width, the shares of pairs whose boxes are near, and that pass the filter."""
     components = components.astype(np.float32)
-    rows, pairs = len(components), max(1, len(components) * (len(components) - 1))
-    reach = None
+    pairs, reach = max(1, len(components) * (len(components) - 1)), None
     for width in sorted({min(width, components.shape[1]) for width in _WIDTHS}):
         kept = components[:, :width]
-        products, energy = kept @ kept.T, np.vecdot(kept, kept)
-        products = np.abs(products) if len(sides) > 1 else products * sides[0]
-        rest = np.sqrt(np.maximum(1 - energy, 0))
-        products += np.outer(rest, rest)
-        products[range(rows), range(rows)] = -np.inf
+        rest = np.sqrt(np.maximum(1 - np.vecdot(kept, kept), 0))
+        products = _strengths(kept, sides) + np.outer(rest, rest)
         if reach is None:  # a box is about as wide as the distance sought
             reach = max(0.02, np.count_nonzero(1 - products <= 5 * (1 - cut)) / pairs)
         yield width, reach, np.count_nonzero(products >= cut) / pairs
+
+
+def _strengths(rows: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Of every row's product with every other."""
+    products = rows @ rows.T
+    products = np.abs(products) if len(sides) > 1 else products * sides[0]
+    np.fill_diagonal(products, -np.inf)
+    return products
 
 
 def _principal(training: np.ndarray, length: int) -> np.ndarray:

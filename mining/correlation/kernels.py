@@ -9,18 +9,27 @@ import math
 import numpy as np
 
 from streamcube.mining.ranks import FLAT
-from streamcube.reduction.compiling import entry, helper, summing
+from streamcube.reduction import simd
+from streamcube.reduction.compiling import entry, helper, inlined, summing
 
 _TINY = 1e-290
 _ROUNDING = 1e-14
+_LANES = 8
+_load, _, _spread = simd.vectors(np.float64, _LANES, step=_LANES)
 
 
-@summing
+@inlined
 def _dot(x: np.ndarray, y: np.ndarray) -> float:
-    total = 0.0
-    for cell in range(len(x)):
-        total += x[cell] * y[cell]
-    return total
+    """Left to the compiler, a short product spends most of its time on the cells left over."""
+    even = odd = _spread(0)
+    whole, rest = len(x) // _LANES, 0.0
+    for at in range(0, whole - 1, 2):
+        even, odd = even + _load(x, at) * _load(y, at), odd + _load(x, at + 1) * _load(y, at + 1)
+    if whole % 2:
+        even = even + _load(x, whole - 1) * _load(y, whole - 1)
+    for cell in range(np.uint64(whole * _LANES), np.uint64(len(x))):
+        rest += x[cell] * y[cell]
+    return simd.total(even + odd) + rest
 
 
 @summing

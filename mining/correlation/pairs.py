@@ -44,16 +44,24 @@ class Pairs:
             return parts[0] if parts else cls(*(np.empty(0, kind) for kind in _TYPES))
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def in_window(self, start: int) -> "Pairs":
+        return replace(self, start=same_start(start, len(self)))
+
+    @property
+    def _is_ordered(self) -> bool:
+        follows = self.b[1:] >= self.b[:-1]
+        for column in (self.a, self.start):
+            follows = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & follows)
+        return bool(follows.all())
+
     def ordered(self) -> "Pairs":
         """Sort by window, `a` and `b`. It is quick on runs that are in order already."""
-        if not len(self):
+        if self._is_ordered:
             return self
         first, width = int(self.start.min()), int(max(self.a.max(), self.b.max())) + 1
         if (int(self.start.max()) - first + 1) * width**2 >= 2**63:
             return self[np.lexsort((self.b, self.a, self.start))]
         keys = ((self.start - first) * width + self.a) * width + self.b
-        if (keys[1:] >= keys[:-1]).all():
-            return self
         order = np.argsort(keys, kind="stable")
         return Pairs(*(column.take(order) for column in vars(self).values()))
 
@@ -62,6 +70,11 @@ class Pairs:
         a, b = np.minimum(self.a, self.b), np.maximum(self.a, self.b)
         pairs = replace(self, a=a, b=b).ordered()
         return pairs[run_starts(pairs.start, pairs.a, pairs.b)]
+
+
+def same_start(start: int, pairs: int) -> np.ndarray:
+    """The first column of one window's pairs. It takes no memory, and cannot be written."""
+    return np.ndarray(pairs, np.int64, np.int64(start).tobytes(), strides=(0,))
 
 
 def partner_ranks(pairs: Pairs, options: PairOptions) -> np.ndarray:

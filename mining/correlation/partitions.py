@@ -205,8 +205,7 @@ def _search(
     search = WindowSearch(criteria, None if criteria.searches_by_rank else basis)
 
     def placed(pairs: Pairs) -> Pairs:
-        starts = np.full(len(pairs), start)
-        return replace(pairs, start=starts, a=ids.take(pairs.a), b=ids.take(pairs.b))
+        return replace(pairs.in_window(start), a=ids[pairs.a], b=ids[pairs.b])
 
     found = search.pairs(window, criteria.classes[ids], np.isin(ids, route[0]))
     if criteria.test == "auto":

@@ -33,6 +33,8 @@ from streamcube.reduction.arrays import run_starts
 T = TypeVar("T")
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Each link's window and its two series."""
+_WORK_PER_VALUE = 4
+_MOST_VALUES_IN_MEMORY = 1 << 24
 _MANY_WINDOWS = 8
 """From here on, whole windows keep the workers busy, and nothing need be shuffled."""
 
@@ -130,8 +132,15 @@ class CorrelationSearch(PairPlan):
     def _held_pairs(self, runs: list[range]) -> list[Pairs]:
         """Bring these windows' pairs to this process, in ordered pieces."""
         with scratch_space(self.session.workspace) as scratch:
-            send = partial(transfer.send, scratch if self.session.workspace.lease else None)
+            is_far = self.session.workspace.lease and not self._stays_here(sum(map(len, runs)))
+            send = partial(transfer.send, scratch if is_far else None)
             return list(map(transfer.receive, self._search(runs, send, held=True)))
+
+    def _stays_here(self, windows: int) -> bool:
+        """Whether the steps of a partitioned search can hand each other arrays in memory."""
+        values = self.criteria.series * self.criteria.length
+        is_small = self._partitions(windows) > 1 and values <= _MOST_VALUES_IN_MEMORY
+        return is_small and self.session.executor.keeps_here(_WORK_PER_VALUE * values)
 
     def _partitions(self, windows: int) -> int:
         has_scratch = bool(self.session.workspace.lease)
@@ -144,8 +153,9 @@ class CorrelationSearch(PairPlan):
         for place, stretch in enumerate(stretches):
             left = len(stretches) - place
             steps = partial(search_partitioned, self.criteria, stretch, use, held * left)
-            job = MatrixJob(steps, math.prod(stretch.shape), speed=1 / 4)
-            found, tally = run_in_steps(executor, workspace, job, "Correlating", 1 / left)
+            job = MatrixJob(steps, math.prod(stretch.shape), speed=1 / _WORK_PER_VALUE)
+            space = None if self._stays_here(len(stretches)) else workspace
+            found, tally = run_in_steps(executor, space, job, "Correlating", 1 / left)
             pieces += found
             self._tally.update(tally)
         return pieces

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from streamcube.cube.tasks import batch_slices
 from streamcube.reduction.compiling import entry
 
 # (1 + 2x) exp(x²) erfc(x) is 1 + u Q(2u - 1), where u = x / (x + 4). This is a least-squares fit
@@ -18,7 +19,7 @@ _Q = np.array([
     0.4659902372511089,
 ])  # fmt: skip
 _FARTHEST = 28.0
-_BLOCK = 1024
+_CACHED_PAIRS = 1 << 14
 
 
 def p_values(
@@ -26,43 +27,59 @@ def p_values(
 ) -> np.ndarray:
     """Compute a row of p-values with n, and one with the effective n, from a, b, r and n."""
     both = np.empty((2, len(found[0])))
-    with np.errstate(divide="ignore", invalid="ignore"):  # z is infinite where |r| is 1
-        _scores(found, memory, side, threshold, both)
-    to_tails(both.reshape(-1))
+    for some in batch_slices(both.shape[1], _CACHED_PAIRS):
+        odds, (plain, effective) = np.empty(some.stop - some.start), both[:, some]
+        with np.errstate(divide="ignore", invalid="ignore"):  # z is infinite where |r| is 1
+            own = tuple(column[some] for column in found)
+            _odds_and_cells(own, memory, side, threshold, (odds, plain, effective))
+            np.log(odds, out=odds)  # NumPy's runs in SIMD registers, and Numba's does not
+            for cells in (plain, effective):
+                _to_scores(cells, odds)
+                to_tails(cells)
     return both
 
 
 def to_tails(x: np.ndarray) -> None:
     """Replace x by erfc(x) / 2. Unlike the C library's, this erfc runs in SIMD registers."""
-    _to_tails(x, np.empty(_BLOCK))
+    with np.errstate(over="ignore", under="ignore"):
+        bells = np.square(x)
+        _to_tails(x, np.exp(np.negative(bells, out=bells), out=bells))
 
 
 @entry
-def _scores(
-    found: tuple[np.ndarray, ...], memory: np.ndarray, side: int, threshold: float, both: np.ndarray
+def _odds_and_cells(
+    found: tuple[np.ndarray, ...],
+    memory: np.ndarray,
+    side: int,
+    threshold: float,
+    out: tuple[np.ndarray, ...],
 ) -> None:
-    """How far Fisher's z is over the threshold's, in standard errors, divided by the root of 2."""
-    firsts, seconds, rs, ns = found
-    odds = (1 - threshold) / (1 + threshold)
+    """The odds whose logarithm is twice Fisher's z over the threshold's; n; and the effective n."""
+    (firsts, seconds, rs, ns), (odds, plain, effective) = found, out
+    for pair in range(len(rs)):
+        effective[pair] = memory[np.uint32(firsts[pair])] * memory[np.uint32(seconds[pair])]
+    of_threshold = (1 - threshold) / (1 + threshold)
     for pair in range(len(rs)):
         strength = rs[pair] * side if side else abs(rs[pair])
-        excess = 0.5 * np.log(odds * (1 + strength) / (1 - strength))
-        product, n = memory[firsts[pair]] * memory[seconds[pair]], ns[pair]
-        fewer = n * (1 - product) / (1 + product) if product > 0 else n
-        both[0, pair] = excess * math.sqrt((n - 3) / 2) if n > 3 else -np.inf
-        both[1, pair] = excess * math.sqrt((fewer - 3) / 2) if fewer > 3 else -np.inf
+        odds[pair] = of_threshold * (1 + strength) / (1 - strength)
+        product, plain[pair] = max(effective[pair], 0.0), ns[pair]
+        effective[pair] = ns[pair] * (1 - product) / (1 + product)
+
+
+@entry
+def _to_scores(cells: np.ndarray, log_odds: np.ndarray) -> None:
+    """Replace n by the excess of z in standard errors, divided by the root of 2."""
+    for pair in range(len(cells)):
+        n = cells[pair]
+        cells[pair] = 0.5 * log_odds[pair] * math.sqrt((n - 3) / 2) if n > 3 else -np.inf
 
 
 @entry(fastmath={"contract"})
 def _to_tails(values: np.ndarray, bells: np.ndarray) -> None:
-    for first in range(0, len(values), _BLOCK):
-        block = values[first : first + _BLOCK]
-        for at in range(len(block)):  # apart, since a call would keep the next loop scalar
-            bells[at] = math.exp(-block[at] * block[at])
-        for at in range(len(block)):
-            x = abs(block[at]) if abs(block[at]) < _FARTHEST else _FARTHEST
-            u, fitted = x / (x + 4), 0.0
-            for power in range(len(_Q)):
-                fitted = fitted * (2 * u - 1) + _Q[power]
-            tail = bells[at] * (1 + u * fitted) / (2 + 4 * x)
-            block[at] = 1 - tail if block[at] < 0 else tail
+    for at in range(len(values)):
+        x = abs(values[at]) if abs(values[at]) < _FARTHEST else _FARTHEST
+        u, fitted = x / (x + 4), 0.0
+        for power in range(len(_Q)):
+            fitted = fitted * (2 * u - 1) + _Q[power]
+        tail = bells[at] * (1 + u * fitted) / (2 + 4 * x)
+        values[at] = 1 - tail if values[at] < 0 else tail

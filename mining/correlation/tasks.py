@@ -116,8 +116,7 @@ def _one_by_one(search: WindowSearch, values: np.ndarray, starts: range) -> Iter
                 pairs = held(found, criteria)
                 found = [counting.select_pairs(pairs, criteria, window.counts, window.gaps, own)]
             for pairs in found:
-                pairs.start[:] = starts[0] + offset
-                yield named_first(pairs, criteria.of)
+                yield named_first(pairs.in_window(starts[0] + offset), criteria.of)
 
 
 def _stacked(search: WindowSearch, values: np.ndarray, starts: range) -> Iterator[Pairs]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcube.mining.correlation import kernels
 from streamcube.mining.correlation.criteria import Criteria
-from streamcube.mining.correlation.pairs import Pairs
+from streamcube.mining.correlation.pairs import Pairs, same_start
 from streamcube.mining.correlation.significance import p_values
 from streamcube.mining.ranks import average_ranks
 
@@ -95,7 +95,7 @@ class Window:
         criteria = self.criteria
         side, threshold = sum(criteria.options.sides), criteria.spec.threshold or 0.0
         p, p_effective = p_values((a, b, r, n), self.memory, side, threshold)
-        pairs = Pairs(np.zeros(len(r), np.int64), a, b, r, n, p, p_effective)
+        pairs = Pairs(same_start(0, len(r)), a, b, r, n, p, p_effective)
         return pairs[p_effective <= criteria.spec.alpha] if criteria.test == "effective" else pairs
 
 

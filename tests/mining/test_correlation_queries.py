@@ -255,6 +255,8 @@ def test_large_results_come_through_files_and_parts_unchanged(holding, monkeypat
     monkeypatch.setattr(transfer, "MOST_PAIRS_SENT", 100)
     monkeypatch.setattr(transfer, "PAIRS_PER_CHUNK", 500)
     assert len(expected) > 5000
+    assert query.submit().result().equals(expected), "on the cluster, and so through files"
+    monkeypatch.setattr("streamcube.cluster.runner._LEAST_WORK_TO_SHARE", np.inf)
     assert query.to_pandas().equals(expected)
     query.materialize("pairs")
     assert_current(cube, "pairs", query)

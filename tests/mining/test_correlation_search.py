@@ -1,6 +1,7 @@
 """Every path through the search, against the naive twin."""
 
 import math
+import runpy
 from itertools import cycle
 
 import numpy as np
@@ -10,6 +11,9 @@ import pytest
 from naive import correlation as naive
 from streamcube.cube.plan import plan_of
 from streamcube.mining.correlation import boxes, masked, partitions, search, significance, sliding
+from streamcube.mining.correlation.bases import Basis
+from streamcube.mining.correlation.window import keys_of
+from streamcube.reduction import simd
 
 pytestmark = pytest.mark.filterwarnings("ignore:Withheld")
 
@@ -34,6 +38,7 @@ def shrink(monkeypatch):
     monkeypatch.setattr(search, "LEAST_ALIKE", 4)
     monkeypatch.setattr(sliding, "LEAST_ALIKE", 4)
     monkeypatch.setattr(masked, "TILE", 16)
+    monkeypatch.setattr(boxes, "_BOXES_AT_ONCE", 2)
     for module in (boxes, masked, search):
         monkeypatch.setattr(module, "BATCH", 100)
 
@@ -122,6 +127,26 @@ def test_pairs_that_skip_the_masked_filter_are_the_same(new_cube, monkeypatch, o
     assert len(filtered) > 50 and query.to_pandas().equals(filtered)
 
 
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_boxes_lose_no_pair_on_any_processor(monkeypatch, in_integers):
+    monkeypatch.setattr(simd, "HAS_DOT_PAIRS", in_integers)
+    own = runpy.run_path(boxes.__file__, run_name=boxes.__name__ + "_copy")
+    scope = own["passing_keys"].__globals__
+    for name in ("_arrange", "_scan"):
+        scope[name] = getattr(own[name], "py_func", own[name])
+    unit = families(1, cells=13)[8:]
+    unit -= unit.mean(axis=1, keepdims=True)
+    unit /= np.linalg.norm(unit, axis=1, keepdims=True)
+    ids, r = np.arange(len(unit)), unit @ unit.T
+    sketch = Basis("products", None).sketch(unit, ids)
+    for side in (1, -1):
+        cut = np.sort(side * r[0])[-4]
+        found = own["Boxes"].of(sketch, ids, cut / 2)
+        keys = set(np.hstack(list(own["passing_keys"](found, found, side, oriented=False))))
+        sure, possible = (np.nonzero(np.triu(side * r >= c, 1)) for c in (cut, cut - 1e-3))
+        assert set() < set(keys_of(*sure)) <= keys <= set(keys_of(*possible))
+
+
 def test_normal_tails_are_those_of_the_c_library():
     given = np.r_[np.linspace(-7, 30, 5001), 1e-300, -1e200, np.inf, -np.inf, np.nan, 0]
     tails = given.copy()
@@ -133,8 +158,9 @@ def test_normal_tails_are_those_of_the_c_library():
 
 @pytest.mark.filterwarnings("error")
 def test_perfect_correlations_have_p_values_without_the_compiler(monkeypatch):
-    scores = significance._scores
-    monkeypatch.setattr(significance, "_scores", getattr(scores, "py_func", scores))
+    for name in ("_odds_and_cells", "_to_scores"):
+        kernel = getattr(significance, name)
+        monkeypatch.setattr(significance, name, getattr(kernel, "py_func", kernel))
     found = np.int32([0, 0]), np.int32([1, 1]), np.array([1.0, -1.0]), np.int32([20, 20])
     assert significance.p_values(found, np.zeros(2), 1, 0.5).tolist() == [[0, 1], [0, 1]]
 
