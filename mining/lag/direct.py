@@ -111,9 +111,11 @@ def _at_lag(
         elif remedy:
             continue
         n, sx, sy, sxx, syy, sxy = _shared_sums(x, y, from_x, from_y, scale_x, scale_y)
+    if not shares_enough(n, windows[0], windows[1], search):
+        return np.nan, np.nan, n
     vx, vy = sxx - sx * sx / n, syy - sy * sy / n
     varies = (vx > n * (JITTER * from_x) ** 2) & (vy > n * (JITTER * from_y) ** 2)
-    if not varies or not shares_enough(n, windows[0], windows[1], search):
+    if not varies:
         return np.nan, np.nan, n
     r = (sxy - sx * sy / n) / (np.sqrt(vx) * np.sqrt(vy))
     r = np.copysign(1.0, r) if abs(r) > 1 - 1e-14 else r

@@ -88,11 +88,11 @@ def _describe(
             total, squares = sum_and_squares(centred[first : first + _CELLS_PER_SUM])
             whole, energy, most = whole + total, energy + squares, max(most, squares)
         # A series with gaps, or one that is nearly flat, keeps all its lags.
-        is_sure = (energy > max(1e-18 * width * mean * mean, 1e-200)) & (energy < 1e200)
-        scale, factor = 1 / np.sqrt(energy), _LARGEST_NORM / np.sqrt(most)
-        windows.units[row] = scale / factor if is_sure else np.nan
-        if not is_sure:
+        if not max(1e-18 * width * mean * mean, 1e-200) < energy < 1e200:
+            windows.units[row] = np.nan
             continue
+        scale, factor = 1 / np.sqrt(energy), _LARGEST_NORM / np.sqrt(most)
+        windows.units[row] = scale / factor
         for cell in range(width):
             words[cell] = np.int32(np.rint(centred[cell] * factor)) & 0xFFFF
         for cell in range(width):
