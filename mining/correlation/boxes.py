@@ -152,7 +152,8 @@ def _select(keys: np.ndarray, count: int) -> None:
             keys[at], keys[below] = keys[below], key
             below += np.uint64(key < pivot)
         keys[high], keys[below] = keys[below], pivot
-        low, high = (np.int64(below) + 1, high) if below < count else (low, np.int64(below) - 1)
+        place = int(np.int64(below))
+        low, high = (place + 1, high) if place < count else (low, place - 1)
 
 
 @entry

@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from streamcube.cube.plan import check_fits
 from streamcube.cube.store.scratch import SharedArray
-from streamcube.cube.tasks import batches, even_slices
+from streamcube.cube.tasks import batches, even_slices, split
 from streamcube.mining.chance import Verdicts, reprieved
 from streamcube.mining.correlation import counting, transfer
 from streamcube.mining.correlation.bases import Basis, choose_basis, sample_of
@@ -32,12 +32,21 @@ from streamcube.mining.mined_view import ViewStretch
 from streamcube.mining.steps import StepRunner, gather
 
 T = TypeVar("T")
-Route = tuple[np.ndarray, np.ndarray]
-"""A partition's own series, and those of other partitions that they must meet."""
 SERIES_PER_PARTITION = 8192
 _VALUES_PER_PARTITION = 1 << 22
 _MOST_PARTITIONS = 64
+_VISITORS_PER_SERIES = 8
+"""A partition that must meet more takes several tasks, which bounds the memory of each."""
 _CACHED_VALUES = 1 << 16
+
+
+class Route(NamedTuple):
+    """A partition's own series, and some of those from other partitions that they must meet."""
+
+    home: np.ndarray
+    visitors: np.ndarray
+    is_first: bool
+    """Whether it gives the pairs within the partition too."""
 
 
 def partition_count(criteria: Criteria) -> int:
@@ -99,7 +108,8 @@ def search_partitioned(
         pairs = counting.select_pairs(pairs, criteria, summary.counts, summary.gaps, blocks)
         pieces = deliver([pairs], use, tally)
     count_window(tally, summary.counts, criteria)
-    tally["replicas"] += sum(len(outer) for _, outer in routes)
+    sent = sum(len(own.home) + len(own.visitors) for own in routes)
+    tally["replicas"] += sent - int(np.count_nonzero(summary.counts))
     tally["microseconds"] += round((time.perf_counter() - began) * 1e6)
     return pieces, tally
 
@@ -135,8 +145,11 @@ def route(criteria: Criteria, summary: SeriesSummary, count: int) -> list[Route]
                 )
                 visitors = visitors[np.minimum.reduce(list(apart)) <= squared_delta]
             outer.append(visitors)
-        routes.append((home, np.concatenate(outer)))
-    return sorted(routes, key=lambda ids: -len(ids[0]) * (len(ids[0]) + 2 * len(ids[1])))
+        visitors = np.concatenate(outer)
+        most = _VISITORS_PER_SERIES * max(len(home), SERIES_PER_PARTITION)
+        turns = split(visitors, -(-len(visitors) // most))
+        routes += [Route(home, some, turn == 0) for turn, some in enumerate(turns)]
+    return sorted(routes, key=lambda own: -len(own.home) * (len(own.home) + 2 * len(own.visitors)))
 
 
 def _owns(own: int, other: int, regulars: int) -> bool:
@@ -199,7 +212,7 @@ def _search(
     route: Route,
 ) -> tuple[list[T], Counter[str], Verdicts]:
     """Search one partition. Also gives the pairs whose verdict must wait for the others."""
-    ids = np.sort(np.concatenate(route)).astype(np.int32)
+    ids = np.sort(np.append(route.home, route.visitors)).astype(np.int32)
     values = gather(parts, ids)
     window, verdicts = Window.of(criteria, values), replace(verdicts, waiting=[])
     search = WindowSearch(criteria, None if criteria.searches_by_rank else basis)
@@ -207,7 +220,10 @@ def _search(
     def placed(pairs: Pairs) -> Pairs:
         return replace(pairs.in_window(start), a=ids[pairs.a], b=ids[pairs.b])
 
-    found = search.pairs(window, criteria.classes[ids], np.isin(ids, route[0]))
+    at_home = np.isin(ids, route.home)
+    found = search.pairs(window, criteria.classes[ids], at_home)
+    if not route.is_first:
+        found = (pairs[at_home[pairs.a] != at_home[pairs.b]] for pairs in found)
     if criteria.test == "auto":
         test = CorrelationTest(criteria, values, start, search.tally)
         found = test.sure(window, start, found, verdicts)

@@ -30,6 +30,7 @@ def route(request, monkeypatch):
         shrink(monkeypatch)
     if request.param == "partitioned":
         monkeypatch.setattr(partitions, "SERIES_PER_PARTITION", 8)
+        monkeypatch.setattr(partitions, "_VISITORS_PER_SERIES", 1)
     return request.param
 
 
