@@ -71,6 +71,7 @@ def replay(
     """
     found, candidates, peaks = [as_int(0) for _ in range(0)], 0, 0
     last_seen, picks = np.full(len(index.offsets), -1), np.empty(limits.size - 1, np.int64)
+    most = _MOST_CELLS // (_ITEMS + limits.size - 1)
     for first in firsts:
         events = seg.events_near(index, ranks, limits.within, first, last_seen)
         segments = seg.segments_of(events, limits.period)
@@ -85,10 +86,11 @@ def replay(
             subsets = _subsets(length, chosen)
             if not subsets:
                 continue
+            if held + subsets > most:
+                return TOO_LONG, found, candidates, peaks
             if used + subsets > len(unit.entries):
-                if (held + subsets) * unit.entries.shape[1] > _MOST_CELLS:
-                    return TOO_LONG, found, candidates, peaks
-                unit, used = _compacted(unit, used, step, 2 * held + int(subsets)), held
+                room = held + int(subsets) + min(held, most // 4)
+                unit, used = _compacted(unit, used, step, room), held
             added, more = _add_subsets(
                 unit, used, segments, step, members, length, picks, chosen, limits, rule
             )
