@@ -111,10 +111,8 @@ def bench_pairs(log: EventLog, traffic: pd.DataFrame) -> None:
     print_ratios("Size 2", "DuckDB self-join", [(case, best_time(ours.to_pandas, 3), theirs)])
 
 
-def bench_triples(
-    path: Path, name: str, convoys: list[set[str]], title: str, methods: list[str]
-) -> None:
-    """One turn of each method on the whole log, over two workers. The first must be complete."""
+def bench_triples(path: Path, name: str, convoys: list[set[str]], title: str) -> None:
+    """One turn of each method on the whole log, over two workers."""
     print(f"\n### Size 3: {title}\n")
     print("| Method | Time | Events a second | The paper's 8 servers ", end="")
     print("| Recall | Candidates | Index entries | Workers' memory, less mapped files |")
@@ -122,8 +120,10 @@ def bench_triples(
     with sc.open(path, cluster=2) as cube:
         log, results = cube.events(name), []
         start = log.sel(slice(None, START + pd.Timedelta(minutes=CONVOY_MINUTES)))
-        for method in methods:
-            start.cooccurrences(size=3, method=method, **RULES).to_pandas()  # loads the kernels
+        for method in ("exact", *PAPERS_RATES):
+            # Loads the kernels. On the start alone, `exact` has too little to do for two workers.
+            warm_up = log if method == "exact" else start
+            warm_up.cooccurrences(size=3, method=method, **RULES).to_pandas()
             began = time.perf_counter()
             job = log.cooccurrences(size=3, method=method, **RULES).submit()
             peak = peak_memory(job.result, mapped=False, processes=psutil.Process().children())
@@ -223,11 +223,11 @@ def main() -> None:
                 bench_pairs(log, traffic)
             if "triples" in chosen:
                 title = f"{PASSES // PASSES_PER_VEHICLE:,} vehicles"
-                bench_triples(path, "passes", convoys, title, ["exact", *PAPERS_RATES])
-            if "fleet" in chosen:  # millions of pairs are frequent, so `exact` is too slow
+                bench_triples(path, "passes", convoys, title)
+            if "fleet" in chosen:  # chance makes millions of pairs frequent
                 fleet, its_convoys = simulate(PASSES, SECONDS, vehicles=FLEET)
                 ingest(cube, "fleet", fleet)
-                bench_triples(path, "fleet", its_convoys, f"{FLEET:,} vehicles", [*PAPERS_RATES])
+                bench_triples(path, "fleet", its_convoys, f"{FLEET:,} vehicles")
             if "scale" in chosen:
                 bench_scale(cube, traffic)
         if "refresh" in chosen:

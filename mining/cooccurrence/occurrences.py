@@ -1,6 +1,7 @@
 """A set of items as its minimal occurrences: int32 rows of a first and a last place, ascending.
 
-Adding an item joins these with the item's postings.
+A row ends as a posting does, with the `FIRST` and `LAST` place of its window: the events that are
+near enough to all of it. Adding an item joins the rows with the item's postings.
 """
 
 from collections.abc import Callable
@@ -20,9 +21,11 @@ as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 def single(index: EventIndex, item: int) -> np.ndarray:
     """The occurrences of a set of one item."""
     begin = index.offsets[item]
-    seen = np.empty((index.offsets[item + 1] - begin, 2), np.int32)
+    seen = np.empty((index.offsets[item + 1] - begin, 4), np.int32)
     for row in range(len(seen)):
-        seen[row, 0] = seen[row, 1] = index.postings[begin + row, PLACE]
+        own = index.postings[begin + row]
+        seen[row, 0] = seen[row, 1] = own[PLACE]
+        seen[row, FIRST], seen[row, LAST] = own[FIRST], own[LAST]
     return seen
 
 
@@ -30,16 +33,17 @@ def single(index: EventIndex, item: int) -> np.ndarray:
 def join(index: EventIndex, seen: np.ndarray, item: int) -> np.ndarray:
     """The minimal occurrences of a set once `item` is added."""
     postings, begin, end = index.postings, index.offsets[item], index.offsets[item + 1]
-    joined, count = np.empty((2 * len(seen), 2), np.int32), 0
+    joined, count = np.empty((2 * len(seen), 4), np.int32), 0
     row, at = as_int(0), begin
     while row < len(seen):
-        first, last = seen[row, 0], seen[row, 1]
+        first, last, low, high = seen[row, 0], seen[row, 1], seen[row, FIRST], seen[row, LAST]
         row += 1
         at = gallop(postings, at, end, first)
         is_inside = at < end and postings[at, PLACE] <= last
         fits_before = not is_inside and at > begin and postings[at - 1, LAST] >= last
         if fits_before and (count == 0 or joined[count - 1, 0] < postings[at - 1, PLACE]):
             joined[count, 0], joined[count, 1] = postings[at - 1, PLACE], last
+            joined[count, FIRST], joined[count, LAST] = low, postings[at - 1, LAST]
             count += 1
         if at == end:
             break
@@ -50,6 +54,7 @@ def join(index: EventIndex, seen: np.ndarray, item: int) -> np.ndarray:
         while count and joined[count - 1, 1] >= last:
             count -= 1
         joined[count, 0], joined[count, 1] = first, last
+        joined[count, FIRST], joined[count, LAST] = max(low, postings[at, FIRST]), high
         count += 1
     return joined[:count]
 

@@ -17,6 +17,7 @@ from streamcube.mining.cooccurrence.occurrences import (
     single,
     support_of,
 )
+from streamcube.mining.cooccurrence.projection import item_of, projected
 from streamcube.mining.cooccurrence.records import FoundPatterns, add_record
 from streamcube.mining.cooccurrence.spec import ALL, CLOSED, FINISHED, TOO_LONG, TOO_MANY, Limits
 from streamcube.reduction.compiling import entry, helper, worth_compiling
@@ -53,9 +54,9 @@ def check_sets(index: EventIndex, limits: Limits, sets: np.ndarray) -> FoundPatt
 
 def _search(index: EventIndex, limits: Limits, firsts: np.ndarray, compiled: bool) -> FoundPatterns:
     walk, work = (_walk, sys.maxsize) if compiled else (_walk.py_func, _MOST_WORK_UNCOMPILED)
-    batches, room = [], limits.max_patterns
+    batches, room, tallies = [], limits.max_patterns, np.zeros(len(index.offsets), np.int32)
     for near in neighbours_of(index, limits, firsts, compiled):
-        status, records, room = walk(index, limits, near, room, work)
+        status, records, room = walk(index, limits, near, tallies, room, work)
         if status != FINISHED:
             return FoundPatterns.of(status, [])
         batches.append(records)
@@ -87,21 +88,27 @@ def _check_sets(
 
 @entry(allocates=True)
 def _walk(
-    index: EventIndex, limits: Limits, near: NeighbourLists, room: int, work: int
+    whole: EventIndex,
+    limits: Limits,
+    near: NeighbourLists,
+    tallies: np.ndarray,
+    room: int,
+    work: int,
 ) -> tuple[int, np.ndarray, int]:
     """Search each first item's sets. Returns a status, the records, and the room that is left.
 
-    Of a set's candidates, the first `excluded` make sets that belong to an earlier branch.
+    Of a set's candidates, the first `excluded` make sets that belong to an earlier branch. They
+    are numbered as in the set's `index`, which may be a projection of the whole.
     """
     records, used = np.empty(0, np.int64), as_int(0)
     for number in range(len(near.firsts)):
-        first = near.firsts[number]
+        index, first = whole, near.firsts[number]
         candidates = near.items[near.offsets[number] : near.offsets[number + 1]]
         excluded = _rarer_to_front(index.offsets, first, candidates)
         if len(candidates) - excluded < max(1, limits.size - 1):
             continue
         members, seen = np.empty(len(candidates) + 1, np.int64), single(index, first)
-        members[0], stack = first, [(seen, candidates, excluded, excluded)]
+        members[0], stack = first, [(index, seen, candidates, excluded, excluded)]
         size = as_int(1)
         for _ in range(limits.max_steps):
             work -= len(seen) * (1 + len(candidates))
@@ -109,6 +116,11 @@ def _walk(
                 return TOO_LONG, records, room
             branches, shown, shown_seen = excluded, size, seen
             if size != limits.size:
+                if limits.keep == ALL:  # the excluded only tell whether a set is closed or maximal
+                    candidates, excluded = candidates[excluded:], as_int(0)
+                index, candidates, excluded = projected(
+                    index, limits, seen, size, candidates, excluded, tallies
+                )
                 candidates, supports, excluded = _frequent(
                     index, limits, seen, candidates, excluded
                 )
@@ -126,17 +138,20 @@ def _walk(
                 if room < 0:
                     return TOO_MANY, records, room
             while excluded >= branches and size:
-                seen, candidates, excluded, branches = stack.pop()
+                index, seen, candidates, excluded, branches = stack.pop()
                 size -= 1
             if not size:
                 break
-            stack.append((seen, candidates, excluded + 1, branches))
-            members[size], size = candidates[excluded], size + 1
+            stack.append((index, seen, candidates, excluded + 1, branches))
+            members[size], size = item_of(index, candidates[excluded]), size + 1
             seen = join(index, seen, candidates[excluded])
-            others = np.empty(0 if size == limits.size else len(candidates) - 1, np.int64)
-            for at in range(len(others)):
-                others[at] = candidates[at + (at >= excluded)]
-            candidates = others
+            if limits.keep == ALL:
+                excluded += 1
+            else:
+                others = np.empty(len(candidates) - 1, np.int64)
+                for at in range(len(others)):
+                    others[at] = candidates[at + (at >= excluded)]
+                candidates = others
         else:
             return TOO_LONG, records, room
     return FINISHED, records[:used], room
@@ -159,12 +174,11 @@ def _frequent(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The candidates that keep a set frequent, their supports, and how many are excluded.
 
-    The others come weakest first, which keeps branches short. Excluded ones only tell whether a
-    set is closed or maximal, so they go where that is not asked.
+    The others come weakest first, which keeps branches short.
     """
     supports, keys = np.empty(len(candidates), np.int64), np.empty(len(candidates), np.int64)
     frequent, count, still_excluded = np.empty(len(candidates), np.int64), as_int(0), as_int(0)
-    for at in range(excluded if limits.keep == ALL else 0, len(candidates)):
+    for at in range(len(candidates)):
         joined = join(index, seen, candidates[at])
         support = support_of(index, limits, joined)
         if support >= limits.min_streams:
@@ -205,7 +219,7 @@ def _pivot(
             if at < excluded:
                 size = 0
             else:
-                members[size], size = candidates[at], size + 1
+                members[size], size = item_of(index, candidates[at]), size + 1
                 grown_seen, supports[at] = joined, -1
     branches = excluded
     for at in range(excluded, len(candidates)):

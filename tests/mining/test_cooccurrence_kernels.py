@@ -249,6 +249,17 @@ def test_partitions_and_an_index_that_expires_change_nothing(seed):
     assert 2 * peak < candidates <= dfcp.count_candidates(index, rules)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_projections_of_a_sparse_crowd_change_nothing(seed):
+    """Chance gives a set more candidates than its windows hold events. DFCP never projects."""
+    random = np.random.default_rng(seed)
+    columns = (random.integers(most, size=1500).tolist() for most in (600, 6, 40))
+    events = sorted({(t, f"s{s}", f"i{i}") for t, s, i in zip(*columns, strict=True)})
+    for size, keep in ASKED:
+        rules, since = (5, 600 >> seed % 3, 3, size, keep), 300 if seed % 2 else NEVER
+        assert mine(events, *rules, since=since) == mine(events, *rules, since=since, method="dfcp")
+
+
 def test_a_unit_that_outgrows_its_room_gives_the_same():
     """Item 0 is first in about 60,000 candidates, of which a period holds 20,000."""
     events = [
@@ -270,6 +281,15 @@ def test_a_unit_that_would_not_fit_is_refused():
     crush = [(1, "Q", f"i{item}") for item in range(120)]
     with pytest.raises(StreamCubeError, match="too many candidates of size 6"):
         mine([(0, "P", "a"), *crush, (2, "Q", "a")], 1, 1, 2, 6, method="dfcp")
+
+
+def test_a_unit_is_refused_as_soon_as_it_passes_the_limit(monkeypatch):
+    """Item a has an entry of 6 cells in each of 50 streams."""
+    events = [(0, f"s{stream}", item) for stream in range(50) for item in "ab"]
+    monkeypatch.setattr(dfcp, "replay", getattr(dfcp.replay, "py_func", dfcp.replay))
+    monkeypatch.setattr(dfcp, "_MOST_CELLS", 6 * 49)
+    with np.errstate(over="ignore"), pytest.raises(StreamCubeError, match="too many candidates"):
+        mine(events, 1, 1, 50, 2, method="dfcp")
 
 
 def test_more_neighbours_than_one_batch_holds():
