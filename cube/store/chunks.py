@@ -4,7 +4,7 @@ A large chunk is a file. Small ones of many measures share a *pack*, as its numb
 A chunk is read with its `patches`, and the part of the tail that falls in its time, on top.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -18,7 +18,7 @@ from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import SEGMENT, DataFile, Segment, Workspace, open_parquet
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings
-from streamcube.cube.store.runs import Runs, footer_of, index_of, read_stored_runs
+from streamcube.cube.store.runs import Runs, footer_of, index_of, read_stored_runs, scan_stored_runs
 from streamcube.cube.timeline.spans import ALWAYS, Span
 from streamcube.reduction.arrays import run_starts
 
@@ -67,6 +67,15 @@ def read_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | N
     layers += [read_runs(folder, patch, span, wanted) for patch in file.patches]
     layers += [Runs.of(file.held.readings.within(span).last_of_each())] if file.held else []
     return reduce(Runs.over, reversed(layers))
+
+
+def scan_runs(
+    folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None
+) -> Iterable[Runs]:
+    """Like `read_runs`, in pieces that follow one another."""
+    if file.segment is None and not (file.patches or file.held):
+        return scan_stored_runs(folder, file, span, wanted)
+    return [read_runs(folder, file, span, wanted)]
 
 
 def _merges_as_runs(folder: Folder, file: DataFile) -> bool:

@@ -4,6 +4,7 @@ Most chunks have few runs. A large one lists them in its footer, so a scan decod
 """
 
 import base64
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from streamcube.cube.store.cache import DECODED, file_identity
 from streamcube.cube.store.files import DataFile, open_parquet
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings, blank
+from streamcube.cube.tasks import batches
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry
 
 _FOOTER_KEY = b"streamcube.runs"
 _BYTES_PER_GROUP = 512
+_GROUPS_AT_ONCE = 3
 _LEAST_MEAN_RUN = 32  # Shorter runs take nearly as much room, and time to decode, as the readings.
 
 
@@ -55,6 +58,7 @@ class Runs(NamedTuple):
 class Index(NamedTuple):
     """What a chunk's footer says."""
 
+    identity: Hashable
     ranges: list[list[int]]
     """Each row group's least and greatest series and time."""
     runs: list[np.ndarray]
@@ -75,32 +79,46 @@ class Index(NamedTuple):
 
 
 def index_of(folder: Folder, file: DataFile) -> Index:
+    known = file_identity(folder, file)
+
     def read() -> Index:
         with open_parquet(folder.local(file.path)) as parquet:
-            return _index(parquet.metadata)
+            return _index(known, parquet.metadata)
 
-    return DECODED.value(("index", file_identity(folder, file)), read, Index.size)
+    return DECODED.value(("index", known), read, Index.size)
 
 
 def read_stored_runs(folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None) -> Runs:
     """They may hold other readings too."""
     index = index_of(folder, file)
-    groups = index.groups_with(span, wanted)
     with open_parquet(folder.local(file.path)) as parquet:
+        return _read_groups(parquet, index, index.groups_with(span, wanted))
 
-        def column(name: str) -> np.ndarray:
-            found = parquet.read_row_groups(groups, [name], use_threads=False).column(0)
-            return read_only(found.to_numpy())
 
-        if index.runs and groups:
-            return Runs(read_only(np.concatenate([index.runs[g] for g in groups])), column("value"))
-        key = ("runs", file_identity(folder, file), *groups)
-        if (table := DECODED.get(key)) is None:
-            table = runs_of(column("series"), column("time").view(np.int64))
-            if _are_few(table):
-                table = read_only(table.copy())
-                DECODED.put(key, table, table.nbytes)
-        return Runs(table, column("value"))
+def scan_stored_runs(
+    folder: Folder, file: DataFile, span: Span, wanted: np.ndarray | None
+) -> Iterator[Runs]:
+    """The same in pieces, which stay in the processor's cache and reuse each other's memory."""
+    index = index_of(folder, file)
+    with open_parquet(folder.local(file.path)) as parquet:
+        for some in batches(index.groups_with(span, wanted), _GROUPS_AT_ONCE):
+            yield _read_groups(parquet, index, some)
+
+
+def _read_groups(parquet: pq.ParquetFile, index: Index, groups: list[int]) -> Runs:
+    def column(name: str) -> np.ndarray:
+        found = parquet.read_row_groups(groups, [name], use_threads=False).column(0)
+        return read_only(found.to_numpy())
+
+    if index.runs and groups:
+        return Runs(read_only(np.concatenate([index.runs[g] for g in groups])), column("value"))
+    key = ("runs", index.identity, *groups)
+    if (table := DECODED.get(key)) is None:
+        table = runs_of(column("series"), column("time").view(np.int64))
+        if _are_few(table):
+            table = read_only(table.copy())
+            DECODED.put(key, table, table.nbytes)
+    return Runs(table, column("value"))
 
 
 def runs_of(series: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -127,19 +145,19 @@ def _are_few(table: np.ndarray) -> bool:
     return bool(len(table) * _LEAST_MEAN_RUN <= table[:, 3].sum())
 
 
-def _index(footer: pq.FileMetaData) -> Index:
+def _index(known: Hashable, footer: pq.FileMetaData) -> Index:
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     statistics = ([group.column(place).statistics for place in (0, 1)] for group in groups)
     ranges = [[end for each in own for end in (each.min_raw, each.max_raw)] for own in statistics]
     has_nanos = "nanos" in footer.schema.names
     if _FOOTER_KEY not in (footer.metadata or {}):
-        return Index(ranges, [], has_nanos)
+        return Index(known, ranges, [], has_nanos)
     packed = base64.b64decode(footer.metadata[_FOOTER_KEY])
     differences = pa.decompress(packed[8:], int.from_bytes(packed[:8], "little"), "zstd")
     table = np.frombuffer(differences, "<i8").reshape(4, -1).T.cumsum(axis=0)
     ends = np.cumsum([group.num_rows for group in groups[:-1]])
     runs = np.split(table, np.searchsorted(table[:, 3].cumsum(), ends) + 1)
-    return Index(ranges, runs, has_nanos)
+    return Index(known, ranges, runs, has_nanos)
 
 
 @entry

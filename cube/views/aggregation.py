@@ -10,10 +10,12 @@ from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import Span
 from streamcube.cube.timeline.windows import Windows
+from streamcube.cube.views import scanning
 from streamcube.cube.views.aggregates import Accumulator, Aggregate, SlottedValues
 from streamcube.cube.views.aggregates.basic import Last
 from streamcube.cube.views.cells import Errors
 from streamcube.cube.views.states import States, gather, of_grid
+from streamcube.reduction.arrays import read_only
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +61,24 @@ class Aggregation:
 
     def states_of_runs(
         self,
-        runs: Runs,
+        pieces: Iterable[Runs],
         span: Span,
         bounds: tuple[float, float],
         accumulators: Iterable[Accumulator],
     ) -> States:
         """Absorb the values in `span` and within `bounds`. The accumulators must read runs."""
         panes = self.windows.pane_starts(span)
-        edges = np.concatenate([[span.start], panes[1:], [span.stop]])
-        arguments = (runs, edges, self.group_of, self.width, self.position, bounds)
-        return of_grid(panes, {a: a.from_runs(*arguments) for a in accumulators if a.from_runs})
+        edges = scanning.enclosed(np.concatenate([[span.start], panes[1:], [span.stop]]))
+        slots = scanning.Slots(
+            edges,
+            read_only(self.group_of, np.int32),
+            read_only(self.position, np.int32),
+            self.width,
+        )
+        states = {each: np.zeros((len(panes), self.width, each.width)) for each in accumulators}
+        for runs in pieces:
+            scanning.check_series(runs, self.group_of)
+            for each, own in states.items():
+                assert each.absorb_runs
+                each.absorb_runs(runs, slots, bounds, own.reshape(-1, each.width))
+        return of_grid(panes, states)

@@ -4,13 +4,13 @@ Panes lie between `edges`. The first and the last hold the times that are not wa
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcube.cube.store.runs import Runs
 from streamcube.cube.timeline.spans import FOREVER
-from streamcube.cube.views.kernels import FIRST, SUM, WIDTH, merge_state
+from streamcube.cube.views.kernels import FIRST, SUM, merge_state
 from streamcube.reduction import simd
 from streamcube.reduction.arrays import read_only
 from streamcube.reduction.compiling import entry, helper
@@ -27,22 +27,21 @@ def locate(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
     return panes
 
 
+class Slots(NamedTuple):
+    """Where readings go: to the state of their pane and group, at `pane * width + group`."""
+
+    edges: np.ndarray
+    """As `enclosed` gives them."""
+    group_of: np.ndarray
+    position: np.ndarray
+    width: int
+
+
 def absorb_runs(
-    kernel: int,
-    runs: Runs,
-    edges: np.ndarray,
-    group_of: np.ndarray,
-    width: int,
-    position: np.ndarray,
-    bounds: tuple[float, float],
-) -> np.ndarray:
-    """States (panes, groups, WIDTH) of the values within `bounds`, in the panes between `edges`."""
-    check_series(runs, group_of)
-    states = np.zeros(((len(edges) - 1) * width, WIDTH))
-    edges = enclosed(edges)
-    group_of, position = read_only(group_of, np.int32), read_only(position, np.int32)
-    _absorb_runs(kernel, *runs, edges, group_of, position, width, *map(float, bounds), states)
-    return states.reshape(-1, width, WIDTH)
+    kernel: int, runs: Runs, slots: Slots, bounds: tuple[float, float], states: np.ndarray
+) -> None:
+    """Merge the values within `bounds` into their states."""
+    _absorb_runs(kernel, *runs, *slots, *map(float, bounds), states)
 
 
 def scatter_runs(

@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.schema import Schema
 from streamcube.cube.store.cache import DECODED, identity
-from streamcube.cube.store.chunks import read_chunk, read_runs
+from streamcube.cube.store.chunks import read_chunk, scan_runs
 from streamcube.cube.store.files import DataFile, overlapping
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.parts import read_part
@@ -114,17 +114,18 @@ class FromReadings(StateSource):
     def runs(self, request: StateRequest) -> Iterator[Runs]:
         """Yield the readings as runs, which may hold unselected ones too."""
         wanted = self._wanted(request)
-        return (read_runs(request.folder, file, self.span, wanted) for file in self.files)
+        for file in self.files:
+            yield from scan_runs(request.folder, file, self.span, wanted)
 
     def states(self, request: StateRequest) -> Iterator[States]:
         aggregation, accumulators = request.aggregation, request.accumulators
         if not request.is_mergeable:
             yield aggregation.states(Readings.concat(list(self.readings(request))), accumulators)
             return
-        wanted, reads_runs = self._wanted(request), all(each.from_runs for each in accumulators)
+        wanted, reads_runs = self._wanted(request), all(each.absorb_runs for each in accumulators)
         for file in self.files:
             if reads_runs and aggregation.suits_runs(span := self.span & file.span, file.rows):
-                runs = read_runs(request.folder, file, span, wanted)
+                runs = scan_runs(request.folder, file, span, wanted)
                 yield aggregation.states_of_runs(runs, span, request.selection.bounds, accumulators)
             else:
                 yield aggregation.states(self._read(request, file, wanted), accumulators)

@@ -48,7 +48,7 @@ class Accumulator:
     """If not, a state is made of all of a cell's values at once."""
     needs_times: ClassVar[bool] = True
     """Whether it matters where in their ticks the readings lie."""
-    from_runs: ClassVar[Callable[..., np.ndarray] | None] = None
+    absorb_runs: ClassVar[Callable[..., None] | None] = None
     """A quicker `from_values` for stored runs of readings, called as `scanning.absorb_runs` is."""
 
     def absorb(self, time: np.ndarray, value: np.ndarray) -> Fields:

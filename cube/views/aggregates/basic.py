@@ -25,8 +25,8 @@ class Compiled(Accumulator):
     def columns(self, *, approximate: bool) -> tuple[str, ...]:
         return "count", *(field for field in self.fields if approximate or field != "error")
 
-    def from_runs(self, *arguments: Any) -> np.ndarray:  # type: ignore[override]
-        return scanning.absorb_runs(self.kernel, *arguments)
+    def absorb_runs(self, *arguments: Any) -> None:  # type: ignore[override]
+        scanning.absorb_runs(self.kernel, *arguments)
 
     def from_values(self, values: SlottedValues) -> np.ndarray:
         readings, errors, position, slots, size = values

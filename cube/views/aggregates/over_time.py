@@ -1,7 +1,6 @@
 """Aggregates that go by the time between readings: a counter's growth, and values that hold."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -32,17 +31,12 @@ class Trace(Accumulator):
         traces.absorb(slots, read_only(time), read_only(value, float), self.rollover, states)
         return states
 
-    def from_runs(  # type: ignore[override]
-        self, runs: Runs, edges: np.ndarray, group_of: np.ndarray, width: int, *rest: Any
-    ) -> np.ndarray:
-        _, (low, high) = rest
-        scanning.check_series(runs, group_of)
-        if (low, high) != (-np.inf, np.inf):
-            runs = runs.keeping((runs.values >= low) & (runs.values <= high))
-        states = np.zeros(((len(edges) - 1) * width, self.width))
-        edges, group_of = scanning.enclosed(edges), read_only(group_of, np.int32)
-        traces.absorb_runs(*runs, edges, group_of, width, self.rollover, states)
-        return states.reshape(-1, width, self.width)
+    def absorb_runs(  # type: ignore[override]
+        self, runs: Runs, slots: scanning.Slots, bounds: tuple[float, float], states: np.ndarray
+    ) -> None:
+        if bounds != (-np.inf, np.inf):
+            runs = runs.keeping((runs.values >= bounds[0]) & (runs.values <= bounds[1]))
+        traces.absorb_runs(*runs, slots.edges, slots.group_of, slots.width, self.rollover, states)
 
     def merge_slots(self, slots: np.ndarray, size: int, states: np.ndarray) -> np.ndarray:
         merged = np.zeros((size, self.width))
