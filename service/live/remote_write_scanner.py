@@ -98,6 +98,8 @@ def is_ready(version: int) -> bool:
 @inlined
 def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """Its value and where it stops, which is at most `end`."""
+    if at < end and data[np.uint64(at)] < 128:  # as nearly all tags and lengths are
+        return int(data[np.uint64(at)]) & 127, at + 1
     value = 0
     for place in range(at, min(end, at + 10)):
         value |= (int(data[place]) & 127) << (7 * (place - at))
