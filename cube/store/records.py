@@ -112,9 +112,10 @@ def _last_readings(database: sqlite3.Connection, digest: bytes) -> bytes:
 
 def measures_of(database: sqlite3.Connection, rows: list[Row]) -> Measures:
     measures = Measures()
-    for name, runs, since, *rest, digest in sorted(rows):
+    for name, runs, since, offset, number, digest in sorted(rows):
         members = Members(np.frombuffer(runs, "<i4").reshape(-1, 2), np.frombuffer(since, "<i8"))
-        measures[name] = Measure(name, members, *rest, digest and _last_readings(database, digest))
+        last = digest and _last_readings(database, digest)
+        measures[name] = Measure(name, members, offset, number, last)
     return measures
 
 
