@@ -143,15 +143,16 @@ def correlate(
     """
     firsts, seconds, rs, ns = found
     kept = unlike = 0
-    for at in range(len(keys)):
-        a, b = keys[at] >> 32, keys[at] & 0xFFFFFFFF
-        n = counts[a]
+    for key in keys:
+        # Unsigned numbers spare the kernel Python's rule for negative indices.
+        a, b, at = np.uint32(key >> 32), np.uint32(key & 0xFFFFFFFF), np.uint64(kept)
+        n = np.uint32(counts[a])
         is_alike = n == counts[b]
         if is_alike and n < unit.shape[1]:
             for word in range(gaps.shape[1]):
                 is_alike &= gaps[a, word] == gaps[b, word]
         r = _passing(_dot(unit[a], unit[b]), side, cuts[n]) if is_alike else 0.0
-        firsts[kept], seconds[kept], rs[kept], ns[kept] = a, b, r, n if is_alike else 0
+        firsts[at], seconds[at], rs[at], ns[at] = a, b, r, n if is_alike else 0
         kept, unlike = kept + (r == r), unlike + (not is_alike)
     return kept, unlike
 

@@ -35,22 +35,33 @@ class Pairs:
         return len(self.r)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Pairs":
-        return Pairs(*(column[rows] for column in vars(self).values()))
+        start, *others = vars(self).values()
+        others = [column[rows] for column in others]
+        start = same_start(start[0], len(others[0])) if self._is_one_window else start[rows]
+        return Pairs(start, *others)
 
     @classmethod
     def concat(cls, parts: Iterable["Pairs"]) -> "Pairs":
         parts = [part for part in parts if len(part)]
         if len(parts) < 2:
             return parts[0] if parts else cls(*(np.empty(0, kind) for kind in _TYPES))
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        starts, *others = zip(*(vars(part).values() for part in parts), strict=True)
+        is_same = all(part._is_one_window and part.start[0] == starts[0][0] for part in parts)
+        start = same_start(starts[0][0], sum(map(len, parts))) if is_same else np.hstack(starts)
+        return cls(start, *map(np.concatenate, others))
 
     def in_window(self, start: int) -> "Pairs":
         return replace(self, start=same_start(start, len(self)))
 
     @property
+    def _is_one_window(self) -> bool:
+        """Whether `start` is known to be a `same_start`, which need not be copied or compared."""
+        return len(self) > 0 and not self.start.strides[0]
+
+    @property
     def _is_ordered(self) -> bool:
         follows = self.b[1:] >= self.b[:-1]
-        for column in (self.a, self.start):
+        for column in (self.a,) if self._is_one_window else (self.a, self.start):
             follows = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & follows)
         return bool(follows.all())
 
@@ -58,12 +69,13 @@ class Pairs:
         """Sort by window, `a` and `b`. It is quick on runs that are in order already."""
         if self._is_ordered:
             return self
+        if self._is_one_window:
+            return self[np.argsort(self.a.astype(np.int64) << 32 | self.b, kind="stable")]
         first, width = int(self.start.min()), int(max(self.a.max(), self.b.max())) + 1
         if (int(self.start.max()) - first + 1) * width**2 >= 2**63:
             return self[np.lexsort((self.b, self.a, self.start))]
         keys = ((self.start - first) * width + self.a) * width + self.b
-        order = np.argsort(keys, kind="stable")
-        return Pairs(*(column.take(order) for column in vars(self).values()))
+        return self[np.argsort(keys, kind="stable")]
 
     def distinct(self) -> "Pairs":
         """Sort, and keep each pair once, with `a` before `b`."""

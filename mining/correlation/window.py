@@ -10,6 +10,7 @@ from streamcube.mining.correlation.criteria import Criteria
 from streamcube.mining.correlation.pairs import Pairs, same_start
 from streamcube.mining.correlation.significance import p_values
 from streamcube.mining.ranks import average_ranks
+from streamcube.reduction.simd import aligned
 
 
 def keys_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -43,7 +44,7 @@ class Window:
         if criteria.options.method == "spearman":
             values, offset = average_ranks(values[:, offset : offset + length]), 0
         values = np.require(values, np.float64, ["C", "W"])
-        unit, counts = np.empty((rows, length)), np.empty(rows, np.int64)
+        unit, counts = aligned((rows, length), np.float64), np.empty(rows, np.int64)
         gaps = np.zeros((rows, -(-length // 64)), np.int64)
         arrays = (unit, counts, np.empty(rows), np.empty(rows), gaps)
         centre = criteria.options.method != "cosine"
