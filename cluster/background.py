@@ -7,13 +7,12 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from streamcube.cluster.engine import Engine
 from streamcube.cluster.rules.restarts import Restart
 from streamcube.cluster.runner import Cancelled, Runner
 from streamcube.cluster.work_queue import Key, WorkItem, WorkQueue
 from streamcube.cube.errors import StreamCubeError
+from streamcube.cube.machine import give_back_memory
 
 _LOOK_SECONDS = 0.2
 _STOP_SECONDS = 1.5
@@ -98,7 +97,7 @@ class _Threads:
                 self._log_problems(item.key, [_described(error)], error)
         self._seconds[item.key] = seconds = time.monotonic() - self._began[item.key]
         if seconds > _LARGE_SECONDS:
-            _give_back_memory()
+            give_back_memory()
 
     def _log_problems(
         self, key: Key | None, problems: list[str], error: BaseException | None = None
@@ -110,12 +109,6 @@ class _Threads:
             if gist not in self._problems.get(key, []):
                 _log.warning(problem, exc_info=trace)
         self._problems[key] = gists
-
-
-def _give_back_memory() -> None:
-    """Allocators keep what each thread has freed, so the service would grow by every peak."""
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()  # which NumPy uses
 
 
 def _described(error: BaseException) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
@@ -26,6 +27,12 @@ def free_memory() -> int:
             used = int((group / usage).read_text()) - int(statistics[idle])
             free = min(free, int((group / limit).read_text()) - used)
     return max(free, 0)
+
+
+def give_back_memory() -> None:
+    """Allocators keep what each thread has freed, so a service would grow by every peak."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()  # which NumPy uses
 
 
 def _memory_groups() -> Iterator[tuple[Path, tuple[str, str, str]]]:

@@ -16,6 +16,7 @@ from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.executor import InPlace
 from streamcube.cube.ingest import empty_tail_if_full
 from streamcube.cube.limits import PastLimit
+from streamcube.cube.machine import give_back_memory
 from streamcube.cube.store.bucket import BucketError
 from streamcube.cube.store.files import Workspace
 from streamcube.cube.store.store import Session, storage_errors
@@ -213,6 +214,7 @@ class Intake:
         except Exception as error:
             self._log_fault(error, "The newest readings are stored, but could not be filed.")
             return error
+        give_back_memory()
         return None
 
     def _acknowledge(self, request: _Request, receipt: Receipt) -> None:
