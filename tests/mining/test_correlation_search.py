@@ -310,4 +310,4 @@ def test_partitions_stay_balanced_when_most_series_are_alike(new_cube):
     summary = partitions.SeriesSummary(np.full(1000, 40), np.zeros((1000, 1), np.int64), points)
     routes = partitions.route(criteria, summary, 8)
     assert [len(own.home) for own in routes] == [125] * 8
-    assert max(len(outer) for _, outer in routes) <= 4 * 125
+    assert max(len(own.visitors) for own in routes) <= 4 * 125
