@@ -159,7 +159,9 @@ class Change:
         built = Files(file for file in self.added if file.kind == "synopses")
         for (_, name), files in built.by_owner.items():
             if name in latest.measures:
-                self.cut_out(files, self._blocks_over(latest.dirtied(name, since, shapes=True)))
+                # Old spans may be listed as new, and what expires cannot be built again.
+                spans = clip(latest.dirtied(name, since, shapes=True), Span(horizon, FOREVER))
+                self.cut_out(files, self._blocks_over(spans))
         for name, measure in self.measures.items():
             assert measure is not None
             self.measures[name] = replace(latest.measures[name], last_dropped=measure.last_dropped)

@@ -157,6 +157,26 @@ def test_appends_go_on_during_upkeep(new_cube, meanwhile, step, minute):
     cube.verify()
 
 
+def test_expiry_keeps_its_synopses_when_old_changes_are_taken_for_new(
+    new_cube, meanwhile, monkeypatch
+):
+    monkeypatch.setattr("streamcube.cube.store.records.MOST_RECENT_DIRTY", 0)
+    cube, times = new_cube(keep_raw="20h"), START + pd.to_timedelta(range(0, 1500, 10), "min")
+    slow_reader = cube._store.lease()
+    cube.ingest(pd.DataFrame({"time": times, "sensor": "a", "value": 1.0}))
+
+    def add_series():
+        with sc.open(cube._store.folder) as other:  # it takes all commits since the lease for one
+            other.ingest(pd.DataFrame({"time": times[-1:], "sensor": "b", "value": 5.0}))
+
+    done = meanwhile(cube, add_series, lambda change: change.marks)
+    cube.refresh()
+    slow_reader.release()
+    assert done and cube.info()["readings"] < 151
+    total = cube["value"].rollup(by=[], window="1y", agg="sum", accuracy=16)
+    assert values(total) == pytest.approx([155])
+
+
 def test_what_a_flush_leaves_stays_under_later_readings(new_cube, meanwhile):
     cube = new_cube()
     cube.ingest(one_series(("00:00", 1), ("00:09", 1)))
