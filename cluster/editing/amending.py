@@ -57,7 +57,7 @@ def _carry_along(store: Store, change: Change, session: Session, move: Move) -> 
     rewriter = QueryRewriter(move, change.preview())
     move_rules(store, change, session, rewriter)
     due = move_tables(change, session, rewriter)
-    purge(change, session)
+    purge(change, session, earlier_copies=bool(change.removed))
     return due
 
 

@@ -48,9 +48,14 @@ def compact(change: Change, session: Session, kinds: tuple[Kind, ...], *, eager:
     _rewrite(change, session, runs + [[file] for file in _remnants(left, _LEAST_CURRENT)])
 
 
-def purge(change: Change, session: Session) -> None:
-    """Rewrite the files of which this change has removed a part, so that it leaves the disk."""
+def purge(change: Change, session: Session, *, earlier_copies: bool = False) -> None:
+    """Rewrite the files of which this change has removed a part, so that it leaves the disk.
+
+    With `earlier_copies`, also the packs that still hold a chunk or patch that was replaced.
+    """
     paths = {file.path for file in change.removed} | change.discarded
+    if earlier_copies:
+        paths |= {file.path for file in change.base.files if file.kind == "readings"}
     left = [file for file in change.preview().files if file.path in paths]
     _rewrite(change, session, [[file] for file in _remnants(left, 1 - 1e-9)])
 

@@ -110,6 +110,17 @@ def test_patches_go_along_with_backups_renames_deletions_and_expiry(new_cube, tm
         assert total == pytest.approx(kept.value.sum())
 
 
+def test_what_is_deleted_leaves_the_disk_with_its_replaced_patches(new_cube):
+    cube, frame = new_cube(), history(1, 300)
+    cube.ingest(frame.assign(other=1.0, secret=2.0))
+    for changed in (frame[:3].assign(other=3.0, secret=4.0), frame[3:4].assign(secret=5.0)):
+        cube.ingest(changed)
+        cube.refresh()
+    cube.delete(cube["secret"])
+    left = pd.concat(map(pd.read_parquet, (cube._store.folder / "readings").iterdir()))
+    assert set(left.value) == {*frame.value, 1, 3}
+
+
 def test_a_lost_patch_fails_its_period_and_never_shows_old_values(new_cube):
     cube, frame = new_cube(), history(4, 1000)
     cube.ingest(frame)
