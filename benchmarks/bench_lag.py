@@ -77,7 +77,7 @@ def on_all_cores(work, items):
 
 
 def raced(ours, *rivals, repeats=3):
-    """Each side's best time and its answer. Ours first runs once, to compile and start Dask."""
+    """Each side's best time and its answer. Ours first runs once, to compile."""
     sides = ours, *rivals
     answers, times = [ours(), *[None] * len(rivals)], [np.inf] * len(sides)
     for _ in range(repeats):

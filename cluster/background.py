@@ -26,6 +26,7 @@ _log = logging.getLogger("streamcube")
 
 def keep_current(engine: Engine, stop: threading.Event) -> None:
     """Run what falls due until `stop` is set. Problems go to the `streamcube` logger."""
+    engine.workers.are_shared = True
     threads = _Threads(engine)
     try:
         while not stop.is_set():

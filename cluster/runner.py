@@ -26,7 +26,9 @@ from streamcube.cube.threads import in_thread, is_exiting, setting
 T = TypeVar("T")
 Watcher = Callable[[str, float], None]
 
-_LEAST_WORK_TO_SHARE = 2_000_000
+_LEAST_WORK_TO_SHARE = 500_000_000
+"""Dask takes half a second to start, and makes jobs of under a second up to 1.6 times as long."""
+_LEAST_WORK_TO_QUEUE = 2_000_000
 _LEAST_WORK_FOR_THREADS = 1_000_000
 _BYTES_PER_MESSAGE = 1 << 21
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -78,8 +80,8 @@ class Runner:
             self._watcher(label, done)
 
     def keeps_here(self, work: int) -> bool:
-        is_large = work >= _LEAST_WORK_TO_SHARE
-        return not (self._always_on_cluster or (is_large and self._workers.are_worth_asking))
+        least = _LEAST_WORK_TO_QUEUE if self._workers.are_shared else _LEAST_WORK_TO_SHARE
+        return not self._always_on_cluster and work < least
 
     def run(
         self, tasks: Sequence[Callable[[], T]], label: str, *, work: int, share: float = 1.0
@@ -94,18 +96,13 @@ class Runner:
 
         advance(0)
         self.tasks += len(tasks)
-        is_large = len(tasks) > 1 and work >= _LEAST_WORK_TO_SHARE
-        if not self.keeps_here(work if is_large else 0):
+        if self._always_on_cluster or (len(tasks) > 1 and not self.keeps_here(work)):
             space = scratch_space(self._workspace) if self._workspace else nullcontext()
             with _ONE_BLAS_THREAD, space as scratch:
                 return self._on_cluster(packed(tasks, scratch), label, advance)
         if len(tasks) > 1 and work >= _LEAST_WORK_FOR_THREADS:
-            began = time.monotonic()
             with _ONE_BLAS_THREAD:
-                results = _on_threads(tasks, advance)
-            if is_large:
-                self._workers.did_without(time.monotonic() - began)
-            return results
+                return _on_threads(tasks, advance)
         results = []
         for task in tasks:
             results.append(task())
@@ -132,7 +129,7 @@ class Runner:
 
 
 def _on_threads(tasks: Sequence[Callable[[], T]], advance: Callable[[int], None]) -> list[T]:
-    """Run work that is not worth handing to a scheduler, or starting one for."""
+    """Run work that is too small to be worth handing to a scheduler."""
     pool, results = ThreadPoolExecutor(min(len(tasks), cores())), []
     try:
         for future in [pool.submit(task) for task in tasks]:

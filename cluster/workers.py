@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _JOIN_SECONDS = 10
-_SECONDS_BEFORE_START = 5.0
-"""The embedded cluster takes half a second to start, which is a tenth of this."""
 _embedded_lock = threading.Lock()
 _embedded: dict[int, "Client"] = {}  # by process id, since a forked child cannot use its parent's
 
@@ -41,7 +39,8 @@ class Workers:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._cleanup = ExitStack()
         self._lock = threading.RLock()
-        self._seconds_without = 0.0
+        self.are_shared = False
+        """Whether many jobs run at once, as in a service, and so should queue for them."""
 
     @property
     def is_embedded(self) -> bool:
@@ -51,14 +50,6 @@ class Workers:
     def are_the_users(self) -> bool:
         """Whether they were given by an address or a client, and so may be on other hosts."""
         return not (self.is_embedded or isinstance(self._cluster, int))
-
-    @property
-    def are_worth_asking(self) -> bool:
-        """Whether the embedded ones are running, or enough was done without them to start them."""
-        return os.getpid() in _embedded or self._seconds_without >= _SECONDS_BEFORE_START
-
-    def did_without(self, seconds: float) -> None:
-        self._seconds_without += seconds
 
     def join(self, folder: Folder) -> None:
         """Connect to the user's own cluster now, and check that its workers reach the files."""

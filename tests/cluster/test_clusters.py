@@ -60,15 +60,16 @@ def test_results_are_identical_wherever_they_run(new_cube, client):
     assert dask.base.get_scheduler() is None, "a cube's client became Dask's default"
 
 
-def test_large_jobs_wait_for_dask_only_once_they_have_taken_long(monkeypatch):
-    started, asked = workers.Workers(None).client(), []
-    monkeypatch.setattr(workers, "_embedded", {})
-    monkeypatch.setattr(workers, "_embedded_client", lambda: asked.append(1) or started)
-    monkeypatch.setattr(workers, "_SECONDS_BEFORE_START", 1e-9)
-    run = partial(Runner(workers.Workers(None)).run, [int, int], "Asking")
-    for work, on_dask in [(10**6, False), (10**9, False), (10**6, False), (10**9, True)]:
-        assert run(work=work) == [0, 0]
-        assert bool(asked) == on_dask
+@pytest.mark.parametrize(
+    ("work", "is_service", "on_dask"),
+    [(10**8, False, False), (10**9, False, True), (10**6, True, False), (10**7, True, True)],
+)
+def test_a_lone_job_waits_for_dask_only_if_it_is_long(monkeypatch, work, is_service, on_dask):
+    own, asked = workers.Workers(None), []
+    own.are_shared = is_service
+    monkeypatch.setattr(own, "client", lambda: asked.append(1) or workers.Workers.client(own))
+    assert Runner(own).run([int, int], "Asking", work=work) == [0, 0]
+    assert bool(asked) == on_dask
 
 
 def test_the_users_workers_build_the_trees_and_stay_up(new_cube, client):

@@ -85,7 +85,6 @@ def test_miners_see_the_same_cells(filled):
 
 def test_two_workers_give_the_same_cells(new_cube, small_chunks, monkeypatch):
     monkeypatch.setattr("streamcube.cluster.runner._LEAST_WORK_TO_SHARE", 0)
-    monkeypatch.setattr("streamcube.cluster.workers._SECONDS_BEFORE_START", 0)
     meters, cube = Meters(7), new_cube(LEVELS, TICK, timezone=ZONE)
     meters.send(cube, meters.next_batch(24, counts=(20, 60)))
     meters.declare(cube)

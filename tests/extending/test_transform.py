@@ -71,7 +71,6 @@ def test_after_expiry(cube):
 
 def test_on_the_command_line_and_on_workers(cube, command_line, monkeypatch):
     monkeypatch.setattr("streamcube.cluster.runner._LEAST_WORK_TO_SHARE", 0)
-    monkeypatch.setattr("streamcube.cluster.workers._SECONDS_BEFORE_START", 0)
     flags = "--window 1h --slope-per 1h --format json --cluster 1"
     rows = command_line("query", cube.info()["path"], "value", *flags.split())
     assert_cells(pd.DataFrame(json.loads(rows)), slope(READINGS, "1h", "mean", "1h"))
