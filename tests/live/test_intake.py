@@ -239,6 +239,8 @@ def test_a_fast_feed_empties_the_tail_itself(new_cube, started, monkeypatch):
     intake = started(cube)
     for second in range(60):
         send(intake, *[({"__name__": f"m{n % 4}", "cpu": str(n)}, second, n) for n in range(8)])
+    for pool in (intake._writer, intake._flusher):  # no flush begins while one is under way
+        pool.submit(int).result()
     send(intake, *[({}, second, 1) for second in range(300)])
     intake.close()
     assert cube._store.snapshot().tail.rows < 100
