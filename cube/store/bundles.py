@@ -61,12 +61,13 @@ def _run_bundle(
             packs[written.write, written.file.variant].append(written)
         else:
             files.append(written)
-    files += [file for segments in packs.values() for file in _packed(unsynced, segments)]
+    files += [file for segments in packs.values() for file in packed(unsynced, segments)]
     unsynced.sync()
     return [file for result in results for file in result.old], files, [r.found for r in results]
 
 
-def _packed(workspace: Workspace, segments: list[Segment]) -> list[DataFile]:
+def packed(workspace: Workspace, segments: list[Segment]) -> list[DataFile]:
+    """Write them to one file."""
     first, total = segments[0], sum(segment.weight for segment in segments)
     write = partial(first.write, [segment.content for segment in segments])
     pack = workspace.write(first.file.kind, "", first.file.span, 0, write)

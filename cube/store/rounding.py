@@ -7,6 +7,7 @@ largest distance of each series from its true values is added to every bound.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streamcube.reduction.hierarchy import keep_leaves
 
 LEAST_BITS, MOST_BITS = 2, 50
 _LEAST_EXPONENT = -1074
+_VALUES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,31 @@ class Rounder:
     """Rounds many tables at once, at one precision after another."""
 
     def __init__(self, tables: Sequence[Ticks]) -> None:
-        self._values, self._lengths, self._slack = (
+        values, lengths, slack = (
             np.concatenate([np.empty(0, kind), *(getattr(table, name) for table in tables)])
             for name, kind in (("values", float), ("lengths", np.int64), ("slack", float))
         )
+        starts = np.cumsum(lengths) - lengths
+        self._cuts = np.flatnonzero(np.diff(starts // _VALUES_AT_ONCE)) + 1
+        by_series = (np.split(each, self._cuts) for each in (lengths, slack))
+        self._batches = list(map(_Batch, np.split(values, starts[self._cuts]), *by_series))
+
+    def bits_held(self) -> np.ndarray:
+        """For each series, the fewest that leave its values as they are, to a float's precision."""
+        return np.concatenate([batch.bits_held() for batch in self._batches])
+
+    def columns(self, bits: int | np.ndarray) -> dict[str, np.ndarray]:
+        """With about 2**bits steps to either side of a centre. `codes` has one for each value."""
+        each = np.split(bits, self._cuts) if isinstance(bits, np.ndarray) else repeat(bits)
+        found = list(map(_Batch.columns, self._batches, each))
+        return {name: np.concatenate([own[name] for own in found]) for name in found[0]}
+
+
+class _Batch:
+    """Few enough series that the steps of rounding them take little memory."""
+
+    def __init__(self, values: np.ndarray, lengths: np.ndarray, slack: np.ndarray) -> None:
+        self._values, self._lengths, self._slack = values, lengths, slack
         self._starts = np.cumsum(self._lengths) - self._lengths
         self._centres = _nearest_the_mean(self._values, self._starts, self._lengths)
         # Halves, so that no difference overflows.
@@ -65,7 +88,6 @@ class Rounder:
         self._exponents = np.frexp(self._largest(self._halves))[1] + 1
 
     def bits_held(self) -> np.ndarray:
-        """For each series, the fewest that leave its values as they are, to a float's precision."""
         allowed = np.maximum(4 * np.spacing(self._largest(self._values)), self._slack / 1024)
         low, high = (np.full(len(allowed), bits) for bits in (LEAST_BITS, MOST_BITS))
         while (low < high).any():
@@ -75,7 +97,6 @@ class Rounder:
         return high
 
     def columns(self, bits: int | np.ndarray) -> dict[str, np.ndarray]:
-        """With about 2**bits steps to either side of a centre. `codes` has one for each value."""
         starts, lengths = self._starts, self._lengths
         exponents, codes, missed = self._coded(bits)
         steps = np.diff(codes, prepend=0)

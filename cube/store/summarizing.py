@@ -16,12 +16,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamcube.cube.schema import BLOCK_TICKS, Schema
-from streamcube.cube.store import synopses
-from streamcube.cube.store.bundles import Job, Rewritten, run_bundled
+from streamcube.cube.store import chunks, synopses
+from streamcube.cube.store.bundles import Job, Rewritten, packed, run_bundled
 from streamcube.cube.store.change import Change
 from streamcube.cube.store.chunks import read_chunk
 from streamcube.cube.store.decoding import decoded_ticks
-from streamcube.cube.store.files import DamagedFile, DataFile, Workspace, overlapping
+from streamcube.cube.store.files import DamagedFile, DataFile, Segment, Workspace, overlapping
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.readings import Readings
 from streamcube.cube.store.rounding import Ticks
@@ -43,6 +43,8 @@ _MOST_SPARSE_CELLS = 20_000_000
 _MOST_SPARSE_BLOCKS = 1000
 _MOST_CELLS_PER_READING = 32
 _LEAST_READINGS_PER_BLOCK = 128
+_CHUNKS_ROUNDED_AT_ONCE = 4
+_MOST_TREE_BYTES_HELD = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ class Stretch:
     files: list[DataFile]
     width: int
     """The series in its widest tree."""
+    joins: int
+    """At how many of its ticks series join."""
 
     @property
     def rows(self) -> int:
@@ -61,6 +65,21 @@ class Stretch:
 
     def chunks(self, folder: Folder) -> Iterator[Readings]:
         return (read_chunk(folder, file, self.span) for file in self.files)
+
+    def pieces(self, schema: Schema, most_rows: int) -> list["Stretch"]:
+        """Of whole ticks, cut where chunks begin. One block of many series has many chunks."""
+        cuts, held = set(), 0
+        for file in self.files:
+            if held and held + file.rows_in(self.span) > most_rows:
+                cuts.add(schema.ticks.floor(file.span.start))
+                held = 0
+            held += file.rows_in(self.span)
+        spans = cut_at([self.span], cuts)
+        return [replace(self, span=span, files=overlapping(self.files, span)) for span in spans]
+
+    def shapes_fit(self, schema: Schema, room: float) -> bool:
+        """Each tree is stored with its shape, and series may come too often for that."""
+        return (self.joins - 1) * self.width * _BYTES_PER_LEAF[schema.baseline] <= room
 
     def may_be_sparse(self, schema: Schema) -> bool:
         """As far as the catalog can tell."""
@@ -99,7 +118,10 @@ def _bare_stretches(snapshot: Snapshot, horizon: int) -> Iterator[Stretch]:
                 cuts = {schema.block_floor(file.span.start) for file in overlapping(files, run)}
                 for span in cut_at([run], {*cuts, horizon}):
                     if own := overlapping(files, span):
-                        yield Stretch(name, span, own, int((measure.joined < span.stop).sum()))
+                        times = measure.members.since
+                        joins = len(np.unique(times[span.holds(times)]))
+                        width = int((measure.joined < span.stop).sum())
+                        yield Stretch(name, span, own, width, joins)
 
 
 def _due_after_ingest(before: Snapshot, stretches: list[Stretch]) -> list[Stretch]:
@@ -147,6 +169,7 @@ def build_missing(
     room = {s: _SHARE_AIMED_AT * _bytes_in(s.files, s.span) for s in stretches if is_limited}
     optional = [stretch for stretch in stretches if stretch.span.start >= horizon]
     left_out = {s for s in optional if room.get(s, FOREVER) < _LEAST_FILE_BYTES}
+    left_out |= {s for s in optional if not s.shapes_fit(schema, room.get(s, FOREVER))}
     doubtful = [s for s in optional if s not in left_out and s.may_be_sparse(schema)]
     looks = [partial(stretch.is_sparse, snapshot.folder, schema) for stretch in doubtful]
     work = sum(stretch.rows for stretch in doubtful)
@@ -245,19 +268,24 @@ def _is_complete(file: DataFile, k: int) -> bool:
 def _whole_trees(
     schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
 ) -> Rewritten[None]:
-    rows, readings, accuracy = [], 0, None
-    for ticks in tick_tables(schema, leaves, stretch.chunks(workspace.folder)):
-        rows.append(synopses.encode(ticks, k, schema.baseline))
-        readings += ticks.readings
-        if k < len(ticks.series) - 1:
-            accuracy = k
-    # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
     form = int(Form.UNCUT if schema.max_accuracy is None else Form.TREES)
-    file = DataFile(
-        "synopses", stretch.measure, "", stretch.span, readings, 0, "", "", form, accuracy
-    )
-    table = synopses.as_table(rows, schema.baseline)
-    return Rewritten((), [synopses.write_synopses(workspace, file, table)], None)
+    empty = DataFile("synopses", stretch.measure, "", stretch.span, 0, 0, "", "", form)
+    file, rows, held, written = empty, list[synopses.Row](), 0, []
+
+    def write(own: DataFile) -> DataFile | Segment:
+        return synopses.write_synopses(workspace, own, synopses.as_table(rows, schema.baseline))
+
+    for ticks in tick_tables(schema, leaves, stretch.chunks(workspace.folder)):
+        if held > _MOST_TREE_BYTES_HELD:
+            edge = int(ticks.times[0])
+            written.append(write(replace(file, span=Span(file.span.start, edge))))
+            file, rows, held = replace(empty, span=Span(edge, file.span.stop)), [], 0
+        rows.append(synopses.encode(ticks, k, schema.baseline))
+        held += sum(column.nbytes for column in rows[-1].values())
+        accuracy = k if k < len(ticks.series) - 1 else file.accuracy
+        file = replace(file, rows=file.rows + ticks.readings, accuracy=accuracy)
+    # A chunk can reach across blocks that it has no reading in. A file with no rows says so.
+    return Rewritten((), [*written, write(file)], None)
 
 
 def _to_fit(
@@ -270,12 +298,21 @@ def _to_fit(
 def _to_last(
     room: float, schema: Schema, leaves: Leaves, stretch: Stretch, k: int, workspace: Workspace
 ) -> Rewritten[None]:
-    if room >= _LEAST_FILE_BYTES and (
-        file := _within(room, schema, leaves, stretch, k, workspace, or_fewer=False)
-    ):
+    may_fit = room >= _LEAST_FILE_BYTES and stretch.shapes_fit(schema, room)
+    if may_fit and (file := _within(room, schema, leaves, stretch, k, workspace, or_fewer=False)):
         return Rewritten((), [file], None)
-    tables = [Ticks.of(t) for t in tick_tables(schema, leaves, stretch.chunks(workspace.folder))]
-    return Rewritten((), [synopses.rounded(stretch.measure, stretch.span, tables, room)], None)
+
+    def rounded(piece: Stretch) -> Segment:
+        tables = tick_tables(schema, leaves, piece.chunks(workspace.folder), to_round=True)
+        own = room * piece.rows / max(1, stretch.rows)
+        return synopses.rounded(piece.measure, piece.span, list(map(Ticks.of, tables)), own)
+
+    pieces = stretch.pieces(schema, _CHUNKS_ROUNDED_AT_ONCE * chunks.CHUNK_ROWS)
+    if len(pieces) == 1:
+        return Rewritten((), [rounded(stretch)], None)
+    return Rewritten(
+        (), [file for own in pieces for file in packed(workspace, [rounded(own)])], None
+    )
 
 
 def _within(
@@ -289,9 +326,6 @@ def _within(
     or_fewer: bool,
 ) -> DataFile | None:
     """Trees in at most `room` bytes. The first block tells what to try, and a miss lowers it."""
-    joins = np.unique(leaves.joined[stretch.span.holds(leaves.joined)])
-    if (len(joins) - 1) * stretch.width * _BYTES_PER_LEAF[schema.baseline] > room:
-        return None  # series come so often that the shapes alone do not fit
     most, trees, is_cut = k, 1 + schema.baseline, False
     while most:
         tables = tick_tables(schema, leaves, stretch.chunks(workspace.folder))

@@ -98,8 +98,14 @@ class _TickSums(NamedTuple):
 _KINDS = (np.uint8, np.int32, np.float64, np.int32)
 
 
-def tick_tables(schema: Schema, leaves: Leaves, chunks: Iterable[Readings]) -> Iterator[TickTable]:
-    """The chunks must come in time order and make up whole blocks. One block is held at a time."""
+def tick_tables(
+    schema: Schema, leaves: Leaves, chunks: Iterable[Readings], *, to_round: bool = False
+) -> Iterator[TickTable]:
+    """The chunks must come in time order and make up whole blocks. One block is held at a time.
+
+    Tables `to_round` need only whole ticks. They have the series with a reading in their block,
+    whenever those joined, and so do not multiply where series keep coming.
+    """
     leaf_of = np.zeros(int(leaves.series.max()) + 1, np.int32)
     leaf_of[leaves.series] = np.arange(len(leaves.series))
     held: list[_TickSums] = []
@@ -107,12 +113,12 @@ def tick_tables(schema: Schema, leaves: Leaves, chunks: Iterable[Readings]) -> I
     for readings in chunks:
         for block, sums, largest in _sums_by_block(schema, leaf_of, readings):
             if held and block != held_block:
-                yield from _block_tables(schema, leaves, held_block, held, scale)
+                yield from _block_tables(schema, leaves, held_block, held, scale, to_round)
                 held, scale = [], 0.0
             held.append(sums)
             held_block, scale = block, max(scale, largest)
     if held:
-        yield from _block_tables(schema, leaves, held_block, held, scale)
+        yield from _block_tables(schema, leaves, held_block, held, scale, to_round)
 
 
 def _sums_by_block(
@@ -140,7 +146,7 @@ def _sums_by_block(
 
 
 def _block_tables(
-    schema: Schema, leaves: Leaves, block: int, parts: list[_TickSums], scale: float
+    schema: Schema, leaves: Leaves, block: int, parts: list[_TickSums], scale: float, to_round: bool
 ) -> Iterator[TickTable]:
     parts = _with_whole_ticks(parts)
     width = len(leaves.series)
@@ -150,6 +156,14 @@ def _block_tables(
     ticks = np.flatnonzero(is_occupied)
     times = schema.ticks.start(block * BLOCK_TICKS + ticks)
     baseline = totals / np.maximum(present, 1)
+    if to_round:
+        keep = present > 0
+        width, baseline, number = int(keep.sum()), baseline[keep], keep.cumsum(dtype=np.int32) - 1
+        leaves = Leaves(
+            leaves.series[keep], keep_leaves(leaves.forks, keep), times[:1].repeat(width)
+        )
+        for part in parts:
+            part.leaf[:] = number[part.leaf]
 
     joins = leaves.joined[(leaves.joined > times[0]) & (leaves.joined <= times[-1])]
     by_size = range(0, len(ticks), max(1, MOST_DENSE_CELLS // width))
