@@ -1,6 +1,7 @@
 """The cube's series: their labels, names and natural order. A series' id is its row."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from streamcube.cube.errors import unknown
 from streamcube.cube.schema import RESERVED_NAMES, Schema
-from streamcube.cube.tags import TAGS, TagIndex, packed, shown, tag_column
+from streamcube.cube.tags import TAGS, TagIndex, packed, shown, tag_column, without_values
 from streamcube.reduction.hierarchy import arrange, natural_ranks, sortable_bytes
 
 Named = tuple[str, Sequence[str]]
@@ -113,6 +114,16 @@ def enrol(known: "pa.Array | SeriesTable", keys: pa.Array) -> tuple[np.ndarray, 
     return ids, new[first_rows(codes)]
 
 
+@dataclass(frozen=True, eq=False)
+class Subset:
+    """Some of a cube's series, which are ordered and named by themselves."""
+
+    ids: np.ndarray
+    """int32, ascending."""
+    table: "SeriesTable"
+    """Just these, numbered anew, with the same columns."""
+
+
 class SeriesTable:
     """A series is its levels and its tags. Its attributes only describe it. It never changes."""
 
@@ -126,7 +137,12 @@ class SeriesTable:
 
     def rows(self, ids: np.ndarray) -> pa.Table:
         """The `labels` of these series, which ascend."""
-        return self.labels.take(ids)
+        batches, first = [], 0
+        for batch in self.labels.to_batches():  # or Arrow would join them first
+            start, stop = ids.searchsorted([first, first + len(batch)])
+            batches.append(batch.take(ids[start:stop] - first))
+            first += len(batch)
+        return pa.Table.from_batches(batches, self.labels.schema).combine_chunks()
 
     def parts_with(self, named: Sequence[Named]) -> Iterator[tuple[int, "SeriesTable"]]:
         """Stretches, each with its first id, that hold all series with a value of each label."""
@@ -177,6 +193,12 @@ class SeriesTable:
         """The names of the tags, as they first occur."""
         return self.tags.names if self.is_tagged else []
 
+    @cached_property
+    def tag_sets(self) -> tuple[pa.Array, np.ndarray]:
+        """The distinct sets of tags' names, and the number of each series' set."""
+        coded = without_values(self.labels[TAGS].combine_chunks()).dictionary_encode()
+        return coded.dictionary, coded.indices.to_numpy()
+
     def grown(self, labels: pa.Table) -> "SeriesTable":
         """With these labels, of which ours are the first but for attributes.
 
@@ -185,6 +207,10 @@ class SeriesTable:
         grown = SeriesTable(self.schema, labels)
         new = SeriesTable(self.schema, labels[len(self) :])
         vars(grown)["tag_order"] = list(dict.fromkeys([*self.tag_order, *new.tag_order]))
+        (sets, set_of), (new_sets, new_set_of) = self.tag_sets, new.tag_sets
+        numbers, added = enrol(sets, new_sets)
+        sets = pa.concat_arrays([sets, new_sets.take(added)])
+        vars(grown)["tag_sets"] = sets, np.append(set_of, numbers[new_set_of])
         if "_hashes" in vars(self):
             vars(grown)["_hashes"] = np.append(self._hashes, new._hashes)
         return grown
@@ -198,15 +224,20 @@ class SeriesTable:
         return pa.concat_tables([self.labels[:settled], recent.combine_chunks()])
 
     def is_worth_narrowing(self, chosen: np.ndarray) -> bool:
-        """Whether these series are quicker to order by themselves, with `among`."""
+        """Whether these series are quicker to order by themselves, as a `subset`."""
         if "hierarchy" in vars(self) or len(self) <= _MOST_ALWAYS_ORDERED:
             return False
         return int(np.count_nonzero(chosen)) * 8 < len(self)
 
-    def among(self, ids: np.ndarray) -> "SeriesTable":
-        """Just these series, numbered anew, with the same columns."""
-        own = SeriesTable(self.schema, self.rows(ids))
-        vars(own).update(is_tagged=self.is_tagged, columns=self.columns)
+    def subset(self, ids: np.ndarray) -> Subset:
+        """The last large one is remembered, since a table's update plans for it several times."""
+        last: Subset | None = vars(self).get("_subset")
+        if last is not None and np.array_equal(last.ids, ids):
+            return last
+        own = Subset(ids, SeriesTable(self.schema, self.rows(ids)))
+        vars(own.table).update(is_tagged=self.is_tagged, columns=self.columns)
+        if len(ids) > _FEW_SERIES:
+            vars(self)["_subset"] = own
         return own
 
     @cached_property

@@ -52,6 +52,12 @@ def shown(tags: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(tags, ""), "", pc.binary_join_element_wise("{", text, '"}', ""))
 
 
+def without_values(tags: pa.Array) -> pa.Array:
+    """Texts that are equal where the tags have the same names."""
+    coded = tags.dictionary_encode()
+    return pc.replace_substring_regex(coded.dictionary, f"{_IS}[^{_AND}]*", _IS).take(coded.indices)
+
+
 def tag_column(name: str, taken: Collection[str]) -> str:
     """What a tag is called beside these other columns, which are in lower case."""
     while name.casefold() in taken:

@@ -12,7 +12,7 @@ import numpy as np
 from streamcube.cube.kinds import Authority, Declaration
 from streamcube.cube.lookups import LookUp
 from streamcube.cube.schema import Schema
-from streamcube.cube.series import SeriesTable
+from streamcube.cube.series import SeriesTable, Subset
 from streamcube.cube.store.files import DataFile, Kind
 from streamcube.cube.store.folder import Folder
 from streamcube.cube.store.members import NO_MEMBERS, Members, in_any
@@ -202,6 +202,8 @@ class Snapshot:
     """Whether a counter's newest reading is left out if it is a fall: it may be a lone low one."""
     horizon: int = -FOREVER
     """Where `expired_before` really lies, if `on_disk` has moved it."""
+    present: Subset | None = None
+    """If given, views are planned for just these series: see `views.presence`."""
     _extents: dict[str, Span] = field(default_factory=dict, init=False)
     _with_tail: dict[str, list[DataFile]] = field(default_factory=dict, init=False)
 

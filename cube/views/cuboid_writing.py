@@ -11,7 +11,7 @@ from streamcube.cube.store.parts import write_part
 from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, clip
-from streamcube.cube.views import cuboids, tasks
+from streamcube.cube.views import cuboids, presence, tasks
 from streamcube.cube.views.cuboids import Breakdown, Cuboid
 from streamcube.cube.views.groups import Groups
 from streamcube.cube.views.scans import bind_scan, seen_by
@@ -26,8 +26,12 @@ def write_states(
 ) -> list[DataFile]:
     """Write a cuboid's states in each measure's `spans` of whole panes, or everywhere."""
     view = cuboid.first_rollup
+    if spans is not None and (sampled := presence.with_samples(session.snapshot, view)):
+        start = min((span.start for own in spans.values() for span in own), default=FOREVER)
+        session = session.seeing(presence.since(sampled, view, start))
     snapshot = seen_by(session.snapshot, view)
-    groups = Groups.of(snapshot.series, view.selection.series_in(snapshot), view.base.by)
+    selected = view.selection.series_in(snapshot)
+    groups = Groups.of(snapshot.series, selected, view.base.by, snapshot.present)
     feeds = {
         measure: replace(scan, request=replace(scan.request, accumulators=cuboid.accumulators))
         for measure, scan in bind_scan(session.snapshot, view, lambda _: groups).items()
@@ -72,13 +76,14 @@ def lacks_breakdown(snapshot: Snapshot, cuboid: Cuboid) -> bool:
     view, schema = cuboid.view, snapshot.schema
     if schema.keep_raw is None or view.accuracy is not None or not view.base.is_mergeable:
         return False
-    if view.formula is not None:
+    if view.formula is not None or view.base.first_by is None:
         return False
     if cuboid.windows.grid.step.nominal < _LEAST_BREAKDOWN_TICKS * schema.unit.nominal:
         return False
+    if Breakdown.of(cuboid).files(snapshot):
+        return False
     selected = view.selection.series_in(snapshot)
-    mixes_series = len(Groups.of(snapshot.series, selected, view.base.first_by)) < selected.sum()
-    return bool(mixes_series) and not Breakdown.of(cuboid).files(snapshot)
+    return bool(len(Groups.of(snapshot.series, selected, view.base.first_by)) < selected.sum())
 
 
 def update_breakdown(change: Change, session: Session, cuboid: Cuboid) -> None:

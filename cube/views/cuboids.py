@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from streamcube.cube.series import SeriesTable
 from streamcube.cube.specs import from_json
 from streamcube.cube.store.files import DataFile
 from streamcube.cube.store.snapshot import Snapshot, Table
@@ -15,7 +16,7 @@ from streamcube.cube.timeline.spans import FOREVER, Span, clip, subtract, union
 from streamcube.cube.timeline.windows import Windows
 from streamcube.cube.views.aggregates import Accumulator
 from streamcube.cube.views.aggregates.basic import BASIC, Sum
-from streamcube.cube.views.groups import Groups
+from streamcube.cube.views.groups import Grouping, Groups
 from streamcube.cube.views.lowering import scans_of
 from streamcube.cube.views.spec import ALL, ViewSpec
 from streamcube.cube.views.states import States
@@ -140,15 +141,22 @@ class Cuboid:
         own = self.view.selection
         held = set(own.measures_in(snapshot))
         measures = [m for m in measures if m in held and self._holds_cells(snapshot, view, m)]
+        by, present = self.view.base.first_by, snapshot.present
         if not measures:
             return {}
+        # A series is also looked up at earlier times, when its group may have had others.
+        if present and view.base.first_by is None and not _keeps_apart(present.table, by):
+            return {}
         # Not just the series in use: the one that stands for a group may have been deleted.
-        own_groups = Groups.of(snapshot.series, own.labelled_in(snapshot), self.view.base.first_by)
+        own_groups = Groups.of(snapshot.series, own.labelled_in(snapshot), by, present)
         # Percentiles cannot be merged across groups, and error bounds would come out looser.
         needs_same_groups = not view.base.is_mergeable or view.accuracy is not None
 
         def group_of(names: list[str]) -> np.ndarray | None:
-            series = np.concatenate([snapshot.measures[name].series for name in names])
+            members = (snapshot.measures[name].members for name in names)
+            series = np.concatenate(
+                [each.among(present.ids)[0] if present else each.series for each in members]
+            )
             if not groups.are_unions_of(own_groups, series, one_each=needs_same_groups):
                 return None
             mapping = groups.from_finer(own_groups, series)
@@ -175,6 +183,10 @@ class Cuboid:
         extent = snapshot.extent(measure) & view.selection.span
         is_alike = panes.offset == self.windows.offset
         return is_alike and panes.plain.is_made_of(self.windows.grid, extent)
+
+
+def _keeps_apart(series: SeriesTable, by: Grouping) -> bool:
+    return by is None or by == tuple(series.path.column_names)
 
 
 def _has_whole_cells(scan: ViewSpec, panes: Windows) -> bool:

@@ -64,7 +64,7 @@ class _Planner:
             stored += [name] if formula is None else measures_of(formula)
         chosen = in_any((own.members for own in self._measures.values()), len(snapshot.series))
         chosen = chosen & view.selection.labelled_in(snapshot)
-        self._groups_by = cache(partial(Groups.of, snapshot.series, chosen))
+        self._groups_by = cache(partial(Groups.of, snapshot.series, chosen, among=snapshot.present))
         self._whole = self._one_window(stored) if view.base.window == ALL else None
 
     def without_feeds(self, rollup: Rollup) -> Pipeline:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcube.cube.regions import UNLABELLED
-from streamcube.cube.series import SeriesTable, names_of, ranks_of
+from streamcube.cube.series import SeriesTable, Subset, names_of, ranks_of
 from streamcube.cube.specs import specification
 from streamcube.cube.store.members import Members
 from streamcube.cube.tags import TAGS, packed_columns
@@ -60,10 +60,15 @@ class Groups:
         return any(pc.index(column, UNLABELLED).as_py() >= 0 for column in self.path.columns)
 
     @classmethod
-    def of(cls, series: SeriesTable, chosen: np.ndarray, by: Grouping) -> "Groups":
-        if series.is_worth_narrowing(chosen):
-            few = np.flatnonzero(chosen).astype(np.int32)
-            groups = cls.of(series.among(few), np.ones(len(few), bool), by)
+    def of(
+        cls, series: SeriesTable, chosen: np.ndarray, by: Grouping, among: Subset | None = None
+    ) -> "Groups":
+        """Series that are not `among` these count as not chosen."""
+        if among is None and series.is_worth_narrowing(chosen):
+            among = series.subset(np.flatnonzero(chosen).astype(np.int32))
+        if among is not None:
+            few = among.ids
+            groups = cls.of(among.table, chosen[few], by)
             of_series, position = (
                 np.full(len(series), -1, np.int32),
                 np.zeros(len(series), np.int32),

@@ -94,7 +94,7 @@ def _without(label: str, by: Grouping) -> Grouping:
 def _regrouped(snapshot: Snapshot, pipeline: Pipeline, by: Grouping) -> tuple[Pipeline, np.ndarray]:
     """The pipeline with other groups but the same feeds, and the new group of each old one."""
     finer, chosen = pipeline.groups, pipeline.groups.of_series >= 0
-    groups, series = Groups.of(snapshot.series, chosen, by), np.flatnonzero(chosen)
+    groups, series = Groups.of(snapshot.series, chosen, by, snapshot.present), finer.selected
     if not groups.are_unions_of(finer, series):
         raise StreamCubeError(
             f"Cannot group by {groups.labels.column_names} after the view was grouped by "

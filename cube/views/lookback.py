@@ -128,10 +128,11 @@ def _stands_for_cells(scan: Scan, measure: Measure) -> bool:
 
 def _began(group_of: np.ndarray, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
     """The groups that have a measure, and when each joined it."""
-    group = group_of[measure.series]
-    order = np.lexsort((measure.joined, group))
+    series, joined = measure.members.among(np.flatnonzero(group_of >= 0).astype(np.int32))
+    group = group_of[series]
+    order = np.lexsort((joined, group))
     firsts = order[np.flatnonzero(np.diff(group[order], prepend=-1))]
-    return group[firsts], measure.joined[firsts]
+    return group[firsts], joined[firsts]
 
 
 def _in_source(

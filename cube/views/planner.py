@@ -16,7 +16,7 @@ from streamcube.cube.store.snapshot import Snapshot
 from streamcube.cube.store.store import Session
 from streamcube.cube.tags import TAGS, TagIndex
 from streamcube.cube.timeline.spans import ALWAYS, Span, is_finite, subtract
-from streamcube.cube.views import later_steps, matching
+from streamcube.cube.views import later_steps, matching, presence
 from streamcube.cube.views.cells import Axis, Cells
 from streamcube.cube.views.feeds import Feed
 from streamcube.cube.views.first_step import Winners, first_step
@@ -63,7 +63,8 @@ def naming_of(snapshot: Snapshot, query: object) -> str:
     for view in (part for part in parts_of(pinned(snapshot, query)) if isinstance(part, ViewSpec)):
         groupings = [step.by for step in view.steps if isinstance(step, Rollup) and step.by]
         if any(isinstance(by, Over) or set(by) - set(snapshot.schema.levels) for by in groupings):
-            notes.append(_naming(snapshot, outline(snapshot, view.variants()[0])))
+            sampled = presence.with_samples(snapshot, view) or snapshot
+            notes.append(_naming(snapshot, outline(sampled, view.variants()[0])))
         notes += [str(to_json(meaning)) for meaning in view.meanings]
     return "".join(notes)
 

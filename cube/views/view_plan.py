@@ -14,11 +14,11 @@ from streamcube.cube.description import Cell, Description
 from streamcube.cube.errors import StreamCubeError
 from streamcube.cube.plan import Plan, check_fits, plan_of, time_type
 from streamcube.cube.specs import parts_of
-from streamcube.cube.store.snapshot import Table
+from streamcube.cube.store.snapshot import Snapshot, Table
 from streamcube.cube.store.store import Session
 from streamcube.cube.timeline.grid import Grid
 from streamcube.cube.timeline.spans import ALWAYS, FOREVER, Span, cut_at, hull, union
-from streamcube.cube.views import planner, tasks
+from streamcube.cube.views import planner, presence, tasks
 from streamcube.cube.views.cells import Cells
 from streamcube.cube.views.feeds import Changes, Feed
 from streamcube.cube.views.groups import Groups
@@ -37,6 +37,8 @@ T = TypeVar("T")
 SMALLER = "Use a longer window or a coarser level, select less, or materialize it and use sql()."
 _MOST_SOURCES_SHOWN = 12
 _PIECES_REMEMBERED = 4
+_CELLS_LOOKED_BACK = (0, 8, 64)
+"""Neighbours are sought among the series of so many cells, before they are among all."""
 _CELLS_PER_BATCH = 1 << 20
 _COLUMNS_PER_CELL = 16
 """A row with more, as many tags give it, counts as several cells."""
@@ -74,6 +76,7 @@ class ViewPlan(Plan):
     def __init__(self, session: Session, view: ViewSpec) -> None:
         super().__init__(session)
         self.view = pinned(session.snapshot, view)
+        self._recent: tuple[int, ViewPlan] | None = None
 
     @cached_property
     def outlines(self) -> list[Pipeline]:
@@ -86,7 +89,7 @@ class ViewPlan(Plan):
 
     @cached_property
     def columns(self) -> pa.Schema:
-        text = ["series", "measure", *self.outlines[0].groups.labels.column_names]
+        text = ["series", "measure", *self._shape.outlines[0].groups.labels.column_names]
         fields = [("time", time_type(self.session)), *((name, pa.string()) for name in text)]
         marked = self.view.shows_accuracy
         fields += [("value", pa.float64())]
@@ -96,7 +99,7 @@ class ViewPlan(Plan):
         return pa.schema(fields)
 
     def run(self, spans: list[Span], sink: Callable[[pa.Table, Span], T]) -> list[T]:
-        pipelines = self._bound(spans)
+        pipelines = self._since(_first(spans))._bound(spans)
         results = []
         for place, pipeline in enumerate(pipelines):
             use = partial(_sink_rows, sink, self.row_maker(place, pipeline))
@@ -159,7 +162,13 @@ class ViewPlan(Plan):
 
     def changed(self, changes: Changes, gone: Iterable[str] = ()) -> list[Span]:
         """The cells that may now differ, also since some measures are `gone`."""
-        spans = [span for feed in self._feeds for span in feed.changed(changes)]
+        plan = self._shape
+        if plan is not self and presence.seeks_neighbours(plan.outlines[0]):
+            first = _first(span for name in plan.outlines[0].feeds for span in changes.of(name))
+            # A series may have ended only since its last readings were deleted.
+            plan = self if changes.may_have_lost else self._since(first, readings=first)
+        feeds = (feed for pipeline in plan.outlines for feed in pipeline.feeds.values())
+        spans = [span for feed in feeds for span in feed.changed(changes)]
         spans += (own for name in gone for span in changes.of(name) for own in self.affected(span))
         if self.view.is_indivisible:  # which times or series it has may differ everywhere
             rankings = (
@@ -172,7 +181,7 @@ class ViewPlan(Plan):
 
     @cached_property
     def description(self) -> Description:
-        pipeline = self.outlines[0]
+        pipeline = self._shape.outlines[0]
         is_filtered = self.view.selection.filters_values or any(
             isinstance(step, KeepValues) for step in self.view.steps
         )
@@ -186,13 +195,14 @@ class ViewPlan(Plan):
 
     def describe(self, *, keys: tuple[str, ...], time: str | None, **rest: Any) -> Description:
         """Describe a result that is made of this view, with its names of series and its cells."""
-        snapshot, axis = self.session.snapshot, self.pipelines[0].axis
-        feeds = (feed for pipeline in self.pipelines for feed in pipeline.feeds.values())
+        snapshot, pipelines = self.session.snapshot, self._shape.pipelines
+        axis = pipelines[0].axis
+        feeds = (feed for pipeline in pipelines for feed in pipeline.feeds.values())
         cell = Cell(axis.grid, kept=axis.kept)
         settled = min((feed.ended(settled=True).stop for feed in feeds), default=snapshot.until)
         if time is None:  # it counts for the last settled tick
             cell, settled = Cell(snapshot.schema.ticks), snapshot.schema.ticks.floor(snapshot.until)
-        by = self.outlines[0].groups.by
+        by = self._shape.outlines[0].groups.by
         return Description(
             keys=keys, grouping=by, time=time, cell=cell, settled_before=settled, **rest
         )
@@ -206,6 +216,23 @@ class ViewPlan(Plan):
         return self.earliest_needed([Span(time, FOREVER)])
 
     def rows_near(self, time: int, series: pa.Array, count: int, *, later: bool) -> pa.Table:
+        tables, is_apart = [], presence.keeps_series_apart(self.view)
+        for cells in _CELLS_LOOKED_BACK:
+            back = 0 if later else cells + (0 if is_apart else count)
+            start = self._shape.pipelines[0].axis.widen(Span(time, FOREVER), back, 0).start
+            if (plan := self._since(start)) is self:
+                break
+            rows = plan._rows_near(time, series, count, later=later)
+            if later:
+                return rows
+            known = presence.found_in(self.view, plan.pipelines[0], series, rows, start, count)
+            tables.append(rows.filter(pc.is_in(rows["series"], known)))
+            series = series.filter(pc.invert(pc.is_in(series, known)))
+            if not len(series):
+                return pa.concat_tables(tables)
+        return pa.concat_tables([*tables, self._rows_near(time, series, count, later=later)])
+
+    def _rows_near(self, time: int, series: pa.Array, count: int, *, later: bool) -> pa.Table:
         (pipeline,), tables = self.pipelines, [self.columns.empty_table()]
         groups = pc.index_in(series, pipeline.groups.names).drop_null().to_numpy()
         for measure, search in self._searches.items():
@@ -240,7 +267,8 @@ class ViewPlan(Plan):
         return searches
 
     def batches(self, span: Span) -> list[Span]:
-        pipeline, width = self.pipelines[0], -(-len(self.columns) // _COLUMNS_PER_CELL)
+        pipeline = self._since(span.start).pipelines[0]
+        width = -(-len(self.columns) // _COLUMNS_PER_CELL)
         cells = width * sum(cut.cells for cut in tasks.cut(pipeline, [span]))
         count = -(-cells // _CELLS_PER_BATCH)
         held = span & hull(feed.extent for feed in pipeline.feeds.values())
@@ -287,7 +315,36 @@ class ViewPlan(Plan):
 
     @property
     def _feeds(self) -> list[Feed]:
-        return [feed for pipeline in self.outlines for feed in pipeline.feeds.values()]
+        return [feed for pipeline in self._shape.outlines for feed in pipeline.feeds.values()]
+
+    @property
+    def _shape(self) -> "ViewPlan":
+        """A plan with the same columns and times, though perhaps with hardly any series."""
+        return self._sampled or self
+
+    @cached_property
+    def _sampled(self) -> "ViewPlan | None":
+        if (snapshot := presence.with_samples(self.session.snapshot, self.view)) is None:
+            return None
+        plan = self._seeing(snapshot)
+        return plan if presence.suffices(self.view, plan.outlines[0]) else None
+
+    def _since(self, time: int, *, readings: int = FOREVER) -> "ViewPlan":
+        """A plan that is right for the cells from `time` on, and those of later `readings`."""
+        if self._sampled is None:
+            return self
+        first = min(readings, self.earliest_needed([Span(time, FOREVER)]))
+        if self._recent is None or first < self._recent[0]:
+            snapshot = presence.since(self._sampled.session.snapshot, self.view, first)
+            if snapshot.present is None:
+                return self
+            self._recent = first, self._seeing(snapshot)
+        return self._recent[1]
+
+    def _seeing(self, snapshot: Snapshot) -> "ViewPlan":
+        plan = ViewPlan(self.session.seeing(snapshot), self.view)
+        plan.view = self.view  # "now" has moved on
+        return plan
 
     @cached_property
     def _cuts(self) -> list[list[tasks.MeasureTasks]]:
@@ -320,6 +377,10 @@ def describe_sources(session: Session, sources: list[StateSource], extent: Span)
         half = _MOST_SOURCES_SHOWN // 2
         lines[half:-half] = [f"    ... and {len(lines) - 2 * half:,} more"]
     return lines
+
+
+def _first(spans: Iterable[Span]) -> int:
+    return min((span.start for span in spans), default=FOREVER)
 
 
 def _sink_rows(
