@@ -37,12 +37,18 @@ class Ledger:
 
     def within(self, spans: dict[str, Span]) -> dict[str, list[Episode]]:
         """Each series' episodes that are open or reach into its span, ordered by their alerts."""
-        self._load(
-            "series in (select value from json_each(?)) and until >= ? and time < ?",
-            list(spans),
-            min(span.start for span in spans.values()),
-            max(span.stop for span in spans.values()),
-        )
+        # Those that reach about as far back are read together: one long episode must not bring
+        # in the whole past of the others.
+        latest, alike = max(span.start for span in spans.values()), defaultdict(list)
+        for series, span in spans.items():
+            alike[int(latest - span.start).bit_length()].append(series)
+        for names in alike.values():
+            self._load(
+                "series in (select value from json_each(?)) and until >= ? and time < ?",
+                names,
+                min(spans[name].start for name in names),
+                max(spans[name].stop for name in names),
+            )
         self._load("is_open")
         found = {}
         for series, (start, stop) in spans.items():

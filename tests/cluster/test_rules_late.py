@@ -6,6 +6,7 @@ import pytest
 
 import streamcube as sc
 from naive import rules as naive
+from streamcube.cluster.rules import ledger
 from streamcube.cluster.rules.restarts import Restart
 from streamcube.cluster.runner import Runner
 from streamcube.cluster.work_queue import WorkQueue
@@ -331,3 +332,22 @@ def test_every_episode_has_exactly_one_alert(tmp_path, seed):
                 clear_when=clear_when,
             )
             assert cells(tried) == [alert[:3] for alert in expected]
+
+
+def test_an_alert_that_never_ends_brings_in_no_other_series_past(new_cube, monkeypatch):
+    times = pd.date_range("2024-03-01", periods=404, freq="1min")
+    readings = pd.DataFrame({"stuck": 1.0, "flapping": [1.0, 1.0, 0.0, 0.0] * 101}, times)
+    cube = new_cube(["sensor"])
+    cube.ingest(readings[:400], columns="sensor")
+    cube.add_rule("high", on=cube["value"], where="value > 0", since=times[0])
+    cube.add_rule("next", on="high", since=times[0])
+    cube.refresh()
+
+    loaded, read = [], ledger.read_episodes
+    monkeypatch.setattr(
+        ledger, "read_episodes", lambda *given: loaded.append(read(*given)) or loaded[-1]
+    )
+    cube.ingest(readings[400:], columns="sensor")
+    cube.refresh()
+    assert max(map(len, loaded)) < 10
+    assert cube.alerts().groupby("rule").size().to_dict() == {"high": 102, "next": 102}
