@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcube.reduction.compiling import entry, helper
-from streamcube.reduction.simd import bits, larger, prefetch, sqrt, transpose, vectors, where
+from streamcube.reduction.simd import (
+    aligned,
+    bits,
+    larger,
+    prefetch,
+    sqrt,
+    transpose,
+    vectors,
+    where,
+)
 from streamcube.reduction.tiling import EXPORT, ROW, TASK, TILE, Tiling
 
 LANES = 8
@@ -35,10 +44,7 @@ class TransformBuffers(NamedTuple):
 
 def transform_buffers(tiling: Tiling) -> TransformBuffers:
     nodes, rows = len(tiling.left), 2 * TILE + 2 * len(tiling.exports) - 1
-    memory = np.empty((nodes + 2 * rows + 5) * LANES)
-    aligned = memory[-memory.ctypes.data // 8 % LANES :][: len(memory) - LANES].reshape(-1, LANES)
-    means, sizes, totals = aligned[:rows], aligned[rows : 2 * rows], aligned[-4:]
-    found = aligned[2 * rows : -4]
+    found, means, sizes, totals = (aligned((n, LANES), np.float64) for n in (nodes, rows, rows, 4))
     flags = np.zeros(nodes // 64 * 64 + 64, np.uint8)
     return TransformBuffers(found, means, sizes, totals, np.empty(LANES, np.int64), flags)
 
